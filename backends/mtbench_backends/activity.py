@@ -1,0 +1,39 @@
+"""What the backends are doing right now, for whoever shows progress."""
+
+import time
+from collections.abc import Callable
+
+
+class Activity:
+    def __init__(self, on_notice: Callable[[str], None] = lambda message: None) -> None:
+        self.retrying = 0
+        self.notices: list[str] = []
+        self._on_notice = on_notice
+        self._waits: dict[Wait, float] = {}
+
+    def tell(self, message: str) -> None:
+        """Say something to the user, once however often it happens."""
+        if message not in self.notices:
+            self.notices.append(message)
+            self._on_notice(message)
+
+    def waiting_for(self, what: str) -> "Wait":
+        """Wrap a wait, such as `with activity.waiting_for("vLLM to start"):`."""
+        return Wait(what, self._waits)
+
+    def longest_wait(self) -> tuple[str, float] | None:
+        for wait, since in self._waits.items():  # In order of arrival.
+            return wait.what, time.monotonic() - since
+        return None
+
+
+class Wait:
+    def __init__(self, what: str, waits: dict["Wait", float]) -> None:
+        self.what = what
+        self._waits = waits
+
+    def __enter__(self) -> None:
+        self._waits[self] = time.monotonic()
+
+    def __exit__(self, *exception: object) -> None:
+        del self._waits[self]
