@@ -1,0 +1,35 @@
+"""What a user can set about the servers that we launch. Each field is a command-line flag."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+
+class ServingSettings(Struct, frozen=True, kw_only=True):
+    engine: Annotated[
+        Literal["vllm", "transformers"] | None,
+        Meta(description="What serves checkpoints. Default: vllm where it is installed."),
+    ] = None
+    gpus: Annotated[
+        str | None,
+        Meta(
+            description="Use exactly these GPUs, even when busy, such as 0,1 (as nvidia-smi "
+            "numbers them). Default: the idle ones in CUDA_VISIBLE_DEVICES."
+        ),
+    ] = None
+    tensor_parallel: Annotated[int, Meta(gt=0, description="GPUs for each vLLM server.")] = 1
+    vllm_args: Annotated[
+        str, Meta(description="More arguments for `vllm serve`, as one quoted string.")
+    ] = ""
+    tokenizer: Annotated[
+        str | None,
+        Meta(description="A folder or hub id with the tokenizer for the checkpoints under test."),
+    ] = None
+    chat_template: Annotated[
+        str | None,
+        Meta(description="A Jinja file with the chat template for the checkpoints under test."),
+    ] = None
+    ray: Annotated[
+        str | None,
+        Meta(description="Serve on the GPUs of the Ray cluster at this address, or `auto`."),
+    ] = None
