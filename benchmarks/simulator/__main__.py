@@ -1,0 +1,46 @@
+"""Run a simulator as a process. It prints its environment variables and URL as one JSON line."""
+
+import argparse
+import asyncio
+import json
+import resource
+from dataclasses import fields
+
+from benchmarks.simulator import BatchedEngine, Hosted, Instant, Limits, Simulator
+from benchmarks.simulator.pace import Pace
+from benchmarks.simulator.providers import PROVIDERS
+
+PACES: dict[str, type[Pace]] = {"instant": Instant, "engine": BatchedEngine, "hosted": Hosted}
+
+
+async def serve(simulator: Simulator) -> None:
+    async with simulator.serving():
+        print(json.dumps({"url": simulator.url, "environment": simulator.environment}), flush=True)
+        await asyncio.Event().wait()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
+    parser.add_argument("--provider", choices=PROVIDERS, default="vllm")
+    parser.add_argument("--pace", choices=PACES, default="instant")
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--judge", action="store_true", help="every model judges")
+    for limit in fields(Limits):
+        parser.add_argument(f"--{limit.name.replace('_', '-')}", type=int)
+    options = parser.parse_args()
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    simulator = Simulator(
+        provider=options.provider,
+        limits=Limits(**{limit.name: getattr(options, limit.name) for limit in fields(Limits)}),
+        port=options.port,
+        pace=PACES[options.pace](),
+        judge=options.judge,
+        record=False,
+    )
+    asyncio.run(serve(simulator))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""A request and its reply, in no provider's dialect."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from benchmarks.simulator.writing import Messages
+
+Json = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Call:
+    model: str
+    messages: Messages
+    prompt_tokens: int
+    cap: int | None
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str
+    tokens: int  # thinking included
+    thinking_tokens: int
+    cut_off: bool
+    logprobs: list[Json] | None
+
+
+def json_response(
+    body: object, status: int = 200, headers: dict[str, str] | None = None
+) -> web.Response:
+    return web.Response(
+        body=orjson.dumps(body), status=status, headers=headers, content_type="application/json"
+    )

@@ -1,0 +1,119 @@
+"""What simulated models write. Everything here is a pure function of its arguments.
+
+An answer opens with a tag and its quality, as in `9f3a01c2 (quality 7.3)`, which a simulated judge
+reads back. Lengths hang on the tags and never on the seed, so that clients which send different
+seeds still get the same amount of work.
+"""
+
+import random
+import re
+from bisect import bisect_right
+from hashlib import blake2b
+from statistics import NormalDist
+from typing import Any
+
+CHARS_PER_TOKEN = 4
+
+# Tokens at each quantile, measured on 2,744 published MT-Bench answers and 1,930 judgments.
+_QUANTILES = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1)
+_ANSWER_TOKENS = (8, 10, 18, 36, 100, 260, 469, 713, 919, 1220, 1471, 1724)
+_JUDGMENT_TOKENS = (40, 60, 89, 109, 132, 157, 199, 318, 404, 548, 751, 988)
+
+_WORDS = (  # noqa: SIM905
+    "the a of and to in that with for is are gives shows each first then because however answer "
+    "reason example step point result value plan story detail method case clear short useful"
+).split()
+_PROSE = " ".join(random.Random(0).choices(_WORDS, k=8000))
+_QUALITY = re.compile(r" \(quality (\d+\.\d)\)")
+_TAG_CHARS = 8
+_NORMAL = NormalDist()
+
+Messages = list[tuple[str, str]]  # (role, text)
+
+
+def count_tokens(chars: int) -> int:
+    return -(-chars // CHARS_PER_TOKEN)
+
+
+def default_quality(weights: str) -> float:
+    return 4 + 4 * _uniform("quality", weights)
+
+
+def answer(weights: str, quality: float, messages: Messages, seed: int | None) -> str:
+    asked = _digest(*(text for role, text in messages if role == "user"))
+    tag = _digest(weights, asked)[:_TAG_CHARS]
+    luck = _digest(weights, str(seed), *(text for _, text in messages))
+    # Questions are easy or hard for all weights alike, which is what makes paired tests pay.
+    shown = quality + 1.5 * _normal(_share(asked)) + _normal(_share(luck))
+    opening = f"{tag} (quality {min(max(shown, 1), 10):.1f}) "
+    return opening + _prose(luck, _length(_ANSWER_TOKENS, _share(tag)), len(opening))
+
+
+def judgment(weights: str, messages: Messages, seed: int | None) -> str:
+    """An explanation and a verdict; or the verdict alone, when the judge is asked again."""
+    prompt = next((text for role, text in messages if role == "user"), "")
+    marks = list(_QUALITY.finditer(prompt))
+    subject = "".join(prompt[mark.start() - _TAG_CHARS : mark.start()] for mark in marks) or prompt
+    luck = _digest(weights, str(seed), subject)
+    noise = 0.5 * _normal(_share(luck))
+    if any("[[A]]" in text and "[[B]]" in text for _, text in messages):
+        first, _, second = prompt.partition("The Start of Assistant B")
+        lead = _quality(first) - _quality(second) + noise
+        verdict = f"[[{'A' if lead > 0.3 else 'B' if lead < -0.3 else 'C'}]]"
+    else:
+        verdict = f"Rating: [[{min(max(round(_quality(prompt) + noise), 1), 10)}]]"
+    if any(role == "assistant" for role, _ in messages):
+        return verdict
+    tokens = _length(_JUDGMENT_TOKENS, _uniform(weights, subject))
+    return f"{_prose(luck, tokens, len(verdict) + 3)}.\n\n{verdict}"
+
+
+def logprobs(weights: str, messages: Messages, text: str, top: int) -> list[dict[str, Any]]:
+    """OpenAI's `logprobs.content`. Between different weights, values differ by about 0.2."""
+    draw = random.Random(_digest(weights, *(text for _, text in messages))).random
+    doubt = draw()  # some replies are surer than others, so perplexities are spread
+    content = []
+    for start in range(0, len(text), CHARS_PER_TOKEN):
+        chosen = _token(text[start : start + CHARS_PER_TOKEN], -doubt * draw())
+        others = [_token(f" {_WORDS[rank]}", -1 - rank - 0.6 * draw()) for rank in range(top - 1)]
+        content.append({**chosen, "top_logprobs": [chosen, *others][:top]})
+    return content
+
+
+def _token(text: str, logprob: float) -> dict[str, Any]:
+    return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
+
+
+def _quality(text: str) -> float:
+    """The quality of the last answer in `text`; an arbitrary one if no simulator wrote it."""
+    shown = _QUALITY.findall(text)
+    return float(shown[-1]) if shown else 1 + 9 * _uniform(text)
+
+
+def _prose(digest: str, tokens: int, chars_used: int) -> str:
+    start = _PROSE.index(" ", int(digest, 16) % (len(_PROSE) // 2)) + 1
+    # The last character is never a space, so a client that strips replies changes nothing.
+    return _PROSE[start : start + tokens * CHARS_PER_TOKEN - chars_used - 1] + "s"
+
+
+def _length(tokens: tuple[int, ...], share: float) -> int:
+    high = bisect_right(_QUANTILES, share)
+    along = (share - _QUANTILES[high - 1]) / (_QUANTILES[high] - _QUANTILES[high - 1])
+    return round(tokens[high - 1] + along * (tokens[high] - tokens[high - 1]))
+
+
+def _digest(*parts: str) -> str:
+    return blake2b("\0".join(parts).encode(), digest_size=8).hexdigest()
+
+
+def _share(digest: str) -> float:
+    """A digest as a number strictly between 0 and 1."""
+    return (int(digest[:_TAG_CHARS], 16) + 0.5) / 2**32
+
+
+def _uniform(*parts: str) -> float:
+    return _share(_digest(*parts))
+
+
+def _normal(share: float) -> float:
+    return _NORMAL.inv_cdf(share)
