@@ -53,6 +53,15 @@ class Usage(Struct, frozen=True, gc=False):
 NOTHING = Usage()
 
 
+class Place(Struct, frozen=True, array_like=True, gc=False):
+    """Where a call is in the journal."""
+
+    key: str
+    file: str
+    offset: int
+    size: int
+
+
 class Token(Struct, frozen=True, array_like=True):
     logprob: float
     top: dict[str, float] = {}
@@ -71,9 +80,9 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     # The body that was really sent, without its messages.
     sent: dict[str, Any] = {}
     tokens: list[Token] = []
-    # A cascade's reply names the stage that gave it, and the keys of the calls behind it.
+    # A cascade's reply names the stage that gave it, and the calls behind it.
     stage: str = ""
-    parts: list[str] = []
+    parts: list[Place] = []
 
     @property
     def answer(self) -> str:

@@ -1,0 +1,118 @@
+"""Every reply ever received, found again by which weights, which request and which sample."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from mtbench_backends.calls import NOTHING, Backend, Place, Reply, Request, Usage
+from mtbench_backends.errors import Error, UsageError
+from mtbench_backends.jsonl import FORMAT, Appender, digest, read_rows
+
+
+class CallRow(Struct, frozen=True, omit_defaults=True):
+    """One line of the journal: a reply, or a failure that was billed."""
+
+    v: int
+    key: str
+    at: float
+    identity: str
+    request: Request
+    reply: Reply | None = None
+    error: str = ""
+    paid: Usage | None = None
+
+
+class _Head(Struct, gc=False):
+    """The part of a CallRow that the index needs, so that no text is decoded for it."""
+
+    v: int
+    key: str
+    at: float
+    paid: Usage | None = None
+
+
+class Call(Struct, frozen=True):
+    place: Place
+    reply: Reply
+    # The reply's usage, and that of billed failures of the same request.
+    usage: Usage
+    cached: bool
+
+
+_decode = msgspec.json.Decoder(CallRow).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def key_of(identity: str, settings: dict[str, Any], request: Request) -> str:
+    return digest([identity, settings, msgspec.to_builtins(request)])
+
+
+class Journal:
+    def __init__(self, folder: Path, warn: Callable[[str], None] = lambda message: None) -> None:
+        self._folder = folder
+        self._warn = warn
+        self._file = Appender(folder)
+        self._file_name = self._file.path.name
+        self._wasted: dict[str, Usage] = {}
+
+    @cached_property
+    def _index(self) -> dict[str, Place]:
+        index: dict[str, Place] = {}
+        times: dict[str, float] = {}
+        for head, *where in read_rows(self._folder, msgspec.json.Decoder(_Head), self._warn):
+            if head.paid is not None:
+                self._wasted[head.key] = self._wasted.get(head.key, NOTHING) + head.paid
+            elif head.key not in times or head.at < times[head.key]:
+                times[head.key] = head.at
+                index[head.key] = Place(head.key, *where)  # type: ignore[arg-type]
+        return index
+
+    def find(self, key: str) -> Call | None:
+        place = self._index.get(key)
+        if place is None or (row := self._row_at(place)) is None or row.reply is None:
+            return None
+        return self._call(place, row.reply, cached=True)
+
+    def read(self, place: Place) -> tuple[Request, Reply]:
+        """The call at `place`. Only that line is read, unless the files were rewritten."""
+        row = self._row_at(place) or self._row_at(self._index.get(place.key, place))
+        if row is None or row.reply is None:
+            raise UsageError(f"{self._folder} lacks the call {place.key}: copy the whole folder")
+        return row.request, row.reply
+
+    def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
+        line = _encode(CallRow(FORMAT, key, time.time(), identity, request, reply))
+        place = self._index[key] = Place(key, self._file_name, self._file.append(line), len(line))
+        return self._call(place, reply, cached=False)
+
+    def write_failure(self, key: str, identity: str, request: Request, error: Error) -> None:
+        wasted = self._wasted.get(key, NOTHING) + error.paid
+        row = CallRow(FORMAT, key, time.time(), identity, request, None, str(error), error.paid)
+        self._file.append(_encode(row))
+        self._wasted[key] = error.paid = wasted
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _call(self, place: Place, reply: Reply, *, cached: bool) -> Call:
+        wasted = self._wasted.get(place.key)
+        return Call(place, reply, reply.usage + wasted if wasted else reply.usage, cached)
+
+    def _row_at(self, place: Place) -> CallRow | None:
+        try:
+            # Only the name is trusted, so a row can never point outside the folder.
+            descriptor = os.open(f"{self._folder}/{place.file.rpartition('/')[2]}", os.O_RDONLY)
+            try:
+                row = _decode(os.pread(descriptor, place.size, place.offset))
+            finally:
+                os.close(descriptor)
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        return row if row.key == place.key else None

@@ -1,0 +1,1 @@
+"""The run folder: its rows, how they are written, and how they are read back."""

@@ -1,0 +1,49 @@
+"""One label's results, as statistics and reports see them."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mtbench.folder.rows import Answer, GpuTime, Grading, Plan, Verdict, Winner
+
+_OTHER_SIDE: dict[Winner, Winner] = {"model": "opponent", "opponent": "model", "tie": "tie"}
+
+
+class Graded(Struct, frozen=True):
+    grading: Grading
+    # At most one for each item, in a fixed order. There are none while anything is in doubt.
+    verdicts: list[Verdict]
+    doubt: str = ""
+    dropped: bool = False
+
+    def from_other_side(self) -> "Graded":
+        """The same games as the opponent saw them."""
+        was = self.grading
+        grading = replace(
+            was,
+            plan=was.opponent,
+            label=was.opponent_label,
+            opponent=was.plan,
+            opponent_label=was.label,
+        )
+        verdicts = [
+            replace(
+                verdict,
+                winner=verdict.winner and _OTHER_SIDE[verdict.winner],
+                orders=[_OTHER_SIDE[winner] for winner in reversed(verdict.orders)],
+                calls=verdict.calls[::-1],
+            )
+            for verdict in self.verdicts
+        ]
+        return replace(self, grading=grading, verdicts=verdicts)
+
+
+class Result(Struct, frozen=True):
+    label: str  # As the user wrote it, such as "nightly~1".
+    plan: Plan
+    answers: list[Answer]  # At most one for each item, in a fixed order.
+    single: Graded | None
+    # One for each opponent, all under one protocol, and seen from this model's side. A game
+    # therefore stands in both its players' results, under one `grading.id`.
+    pairs: list[Graded]
+    gpu_time: list[GpuTime]
+    doubt: str = ""  # If set, the answers may not be these weights', and give no number at all.
