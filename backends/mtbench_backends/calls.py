@@ -15,7 +15,7 @@ class Message(TypedDict):
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
-    """What is asked. Every field is part of the journal's key."""
+    """What is asked. Every field but `priority` is part of the journal's key."""
 
     messages: list[Message]
     temperature: float
@@ -29,6 +29,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     # The reply's first and last characters. A server that we launched writes them for the model,
     # which fills in only the middle. Any other backend ignores them.
     frame: tuple[str, str] | None = None
+    # Among calls that wait for a rate limit, the lowest goes first.
+    priority: int = 0
 
 
 class Usage(Struct, frozen=True, gc=False):

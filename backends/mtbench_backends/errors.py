@@ -2,9 +2,11 @@
 
 Error
 ├── UsageError     the command, an input or a credential is wrong; repeating it cannot help
-├── Unavailable    nothing more can be done now (an outage, no credit, a cap, a full disk)
+├── Unavailable    this model can do no more for now (an outage, no credit, a spending cap)
+│   └── Doubt      its weights changed while it was answering
 ├── Transient      this attempt failed, and another may succeed
-└── Refused        this one request can never succeed (a context overflow, a filter)
+├── Refused        this one request can never succeed (a context overflow, a filter)
+└── CannotWrite    the run folder takes no more, so no more may be paid for
 """
 
 from mtbench_backends.calls import NOTHING, Usage
@@ -24,9 +26,21 @@ class Unavailable(Error):
     pass
 
 
+class Doubt(Unavailable):
+    pass
+
+
 class Transient(Error):
     pass
 
 
 class Refused(Error):
     pass
+
+
+class CannotWrite(Error):
+    pass
+
+
+# What a call to a model may raise without ending the run.
+CALL_ERRORS = (UsageError, Unavailable, Transient, Refused)

@@ -1,9 +1,9 @@
 """Every reply ever received, found again by which weights, which request and which sample."""
 
-import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from asyncio import Event
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from mtbench_backends.calls import NOTHING, Backend, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Error, UsageError
 from mtbench_backends.jsonl import FORMAT, Appender, digest, read_rows
 
@@ -43,15 +43,19 @@ class Call(Struct, frozen=True):
     reply: Reply
     # The reply's usage, and that of billed failures of the same request.
     usage: Usage
-    cached: bool
+    # Written by an earlier run, or by another job.
+    old: bool
 
 
+_HEADS = msgspec.json.Decoder(_Head)
 _decode = msgspec.json.Decoder(CallRow).decode
 _encode = msgspec.json.Encoder().encode
 
 
 def key_of(identity: str, settings: dict[str, Any], request: Request) -> str:
-    return digest([identity, settings, msgspec.to_builtins(request)])
+    asked = msgspec.to_builtins(request)
+    asked.pop("priority", None)
+    return digest([identity, settings, asked])
 
 
 class Journal:
@@ -61,24 +65,26 @@ class Journal:
         self._file = Appender(folder)
         self._file_name = self._file.path.name
         self._wasted: dict[str, Usage] = {}
+        # Keys being asked for now. A second caller leaves an event here, and waits.
+        self.in_flight: dict[str, Event | None] = {}
 
     @cached_property
     def _index(self) -> dict[str, Place]:
         index: dict[str, Place] = {}
         times: dict[str, float] = {}
-        for head, *where in read_rows(self._folder, msgspec.json.Decoder(_Head), self._warn):
+        for head, file, offset, size in read_rows(self._folder, _HEADS, self._warn):
             if head.paid is not None:
                 self._wasted[head.key] = self._wasted.get(head.key, NOTHING) + head.paid
             elif head.key not in times or head.at < times[head.key]:
                 times[head.key] = head.at
-                index[head.key] = Place(head.key, *where)  # type: ignore[arg-type]
+                index[head.key] = Place(head.key, file, offset, size)
         return index
 
     def find(self, key: str) -> Call | None:
         place = self._index.get(key)
         if place is None or (row := self._row_at(place)) is None or row.reply is None:
             return None
-        return self._call(place, row.reply, cached=True)
+        return self._call(place, row.reply)
 
     def read(self, place: Place) -> tuple[Request, Reply]:
         """The call at `place`. Only that line is read, unless the files were rewritten."""
@@ -90,7 +96,7 @@ class Journal:
     def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
         line = _encode(CallRow(FORMAT, key, time.time(), identity, request, reply))
         place = self._index[key] = Place(key, self._file_name, self._file.append(line), len(line))
-        return self._call(place, reply, cached=False)
+        return self._call(place, reply)
 
     def write_failure(self, key: str, identity: str, request: Request, error: Error) -> None:
         wasted = self._wasted.get(key, NOTHING) + error.paid
@@ -101,9 +107,10 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def _call(self, place: Place, reply: Reply, *, cached: bool) -> Call:
+    def _call(self, place: Place, reply: Reply) -> Call:
         wasted = self._wasted.get(place.key)
-        return Call(place, reply, reply.usage + wasted if wasted else reply.usage, cached)
+        usage = reply.usage + wasted if wasted else reply.usage
+        return Call(place, reply, usage, old=place.file != self._file_name)
 
     def _row_at(self, place: Place) -> CallRow | None:
         try:

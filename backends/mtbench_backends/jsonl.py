@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 import orjson
 
-from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.errors import CannotWrite, UsageError
 
 FORMAT = 1
 
@@ -71,7 +71,7 @@ class Appender:
         self.path = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}.jsonl"
         self._descriptor: int | None = None
         self._size = 0
-        self._failure: Unavailable | None = None
+        self._failure: CannotWrite | None = None
 
     def append(self, row: bytes) -> int:
         """Write a row and return its offset. It never yields, so no cancellation can lose it."""
@@ -85,7 +85,7 @@ class Appender:
             while self._size < offset + len(line):
                 self._size += os.write(self._descriptor, line[self._size - offset :])
         except OSError as error:
-            self._failure = Unavailable(f"cannot write {self.path}: {error.strerror}")
+            self._failure = CannotWrite(f"cannot write {self.path}: {error.strerror}")
             raise self._failure from error
         return offset
 

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from mtbench_backends.calls import Reply, Request
+from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 
 Count = Annotated[int, Meta(gt=0)]
 Dollars = Annotated[float, Meta(ge=0)]
@@ -54,6 +55,18 @@ class Model(ABC):
 
     async def check(self) -> None:  # noqa: B027
         """Raise if no call could succeed, at next to no cost."""
+
+    def expect(self, calls: int) -> None:  # noqa: B027
+        """About this many more calls are coming."""
+
+    def estimate(self, usage: Usage) -> Usage:
+        """Calls and tokens, with the dollars and wall seconds that they would take, if known."""
+        return replace(usage, dollars=None)
+
+    @property
+    def overhead(self) -> Usage:
+        """What checks and probes were billed."""
+        return NOTHING
 
     async def finish(self) -> None:  # noqa: B027
         """No more calls will come. Raises if the replies may not be the identified weights'."""

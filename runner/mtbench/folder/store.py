@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mtbench.benchmark.types import Benchmark
 from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Plan, Verdict
-from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.journal import Journal
 from mtbench_backends.jsonl import Appender, digest, read_rows
 
@@ -98,7 +98,7 @@ class RunFolder:
                 partial.write_bytes(content)
                 partial.replace(path)
         except OSError as error:
-            raise Unavailable(f"cannot write {path}: {error.strerror}") from error
+            raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
         self._benchmarks[name] = benchmark
         return name
 

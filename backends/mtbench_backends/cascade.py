@@ -1,0 +1,83 @@
+"""COPE (Lee et al., arXiv:2506.11578): a small model that asks a large one only when unsure.
+
+The stages are the paper's. The prompts and the use of perplexity as confidence are ours.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from mtbench_backends.calls import NOTHING, Reply, Request
+from mtbench_backends.errors import UsageError
+from mtbench_backends.journal import Call
+from mtbench_backends.jsonl import digest
+from mtbench_backends.model import Model
+from mtbench_backends.remembered import Remembered
+
+_GOAL = "{}\n\nDo not answer yet. In one or two sentences, state what a good answer must achieve."
+_GUIDELINE = (
+    "{}\n\nDo not answer this yourself. Write a short guideline that would help a weaker "
+    "assistant to answer it well: the steps to take and the mistakes to avoid."
+)
+_WITH_PLAN = "{}\n\nFollow this plan, without mentioning it:\n{}"
+_PLAN_TOKENS = 256
+
+
+class Cascade(Model):
+    """Its two models stand behind the journal, so another threshold reuses their calls."""
+
+    def __init__(
+        self, small: Remembered, large: Remembered, thresholds: tuple[float, float]
+    ) -> None:
+        self._small, self._large, self._thresholds = small, large, thresholds
+        self.room = small.model.room
+
+    async def identify(self) -> str:
+        models = [[await part.identify(), part.settings] for part in (self._small, self._large)]
+        prompts = [_GOAL, _GUIDELINE, _WITH_PLAN, _PLAN_TOKENS]
+        return f"cope:{digest([models, self._thresholds, prompts])}"
+
+    async def __call__(self, request: Request) -> Reply:
+        calls: list[Call] = []
+        stages = [("small", self._small, _GOAL), ("guided", self._large, _GUIDELINE)]
+        for (stage, planner, prompt), threshold in zip(stages, self._thresholds, strict=True):
+            cap = min(request.max_tokens, _PLAN_TOKENS)
+            plan = await planner(replace(_reworded(request, prompt), max_tokens=cap))
+            planned = _reworded(request, _WITH_PLAN, plan.reply.answer)
+            calls += [plan, await self._small(replace(planned, logprobs=0))]
+            if perplexity(calls[-1].reply) <= threshold:
+                return _ending(stage, calls)
+        return _ending("large", [*calls, await self._large(request)])
+
+    async def finish(self) -> None:
+        try:
+            await self._small.model.finish()
+        finally:
+            await self._large.model.finish()
+            self.gpu_seconds = self._small.model.gpu_seconds + self._large.model.gpu_seconds
+
+
+def perplexity(reply: Reply) -> float:
+    if not reply.answer.strip():
+        return math.inf
+    if not reply.tokens:
+        raise UsageError("a cascade's small model must give logprobs; serve it with vLLM")
+    return math.exp(min(-sum(token.logprob for token in reply.tokens) / len(reply.tokens), 700))
+
+
+def _reworded(request: Request, template: str, *more: str) -> Request:
+    *history, last = request.messages
+    content = template.format(last["content"], *more)
+    return replace(request, messages=[*history, {"role": "user", "content": content}])
+
+
+def _ending(stage: str, calls: list[Call]) -> Reply:
+    last = calls[-1].reply
+    return Reply(
+        last.text,
+        last.finish,
+        usage=sum((call.usage for call in calls), NOTHING),
+        reasoning=last.reasoning,
+        stage=stage,
+        parts=[call.place for call in calls],
+    )
