@@ -1,0 +1,126 @@
+"""Everything behind one question's numbers, read from the journal: only that question's calls."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from msgspec import Struct
+
+from mtbench.benchmark.types import Question
+from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import Answer, Verdict, Winner
+from mtbench.folder.store import RunFolder
+from mtbench_backends.calls import Message, Place, Usage
+from mtbench_backends.errors import UsageError
+
+
+class Exchange(Struct, frozen=True):
+    """One call."""
+
+    messages: list[Message]
+    sent: dict[str, Any]  # The request's other fields, as they were really sent.
+    text: str  # Without the thinking.
+    thinking: str
+    finish: str
+    served_as: str
+    usage: Usage
+    stage: str
+    parts: list["Exchange"]  # The calls behind a cascade's reply.
+
+
+class Judgment(Struct, frozen=True):
+    judge: str
+    opponent: str  # Empty in single grading.
+    judge_sample: int
+    state: str
+    error: str
+    score: float | None
+    winner: Winner | None
+    orders: list[Winner]
+    # For each order (this model's answer as A, and then as B): the judgment, and then any request
+    # for the verdict alone.
+    exchanges: list[list[Exchange]]
+
+    @property
+    def reasons(self) -> str:
+        return "\n\n".join(order[0].text for order in self.exchanges if order)
+
+
+class Turn(Struct, frozen=True):
+    turn: int
+    sample: int
+    state: str  # An answer's state, or "missing".
+    error: str
+    answer: Exchange | None
+    checks: dict[str, bool]
+    judgments: list[Judgment]
+
+
+class Evidence(Struct, frozen=True):
+    label: str
+    question: Question
+    doubt: str
+    turns: list[Turn]  # By sample, and then by turn.
+
+
+def evidence(folder: RunFolder, result: Result, question_id: str) -> Evidence:
+    gradings = [*([result.single] if result.single else []), *result.pairs]
+    # A grading's inputs hold the references that the judge really saw.
+    inputs = gradings[0].grading.inputs if gradings else result.plan.inputs
+    questions = {question.id: question for question in folder.benchmark(inputs).questions}
+    if question_id not in questions:
+        nearest = ", ".join(get_close_matches(question_id, questions, n=5, cutoff=0))
+        raise UsageError(f"{result.label} has no question {question_id}; the nearest: {nearest}")
+    question = questions[question_id]
+    answers = {(a.turn, a.sample): a for a in result.answers if a.question == question_id}
+    judgments: dict[tuple[int, int], list[Judgment]] = {}
+    for graded in gradings:
+        for verdict in graded.verdicts:
+            if verdict.question == question_id:
+                item = verdict.turn, verdict.sample
+                judgments.setdefault(item, []).append(_judgment(folder, graded, verdict))
+    turns = [
+        _turn(folder, turn, sample, answers.get((turn, sample)), judgments.get((turn, sample), []))
+        for sample in range(int(result.plan.protocol["samples"]))
+        for turn in range(1, len(question.turns) + 1)
+    ]
+    return Evidence(result.label, question, result.doubt, turns)
+
+
+def exchange(folder: RunFolder, place: Place) -> Exchange:
+    request, reply = folder.journal.read(place)
+    text = reply.answer
+    inline_thinking = reply.text[: len(reply.text) - len(text)]
+    return Exchange(
+        messages=request.messages,
+        sent=reply.sent,
+        text=text,
+        thinking=(reply.reasoning + inline_thinking).strip(),
+        finish=reply.finish,
+        served_as=reply.model,
+        usage=reply.usage,
+        stage=reply.stage,
+        parts=[exchange(folder, part) for part in reply.parts],
+    )
+
+
+def _turn(
+    folder: RunFolder, turn: int, sample: int, answer: Answer | None, judgments: list[Judgment]
+) -> Turn:
+    if answer is None:
+        return Turn(turn, sample, "missing", "", None, {}, judgments)
+    call = exchange(folder, answer.call) if answer.call else None
+    return Turn(turn, sample, answer.state, answer.error, call, answer.checks, judgments)
+
+
+def _judgment(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment:
+    return Judgment(
+        judge=graded.grading.judge,
+        opponent=graded.grading.opponent_label,
+        judge_sample=verdict.judge_sample,
+        state=verdict.state,
+        error=verdict.error,
+        score=verdict.score,
+        winner=verdict.winner,
+        orders=verdict.orders,
+        exchanges=[[exchange(folder, place) for place in order] for order in verdict.calls],
+    )

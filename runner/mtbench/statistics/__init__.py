@@ -1,0 +1,1 @@
+"""Result rows in, numbers out. docs/numbers.md explains each method."""

@@ -1,0 +1,209 @@
+"""A run's numbers: the Python API's result, and the `--json` document. Shares run from 0 to 1."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mtbench_backends.calls import NOTHING, Usage
+
+# 95%, with the question as the unit. One question alone gives none.
+Interval = tuple[float, float]
+# "unfinished": the same command can do more. "unscorable": only items that cannot be scored are
+# left. "dropped": --best stopped judging it. "doubt": the weights may have changed meanwhile.
+State = Literal["complete", "unfinished", "unscorable", "dropped", "doubt"]
+
+
+class Estimate(Struct, frozen=True):
+    value: float
+    interval: Interval | None
+
+
+class Share(Struct, frozen=True):
+    count: int
+    total: int
+    share: float
+
+
+class Cost(Struct, frozen=True):
+    """What the calls behind a result cost, whenever they were made. None means unknown."""
+
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    dollars: float | None
+    latency: float | None  # Mean seconds for each item.
+    gpu_seconds: float | None = None
+
+
+class Spending(Struct, frozen=True):
+    """One command's calls: those it made, and those that it found in the run folder."""
+
+    new: Usage = NOTHING
+    cached: Usage = NOTHING
+
+
+class Item(Struct, frozen=True, gc=False):
+    question: str
+    turn: int
+
+
+class Gap(Struct, frozen=True):
+    """Items that have no answer or no verdict, for one cause."""
+
+    stage: Literal["answer", "verdict"]
+    state: str  # A row's state, or "missing" where nothing was tried.
+    cause: str
+    count: int
+    items: list[Item]  # Empty for answers that were never asked for.
+    opponent: str = ""
+
+
+class Record(Struct, frozen=True):
+    """Pairwise games from one player's side."""
+
+    wins: int
+    ties: int
+    losses: int
+    expected: int
+    win_rate: Estimate | None
+    adjusted_win_rate: Estimate | None  # A tie counts as half a win.
+    order_flips: int  # Games whose verdict changed with the order of the answers.
+
+
+class ModelSummary(Struct, frozen=True, kw_only=True):
+    label: str
+    step: int | None
+    identity: str
+    state: State
+    doubt: str
+
+    score: float | None
+    interval: Interval | None
+    # Ratings; or games, where there is no single grading; or 0 of the answers, with no judge.
+    judged: int
+    expected: int
+    turns: dict[str, float]  # By "1", "2" and so on.
+    categories: dict[str, float]
+    saturated: bool
+
+    # Over all its games. All are None where it has no opponent.
+    wins: int | None = None
+    ties: int | None = None
+    losses: int | None = None
+    games_expected: int | None = None
+    order_flips: int | None = None
+    win_rate: float | None = None
+    win_rate_interval: Interval | None = None
+    adjusted_win_rate: float | None = None
+    adjusted_win_rate_interval: Interval | None = None
+    rating: Estimate | None = None
+    style_controlled_rating: Estimate | None = None
+
+    answered: int
+    answers_expected: int
+    empty: int
+    truncated: int
+    thinking: int
+    asked_again: int
+    conflicting: int
+    # "all" (answers that pass all their checks), "exact", "pattern", "valid_json", "field:NAME".
+    checks: dict[str, Share]
+    stages: dict[str, Share]  # Where a cascade's turns ended.
+    # How many replies named each model.
+    served_as: dict[str, int]
+    judge_served_as: dict[str, int]
+    cost: Cost
+    gaps: list[Gap]
+
+    def row(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"label": self.label, "step": self.step, "state": self.state}
+        row |= _columns("score", self.score, self.interval)
+        row |= {"judged": self.judged, "expected": self.expected}
+        row |= {f"turn_{turn}": score for turn, score in self.turns.items()}
+        row |= {f"category:{name}": score for name, score in self.categories.items()}
+        if self.wins is not None:
+            row |= {name: getattr(self, name) for name in ("wins", "ties", "losses", "order_flips")}
+            row |= _columns("win_rate", self.win_rate, self.win_rate_interval)
+            adjusted = self.adjusted_win_rate, self.adjusted_win_rate_interval
+            row |= _columns("adjusted_win_rate", *adjusted)
+        for name in ("rating", "style_controlled_rating"):
+            if rating := getattr(self, name):
+                row |= _columns(name, rating.value, rating.interval)
+        for name in ("answered", "empty", "truncated", "thinking", "asked_again", "conflicting"):
+            row[name] = getattr(self, name)
+        row |= {f"check:{name}": check.share for name, check in self.checks.items()}
+        row |= {f"stage:{name}": stage.share for name, stage in self.stages.items()}
+        return row | {name: getattr(self.cost, name) for name in Cost.__struct_fields__}
+
+
+class Lead(Struct, frozen=True):
+    """The best of a group, measured against the others on the same questions."""
+
+    best: str
+    runner_up: str
+    difference: Estimate  # In the group's measure.
+    beyond_noise: bool  # It is ahead of every other.
+    within_noise: list[str]  # Those that it is not clearly ahead of.
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """Results under one protocol: the only ones that are ranked or compared.
+
+    A model with both single and pairwise judgments stands in two groups.
+    """
+
+    mode: Literal["single", "pairwise", "answers"]
+    held_out: bool  # Its labels are keys of `Report.held_out`, and not of `Report.models`.
+    labels: list[str]
+    protocol: dict[str, str]
+    judge: str = ""
+    names: dict[str, str] = {}  # Of the "questions", "references" and "prompts".
+    official: bool = False
+    departures: list[str] = []
+    unreferenced: int = 0
+
+    # What ranks them: "checks" is the share of answers that pass all their checks.
+    measure: Literal["score", "rating", "checks"] | None = None
+    ranking: list[str] = []  # The best first. Those that are only partly judged are left out.
+    lead: Lead | None = None
+    # Those that no other beats on both quality and cost.
+    frontier: list[str] = []
+    frontier_by: Literal["dollars", "output_tokens"] | None = None
+
+    baseline: str = ""  # Where one of three or more players stands in every game.
+    matrix: dict[str, dict[str, Record]] = {}  # By player, and then by opponent.
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    complete: bool
+    status: int  # 0, 3 if work remains, or 4 if only items that cannot be scored are left.
+    models: dict[str, ModelSummary]
+    held_out: dict[str, ModelSummary]
+    groups: list[Group]
+    judges: dict[str, Cost]
+    advice: list[str]  # What a reader should know before trusting the numbers.
+
+    # Of the command that made this report.
+    problems: list[str] = []
+    notices: list[str] = []
+    spending: dict[str, Spending] = {}  # By model or judge.
+
+    def members(self, group: Group) -> list[ModelSummary]:
+        summaries = self.held_out if group.held_out else self.models
+        return [summaries[label] for label in group.labels]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat row for each model, all with the same keys: `pandas.DataFrame(rows)`."""
+        rows: dict[tuple[bool, str], dict[str, Any]] = {}
+        for number, group in enumerate(self.groups, 1):
+            for model in self.members(group):
+                first = model.row() | {"held_out": group.held_out, "judge": group.judge or None}
+                row = rows.setdefault((group.held_out, model.label), first)
+                row["pairwise_group" if group.mode == "pairwise" else "group"] = number
+        blank = {key: None for row in rows.values() for key in row}
+        return [blank | row for row in rows.values()]
+
+
+def _columns(name: str, value: float | None, interval: Interval | None) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
