@@ -1,0 +1,211 @@
+"""The two wire formats: OpenAI's chat completions and Anthropic's messages."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, convert
+
+from mtbench_backends.calls import Message, Token
+
+Body = dict[str, Any]
+_Count = Annotated[int, Meta(ge=0, le=2**40)] | None
+
+
+class Billed(Struct, frozen=True):
+    """Tokens of one attempt. The last three are parts of the first two."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+class Completion(Struct, frozen=True):
+    """A reply in neither dialect's terms, not yet known to be usable."""
+
+    text: str | None
+    finish: str | None
+    billed: Billed | None
+    model: str
+    reasoning: str = ""
+    thought: bool = False
+    tokens: list[Token] = []
+    dollars: float | None = None  # Where the provider states the price itself.
+
+
+class Dialect(Struct, frozen=True):
+    write_messages: Callable[[list[Message]], Body]
+    write_effort: Callable[[str], Body]
+    # Raises ValidationError for a document of another shape.
+    read: Callable[[Any], Completion]
+    headers: Mapping[str, str] = {}
+
+
+class _Block(Struct):
+    type: str = "text"
+    text: str = ""
+    thinking: Any = ""
+
+
+def _text(blocks: list[_Block]) -> str:
+    return "".join(block.text for block in blocks if block.type == "text")
+
+
+class _Message(Struct):
+    content: str | list[_Block] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Alternative(Struct):
+    token: str
+    logprob: float
+
+
+class _Chosen(Struct):
+    logprob: float
+    top_logprobs: list[_Alternative] | None = None
+
+
+class _Logprobs(Struct):
+    content: list[_Chosen] | None = None
+
+
+class _Choice(Struct):
+    message: _Message | None = None
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+    error: None = None  # OpenRouter can put a failure here, beside partial text.
+
+
+class _Details(Struct):
+    cached_tokens: _Count = None
+    cache_write_tokens: _Count = None
+    reasoning_tokens: _Count = None
+    thinking_tokens: _Count = None
+
+
+_NO_DETAILS = _Details()
+
+
+class _ChatUsage(Struct):
+    prompt_tokens: _Count = None
+    completion_tokens: _Count = None
+    total_tokens: _Count = None
+    prompt_cache_hit_tokens: _Count = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    cost: Any = None
+
+    def billed(self) -> Billed | None:
+        if not self.prompt_tokens:
+            return None
+        cache = self.prompt_tokens_details or _NO_DETAILS
+        visible = self.completion_tokens or 0
+        # Gemini counts its thinking only in the total.
+        output = max(visible, (self.total_tokens or 0) - self.prompt_tokens)
+        return Billed(
+            self.prompt_tokens,
+            output,
+            cache.cached_tokens or self.prompt_cache_hit_tokens or 0,
+            cache.cache_write_tokens or 0,
+            (self.completion_tokens_details or _NO_DETAILS).reasoning_tokens or output - visible,
+        )
+
+
+class _Chat(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    model: str | None = None
+    usage: _ChatUsage | None = None
+    error: None = None
+
+
+def _read_chat(document: Any) -> Completion:
+    chat = convert(document, _Chat)
+    choice = chat.choices[0]
+    message = choice.message or _Message()
+    text = _text(message.content) if isinstance(message.content, list) else message.content
+    reasoning = message.reasoning or message.reasoning_content or ""
+    billed = chat.usage.billed() if chat.usage else None
+    cost = chat.usage.cost if chat.usage else None
+    return Completion(
+        text=(text or message.refusal or "") if choice.message else None,
+        finish=choice.finish_reason,
+        billed=billed,
+        model=chat.model or "",
+        reasoning=reasoning,
+        thought=bool(reasoning or (billed and billed.reasoning)),
+        tokens=[_token(chosen) for chosen in choice.logprobs.content or ()]
+        if choice.logprobs
+        else [],
+        dollars=cost if isinstance(cost, float) and cost > 0 else None,
+    )
+
+
+def _token(chosen: _Chosen) -> Token:
+    # Different tokens can print alike. In reverse, the likeliest of them is kept.
+    top = {other.token: other.logprob for other in reversed(chosen.top_logprobs or ())}
+    return Token(chosen.logprob, dict(reversed(top.items())))
+
+
+OPENAI = Dialect(
+    write_messages=lambda messages: {"messages": messages},
+    write_effort=lambda effort: {"reasoning_effort": effort},
+    read=_read_chat,
+)
+
+
+class _AnthropicUsage(Struct):
+    input_tokens: _Count = None
+    output_tokens: _Count = None
+    cache_read_input_tokens: _Count = None
+    cache_creation_input_tokens: _Count = None
+    output_tokens_details: _Details | None = None
+
+    def billed(self) -> Billed:
+        read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        thinking = (self.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
+        prompt = (self.input_tokens or 0) + read + written
+        return Billed(prompt, self.output_tokens or 0, read, written, thinking)
+
+
+class _AnthropicMessage(Struct):
+    content: list[_Block]
+    stop_reason: str
+    model: str = ""
+    usage: _AnthropicUsage | None = None
+
+
+def _read_anthropic(document: Any) -> Completion:
+    message = convert(document, _AnthropicMessage)
+    billed = message.usage.billed() if message.usage else None
+    thinking = [str(block.thinking) for block in message.content if "thinking" in block.type]
+    return Completion(
+        text=_text(message.content),
+        finish=message.stop_reason,
+        billed=billed,
+        model=message.model,
+        reasoning="".join(thinking),
+        thought=bool(thinking or (billed and billed.reasoning)),
+    )
+
+
+def _write_anthropic(messages: list[Message]) -> Body:
+    system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
+    # An empty first answer cannot be sent back as history: empty messages are rejected.
+    turns = [m for m in messages if m["role"] != "system" and m["content"].strip()]
+    return {"system": system, "messages": turns} if system else {"messages": turns}
+
+
+ANTHROPIC = Dialect(
+    write_messages=_write_anthropic,
+    write_effort=lambda effort: (
+        {"thinking": {"type": "disabled"}}
+        if effort == "none"
+        else {"output_config": {"effort": effort}}
+    ),
+    read=_read_anthropic,
+    headers={"anthropic-version": "2026-10-21"},
+)
