@@ -6,6 +6,18 @@ from msgspec import Struct
 
 MAX_TOKENS = 1024
 JUDGE_MAX_TOKENS = 2048
+TEMPERATURES = {
+    "writing": 0.7,
+    "roleplay": 0.7,
+    "reasoning": 0.0,
+    "math": 0.0,
+    "coding": 0.0,
+    "extraction": 0.0,
+    "stem": 0.1,
+    "humanities": 0.1,
+}
+OTHER_TEMPERATURE = 0.7
+REFERENCED_CATEGORIES = ("math", "reasoning", "coding")
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -26,8 +38,10 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # One for each turn, or none.
     checks: list[Check] = []
     # Only the judge sees these.
-    references: list[str] = []
+    references: list[str] = []  # One for each turn ("" where a turn has none), or none.
     rubric: str = ""
+    # MT-Bench grades it without a reference, even if a file of references has one.
+    open_ended: bool = False
 
 
 class Prompt(Struct, frozen=True):
@@ -41,7 +55,7 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     questions: list[Question]
     prompts: dict[str, Prompt]
     # For reports: what the user would call each part. The keys are "questions", "references"
-    # and "prompts".
+    # and "prompts". The last two may be absent until there is a judge.
     names: dict[str, str]
     # In plain words, how those parts differ from the official protocol's.
     departures: list[str]

@@ -1,0 +1,82 @@
+"""Reading the files that people save: bytes to text, and text to numbered JSON rows."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mtbench_backends.errors import UsageError
+
+MAX_FILE_BYTES = 1 << 30
+Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
+
+_BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
+
+
+def read_text(path: Path) -> str:
+    """A user's file as text with Unix line ends, in whichever encoding it was saved."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UsageError(f"{path} is a workbook or an archive; save it as CSV UTF-8")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: this is not UTF-8; save it as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def at_line(path: Path, line: int) -> Iterator[None]:
+    """Turn a ValueError about one row into a message that names its place."""
+    try:
+        yield
+    except (ValueError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path}:{line}: {error}") from error
+
+
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".jsonl", ".json") or bool(re.match(r'\s*\{\s*"', text))
+
+
+def json_rows(path: Path, text: str) -> Rows:
+    """The objects of a JSONL file. They may also be indented, or stand in one JSON array."""
+    decode, line, counted, position = json.JSONDecoder().raw_decode, 1, 0, 0
+    while (start := _BETWEEN_ROWS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            row, position = decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}:{line}: this row is not valid JSON ({error})") from error
+        if not isinstance(row, dict):
+            raise UsageError(f"{path}:{line}: each row must be a JSON object, {{...}}")
+        if text.find("\\ud", start, position) >= 0 or text.find("\\uD", start, position) >= 0:
+            # Half an emoji, as a token cap leaves it, could be neither stored nor sent.
+            row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
+        yield line, row
+
+
+def as_id(value: object) -> str:
+    """81, 81.0 and "81" name one question."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
+        raise ValueError("the question's id must be a number or some text")
+    return str(value).strip()
+
+
+def short_name(path: Path) -> str:
+    """What a report calls a file. FastChat gives every set's files the same names."""
+    parts = path.absolute().parts
+    if path.parent.name == "reference_answer":
+        return "/".join(parts[-3:])
+    return "/".join(parts[-2:]) if path.stem in ("question", "judge_prompts") else path.name
