@@ -31,6 +31,7 @@ class Cascade(Model):
     ) -> None:
         self._small, self._large, self._thresholds = small, large, thresholds
         self.room = small.model.room
+        self.free = True  # Its parts answer for themselves.
 
     async def identify(self) -> str:
         models = [[await part.identify(), part.settings] for part in (self._small, self._large)]

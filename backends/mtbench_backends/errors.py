@@ -13,13 +13,15 @@ from mtbench_backends.calls import NOTHING, Usage
 
 
 class Error(Exception):
+    status = 3  # The command's exit status, if this ends it.
+
     def __init__(self, message: str, *, paid: Usage = NOTHING) -> None:
         super().__init__(message)
         self.paid = paid  # What the failed attempts were billed.
 
 
 class UsageError(Error):
-    pass
+    status = 2
 
 
 class Unavailable(Error):

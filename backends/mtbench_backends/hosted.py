@@ -23,6 +23,7 @@ class Hosted(Model):
         self.remote = remote
         self.room = remote.room
         self.name = name
+        self.free = not remote.paid
 
     async def identify(self) -> str:
         return self.name
@@ -69,7 +70,7 @@ class Probed(Hosted):
         self._revision = self._on_trust(self._stated) if self._stated else await self._by_probe()
         if self._revision and self._revision.probe and not self._stated:
             self.remote.on_reconnect = self._confirm
-        return self._identity(self._revision and self._revision.id)
+        return self._identity(self._revision.id if self._revision else None)
 
     def likely_identity(self) -> str:
         """For estimates, which must not pay for a probe."""

@@ -45,6 +45,8 @@ class Model(ABC):
     room: asyncio.Semaphore
     # Time on leased GPUs so far, summed over the GPUs.
     gpu_seconds: float = 0.0
+    # Whether a call costs neither dollars nor a lease, as on a server that is running anyway.
+    free: bool = False
 
     @abstractmethod
     async def identify(self) -> str:

@@ -1,11 +1,13 @@
 """What a user can set about the servers that we launch. Each field is a command-line flag."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 
-class ServingSettings(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class ServingSettings:
     engine: Annotated[
         Literal["vllm", "transformers"] | None,
         Meta(description="What serves checkpoints. Default: vllm where it is installed."),

@@ -1,11 +1,13 @@
 """What the user may choose about the benchmark. Each field is a flag and a config key."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 
-class BenchmarkSettings(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkSettings:
     questions: Annotated[
         str | None,
         Meta(description="your own questions: a CSV, or FastChat's or Arena-Hard's JSONL"),

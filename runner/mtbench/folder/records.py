@@ -1,15 +1,17 @@
 """Making rows: what a plan's id covers, and what is measured of an answer."""
 
 import time
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import to_builtins
 
 from mtbench import __version__
 from mtbench.benchmark.checks import check_answer, style_of
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
-from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.folder.rows import Answer, Grading, Mark, Plan
 from mtbench.folder.store import RunFolder
+from mtbench_backends.calls import NOTHING
+from mtbench_backends.errors import Error
 from mtbench_backends.journal import Call
 from mtbench_backends.jsonl import FORMAT, digest
 
@@ -121,6 +123,35 @@ def answer_row(plan: Plan, question: Question, turn: int, sample: int, call: Cal
         checks=check_answer(question, turn, text),
         stage=reply.stage,
     )
+
+
+def failed_answer_row(
+    plan: Plan,
+    question: Question,
+    turn: int,
+    sample: int,
+    state: Literal["failed", "refused"],
+    error: Error,
+    failed_turn: int,
+) -> Answer:
+    own = turn == failed_turn
+    return Answer(
+        v=FORMAT,
+        plan=plan.id,
+        question=question.id,
+        category=question.category,
+        turn=turn,
+        sample=sample,
+        state=state,
+        error=str(error) if own else f"not asked, since turn {failed_turn} has no answer",
+        usage=error.paid if own else NOTHING,
+    )
+
+
+def add_mark(
+    folder: RunFolder, target: str, state: Literal["doubt", "dropped", "clear"], reason: str = ""
+) -> None:
+    folder.add(Mark(v=FORMAT, target=target, at=time.time(), state=state, reason=reason))
 
 
 def _by_id(benchmark: Benchmark) -> list[Question]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -72,6 +73,17 @@ def find(
     return folder, replace(result_of(folder, plans[back], _by_judge(folder, judge)), label=name)
 
 
+def find_asked(
+    folder: RunFolder, name: str, question: str, judge: str | None = None
+) -> tuple[RunFolder, Result]:
+    """As `find`, on the held-out questions if `question` is one of them."""
+    with suppress(UsageError):
+        found = find(folder, name, judge, held_out=True)
+        if any(answer.question == question for answer in found[1].answers):
+            return found
+    return find(folder, name, judge)
+
+
 def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
     gradings = [grading for grading in folder.gradings[plan.id] if accept(grading)]
@@ -95,12 +107,12 @@ def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) 
         single=_graded(folder, singles[-1]) if singles else None,
         pairs=sorted(by_label.values(), key=lambda pair: _natural(pair.grading.opponent_label)),
         gpu_time=folder.gpu_time[plan.id],
-        doubt=_doubt(folder, plan.id),
+        doubt=doubt_about(folder, plan.id),
     )
 
 
 def _graded(folder: RunFolder, grading: Grading) -> Graded:
-    doubt = _doubt(folder, grading.plan, grading.opponent, grading.id)
+    doubt = doubt_about(folder, grading.plan, grading.opponent, grading.id)
     verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts[grading.id].items())]
     mark = _standing(folder, grading.id)
     dropped = mark is not None and mark.state == "dropped"
@@ -112,7 +124,7 @@ def _standing(folder: RunFolder, target: str) -> Mark | None:
     return marks[-1] if marks else None
 
 
-def _doubt(folder: RunFolder, *targets: str) -> str:
+def doubt_about(folder: RunFolder, *targets: str) -> str:
     marks = [_standing(folder, target) for target in targets]
     return next((mark.reason for mark in marks if mark and mark.state == "doubt"), "")
 

@@ -1,0 +1,81 @@
+"""Standard error: messages, and progress that is live in a terminal and plain lines in a log."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from mtbench.progress import Progress
+from mtbench.report.text import plain
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+LOG_LINE_SECONDS = 10
+LONG_WAIT_SECONDS = 15
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr, flush=True)
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._last_line = time.monotonic()
+        self._progress: Progress | None = None
+
+    def __enter__(self) -> "ProgressDisplay":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+        if self._progress and (self._progress.answered or self._progress.judged):
+            say(", ".join(_counts(self._progress)))
+
+    def update(self, progress: Progress) -> None:
+        self._progress = progress
+        if sys.stderr.isatty():
+            self._draw(progress)
+        elif time.monotonic() - self._last_line >= LOG_LINE_SECONDS:
+            self._last_line = time.monotonic()
+            say(", ".join(_counts(progress) + _outlook(progress)))
+
+    def _draw(self, progress: Progress) -> None:
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        if not self._live:
+            self._live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
+            self._live.start()
+        bar = ProgressBar(progress.expected or None, progress.done, width=60)
+        lines = plain(", ".join(_counts(progress)) + "\n" + ", ".join(_outlook(progress)))
+        self._live.update(Group(bar, Text(f"\n{lines}")), refresh=True)
+
+
+def _counts(progress: Progress) -> list[str]:
+    counts = []
+    if progress.answers_expected or not progress.judgments_expected:
+        counts.append(f"answered {progress.answered}/{progress.answers_expected}")
+    if progress.judgments_expected:
+        counts.append(f"judged {progress.judged}/{progress.judgments_expected}")
+    counts.append(f"{progress.cached} from the cache")
+    return counts + [f"{progress.failed} failed"] * bool(progress.failed)
+
+
+def _outlook(progress: Progress) -> list[str]:
+    outlook = [f"{progress.retrying} retrying"]
+    if left := progress.seconds_left:
+        outlook.append(f"about {timedelta(seconds=round(left))} left")
+    if progress.waiting and progress.waiting[1] >= LONG_WAIT_SECONDS:
+        outlook.append(f"waiting {progress.waiting[1]:.0f} s for {progress.waiting[0]}")
+    return outlook

@@ -1,0 +1,180 @@
+"""The command's arguments. Those of `run` are made from its settings, so each is described once."""
+
+import argparse
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, NoReturn, get_args, get_origin
+
+import orjson
+from msgspec import Meta
+
+from mtbench import __version__
+from mtbench.settings import RunSettings
+
+_MODELS = """a model is written as:
+  NAME@URL                a running OpenAI-compatible server
+  openai:NAME             a provider (also anthropic, azure, gemini, openrouter, deepseek)
+  a folder or a hub id    a checkpoint, LoRA adapter or training run, which mtbench serves
+  FILE.jsonl              FastChat answers, to be judged only
+  LABEL=MODEL#REV         with its name in results, and a stated revision
+
+exit status: 0 done, 2 wrong usage, input or key, 3 work remains, 4 items that cannot be scored"""
+
+# The first flag of each section of `run --help`.
+_SECTIONS = {
+    "judge": "the run",
+    "questions": "questions",
+    "baseline": "comparing models",
+    "engine": "serving checkpoints",
+    "watch": "following a trainer",
+    "max_cost": "cost",
+    "key_env": "servers and providers",
+    "dry_run": "output",
+}
+_JSON = "Print one JSON document on standard output."
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunCommand(RunSettings):
+    dry_run: Annotated[
+        bool, Meta(description="List the calls still to make and their cost, and spend nothing.")
+    ] = False
+    json: Annotated[bool, Meta(description=_JSON)] = False
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An option that was not given is left out, so the config file and the API have the say.
+        super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
+    parser, commands = parsers()
+    known, rest = parser.parse_known_args(arguments)
+    if known.command is None:
+        parser.print_help()
+        parser.exit(2)
+    return known.command, vars(commands[known.command].parse_intermixed_args(_joined(rest)))
+
+
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    top = _Parser(prog="mtbench", description="Run MT-Bench: fast, resumable and exact.")
+    top.add_argument("--version", action="version", version=f"mtbench {__version__}")
+    listing = top.add_subparsers(dest="command", metavar="COMMAND")
+    top.set_defaults(command=None)
+    commands: dict[str, argparse.ArgumentParser] = {}
+
+    def command(name: str, summary: str, **more: Any) -> argparse.ArgumentParser:
+        # Subparsers cannot take options between their positionals, so they only list the names.
+        listing.add_parser(name, help=summary, add_help=False)
+        commands[name] = _Parser(prog=f"mtbench {name}", description=summary, **more)
+        if name != "run":
+            commands[name].add_argument("--json", action="store_true", help=_JSON)
+        return commands[name]
+
+    def reading(name: str, summary: str, *, only: bool = True) -> argparse.ArgumentParser:
+        parser = command(name, summary)
+        parser.add_argument("folder", metavar="DIR", help="The run folder.")
+        parser.add_argument("--judge", help="Which judge, where there are several.")
+        if only:
+            parser.add_argument("--only", action="append", metavar="GLOB", help="Which labels.")
+        return parser
+
+    run = command(
+        "run",
+        "Answer and judge. With no MODEL, judge the answers in the run folder.",
+        usage="mtbench run [MODEL ...] [--judge MODEL] [--out DIR] [options]",
+        epilog=_MODELS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    run.add_argument("models", nargs="*", metavar="MODEL", help="The models to evaluate.")
+    _add_settings(run)
+
+    add = reading("report", "Show a finished or unfinished run, with no model call.").add_argument
+    add("--html", metavar="FILE", help="Write the report as one page that opens offline.")
+    add("--csv", metavar="FILE", help="Write one row for each model.")
+    add("--items-csv", metavar="FILE", help="Write one row for each item.")
+    add("--tensorboard", metavar="DIR", help="Write scores by step for TensorBoard.")
+    add("--wandb", metavar="PROJECT", help="Send scores by step to Weights & Biases.")
+    add("--gpu-hour-price", type=float, metavar="X", help="Dollars for an hour of one GPU.")
+
+    add = reading("compare", "Is B worse than A? Exits 1 if so.", only=False).add_argument
+    add("a", metavar="A", help="The baseline: LABEL, LABEL~1 (its result before) or DIR:LABEL.")
+    add("b", metavar="B", help="The result under test.")
+    add("--tolerance", type=float, metavar="X", help="A drop that is acceptable. Default: 0.")
+    add("--allow-missing", type=int, metavar="N", help="Items that may be missing. Default: 0.")
+    add("--held-out", action="store_true", help="Compare on the held-out questions.")
+    add("--markdown", metavar="FILE", help="Write the comparison as Markdown.")
+    add("--junit", metavar="FILE", help="Write the comparison as JUnit XML.")
+
+    add = reading("show", "Show one question's whole evidence.", only=False).add_argument
+    add("question", metavar="QUESTION", help="The question's id.")
+    add("labels", nargs="*", metavar="LABEL", help="One model, or two side by side.")
+
+    add = reading("agreement", "Measure a judge against human votes or another judge.").add_argument
+    add("votes", metavar="VOTES", help="A file of votes, or a second judge in DIR.")
+
+    add = command("import", "Read FastChat's answer and judgment files.").add_argument
+    add("files", nargs="+", metavar="FILE", help="Answers, single or pairwise judgments.")
+    add("--out", required=True, metavar="DIR", help="The run folder.")
+    add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
+    add("--judge", help="A label for the files' judge.")
+    add("--questions", metavar="FILE", help="Their questions, if not the official ones.")
+    add("--data-dir", metavar="DIR", help="Where the benchmark's files are kept.")
+
+    add = reading("export", "Write FastChat's answer and judgment files.").add_argument
+    add("--to", metavar="DIR", help="Where. Default: fastchat/ in the run folder.")
+
+    add = command("fetch", "Download the benchmark's files now.").add_argument
+    add("--data-dir", metavar="DIR", help="Where to keep them. Default: the user's cache folder.")
+    return top, commands
+
+
+_METAVARS = {
+    "MODEL": ("judge", "baseline"),
+    "DIR": ("out", "data_dir"),
+    "FILE": ("config", "questions", "judge_prompts", "chat_template"),
+    "GLOB": ("only",),
+    "VARIABLE": ("key_env", "judge_key_env"),
+    "SECONDS": ("timeout", "wait", "watch_idle"),
+    "DOLLARS": ("max_cost", "gpu_hour_price"),
+}
+_SHAPES: dict[str, dict[str, Any]] = {
+    "only": {"action": "append"},
+    "engine": {"choices": ["vllm", "transformers"], "metavar": None},
+    "judge_extra": {"type": orjson.loads, "metavar": "JSON"},
+    "judge_price": {"nargs": 2, "metavar": ("IN", "OUT")},
+}
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    """Values stay text here. They are converted and checked with the config file's."""
+    metavars = {name: metavar for metavar, names in _METAVARS.items() for name in names}
+    groups = {first: parser.add_argument_group(title) for first, title in _SECTIONS.items()}
+    group = groups["judge"]
+    for field in fields(RunCommand):
+        if get_origin(field.type) is not Annotated:
+            continue
+        group = groups.get(field.name, group)
+        kind, meta = get_args(field.type)[0], get_args(field.type)[-1]
+        default = f" Default: {field.default}." if field.default else ""
+        shape: dict[str, Any] = {"action": "store_true"}
+        if kind is not bool:
+            shape = {"metavar": metavars.get(field.name, "N" if _counts(kind) else "TEXT")}
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            help=f"{meta.description}{default}".replace("%", "%%"),
+            **shape | _SHAPES.get(field.name, {}),
+        )
+
+
+def _counts(kind: Any) -> bool:
+    return kind is int or any(_counts(part) for part in get_args(kind))
+
+
+def _joined(arguments: list[str]) -> list[str]:
+    """argparse would take the value of `--vllm-args --enforce-eager` for an option of ours."""
+    rest = iter(arguments)
+    return [f"{word}={next(rest, '')}" if word == "--vllm-args" else word for word in rest]

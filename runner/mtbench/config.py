@@ -1,0 +1,116 @@
+"""Turning options and a config file into checked settings, once, at the edge."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from mtbench.benchmark.files import read_text
+from mtbench.settings import ModelTable, RunSettings
+from mtbench_backends.errors import UsageError
+
+Settings = TypeVar("Settings", bound=RunSettings)
+Checked = TypeVar("Checked")
+
+
+def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
+    """The config file's settings, if `options` names one, with `options` over them."""
+    given = {name: _plain(value) for name, value in options.items()}
+    from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
+    merged = from_file | _known(given, _names(kind), "")
+    merged["model"] = from_file.get("model", {}) | given.get("model", {})
+    settings = _checked(merged, kind, "")
+    _refuse_contradictions(settings)
+    return settings
+
+
+def model_table(values: Mapping[str, Any], where: str) -> ModelTable:
+    return _checked(_known(values, ModelTable.__struct_fields__, where), ModelTable, where)
+
+
+def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        values = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " (put a Windows path in 'single quotes')" if "\\" in text else ""
+        raise UsageError(f"{path}: {error}{hint}") from error
+    try:
+        values = _known(values, _names(kind) - {"config"}, "")
+        for name, table in _checked(values, kind, "").model.items():
+            model_table(table, f"[model.{name}]: ")
+    except _BadKey as error:
+        # tomllib keeps no positions, so find where the key is written.
+        written = re.sub(r"[-_ ]", "[-_ ]", re.escape(error.key).replace("\\", ""))
+        found = re.search(rf"^[ \t\[\"']*{written}\b", text, re.MULTILINE | re.IGNORECASE)
+        line = f":{text.count(chr(10), 0, found.start()) + 1}" if found else ""
+        raise UsageError(f"{path}{line}: {error}") from error
+    return values
+
+
+class _BadKey(UsageError):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def _known(values: Mapping[str, Any], names: Collection[str], where: str) -> dict[str, Any]:
+    """`values` under their proper names. Case, and hyphen or underscore, make no difference."""
+    known: dict[str, Any] = {}
+    for written, value in values.items():
+        name = written.lower().replace("-", "_")
+        if name not in names:
+            nearest = get_close_matches(name, names, n=1, cutoff=0.5)
+            advice = f"; did you mean {nearest[0]}?" if nearest else ""
+            raise _BadKey(written, f"{where}there is no setting {written}{advice}")
+        if name in known:
+            raise _BadKey(written, f"{where}{name} is set twice")
+        lone = name in ("models", "only") and not isinstance(value, list | tuple)
+        known[name] = [value] if lone else value
+    return known
+
+
+def _checked(values: Mapping[str, Any], kind: type[Checked], where: str) -> Checked:
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        key = re.split(r"\W", path)[0]
+        raise _BadKey(key, f"{where}{key}: {problem[0].lower()}{problem[1:]}") from error
+
+
+def _names(kind: type[RunSettings]) -> set[str]:
+    return {field.name for field in fields(kind)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _refuse_contradictions(settings: RunSettings) -> None:
+    pairwise = settings.baseline or settings.all_pairs
+    answering = settings.questions or settings.limit or settings.watch or settings.samples != 1
+    for wrong, message in [
+        (not settings.models and not settings.judge, "name a MODEL, a --judge, or both"),
+        (
+            (pairwise or settings.best) and not settings.judge,
+            "--baseline, --all-pairs and --best need a --judge",
+        ),
+        (pairwise and settings.best, "--best ranks by score, so it cannot be used with pairs"),
+        (
+            not settings.models and answering,
+            "with no MODEL, the stored answers are judged as they were asked; name the models "
+            "to use --questions, --limit, --samples or --watch (stored answers cost nothing again)",
+        ),
+        (settings.models and settings.only, "--only picks stored labels, so it takes no MODEL"),
+    ]:
+        if wrong:
+            raise UsageError(message)

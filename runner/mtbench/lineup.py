@@ -1,0 +1,183 @@
+"""From models as the user wrote them to models that can be called."""
+
+import inspect
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from anyio import to_thread
+
+from mtbench.config import model_table
+from mtbench.names import ModelName, parse_name
+from mtbench.pipeline.context import Contestant, Context
+from mtbench.settings import ModelTable, RunSettings, Written
+from mtbench_backends.cascade import Cascade
+from mtbench_backends.errors import UsageError
+from mtbench_backends.function import Function, FunctionModel
+from mtbench_backends.hosted import Hosted, Probed
+from mtbench_backends.model import Model
+from mtbench_backends.rehearsal import Rehearsal
+from mtbench_backends.remembered import Remembered
+from mtbench_backends.remote import PROVIDERS, Network
+from mtbench_backends.revisions import Revisions
+from mtbench_backends.serving.settings import ServingSettings
+
+if TYPE_CHECKING:
+    from mtbench_backends.serving.checkpoints import Checkpoint
+    from mtbench_backends.serving.pool import Pool
+
+Role = Literal["candidate", "judge", "helper"]  # A helper writes references or serves a cascade.
+
+# For --dry-run: the mean lengths of published answers and judgments, and a reply's last line.
+_TYPICAL_ANSWER = (330, "")
+_TYPICAL_JUDGMENT = (180, "Rating: [[5]] [[C]]")
+
+
+@dataclass(frozen=True)
+class AnswersFile:
+    label: str
+    path: Path
+    revision: str | None
+
+
+class Lineup:
+    def __init__(
+        self,
+        settings: RunSettings,
+        context: Context,
+        network: Network,
+        stack: AsyncExitStack,
+        *,
+        rehearse: bool,
+    ) -> None:
+        self.called: list[Contestant] = []  # Every model, with the parts of cascades.
+        self.pool: Pool | None = None
+        self._settings, self._context, self._network = settings, context, network
+        self._stack, self._rehearse = stack, rehearse
+        self._revisions = Revisions(context.folder.path / "revisions", context.activity.tell)
+        stack.callback(self._revisions.close)
+        self._tables_used: set[str] = set()
+        self._without_table: list[str] = []
+
+    def parse(self, written: Written) -> ModelName | Function:
+        if inspect.iscoroutinefunction(written):
+            return Function(written, written.__name__)
+        if not isinstance(written, str | Function):
+            raise UsageError(f"a model is text, a path or an async function, not {written!r}")
+        return parse_name(written, PROVIDERS) if isinstance(written, str) else written
+
+    def label_of(self, name: ModelName | Function) -> str:
+        return name.label if isinstance(name, Function) else name.label or name.default_label
+
+    def is_checkpoint(self, name: ModelName | Function) -> bool:
+        checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
+        return checkpoint and not self._table("candidate", name).small
+
+    async def resolve(self, written: Written, role: Role) -> list[Contestant | AnswersFile]:
+        name = self.parse(written)
+        table = self._table(role, name)
+        if isinstance(name, Function):
+            return [self._enlist(name.label, FunctionModel(name, table), table, role)]
+        label = self.label_of(name)
+        if name.kind == "answers":
+            return [AnswersFile(label, Path(name.name), name.revision)]
+        if table.small or table.large:
+            return [self._enlist(label, await self._cascade(label, table, role), table, role)]
+        if name.kind != "checkpoint":
+            return [self._enlist(label, self._hosted(name, label, table, role), table, role)]
+
+        from mtbench_backends.serving.checkpoints import find_checkpoints
+
+        serving = self._settings if role == "candidate" else ServingSettings()
+        found = await to_thread.run_sync(
+            find_checkpoints, name.name, serving, self._context.activity, abandon_on_cancel=True
+        )
+        return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
+
+    async def one(self, written: Written, role: Role, purpose: str) -> Contestant:
+        found = await self.resolve(written, role)
+        if len(found) != 1 or isinstance(found[0], AnswersFile):
+            raise UsageError(f"{purpose} must be one model that can be called")
+        return found[0]
+
+    async def watch(self, names: list[ModelName]) -> AsyncIterator[Contestant]:
+        from mtbench_backends.serving.watch import watch
+
+        settings, by_source = self._settings, {name.name: name for name in names}
+        async for found in watch(
+            [*by_source], settings, self._context.activity, settings.watch_idle
+        ):
+            yield await self._served(by_source[found.source], found, "candidate", alone=False)
+
+    def refuse_misspelt_tables(self) -> None:
+        for unused in self._settings.model.keys() - self._tables_used:
+            if nearest := get_close_matches(unused, self._without_table, n=1, cutoff=0.85):
+                raise UsageError(f"[model.{unused}] names no model; did you mean {nearest[0]}?")
+            self._context.activity.tell(f"[model.{unused}] names no model of this command")
+
+    def _table(self, role: Role, name: ModelName | Function, *labels: str) -> ModelTable:
+        """The more specific name wins, and an option of the command wins over any table."""
+        names = [name.name, name.bare, name.label] if isinstance(name, ModelName) else [name.label]
+        names += labels
+        values: dict[str, Any] = {}
+        for key in (present := [key for key in names if key in self._settings.model]):
+            values |= self._settings.model[key]
+        self._tables_used.update(present)
+        self._without_table += [] if present else names
+        values = {key.lower().replace("-", "_"): value for key, value in values.items()}
+        options = self._settings.shorthands(role)
+        if role == "candidate" and not (isinstance(name, ModelName) and name.kind == "server"):
+            options.pop("key_env", None)  # One server's key must never reach a provider.
+        return model_table(values | options, f"{names[0]}: ")
+
+    def _hosted(self, name: ModelName, label: str, table: ModelTable, role: Role) -> Model:
+        judge = role == "judge"
+        if name.kind == "server":
+            remote = self._network.server(name.name, name.where, table, judge=judge)
+        else:
+            remote = self._network.provider(name.where, name.name, table, judge=judge)
+        identity = f"server:{name.name}" if name.kind == "server" else name.bare
+        if name.kind == "provider" and (remote.official or judge) and not name.revision:
+            return Hosted(remote, identity)
+        return Probed(
+            remote, identity, self._revisions, label=label, stated=name.revision, judge=judge
+        )
+
+    async def _cascade(self, label: str, table: ModelTable, role: Role) -> Model:
+        if role != "candidate" or not (table.small and table.large):
+            raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
+        small = await self.one(table.small, "helper", f"{label}'s small")
+        large = await self.one(table.large, "helper", f"{label}'s large")
+        return Cascade(small.model, large.model, table.thresholds)
+
+    async def _served(
+        self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
+    ) -> Contestant:
+        from mtbench_backends.serving.pool import Pool
+
+        if name.revision and not alone:
+            raise UsageError(f"#{name.revision} cannot stand for every checkpoint in {name.name}")
+        label = checkpoint.label
+        if name.label:
+            label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
+        table = self._table(role, name, label)
+        if self.pool is None:
+            logs = self._context.folder.path / "logs"
+            pool = Pool(self._settings, self._network, self._context.activity, logs)
+            self.pool = await self._stack.enter_async_context(pool)
+        model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
+        return self._enlist(label, model, table, role, checkpoint.step)
+
+    def _enlist(
+        self, label: str, model: Model, table: ModelTable, role: Role, step: int | None = None
+    ) -> Contestant:
+        if table.system and role != "candidate":
+            raise UsageError(f"{label}: only a candidate takes a system prompt")
+        if self._rehearse and not isinstance(model, Cascade):
+            model = Rehearsal(model, *(_TYPICAL_JUDGMENT if role == "judge" else _TYPICAL_ANSWER))
+        remembered = Remembered(self._context.folder.journal, model, table.affecting_replies())
+        self.called.append(Contestant(label, remembered, table.system, step))
+        return self.called[-1]

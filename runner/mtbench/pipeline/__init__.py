@@ -1,0 +1,1 @@
+"""Which call follows which. `run.py` joins the two loops, `answering.py` and `judging.py`."""

@@ -1,0 +1,34 @@
+"""References that a model writes, by holding the conversation itself."""
+
+import asyncio
+
+from mtbench.benchmark.load import needing_references, with_references
+from mtbench.benchmark.requests import answer_request
+from mtbench.benchmark.types import JUDGE_MAX_TOKENS, Benchmark, Question
+from mtbench.pipeline.context import Contestant
+
+
+async def with_written_references(benchmark: Benchmark, writer: Contestant) -> Benchmark:
+    written: dict[str, list[str]] = {}
+
+    async def write(question: Question) -> None:
+        answers: list[str] = []
+        async with writer.model.model.room:
+            for _ in question.turns:
+                request = answer_request(question, answers, max_tokens=JUDGE_MAX_TOKENS)
+                reply = (await writer.model(request)).reply
+                # Half a solution would mislead the judge. The report counts those left without.
+                if reply.finish == "length" or not reply.answer.strip():
+                    return
+                answers.append(reply.answer)
+        written[question.id] = answers
+
+    await writer.model.identify()
+    # One failure must not cancel calls that are already being paid for.
+    outcomes = await asyncio.gather(
+        *map(write, needing_references(benchmark)), return_exceptions=True
+    )
+    for error in filter(None, outcomes):
+        raise error
+    await writer.model.model.finish()
+    return with_references(benchmark, written, writer.label)
