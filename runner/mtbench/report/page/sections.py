@@ -1,0 +1,150 @@
+"""What the overview shows for each group of comparable results."""
+
+from itertools import cycle
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from mtbench.folder.results import Result
+from mtbench.report.curves import run_of
+from mtbench.report.page import tables
+from mtbench.report.page.charts import COLOURS, Point, Series, chart
+from mtbench.report.page.tables import Table
+from mtbench.report.page.view import View
+from mtbench.statistics.types import Gap, ModelSummary, Report
+
+_MODES = {"single": "Single grading", "pairwise": "Pairwise", "answers": "No judge"}
+
+
+class Figure(NamedTuple):
+    svg: Markup
+    legend: list[tuple[str, str]]  # A CSS class, and what it stands for.
+
+
+class Section(NamedTuple):
+    view: View
+    title: str
+    steps: Figure | None
+    ranking: Table
+    breakdown: Table | None
+    matrix: Table | None
+    checks: Table | None
+    stages: Table | None
+    value: Figure | None
+    costs: Table | None
+
+
+class Overview(NamedTuple):
+    groups: list[Section]
+    # Each model that lacks something, once, with a view that can link to it.
+    troubled: list[tuple[View, ModelSummary, list[Gap]]]
+    judges: Table | None
+
+
+def sections(report: Report, results: list[Result]) -> Overview:
+    views = [View(report, group, results) for group in report.groups]
+    # A group that has an answer goes before one that has none.
+    views.sort(key=lambda view: (view.group.held_out, not view.group.ranking))
+    troubled = [
+        (view, model, gaps)
+        for view in views
+        for model in view.models
+        if (gaps := _gaps(view, model, views)) or (model.doubt and _is_first(view, model, views))
+    ]
+    return Overview(
+        [_section(view, views) for view in views], troubled, tables.judges(report.judges)
+    )
+
+
+def _section(view: View, views: list[View]) -> Section:
+    group = view.group
+    title = [_MODES[group.mode], group.judge and f"judged by {group.judge}"]
+    title += [group.names.get("questions", ""), "held-out questions" * group.held_out]
+    # What does not hang on the judge is shown once, though a model may stand in two groups.
+    first = any(_is_first(view, model, views) for model in view.models)
+    return Section(
+        view=view,
+        title=" · ".join(filter(None, title)),
+        steps=_by_step(view),
+        ranking=tables.ranking(view),
+        breakdown=tables.breakdown(view),
+        matrix=tables.matrix(view),
+        checks=tables.checks(view) if first else None,
+        stages=tables.stages(view) if first else None,
+        value=_by_cost(view),
+        costs=tables.costs(view),
+    )
+
+
+def _is_first(view: View, model: ModelSummary, views: list[View]) -> bool:
+    return view is next(other for other in views if other.by_label.get(model.label) is model)
+
+
+def _gaps(view: View, model: ModelSummary, views: list[View]) -> list[Gap]:
+    """Missing verdicts belong to the group of their mode, and missing answers to the first."""
+    return [
+        gap
+        for gap in model.gaps
+        if (
+            _is_first(view, model, views)
+            if gap.stage == "answer"
+            else bool(gap.opponent) == (view.group.mode == "pairwise")
+        )
+    ]
+
+
+def _by_step(view: View) -> Figure | None:
+    runs: dict[str, list[ModelSummary]] = {}
+    for model in view.models:
+        if model.step is not None and view.measure.of(model):
+            runs.setdefault(run_of(model), []).append(model)
+    if not any(len(models) > 1 for models in runs.values()):
+        return None
+    series, legend = [], []
+    for (run, models), colour in zip(sorted(runs.items()), cycle(range(COLOURS))):
+        models.sort(key=lambda model: model.step or 0)
+        ranked = [model for model in models if model.label in view.ranks]
+        # A dot leads to what changed since the checkpoint before it.
+        before = {b.label: a.label for a, b in zip(ranked, ranked[1:], strict=False)}  # noqa: RUF007
+        points = {m.label: _point(view, m, m.step or 0, before.get(m.label)) for m in models}
+        look = f"run-{colour}"
+        line = [points.pop(model.label) for model in ranked]
+        series += [Series(line, look, joined=True, band=len(line) > 1)]
+        series += [Series(list(points.values()), look)]
+        legend.append((look, run or "checkpoints"))
+    if any(point.look == "partial" for one in series for point in one.points):
+        legend.append(("partial", "not fully judged"))
+    return Figure(chart(series, "Training step", view.measure.title, whole_x=True), legend)
+
+
+def _by_cost(view: View) -> Figure | None:
+    by = view.group.frontier_by
+    priced = {
+        model.label: _point(view, model, cost)
+        for model in view.models
+        if by and model.label in view.ranks and (cost := getattr(model.cost, by)) is not None
+    }
+    if len(priced) < 2:
+        return None
+    best = sorted(priced.pop(label)._replace(name=label) for label in view.group.frontier)
+    few = len(priced) <= 8
+    others = [point._replace(name=label * few) for label, point in priced.items()]
+    series = [Series(best, "run-0", joined=True), Series(others, "beaten")]
+    title = "Dollars" if by == "dollars" else "Output tokens"
+    return Figure(
+        chart(series, title, view.measure.title, whole_x=by != "dollars"),
+        [("run-0", "best value"), ("beaten", "another is better and cheaper")],
+    )
+
+
+def _point(view: View, model: ModelSummary, x: float, beside: str | None = None) -> Point:
+    found, measure = view.measure.of(model), view.measure
+    assert found
+    low, high = found.interval or (found.value, found.value)
+    tooltip = f"{model.label}: {measure.show(found.value)}"
+    tooltip += f" ({measure.between(found.interval)})" if found.interval else ""
+    rank = view.ranks.get(model.label)
+    look = "best" if rank == 1 else "" if rank else "partial"
+    # A game needs an opponent that it was really played against.
+    link = view.link(model.label, None if view.group.mode == "pairwise" else beside)
+    return Point(x, found.value, low, high, link, tooltip, model.label * (rank == 1), look)

@@ -1,0 +1,258 @@
+"""The page's tables, as cells that the template draws."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from mtbench.report.page.view import ADJUSTED, RATING, SCORE, STYLE, WIN_RATE, Measure, View
+from mtbench.statistics.types import Cost, ModelSummary, Record, Share
+
+_STATES = {
+    "unfinished": "unfinished",
+    "unscorable": "has gaps",
+    "dropped": "partly judged",
+    "doubt": "in doubt",
+}
+_SHADES = 4  # page.css has this many on each side of the middle.
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    sort: float | None = None  # A cell with none sorts by its text, and an empty one last.
+    link: str = ""
+    note: str = ""
+    look: str = ""  # A CSS class.
+    badge: str = ""
+    bar: tuple[float, ...] = ()  # Where an interval's low end, value and high end lie, in percent.
+
+
+class Table(NamedTuple):
+    titles: list[str]
+    rows: list[tuple[Cell, ...]]
+
+
+Column = tuple[str, list[Cell]]
+BLANK = Cell()
+
+
+def ranking(view: View) -> Table:
+    def counts(title: str, field: str, show: str, *, zeros: bool = False) -> Column:
+        values = [(model.label, getattr(model, field)) for model in view.models]
+        return title, [
+            _number(value, view.link(label, show=show)) if value or zeros else BLANK
+            for label, value in values
+        ]
+
+    columns = [
+        ("Rank", [_number(view.ranks.get(model.label), look="rank") for model in view.models]),
+        _names(view),
+        ("Step", [_number(model.step) for model in view.models]),
+        *_with_bars(view),
+    ]
+    if view.group.mode == "pairwise":
+        columns += [_measured(view, measure) for measure in (STYLE, WIN_RATE, ADJUSTED)]
+        columns += [
+            counts("Wins", "wins", "won", zeros=True),
+            counts("Ties", "ties", "tied", zeros=True),
+            counts("Losses", "losses", "lost", zeros=True),
+            counts("Order flips", "order_flips", "changed with the order"),
+        ]
+    done = "Answered" if view.group.mode == "answers" else "Judged"
+    return _table(
+        *columns,
+        (done, [_progress(view, model) for model in view.models]),
+        counts("Empty", "empty", "empty"),
+        counts("Truncated", "truncated", "truncated"),
+        counts("Thinking", "thinking", "thinking"),
+    )
+
+
+def breakdown(view: View) -> Table | None:
+    """Scores by turn and by category."""
+    scores = [score for m in view.models for score in (*m.categories.values(), *m.turns.values())]
+    if view.group.mode != "single" or not scores:
+        return None
+
+    def column(kind: str, name: str, of: Callable[[ModelSummary], dict[str, float]]) -> list[Cell]:
+        return [
+            BLANK
+            if (score := of(model).get(name)) is None
+            else Cell(
+                SCORE.show(score),
+                score,
+                view.link(model.label, None, **{kind: name}),
+                look=_shade(score, min(scores), max(scores)),
+            )
+            for model in view.models
+        ]
+
+    turns = sorted(_keys(model.turns for model in view.models), key=int)
+    categories = _keys(model.categories for model in view.models)
+    return _table(
+        _names(view),
+        *[(f"Turn {turn}", column("turn", turn, lambda m: m.turns)) for turn in turns],
+        *[(name, column("category", name, lambda m: m.categories)) for name in categories],
+    )
+
+
+def checks(view: View) -> Table | None:
+    names = sorted(_keys(model.checks for model in view.models), key=lambda name: name != "all")
+    shown = {name: "failed a check" if name == "all" else f"failed {name}" for name in names}
+    return _shares(view, shown, lambda model: model.checks)
+
+
+def stages(view: View) -> Table | None:
+    shown = {name: f"stage {name}" for name in _keys(model.stages for model in view.models)}
+    return _shares(view, shown, lambda model: model.stages)
+
+
+def matrix(view: View) -> Table | None:
+    games, baseline = view.group.matrix, view.group.baseline
+    if not games:
+        return None
+
+    def cell(player: str, opponent: str, record: Record | None) -> Cell:
+        if record is None or record.adjusted_win_rate is None:
+            return BLANK
+        rate = record.adjusted_win_rate.value
+        note = f"{record.wins}–{record.ties}–{record.losses}"
+        link = view.link(player, opponent)
+        return Cell(ADJUSTED.show(rate), rate, link, note, _shade(rate, 0, 1))
+
+    players = [model.label for model in view.models]
+    opponents = [baseline] if baseline else _keys([players, *games.values()])
+    return _table(
+        _names(view),
+        *[
+            (other, [cell(player, other, games.get(player, {}).get(other)) for player in players])
+            for other in opponents
+        ],
+    )
+
+
+def costs(view: View) -> Table | None:
+    spent = _costs([model.cost for model in view.models])
+    if not _table(*spent).titles:
+        return None
+    title, names = _names(view)
+    names = [
+        name._replace(badge="best value", look="name good")
+        if name.text in view.group.frontier
+        else name
+        for name in names
+    ]
+    quality = [view.measure, ADJUSTED] if view.group.mode == "pairwise" else [view.measure]
+    return _table((title, names), *[_measured(view, measure) for measure in quality], *spent)
+
+
+def judges(spent: dict[str, Cost]) -> Table | None:
+    columns = _costs(list(spent.values()))
+    names = [Cell(name, look="name") for name in spent]
+    return _table(("Judge", names), *columns) if _table(*columns).titles else None
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
+
+
+def _table(*columns: Column) -> Table:
+    """A column with nothing in it is left out."""
+    kept = [(title, cells) for title, cells in columns if any(c.text or c.bar for c in cells)]
+    rows = list(zip(*(cells for _, cells in kept), strict=True))
+    return Table([title for title, _ in kept], rows)
+
+
+def _names(view: View) -> Column:
+    return "Model", [
+        Cell(m.label, link=view.link(m.label), look="name", badge=_STATES.get(m.state, ""))
+        for m in view.models
+    ]
+
+
+def _measured(view: View, measure: Measure) -> Column:
+    return measure.title, [
+        BLANK
+        if (found := measure.of(model)) is None
+        else Cell(
+            measure.show(found.value),
+            found.value,
+            view.link(model.label),
+            measure.between(found.interval),
+        )
+        for model in view.models
+    ]
+
+
+def _with_bars(view: View) -> list[Column]:
+    """The group's measure, and its intervals drawn on one scale."""
+    title, cells = _measured(view, view.measure)
+    estimates = [view.measure.of(model) for model in view.models]
+    ends = [end for found in estimates if found and found.interval for end in found.interval]
+    low, high = min(ends, default=0), max(ends, default=0)
+    lead = view.group.lead
+    close = {lead.best, *lead.within_noise} if lead else set(view.ranks)
+    bars = []
+    for model, cell, found in zip(view.models, cells, estimates, strict=True):
+        if found and found.interval and high > low:
+            marks = found.interval[0], found.value, found.interval[1]
+            bar = tuple(round(4 + 92 * (mark - low) / (high - low), 1) for mark in marks)
+            look = "interval close" if model.label in close else "interval"
+            bars.append(Cell(sort=found.value, note=cell.note, look=look, bar=bar))
+        else:
+            bars.append(BLANK)
+    if view.measure is RATING:  # Its table is too wide for a bar with figures beside it.
+        bars = [bar._replace(note="") for bar in bars]
+    else:
+        cells = [cell._replace(note="") for cell in cells]
+    return [(title, [cell._replace(look="main") for cell in cells]), ("95% interval", bars)]
+
+
+def _progress(view: View, model: ModelSummary) -> Cell:
+    done, expected, lacking = model.judged, model.expected, "no verdict"
+    if view.group.mode == "answers":
+        done, expected, lacking = model.answered, model.answers_expected, "no answer"
+    elif view.group.mode == "pairwise":
+        done = sum(games or 0 for games in (model.wins, model.ties, model.losses))
+        expected = model.games_expected or 0
+    if done == expected:
+        return Cell(f"{done:,}/{expected:,}", done, view.link(model.label))
+    return Cell(f"{done:,}/{expected:,}", done, view.link(model.label, show=lacking), look="short")
+
+
+def _shares(
+    view: View, shown: dict[str, str], of: Callable[[ModelSummary], dict[str, Share]]
+) -> Table | None:
+    def cell(model: ModelSummary, name: str) -> Cell:
+        if (share := of(model).get(name)) is None:
+            return BLANK
+        link = view.link(model.label, show=shown[name])
+        return Cell(f"{share.share:.1%}", share.share, link, f"{share.count:,}/{share.total:,}")
+
+    columns = [(name, [cell(model, name) for model in view.models]) for name in shown]
+    return _table(_names(view), *columns) if columns else None
+
+
+def _costs(spent: list[Cost]) -> list[Column]:
+    def column(field: str, show: Callable[[float], str]) -> list[Cell]:
+        values = [getattr(cost, field) for cost in spent]
+        return [BLANK if value is None else Cell(show(value), value) for value in values]
+
+    return [
+        ("Dollars", column("dollars", dollars)),
+        ("Tokens in", column("input_tokens", "{:,}".format)),
+        ("Tokens out", column("output_tokens", "{:,}".format)),
+        ("Latency", column("latency", "{:,.2f} s".format)),
+        ("GPU time", column("gpu_seconds", lambda seconds: f"{seconds / 60:,.1f} min")),
+    ]
+
+
+def _number(value: int | None, link: str = "", look: str = "") -> Cell:
+    return BLANK if value is None else Cell(f"{value:,}", value, link, look=look)
+
+
+def _shade(value: float, low: float, high: float) -> str:
+    along = (value - low) / (high - low) if high > low else 0.5
+    return f"heat heat-{round(along * 2 * _SHADES)}"
+
+
+def _keys(collections: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(key for keys in collections for key in keys))
