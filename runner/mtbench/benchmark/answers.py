@@ -1,8 +1,8 @@
 """Rows of FastChat's and Arena-Hard's answer files, which is also how references are kept."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, convert
+from msgspec import Meta, Struct, convert
 
 from mtbench.benchmark.files import as_id
 
@@ -12,6 +12,8 @@ class StoredAnswer(Struct, frozen=True):
     model: str
     samples: list[list[str | None]]  # For each sample, the text of each turn.
     asked: list[str]  # The questions' text, which only Arena-Hard keeps.
+    # FastChat judges only the first sample. Our export says how many count.
+    judged_samples: int
 
 
 class _Choice(Struct):
@@ -30,6 +32,7 @@ class _Row(Struct):
     model: str = ""
     choices: list[_Choice] = []
     messages: list[_Message] = []
+    samples: Annotated[int, Meta(gt=0)] = 1
 
 
 def is_answer(row: dict[str, Any]) -> bool:
@@ -51,6 +54,7 @@ def read_answer(row: dict[str, Any]) -> StoredAnswer:
         model=parsed.model_id or parsed.model,
         samples=samples or [[_text(m.content) for m in parsed.messages if m.role == "assistant"]],
         asked=[_text(m.content) or "" for m in parsed.messages if m.role == "user"],
+        judged_samples=parsed.samples,
     )
 
 

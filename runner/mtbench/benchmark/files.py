@@ -14,6 +14,10 @@ from mtbench_backends.errors import UsageError
 MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
 
+_CODE_PAGES = ["gb18030", "big5", "cp932", "cp949", "cp874", "mac_roman"]
+_CODE_PAGES += [f"cp{number}" for number in range(1250, 1259)]
+# How UTF-8 and other scripts look when they are taken for Western text.
+_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}")
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
 
 
@@ -30,9 +34,31 @@ def read_text(path: Path) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: this is not UTF-8; save it as UTF-8") from error
+        if (text := _from_code_page(data)) == "":
+            line = data.count(b"\n", 0, error.start) + 1
+            raise UsageError(
+                f"{path}:{line}: this is not UTF-8, and its encoding is unclear; "
+                'save it as UTF-8 (in Excel, "CSV UTF-8")'
+            ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _from_code_page(data: bytes) -> str:
+    """Text as Excel's plain "CSV" saves it, or "" where a guess might garble it."""
+    import chardet
+
+    # Plain English lines say nothing about the encoding, and would drown out those that do.
+    telling = [line for line in data.splitlines() if not line.isascii()]
+    if any(line.decode(errors="ignore").encode() == line for line in telling):
+        return ""  # Damaged UTF-8, or two encodings in one file.
+    guess = chardet.detect(b"\n".join(telling), include_encodings=_CODE_PAGES)
+    try:
+        text = data.decode(guess["encoding"] or "ascii")
+    except UnicodeDecodeError:
+        return ""
+    if guess["encoding"] == "Windows-1252":  # Never a confident guess, when few letters need it.
+        return "" if _GARBLED.search(text) else text
+    return text if guess["confidence"] >= 0.25 else ""
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def load(
         if not settings.references and (file := references.beside(path)):
             benchmark = _referenced(benchmark, *references.by_default(asked, file, official))
         if not settings.judge_prompts and (file := prompts.beside(path)):
-            settings = replace(settings, judge_prompts=str(file))
+            benchmark = _prompted(benchmark, file)
     benchmark = _choose(benchmark, settings, official)
     return _complete(benchmark, official) if judged or not settings.questions else benchmark
 
@@ -91,8 +91,7 @@ def _choose(
         chosen = references.chosen(benchmark.questions, settings.references, official)
         benchmark = _referenced(benchmark, *chosen)
     if settings.judge_prompts:
-        own, name = prompts.read_prompts(Path(settings.judge_prompts))
-        benchmark = _named(replace(benchmark, prompts=own), prompts=name)
+        benchmark = _prompted(benchmark, Path(settings.judge_prompts))
     return _named(benchmark)
 
 
@@ -107,6 +106,11 @@ def _complete(benchmark: Benchmark, official: Callable[[], Path]) -> Benchmark:
             name = f"{benchmark.names['prompts']} ({', '.join(benchmark.prompts)}), else official"
         benchmark = _named(replace(benchmark, prompts=standard | benchmark.prompts), prompts=name)
     return benchmark
+
+
+def _prompted(benchmark: Benchmark, path: Path) -> Benchmark:
+    own, name = prompts.read_prompts(path)
+    return _named(replace(benchmark, prompts=own), prompts=name)
 
 
 def _referenced(benchmark: Benchmark, asked: list[Question], name: str) -> Benchmark:

@@ -10,28 +10,28 @@ from msgspec import Meta
 class BenchmarkSettings:
     questions: Annotated[
         str | None,
-        Meta(description="your own questions: a CSV, or FastChat's or Arena-Hard's JSONL"),
+        Meta(description="Your own questions: a CSV, or FastChat's or Arena-Hard's JSONL."),
     ] = None
     references: Annotated[
         str | None,
         Meta(
-            description="reference answers for the judge: official, nvidia (corrected), none, "
-            "a file, or a model that writes them"
+            description="Reference answers for the judge: official, nvidia (corrected), none, "
+            "a file, or a model that writes them."
         ),
     ] = None
     judge_prompts: Annotated[
-        str | None, Meta(description="judge prompts, as in FastChat's judge_prompts.jsonl")
+        str | None, Meta(description="Judge prompts, as in FastChat's judge_prompts.jsonl.")
     ] = None
     limit: Annotated[
-        int | None, Meta(description="use only this many questions, spread over the categories")
+        int | None, Meta(description="Use only this many questions, spread over the categories.")
     ] = None
     held_out: Annotated[
-        bool, Meta(description="run only the held-out questions, which are otherwise left out")
+        bool, Meta(description="Run only the held-out questions, which are otherwise left out.")
     ] = False
     data_dir: Annotated[
         str | None,
         Meta(
-            description="the folder for MT-Bench's own files "
-            "(default: $MTBENCH_DATA_DIR, or your cache folder)"
+            description="The folder for MT-Bench's own files. "
+            "Default: $MTBENCH_DATA_DIR, or your cache folder."
         ),
     ] = None
