@@ -106,11 +106,12 @@ class Lineup:
     async def watch(self, names: list[ModelName]) -> AsyncIterator[Contestant]:
         from mtbench_backends.serving.watch import watch
 
-        settings, by_source = self._settings, {name.name: name for name in names}
-        async for found in watch(
-            [*by_source], settings, self._context.activity, settings.watch_idle
-        ):
-            yield await self._served(by_source[found.source], found, "candidate", alone=False)
+        settings, sources = self._settings, [name.name for name in names]
+        if len(names) > 1 and any(name.label or name.revision for name in names):
+            raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
+        async for found in watch(sources, settings, self._context.activity, settings.watch_idle):
+            name = names[0] if len(names) == 1 else ModelName("checkpoint", found.source)
+            yield await self._served(name, found, "candidate", alone=False)
 
     def refuse_misspelt_tables(self) -> None:
         for unused in self._settings.model.keys() - self._tables_used:
@@ -169,15 +170,17 @@ class Lineup:
             pool = Pool(self._settings, self._network, self._context.activity, logs)
             self.pool = await self._stack.enter_async_context(pool)
         model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
-        return self._enlist(label, model, table, role, checkpoint.step)
+        return self._enlist(
+            label, model, table, role, step=checkpoint.step, path=checkpoint.path.resolve()
+        )
 
     def _enlist(
-        self, label: str, model: Model, table: ModelTable, role: Role, step: int | None = None
+        self, label: str, model: Model, table: ModelTable, role: Role, **saved: Any
     ) -> Contestant:
         if table.system and role != "candidate":
             raise UsageError(f"{label}: only a candidate takes a system prompt")
         if self._rehearse and not isinstance(model, Cascade):
             model = Rehearsal(model, *(_TYPICAL_JUDGMENT if role == "judge" else _TYPICAL_ANSWER))
         remembered = Remembered(self._context.folder.journal, model, table.affecting_replies())
-        self.called.append(Contestant(label, remembered, table.system, step))
+        self.called.append(Contestant(label, remembered, table.system, **saved))
         return self.called[-1]

@@ -1,36 +1,29 @@
 """Setting a run up and closing it down, around the pipeline."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
 from pathlib import Path
 
-from anyio import to_thread
 from msgspec.structs import replace
 
-from mtbench.benchmark.load import load, reference_model, regrade
-from mtbench.benchmark.types import Benchmark
-from mtbench.fetch import fetch
+from mtbench.benchmark.load import reference_model
+from mtbench.entrants import Entrants
 from mtbench.folder.results import Result
-from mtbench.folder.rows import Plan
-from mtbench.folder.select import doubt_about, find, latest_plans, result_of
+from mtbench.folder.select import result_of
 from mtbench.folder.store import RunFolder
-from mtbench.lineup import AnswersFile, Lineup
-from mtbench.names import ModelName
+from mtbench.lineup import Lineup
 from mtbench.pipeline.context import Contestant, Context
 from mtbench.pipeline.run import Evaluation
 from mtbench.progress import Progress
-from mtbench.settings import RunSettings, Written
+from mtbench.settings import RunSettings
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
-from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.errors import UsageError
 from mtbench_backends.remote import Network
 
-Entrant = Contestant | AnswersFile | Plan
 PROGRESS_SECONDS = 0.25
 
 
@@ -49,7 +42,6 @@ class Session:
         self._settings, self._on_progress, self._rehearse = settings, on_progress, rehearse
         self._activity = Activity(on_notice)
         self._folder = RunFolder(out, self._activity.tell)
-        self._official = partial(fetch, settings.data_dir, self._activity.tell)
         self.context = Context(self._folder, self._activity)
         self.called: list[Contestant] = []
 
@@ -74,106 +66,24 @@ class Session:
 
     async def _evaluate(self, lineup: Lineup) -> Evaluation:
         settings = self._settings
-        names = [(written, lineup.parse(written)) for written in settings.models]
-        watched = [
-            name
-            for _, name in names
-            if settings.watch and isinstance(name, ModelName) and lineup.is_checkpoint(name)
-        ]
-        if settings.watch and not watched:
-            raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
-
-        entrants: list[Entrant] = []
-        if names:
-            loaded = partial(load, settings, self._official, judged=bool(settings.judge))
-            benchmark = await _in_thread(loaded)
-        else:
-            entrants += self._stored_plans()
-        for written, name in names:
-            entrants += [] if name in watched else await lineup.resolve(written, "candidate")
-        baseline = settings.baseline and await self._baseline(settings.baseline, lineup, entrants)
-        if baseline and baseline not in entrants:
-            entrants.insert(0, baseline)
-        judge = settings.judge and await lineup.one(settings.judge, "judge", "the judge")
-        writer = judge and reference_model(settings)
+        entrants = Entrants(settings, self.context, lineup)
+        await entrants.gather()
+        judge = await lineup.one(settings.judge, "judge", "the judge") if settings.judge else None
+        writer = reference_model(settings) if judge else None
         reference_writer = await lineup.one(writer, "helper", "--references") if writer else None
         lineup.refuse_misspelt_tables()
-        _refuse_equal_labels(entrants)
-        if (baseline or settings.all_pairs) and len(entrants) < 2 and not watched:
-            raise UsageError("pairwise judging needs at least two models")
-
-        benchmarks = {self._folder.keep(benchmark): benchmark} if names else {}
-        for plan in entrants:
-            if isinstance(plan, Plan) and plan.inputs not in benchmarks:
-                stored = self._folder.benchmark(plan.inputs)
-                regraded = partial(regrade, stored, settings, self._official)
-                benchmarks[plan.inputs] = await _in_thread(regraded)
-        if not names and any(not isinstance(entrant, Plan) for entrant in entrants):
-            raise UsageError("with no MODEL, --baseline must be a label in the folder")
-        ready = [
-            self._imported(e, benchmark) if isinstance(e, AnswersFile) else e for e in entrants
-        ]
-
         evaluation = Evaluation(
             self.context,
             settings,
-            benchmarks,
-            judge or None,
-            baseline=baseline.label if baseline else None,
+            await entrants.benchmarks(),
+            judge,
+            baseline=entrants.baseline,
             reference_writer=reference_writer,
         )
         for contestant in lineup.called:
             evaluation.gate(contestant)
-
-        async def arrivals() -> AsyncIterator[Contestant | Plan]:
-            for entrant in ready:
-                yield entrant
-            if watched:
-                async for contestant in lineup.watch(watched):
-                    evaluation.gate(contestant)
-                    yield contestant
-
-        await evaluation.run(arrivals())
+        await evaluation.run(entrants)
         return evaluation
-
-    def _stored_plans(self) -> list[Plan]:
-        plans = latest_plans(self._folder, self._settings.only)
-        plans = [plan for plan in plans if plan.held_out == self._settings.held_out]
-        for plan in plans:
-            if doubt := doubt_about(self._folder, plan.id):
-                self.context.give_up(plan.label, Unavailable(doubt))
-        if not plans:
-            raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
-        return [plan for plan in plans if plan.label not in self.context.problems]
-
-    async def _baseline(self, written: Written, lineup: Lineup, entrants: list[Entrant]) -> Entrant:
-        """One of this command's models, a label in the folder, or a model of its own."""
-        name = lineup.parse(written)
-        for entrant in entrants:
-            same = written in self._settings.models and entrant.label == lineup.label_of(name)
-            if same or entrant.label == written:
-                return entrant
-        label = str(written).partition("~")[0]
-        if self._folder.plans.get(label) and not Path(str(written)).exists():
-            _, stored = find(self._folder, str(written), held_out=self._settings.held_out)
-            return replace(stored.plan, label=stored.label)
-        found = await lineup.resolve(written, "candidate")
-        if len(found) != 1:
-            raise UsageError(f"--baseline must be one model, and {written} holds {len(found)}")
-        return found[0]
-
-    def _imported(self, file: AnswersFile, benchmark: Benchmark) -> Plan:
-        from mtbench.fastchat.answers import import_answers
-
-        return import_answers(
-            self._folder,
-            benchmark,
-            file.path,
-            file.label,
-            samples=self._settings.samples,
-            revision=file.revision,
-            tell=self._activity.tell,
-        )
 
     def _report(self, evaluation: Evaluation) -> Report:
         """Only what this command asked for, whatever else the folder holds."""
@@ -214,17 +124,6 @@ class Session:
         progress.retrying, progress.waiting = self._activity.retrying, self._activity.longest_wait()
         if self._on_progress:
             self._on_progress(progress)
-
-
-async def _in_thread(work: Callable[[], Benchmark]) -> Benchmark:
-    """Loading may download, and Ctrl-C must not wait for that."""
-    return await to_thread.run_sync(work, abandon_on_cancel=True)
-
-
-def _refuse_equal_labels(entrants: list[Entrant]) -> None:
-    for label, count in Counter(entrant.label for entrant in entrants).items():
-        if count > 1:
-            raise UsageError(f"{count} models are labelled {label}; write each as LABEL=MODEL")
 
 
 def _first_of(group: BaseException) -> BaseException:

@@ -1,5 +1,6 @@
 """Making rows: what a plan's id covers, and what is measured of an answer."""
 
+import re
 import time
 from typing import Any, Literal
 
@@ -8,12 +9,24 @@ from msgspec import to_builtins
 from mtbench import __version__
 from mtbench.benchmark.checks import check_answer, style_of
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
-from mtbench.folder.rows import Answer, Grading, Mark, Plan
+from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol
 from mtbench.folder.store import RunFolder
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import Error
 from mtbench_backends.journal import Call
 from mtbench_backends.jsonl import FORMAT, digest
+
+_STEP = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_=]?([0-9]{1,15})$", re.IGNORECASE)
+
+
+def protocol_of(benchmark: Benchmark, max_tokens: int, samples: int) -> Protocol:
+    questions = _by_id(benchmark)
+    asked = [[q.id, q.category, q.turns, q.system, q.temperature, q.checks] for q in questions]
+    return {
+        "questions": digest(to_builtins(asked)),
+        "max_tokens": str(max_tokens),
+        "samples": str(samples),
+    }
 
 
 def add_plan(
@@ -27,13 +40,9 @@ def add_plan(
     samples: int = 1,
     step: int | None = None,
 ) -> Plan:
-    questions = _by_id(benchmark)
-    asked = [[q.id, q.category, q.turns, q.system, q.temperature, q.checks] for q in questions]
-    protocol = {
-        "questions": digest(to_builtins(asked)),
-        "max_tokens": str(max_tokens),
-        "samples": str(samples),
-    }
+    questions, protocol = benchmark.questions, protocol_of(benchmark, max_tokens, samples)
+    if step is None and (numbered := _STEP.search(label)):
+        step = int(numbered[1])
     plan = Plan(
         v=FORMAT,
         id=digest([identity, settings or {}, protocol]),

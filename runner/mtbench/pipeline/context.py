@@ -1,6 +1,7 @@
 """What both loops of a run share."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from mtbench.folder.store import RunFolder
@@ -17,7 +18,9 @@ class Contestant:
     label: str
     model: Remembered
     system: str = ""
+    # Of a checkpoint.
     step: int | None = None
+    path: Path | None = None
 
 
 @dataclass

@@ -39,7 +39,6 @@ class Evaluation:
             context, judge, settings.judge_max_tokens, settings.judge_samples
         )
         self._context, self._settings, self._benchmarks = context, settings, benchmarks
-        self._benchmark = next(iter(benchmarks.values()))
         self._judge, self._baseline, self._reference_writer = judge, baseline, reference_writer
         self._answering = Answering(
             context, settings.max_tokens, settings.samples, settings.gpu_hour_price
@@ -66,7 +65,7 @@ class Evaluation:
             await asyncio.wait([judging])
             check.cancel()
 
-    async def judge_is_checked(self) -> None:
+    async def _judge_is_checked(self) -> None:
         self._judge_needed.set()
         await self._judge_checked.wait()
 
@@ -87,17 +86,19 @@ class Evaluation:
             self._judge_needed.set()
 
         free = contestant.model.model.free and contestant is not self._judge
-        contestant.model.before_miss = start_check if free else self.judge_is_checked
+        contestant.model.before_miss = start_check if free else self._judge_is_checked
 
     async def _answer(self, contestant: Contestant) -> None:
+        self.gate(contestant)
+        benchmark = next(iter(self._benchmarks.values()))
         try:
-            plan = await self._answering.plan(contestant, self._benchmark)
+            plan = await self._answering.plan(contestant, benchmark)
         except CALL_ERRORS as error:
             self._context.give_up(contestant.label, error)
             return
         self._context.progress.answers_expected += plan.expected
         self._enter(plan)
-        await self._answering.answer(contestant, plan, self._benchmark.questions, self._offer)
+        await self._answering.answer(contestant, plan, benchmark.questions, self._offer)
 
     def _take_stored(self, plan: Plan) -> None:
         self._enter(plan)
