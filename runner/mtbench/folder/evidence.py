@@ -41,8 +41,20 @@ class Judgment(Struct, frozen=True):
     exchanges: list[list[Exchange]]
 
     @property
+    def outcome(self) -> str:
+        if self.winner:
+            verb = {"model": "beat", "tie": "tied with", "opponent": "lost to"}[self.winner]
+            return f"{verb} {self.opponent}"
+        if self.score is not None:
+            return f"rated {self.score:g}"
+        return f"no verdict ({self.error or self.state})"
+
+    @property
     def reasons(self) -> str:
-        return "\n\n".join(order[0].text for order in self.exchanges if order)
+        """The judge's words, with a note of which assistant this model was in each order."""
+        notes = ["(As Assistant A) ", "(As Assistant B) "] if self.opponent else [""]
+        orders = zip(notes, self.exchanges, strict=False)
+        return "\n\n".join(note + order[0].text for note, order in orders if order)
 
 
 class Turn(Struct, frozen=True):

@@ -90,6 +90,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     wins: int | None = None
     ties: int | None = None
     losses: int | None = None
+    games: int | None = None
     games_expected: int | None = None
     order_flips: int | None = None
     win_rate: float | None = None
@@ -161,6 +162,11 @@ class Group(Struct, frozen=True, kw_only=True):
     official: bool = False
     departures: list[str] = []
     unreferenced: int = 0
+    # Of its verdicts. A game counts once here, though it stands in both players' summaries.
+    asked_again: int = 0
+    conflicting: int = 0
+    games: int = 0
+    order_flips: int = 0
 
     # What ranks them: "checks" is the share of answers that pass all their checks.
     measure: Literal["score", "rating", "checks"] | None = None

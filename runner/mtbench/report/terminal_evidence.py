@@ -1,0 +1,130 @@
+"""What `show` prints: one question's whole evidence, for one model or for two side by side."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+import msgspec
+from rich.cells import set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
+from mtbench.report.layout import say, wrapped
+from mtbench.report.text import dollars, plain
+
+# A heading, and the text under it.
+Block = tuple[str, str]
+
+
+def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool = True) -> None:
+    """`prompts` adds the judge's prompts, which repeat the conversation."""
+    question = sides[0].question
+    say(console, f"Question {question.id} ({question.category})", "bold")
+    for side in sides:
+        if side.doubt:
+            say(console, f"{side.label} is in doubt: {side.doubt}", "yellow")
+    _print_blocks(
+        console, [[("System prompt", s.question.system)] * bool(s.question.system) for s in sides]
+    )
+    by_item = [{(turn.sample, turn.turn): turn for turn in side.turns} for side in sides]
+    items = sorted({item for turns in by_item for item in turns})
+    for sample, number in items:
+        say(console)
+        say(console, f"Turn {number}" + (f", sample {sample + 1}" if items[-1][0] else ""), "bold")
+        turns = [found.get((sample, number)) for found in by_item]
+        both = list(zip(sides, turns, strict=True))
+        _print_blocks(console, [list(_asked(s, number)) if t else [] for s, t in both])
+        _print_blocks(console, [list(_answer(s.label, t)) if t else [] for s, t in both])
+        _print_blocks(console, [list(_verdicts(s.label, t)) if t else [] for s, t in both])
+        if prompts:
+            _print_blocks(console, [list(_prompts(s.label, t)) if t else [] for s, t in both])
+
+
+def _asked(side: Evidence, number: int) -> Iterator[Block]:
+    question = side.question
+    yield "User", question.turns[number - 1]
+    if number <= len(question.references):
+        yield "Reference", question.references[number - 1]
+    if question.checks and (check := msgspec.to_builtins(question.checks[number - 1])):
+        yield "Expected", _json(check)
+
+
+def _answer(label: str, turn: Turn) -> Iterator[Block]:
+    if turn.answer is None:
+        yield f"{label}: no answer", turn.error or "None is stored."
+        return
+    for number, part in enumerate(turn.answer.parts, 1):
+        yield f"{label}: request {number} of its cascade", _messages(part)
+        yield from _reply(f"{label}: reply {number} of its cascade", part)
+    yield from _reply(label, turn.answer)
+    if turn.checks:
+        lines = [f"{name}: {'pass' if ok else 'FAIL'}" for name, ok in turn.checks.items()]
+        yield "Checks", "\n".join(lines)
+
+
+def _verdicts(label: str, turn: Turn) -> Iterator[Block]:
+    for judgment in turn.judgments:
+        heading = f"{judgment.judge}: {label} {judgment.outcome}"
+        if not any(judgment.exchanges):
+            yield heading, ""
+        for note, call in _calls(judgment):
+            yield from _reply(heading + note, call)
+
+
+def _prompts(label: str, turn: Turn) -> Iterator[Block]:
+    for judgment in turn.judgments:
+        for note, call in _calls(judgment) if judgment.judge_sample == 0 else []:
+            yield f"The judge's prompt for {label}{note}", _messages(call)
+
+
+def _calls(judgment: Judgment) -> Iterator[tuple[str, Exchange]]:
+    for assistant, calls in zip("AB", judgment.exchanges, strict=False):
+        note = f", shown as Assistant {assistant}" if judgment.opponent else ""
+        for index, call in enumerate(calls):
+            yield note + (", asked again" if index else ""), call
+
+
+def _reply(heading: str, call: Exchange) -> Iterator[Block]:
+    if call.thinking:
+        yield f"{heading} (thinking)", call.thinking
+    facts = [f"sent {_json(call.sent)}"] if call.sent else []
+    facts += [f"served as {call.served_as}"] if call.served_as else []
+    facts += [f"stage {call.stage}"] if call.stage else []
+    if (usage := call.usage).calls:
+        facts.append(f"{usage.input_tokens} tokens in, {usage.output_tokens} out")
+        facts += [f"{usage.seconds:.2f} s", *([dollars(usage.dollars)] if usage.dollars else [])]
+    yield heading + (" (truncated)" if call.finish == "length" else ""), call.text or "(empty)"
+    if facts:
+        yield "", "; ".join(facts)
+
+
+def _messages(call: Exchange) -> str:
+    return "\n\n".join(f"<{message['role']}>\n{message['content']}" for message in call.messages)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
+
+
+def _print_blocks(console: Console, sides: list[list[Block]]) -> None:
+    """What the sides share is printed once, and what differs in two columns."""
+    for row in zip_longest(*sides, fillvalue=("", "")):
+        blocks = list(dict.fromkeys(row))
+        if any(heading for heading, _ in blocks):
+            say(console)
+        width = (console.width - 2 * (len(blocks) - 1)) // len(blocks)
+        columns = [list(_lines(console, block, width)) for block in blocks]
+        text = Text()
+        for cells in zip_longest(*columns, fillvalue=("", "")):
+            for line, style in cells[:-1]:
+                text.append(set_cell_size(line, width + 2), style)
+            text.append(cells[-1][0] + "\n", cells[-1][1])
+        console.print(text, soft_wrap=True, end="")
+
+
+def _lines(console: Console, block: Block, width: int) -> Iterator[tuple[str, str]]:
+    heading, body = block
+    for line in wrapped(console, plain(heading), width) if heading else []:
+        yield line, "cyan"
+    for line in wrapped(console, plain(body.strip("\n"), lines=True), width - 2) if body else []:
+        yield f"| {line}".rstrip(), "" if heading else "dim"

@@ -1,0 +1,40 @@
+"""How text and numbers are written. Text from users and models passes through `plain`."""
+
+import re
+
+from mtbench.statistics.types import Interval
+
+# Control characters, line separators, marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def plain(text: str, *, lines: bool = False) -> str:
+    """`text` with every control character spelt out, and on one line unless `lines` is set."""
+    text = text.replace("\r\n", "\n")
+    text = text.expandtabs(4) if lines else text.replace("\n", " ").replace("\t", " ")
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Cut in the middle, since a judge ends with its verdict."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2].rstrip()} [...] {text[-(limit // 2) :].lstrip()}"
+
+
+def number(value: float | None, form: str = ".2f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def span(interval: Interval | None, form: str = ".2f") -> str:
+    return "-" if interval is None else f"{interval[0]:{form}} to {interval[1]:{form}}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"

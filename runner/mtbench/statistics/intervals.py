@@ -1,0 +1,98 @@
+"""Means and their noise. A question's turns and samples move together, so it is the unit."""
+
+import math
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+
+from mtbench.statistics.types import Estimate, Interval
+
+# A number for each item. An item's first part is its question's id.
+Values = dict[tuple[Any, ...], float]
+
+
+class Mean(Struct, frozen=True):
+    value: float
+    error: float  # The standard error; infinite with one question.
+    questions: int
+
+    def margin(self, chance: float = 0.975) -> float:
+        """How far the truth lies from `value` in one direction, at most, with that chance."""
+        if self.questions < 2:
+            return math.inf
+        return t_quantile(chance, self.questions - 1) * self.error
+
+    def interval(self, chance: float = 0.975) -> Interval | None:
+        margin = self.margin(chance)
+        return None if math.isinf(margin) else (self.value - margin, self.value + margin)
+
+
+def mean_of(values: Values) -> Mean:
+    """The mean over all items, with the standard error for items clustered by question."""
+    mean = math.fsum(values.values()) / len(values)
+    residuals: dict[str, float] = defaultdict(float)
+    for item, value in values.items():
+        residuals[item[0]] += value - mean
+    n = len(residuals)
+    if n < 2:
+        return Mean(mean, math.inf, n)
+    return Mean(mean, math.sqrt(n / (n - 1)) * math.hypot(*residuals.values()) / len(values), n)
+
+
+def differences(a: Values, b: Values) -> Values:
+    """B minus A, on the items that both have."""
+    return {item: value - a[item] for item, value in b.items() if item in a}
+
+
+def by_question(values: Values) -> dict[str, float]:
+    questions: dict[str, list[float]] = defaultdict(list)
+    for item, value in values.items():
+        questions[item[0]].append(value)
+    return {question: sum(found) / len(found) for question, found in questions.items()}
+
+
+def estimate(values: Values, scale: Interval = (0.0, 1.0)) -> Estimate | None:
+    """The mean of values on a bounded scale, with Wilson's interval at the effective sample size.
+
+    Unlike "mean ± margin", it stays on the scale, and keeps a width when all values are equal.
+    """
+    if not values:
+        return None
+    mean = mean_of(values)
+    if mean.questions < 2:
+        return Estimate(mean.value, None)
+    bottom, span = scale[0], scale[1] - scale[0]
+    share, error = (mean.value - bottom) / span, mean.error / span
+    size = share * (1 - share) / error**2 if error > 1e-9 else mean.questions
+    weight = t_quantile(0.975, mean.questions - 1) ** 2 / size
+    middle = (share + weight / 2) / (1 + weight)
+    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    low, high = max(0.0, middle - margin), min(1.0, middle + margin)
+    return Estimate(mean.value, (bottom + span * low, bottom + span * high))
+
+
+@cache
+def t_quantile(chance: float, freedom: int) -> float:
+    """Student's t, for a chance above a half. Importing scipy would take longer than a rerun."""
+    peak = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+    peak /= math.sqrt(freedom * math.pi)
+    t, step = 0.0, 1.0
+    while step > 1e-9 * t:  # Newton's method, which only ever climbs on this concave curve.
+        density = peak * (1 + t * t / freedom) ** (-(freedom + 1) / 2)
+        step = (chance - _t_chance(t, freedom)) / density
+        t += step
+    return t
+
+
+def _t_chance(t: float, freedom: int) -> float:
+    """The distribution function, by its finite series for whole degrees of freedom."""
+    angle = math.atan(t / math.sqrt(freedom))
+    cosine, odd = math.cos(angle), freedom % 2
+    total, term = 0.0, cosine if odd else 1.0
+    for k in range(2 + odd, freedom + 1, 2):
+        total += term
+        term *= cosine * cosine * (k - 1) / k
+    inside = math.sin(angle) * total
+    return 0.5 + ((angle + inside) / math.pi if odd else inside / 2)
