@@ -1,0 +1,169 @@
+"""How one checkpoint is served: its identity, its launch, and which servers it can take over."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mtbench_backends.jsonl import digest
+from mtbench_backends.serving.contents import Contents, read_json
+from mtbench_backends.serving.host import Engine, Launch, View
+from mtbench_backends.serving.vllm_args import VllmArgs
+
+SERVED_NAME = "checkpoint"
+REPLY_START = "mtbench_reply_start"
+
+_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # Those that vLLM accepts.
+_MOST_ADAPTERS = 16
+# Latent attention, experts and state-space layers: vLLM has had bugs in reloading each.
+_UNSAFE_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
+_VLLM_ENVIRONMENT = {
+    "VLLM_SERVER_DEV_MODE": "1",  # For the routes that swap weights.
+    "VLLM_USE_RUST_FRONTEND": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "600",
+}
+# `transformers serve` lets a request set only what the model's own config uses, and samples only
+# if that says so. Each request replaces the temperature; this top_k cuts nothing off.
+_NEUTRAL_SAMPLING = {"do_sample": True, "temperature": 0.7, "top_k": 10**7, "top_p": 1.0}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    contents: Contents
+    hashes: dict[Path, str]
+    engine: Engine
+    vllm_args: VllmArgs
+    tensor_parallel: int
+
+    @cached_property
+    def identity(self) -> str:
+        """Stored keys depend on it, so it can never change. The engine, like the GPU, stays out."""
+        adapter = {
+            name: sorted(value, key=str) if name.endswith("_modules") and is_list else value
+            for name, value in self.contents.adapter_config.items()
+            if name not in ("base_model_name_or_path", "revision", "peft_version")
+            for is_list in [isinstance(value, list)]  # PEFT writes sets, in any order.
+        }
+        weights = self._hashes_of(self.contents.weights + self.contents.adapter_weights)
+        return f"checkpoint:{digest([self._fixed_at_launch, weights, adapter])}"
+
+    @cached_property
+    def family(self) -> str:
+        """Equal for checkpoints whose servers differ in nothing but the values of the weights."""
+        shapes = {name: [t.dtype, t.shape] for name, t in self.contents.tensors.items()}
+        return digest([self._fixed_at_launch, shapes, self._lora_rank])
+
+    @cached_property
+    def loaded(self) -> str:
+        """Equal for checkpoints that one server can answer for as it stands."""
+        files = self.contents.weights + ([] if self._lora_rank else self.contents.adapter_weights)
+        if self.engine == "transformers":
+            return digest([self.identity, self._hashes_of(files)])
+        return digest([self.family, self._hashes_of(files)])
+
+    @cached_property
+    def can_swap(self) -> bool:
+        config, tensors = self.contents.config, self.contents.tensors
+        return (
+            self.engine == "vllm"
+            and self.vllm_args.allow_swaps
+            and not self._lora_rank
+            and bool(tensors)  # Only safetensors files show their shapes.
+            and not any("quant" in name for name in (*config, *config.get("text_config", ())))
+            and not any("quant" in file.name for file in self.contents.support)
+            and not any(map(_UNSAFE_TENSORS.search, tensors))
+        )
+
+    @property
+    def seats(self) -> int:
+        """How many such checkpoints answer on one server at once. Each seat takes GPU memory."""
+        return min(_MOST_ADAPTERS, _LORA_RANKS[-1] // self._lora_rank) if self._lora_rank else 1
+
+    def launch(self) -> Launch:
+        if self.engine == "transformers":
+            return self._transformers_launch()
+        # The path is part of the key of vLLM's compile cache, so a family keeps one name.
+        model = self.weights_view(f"model-{self.family}")
+        arguments = [
+            *("--served-model-name", SERVED_NAME),
+            *("--generation-config", "vllm"),
+            *("--chat-template", f"{model.name}/chat_template.jinja"),
+            *("--tensor-parallel-size", str(self.tensor_parallel)),
+        ]
+        environment = _VLLM_ENVIRONMENT
+        if self._lora_rank:
+            arguments += ["--enable-lora", "--max-loras", str(self.seats)]
+            arguments += ["--max-lora-rank", str(self._lora_rank)]
+            environment = environment | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+        return Launch("vllm", model, arguments + self.vllm_args.words, environment)
+
+    def weights_view(self, name: str) -> View:
+        contents = self.contents
+        texts = {
+            "config.json": json.dumps(contents.config),
+            "generation_config.json": json.dumps(contents.token_ids),
+            "chat_template.jinja": contents.template,
+        }
+        return View(name, contents.weights + contents.support, texts)
+
+    def adapter_view(self) -> View | None:
+        """For an adapter that is added to a running server."""
+        if not self._lora_rank:
+            return None
+        # vLLM's prefix cache knows an adapter by its name, so the name stands for the content.
+        name = self.identity.replace("checkpoint:", "adapter-")
+        texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
+        return View(name, self.contents.adapter_weights, texts)
+
+    def _transformers_launch(self) -> Launch:
+        contents = self.contents
+        view = self.weights_view(f"model-{self.loaded}")
+        sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
+        # The server cannot continue a reply, but a template can begin one. Jinja drops a last
+        # newline, and must still do so.
+        template = contents.template.removesuffix("\n") + f"{{{{ {REPLY_START} | default('') }}}}"
+        texts = {"generation_config.json": json.dumps(sampling), "chat_template.jinja": template}
+        if contents.adapter_weights:
+            texts["adapter_config.json"] = json.dumps(contents.adapter_config)
+        model = View(view.name, view.links + contents.adapter_weights, view.texts | texts)
+        # Offline, it does not ask a package index for updates.
+        return Launch("transformers", model, ["--continuous-batching"], {"HF_HUB_OFFLINE": "1"})
+
+    @cached_property
+    def _fixed_at_launch(self) -> str:
+        contents = self.contents
+        return digest(
+            [
+                contents.config,
+                self._hashes_of(contents.support),
+                contents.template,
+                contents.token_ids,
+                self.vllm_args.affecting_replies,
+            ]
+        )
+
+    @cached_property
+    def _lora_rank(self) -> int | None:
+        config = self.contents.adapter_config
+        if self.engine != "vllm" or not self.contents.adapter_weights:
+            return None
+        rank = max([config.get("r") or 0, *(config.get("rank_pattern") or {}).values()])
+        return next((most for most in _LORA_RANKS if rank <= most), _LORA_RANKS[-1])
+
+    def _hashes_of(self, files: list[Path]) -> dict[str, str]:
+        return {file.name: self.hashes[file] for file in files}
+
+
+def _end_tokens(contents: Contents) -> list[int]:
+    """vLLM also stops at the tokenizer's own end token, which chat tuning often changes."""
+    ids = contents.token_ids.get("eos_token_id", [])
+    ids = ids if isinstance(ids, list) else [ids]
+    files = {file.name: file for file in contents.support}
+    if {"tokenizer.json", "tokenizer_config.json"} <= files.keys():
+        end = read_json(files["tokenizer_config.json"]).get("eos_token")
+        end = end.get("content") if isinstance(end, dict) else end
+        added = read_json(files["tokenizer.json"]).get("added_tokens", [])
+        ids = ids + [token["id"] for token in added if token["content"] == end]
+    return list(dict.fromkeys(ids))

@@ -1,0 +1,176 @@
+"""Finding the checkpoints in a folder, a glob or a hub id, as the common trainers lay them out."""
+
+import contextlib
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.errors import UsageError
+from mtbench_backends.serving import hub, weights
+from mtbench_backends.serving.contents import has_tokenizer, read_json, read_template
+from mtbench_backends.serving.settings import ServingSettings
+
+_STEP_FOLDER = re.compile(r"(?:checkpoint|ckpt|global_step|step|iter)[-_]?(\d+)", re.IGNORECASE)
+# Where verl puts the weights inside a step's folder, best first.
+_INSIDE_A_STEP = (".", "actor/huggingface", "huggingface", "actor", "actor/lora_adapter")
+_SHARD_FOLDERS = ("global_step", "pytorch_model_fsdp", "optimizer", "critic")
+_DEEPEST = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
+
+
+class Checkpoint(Struct, frozen=True):
+    label: str
+    step: int | None
+    source: str  # How the user would name this one alone: a path or a hub id.
+    path: Path  # The folder with its weights, or with the state that has yet to be merged.
+    tokenizer: Path | None = None  # From --tokenizer.
+    template: str | None = None  # From --chat-template.
+
+
+def find_checkpoints(
+    source: str, settings: ServingSettings, activity: Activity
+) -> list[Checkpoint]:
+    """Run by run and in order of step, unusable ones included. It blocks, and may download."""
+    finder = Finder(settings, activity)
+    if found := finder.on_disk(source):
+        return found
+    if Path(source).expanduser().exists() or glob.has_magic(source):
+        raise no_checkpoints(source)
+    return [finder.on_hub(source)]
+
+
+def no_checkpoints(source: str) -> UsageError:
+    return UsageError(
+        f"no checkpoint in {source}: expected a folder with model.safetensors or "
+        "adapter_model.safetensors, or a training run with folders such as checkpoint-500"
+    )
+
+
+class Finder:
+    def __init__(self, settings: ServingSettings, activity: Activity) -> None:
+        self._activity = activity
+        self._tokenizer = _spare_tokenizer(settings.tokenizer) if settings.tokenizer else None
+        self._template = _given_template(settings.chat_template) if settings.chat_template else None
+
+    def on_hub(self, name: str) -> Checkpoint:
+        with self._activity.waiting_for(f"{name} from Hugging Face"):
+            folder = hub.folder_for(name)
+        return Checkpoint(name, None, name, folder, self._tokenizer, self._template)
+
+    def on_disk(self, source: str) -> list[Checkpoint]:
+        named = Path(source).expanduser()
+        roots = [named] if named.exists() else map(Path, glob.glob(str(named), recursive=True))  # noqa: PTH207
+        found = {
+            folder: place
+            for root in roots
+            if root == named or not _is_staging(root)
+            for folder, place in _walk(root, _DEEPEST)
+        }
+        runs = {folder.parent for folder in found}
+        labels = _labels(list(found), named)
+        checkpoints = {
+            folder: Checkpoint(
+                labels[folder],
+                _step(folder),
+                str(folder),
+                place.absolute(),
+                self._tokenizer,
+                self._template,
+            )
+            for folder, place in found.items()
+        }
+
+        def order(folder: Path) -> tuple[Path, float, bool, str]:
+            step, is_run = checkpoints[folder].step, folder in runs
+            run = folder if is_run else folder.parent
+            return run, float("inf") if step is None else step, is_run, folder.name
+
+        return [checkpoints[folder] for folder in sorted(found, key=order)]
+
+
+def _walk(folder: Path, depth: int) -> Iterator[tuple[Path, Path]]:
+    """Each checkpoint's folder, with the folder (often the same) that holds its weights."""
+    try:
+        is_step = _STEP_FOLDER.fullmatch(folder.name) and folder.is_dir()
+        places = [folder / inside for inside in _INSIDE_A_STEP if (folder / inside).is_dir()]
+        kinds = weights.MODEL_WEIGHTS + weights.ADAPTER_WEIGHTS
+        usable = [place for place in places if weights.weight_files(place, kinds)]
+        usable = usable or [place for place in places if weights.merge_command(place)]
+        children = sorted(folder.iterdir()) if depth and not is_step else []
+    except (FileNotFoundError, NotADirectoryError):  # A file, or deleted as we looked.
+        return
+    except OSError as error:
+        if _STEP_FOLDER.fullmatch(folder.name):
+            yield folder, folder  # Reading it will say what is wrong.
+        elif depth == _DEEPEST:
+            raise UsageError(f"cannot read {folder}: {error.strerror}") from None
+        return
+    if usable or is_step:
+        yield folder, usable[0] if usable else folder
+    for child in children:
+        part_of_this = usable and (child in places or child.name.startswith(_SHARD_FOLDERS))
+        if child.is_dir() and not (part_of_this or _is_staging(child)):
+            yield from _walk(child, depth - 1)
+
+
+def _is_staging(folder: Path) -> bool:
+    """Trainers save here first, and rename the folder when it is complete."""
+    return folder.name.startswith((".", "tmp-checkpoint"))
+
+
+def _step(folder: Path) -> int | None:
+    for name in reversed(_parts(folder)):
+        if match := _STEP_FOLDER.fullmatch(name):
+            return int(match[1])
+        if name not in ("actor", "huggingface", "lora_adapter", "merged"):
+            break
+    with contextlib.suppress(UsageError, OSError):  # A run's final model has no step in its name.
+        if isinstance(step := read_json(folder / "trainer_state.json").get("global_step"), int):
+            return step
+    return None
+
+
+def _labels(folders: list[Path], named: Path) -> dict[Path, str]:
+    """`run/checkpoint-500`, or a model's own name; longer where two would be equal."""
+    lengths = {}
+    for folder in folders:
+        parts = _parts(folder)
+        steps = [i for i in range(1, 4) if i < len(parts) and _STEP_FOLDER.fullmatch(parts[-i])]
+        lengths[folder] = steps[0] + 1 if steps else 1 if folder == named else 2
+    while True:
+        labels = {folder: "/".join(_parts(folder)[-n:]) for folder, n in lengths.items()}
+        uses = Counter(labels.values())
+        clashing = [f for f in folders if uses[labels[f]] > 1 and lengths[f] < len(_parts(f))]
+        if not clashing:
+            return labels
+        for folder in clashing:
+            lengths[folder] += 1
+
+
+def _parts(folder: Path) -> tuple[str, ...]:
+    return Path(os.path.normpath(folder.absolute())).parts[1:]
+
+
+def _spare_tokenizer(name: str) -> Path:
+    try:
+        folder = hub.tokenizer_folder_for(name)
+    except UsageError as error:
+        raise UsageError(f"--tokenizer: {error}") from None
+    if not has_tokenizer(folder):
+        raise UsageError(f"--tokenizer: {name} has no tokenizer.json or other vocabulary")
+    return folder
+
+
+def _given_template(name: str) -> str:
+    try:
+        template = read_template(Path(name).expanduser())
+    except OSError as error:
+        raise UsageError(f"--chat-template: cannot read {name}: {error.strerror}") from None
+    if not template or "messages" not in template:
+        raise UsageError(f"--chat-template: {name} holds no Jinja template that uses `messages`")
+    return template

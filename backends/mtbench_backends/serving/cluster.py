@@ -1,0 +1,214 @@
+"""A Ray cluster's GPUs, as hosts.
+
+An actor holds each group and runs vLLM on a private socket there. Requests reach it as actor
+calls, through a private socket here, so no node opens a port and all the logic stays in the driver.
+"""
+
+import asyncio
+import contextlib
+import importlib.util
+import logging
+import shutil
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from anyio import to_thread
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.errors import Error, Transient, Unavailable, UsageError
+from mtbench_backends.serving.host import Address, Launch, LocalHost, View, private_folder
+
+_CONNECT_SECONDS = 60.0
+_POLL_SECONDS = 0.5
+_MOST_CALLS = 100_000
+
+
+class Cluster:
+    def __init__(self, address: str, group_size: int, activity: Activity) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise UsageError(
+                '--ray needs Ray. In mtbench\'s source folder, run `pip install ".[ray]"`.'
+            )
+        self._address, self._group_size, self._activity = address, group_size, activity
+        self._connecting = threading.Lock()
+        self._ray: Any = None
+        self._ours = False
+
+    async def acquire(self) -> "RayHost":
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await to_thread.run_sync(self._connect, abandon_on_cancel=True)
+        except TimeoutError:
+            raise Unavailable(f"no Ray cluster answered at {self._address}") from None
+        options = {"num_gpus": self._group_size, "num_cpus": 0, "max_concurrency": _MOST_CALLS}
+        host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), self._group_size)
+        try:
+            await host.call("ready")  # Until then it is demand, which an autoscaler can meet.
+        except BaseException as error:
+            await host.release()
+            if isinstance(error, Transient):
+                raise Unavailable(f"{error}. Is mtbench installed on every node?") from None
+            raise
+        return host
+
+    async def close(self) -> None:
+        if self._ours:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.5):
+                    await to_thread.run_sync(self._ray.shutdown, abandon_on_cancel=True)
+
+    def _connect(self) -> None:
+        with self._connecting:
+            if self._ray:
+                return
+            import ray
+
+            if not ray.is_initialized():
+                try:
+                    ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
+                except (OSError, ValueError, RuntimeError) as error:
+                    raise Unavailable(f"cannot reach Ray at {self._address}: {error}") from None
+                self._ours = True
+            nodes = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call, unused-ignore]
+            if max(nodes, default=0) < self._group_size:
+                self._activity.tell(
+                    f"No node of the Ray cluster has {self._group_size} GPU(s); waiting for one."
+                )
+            self._ray = ray
+
+
+class Node:
+    """The actor. When it ends, however that happens, the watchdog stops its server."""
+
+    def __init__(self) -> None:
+        self._host = LocalHost(0, {})  # Ray has set CUDA_VISIBLE_DEVICES.
+        self._session: aiohttp.ClientSession | None = None
+        self._log: Any = None
+
+    async def ready(self) -> None:
+        pass
+
+    async def start(self, launch: Launch) -> None:
+        folder = private_folder()
+        try:
+            address = await self._host.start(launch, folder / "log")
+            self._log = (folder / "log").open("rb")
+        finally:
+            shutil.rmtree(folder)  # The open file lives on, and no kill can leave it behind.
+        self._session = aiohttp.ClientSession(
+            address.origin,
+            connector=aiohttp.UnixConnector(str(address.socket), limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Content-Type": "application/json"},
+        )
+
+    async def show(self, view: View) -> str:
+        return await self._host.show(view)
+
+    async def news(self) -> tuple[int | None, bytes]:
+        return await self._host.exit_status(), self._log.read() if self._log else b""
+
+    async def request(self, method: str, path: str, body: bytes) -> tuple[int, bytes]:
+        with contextlib.suppress(aiohttp.ClientError):
+            if self._session:
+                async with self._session.request(method, path, data=body) as response:
+                    return response.status, await response.read()
+        return 502, b"the server is not answering"
+
+    async def stop(self) -> None:
+        await self._host.stop()
+        if self._session:
+            await self._session.close()
+            self._log.close()
+        self._session = self._log = None
+
+
+class RayHost:
+    def __init__(self, ray: Any, actor: Any, gpus: int) -> None:
+        self.gpus = gpus
+        self._ray, self._actor = ray, actor
+        self._log = Path()
+        self._status: int | None = -signal.SIGTERM
+        self._relay: asyncio.Task[None] | None = None
+        self._asking = asyncio.Lock()
+
+    async def start(self, launch: Launch, log: Path) -> Address:
+        await self.call("start", launch)
+        self._log, self._status = log, None
+        socket = private_folder() / "socket"
+        self._relay = asyncio.create_task(self._relay_while_running(socket))
+        return Address("http://localhost", socket)
+
+    async def show(self, view: View) -> str:
+        return str(await self.call("show", view))
+
+    async def exit_status(self) -> int | None:
+        async with self._asking:
+            if self._status is None:
+                try:
+                    self._status, written = await self.call("news")
+                except Transient as error:
+                    self._status, written = -signal.SIGKILL, f"{error}\n".encode()
+                with contextlib.suppress(OSError):
+                    self._log.parent.mkdir(parents=True, exist_ok=True)
+                    with self._log.open("ab") as log:
+                        log.write(written)
+        return self._status
+
+    async def stop(self) -> None:
+        if relay := self._relay:
+            self._relay, self._status = None, self._status or -signal.SIGTERM
+            relay.cancel()
+            await asyncio.wait([relay])
+            with contextlib.suppress(Transient):
+                await self.call("stop")
+
+    async def release(self) -> None:
+        try:
+            with contextlib.suppress(TimeoutError):  # A lost node never answers.
+                async with asyncio.timeout(1):
+                    await self.stop()
+        finally:
+            self._ray.kill(self._actor)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        reference = getattr(self._actor, method).remote(*arguments)
+        try:
+            return await reference
+        except asyncio.CancelledError:
+            if method == "request":
+                self._ray.cancel(reference)  # So that the GPU stops generating for it.
+            raise
+        except self._ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), Error):
+                raise type(cause)(f"on a Ray node: {cause}") from None
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise Transient(f"a Ray actor was lost: {last_line}") from None
+
+    async def _relay_while_running(self, socket: Path) -> None:
+        """The socket goes when the server does, so callers see what they would see locally."""
+        app = web.Application(client_max_size=2**28)
+        app.router.add_route("*", "/{path:.*}", self._forward)
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        try:
+            await runner.setup()
+            await web.UnixSite(runner, socket, backlog=4096).start()
+            while await self.exit_status() is None:
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            shutil.rmtree(socket.parent, ignore_errors=True)
+            await runner.cleanup()
+
+    async def _forward(self, request: web.Request) -> web.Response:
+        try:
+            sent = await request.read()
+            status, body = await self.call("request", request.method, request.path_qs, sent)
+        except Transient as error:
+            return web.Response(status=502, text=str(error))
+        return web.Response(status=status, body=body, content_type="application/json")

@@ -1,0 +1,192 @@
+"""A host: one group of GPUs, on which one server runs at a time."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from mtbench_backends.errors import Unavailable, UsageError
+
+Engine = Literal["vllm", "transformers"]
+
+_SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
+_STOP_SECONDS = 0.6
+# A watchdog in the server's process group, which vLLM's engine and workers also belong to.
+# Its input closes when our process ends, even by SIGKILL, and it then takes the group down.
+_GUARDED = """
+folder=$1; shift; exec 3<&0 </dev/null
+(trap '' TERM; read -r _ <&3; kill -s TERM 0; sleep 1; rm -rf "$folder"; kill -s KILL 0) &
+exec "$@" 3<&-
+"""
+
+
+@dataclass(frozen=True)
+class View:
+    """A folder to show an engine. It can load nothing but these, so the identity covers it all."""
+
+    name: str
+    links: list[Path]
+    texts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Launch:
+    engine: Engine
+    model: View
+    arguments: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Address:
+    origin: str
+    socket: Path | None
+
+
+class Host(Protocol):
+    gpus: int
+
+    async def start(self, launch: Launch, log: Path) -> Address: ...
+
+    async def show(self, view: View) -> str:
+        """Make the folder for the running server, and give its path there."""
+
+    async def exit_status(self) -> int | None:
+        """None while the server runs. The log is up to date afterwards."""
+
+    async def stop(self) -> None: ...
+
+    async def release(self) -> None:
+        """Stop the server and give the GPUs back."""
+
+
+class Hosts(Protocol):
+    async def acquire(self) -> Host:
+        """Wait for a free group of GPUs."""
+
+    async def close(self) -> None: ...
+
+
+class LocalHost:
+    def __init__(self, gpus: int, environment: dict[str, str]) -> None:
+        self.gpus = gpus
+        self.released = False
+        self._environment = environment
+        self._child: asyncio.subprocess.Process | None = None
+        self._lifeline: int | None = None
+        self._folder: Path | None = None
+
+    async def start(self, launch: Launch, log: Path) -> Address:
+        program = program_for(launch.engine)
+        inherited = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
+        try:
+            self._folder = private_folder()
+            await self.show(launch.model)
+            if launch.engine == "vllm":
+                # The routes that swap weights take no key, so only we may reach them.
+                address = Address("http://localhost", self._folder / "socket")
+                listen = ["--uds", str(address.socket)]
+            else:
+                port = _free_port()
+                address = Address(f"http://127.0.0.1:{port}", None)
+                listen = ["--host", "127.0.0.1", "--port", str(port)]
+            command = [*program, "serve", launch.model.name, *listen, *launch.arguments]
+            log.parent.mkdir(parents=True, exist_ok=True)
+            their_end, self._lifeline = os.pipe()
+            with os.fdopen(their_end, "rb") as lifeline, log.open("ab") as output:
+                self._child = await asyncio.create_subprocess_exec(
+                    *("/bin/sh", "-c", _GUARDED, "mtbench-guard", str(self._folder), *command),
+                    stdin=lifeline,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self._folder,  # Where none of the user's modules can shadow the engine's.
+                    env=inherited | self._environment | launch.environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Unavailable(f"cannot start {launch.engine}: {error}") from error
+        return address
+
+    async def show(self, view: View) -> str:
+        if self._folder is None:
+            raise Unavailable("the server has stopped")
+        folder = self._folder / view.name
+        if missing := [file for file in view.links if not file.exists()]:
+            raise UsageError(f"{missing[0]} does not exist on {socket.gethostname()}.")
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            for name, file in {file.name: file for file in view.links}.items():
+                (folder / name).symlink_to(file)
+            for name, text in view.texts.items():
+                (folder / name).write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise Unavailable(f"cannot write {folder}: {error.strerror}") from error
+        return str(folder)
+
+    async def exit_status(self) -> int | None:
+        return self._child.returncode if self._child else -signal.SIGTERM
+
+    async def stop(self) -> None:
+        child, self._child = self._child, None
+        folder, self._folder = self._folder, None
+        lifeline, self._lifeline = self._lifeline, None
+        try:
+            if child:
+                _signal_group(child.pid, signal.SIGTERM)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+        finally:
+            if child:  # Also after a clean exit, which can leave the engine holding the GPU.
+                _signal_group(child.pid, signal.SIGKILL)
+            if lifeline is not None:
+                os.close(lifeline)
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+        if child:
+            with contextlib.suppress(TimeoutError):  # A stuck driver can delay even SIGKILL.
+                await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+
+    async def release(self) -> None:
+        await self.stop()
+        self.released = True
+
+
+def program_for(engine: Engine) -> list[str]:
+    """The command that runs an engine, or an error that says what to install."""
+    if engine == "vllm":
+        # The second is for an environment that is used without being activated.
+        found = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
+        if found:
+            return [str(Path(found).absolute())]
+    elif all(map(importlib.util.find_spec, ("transformers", "torch", "fastapi", "accelerate"))):
+        return [sys.executable, "-P", "-m", "transformers.cli.transformers"]
+    raise UsageError(
+        f"serving a checkpoint needs {engine}, which is not installed. In mtbench's source folder, "
+        'run `pip install ".[vllm]"` for a GPU, or `pip install ".[local]"` for Transformers.'
+    )
+
+
+def private_folder() -> Path:
+    # A socket's whole path must fit in about 100 bytes, and batch systems set long TMPDIRs.
+    parent = None if len(os.fsencode(tempfile.gettempdir())) < 60 else "/tmp"
+    return Path(tempfile.mkdtemp(prefix="mtbench-", dir=parent))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _signal_group(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

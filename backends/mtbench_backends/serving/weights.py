@@ -1,0 +1,107 @@
+"""The weight files in a folder, and whether the trainer has finished writing them."""
+
+import re
+import shlex
+import zipfile
+from pathlib import Path
+
+import msgspec
+
+from mtbench_backends.errors import UsageError
+
+# In the order that engines prefer them. Optimiser state and trainer arguments match none.
+MODEL_WEIGHTS = (r"model(-.+)?\.safetensors(-.+\.safetensors)?", r"pytorch_model(-.+)?\.bin")
+ADAPTER_WEIGHTS = (r"adapter_model\.safetensors", r"adapter_model\.bin")
+_LARGEST_HEADER = 100_000_000  # The safetensors format's own limit.
+
+# What trainers leave when each rank saves its own part, and the command that joins the parts.
+_MERGE_COMMANDS = {
+    "model_world_size_*_rank_*.pt": "python -m verl.model_merger merge --backend fsdp "
+    "--local_dir {folder} --target_dir {folder}/huggingface",
+    "dist_ckpt": "python -m verl.model_merger merge --backend megatron "
+    "--local_dir {folder} --target_dir {folder}/huggingface",
+    "global_step*/*_model_states.pt": "python {folder}/zero_to_fp32.py {folder} {folder} "
+    "--safe_serialization",
+    "pytorch_model_fsdp_0": "accelerate merge-weights {folder}/pytorch_model_fsdp_0 {folder}",
+    "*.distcp": "accelerate merge-weights {folder} {folder}",
+}
+
+
+class Tensor(msgspec.Struct):
+    dtype: str = ""
+    shape: list[int] = []
+    data_offsets: tuple[int, int] = (0, 0)
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def weight_files(folder: Path, kinds: tuple[str, ...]) -> list[Path]:
+    """The files of the first kind that the folder has, complete or not."""
+    files = sorted(folder.iterdir())
+    for kind in kinds:
+        if found := [file for file in files if re.fullmatch(kind, file.name)]:
+            return found
+    return []
+
+
+def merge_command(folder: Path) -> str | None:
+    """How to turn the sharded trainer state in this folder into weights, if it holds any."""
+    for pattern, command in _MERGE_COMMANDS.items():
+        if any(folder.glob(pattern)):
+            return command.format(folder=shlex.quote(str(folder)))
+    return None
+
+
+def with_index(files: list[Path]) -> list[Path]:
+    """The shards that the index names, then the index; or the one file of a small model."""
+    folder, first = files[0].parent, files[0]
+    whole = "model.safetensors" if first.suffix == ".safetensors" else "pytorch_model.bin"
+    index = folder / f"{whole}.index.json"
+    if not index.exists():
+        if len(files) > 1 or re.search(r"-of-0*(?!0*1\.)\d+\.", first.name):
+            raise half_written(index)
+        return files
+    if (folder / whole).exists() and len(files) > 1:
+        # One is left from an earlier save, and the two engines would pick different ones.
+        raise UsageError(f"{folder} has both {whole} and shards. Remove the older of the two.")
+    if files == [folder / whole]:
+        return files
+    try:
+        names = msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values()
+    except msgspec.DecodeError:
+        raise half_written(index) from None
+    return [*sorted({folder / Path(name).name for name in names}), index]
+
+
+def tensors_in(file: Path) -> dict[str, Tensor]:
+    """A safetensors file's table of contents (others have none). Raises if it is cut short."""
+    if not file.exists():
+        raise half_written(file)
+    with file.open("rb") as stream:
+        start = stream.read(8)
+        if file.suffix == ".bin":
+            # PyTorch writes a zip, whose directory comes last. Before 1.6 it wrote a pickle.
+            if not (start.startswith(b"\x80") or zipfile.is_zipfile(stream)):
+                raise half_written(file)
+        elif file.suffix == ".safetensors":
+            header = stream.read(min(int.from_bytes(start, "little"), _LARGEST_HEADER))
+            try:
+                entries = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
+                entries.pop("__metadata__", None)
+                tensors = {n: msgspec.json.decode(raw, type=Tensor) for n, raw in entries.items()}
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise half_written(file) from None
+            data = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
+            if file.stat().st_size != stream.tell() + data:
+                raise half_written(file)
+            return tensors
+    return {}
+
+
+def half_written(file: Path) -> UsageError:
+    state = "cut short or damaged" if file.exists() else "missing"
+    return UsageError(
+        f"{file} is {state}. If the trainer is still saving it, try again later or use --watch."
+    )

@@ -1,0 +1,154 @@
+"""`vllm serve` on the simulator, with vLLM's routes for swapping weights and loading adapters.
+
+A checkpoint's "weights" are the text in its safetensors file. Some texts stand for faults.
+It keeps vLLM's traps: an engine process that outlives the server, a prefix cache that outlives a
+reload, and routes that exist only when the environment asks for them.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from benchmarks.serving.machine import SETTINGS_VARIABLE, Behaviour, weights_in
+from benchmarks.simulator import BatchedEngine, Instant, Simulator
+
+
+class Vllm:
+    def __init__(self, options: argparse.Namespace, behaviour: Behaviour, events: Path) -> None:
+        self.options, self.behaviour, self.events = options, behaviour, events
+        self.name = options.served_model_name
+        self.weights = weights_in(Path(options.model))
+        self.paused = False
+        self.calls = 0
+        scale = behaviour.time_scale
+        self.simulator = Simulator(
+            pace=BatchedEngine(0.007 * scale, 0.00004 * scale) if scale else Instant(),
+            weights={self.name: self.weights},
+            models={self.name},
+            judge=self.weights.startswith("judge"),
+            intercept=self.intercept,
+            record=False,
+        )
+        if behaviour.record_load:
+            self.simulator.pace = Recorded(self.simulator.pace, self)
+
+    def note(self, event: str, **details: object) -> None:
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+        row = {"event": event, "pid": os.getpid(), "gpus": gpus, "time": time.time(), **details}
+        with self.events.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    async def serve(self) -> None:
+        engine = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 3600"])
+        self.note(
+            "start",
+            weights=self.weights,
+            engine=engine.pid,
+            arguments=sys.argv[1:],
+            variables=sorted(os.environ),
+            files=sorted(file.name for file in Path(self.options.model).iterdir()),
+            template=Path(self.options.chat_template).read_text(),
+        )
+        await asyncio.sleep(self.behaviour.start_seconds)
+        if "too-large" in self.weights:
+            print("(EngineCore pid=1) ERROR torch.OutOfMemoryError: CUDA out of memory.")
+            sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
+        app = self.simulator.app()
+        if os.environ.get("VLLM_SERVER_DEV_MODE") == "1" and self.behaviour.reload != "absent":
+            app.router.add_post("/pause", self.pause)
+            app.router.add_post("/resume", self.pause)
+            app.router.add_post("/collective_rpc", self.reload)
+            app.router.add_post("/reset_prefix_cache", self.reset_prefix_cache)
+        if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and self.options.enable_lora:
+            app.router.add_post("/v1/load_lora_adapter", self.load_adapter)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+        await runner.setup()
+        await web.UnixSite(runner, self.options.uds, backlog=2048).start()
+        self.note("ready")
+        await asyncio.Event().wait()
+
+    async def intercept(self, request: web.Request, body: dict) -> web.Response | None:
+        if self.paused:
+            return web.json_response({"error": {"message": "paused"}}, status=503)
+        if not body.get("logprobs"):
+            self.calls += 1
+            if "crashing" in self.weights and self.calls > 3:
+                print("RuntimeError: CUDA error: an illegal memory access", flush=True)
+                os._exit(1)
+        return None
+
+    async def pause(self, request: web.Request) -> web.Response:
+        self.paused = request.path == "/pause"
+        return web.json_response({"status": "paused" if self.paused else "resumed"})
+
+    async def reload(self, request: web.Request) -> web.Response:
+        folder = Path((await request.json())["kwargs"]["weights_path"])
+        await asyncio.sleep(self.behaviour.reload_seconds)
+        if self.behaviour.reload == "fails" or "too-large" in weights_in(folder):
+            return web.json_response({"error": {"message": "reload failed"}}, status=500)
+        if self.behaviour.reload == "partial":
+            print("WARNING Following weights were not loaded from checkpoint", flush=True)
+            self.weights += weights_in(folder)
+        elif self.behaviour.reload != "ignored":
+            self.weights = weights_in(folder)
+        self.calls = 0
+        self.note("swap", weights=self.weights)
+        return web.json_response({"results": [None]})
+
+    async def reset_prefix_cache(self, request: web.Request) -> web.Response:
+        if success := self.behaviour.reload != "keeps-cache":
+            self.simulator.weights[self.name] = self.weights
+        return web.json_response({"success": success})
+
+    async def load_adapter(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        name, folder = body["lora_name"], Path(body["lora_path"])
+        config = json.loads((folder / "adapter_config.json").read_text())
+        if name in self.simulator.weights or config["r"] > self.options.max_lora_rank:
+            return web.json_response({"error": {"message": "name or rank"}}, status=400)
+        if config.get("use_dora"):
+            return web.json_response({"error": {"message": "no support for DoRA"}}, status=500)
+        self.simulator.weights[name] = f"{self.weights}+{weights_in(folder)}"
+        self.simulator.models = set(self.simulator.weights)
+        self.note("adapter", weights=weights_in(folder))
+        return web.Response(text="Success")
+
+
+class Recorded:
+    """Notes when each sequence ran, from which the batch size over time follows."""
+
+    def __init__(self, pace, vllm: Vllm) -> None:
+        self.pace, self.vllm = pace, vllm
+
+    async def generate(self, tokens: int) -> None:
+        began = time.time()
+        await self.pace.generate(tokens)
+        self.vllm.note("sequence", began=began, tokens=tokens, weights=self.vllm.weights)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("vllm", allow_abbrev=False)
+    parser.add_argument("command", choices=["serve"])
+    parser.add_argument("model")
+    for name in ("uds", "served-model-name", "chat-template", "generation-config"):
+        parser.add_argument(f"--{name}", required=True)
+    for name in ("dtype", "quantization", "gpu-memory-utilization", "max-model-len"):
+        parser.add_argument(f"--{name}")
+    for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):
+        parser.add_argument(f"--{name}", type=int, default=1)
+    for name in ("enable-lora", "enforce-eager"):
+        parser.add_argument(f"--{name}", action="store_true")
+    folder = Path(os.environ[SETTINGS_VARIABLE])
+    behaviour = Behaviour(**json.loads((folder / "behaviour.json").read_text()))
+    asyncio.run(Vllm(parser.parse_args(), behaviour, folder / "events.jsonl").serve())
+
+
+if __name__ == "__main__":
+    main()
