@@ -16,8 +16,8 @@ Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first
 
 _CODE_PAGES = ["gb18030", "big5", "cp932", "cp949", "cp874", "mac_roman"]
 _CODE_PAGES += [f"cp{number}" for number in range(1250, 1259)]
-# How UTF-8 and other scripts look when they are taken for Western text.
-_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}")
+# How UTF-8 and other alphabets look when they are taken for Western text.
+_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}|[ÐÝÞðýþŸ¹¥¤¦¨¬¯¸]")
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
 
 
@@ -56,9 +56,9 @@ def _from_code_page(data: bytes) -> str:
         text = data.decode(guess["encoding"] or "ascii")
     except UnicodeDecodeError:
         return ""
-    if guess["encoding"] == "Windows-1252":  # Never a confident guess, when few letters need it.
-        return "" if _GARBLED.search(text) else text
-    return text if guess["confidence"] >= 0.25 else ""
+    if text == data.decode("cp1252", "replace"):  # A few accents never make a confident guess.
+        return "" if _GARBLED.search(text) and guess["confidence"] < 0.5 else text
+    return text if guess["confidence"] >= 0.2 else ""
 
 
 @contextmanager

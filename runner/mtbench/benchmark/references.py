@@ -54,8 +54,9 @@ def chosen(questions: list[Question], choice: str, folder: Folder) -> tuple[list
         found, name = _read(path, questions, folder)
     else:
         found, name = _read(Path(choice), questions, folder)
-        if not found and name not in _NAMES.values():
-            raise UsageError(f"{choice} holds no reference answer")
+        wanting = {question.id for question in questions if not question.open_ended}
+        if not found or (wanting and not wanting & found.keys()):
+            raise UsageError(f"{choice} has no reference for any of these questions' ids")
     return attach(questions, found), name
 
 

@@ -31,7 +31,7 @@ _RATING_IN_WORDS = re.compile(
     rf"(?:\[{_NUMBER}\]|(?=[\d.]{{1,5}} ?(?:/|out of) ?\d){_NUMBER})",
     _FLAGS,
 )
-_RATING_ALONE = re.compile(rf"[\W_]{{0,9}}?(?:rating[\W_]{{1,9}}?)?{_NUMBER}[\W_]{{0,9}}", _FLAGS)
+_RATING_ALONE = re.compile(rf"\W{{0,9}}?(?:rating\W{{1,9}}?)?(?<![.,-]){_NUMBER}\W{{0,9}}", _FLAGS)
 _WINNER = re.compile(_OPEN + _SIDE + _CLOSE, _FLAGS)
 _WINNER_IN_WORDS = re.compile(rf"\bverdict\b[^.\n]{{0,20}}?[ \"*]\[{_SIDE}\]", _FLAGS)
 _WINNER_ALONE = re.compile(rf"\W{{0,9}}(?:(?:final )?verdict\W{{1,9}})?{_SIDE}\W{{0,9}}", _FLAGS)
