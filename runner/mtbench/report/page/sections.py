@@ -1,6 +1,6 @@
 """What the overview shows for each group of comparable results."""
 
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -27,6 +27,7 @@ class Section(NamedTuple):
     steps: Figure | None
     ranking: Table
     breakdown: Table | None
+    win_rates: Table | None
     matrix: Table | None
     checks: Table | None
     stages: Table | None
@@ -68,6 +69,7 @@ def _section(view: View, views: list[View]) -> Section:
         steps=_by_step(view),
         ranking=tables.ranking(view),
         breakdown=tables.breakdown(view),
+        win_rates=tables.win_rates(view),
         matrix=tables.matrix(view),
         checks=tables.checks(view) if first else None,
         stages=tables.stages(view) if first else None,
@@ -105,7 +107,7 @@ def _by_step(view: View) -> Figure | None:
         models.sort(key=lambda model: model.step or 0)
         ranked = [model for model in models if model.label in view.ranks]
         # A dot leads to what changed since the checkpoint before it.
-        before = {b.label: a.label for a, b in zip(ranked, ranked[1:], strict=False)}  # noqa: RUF007
+        before = {b.label: a.label for a, b in pairwise(ranked)}
         points = {m.label: _point(view, m, m.step or 0, before.get(m.label)) for m in models}
         look = f"run-{colour}"
         line = [points.pop(model.label) for model in ranked]
@@ -145,6 +147,6 @@ def _point(view: View, model: ModelSummary, x: float, beside: str | None = None)
     tooltip += f" ({measure.between(found.interval)})" if found.interval else ""
     rank = view.ranks.get(model.label)
     look = "best" if rank == 1 else "" if rank else "partial"
-    # A game needs an opponent that it was really played against.
+    # Two checkpoints may both have played a baseline, and never each other.
     link = view.link(model.label, None if view.group.mode == "pairwise" else beside)
     return Point(x, found.value, low, high, link, tooltip, model.label * (rank == 1), look)

@@ -3,15 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from mtbench.report.page.view import ADJUSTED, RATING, SCORE, STYLE, WIN_RATE, Measure, View
+from mtbench.report.page.view import ADJUSTED, SCORE, STYLE, WIN_RATE, Measure, View
 from mtbench.statistics.types import Cost, ModelSummary, Record, Share
 
-_STATES = {
-    "unfinished": "unfinished",
-    "unscorable": "has gaps",
-    "dropped": "partly judged",
-    "doubt": "in doubt",
-}
+_STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
 _SHADES = 4  # page.css has this many on each side of the middle.
 
 
@@ -35,34 +30,31 @@ BLANK = Cell()
 
 
 def ranking(view: View) -> Table:
-    def counts(title: str, field: str, show: str, *, zeros: bool = False) -> Column:
-        values = [(model.label, getattr(model, field)) for model in view.models]
-        return title, [
-            _number(value, view.link(label, show=show)) if value or zeros else BLANK
-            for label, value in values
-        ]
-
-    columns = [
+    done = "Answered" if view.group.mode == "answers" else "Judged"
+    return _table(
         ("Rank", [_number(view.ranks.get(model.label), look="rank") for model in view.models]),
         _names(view),
         ("Step", [_number(model.step) for model in view.models]),
         *_with_bars(view),
-    ]
-    if view.group.mode == "pairwise":
-        columns += [_measured(view, measure) for measure in (STYLE, WIN_RATE, ADJUSTED)]
-        columns += [
-            counts("Wins", "wins", "won", zeros=True),
-            counts("Ties", "ties", "tied", zeros=True),
-            counts("Losses", "losses", "lost", zeros=True),
-            counts("Order flips", "order_flips", "changed with the order"),
-        ]
-    done = "Answered" if view.group.mode == "answers" else "Judged"
-    return _table(
-        *columns,
+        *([_measured(view, STYLE)] if view.group.mode == "pairwise" else []),
         (done, [_progress(view, model) for model in view.models]),
-        counts("Empty", "empty", "empty"),
-        counts("Truncated", "truncated", "truncated"),
-        counts("Thinking", "thinking", "thinking"),
+        _counts(view, "Empty", "empty", lambda m: m.empty or None),
+        _counts(view, "Truncated", "truncated", lambda m: m.truncated or None),
+        _counts(view, "Thinking", "thinking", lambda m: m.thinking or None),
+    )
+
+
+def win_rates(view: View) -> Table | None:
+    if view.group.mode != "pairwise":
+        return None
+    return _table(
+        _names(view),
+        _measured(view, WIN_RATE),
+        _measured(view, ADJUSTED),
+        _counts(view, "Wins", "won", lambda m: m.wins),
+        _counts(view, "Ties", "tied", lambda m: m.ties),
+        _counts(view, "Losses", "lost", lambda m: m.losses),
+        _counts(view, "Order flips", "changed with the order", lambda m: m.order_flips),
     )
 
 
@@ -199,11 +191,14 @@ def _with_bars(view: View) -> list[Column]:
             bars.append(Cell(sort=found.value, note=cell.note, look=look, bar=bar))
         else:
             bars.append(BLANK)
-    if view.measure is RATING:  # Its table is too wide for a bar with figures beside it.
-        bars = [bar._replace(note="") for bar in bars]
-    else:
-        cells = [cell._replace(note="") for cell in cells]
-    return [(title, [cell._replace(look="main") for cell in cells]), ("95% interval", bars)]
+    return [
+        (title, [cell._replace(look="main", note="") for cell in cells]),
+        ("95% interval", bars),
+    ]
+
+
+def _counts(view: View, title: str, show: str, of: Callable[[ModelSummary], int | None]) -> Column:
+    return title, [_number(of(model), view.link(model.label, show=show)) for model in view.models]
 
 
 def _progress(view: View, model: ModelSummary) -> Cell:

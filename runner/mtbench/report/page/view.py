@@ -31,7 +31,7 @@ def _passed(model: ModelSummary) -> Estimate | None:
 
 SCORE = Measure("Score", ".2f", " points", lambda m: estimate(m.score, m.interval))
 RATING = Measure("Rating", ".0f", " rating points", lambda m: m.rating)
-STYLE = Measure("Style-controlled", ".0f", "", lambda m: m.style_controlled_rating)
+STYLE = Measure("Controlled for style", ".0f", "", lambda m: m.style_controlled_rating)
 CHECKS = Measure("Checks passed", ".1%", "", _passed)
 WIN_RATE = Measure("Win rate", ".1%", "", lambda m: estimate(m.win_rate, m.win_rate_interval))
 ADJUSTED = Measure(

@@ -138,7 +138,9 @@ function chooseRows(rows, { other, by }, address) {
     if (search && !mentions(row, search.trim().toLowerCase())) continue;
     const known = (of) => mean(counted.map(of).filter(Number.isFinite));
     const [lead, score] = [known((item) => leadOf(item, by)), known((item) => item.mine.score)];
-    const place = { drops: lead, gains: lead && -lead, lowest: score, asked: 0 }[order];
+    // Two lost games come before one that is lost and one that has no verdict.
+    const weight = by === "games" ? counted.flatMap((item) => item.mine.winners).length : 1;
+    const place = { drops: lead && lead * weight, gains: lead && -lead * weight, lowest: score, asked: 0 }[order];
     chosen.push({ ...row, counted, lead, place: place ?? Number.MAX_VALUE });
   }
   return chosen.sort((a, b) => a.place - b.place);
@@ -268,6 +270,11 @@ function drawRow({ question, items, counted, lead }, pair) {
 
 // Following the address
 
+function showAll(address) {
+  const kept = [...address].filter(([key]) => ["model", "vs", "by", "order"].includes(key));
+  return Object.assign(make("a", "Show all"), { href: `#${new URLSearchParams(kept)}` });
+}
+
 let overviewScroll = 0;
 let lastFocus = null;
 
@@ -298,7 +305,7 @@ async function show() {
   const doubts = [pair.model, pair.other].filter((model) => model?.doubt);
   byId("status").replaceChildren(
     make("span", name(pair.model), pair.other && [make("small", " vs "), name(pair.other)]),
-    make("small", ` ${rows.length} of ${all.length} questions`),
+    make("small", ` ${rows.length} of ${all.length} questions `, rows.length < all.length && showAll(address)),
   );
   byId("questions").replaceChildren(
     ...doubts.map((model) => make("p.banner", name(model), " is in doubt, and gets no score: ", model.doubt)),

@@ -1,0 +1,1 @@
+"""The report page: its timings, and the README's picture."""
