@@ -95,7 +95,8 @@ class Journal:
 
     def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
         line = _encode(CallRow(FORMAT, key, time.time(), identity, request, reply))
-        place = self._index[key] = Place(key, self._file_name, self._file.append(line), len(line))
+        offset = self._file.append(line)
+        place = self._index[key] = Place(key, self._file_name, offset, len(line) + len(b"\n"))
         return self._call(place, reply)
 
     def write_failure(self, key: str, identity: str, request: Request, error: Error) -> None:

@@ -33,14 +33,16 @@ class ModelName(Struct, frozen=True):
 
 def parse_name(text: str, providers: Collection[str]) -> ModelName:
     rest, label, revision = text.strip(), "", None
+    if not rest.isprintable():
+        raise UsageError("a model's name cannot hold control characters")
     # Sweeps name their folders "lr=1e-5", so whatever exists on disk is taken as it stands.
     if not _on_disk(rest.rpartition("#")[0]) and not _on_disk(rest):
         labelled = re.fullmatch(r"([^=@]+)=(.+)", rest)
         label, rest = (labelled[1].strip(), labelled[2].strip()) if labelled else ("", rest)
     if "#" in rest and not _on_disk(rest):
         rest, _, revision = rest.rpartition("#")
-    if not rest or revision == "" or not text.strip().isprintable():
-        raise UsageError("a model is written as [LABEL=]MODEL[#REV], and a part is missing or odd")
+    if not rest or revision == "":
+        raise UsageError("a model is written as [LABEL=]MODEL[#REV], and a part is missing")
 
     if served := re.fullmatch(r"(.+?)@(https?://.+)", rest, re.IGNORECASE):
         return ModelName("server", served[1], served[2], label, revision)

@@ -16,7 +16,7 @@ from mtbench.lineup import Lineup
 from mtbench.pipeline.context import Contestant, Context
 from mtbench.pipeline.run import Evaluation
 from mtbench.progress import Progress
-from mtbench.settings import RunSettings
+from mtbench.settings import SUGGESTED_JUDGES, RunSettings
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
@@ -72,6 +72,9 @@ class Session:
         writer = reference_model(settings) if judge else None
         reference_writer = await lineup.one(writer, "helper", "--references") if writer else None
         lineup.refuse_misspelt_tables()
+        asked = entrants.benchmark.questions if entrants.benchmark else []
+        if not judge and not any(question.checks for question in asked):
+            self._activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
         evaluation = Evaluation(
             self.context,
             settings,

@@ -23,6 +23,10 @@ else:  # What msgspec validates: paths have become text by then, and functions p
     Location = str
 
 MAX_SAMPLES = 100
+SUGGESTED_JUDGES = (
+    "MT-Bench's original judge is retired, so there is no default. Current ones include "
+    "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
+)
 
 
 def _count(description: str, most: int | None = None) -> Meta:

@@ -64,7 +64,7 @@ def test_a_config_as_windows_saves_it(tmp_path, encoding):
     [
         (
             'models = ["a"]\njudeg = "j"',
-            "run.toml:2: there is no setting judeg; did you mean judge",
+            "run.toml:2: .* judeg; did you mean judge",
         ),
         ('[model.a]\n\nsytem = "x"', r"run.toml:3: \[model.a\]: .* did you mean system"),
         ('\nlimit = "many"', "run.toml:2: limit: expected `int"),

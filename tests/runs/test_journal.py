@@ -39,7 +39,7 @@ def test_a_file_torn_anywhere_keeps_every_whole_row(replies, share, debris):
         path.write_bytes(whole[:cut] + b"\0" + debris)
         for prompt, place in places.items():
             found = find(folder, prompt)
-            if place.offset + place.size < cut:
+            if place.offset + place.size <= cut:
                 assert found.reply.text == replies[prompt]
             else:
                 assert found is None

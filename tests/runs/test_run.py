@@ -246,11 +246,10 @@ def test_one_bad_model_does_not_stop_the_others(lab):
 
 
 def test_a_model_can_write_the_references(lab):
-    lab.questions.write_text(lab.questions.read_text().replace("stem", "math"))
     done = lab.run(lab.model(), "--references", lab.model("wise"))
     assert (done.status, list(done.models)) == (0, ["a"])
-    assert sum(body["model"] == "wise" for body in work(lab.server)) == 4
-    assert sum("Reference:" in json.dumps(body) for body in work(lab.judge)) == 4
+    assert sum(body["model"] == "wise" for body in work(lab.server)) == 16
+    assert sum("Reference:" in json.dumps(body) for body in work(lab.judge)) == 16
 
 
 @pytest.mark.parametrize(

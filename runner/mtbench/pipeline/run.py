@@ -18,7 +18,7 @@ from mtbench.pipeline.context import Contestant, Context
 from mtbench.pipeline.judging import Judging
 from mtbench.pipeline.race import Race
 from mtbench.pipeline.references import with_written_references
-from mtbench.settings import RunSettings
+from mtbench.settings import SUGGESTED_JUDGES, RunSettings
 from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused, Transient, Unavailable, UsageError
 
 
@@ -75,8 +75,11 @@ class Evaluation:
         if self._judge:
             # An outage or an empty account shows again at the first judgment. A wrong key or
             # model is a UsageError, which ends the run before more is spent.
-            with suppress(Transient, Unavailable, Refused):
-                await self._judge.model.model.check()
+            try:
+                with suppress(Transient, Unavailable, Refused):
+                    await self._judge.model.model.check()
+            except UsageError as error:
+                raise _cannot_judge(self._judge, error) from error
         self._judge_checked.set()
 
     def gate(self, contestant: Contestant) -> None:
@@ -136,7 +139,7 @@ class Evaluation:
                     for name, benchmark in benchmarks.items()
                 }
         except UsageError as error:
-            raise UsageError(f"cannot judge: {error}") from error
+            raise _cannot_judge(judge, error) from error
         except CALL_ERRORS as error:
             self._context.give_up(judge.label, Unavailable(f"cannot judge: {error}"))
             return
@@ -162,3 +165,7 @@ class Evaluation:
             add_mark(
                 folder, grading, "doubt" if doubt else "dropped" if dropped else "clear", doubt
             )
+
+
+def _cannot_judge(judge: Contestant, error: UsageError) -> UsageError:
+    return UsageError(f"cannot judge with {judge.label}: {error}\n{SUGGESTED_JUDGES}")
