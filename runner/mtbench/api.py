@@ -110,14 +110,14 @@ def report(
     if html:
         from mtbench.report.page import write_page
 
-        write_page(_writable(html), numbers, results, opened)
+        write_page(Path(html), numbers, results, opened)
     if csv or items_csv:
         from mtbench.report.csv_files import write_items, write_summary
 
         if csv:
-            write_summary(_writable(csv), numbers)
+            write_summary(Path(csv), numbers)
         if items_csv:
-            write_items(_writable(items_csv), results)
+            write_items(Path(items_csv), results)
     if tensorboard or wandb:
         from mtbench.report.trackers import to_tensorboard, to_wandb
 
@@ -150,22 +150,27 @@ def compare(
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
     from mtbench.folder.reasons import with_reasons
     from mtbench.folder.select import find, open_existing
+    from mtbench.report.files import save
     from mtbench.report.junit import junit as as_junit
+    from mtbench.report.junit import junit_error
     from mtbench.report.markdown import markdown as as_markdown
+    from mtbench.report.markdown import markdown_error
     from mtbench.statistics import gate
 
-    outputs = [
-        (_writable(p), form) for p, form in ((markdown, as_markdown), (junit, as_junit)) if p
-    ]
-    for path, _ in outputs:  # Last night's pass must not outlive tonight's error.
-        if path.is_file():
-            path.write_text("")
-    opened = open_existing(Path(folder), _tell)
-    first, second = (find(opened, name, judge, held_out) for name in (a, b))
-    comparison = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
-    comparison = with_reasons(comparison, first, second)
-    for path, form in outputs:
-        path.write_text(form(comparison), encoding="utf-8")
+    try:
+        opened = open_existing(Path(folder), _tell)
+        first, second = (find(opened, name, judge, held_out) for name in (a, b))
+        found = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
+        comparison = with_reasons(found, first, second)
+    except UsageError as error:
+        # Last night's pass must not stay on show.
+        for path, form in ((markdown, markdown_error), (junit, junit_error)):
+            if path:
+                save(Path(path), form(str(error)))
+        raise
+    for path, written in ((markdown, as_markdown), (junit, as_junit)):
+        if path:
+            save(Path(path), written(comparison))
     return comparison
 
 
@@ -243,8 +248,3 @@ def _select(folder: Location, only: Globs, judge: str | None) -> tuple[RunFolder
 
     opened = open_existing(Path(folder), _tell)
     return opened, select(opened, [only] if isinstance(only, str) else only, judge)
-
-
-def _writable(location: Location) -> Path:
-    Path(location).parent.mkdir(parents=True, exist_ok=True)
-    return Path(location)

@@ -167,7 +167,8 @@ class Lineup:
         table = self._table(role, name, label)
         if self.pool is None:
             logs = self._context.folder.path / "logs"
-            pool = Pool(self._settings, self._network, self._context.activity, logs)
+            settings, activity = self._settings, self._context.activity
+            pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
             self.pool = await self._stack.enter_async_context(pool)
         model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
         return self._enlist(

@@ -1,7 +1,6 @@
 """Seeded runs through a mix of disasters. SOAK_RUNS sets how many; the full soak is 200."""
 
 import asyncio
-import csv
 import json
 import os
 import random
@@ -14,6 +13,7 @@ from functools import partial
 import pytest
 from aiohttp import web
 
+import mtbench
 from benchmarks.simulator import Simulator
 from tests.runs.lab import Lab, is_work, rows, work
 
@@ -25,10 +25,8 @@ TOTAL_CALLS = 64  # Two models, 16 answers each, and their judgments.
 def outcome(lab, models):
     """Each model's score, and the state and rating of each of its items."""
     assert {model["state"] for model in models.values()} == {"complete"}
-    lab.command("report", lab.out, "--items-csv", "items.csv")
-    with (lab.home / "items.csv").open(encoding="utf-8-sig") as file:
-        wanted = ("label", "question", "turn", "state", "score")
-        items = sorted(tuple(row[name] for name in wanted) for row in csv.DictReader(file))
+    wanted = ("label", "question", "turn", "answer_state", "verdict_state", "score")
+    items = sorted([row[name] for name in wanted] for row in mtbench.items(lab.out))
     return {label: model["score"] for label, model in models.items()}, items
 
 
