@@ -84,6 +84,12 @@ def test_a_question_without_an_id_keeps_its_own_when_rows_move(write):
     assert read_questions(write("q.csv", "question\nNew?\nOne?\nTwo?\n"))[0][1:] == before
 
 
+def test_ids_and_categories_are_tidied(write):
+    path = write("q.csv", "id,category,question\n1.0,Orders,A\n1.10,orders ,B\n007,orders,C\n")
+    found = {question.id: question.category for question in read_questions(path)[0]}
+    assert found == {"1": "orders", "1.10": "orders", "007": "orders"}
+
+
 def test_half_an_emoji_can_be_stored(write):
     (question,), _ = read_questions(write("q.jsonl", r'{"turns": ["\ud83d\ude00 \ud83d"]}'))
     assert question.turns == ["😀 ?"]
@@ -109,6 +115,12 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.csv", "question,field:d\nA,3/4/2026\n", ":2: field:d holds 3/4/2026, a date"),
         ("q.csv", "question;field:n\nA;1,234\n", ":2: field:n holds 1,234, a number"),
         ("q.csv", "question\nGröße?\n".encode() + b"caf\xe9\n", ":3: this is not UTF-8"),
+        ("q.csv", "question;field:n\nA;1\xa0250,5\n", ":2: field:n holds 1\xa0250,5, a number"),
+        (
+            "q.csv",
+            "Question,Field: Due Day\nGive due_day,3\n",
+            ':2: the question asks for "due_day"',
+        ),
         ("q.xlsx", b"PK\x03\x04", " is a workbook"),
         ("q.jsonl", '{"turns": ["A"]}\n\n{"turns": ["B"\n', ":3: this row is not valid JSON"),
         ("q.jsonl", '{"turns": [["A"]]}', ':1: "question" must be text'),

@@ -2,7 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+MAX_TURNS = 100
 
 _SPELLINGS = {
     "id": ("id", "questionid", "uid", "promptid"),
@@ -27,6 +29,9 @@ class Column(NamedTuple):
     name: str
     turn: int = 1
     field: str = ""  # The NAME of "field:NAME".
+
+
+Cells = dict[Column, Any]
 
 
 @lru_cache(maxsize=4096)
@@ -56,6 +61,42 @@ def refuse_near_miss(heading: str) -> None:
         raise ValueError(
             f'"{heading}" is not known: rename it "{_MEANINGS[near[0]]}", or "notes" to ignore it'
         )
+
+
+def cells_of(row: dict[str, Any]) -> Cells:
+    """A row's filled cells by meaning. A JSON list is one cell for each turn."""
+    cells: Cells = {}
+    for heading, value in row.items():
+        refuse_near_miss(heading)
+        if (meaning := column(heading)) is None:
+            continue
+        values = value if isinstance(value, list) and not meaning.field else [value]
+        if len(values) > 1 and meaning.name in ("id", "category", "system", "rubric"):
+            raise ValueError(f'"{heading}" must be one value, not a list')
+        for turn, item in enumerate(values, meaning.turn):
+            if not 1 <= turn <= MAX_TURNS:
+                raise ValueError(f"turns are numbered from 1 to the limit of {MAX_TURNS}")
+            if item == "" and meaning.name == "question":
+                raise ValueError(f"turn {turn} is empty")
+            key = Column(meaning.name, turn, meaning.field)
+            if item is not None and item != "" and cells.setdefault(key, item) != item:
+                raise ValueError(f'"{heading}" contradicts another key of this row')
+    return cells
+
+
+def texts_of(cells: Cells, name: str) -> list[str]:
+    """A column's text for each turn, up to the last turn that has some."""
+    last = max((key.turn for key in cells if key.name == name), default=0)
+    return [text_of(cells, name, turn) for turn in range(1, last + 1)]
+
+
+def text_of(cells: Cells, name: str, turn: int = 1) -> str:
+    value = cells.get(Column(name, turn), "")
+    if name == "question" and isinstance(value, dict):  # Arena-Hard's first format.
+        value = value.get("content")
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f'"{name}" must be text')
+    return str(value)
 
 
 def _parts(heading: str) -> tuple[str, int, str]:

@@ -17,7 +17,7 @@ Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first
 _CODE_PAGES = ["gb18030", "big5", "cp932", "cp949", "cp874", "mac_roman"]
 _CODE_PAGES += [f"cp{number}" for number in range(1250, 1259)]
 # How UTF-8 and other alphabets look when they are taken for Western text.
-_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}|[ÐÝÞðýþŸ¹¥¤¦¨¬¯¸]")
+_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}|[ÐÝÞðýþŸŽŠšˆ¹¥¤¦¨¬¯¸]")
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
 
 
@@ -93,11 +93,9 @@ def json_rows(path: Path, text: str) -> Rows:
 
 def as_id(value: object) -> str:
     """81, 81.0 and "81" name one question."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
         raise ValueError("the question's id must be a number or some text")
-    return str(value).strip()
+    return re.sub(r"^(\d+)\.0$", r"\1", str(value).strip())
 
 
 def short_name(path: Path) -> str:

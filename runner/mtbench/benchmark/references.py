@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from mtbench.benchmark import official
 from mtbench.benchmark.answers import failed, is_answer, read_answer
-from mtbench.benchmark.columns import Column
+from mtbench.benchmark.columns import Column, cells_of, texts_of
 from mtbench.benchmark.files import as_id, at_line, is_json, json_rows, read_text, short_name
-from mtbench.benchmark.questions import cells_of, texts_of
 from mtbench.benchmark.sheet import sheet_rows
 from mtbench.benchmark.types import Question
 from mtbench_backends.errors import UsageError
@@ -66,8 +65,7 @@ def by_default(
     """Each question's own references; else those of `file`, or else the official ones."""
     if file is None:
         # Some of the official rows, copied to a new file, bring along their notes for people.
-        notes = {row["question_id"]: row.get("reference") for row in _official_rows(folder)}
-        noted = {str(key): note for key, note in notes.items()}
+        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(folder)}
         questions = [
             replace(q, references=[]) if noted.get(q.id) == q.references else q for q in questions
         ]
