@@ -148,13 +148,13 @@ def compare(
     junit: Location | None = None,
 ) -> Comparison:
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
-    from mtbench.folder.reasons import with_reasons
     from mtbench.folder.select import find, open_existing
     from mtbench.report.files import save
     from mtbench.report.junit import junit as as_junit
     from mtbench.report.junit import junit_error
     from mtbench.report.markdown import markdown as as_markdown
     from mtbench.report.markdown import markdown_error
+    from mtbench.report.reasons import with_reasons
     from mtbench.statistics import gate
 
     try:

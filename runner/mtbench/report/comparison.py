@@ -51,7 +51,11 @@ def notes_of(comparison: Comparison) -> list[str]:
         f" The smallest drop that this test would reliably catch is {main.detectable:{form}}."
         f" Intervals are {main.confidence:.0%}"
     )
-    method += f" for the first test and {others[0].confidence:.1%} for the rest." if others else "."
+    method += (
+        f" for the first test and {100 * others[0].confidence:.4g}% for the rest."
+        if others
+        else "."
+    )
     left_out = f"Left out of both sides: {counted(comparison.missing, 'missing item')}."
     return [method, *([left_out] if comparison.missing else []), *comparison.advice]
 

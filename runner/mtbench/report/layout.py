@@ -31,7 +31,7 @@ def table(console: Console, rows: Sequence[Sequence[str]], *, bold: Collection[s
     rich's own Table would cut them, and takes ten times as long.
     """
     cells = [[plain(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = _widths(cells)
     for columns in _blocks(widths, console.width):
         text = Text()
         for index, row in enumerate(cells):
@@ -40,6 +40,14 @@ def table(console: Console, rows: Sequence[Sequence[str]], *, bold: Collection[s
             style = "dim" if index == 0 else "bold" if rows[index][0] in bold else None
             text.append("\n" + GAP.join(parts).rstrip(), style)
         console.print(text, soft_wrap=True)
+
+
+def fits(console: Console, rows: Sequence[Sequence[str]]) -> bool:
+    return len(_blocks(_widths(rows), console.width)) == 1
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
 
 def _blocks(widths: list[int], room: int) -> list[range]:

@@ -1,12 +1,15 @@
 """The sentences that every form of a report shares. They are not yet escaped for any of them."""
 
+from collections import defaultdict
+
 from mtbench.report.text import dollars, number, span
 from mtbench.statistics.advice import counted, some_of
-from mtbench.statistics.types import Gap, Group, ModelSummary, Report
+from mtbench.statistics.types import Gap, Group, Lead, ModelSummary, Report
 from mtbench_backends.calls import Usage
 
 # From this many, the best one's luck is worth a warning.
 MANY_CANDIDATES = 5
+ITEMS_NAMED = 20
 
 
 def title_of(group: Group) -> str:
@@ -35,41 +38,58 @@ def protocol_of(group: Group) -> str:
 
 def lead_of(group: Group) -> str:
     """Which model is best, and whether that is beyond noise. Empty with no two to compare."""
-    if (lead := group.lead) is None:
+    if not group.ranking or len(group.labels) < 2:
         return ""
-    form = {"rating": ".0f", "checks": ".1%"}.get(group.measure or "", ".2f")
-    gap = number(lead.difference.value, f"+{form}") + (" Elo" if group.measure == "rating" else "")
-    if lead.difference.interval:
-        gap += f" (95% interval {span(lead.difference.interval, f'+{form}')})"
-    if lead.beyond_noise:
-        verdict = f"{lead.best} is best, beyond noise: {gap} over {lead.runner_up}."
+    if lead := group.lead:
+        sentences = [_lead(lead, group.measure)]
     else:
-        verdict = f"No clear winner: {lead.best} is first, {gap} over {lead.runner_up}"
-        alone = lead.within_noise == [lead.runner_up]
-        close = (
-            "which is within noise"
-            if alone
-            else f"and within noise of {some_of(lead.within_noise)}"
-        )
-        verdict += f", {close}."
+        sentences = [f"{group.ranking[0]} is the only one that is judged far enough to rank."]
+    if group.lead and (unranked := [name for name in group.labels if name not in group.ranking]):
+        sentences.append(f"Only partly judged, and not ranked: {some_of(unranked)}.")
     if len(group.labels) >= MANY_CANDIDATES and not group.held_out:
-        verdict += f" As the best of {len(group.labels)}, its own figure is likely a little high."
-    return verdict
+        sentences.append(f"The best of {len(group.labels)} tends to score a little too high.")
+    return " ".join(sentences)
 
 
-def gaps_of(model: ModelSummary, named: int = 12) -> list[str]:
+def _lead(lead: Lead, measure: str | None) -> str:
+    form = {"rating": "+.0f", "checks": "+.1%"}.get(measure or "", "+.2f")
+    gap = number(lead.difference.value, form) + (" Elo" if measure == "rating" else "")
+    gap += f" over {lead.runner_up}"
+    if lead.difference.interval:
+        gap += f" (95% interval {span(lead.difference.interval, form)})"
+    if lead.beyond_noise:
+        return f"{lead.best} is best, beyond noise: {gap}."
+    close = lead.within_noise
+    rivals = "" if close == [lead.runner_up] else f" Within noise of it: {some_of(close)}."
+    return f"No clear winner: {lead.best} is first, by {gap}.{rivals}"
+
+
+def gaps_of(model: ModelSummary) -> list[str]:
     """What is missing or failed, and why."""
+    return [f"{model.label}: {line}" for line in causes_of(model)]
+
+
+def causes_of(model: ModelSummary) -> list[str]:
     if model.doubt:
-        return [f"{model.label} has no score, since its answers are in doubt: {model.doubt}"]
-    return [f"{model.label}: {_gap(gap, named)}" for gap in model.gaps]
+        return [f"no score, since its answers are in doubt: {model.doubt}"]
+    alike: dict[tuple[str, str, bool], list[Gap]] = defaultdict(list)
+    for gap in model.gaps:
+        alike[gap.stage, gap.cause, bool(gap.opponent)].append(gap)
+    return [_cause(gaps) for gaps in alike.values()]
 
 
-def _gap(gap: Gap, named: int) -> str:
-    against = f" against {gap.opponent}" if gap.opponent else ""
-    if gap.state == "missing":
-        return f"{counted(gap.count, 'item')}{against} {gap.cause}"
-    items = some_of([f"{item.question} turn {item.turn}" for item in gap.items], named)
-    return f"no {gap.stage}{against} for {counted(gap.count, 'item')} ({items}): {gap.cause}"
+def _cause(gaps: list[Gap]) -> str:
+    first = gaps[0]
+    count = counted(sum(gap.count for gap in gaps), "game" if first.opponent else "item")
+    if first.opponent:
+        count += f" against {first.opponent if len(gaps) == 1 else f'{len(gaps)} opponents'}"
+    if first.state == "missing":
+        return f"{count} {first.cause}"
+    items = {(item.question.zfill(20), item.turn): item for gap in gaps for item in gap.items}
+    names = [f"{items[key].question}/{items[key].turn}" for key in sorted(items)]
+    return (
+        f"no {first.stage} for {count} (question/turn {some_of(names, ITEMS_NAMED)}): {first.cause}"
+    )
 
 
 def spending_of(report: Report) -> str:

@@ -9,14 +9,12 @@ Rows = list[list[str]]
 Models = list[ModelSummary]
 
 # Beyond these, a table is no longer read; --json and --html still hold everything.
-MOST_TURNS = 4
 MOST_CATEGORIES = 30
 MOST_OPPONENTS = 12
 
 
-def scores(models: Models) -> Rows:
-    turns = _keys(m.turns for m in models)
-    turns = turns if 1 < len(turns) <= MOST_TURNS else []
+def scores(models: Models, *, with_turns: bool) -> Rows:
+    turns = _turns(models) if with_turns else []
     return [["Model", "Score", "95% interval", *(f"Turn {turn}" for turn in turns), "Judged"]] + [
         [
             m.label,
@@ -73,12 +71,22 @@ def answers(models: Models) -> Rows:
     ]
 
 
-def categories(models: Models) -> Rows:
+def categories(models: Models, *, with_turns: bool) -> Rows:
+    turns = _turns(models) if with_turns else []
     names = sorted(_keys(m.categories for m in models))
-    if not 1 < len(names) <= MOST_CATEGORIES:
-        return []
-    cells = {m.label: [number(m.categories.get(name)) for name in names] for m in models}
-    return _either_way("Category", names, cells)
+    names = names if 1 < len(names) <= MOST_CATEGORIES else []
+    cells = {
+        m.label: [
+            number(score) for score in (*map(m.turns.get, turns), *map(m.categories.get, names))
+        ]
+        for m in models
+    }
+    return _either_way("Category", [*(f"Turn {turn}" for turn in turns), *names], cells)
+
+
+def _turns(models: Models) -> list[str]:
+    turns = sorted(_keys(m.turns for m in models), key=int)
+    return turns if 1 < len(turns) <= MOST_CATEGORIES else []
 
 
 def checks(models: Models) -> Rows:

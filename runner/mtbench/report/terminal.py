@@ -1,14 +1,16 @@
 """What `run` and `report` print. Calm and short when all is well."""
 
+from collections import defaultdict
+
 from rich.console import Console
 
 from mtbench.report import summary_tables as tables
-from mtbench.report.layout import say, table
-from mtbench.report.sentences import gaps_of, lead_of, protocol_of, spending_of, title_of
+from mtbench.report.layout import fits, say, table
+from mtbench.report.sentences import causes_of, lead_of, protocol_of, spending_of, title_of
 from mtbench.report.terminal_agreement import print_agreement
 from mtbench.report.terminal_comparison import print_comparison
 from mtbench.report.terminal_evidence import print_evidence
-from mtbench.statistics.advice import counted
+from mtbench.statistics.advice import counted, some_of
 from mtbench.statistics.types import Group, ModelSummary, Report
 
 __all__ = ["print_agreement", "print_comparison", "print_evidence", "print_report"]
@@ -47,11 +49,13 @@ def _print_group(
     group: Group, models: list[ModelSummary], fresh: list[ModelSummary], console: Console
 ) -> None:
     best = group.ranking[:1] if group.lead else []
+    roomy = fits(console, tables.scores(models, with_turns=True))
     if group.mode == "pairwise":
         table(console, tables.games([m for m in models if m.label != group.baseline]), bold=best)
+    elif group.mode == "single":
+        table(console, tables.scores(models, with_turns=roomy), bold=best)
     else:
-        main = tables.scores if group.mode == "single" else tables.answers
-        table(console, main(models), bold=best)
+        table(console, tables.answers(models), bold=best)
     if lead := lead_of(group):
         say(console)
         say(console, lead, "bold")
@@ -65,7 +69,7 @@ def _print_group(
     if group.mode == "pairwise":
         details = [tables.ratings(few), tables.matrix(group, few)]
     else:
-        details = [tables.categories(few)]
+        details = [tables.categories(few, with_turns=not roomy)]
     if fresh:
         broken = [model for model in fresh if model.empty or model.truncated]
         if broken and group.mode != "answers":
@@ -85,7 +89,9 @@ def _counts(group: Group, models: list[ModelSummary]) -> str:
     sentences = []
     if group.mode != "answers" and (answered := sum(model.answered for model in models)):
         empty, truncated = sum(m.empty for m in models), sum(m.truncated for m in models)
-        sentences.append(f"Of {counted(answered, 'answer')}: {empty} empty, {truncated} truncated.")
+        # Imported answers do not say whether they were truncated.
+        known = f", {truncated} truncated" if truncated or any(m.cost.calls for m in models) else ""
+        sentences.append(f"Of {counted(answered, 'answer')}: {empty} empty{known}.")
     if group.games:
         sentences.append(
             f"The judge changed its mind with the order in {group.order_flips} of "
@@ -105,7 +111,11 @@ def _print_closing(report: Report, console: Console) -> None:
     models = [*report.models.values(), *report.held_out.values()]
     # Those that a rerun would simply do come last, so that no failure is pushed out of sight.
     models.sort(key=lambda model: all(gap.state == "missing" for gap in model.gaps))
-    gaps = [line for model in models for line in gaps_of(model)]
+    whose: dict[str, list[str]] = defaultdict(list)
+    for model in models:
+        for cause in causes_of(model):
+            whose[cause].append(model.label)
+    gaps = [f"{some_of(labels)}: {cause}" for cause, labels in whose.items()]
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more; --json names every item"]
     outcome = {

@@ -21,7 +21,9 @@ def shortened(text: str, limit: int) -> str:
     """Cut in the middle, since a judge ends with its verdict."""
     if len(text) <= limit:
         return text
-    return f"{text[: limit // 2].rstrip()} [...] {text[-(limit // 2) :].lstrip()}"
+    head = re.sub(r"\s+\S{0,20}$", "", text[: limit // 2])
+    tail = re.sub(r"^\S{0,20}\s+", "", text[-(limit // 2) :])
+    return f"{head} [...] {tail}"
 
 
 def number(value: float | None, form: str = ".2f") -> str:

@@ -61,8 +61,8 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if whose := _whose(models, lambda m: m.state == "dropped"):
         yield (
-            f"Partly judged, and not ranked: --best dropped {whose}. "
-            "The same command without --best completes them."
+            f"--best dropped {whose}. Partial scores cover other questions than whole ones; "
+            "the same command without --best completes them."
         )
 
 

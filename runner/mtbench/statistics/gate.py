@@ -19,6 +19,8 @@ MAIN_RISK = 0.025
 OTHER_RISK = 0.02
 POWER = 0.8
 FALLS_SHOWN = 5
+# A check that fewer questions state fails by chance too often. It still counts in "all".
+FEWEST_FOR_ONE_CHECK = 5
 
 
 class Test(Struct, frozen=True):
@@ -191,15 +193,20 @@ def _checked(a: Result, b: Result) -> list[_Measure]:
     a_checks, b_checks = checks(a), checks(b)
     both = {row.item for row in answered(a)} & {row.item for row in answered(b)}
     missing = b.plan.expected - len(both)
+    if len(a_checks | b_checks) == 2:  # The one check would only repeat "all".
+        a_checks, b_checks = ({"all": found.get("all", {})} for found in (a_checks, b_checks))
     return [
         _Measure(f"check:{name}", a_checks.get(name, {}), b_checks.get(name, {}), missing)
-        for name in a_checks | b_checks
+        for name, passed in (a_checks | b_checks).items()
+        if name == "all" or len(by_question(passed)) >= FEWEST_FOR_ONE_CHECK
     ]
 
 
 def _broken_answers(a: Result, b: Result) -> list[_Measure]:
     def flags(result: Result, name: str) -> Values:
-        return {row.item: float(getattr(row, name)) for row in answered(result)}
+        # An imported answer made no call of ours, so nothing says whether it was truncated.
+        known = [row for row in answered(result) if name == "empty" or row.usage.calls]
+        return {row.item: float(getattr(row, name)) for row in known}
 
     return [_Measure(n, flags(a, n), flags(b, n), 0, sign=-1) for n in ("empty", "truncated")]
 

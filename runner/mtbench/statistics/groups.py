@@ -13,7 +13,7 @@ from mtbench.statistics.pairwise import League, leagues, record_of
 from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary
 
 # With less than this share judged, a mean is of other questions than its rivals'.
-RANKED_FROM = 0.8
+RANKED_FROM = 0.75
 
 Models = dict[str, ModelSummary]
 

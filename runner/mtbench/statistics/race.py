@@ -10,7 +10,9 @@ from mtbench.statistics.intervals import t_quantile
 # The share of the questions that has been judged when each round ends.
 ROUND_ENDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
 FEWEST_QUESTIONS = 8
-CONFIDENCE = 0.95
+CONFIDENCE = 0.975
+# In a large field that stays close, the last third goes as well, which bounds the bill.
+KEPT_AT_MOST = 2 / 3
 
 
 def rounds(questions: list[tuple[str, str]]) -> list[list[str]]:
@@ -49,5 +51,7 @@ def survivors(
     freedom = (len(known) - 1) * (len(field) - 1)
     squares = sum((x - means[label]) ** 2 for label, edge in edges.items() for x in edge)
     margin = t_quantile(CONFIDENCE, freedom) * math.sqrt(2 * squares / freedom / len(field))
-    bar = sorted(means.values())[-k] - margin
-    return {label for label in scores if label not in means or means[label] >= bar - 1e-9}
+    order = sorted(means, key=lambda label: (-means[label], label))
+    room = max(2 * k + 2, math.floor(KEPT_AT_MOST * len(order)))
+    bar = means[order[k - 1]] - margin - 1e-9
+    return {label for label in order[:room] if means[label] >= bar} | scores.keys() - means.keys()

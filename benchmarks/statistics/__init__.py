@@ -1,0 +1,1 @@
+"""Seeded simulations that check the statistics, built on published judgments."""

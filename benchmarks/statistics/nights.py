@@ -1,0 +1,48 @@
+"""The gate on made-up nights.
+
+A night deals two real models' scores on each question to A and B by the toss of a coin. So the
+two differ as real weights do, and neither is better.
+"""
+
+from random import Random
+
+from benchmarks.statistics.judgments import Scores, result_of
+from mtbench.statistics.gate import Comparison, compare
+
+FIELDS = 5
+
+
+def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> Comparison:
+    """`noisy` adds chance failures that are equally likely on both sides, to busy every test."""
+    _, *models = real.values()  # The worst is broken, and no checkpoint's neighbour.
+    one, other = random.sample(models, 2)
+    dealt = {question: random.sample([one[question], other[question]], 2) for question in one}
+    hardness = {question: random.betavariate(1, 4) for question in one}
+
+    def side(label, index, drop):
+        luck = {question: 2 * random.random() * hardness[question] for question in one}
+
+        def answer(question, turn):
+            fields = {f"field:{n}": random.random() > luck[question] / 2 for n in range(FIELDS)}
+            return {
+                "empty": random.random() < luck[question] / 6,
+                "truncated": random.random() < luck[question] / 2,
+                "checks": {"valid_json": random.random() > luck[question] / 4, **fields},
+            }
+
+        scores = {q: tuple(score - drop for score in pair[index]) for q, pair in dealt.items()}
+        return result_of(label, scores, answer) if noisy else result_of(label, scores)
+
+    return compare(side("a", 0, 0.0), side("b", 1, drop))
+
+
+def alarms(real: dict[str, Scores], trials: int, seed: int = 0, **kind) -> float:
+    random = Random(seed)
+    return sum(not night(real, random, **kind).passed for _ in range(trials)) / trials
+
+
+def power(real: dict[str, Scores], trials: int) -> tuple[float, float]:
+    """The mean drop that the gate says it would catch, and how often it does catch that drop."""
+    said = [night(real, Random(seed)).tests[0].detectable for seed in range(trials)]
+    caught = [not night(real, Random(seed), drop=drop).passed for seed, drop in enumerate(said)]
+    return sum(said) / trials, sum(caught) / trials
