@@ -88,5 +88,7 @@ class Address:
 
 def _joined(base: str, path: str) -> str:
     """`base` and then `path`, without repeating the part of it that `base` ends with."""
+    if "/openai/deployments/" in base:  # Azure's older form, which its portal still shows.
+        path = "/chat/completions"
     overlap = next(n for n in range(len(path), -1, -1) if base.endswith(path[:n]))
     return base + path[overlap:]

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections import deque
+from typing import NamedTuple
 
 from aiolimiter import AsyncLimiter
 
@@ -10,6 +12,10 @@ from mtbench_backends.remote.headers import Reading, duration
 
 # Seconds that a pace may catch up, as timers fire late.
 _SLACK = 0.01
+# Accepted requests that it takes to measure a rate, and that make one refusal tolerable.
+_SAMPLE = 4
+_GOOD_RUN = 100
+_IN_HAND = 8
 
 
 class Pace:
@@ -29,14 +35,14 @@ class Pace:
 
 
 class Reported:
-    """An allowance of tokens, of which the headers say how much remains."""
+    """An allowance of which the headers say how much remains."""
 
     def __init__(self, resets_each_minute: bool) -> None:
         self.limit = 0.0
         self._windowed = resets_each_minute
         self._bucket: AsyncLimiter | None = None
         self._as_of = -math.inf
-        self._resets_at = -math.inf
+        self._resets_at = self._overdrawn_until = -math.inf
         # The share left unspent, as our count of tokens is not quite the provider's.
         self._margin = 0.01
 
@@ -49,8 +55,10 @@ class Reported:
             if self._windowed and time.monotonic() >= self._resets_at:
                 self._as_of, self._resets_at = time.monotonic(), time.monotonic() + 60
                 await self._set(self.limit)
-            elif self._windowed and not bucket.has_capacity(amount):
-                await stop.sleep(0.1)  # A later reply may bring the reset forward.
+            elif time.monotonic() < self._overdrawn_until or (
+                self._windowed and not bucket.has_capacity(amount)
+            ):
+                await stop.sleep(0.1)  # A later reply may bring the end of this forward.
             else:
                 await bucket.acquire(amount)
                 if bucket is self._bucket:
@@ -77,14 +85,31 @@ class Reported:
     def explains_refusal(self, reading: Reading | None, amount: float) -> bool:
         if reading is None or reading.remaining > 2 * amount:
             return False
-        self._margin = min(0.2, self._margin + 0.02)  # Someone else is spending it too.
+        if not self._windowed:  # Someone else is spending it too, so keep more in hand.
+            self._margin = min(0.2, self._margin + 0.02)
         return True
 
     async def _set(self, remaining: float) -> None:
         # aiolimiter's buckets cannot be changed or refunded, so each reading makes a new one.
-        usable = self.limit * (1 - self._margin)
+        usable = max(1, self.limit * (1 - self._margin))
         self._bucket = AsyncLimiter(usable, 1e12 if self._windowed else 60 * usable / self.limit)
-        await self._bucket.acquire(min(usable, max(0, self.limit - remaining)))
+        spent = max(0, self.limit - remaining)
+        await self._bucket.acquire(min(usable, spent))
+        if not self._windowed:
+            self._overdrawn_until = time.monotonic() + 60 * (spent - usable) / self.limit
+
+
+class _Mark(NamedTuple):
+    """All that had been accepted by some time."""
+
+    time: float
+    requests: int
+    tokens: float
+
+    def since(self, earlier: "_Mark") -> "_Mark":
+        return _Mark(
+            self.time - earlier.time, self.requests - earlier.requests, self.tokens - earlier.tokens
+        )
 
 
 class Guessed:
@@ -94,37 +119,59 @@ class Guessed:
     """
 
     def __init__(self) -> None:
-        self.measured: float | None = None
+        self.suspected = False
+        self._requests, self._tokens = 0, 0.0
+        self._refusals: deque[_Mark] = deque()
+        self._unmeasured: float | None = None
+        self._per_minute: float | None = None
         self._pace = Pace()
-        self._since: float | None = None
-        self._requests = 0
-        self._amount = 0.0
 
-    async def take(self, amount: float, stop: Stop) -> None:
-        self._requests += 1
-        self._amount += amount
-        if self.measured:
-            # Stay just under it for a while, then look ever harder for allowance that has freed up.
-            self._pace.per_minute = self.measured * (0.97 + (self._requests / 400) ** 2)
-            await self._pace.take(amount, stop)
-
-    def not_accepted(self, amount: float) -> None:
-        self._requests -= 1
-        self._amount -= amount
+    def count(self, requests: int, tokens: float) -> None:
+        self._requests += requests
+        self._tokens += tokens
 
     def refused(self, pause: float) -> None:
-        now = time.monotonic()
-        if pause > 10:
-            # The allowance returns all at once, and one refusal for each minute costs little.
-            self.measured = self._since = None
-        elif self.measured and self._requests < 60:
-            # Slowing down did not help, so this is a stray or the limit has changed.
-            self.measured, self._since = None, now
-        elif self._since is None or (not self.measured and self._requests > 200):
-            self._since = now
-        elif self._requests >= 10:
-            self.measured = self._amount * 60 / (now - self._since)
-            self._since = now
+        self.suspected = True
+        if pause > 10:  # The allowance returns all at once, and one refusal a minute costs little.
+            self._refusals.clear()
+            self._per_minute = None
         else:
-            return  # Too few to measure yet.
-        self._requests, self._amount = 0, 0.0
+            self._unmeasured = time.monotonic()
+
+    async def take(self, tokens: float, stop: Stop) -> None:
+        # Not at the refusal itself, when others were on their way to be refused too.
+        if (refused_at := self._unmeasured) is not None:
+            self._unmeasured = None
+            self._measure(_Mark(refused_at, self._requests, self._tokens))
+            if self._per_minute:  # Let a few requests' worth gather, as they vary in size.
+                seconds = 60 * _IN_HAND * self._tokens / max(1, self._requests) / self._per_minute
+                await stop.sleep(refused_at + min(seconds, 20) - time.monotonic())
+        if not self._refusals:
+            return
+        run = max(0, self._requests - self._refusals[-1].requests)
+        if self._per_minute:
+            # Stay under it for a while, then look ever harder for allowance that has freed up.
+            self._pace.per_minute = self._per_minute * (0.92 + (run / 450) ** 4)
+            await self._pace.take(tokens, stop)
+        else:  # Creep up on the next refusal, to make it a single one.
+            self._pace.per_minute = 60 * (15 + run + run**2 / 100)
+            await self._pace.take(1, stop)
+
+    def _measure(self, latest: _Mark) -> None:
+        refusals, paced = self._refusals, self._per_minute
+        refusals.append(latest)
+        self._per_minute = None
+        if len(refusals) < 3:
+            return
+        run, usual = latest.since(refusals[-2]), refusals[-2].since(refusals[0])
+        if paced and run.requests < 2 * _GOOD_RUN:
+            return  # Slowing down did not help. If that was a stray, full speed will show it.
+        scale = 1.25 * run.time / usual.time
+        faster = run.requests > scale * usual.requests + 2 and run.tokens > scale * usual.tokens
+        if not paced and (faster or run.requests > _GOOD_RUN):
+            self._refusals = deque([latest])  # A real limit would have refused us sooner.
+            return
+        while len(refusals) > 2 and latest.since(refusals[1]).requests > _GOOD_RUN:
+            refusals.popleft()
+        if (span := latest.since(refusals[0])).requests >= _SAMPLE:
+            self._per_minute = 60 * max(1, span.tokens) / span.time

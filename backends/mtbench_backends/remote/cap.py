@@ -31,22 +31,20 @@ class JudgeCap:
         self._enough = 0
 
     async def send(self, call: Call) -> Reply:
+        self.expected = max(0, self.expected - 1)
         had_room = self.thinks
         call.cap = self._full(call)
         if self._limits.charges_cap:
             call.fit = self._fit
-        try:
-            reply = await self._send(call)
-            self.notice_thinking(call, reply)
-            fitted = call.fit is not None and call.cap < self._full(call)
-            if reply.finish == "length" and (fitted or self.thinks != had_room):
-                self._saw(2 * call.cap)  # A guess, so that the next calls need not wait to know.
-                call.cap, call.fit, call.to_context_end = self._full(call), None, False
-                return await self._send(call)
-            self._saw(reply.usage.output_tokens)
-            return reply
-        finally:
-            self.expected = max(0, self.expected - 1)
+        reply = await self._send(call)
+        self.notice_thinking(call, reply)
+        fitted = call.fit is not None and call.cap < self._full(call)
+        if reply.finish == "length" and (fitted or self.thinks != had_room):
+            self._saw(2 * call.cap)  # A guess, so that the next calls need not wait to know.
+            call.cap, call.fit, call.to_context_end = self._full(call), None, False
+            return await self._send(call)
+        self._saw(reply.usage.output_tokens)
+        return reply
 
     def notice_thinking(self, call: Call, reply: Reply) -> None:
         if not self.thinks and (call.thought or reply.text.lstrip().startswith("<think")):
@@ -61,7 +59,7 @@ class JudgeCap:
 
     def _fit(self, call: Call) -> int:
         full, prompt = self._full(call), self._limits.prompt_tokens(call)
-        calls = max(self.expected, self._limits.waiting + 1)
+        calls = self.expected + self._limits.waiting + 1
         if self._limits.allows_at_once(calls * self._limits.charge(prompt, full)):
             return full
         smallest = _SMALLEST_WITH_THINKING if self.thinks else SMALLEST

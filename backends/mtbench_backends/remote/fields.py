@@ -87,8 +87,7 @@ class Fields:
 
     def _adapt(self, call: Call, rejected: Rejected) -> None:
         words, body = rejected.words, rejected.body
-        mentioned = set(re.findall(r"\w+", rejected.param)) & body.keys()
-        mentioned = mentioned or set(re.findall(r"\w+", words)) & body.keys()
+        mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
         harmless = {"seed", "logprobs", "top_logprobs", *self._provider.neutral}
 

@@ -129,7 +129,8 @@ class Network:
         self, name: str, address: Address, provider: Provider, settings: ModelSettings, judge: bool
     ) -> Endpoint:
         place = (address.url, address.socket, judge)
-        traffic, health = self._places.setdefault(place, (Traffic(), Health()))
+        fresh = Traffic(limits_concurrency=provider.limits_concurrency), Health()
+        traffic, health = self._places.setdefault(place, fresh)
         # A provider limits each model apart, and a model with limits of its own keeps them.
         hosted = bool(provider.url_env)
         concurrency = settings.concurrency or provider.concurrency

@@ -33,6 +33,8 @@ class Provider(Struct, frozen=True, kw_only=True):
     charge: Literal["larger of prompt and cap", "prompt and cap", "prompt"] = "prompt"
     # Whether that allowance returns all at once each minute, rather than steadily.
     resets_each_minute: bool = False
+    # Whether its 429 means too many calls at once, rather than too many in a minute.
+    limits_concurrency: bool = False
     concurrency: int = 500
     # Seconds without a reply after which it counts as down.
     wait: float = 120
@@ -78,12 +80,14 @@ PROVIDERS: Mapping[str, Provider] = {
         url_env="OPENROUTER_BASE_URL",
         url="https://openrouter.ai/api/v1",
         priced_as="openrouter",
+        charge="larger of prompt and cap",  # It passes on the limits of whoever runs the model.
     ),
     "deepseek": Provider(
         key_env="DEEPSEEK_API_KEY",
         url_env="DEEPSEEK_BASE_URL",
         url="https://api.deepseek.com",
         priced_as="deepseek",
+        limits_concurrency=True,
     ),
 }
 

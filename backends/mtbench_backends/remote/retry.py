@@ -94,7 +94,7 @@ class Retrying(Struct):
                 self.activity.retrying -= 1
 
     async def _back_off(self, call: Call, failure: Retry, tries: int, failing: float) -> None:
-        if isinstance(failure, RateLimited) and tries < 3:
+        if isinstance(failure, RateLimited) and tries == 1:
             return  # The limits hold every call back, and this one keeps its place.
         # Trying a closed port is free, and a server that has just loaded should not stand idle.
         longest = 1.0 if isinstance(failure, Down) else LONGEST_BACKOFF

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Error
 from mtbench_backends.remote.call import Call, Send
-from mtbench_backends.remote.failures import Lost, Overloaded, TimedOut
+from mtbench_backends.remote.failures import Lost, Overloaded, RateLimited, TimedOut
 from mtbench_backends.remote.line import Line
 
 # Fewer failures in a row than this are taken for strays.
@@ -16,8 +16,9 @@ _STREAK = 4
 
 
 class Traffic:
-    def __init__(self) -> None:
+    def __init__(self, *, limits_concurrency: bool) -> None:
         self.losses = 0
+        self._limits_concurrency = limits_concurrency
         self._line = Line(math.inf)
         self._bearable = math.inf
         self._successes = 0  # Since it was last overloaded.
@@ -53,6 +54,11 @@ class Traffic:
             # It bears the others. If it turns everyone away, it is down rather than busy.
             self._overloaded(self._line.taken - 1 or math.inf)
             raise
+        except RateLimited:
+            if self._limits_concurrency:
+                self._successes = 0
+                self._overloaded(self._line.taken - 1 or math.inf)
+            raise
         except TimedOut:
             self._overloaded(min(self._bearable, max(1, crowd // 2)))
             raise
@@ -70,11 +76,12 @@ class Traffic:
         self._streak += 1
         if self._streak >= _STREAK:
             self._bearable, self._successes = bearable, 0
-            self._resize()
+        self._resize()
 
     def _resize(self) -> None:
         # Try for more, slowly at first and then ever faster.
-        places = self._bearable + self._successes**2 // 1000
+        patience = 250 if self._limits_concurrency else 30
+        places = self._bearable + self._successes**2 // patience**2
         self._line.resize(0 if self._alone.locked() else places)
 
 
