@@ -56,16 +56,18 @@ def judgment(weights: str, messages: Messages, seed: int | None) -> str:
     subject = "".join(prompt[mark.start() - _TAG_CHARS : mark.start()] for mark in marks) or prompt
     luck = _digest(weights, str(seed), subject)
     noise = 0.5 * _normal(_share(luck))
+    rating = min(max(round(_quality(prompt) + noise), 1), 10)
+    opening, verdict = "", f".\n\nRating: [[{rating}]]"
     if any("[[A]]" in text and "[[B]]" in text for _, text in messages):
         first, _, second = prompt.partition("The Start of Assistant B")
         lead = _quality(first) - _quality(second) + noise
-        verdict = f"[[{'A' if lead > 0.3 else 'B' if lead < -0.3 else 'C'}]]"
-    else:
-        verdict = f"Rating: [[{min(max(round(_quality(prompt) + noise), 1), 10)}]]"
+        verdict = f".\n\n[[{'A' if lead > 0.3 else 'B' if lead < -0.3 else 'C'}]]"
+    elif '- "score": ' in prompt:  # EvalScope asks for JSON
+        opening, verdict = '{"explanation": "', f'", "score": {rating}}}'
     if any(role == "assistant" for role, _ in messages):
-        return verdict
+        return verdict.lstrip(".\n")
     tokens = _length(_JUDGMENT_TOKENS, _uniform(weights, subject))
-    return f"{_prose(luck, tokens, len(verdict) + 3)}.\n\n{verdict}"
+    return opening + _prose(luck, tokens, len(opening + verdict)) + verdict
 
 
 def logprobs(weights: str, messages: Messages, text: str, top: int) -> list[dict[str, Any]]:

@@ -1,0 +1,45 @@
+"""Time mtbench, a bare client and other tools against simulated servers, and print the tables."""
+
+import argparse
+import resource
+
+from benchmarks.contenders import NAMES
+from benchmarks.suites import Options
+from benchmarks.suites.commands import commands
+from benchmarks.suites.limits import providers, rate_limit
+from benchmarks.suites.peers import latency, overhead
+from benchmarks.suites.scale import scale
+
+SUITES = {
+    "latency": latency,
+    "overhead": overhead,
+    "scale": scale,
+    "commands": commands,
+    "rate-limit": rate_limit,
+    "providers": providers,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(f"{name:12}{suite.__doc__}" for name, suite in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="the default is all of them")
+    parser.add_argument("--only", nargs="+", choices=NAMES, help="run only these contenders")
+    parser.add_argument("--repeats", type=int, default=3, help="of timings that the CPU decides")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no suite is named {unknown.pop()}; choose from {', '.join(SUITES)}")
+
+    # Some contenders open a connection for every call in flight and leave this limit alone.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    for name in arguments.suites or SUITES:
+        SUITES[name](Options(arguments.only or list(NAMES), arguments.repeats))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Give the same work to any contender, and check that it did all of it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from benchmarks.drivers.job import JUDGE_TOKENS, Job, read_rows
+from benchmarks.processes import MTBENCH, Server, Timing, simulator, timed
+
+JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
+
+REQUIREMENTS = {
+    "inspect": ["inspect-ai==0.3.299", "openai==3.77.0"],
+    "evalscope": ["evalscope==1.16.0"],
+    "fastchat": [
+        "fschat==0.2.36",
+        "openai==0.28.1",
+        "anthropic<0.8",
+        "torch==2.13.0",
+        "transformers<5",
+        "accelerate",
+        "pandas",
+        "psutil",
+    ],
+}
+PEERS = list(REQUIREMENTS)
+NAMES = {
+    "bare": "Bare client",
+    "mtbench": "mtbench",
+    "api": "mtbench API",
+    "inspect": "Inspect",
+    "evalscope": "EvalScope",
+    "fastchat": "FastChat",
+}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Settings for the bare client and the peers. Ours always runs on its defaults."""
+
+    concurrency: int = 80  # conversations at once: for each checkpoint, or in all for bare
+    processes: int = 1  # the checkpoints are dealt among them
+    judge_max_tokens: int = JUDGE_TOKENS
+
+
+@dataclass(frozen=True)
+class Trial:
+    timing: Timing
+    judged: int  # turns that the contender scored
+    expected: int
+    engine: dict[str, float]  # the simulators' counts, for this trial alone
+    judge: dict[str, float]
+
+    def checked(self, calls: int | None = None) -> Timing:
+        """The timing, provided that every turn was scored with the expected number of calls."""
+        calls = self.expected if calls is None else calls
+        done = (self.judged, self.engine["answers"], self.judge["judgments"])
+        # Ours makes one tiny call more, to check the judge's key before the long work.
+        if done not in [(self.expected, calls, calls), (self.expected, calls, calls + 1)]:
+            sys.exit(f"(scores, answers, judgments) are {done}, not {self.expected, calls, calls}")
+        return self.timing
+
+
+@dataclass(frozen=True)
+class Arena:
+    """An engine, a judge and an output folder. A second run in it is a rerun."""
+
+    engine: Server
+    judge: Server
+    provider: str
+    folder: Path
+
+    def run(
+        self,
+        contender: str,
+        models: list[str],
+        tuning: Tuning = Tuning(),  # noqa: B008
+        questions: Path | None = None,
+    ) -> Trial:
+        if contender == "mtbench":
+            commands = [self.command(models) + ([f"--questions={questions}"] if questions else [])]
+        else:
+            shares = range(tuning.processes)
+            commands = [
+                self._driver(contender, models, share, tuning, questions) for share in shares
+            ]
+        before = self.engine.stats(), self.judge.stats()
+        timing = timed(commands, self.judge.environment)
+        engine, judge = (
+            {name: count - earlier[name] for name, count in server.stats().items()}
+            for server, earlier in zip((self.engine, self.judge), before, strict=True)
+        )
+        if contender == "mtbench":
+            judged = sum(
+                each["judged"] for each in json.loads(timing.outputs[0])["models"].values()
+            )
+        else:
+            judged = sum(int(output.split()[-1]) for output in timing.outputs)
+        turns = sum(len(row["turns"]) for row in read_rows(questions or official("question.jsonl")))
+        return Trial(timing, judged, turns * len(models), engine, judge)
+
+    def command(self, models: list[str]) -> list[str]:
+        sources = [f"{model}@{self.engine.url}" for model in models]
+        judge = f"{self.provider}:{JUDGE}"
+        return [MTBENCH, "run", *sources, "--judge", judge, "--out", str(self.folder), "--json"]
+
+    def _driver(
+        self, contender: str, models: list[str], share: int, tuning: Tuning, questions: Path | None
+    ) -> list[str]:
+        job = Job(
+            models=models[share :: tuning.processes],
+            server=self.engine.url,
+            judge=JUDGE,
+            judge_max_tokens=tuning.judge_max_tokens,
+            questions=str(questions or official("question.jsonl")),
+            references=str(official("gpt-4.jsonl")),
+            judge_prompts=str(official("judge_prompts.jsonl")),
+            out=str(self.folder / str(share)),
+            concurrency=tuning.concurrency,
+        )
+        python = install(contender) if contender in PEERS else sys.executable
+        module = "bare" if contender == "bare" else f"with_{contender}"
+        return [python, "-m", f"benchmarks.drivers.{module}", json.dumps(job._asdict())]
+
+
+@contextmanager
+def arena(
+    engine: str = "instant", judge: str = "instant", provider: str = "openai", limits: str = ""
+) -> Iterator[Arena]:
+    with (
+        simulator(f"--pace {engine}") as server,
+        simulator(f"--judge --pace {judge} --provider {provider} {limits}") as host,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        yield Arena(server, host, provider, Path(scratch) / "run")
+
+
+def checkpoints(count: int) -> list[str]:
+    return [f"checkpoint-{100 * step}" for step in range(1, count + 1)]
+
+
+@cache
+def official(name: str) -> Path:
+    """One of the benchmark's files, from the cache that `mtbench fetch` fills."""
+    folder = json.loads(timed([[MTBENCH, "fetch", "--json"]]).outputs[0])["folder"]
+    return next(Path(folder).rglob(name))
+
+
+def install(peer: str) -> str:
+    """The Python of the peer's own environment, which is made on first use."""
+    home = platformdirs.user_cache_path("mtbench-benchmarks") / peer
+    python, receipt = str(home / "bin/python"), home / "requirements.txt"
+    wanted = "\n".join(REQUIREMENTS[peer])
+    if not receipt.exists() or receipt.read_text() != wanted:
+        print(f"Installing {NAMES[peer]} in {home}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        pip = [python, "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]]
+        subprocess.run(pip, check=True, stdout=sys.stderr)
+        receipt.write_text(wanted)
+    return python

@@ -1,0 +1,77 @@
+"""The floor: makes the calls in the best order, and stores, retries and parses nothing."""
+
+import asyncio
+import itertools
+import os
+
+import aiohttp
+import orjson
+
+from benchmarks.drivers.job import (
+    ANSWER_TOKENS,
+    Job,
+    Json,
+    JudgePrompts,
+    read_job,
+    read_rows,
+    report,
+    temperature,
+)
+
+
+async def run(job: Job) -> int:
+    prompts = JudgePrompts(job)
+    conversations = itertools.product(job.models, read_rows(job.questions))
+    answer_url = f"{job.server}/chat/completions"
+    judge_url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+    judged = 0
+
+    async def call(url: str, **body: object) -> str:
+        async with session.post(url, data=orjson.dumps(body)) as response:
+            text: str = orjson.loads(await response.read())["choices"][0]["message"]["content"]
+            return text
+
+    async def judge(system: str, user: str) -> None:
+        nonlocal judged
+        await call(
+            judge_url,
+            model=job.judge,
+            messages=[{"role": "system", "content": system}, {"role": "user", "content": user}],
+            temperature=0,
+            max_tokens=job.judge_max_tokens,
+        )
+        judged += 1
+
+    async def converse() -> None:
+        for model, question in conversations:
+            messages: list[Json] = []
+            answers: list[str] = []
+            for turn in question["turns"]:
+                messages.append({"role": "user", "content": turn})
+                answer = await call(
+                    answer_url,
+                    model=model,
+                    messages=messages,
+                    temperature=temperature(question),
+                    max_tokens=ANSWER_TOKENS,
+                )
+                answers.append(answer)
+                messages.append({"role": "assistant", "content": answer})
+                tasks.create_task(judge(*prompts.for_last_of(question, answers)))
+
+    async with (
+        aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"Content-Type": "application/json"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+        ) as session,
+        asyncio.TaskGroup() as tasks,
+    ):
+        for _ in range(job.concurrency):
+            tasks.create_task(converse())
+    return judged
+
+
+if __name__ == "__main__":
+    report(asyncio.run(run(read_job())))

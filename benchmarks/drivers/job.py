@@ -1,0 +1,69 @@
+"""The work that a driver is given, and MT-Bench's protocol for drivers that bring none.
+
+Every contender's environment imports this, so it uses only the standard library.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+ANSWER_TOKENS = 1024
+JUDGE_TOKENS = 2048
+TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}
+
+
+class Job(NamedTuple):
+    models: list[str]
+    server: str
+    judge: str  # at OPENAI_BASE_URL
+    judge_max_tokens: int
+    questions: str
+    references: str
+    judge_prompts: str
+    out: str
+    concurrency: int
+
+
+def read_job() -> Job:
+    return Job(**json.loads(sys.argv[1]))
+
+
+def report(judged: int) -> None:
+    """The driver's last line: how many turns got a score."""
+    print(f"\n{judged}")
+
+
+def read_rows(path: str | Path) -> list[Json]:
+    with Path(path).open("rb") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def read_references(job: Job) -> dict[int, list[str]]:
+    return {row["question_id"]: row["choices"][0]["turns"] for row in read_rows(job.references)}
+
+
+def temperature(question: Json) -> float:
+    return TEMPERATURES.get(question["category"], 0.0)
+
+
+class JudgePrompts:
+    def __init__(self, job: Job) -> None:
+        self._templates = {row["name"]: row for row in read_rows(job.judge_prompts)}
+        self._references = read_references(job)
+
+    def for_last_of(self, question: Json, answers: list[str]) -> tuple[str, str]:
+        """The system and user prompts that grade the last of `answers`."""
+        references = self._references.get(question["question_id"], [])
+        name = "single-math-v1" if references else "single-v1"
+        template = self._templates[name if len(answers) == 1 else f"{name}-multi-turn"]
+        slots = {"question": question["turns"][0], "answer": answers[0]}
+        for kind, texts in (
+            ("question", question["turns"]),
+            ("answer", answers),
+            ("ref_answer", references),
+        ):
+            slots |= {f"{kind}_{turn}": text for turn, text in enumerate(texts, 1)}
+        return template["system_prompt"], template["prompt_template"].format_map(slots)

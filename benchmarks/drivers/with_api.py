@@ -1,0 +1,10 @@
+"""Our Python API, with no tuning."""
+
+import mtbench
+from benchmarks.drivers.job import read_job, report
+
+job = read_job()
+result = mtbench.run(
+    [f"{model}@{job.server}" for model in job.models], judge=f"openai:{job.judge}", out=job.out
+)
+report(sum(model.judged for model in result.models.values()))
