@@ -93,7 +93,7 @@ def _print(command: str, outcome: Any) -> None:
     if command in printers:
         printers[command](outcome, Console())  # type: ignore[operator]
     else:
-        print(plain(outcome["folder"] if command == "fetch" else "\n".join(outcome.lines())))
+        print(*map(plain, [outcome["folder"]] if command == "fetch" else outcome.lines()), sep="\n")
 
 
 def _print_json(outcome: object) -> None:
