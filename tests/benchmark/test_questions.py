@@ -90,6 +90,11 @@ def test_ids_and_categories_are_tidied(write):
     assert found == {"1": "orders", "1.10": "orders", "007": "orders"}
 
 
+def test_one_column_under_a_title(write):
+    found, _ = read_questions(write("q.csv", 'Questions\nQuestion\nRed, or blue?\n"A; B"\n'))
+    assert [question.turns for question in found] == [["Red, or blue?"], ["A; B"]]
+
+
 def test_half_an_emoji_can_be_stored(write):
     (question,), _ = read_questions(write("q.jsonl", r'{"turns": ["\ud83d\ude00 \ud83d"]}'))
     assert question.turns == ["😀 ?"]

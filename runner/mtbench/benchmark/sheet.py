@@ -37,16 +37,20 @@ def sheet_rows(path: Path, text: str, needed: str) -> Rows:
 
 def _find_header(path: Path, text: str, needed: str) -> tuple[str, int, list[str]]:
     """Of the first rows, under each separator, the one that names the most known columns."""
-    best: tuple[int, str, int, list[str]] = (0, "", 0, [])
+    candidates = []
     for separator in _SEPARATORS:
         records = _records(path, text[: 1 << 16], separator, strict=False)
         for line, cells in islice(records, _TITLE_ROWS):
             names = [meaning.name for cell in cells if (meaning := column(cell))]
-            if needed in names and len(names) > best[0]:
-                best = (len(names), separator, line, cells)
-    if not best[0]:
+            if needed in names:
+                # A title such as "Questions" gives way to a heading that is spelt exactly.
+                exact = any(cell.lower() in (needed, "prompt") for cell in cells)
+                candidates.append(((len(names), exact, len(cells)), separator, line, cells))
+    if not candidates:
         raise UsageError(f'{path}:1: found no header row with a column named "{needed}"')
-    return best[1:]
+    _, separator, line, cells = max(candidates, key=lambda candidate: candidate[0])
+    # With one column nothing is a separator, and some locales leave its commas unquoted.
+    return separator if len(cells) > 1 else "\x1f", line, cells
 
 
 def _records(

@@ -78,6 +78,8 @@ def export(
         for path, sources in files.items():
             _write(path, chain.from_iterable(rows() for rows in sources))
             summary.files.append(str(path))
+        for path in sorted(set(to.glob("model_*/*.jsonl")) - set(files)):
+            tell(f"{path} was there before, and is no part of this export")
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
     return summary

@@ -216,16 +216,16 @@ class _Importer:
         # Whatever sets these judgments apart goes into the judge's identity, so that they are never
         # compared with others.
         remarks = ["read again by our parser"] if self._reparse else []
+        names = self._benchmark.names
         if not all(
             follows_protocol(judgment, self._benchmark, self._questions[judgment.item[0]])
             for judgment in judgments
         ):
             remarks.append("made with other prompts, references or wording")
-        if any(isinstance(v := j.games[0].verdict, float) and v > 10 for j in judgments):
-            self._tell(f"{judge} gave {plans[0].label} scores above 10; they are kept as stored")
+            names = names | dict.fromkeys(["references", "prompts"], "the imported file's own")
         if (key := tuple(remarks)) not in self._variants:
             departures = [*self._benchmark.departures, ", ".join(["imported judgments", *remarks])]
-            self._variants[key] = replace(self._benchmark, departures=departures)
+            self._variants[key] = replace(self._benchmark, names=names, departures=departures)
         return add_grading(
             self._folder,
             self._variants[key],

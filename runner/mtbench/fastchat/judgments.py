@@ -18,6 +18,8 @@ from mtbench.folder.rows import Winner
 from mtbench_backends.calls import Reply
 
 ERROR = "$ERROR$"
+# FastChat's marks for a failed answer, where a prompt has the answer.
+_FAILED_ANSWER = re.compile(r"\n\$ERROR\$\n|\nERROR\n(?:\[The End|\n### |\n<\|)")
 Index = Annotated[int, Meta(ge=0, lt=10_000)]
 
 
@@ -104,7 +106,7 @@ def read_judgment(row: dict[str, Any], path: Path, reparse: bool) -> Judgment:
 def outcome(judgment: Judgment) -> dict[str, Any]:
     """The fields of a Verdict that a judgment decides."""
     games = judgment.games
-    if any(f"\n{ERROR}\n" in game.prompt for game in games):
+    if any(_FAILED_ANSWER.search(game.prompt) for game in games):
         return {"state": "refused", "error": "the judge was shown an error in place of an answer"}
     if any(game.reply.strip() == ERROR for game in games):
         return {"state": "refused", "error": "the imported call to the judge had failed"}
