@@ -49,7 +49,7 @@ def simulate(run: Path) -> None:
     }
     with Simulator(quality=quality).running() as simulator:
         models = [f"{name}@{simulator.url}" for name in quality]
-        judge = f"a-simulator=judge@{simulator.url}"
+        judge = f"simulator=judge@{simulator.url}"
         assert mtbench.run(models, judge=judge, questions=str(questions), out=run).complete
 
 
@@ -60,7 +60,7 @@ def main() -> None:
         report(run, html=path)
         with chromium() as browser:
             page = browser.new_page(
-                viewport={"width": 1180, "height": 980}, device_scale_factor=1.5
+                viewport={"width": 1180, "height": 1005}, device_scale_factor=1.5
             )
             page.goto(path.as_uri())
             page.screenshot(path=PICTURE)

@@ -120,8 +120,17 @@ def test_games_read_rightly_from_both_sides(run, visit):
     page = visit(run.page("b"))  # An opponent that `--only` leaves out still shows its answers.
     table(page, "Win rates").locator('a[href*="show=won"]').click()
     expect(ids(page)).to_have_text(["q3"])
-    page.locator("[name=vs]").select_option(label="a (opponent)")
     expect(page.locator("#status")).to_contain_text("b vs a (opponent)")
+
+
+def test_a_baseline_stands_beside_each_of_its_opponents(run, visit):
+    baseline = run.answer("base")
+    run.play(run.answer("good"), baseline, lambda number, turn: "model" if number else "tie")
+    run.play(run.answer("fair"), baseline, lambda number, turn: "model" if number % 2 else "tie")
+    page = visit(run.page())
+    expect(page.locator(".answer")).to_contain_text("Against base, it won 22, tied 2 and lost 0.")
+    page.locator(".answer .button").click()
+    expect(page.locator("#status")).to_contain_text("good vs base")
 
 
 def test_failures_are_named_and_never_shown_as_scores(run, visit):

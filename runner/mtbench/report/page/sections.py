@@ -11,9 +11,8 @@ from mtbench.report.page import tables
 from mtbench.report.page.charts import COLOURS, Point, Series, chart
 from mtbench.report.page.tables import Table
 from mtbench.report.page.view import View
+from mtbench.report.sentences import MANY_CANDIDATES, protocol_of, title_of
 from mtbench.statistics.types import Gap, ModelSummary, Report
-
-_MODES = {"single": "Single grading", "pairwise": "Pairwise", "answers": "No judge"}
 
 
 class Figure(NamedTuple):
@@ -24,6 +23,8 @@ class Figure(NamedTuple):
 class Section(NamedTuple):
     view: View
     title: str
+    protocol: str
+    lucky: bool  # The best of so many has probably had some luck.
     steps: Figure | None
     ranking: Table
     breakdown: Table | None
@@ -59,13 +60,13 @@ def sections(report: Report, results: list[Result]) -> Overview:
 
 def _section(view: View, views: list[View]) -> Section:
     group = view.group
-    title = [_MODES[group.mode], group.judge and f"judged by {group.judge}"]
-    title += [group.names.get("questions", ""), "held-out questions" * group.held_out]
     # What does not hang on the judge is shown once, though a model may stand in two groups.
     first = any(_is_first(view, model, views) for model in view.models)
     return Section(
         view=view,
-        title=" · ".join(filter(None, title)),
+        title=" · ".join(filter(None, [title_of(group), group.names.get("questions")])),
+        protocol=protocol_of(group),
+        lucky=len(group.labels) >= MANY_CANDIDATES and not group.held_out,
         steps=_by_step(view),
         ranking=tables.ranking(view),
         breakdown=tables.breakdown(view),
@@ -147,6 +148,5 @@ def _point(view: View, model: ModelSummary, x: float, beside: str | None = None)
     tooltip += f" ({measure.between(found.interval)})" if found.interval else ""
     rank = view.ranks.get(model.label)
     look = "best" if rank == 1 else "" if rank else "partial"
-    # Two checkpoints may both have played a baseline, and never each other.
-    link = view.link(model.label, None if view.group.mode == "pairwise" else beside)
+    link = view.link(model.label, beside)
     return Point(x, found.value, low, high, link, tooltip, model.label * (rank == 1), look)

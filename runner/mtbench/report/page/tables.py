@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from mtbench.report.page.view import ADJUSTED, SCORE, STYLE, WIN_RATE, Measure, View
+from mtbench.report.text import dollars
 from mtbench.statistics.types import Cost, ModelSummary, Record, Share
 
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
@@ -98,8 +99,8 @@ def stages(view: View) -> Table | None:
 
 
 def matrix(view: View) -> Table | None:
-    games, baseline = view.group.matrix, view.group.baseline
-    if not games:
+    games = view.group.matrix
+    if not games or view.group.baseline:  # Against a baseline, the win rates say it all.
         return None
 
     def cell(player: str, opponent: str, record: Record | None) -> Cell:
@@ -111,7 +112,7 @@ def matrix(view: View) -> Table | None:
         return Cell(ADJUSTED.show(rate), rate, link, note, _shade(rate, 0, 1))
 
     players = [model.label for model in view.models]
-    opponents = [baseline] if baseline else _keys([players, *games.values()])
+    opponents = _keys([players, *games.values()])
     return _table(
         _names(view),
         *[
@@ -122,7 +123,7 @@ def matrix(view: View) -> Table | None:
 
 
 def costs(view: View) -> Table | None:
-    spent = _costs([model.cost for model in view.models])
+    spent = _costs([(model.cost, view.link(model.label)) for model in view.models])
     if not _table(*spent).titles:
         return None
     title, names = _names(view)
@@ -137,13 +138,9 @@ def costs(view: View) -> Table | None:
 
 
 def judges(spent: dict[str, Cost]) -> Table | None:
-    columns = _costs(list(spent.values()))
+    columns = _costs([(cost, "") for cost in spent.values()])
     names = [Cell(name, look="name") for name in spent]
     return _table(("Judge", names), *columns) if _table(*columns).titles else None
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
 
 
 def _table(*columns: Column) -> Table:
@@ -154,9 +151,14 @@ def _table(*columns: Column) -> Table:
 
 
 def _names(view: View) -> Column:
+    def badge(model: ModelSummary) -> str:
+        # What is unfinished may be its other group's work.
+        done, expected = view.progress(model)
+        return _STATES.get(model.state, "") if done < expected else ""
+
     return "Model", [
-        Cell(m.label, link=view.link(m.label), look="name", badge=_STATES.get(m.state, ""))
-        for m in view.models
+        Cell(model.label, link=view.link(model.label), look="name", badge=badge(model))
+        for model in view.models
     ]
 
 
@@ -202,12 +204,8 @@ def _counts(view: View, title: str, show: str, of: Callable[[ModelSummary], int 
 
 
 def _progress(view: View, model: ModelSummary) -> Cell:
-    done, expected, lacking = model.judged, model.expected, "no verdict"
-    if view.group.mode == "answers":
-        done, expected, lacking = model.answered, model.answers_expected, "no answer"
-    elif view.group.mode == "pairwise":
-        done = sum(games or 0 for games in (model.wins, model.ties, model.losses))
-        expected = model.games_expected or 0
+    done, expected = view.progress(model)
+    lacking = "no answer" if view.group.mode == "answers" else "no verdict"
     if done == expected:
         return Cell(f"{done:,}/{expected:,}", done, view.link(model.label))
     return Cell(f"{done:,}/{expected:,}", done, view.link(model.label, show=lacking), look="short")
@@ -223,13 +221,19 @@ def _shares(
         return Cell(f"{share.share:.1%}", share.share, link, f"{share.count:,}/{share.total:,}")
 
     columns = [(name, [cell(model, name) for model in view.models]) for name in shown]
-    return _table(_names(view), *columns) if columns else None
+    titles, rows = _table(_names(view), *columns)
+    rows = [row for row, model in zip(rows, view.models, strict=True) if of(model)]
+    return Table(titles, rows) if rows else None
 
 
-def _costs(spent: list[Cost]) -> list[Column]:
+def _costs(spent: list[tuple[Cost, str]]) -> list[Column]:
+    """Each cost comes with its link."""
+
     def column(field: str, show: Callable[[float], str]) -> list[Cell]:
-        values = [getattr(cost, field) for cost in spent]
-        return [BLANK if value is None else Cell(show(value), value) for value in values]
+        values = [(getattr(cost, field), link) for cost, link in spent]
+        return [
+            BLANK if value is None else Cell(show(value), value, link) for value, link in values
+        ]
 
     return [
         ("Dollars", column("dollars", dollars)),

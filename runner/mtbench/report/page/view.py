@@ -48,16 +48,30 @@ class View:
         self.group = group
         self.measure = _MEASURES[group.mode]
         self.ranks = {label: rank for rank, label in enumerate(group.ranking, 1)}
-        # The best first, and last those that have no rank.
-        self.models = sorted(
-            report.members(group), key=lambda m: self.ranks.get(m.label, len(self.ranks) + 1)
-        )
+        self.models = sorted(report.members(group), key=self._place)
         self.by_label = {model.label: model for model in self.models}
         self._numbers = {
             result.label: number
             for number, result in enumerate(results)
             if result.plan.held_out == group.held_out
         }
+
+    def _place(self, model: ModelSummary) -> tuple[int, float]:
+        """The best first, and last those that have no rank."""
+        found = self.measure.of(model)
+        return self.ranks.get(model.label, len(self.ranks) + 1), -found.value if found else 0
+
+    def played(self, label: str, other: str | None) -> bool:
+        return other in self.group.matrix.get(label, {})
+
+    def progress(self, model: ModelSummary) -> tuple[int, int]:
+        """How many of this group's items a model has done, and how many there are."""
+        if self.group.mode == "answers":
+            return model.answered, model.answers_expected
+        if self.group.mode == "single":
+            return model.judged, model.expected
+        games = sum(count or 0 for count in (model.wins, model.ties, model.losses))
+        return games, model.games_expected or 0
 
     def link(self, label: str, beside: str | None = None, **filters: object) -> str:
         """The address of a model's conversations.
@@ -68,6 +82,7 @@ class View:
         address: dict[str, object] = {"model": self._numbers[label]}
         if self.group.mode == "pairwise":
             address["by"] = "games"
+            beside = beside if self.played(label, beside) else None
         elif beside is None:
             beside = next((other for other in self.group.ranking[:2] if other != label), None)
         if beside in self._numbers:

@@ -104,7 +104,8 @@ function choosePair(address) {
   const comparable = (other) => model.group !== null && other.group === model.group;
   const played = (number) => model.games.filter((game) => game.opponent === number);
   const peers = named.filter(([at]) => at !== chosen && (comparable(models[at]) || played(at).length));
-  const vs = fill("vs", [["", "No other model"], ...peers], address.get("vs"));
+  const onlyOpponent = address.get("by") === "games" && model.games.length === 1 ? model.games[0].opponent : "";
+  const vs = fill("vs", [["", "No other model"], ...peers], address.get("vs") ?? onlyOpponent);
   const other = vs ? models[vs] : undefined;
   const games = other ? played(+vs) : model.games;
   const kinds = [];
