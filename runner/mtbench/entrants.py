@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from mtbench.benchmark.load import load, regrade
 from mtbench.benchmark.types import Benchmark
+from mtbench.fastchat.pairing import STAND_IN
 from mtbench.fetch import fetch
 from mtbench.folder.records import protocol_of
 from mtbench.folder.rows import Plan
@@ -80,6 +81,8 @@ class Entrants:
     def _stored_plans(self) -> list[Plan]:
         plans = latest_plans(self._folder, self._settings.only)
         plans = [plan for plan in plans if plan.held_out == self._settings.held_out]
+        # Judgments that were imported alone have no answers to judge.
+        plans = [plan for plan in plans if not plan.identity.startswith(STAND_IN)]
         if not plans:
             raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
         for plan in plans:
