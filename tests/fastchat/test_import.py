@@ -169,7 +169,7 @@ def test_published_scores_with_failures_and_another_scale(real):
     assert score(real("qwen-judge/*/*1_8B*")[1]["Qwen-1_8B-Chat"]) == (7.565217, 46)
     assert score(real("qwen-judge/*/*72B*")[1]["Qwen-1_8B-Chat"]) == (64.619355, 155)
     summary, results = real("dreaming-panda/*/*origin*")
-    assert summary.duplicates == 10
+    assert (summary.duplicates, summary.replaced_failures) == (10, 4)
     assert score(results["Meta-Llama-3-8B-Instruct-Normal"]) == (7.76875, 160)
     assert score(results["Meta-Llama-3-8B-Instruct-Griffin"]) == (2.7, 160)
 

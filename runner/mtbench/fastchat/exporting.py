@@ -12,7 +12,6 @@ from typing import Any
 import orjson
 from msgspec import Struct, to_builtins
 
-from mtbench import __version__
 from mtbench.benchmark.questions import read_questions
 from mtbench.benchmark.requests import prompt_name
 from mtbench.benchmark.types import Question
@@ -216,7 +215,7 @@ def _write(path: Path, rows: Rows) -> None:
     unfinished = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with unfinished.open("wb") as file:
-            file.writelines(orjson.dumps(row | {_MARK: __version__}) + b"\n" for row in rows)
+            file.writelines(orjson.dumps(row | {_MARK: True}) + b"\n" for row in rows)
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -43,6 +43,7 @@ class ImportSummary(Struct, kw_only=True):
     ties: int = 0
     failed: int = 0  # Judgments with no verdict: -1, or "error" in either order.
     duplicates: int = 0  # Rows that a later row replaced.
+    replaced_failures: int = 0  # Those of them that were failed judgments.
     skipped: int = 0  # Rows for other questions than the benchmark's.
 
     def lines(self) -> list[str]:
@@ -60,7 +61,10 @@ class ImportSummary(Struct, kw_only=True):
                 f"model_1 won {self.model_1_wins}, model_2 won {self.model_2_wins}, "
                 f"and {self.ties} were ties."
             )
-        lines.append(f"{self.duplicates} duplicate rows; the last of each counts.")
+        lines.append(
+            f"{self.duplicates} duplicate rows were replaced by later ones; "
+            f"{self.replaced_failures} of them had failed."
+        )
         if self.skipped:
             lines.append(f"{self.skipped} rows for other questions were left out.")
         return lines
@@ -152,7 +156,9 @@ class _Importer:
             if (judgment.judge, judgment.models[::-1]) in self._matches:
                 judgment = judgment.from_other_side()
             match = self._matches[judgment.judge, judgment.models]
-            self.summary.duplicates += judgment.item in match
+            if replaced := match.get(judgment.item):
+                self.summary.duplicates += 1
+                self.summary.replaced_failures += outcome(replaced)["state"] != "scored"
             match[judgment.item] = judgment
         if counts[True] <= counts[False]:
             name = self._benchmark.names["questions"]
