@@ -1,3 +1,4 @@
+import asyncio
 import ssl
 import traceback
 from contextlib import asynccontextmanager
@@ -152,6 +153,28 @@ async def test_a_proxy_is_used_except_for_loopback(serve, network, monkeypatch):
     sim, model = await serve()
     await model(ask())
     assert (len(sim.requests), len(proxy.requests)) == (1, 1)
+
+
+async def test_a_proxy_never_sees_the_key_and_its_own_login_is_never_shown(
+    network, activity, monkeypatch
+):
+    seen = []
+
+    async def refuse(reader, writer):
+        seen.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 407 Login needed\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:proxylogin@127.0.0.1:{port}")
+        monkeypatch.setenv("MINE", KEY)
+        judge = network.server("judge", "https://cluster.invalid", ModelSettings(key_env="MINE"))
+        shown = await all_that_shows(judge(ask()), activity)
+    assert seen[0].startswith(b"CONNECT cluster.invalid:443")
+    assert KEY.encode() not in seen[0]
+    assert "407" in shown
+    assert "proxylogin" not in shown
 
 
 def test_no_proxy_is_honoured(monkeypatch):

@@ -217,7 +217,7 @@ async def test_a_reply_that_never_ends_is_cut_short(serve, chunk, gap):
             await asyncio.sleep(gap)
 
     _, model = await serve(intercept=endless, settings={"timeout": 5})
-    with pytest.raises(Transient, match="no reply in 5 s|a reply of over"):
+    with pytest.raises(Transient, match=r"no reply in 5 s|a reply of over"):
         await model(ask())
 
 

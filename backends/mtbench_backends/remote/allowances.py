@@ -3,12 +3,13 @@
 import math
 import time
 from collections import deque
-from typing import NamedTuple
-
-from aiolimiter import AsyncLimiter
+from typing import TYPE_CHECKING, NamedTuple
 
 from mtbench_backends.remote.call import Stop
 from mtbench_backends.remote.headers import Reading, duration
+
+if TYPE_CHECKING:
+    from aiolimiter import AsyncLimiter
 
 # Seconds that a pace may catch up, as timers fire late.
 _SLACK = 0.01
@@ -90,6 +91,8 @@ class Reported:
         return True
 
     async def _set(self, remaining: float) -> None:
+        from aiolimiter import AsyncLimiter  # Slow to import, and most servers report no limits.
+
         # aiolimiter's buckets cannot be changed or refunded, so each reading makes a new one.
         usable = max(1, self.limit * (1 - self._margin))
         self._bucket = AsyncLimiter(usable, 1e12 if self._windowed else 60 * usable / self.limit)
