@@ -13,13 +13,20 @@ from mtbench_backends.remote.line import Line
 
 # Fewer failures in a row than this are taken for strays.
 _STREAK = 4
+# A new connection costs more than a call, so places are added in steps, and only while the ones
+# that we have are slow to come free. A real model has a thousand within a fifth of a second.
+_STEP = 32
+_STEP_SECONDS = 0.005
 
 
 class Traffic:
     def __init__(self, *, limits_concurrency: bool) -> None:
         self.losses = 0
         self._limits_concurrency = limits_concurrency
-        self._line = Line(math.inf)
+        self._line = Line(_STEP)
+        self._opened = _STEP
+        self._finished = 0
+        self._widening = False
         self._bearable = math.inf
         self._successes = 0  # Since it was last overloaded.
         self._streak = 0
@@ -41,6 +48,8 @@ class Traffic:
 
     async def attempt(self, send: Send, call: Call, ready: Callable[[], bool]) -> Reply | None:
         """Send in turn, unless the model has stopped being `ready` by then."""
+        if self._line.taken >= self._opened and not self._widening:
+            self._widen_later()
         await self._line.enter(call.rank)
         crowd = self._line.taken
         try:
@@ -68,6 +77,7 @@ class Traffic:
             self._resize()
             return reply
         finally:
+            self._finished += 1
             self._line.leave()
             if not self._line.taken:
                 self._quiet.set()
@@ -78,11 +88,24 @@ class Traffic:
             self._bearable, self._successes = bearable, 0
         self._resize()
 
+    def _widen_later(self) -> None:
+        self._widening, self._finished = True, 0
+        asyncio.get_running_loop().call_later(_STEP_SECONDS, self._widen)
+
+    def _widen(self) -> None:
+        self._widening = False
+        if len(self._line) and self._line.taken >= self._opened:
+            if self._finished < self._opened / 4:
+                self._opened += _STEP
+            self._resize()
+
     def _resize(self) -> None:
         # Try for more, slowly at first and then ever faster.
         patience = 250 if self._limits_concurrency else 30
         places = self._bearable + self._successes**2 // patience**2
-        self._line.resize(0 if self._alone.locked() else places)
+        self._line.resize(0 if self._alone.locked() else min(places, self._opened))
+        if len(self._line) and self._line.taken >= self._opened and not self._widening:
+            self._widen_later()
 
 
 class Reconnection:
