@@ -4,6 +4,7 @@ from mtbench.report.summary_tables import Rows, check_title
 from mtbench.report.text import span
 from mtbench.statistics.advice import counted
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
+from mtbench.statistics.types import JUDGE_DRIFT
 
 
 def title_of(test: Test) -> str:
@@ -16,7 +17,7 @@ def outcome_of(comparison: Comparison) -> str:
     if failed := [title_of(test) for test in comparison.tests if not test.passed]:
         return f"FAILED: {b} is worse than {a} ({', '.join(failed)})."
     main = comparison.tests[0]
-    if main.interval[0] > 0:
+    if main.interval[0] > 0 and (main.name != "score" or main.difference > JUDGE_DRIFT):
         return f"PASSED: {b} is better than {a}, beyond noise."
     if main.interval[1] < 0:
         return f"PASSED: {b} is below {a}, but within the tolerance."
@@ -29,7 +30,11 @@ def test_rows(comparison: Comparison) -> Rows:
         form = _form(test)
         levels = [format(test.a, form), format(test.b, form), format(test.difference, f"+{form}")]
         result = "pass" if test.passed else "FAIL"
-        rows.append([title_of(test), *levels, span(test.interval, f"+{form}"), result])
+        # The same change on every question shows no noise, which is not to say that there is none.
+        noise = span(
+            test.interval if test.interval[1] - test.interval[0] > 1e-9 else None, f"+{form}"
+        )
+        rows.append([title_of(test), *levels, noise, result])
     return rows
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from mtbench.report.text import dollars, number, span
 from mtbench.statistics.advice import counted, some_of
-from mtbench.statistics.types import Gap, Group, Lead, ModelSummary, Report
+from mtbench.statistics.types import JUDGE_DRIFT, Gap, Group, Lead, ModelSummary, Report
 from mtbench_backends.calls import Usage
 
 # From this many, the best one's luck is worth a warning.
@@ -32,7 +32,9 @@ def protocol_of(group: Group) -> str:
     if group.official:
         parts.insert(0, "The official MT-Bench protocol.")
     elif group.departures:
-        parts.insert(0, f"Not the official MT-Bench protocol: {'; '.join(group.departures)}.")
+        named = [f"{part}: {name}" for part, name in group.names.items()]
+        others = "; ".join(way for way in group.departures if way not in named)
+        parts.insert(0, f"Not the official MT-Bench protocol{others and ': '}{others}.")
     return " ".join(parts)
 
 
@@ -59,8 +61,12 @@ def _lead(lead: Lead, measure: str | None) -> str:
         gap += f" (95% interval {span(lead.difference.interval, form)})"
     if lead.beyond_noise:
         return f"{lead.best} is best, beyond noise: {gap}."
+    if abs(lead.difference.value) < 1e-6:
+        return f"No clear winner: {lead.best} and {lead.runner_up} are level."
     close = lead.within_noise
     rivals = "" if close == [lead.runner_up] else f" Within noise of it: {some_of(close)}."
+    if measure == "score" and 0 < lead.difference.value <= JUDGE_DRIFT:
+        gap += ", which judging again could undo"
     return f"No clear winner: {lead.best} is first, by {gap}.{rivals}"
 
 

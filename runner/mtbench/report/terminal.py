@@ -32,8 +32,7 @@ def print_report(report: Report, console: Console) -> None:
         fresh = [model for model in models if (group.held_out, model.label) not in detailed]
         detailed |= {(group.held_out, model.label) for model in models}
         _print_group(group, models, fresh, console)
-    if rows := tables.judges(report.judges):
-        table(console, rows)
+    _print_tables(console, tables.judges(report.judges))
     _print_closing(report, console)
 
 
@@ -59,30 +58,36 @@ def _print_group(
     if lead := lead_of(group):
         say(console)
         say(console, lead, "bold")
-    few = models
-    if len(models) > DETAILED:
-        chosen = set(
-            [*group.ranking, *(m.label for m in models if m.label not in group.ranking)][:DETAILED]
-        )
-        few = [model for model in models if model.label in chosen]
-        say(console, f"Details follow for the best {DETAILED}; --only GLOB picks others.", "dim")
+    # A few questions say nothing about a category.
+    few = [model for model in models if model.state != "dropped"]
+    if len(few) > DETAILED:
+        chosen = (group.ranking or [model.label for model in few])[:DETAILED]
+        few = [model for model in few if model.label in chosen]
+        which = f"{'best' if group.ranking else 'first'} {len(few)}"
+        say(console, f"Details follow for the {which}; --only GLOB picks others.", "dim")
     if group.mode == "pairwise":
-        details = [tables.ratings(few), tables.matrix(group, few)]
+        _print_tables(console, tables.ratings(few), tables.matrix(group, few))
     else:
-        details = [tables.categories(few, with_turns=not roomy)]
+        _print_tables(console, tables.categories(few, with_turns=not roomy))
     if fresh:
+        _print_tables(console, tables.checks(few), tables.stages(few))
+    if len(fresh) > 1 and group.mode != "answers":
         broken = [model for model in fresh if model.empty or model.truncated]
-        if broken and group.mode != "answers":
-            details.append(tables.answers(broken))
-        details += [tables.checks(few), tables.stages(few), tables.costs(group, few)]
-    for rows in filter(None, details):
-        table(console, rows)
-    if fresh and details[-1] and any(model.label in group.frontier for model in few):
-        cost = "dollars" if group.frontier_by == "dollars" else "tokens out"
-        say(console, f"* No other is better on both quality and {cost}.", "dim")
-    if counts := _counts(group, fresh or models):
+        broken.sort(key=lambda model: -model.empty - model.truncated)
+        _print_tables(console, tables.answers(broken[:DETAILED]) if broken else [])
+    if counts := _counts(group, fresh):
         say(console)
         say(console, counts)
+    if costs := tables.costs(group, few):
+        table(console, costs)
+        if group.frontier:
+            cost = "dollars" if group.frontier_by == "dollars" else "tokens out"
+            say(console, f"* No other is better on both quality and {cost}.", "dim")
+
+
+def _print_tables(console: Console, *found: tables.Rows) -> None:
+    for rows in filter(None, found):
+        table(console, rows)
 
 
 def _counts(group: Group, models: list[ModelSummary]) -> str:

@@ -12,7 +12,7 @@ from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
 from mtbench.report.layout import say, wrapped
 from mtbench.report.text import dollars, plain
 
-# A heading, and the text under it.
+# A heading, and the text under it. With no heading, it is a footnote to the block before.
 Block = tuple[str, str]
 
 
@@ -118,7 +118,8 @@ def _print_blocks(console: Console, sides: list[list[Block]]) -> None:
         for cells in zip_longest(*columns, fillvalue=("", "")):
             for line, style in cells[:-1]:
                 text.append(set_cell_size(line, width + 2), style)
-            text.append(cells[-1][0] + "\n", cells[-1][1])
+            text.append(*cells[-1]).rstrip()
+            text.append("\n")
         console.print(text, soft_wrap=True, end="")
 
 
@@ -127,4 +128,4 @@ def _lines(console: Console, block: Block, width: int) -> Iterator[tuple[str, st
     for line in wrapped(console, plain(heading), width) if heading else []:
         yield line, "cyan"
     for line in wrapped(console, plain(body.strip("\n"), lines=True), width - 2) if body else []:
-        yield f"| {line}".rstrip(), "" if heading else "dim"
+        yield (f"| {line}".rstrip(), "") if heading else (f"* {line}", "dim")

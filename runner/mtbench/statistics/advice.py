@@ -59,10 +59,10 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         )
     if whose := _whose(models, lambda m: m.saturated and m.score is None):
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
-    if whose := _whose(models, lambda m: m.state == "dropped"):
+    if dropped := sum(model.state == "dropped" for model in models):
         yield (
-            f"--best dropped {whose}. Partial scores cover other questions than whole ones; "
-            "the same command without --best completes them."
+            f"--best stopped judging {counted(dropped, 'model')}. A partial score cannot be "
+            "compared with a whole one; the same command without --best completes it."
         )
 
 

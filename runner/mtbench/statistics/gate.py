@@ -10,7 +10,7 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Grading, Plan
 from mtbench.statistics.advice import counted, on_served_judges
 from mtbench.statistics.gaps import doubt_of, gradings_of
-from mtbench.statistics.intervals import Values, by_question, differences, mean_of
+from mtbench.statistics.intervals import Values, by_question, differences, mean_of, t_quantile
 from mtbench.statistics.measures import answered, checks, points, scores
 from mtbench_backends.errors import UsageError
 
@@ -125,14 +125,14 @@ def _check_sides(a: Result, b: Result) -> None:
     for side in (a, b):
         if doubt := doubt_of(side):
             raise UsageError(f"{side.label} is in doubt, and has no score: {doubt}")
+    if a.single and b.single:
+        _check_protocols(a, b, a.single.grading, b.single.grading)
+    _check_protocols(a, b, a.plan, b.plan)
     if (a.plan.identity, a.plan.settings) == (b.plan.identity, b.plan.settings):
         raise UsageError(
             f"{a.label} and {b.label} are the same weights ({a.plan.identity}), "
             "so there is nothing to compare. Was the new checkpoint really loaded?"
         )
-    if a.single and b.single:
-        _check_protocols(a, b, a.single.grading, b.single.grading)
-    _check_protocols(a, b, a.plan, b.plan)
 
 
 def _check_protocols(a: Result, b: Result, one: Plan | Grading, other: Plan | Grading) -> None:
@@ -217,6 +217,9 @@ def _test(measure: _Measure, risk: float, tolerance: float) -> Test | None:
         return None
     margin = change.margin(1 - risk)
     bar = max(margin, tolerance)
+    # With no noise in sight, a drop still has to strike this share of the questions to be seen.
+    needed = sum(t_quantile(chance, change.questions - 1) for chance in (1 - risk, POWER)) ** 2
+    floor = needed / (needed + change.questions - 1)
     return Test(
         name=measure.name,
         a=sum(measure.a[item] for item in changes) / len(changes),
@@ -224,7 +227,7 @@ def _test(measure: _Measure, risk: float, tolerance: float) -> Test | None:
         difference=change.value,
         interval=(change.value - margin, change.value + margin),
         confidence=1 - 2 * risk,
-        detectable=bar + change.margin(POWER),
+        detectable=max(floor, bar + change.margin(POWER)),
         tolerance=tolerance,
         items=len(changes),
         questions=change.questions,

@@ -10,7 +10,7 @@ from mtbench.folder.rows import Protocol
 from mtbench.statistics.intervals import Mean, Values, differences, mean_of
 from mtbench.statistics.measures import checks, scores
 from mtbench.statistics.pairwise import League, leagues, record_of
-from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary
+from mtbench.statistics.types import JUDGE_DRIFT, Estimate, Group, Lead, ModelSummary
 
 # With less than this share judged, a mean is of other questions than its rivals'.
 RANKED_FROM = 0.75
@@ -136,7 +136,8 @@ def _ranked(
         return replace(group, ranking=ranking)
     best, *others = ranking
     leads = {other: ahead(best, other) for other in others}
-    close = [other for other, lead in leads.items() if lead.value <= lead.margin()]
+    drift = JUDGE_DRIFT if group.measure == "score" else 0.0
+    close = [other for other, lead in leads.items() if lead.value <= max(lead.margin(), drift)]
     nearest = leads[others[0]]
     lead = Lead(best, others[0], Estimate(nearest.value, nearest.interval()), not close, close)
     group = replace(group, ranking=ranking, lead=lead)

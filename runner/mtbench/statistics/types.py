@@ -11,6 +11,8 @@ Interval = tuple[float, float]
 # "unfinished": the same command can do more. "unscorable": only items that cannot be scored are
 # left. "dropped": --best stopped judging it. "doubt": the weights may have changed meanwhile.
 State = Literal["complete", "unfinished", "unscorable", "dropped", "doubt"]
+# Judging the same answers again has moved a mean this much, so no smaller lead is called a win.
+JUDGE_DRIFT = 0.2 + 1e-9
 
 
 class Estimate(Struct, frozen=True):

@@ -1,0 +1,110 @@
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from junitparser import Error, JUnitXml
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from rich.cells import cell_len
+from rich.console import Console
+
+from mtbench.report.junit import junit, junit_error
+from mtbench.report.markdown import markdown
+from mtbench.report.terminal import print_comparison, print_report
+from mtbench.report.text import plain
+from mtbench.statistics.gate import Reason, compare
+from mtbench.statistics.summary import summarise
+from mtbench.statistics.types import Spending
+from mtbench_backends.calls import Usage
+from tests.statistics.results import answers, noisy, played, scored
+
+ODD = "[red]x[/] \x1b[2J <b>|*y* [z](http://example.test) ```"
+
+
+def printed(printer, value):
+    console = Console(file=io.StringIO(), width=80)
+    printer(value, console)
+    text = console.file.getvalue()
+    assert max(map(cell_len, text.splitlines())) <= 80
+    return text
+
+
+def words(report):
+    return " ".join(printed(print_report, report).split())
+
+
+def test_the_usual_report_is_short():
+    text = printed(print_report, summarise([scored("模型", [8, 6, 4, 2])]))
+    assert "模型 5.00" in " ".join(text.split()) and "4 of 4" in text
+    assert "0 empty, 0 truncated" in text and len(text.splitlines()) < 20
+
+
+def test_long_labels_stay_whole_and_in_the_order_of_their_steps():
+    labels = [f"a-sweep-with-a-long-name/checkpoint-{step}" for step in range(200)]
+    results = [scored(n, noisy(5, step, 4), step=step) for step, n in enumerate(labels)]
+    lines = printed(print_report, summarise(results)).splitlines()
+    assert [line.split()[0] for line in lines if line.endswith("8 of 8")] == labels
+    assert len(lines) < 300
+
+
+def test_what_is_missing_is_named_beside_the_score():
+    text = words(summarise([scored("a", [8, 8, "unparsed", None])]))
+    assert "2 of 4" in text and "(question/turn 1/1): the judge gave no verdict" in text
+    assert "1 item not judged yet" in text and "Incomplete: work remains" in text
+
+
+def test_a_dropped_checkpoint_is_marked():
+    results = [scored("kept", [5] * 8), scored("gone", [9] * 4 + [None] * 4, dropped=True)]
+    text = words(summarise(results))
+    assert "gone partial 9.00" in text and "kept is the only one" in text
+
+
+def test_pairwise_tables_and_the_cache():
+    games = {("a", "b"): "wwwf", ("a", "c"): "wwtt", ("b", "c"): "wlll"}
+    report = summarise(played([answers(label, 4) for label in "abc"], games))
+    spending = {"a": Spending(Usage(2, 5, 5, None), Usage(7, 60, 40, 1.5))}
+    text = words(replace(report, spending=spending, problems=["no credit"], notices=["hidden"]))
+    assert "a 5 3 0 62.5%" in text and "1 a - 75% 88%" in text and "in 1 of 12 games" in text
+    assert (
+        "made 2 calls (10 tokens); 7 came from the cache, which saved 100 tokens and $1.50" in text
+    )
+    assert "Error: no credit" in text and "hidden" not in text
+
+
+@pytest.fixture
+def odd_comparison():
+    comparison = compare(scored("a", noisy(8, 1)), scored(ODD, noisy(4, 2), judge="judge"))
+    reasons = [Reason("b", "rated 1", f"{ODD}\n::error::x\n```\n<script>\0")]
+    falls = [replace(comparison.falls[0], text=ODD, category=ODD, reasons=reasons)]
+    return replace(comparison, falls=falls, advice=[ODD])
+
+
+def test_text_stays_text_in_a_terminal(odd_comparison):
+    report = replace(summarise([scored("[red]x[/]\x1b", [1, 2])]), problems=[ODD])
+    for text in (printed(print_comparison, odd_comparison), printed(print_report, report)):
+        assert "[red]x[/]" in text and "\x1b" not in text and "\0" not in text
+        assert not any(line.strip().startswith("::") for line in text.splitlines())
+
+
+def test_text_stays_text_in_markdown(odd_comparison):
+    html = MarkdownIt().enable("table").render(markdown(odd_comparison))
+    assert html.startswith("<h2>FAILED") and html.count("<tr>") == 4
+    assert not any(tag in html for tag in ("<script", "<b>", "<a ", "<em>"))
+
+
+def test_junit_has_a_case_for_each_test(odd_comparison):
+    (suite,) = JUnitXml.fromstring(junit(odd_comparison).encode())
+    outcomes = [(case.name, case.is_passed) for case in suite]
+    assert outcomes == [("score", False), ("empty", True), ("truncated", True)]
+    assert (suite.tests, suite.failures) == (3, 1)
+    ((case,),) = JUnitXml.fromstring(junit_error(ODD).encode())
+    assert isinstance(case.result[0], Error)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(st.characters() | st.characters(categories=["Cc", "Cs", "Zl", "Zp"])))
+def test_plain_text_is_one_line_that_xml_can_hold(text):
+    assert len(plain(text).splitlines()) <= 1
+    ((case,),) = JUnitXml.fromstring(junit_error(text).encode())
+    assert (case.result[0].message or "") == plain(text)

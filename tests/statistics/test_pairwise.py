@@ -1,0 +1,77 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from mtbench.statistics.ratings import ELO, Game, Ratings
+from mtbench.statistics.summary import summarise
+from tests.statistics.results import answers, played
+
+
+def test_records_are_counted_from_both_sides_and_paid_for_once():
+    players = [answers(label, 8) for label in ("a", "b", "base")]
+    report = summarise(played(players, {("a", "base"): "wwwwwtfl", ("b", "base"): "wlllllff"}))
+    a, base, (group,) = report.models["a"], report.models["base"], report.groups
+    assert (a.wins, a.ties, a.losses, a.order_flips, a.score) == (5, 2, 1, 1, None)
+    assert (a.win_rate, a.adjusted_win_rate, a.judged, a.expected) == (5 / 8, 6 / 8, 8, 8)
+    assert (group.baseline, group.ranking) == ("base", ["a", "base", "b"])
+    assert (group.games, group.order_flips, group.matrix["base"]["a"].losses) == (16, 3, 5)
+    assert base.rating.value == 1000
+    assert a.rating.value == pytest.approx(1000 + 400 * np.log10(3), abs=2)
+    assert report.judges["judge"].calls == 16
+
+
+def test_players_that_never_met_share_no_ranking():
+    players = [answers(label, 4) for label in "abcd"]
+    report = summarise(played(players, {("a", "b"): "wwwl", ("c", "d"): "wlll"}))
+    assert [group.ranking for group in report.groups] == [["a", "b"], ["d", "c"]]
+
+
+def test_a_clean_sweep_has_a_finite_rating_and_a_wide_interval():
+    report = summarise(played([answers("a"), answers("b")], {("a", "b"): "w" * 160}))
+    low, high = report.models["a"].rating.interval
+    assert 1000 < low < high - 200 < 3000
+    assert report.groups[0].lead.beyond_noise and report.models["a"].saturated
+
+
+def test_an_opponent_outside_the_selection_still_counts():
+    a, _ = played([answers("a", 4), answers("b", 4)], {("a", "b"): "wwwl"})
+    model = summarise([a]).models["a"]
+    assert model.rating.value > 1000 and model.style_controlled_rating is None
+
+
+def test_style_control_removes_a_lead_that_only_length_gave():
+    random = np.random.default_rng(0)
+    lengths = {"wordy": random.integers(200, 2000, 1000), "terse": random.integers(100, 1200, 1000)}
+    gaps = (lengths["wordy"] - lengths["terse"]) / (lengths["wordy"] + lengths["terse"])
+    letters = np.where(random.random(1000) < 1 / (1 + np.exp(-4 * gaps)), "w", "l")
+    players = [
+        answers(label, 1000, lambda n, found=found: {"style": (int(found[n]), 0, 0, 0)})
+        for label, found in lengths.items()
+    ]
+    wordy = summarise(played(players, {("wordy", "terse"): letters})).models["wordy"]
+    low, high = wordy.style_controlled_rating.interval
+    assert low < 1000 < high < wordy.rating.interval[0]
+
+
+@pytest.mark.parametrize("styles", [0, 4])
+def test_ratings_are_scikit_learns(styles):
+    random, players = np.random.default_rng(1), "abcde"
+    pairs = [pair for pair in combinations(range(5), 2) for _ in range(200)]
+    design = np.hstack([np.zeros((len(pairs), 5)), random.normal(size=(len(pairs), styles))])
+    for row, pair in zip(design, pairs, strict=True):
+        row[list(pair)] = 1, -1
+    chances = 1 / (1 + np.exp(-design @ random.normal(0, 0.7, 5 + styles)))
+    points = random.binomial(2, chances) / 2
+    games = [
+        Game(players[a], players[b], str(n % 100), points[n]) for n, (a, b) in enumerate(pairs)
+    ]
+    ratings = Ratings(games, design[:, 5:])
+
+    # A tie is half a win and half a loss.
+    theirs = LogisticRegression(C=1e6, fit_intercept=False, tol=1e-10, max_iter=1000)
+    outcomes = [1] * len(games) + [0] * len(games)
+    theirs.fit(np.vstack([design, design]), outcomes, np.hstack([points, 1 - points]))
+    expected = ELO * (theirs.coef_[0, :5] - theirs.coef_[0, :5].mean())
+    assert [ratings.lead(p, players).value for p in players] == pytest.approx(expected, abs=1)
