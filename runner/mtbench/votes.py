@@ -23,7 +23,9 @@ def read_votes(path: Path) -> list[Vote]:
     votes = []
     for line, row in json_rows(path, text) if is_json(path, text) else _sheet_rows(path, text):
         with at_line(path, line):
-            fields = {_field(name): value for name, value in row.items() if value not in ("", None)}
+            # With no such column every vote is on turn 1, but a blank turn could be any.
+            fields = {} if "turn" in map(_field, row) else {"turn": 1}
+            fields |= {_field(name): cell for name, cell in row.items() if cell not in ("", None)}
             if vote := _vote(fields, path.stem):
                 votes.append(vote)
     if not votes:
@@ -53,7 +55,7 @@ def _vote(row: dict[str, Any], default_voter: str) -> Vote | None:
     models = str(row["modela"]).strip(), str(row["modelb"]).strip()
     if models[0] == models[1]:
         raise ValueError("model_a and model_b are the same")
-    turn = re.fullmatch(r"([1-9]\d{0,5})(?:[.,]0*)?", str(row.get("turn", 1)).strip())
+    turn = re.fullmatch(r"([1-9]\d{0,5})(?:[.,]0*)?", str(row.get("turn")).strip())
     if not turn:
         raise ValueError("turn must be a whole number, from 1")
     said = [str(row[name]).strip() for name in verdicts]

@@ -73,7 +73,9 @@ def test_votes_as_people_save_them(tmp_path, name, text, winner):
     assert read_votes(tmp_path / name) == [Vote("81", 2, "m", "n", winner, "x")]
 
 
-@pytest.mark.parametrize("change", [{"winner": "maybe"}, {"turn": 0}, {"model_b": None}])
+@pytest.mark.parametrize(
+    "change", [{"winner": "maybe"}, {"turn": 0}, {"turn": ""}, {"model_b": None}]
+)
 def test_a_bad_vote_names_its_line(tmp_path, change):
     (tmp_path / "v.jsonl").write_text(f"{json.dumps(ROW)}\n{json.dumps(ROW | change)}\n")
     with pytest.raises(UsageError, match=r"v\.jsonl:2: "):

@@ -28,7 +28,7 @@ def quote(console: Console, text: str) -> None:
 def table(console: Console, rows: Sequence[Sequence[str]], *, bold: Collection[str] = ()) -> None:
     """The first row heads the columns. Those that do not fit go on below, and no name is cut.
 
-    rich's own Table would cut them, and takes ten times as long.
+    rich's own Table would cut them, and takes over ten times as long.
     """
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = _widths(cells)

@@ -64,8 +64,8 @@ def matrix(group: Group, models: Models) -> Rows:
     return rows
 
 
-def answers(models: Models) -> Rows:
-    return [["Model", "Answered", "Empty", "Truncated"]] + [
+def answers(models: Models, heading: str = "Model") -> Rows:
+    return [[heading, "Answered", "Empty", "Truncated"]] + [
         [m.label, f"{m.answered} of {m.answers_expected}", str(m.empty), str(m.truncated)]
         for m in models
     ]

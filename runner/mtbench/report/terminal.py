@@ -74,7 +74,8 @@ def _print_group(
     if len(fresh) > 1 and group.mode != "answers":
         broken = [model for model in fresh if model.empty or model.truncated]
         broken.sort(key=lambda model: -model.empty - model.truncated)
-        _print_tables(console, tables.answers(broken[:DETAILED]) if broken else [])
+        heading = f"The {DETAILED} most affected" if len(broken) > DETAILED else "Model"
+        _print_tables(console, tables.answers(broken[:DETAILED], heading) if broken else [])
     if counts := _counts(group, fresh):
         say(console)
         say(console, counts)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from mtbench.statistics.intervals import Mean
 
@@ -27,6 +28,11 @@ class Ratings:
     """A logistic fit, with a sandwich covariance that is clustered by question."""
 
     def __init__(self, games: Sequence[Game], features: Floats | None = None) -> None:
+        # On a busy machine, threads make matrices this small many times slower.
+        with threadpool_limits(1, "blas"):
+            self._fit(games, features)
+
+    def _fit(self, games: Sequence[Game], features: Floats | None) -> None:
         first, second, questions, points = zip(*games, strict=True)
         self.players = {name: index for index, name in enumerate(dict.fromkeys(first + second))}
         numbers = {question: index for index, question in enumerate(dict.fromkeys(questions))}
