@@ -26,7 +26,6 @@ class Vllm:
         self.name = options.served_model_name
         self.weights = weights_in(Path(options.model))
         self.paused = False
-        self.calls = 0
         scale = behaviour.time_scale
         self.simulator = Simulator(
             pace=BatchedEngine(0.007 * scale, 0.00004 * scale) if scale else Instant(),
@@ -77,11 +76,9 @@ class Vllm:
     async def intercept(self, request: web.Request, body: dict) -> web.Response | None:
         if self.paused:
             return web.json_response({"error": {"message": "paused"}}, status=503)
-        if not body.get("logprobs"):
-            self.calls += 1
-            if "crashing" in self.weights and self.calls > 3:
-                print("RuntimeError: CUDA error: an illegal memory access", flush=True)
-                os._exit(1)
+        if "crashing" in self.weights and not body.get("logprobs"):
+            print("RuntimeError: CUDA error: an illegal memory access", flush=True)
+            os._exit(1)
         return None
 
     async def pause(self, request: web.Request) -> web.Response:
@@ -98,7 +95,6 @@ class Vllm:
             self.weights += weights_in(folder)
         elif self.behaviour.reload != "ignored":
             self.weights = weights_in(folder)
-        self.calls = 0
         self.note("swap", weights=self.weights)
         return web.json_response({"results": [None]})
 

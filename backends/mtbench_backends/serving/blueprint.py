@@ -27,6 +27,9 @@ _VLLM_ENVIRONMENT = {
 # `transformers serve` lets a request set only what the model's own config uses, and samples only
 # if that says so. Each request replaces the temperature; this top_k cuts nothing off.
 _NEUTRAL_SAMPLING = {"do_sample": True, "temperature": 0.7, "top_k": 10**7, "top_p": 1.0}
+# By default it fills 60% of the machine's memory with cache before its first reply, and each
+# token of a batch attends to the whole batch's cache under a mask.
+_WITHOUT_GPU = ("--cb-num-blocks", "128", "--cb-max-batch-tokens", "256")
 
 
 @dataclass(frozen=True)
@@ -52,20 +55,18 @@ class Blueprint:
     @cached_property
     def family(self) -> str:
         """Equal for checkpoints whose servers differ in nothing but the values of the weights."""
-        shapes = {name: [t.dtype, t.shape] for name, t in self.contents.tensors.items()}
-        return digest([self._fixed_at_launch, shapes, self._lora_rank])
+        return digest([self._fixed_at_launch, self.contents.layout, self._lora_rank])
 
     @cached_property
     def loaded(self) -> str:
         """Equal for checkpoints that one server can answer for as it stands."""
-        files = self.contents.weights + ([] if self._lora_rank else self.contents.adapter_weights)
-        if self.engine == "transformers":
-            return digest([self.identity, self._hashes_of(files)])
-        return digest([self.family, self._hashes_of(files)])
+        if self._lora_rank:
+            return digest([self.family, self._hashes_of(self.contents.weights)])
+        return digest(self.identity)
 
     @cached_property
     def can_swap(self) -> bool:
-        config, tensors = self.contents.config, self.contents.tensors
+        config, tensors = self.contents.config, self.contents.tensor_names
         return (
             self.engine == "vllm"
             and self.vllm_args.allow_swaps
@@ -81,9 +82,9 @@ class Blueprint:
         """How many such checkpoints answer on one server at once. Each seat takes GPU memory."""
         return min(_MOST_ADAPTERS, _LORA_RANKS[-1] // self._lora_rank) if self._lora_rank else 1
 
-    def launch(self) -> Launch:
+    def launch(self, gpus: int) -> Launch:
         if self.engine == "transformers":
-            return self._transformers_launch()
+            return self._transformers_launch(gpus)
         # The path is part of the key of vLLM's compile cache, so a family keeps one name.
         model = self.weights_view(f"model-{self.family}")
         arguments = [
@@ -117,7 +118,7 @@ class Blueprint:
         texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
         return View(name, self.contents.adapter_weights, texts)
 
-    def _transformers_launch(self) -> Launch:
+    def _transformers_launch(self, gpus: int) -> Launch:
         contents = self.contents
         view = self.weights_view(f"model-{self.loaded}")
         sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
@@ -128,8 +129,9 @@ class Blueprint:
         if contents.adapter_weights:
             texts["adapter_config.json"] = json.dumps(contents.adapter_config)
         model = View(view.name, view.links + contents.adapter_weights, view.texts | texts)
+        arguments = ["--continuous-batching", *(() if gpus else _WITHOUT_GPU)]
         # Offline, it does not ask a package index for updates.
-        return Launch("transformers", model, ["--continuous-batching"], {"HF_HUB_OFFLINE": "1"})
+        return Launch("transformers", model, arguments, {"HF_HUB_OFFLINE": "1"})
 
     @cached_property
     def _fixed_at_launch(self) -> str:

@@ -37,11 +37,7 @@ def find_checkpoints(
 ) -> list[Checkpoint]:
     """Run by run and in order of step, unusable ones included. It blocks, and may download."""
     finder = Finder(settings, activity)
-    if found := finder.on_disk(source):
-        return found
-    if Path(source).expanduser().exists() or glob.has_magic(source):
-        raise no_checkpoints(source)
-    return [finder.on_hub(source)]
+    return finder.on_disk(source) or [finder.on_hub(source)]
 
 
 def no_checkpoints(source: str) -> UsageError:
@@ -58,6 +54,8 @@ class Finder:
         self._template = _given_template(settings.chat_template) if settings.chat_template else None
 
     def on_hub(self, name: str) -> Checkpoint:
+        if Path(name).expanduser().exists() or glob.has_magic(name):
+            raise no_checkpoints(name)
         with self._activity.waiting_for(f"{name} from Hugging Face"):
             folder = hub.folder_for(name)
         return Checkpoint(name, None, name, folder, self._tokenizer, self._template)

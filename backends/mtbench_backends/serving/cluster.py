@@ -10,6 +10,7 @@ import importlib.util
 import logging
 import shutil
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,12 @@ class Cluster:
         self._connecting = threading.Lock()
         self._ray: Any = None
         self._ours = False
+        self._undo = contextlib.ExitStack()
 
     async def acquire(self) -> "RayHost":
+        if self._ray is None:
+            # Ray prints the cluster's news to standard output, which is for the results.
+            self._undo.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await to_thread.run_sync(self._connect, abandon_on_cancel=True)
@@ -56,8 +61,8 @@ class Cluster:
         return host
 
     async def close(self) -> None:
-        if self._ours:
-            with contextlib.suppress(TimeoutError):
+        with self._undo, contextlib.suppress(TimeoutError):
+            if self._ours:
                 async with asyncio.timeout(0.5):
                     await to_thread.run_sync(self._ray.shutdown, abandon_on_cancel=True)
 

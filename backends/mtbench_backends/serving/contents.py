@@ -1,6 +1,7 @@
 """What a checkpoint consists of: exactly the files and texts that an engine will be shown."""
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from mtbench_backends.errors import UsageError
+from mtbench_backends.jsonl import digest
 from mtbench_backends.serving import weights
 from mtbench_backends.serving.hashing import Stamp, stamp
 
@@ -26,10 +28,11 @@ _BOOKKEEPING = ("transformers_version", "_name_or_path", "use_cache")
 
 
 class Contents(msgspec.Struct, frozen=True):
-    """For an adapter, `config`, `tensors` and `weights` are its base model's."""
+    """For an adapter, the first four are its base model's."""
 
     config: dict[str, Any]
-    tensors: dict[str, weights.Tensor]
+    tensor_names: list[str]
+    layout: str  # A hash of what a reload cannot change about the tensors.
     weights: list[Path]
     support: list[Path]  # The tokenizer, and other small files that an engine reads.
     template: str
@@ -93,7 +96,8 @@ def read_contents(
     }
 
     stamps = {file: stamp(file) for file in shards + adapter_weights + support}
-    tensors = {name: t for file in shards for name, t in weights.tensors_in(file).items()}
+    tables = {file: weights.tensors_in(file) for file in shards}
+    shapes = {name: [t.dtype, t.shape] for table in tables.values() for name, t in table.items()}
     for file in adapter_weights:
         weights.tensors_in(file)
     for file in support:
@@ -101,7 +105,9 @@ def read_contents(
             raise weights.half_written(file)
     return Contents(
         {name: value for name, value in config.items() if name not in _BOOKKEEPING},
-        tensors,
+        [sys.intern(name) for name in shapes],
+        # vLLM ties the two at launch if they are equal, and a reload would leave them tied.
+        digest([shapes, weights.has_copied_head(tables)]),
         shards,
         support,
         template,

@@ -153,8 +153,10 @@ class Leases:
         if claim.calls or now - claim.last_call < GRACE_SECONDS:
             return False
         # While answers are being written elsewhere, more work for the judge is on its way.
-        if claim.judge and any(not other.judge for other in self._held):
-            return False
+        if claim.judge and any(not c.judge for c in (*self._held, *self._waiting, *self._expected)):
+            judges = {lease.slot for holder, lease in self._held.items() if holder.judge}
+            if len(judges) < len(self._slots):
+                return False
         return bool(self._waiting) or all(
             not other.calls and now - other.last_call > IDLE_SECONDS for other in self._held
         )

@@ -35,7 +35,7 @@ class Server:
         self.blueprint = blueprint
         self._host = host
         self._network = network
-        self._launch = blueprint.launch()
+        self._launch = blueprint.launch(host.gpus)
         self._name = SERVED_NAME if blueprint.engine == "vllm" else self._launch.model.name
         self._address = Address("", None)
         self._probe: probe.Probe | None = None

@@ -69,6 +69,7 @@ class _Watcher:
 
     def look(self) -> list[Checkpoint]:
         """The checkpoints that have become ready."""
+        awaited = self.unusable
         ready, self.unusable, self.settling = [], [], False
         for source in self._sources:
             for checkpoint in self._from_hub.get(source) or self._finder.on_disk(source):
@@ -81,6 +82,9 @@ class _Watcher:
                 elif self._is_usable(checkpoint):
                     self._given.add(checkpoint.source)
                     ready.append(checkpoint)
+        for checkpoint in awaited:
+            if not checkpoint.path.exists():
+                self._activity.tell(f"{checkpoint.label} was deleted before it became usable.")
         return ready
 
     def _is_usable(self, checkpoint: Checkpoint) -> bool:

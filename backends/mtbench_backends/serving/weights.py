@@ -100,6 +100,19 @@ def tensors_in(file: Path) -> dict[str, Tensor]:
     return {}
 
 
+def has_copied_head(tables: dict[Path, dict[str, Tensor]]) -> bool:
+    """Whether the output layer is stored as a copy of the embeddings, judging by its start."""
+    starts = []
+    for file, tensors in tables.items():
+        for name, tensor in tensors.items():
+            if name.endswith(("lm_head.weight", "embed_tokens.weight", "wte.weight")):
+                begin, end = tensor.data_offsets
+                with file.open("rb") as stream:
+                    stream.seek(8 + int.from_bytes(stream.read(8), "little") + begin)
+                    starts.append(stream.read(min(end - begin, 65_536)))
+    return len(set(starts)) < len(starts)
+
+
 def half_written(file: Path) -> UsageError:
     state = "cut short or damaged" if file.exists() else "missing"
     return UsageError(

@@ -1,0 +1,322 @@
+"""The pool, against the simulated `vllm` and `nvidia-smi`."""
+
+import asyncio
+import os
+import shutil
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+
+from benchmarks.serving.machine import save_adapter, save_checkpoint, save_weights
+from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.serving import leases
+from tests.serving.using import answer_of, ask, evaluate, left_running, save_run, until, using
+
+
+def history(machine):
+    return [(row["event"], row["weights"]) for row in machine.events("start", "swap")]
+
+
+async def test_a_run_is_swapped_through_one_server_in_order(tmp_path, machine):
+    run = save_run(tmp_path / "run", "a", "b", "c", "d")
+    async with using(tmp_path) as pool:
+        models = pool.models(run)
+        assert await asyncio.gather(*map(evaluate, models)) == list(map(answer_of, "abcd"))
+        await until(lambda: not left_running(machine, 0))  # Nobody wants it any more.
+    assert history(machine) == [("start", "a"), ("swap", "b"), ("swap", "c"), ("swap", "d")]
+    assert pool.pool.summary().startswith("1 server start, 3 swaps of weights; ")
+    assert models[0].gpu_seconds > models[1].gpu_seconds > 0
+
+
+async def test_the_server_is_private_and_sees_only_what_was_hashed(tmp_path, machine, monkeypatch):
+    for name in ("OPENAI_API_KEY", "VLLM_API_KEY", "HF_TOKEN", "TOKENIZERS_PARALLELISM"):
+        monkeypatch.setenv(name, "set")
+    model = save_checkpoint(tmp_path / "my model $(x)", "a")
+    (model / "optimizer.pt").touch()
+    async with using(tmp_path, vllm_args="--dtype=half --enforce-eager") as pool:
+        await ask(pool.model(model))
+        (start,) = machine.events("start")
+        arguments = " ".join(start["arguments"])
+        folder = Path(start["arguments"][start["arguments"].index("--uds") + 1]).parent
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert not folder.exists()
+    assert "--generation-config vllm" in arguments
+    assert arguments.endswith("--dtype half --enforce-eager")
+    assert "optimizer.pt" not in start["files"]
+    assert not {"OPENAI_API_KEY", "VLLM_API_KEY", "HF_TOKEN"} & set(start["variables"])
+    assert "TOKENIZERS_PARALLELISM" in start["variables"]
+
+
+async def test_a_tokenizer_and_a_template_can_be_supplied(tmp_path, machine):
+    model, spare = (save_checkpoint(tmp_path / name, name) for name in ("bare", "spare"))
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        (model / name).unlink()
+    (template := tmp_path / "chat.jinja").write_text("{{ messages }}")
+    async with using(tmp_path, tokenizer=str(spare), chat_template=str(template)) as pool:
+        assert await pool.evaluate(model) == [answer_of("bare")]
+    (start,) = machine.events("start")
+    assert "tokenizer.json" in start["files"]
+    assert start["template"] == "{{ messages }}"
+
+
+@pytest.mark.parametrize("reload", ["absent", "fails", "ignored", "partial", "keeps-cache"])
+async def test_any_doubt_about_a_swap_restarts_the_server(tmp_path, machine, reload):
+    machine.behave(reload=reload)
+    async with using(tmp_path) as pool:
+        answers = await pool.evaluate(save_run(tmp_path / "run", "a", "b"))
+    assert answers == [answer_of("a"), answer_of("b")]
+    assert [start["weights"] for start in machine.events("start")] == ["a", "b"]
+    assert "in doubt" in pool.notices
+
+
+@pytest.mark.parametrize(
+    ("steps", "change"),
+    [
+        ([2], lambda f: save_checkpoint(f, f.name, hidden_size=8)),
+        ([2], lambda f: save_weights(f / "model.safetensors", f.name, tensor="lm_head.weight")),
+        ([2], lambda f: (f / "tokenizer.json").write_text("{}")),
+        ([2], lambda f: (f / "chat_template.jinja").write_text("{{ messages }}")),
+        ([2], lambda f: (f / "generation_config.json").write_text('{"eos_token_id": 7}')),
+        ([1, 2], lambda f: save_checkpoint(f, f.name, quantization_config={})),
+        ([1, 2], lambda f: save_weights(f / "model.safetensors", f.name, tensor="mixer.A_log")),
+    ],
+)
+async def test_what_a_reload_cannot_change_restarts_it(tmp_path, machine, steps, change):
+    run = save_run(tmp_path / "run", "checkpoint-1", "checkpoint-2")
+    for step in steps:
+        change(run / f"checkpoint-{step}")
+    async with using(tmp_path) as pool:
+        await pool.evaluate(run)
+    assert history(machine) == [("start", "checkpoint-1"), ("start", "checkpoint-2")]
+
+
+async def test_a_tied_head_that_stops_being_a_copy_restarts_it(tmp_path, machine):
+    for step, (embeddings, head) in enumerate(["aa", "bb", "cx"], 1):
+        folder = save_checkpoint(tmp_path / f"run/checkpoint-{step}", "", tie_word_embeddings=True)
+        (folder / "model.safetensors").unlink()
+        save_weights(folder / "model-1.safetensors", embeddings, "model.embed_tokens.weight")
+        save_weights(folder / "model-2.safetensors", head, "lm_head.weight")
+        index = '{"weight_map": {"1": "model-1.safetensors", "2": "model-2.safetensors"}}'
+        (folder / "model.safetensors.index.json").write_text(index)
+    async with using(tmp_path) as pool:
+        await pool.evaluate(tmp_path / "run")
+    assert history(machine) == [("start", "aa"), ("swap", "bb"), ("start", "cx")]
+
+
+async def test_adapters_share_a_server_at_the_same_time(tmp_path, machine):
+    base = save_checkpoint(tmp_path / "base", "base")
+    for step in range(1, 5):
+        save_adapter(
+            tmp_path / f"run/checkpoint-{step}", f"a{step}", base, r=24, use_dora=step == 1
+        )
+    async with using(tmp_path) as pool:
+        dora, *models = pool.models(tmp_path / "run")
+        answers = await asyncio.gather(*map(ask, [dora, *models]), return_exceptions=True)
+    assert "no support for DoRA" in str(answers[0])
+    assert answers[1:] == [answer_of(f"base+a{step}") for step in (2, 3, 4)]
+    assert history(machine) == [("start", "base")]
+
+
+async def test_an_adapter_that_is_deleted_does_not_take_the_others_along(tmp_path, machine):
+    base = save_checkpoint(tmp_path / "base", "base")
+    for step in (1, 2):
+        folder = save_adapter(tmp_path / f"run/checkpoint-{step}", f"a{step}", base)
+        shutil.copy(base / "tokenizer.json", folder)
+    async with using(tmp_path) as pool:
+        models = pool.models(tmp_path / "run")
+        await asyncio.gather(*(model.identify() for model in models))
+        shutil.rmtree(tmp_path / "run/checkpoint-1")
+        gone, kept = await asyncio.gather(*map(evaluate, models), return_exceptions=True)
+    assert "deleted before it could be loaded" in str(gone)
+    assert kept == answer_of("base+a2")
+
+
+@pytest.mark.parametrize(
+    ("visible", "settings", "used"),
+    [
+        (None, {}, {"0", "2", "3"}),
+        ("1,3", {}, {"3"}),
+        ("GPU-1abc,GPU-2a", {}, {"GPU-2a"}),
+        (None, {"gpus": "1"}, {"1"}),
+        (None, {"tensor_parallel": 2}, {"0,2"}),
+    ],
+)
+async def test_only_idle_visible_gpus_are_taken(
+    tmp_path, machine, monkeypatch, visible, settings, used
+):
+    machine.set_memory_used([3, 40_000, 400, 0])
+    machine.behave(start_seconds=0.5)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    async with using(tmp_path, **settings) as pool:
+        assert await pool.evaluate(save_run(tmp_path / "run", *"abcd")) == [*map(answer_of, "abcd")]
+    assert sorted(start["gpus"] for start in machine.events("start")) == sorted(used)
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind", "words"),
+    [
+        ({}, Unavailable, "too few idle GPUs"),
+        ({"gpus": "5"}, UsageError, "not among the visible GPUs"),
+        ({"tensor_parallel": 2}, UsageError, "needs more GPUs"),
+    ],
+)
+async def test_without_a_gpu_to_take_nothing_starts(tmp_path, machine, settings, kind, words):
+    machine.set_memory_used([40_000])
+    async with using(tmp_path, **settings) as pool:
+        errors = await pool.evaluate(save_run(tmp_path / "run", "a", "b"))
+    assert all(isinstance(error, kind) and words in str(error) for error in errors)
+    assert not history(machine)
+
+
+async def test_a_gpu_that_was_given_back_is_not_taken_from_another_job(tmp_path, machine):
+    async with using(tmp_path) as pool:
+        first, second = pool.models(save_run(tmp_path / "run", "a", "b"))
+        await evaluate(first)
+        await until(lambda: not left_running(machine, 0))
+        machine.set_memory_used([40_000])
+        waiting = asyncio.create_task(evaluate(second))
+        await asyncio.sleep(0.5)
+        assert pool.activity.longest_wait()[0] == "a GPU"
+        machine.set_memory_used([0])
+        assert await waiting == answer_of("b")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"vllm_args": text} for text in ("--host 0.0.0.0", "-tp 2", "'open", "half")),
+        {"engine": "transformers", "vllm_args": "--dtype half"},
+    ],
+)
+async def test_settings_that_cannot_work_are_refused_at_once(tmp_path, settings):
+    with pytest.raises(UsageError, match="--vllm-args"):
+        async with using(tmp_path, **settings):
+            pass
+
+
+async def test_a_missing_engine_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    async with using(tmp_path, engine="vllm") as pool:
+        with pytest.raises(UsageError, match=r"pip install .*\[vllm\]"):
+            await pool.model(save_checkpoint(tmp_path / "model", "a")).check()
+
+
+async def test_bad_checkpoints_show_their_cause_and_do_not_stop_the_others(tmp_path, machine):
+    run = save_run(tmp_path / "run", "too-large", "a", "crashing", "b")
+    async with using(tmp_path) as pool:
+        large, a, crashing, b = await pool.evaluate(run)
+    assert (a, b) == (answer_of("a"), answer_of("b"))
+    assert "did not start: torch.OutOfMemoryError: CUDA out of memory" in str(large)
+    assert str(tmp_path / "logs") in str(large)
+    assert isinstance(crashing, Unavailable)
+    assert "died 3 times: RuntimeError: CUDA error: an illegal" in str(crashing)
+
+
+async def test_a_server_that_is_killed_is_replaced(tmp_path, machine):
+    machine.behave(time_scale=0.5)
+    async with using(tmp_path) as pool:
+        model = pool.model(save_checkpoint(tmp_path / "model", "a"))
+        await ask(model)
+        calls = asyncio.gather(*(ask(model) for _ in range(20)))
+        await asyncio.sleep(0.02)
+        os.kill(machine.events("start")[0]["pid"], signal.SIGKILL)
+        assert set(await calls) == {answer_of("a")}
+    assert len(history(machine)) == 2
+    assert "Restarting the server of model: it was ended by signal 9" in pool.notices
+
+
+async def test_files_that_change_give_no_answers_and_no_clean_finish(tmp_path, machine):
+    machine.behave(reload_seconds=0.5)
+    run = save_run(tmp_path / "run", "a", "b", "c")
+    async with using(tmp_path) as pool:
+        a, b, c = pool.models(run)
+        await ask(a)
+        save_checkpoint(run / "checkpoint-1", "overwritten")
+        with pytest.raises(UsageError, match="changed while in use"):
+            await a.finish()
+
+        await b.identify()
+        loading = asyncio.create_task(ask(b))
+        await until(lambda: "to load" in str(pool.activity.longest_wait()))
+        save_checkpoint(run / "checkpoint-2", "overwritten")
+        with pytest.raises(UsageError, match="changed while in use"):
+            await loading
+
+        await ask(c)
+        shutil.rmtree(run / "checkpoint-3")  # It is loaded, so the trainer may have the disk back.
+        assert await evaluate(c) == answer_of("c")
+
+
+async def test_hashing_stays_just_ahead_of_the_gpu(tmp_path, machine):
+    async with using(tmp_path) as pool:
+        first, *rest = pool.models(save_run(tmp_path / "run", *"abcde"))
+        hashed, done = [], asyncio.Event()
+
+        async def keep_busy():
+            await first.identify()
+            while not done.is_set():
+                await ask(first)
+            await first.finish()
+
+        async def follow(model):
+            hashed.append(await model.identify())
+            await evaluate(model)
+
+        everything = asyncio.gather(keep_busy(), *map(follow, rest))
+        await until(lambda: machine.events("ready") and hashed)
+        await asyncio.sleep(0.7)
+        assert len(hashed) == 1
+        done.set()
+        await everything
+    assert len(hashed) == 4
+
+
+async def judged(pool, run, judge_folder):
+    judge = pool.model(save_checkpoint(judge_folder, "judge"), judge=True)
+
+    async def answer_then_judge(model):
+        await ask(judge, await evaluate(model))
+
+    await asyncio.gather(*map(answer_then_judge, pool.models(run)))
+
+
+async def test_on_one_gpu_the_judge_takes_its_turn_after_the_answers(tmp_path, machine):
+    async with using(tmp_path) as pool:
+        await judged(pool, save_run(tmp_path / "run", *"abcd"), tmp_path / "judge")
+    assert [weights for _, weights in history(machine)] == [*"abcd", "judge"]
+
+
+async def test_on_several_the_judge_keeps_one_to_itself(tmp_path, machine):
+    machine.set_memory_used([0, 0])
+    machine.behave(reload_seconds=0.7)  # Longer than a holder may otherwise stand idle.
+    async with using(tmp_path) as pool:
+        await judged(pool, save_run(tmp_path / "run", *"abcde"), tmp_path / "judge")
+    loads = machine.events("start", "swap")
+    (judge,) = [row for row in loads if row["weights"] == "judge"]
+    assert [row for row in loads if row["gpus"] == judge["gpus"]][-1] == judge
+    assert loads[-1] != judge
+
+
+async def test_two_models_can_call_each_other_on_one_gpu(tmp_path, machine):
+    async with using(tmp_path) as pool:
+        small, large = pool.models(save_run(tmp_path / "run", "small", "large"))
+
+        async def converse():
+            return [await ask(model) for model in (small, large, small)]
+
+        for answers in await asyncio.gather(*(converse() for _ in range(10))):
+            assert answers == [answer_of("small"), answer_of("large"), answer_of("small")]
+    assert len(history(machine)) == 3
+
+
+async def test_an_idle_holder_frees_the_gpu_and_takes_it_again(tmp_path, machine, monkeypatch):
+    monkeypatch.setattr(leases, "IDLE_SECONDS", 0.1)
+    async with using(tmp_path) as pool:
+        model = pool.model(save_checkpoint(tmp_path / "model", "a"))
+        await ask(model)
+        await until(lambda: not left_running(machine, 0))
+        assert await ask(model) == answer_of("a")
