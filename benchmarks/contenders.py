@@ -82,7 +82,7 @@ class Arena:
         self,
         contender: str,
         models: list[str],
-        tuning: Tuning = Tuning(),  # noqa: B008
+        tuning: Tuning = Tuning(),
         questions: Path | None = None,
     ) -> Trial:
         if contender == "mtbench":

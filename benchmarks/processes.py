@@ -33,7 +33,7 @@ def timed(
 ) -> Timing:
     variables = {
         **os.environ,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PYTHONDONTWRITEBYTECODE": "",  # installed code has its bytecode
         "NO_PROXY": "127.0.0.1",
         "HF_HUB_OFFLINE": "1",

@@ -42,7 +42,7 @@ def evaluate(job: Job, model: str) -> int:
             "temperature": 0,
             "max_tokens": job.judge_max_tokens,
             "retries": 100,
-            "retry_interval": 0,
+            "retry_interval": 1,
         },
     }
     run_task(

@@ -2,88 +2,69 @@
 
 import itertools
 import json
+import shutil
 import sys
-import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.contenders import arena, checkpoints, official
 from benchmarks.drivers.job import read_rows
-from benchmarks.processes import MTBENCH, timed
+from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
 
 SIZES = (20, 50, 200)  # checkpoints in the folder
-
-
-class Case(NamedTuple):
-    arguments: list[str]
-    call: str
-    most: tuple[float, int] | None = None  # the target: seconds, at a size
+TARGETS = {"--help": (0.2, 20), "report": (2, 200), "report --html": (3, 50), "compare": (1, 200)}
 
 
 def commands(options: Options) -> None:
     """report, compare, export and the rest, on folders of 20, 50 and 200 checkpoints."""
-    by_size = {size: _measure(size, options.repeats) for size in SIZES}
+    by_size = {size: _measure(size, options) for size in SIZES}
     rows = []
-    for name, case in _cases(Path(), Path(), Path(), 0).items():
-        cells = [" / ".join(map(seconds, by_size[size][name])) for size in SIZES]
+    for name in by_size[SIZES[0]]:
+        cells = [" / ".join(seconds(t.seconds) for t in by_size[size][name]) for size in SIZES]
         met = ""
-        if case.most:
-            most, size = case.most
-            met = target(f"under {most} s at {size}", by_size[size][name][0] < most)
+        if name in TARGETS:
+            most, size = TARGETS[name]
+            met = target(f"under {most} s at {size}", by_size[size][name][0].seconds < most)
         rows.append([f"`{name}`", *cells, met])
     header = ["Command / API call", *(f"{size} checkpoints" for size in SIZES), "Target"]
     table("Other commands", header, rows)
 
 
-def _cases(run: Path, inputs: Path, output: Path, size: int) -> dict[str, Case]:
-    folder, votes, out = str(run), str(inputs / "votes.jsonl"), str(output)
-    files = [str(path) for path in sorted(inputs.glob("model_*/*.jsonl"))] if size else []
+def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[list[str], str]]:
+    """Each command's arguments, and the API call that does the same."""
     a, b = checkpoints(2)
     page = f"{out}/report.html"
     return {
-        "--help": Case(["--help"], "mtbench", (0.2, 20)),
-        "report": Case(["report", folder], f"api.report({folder!r})", (2, 200)),
-        "report --html": Case(
-            ["report", folder, "--html", page], f"api.report({folder!r}, html={page!r})", (3, 50)
-        ),
-        "compare": Case(
-            ["compare", folder, a, b], f"api.compare({folder!r}, {a!r}, {b!r})", (1, 200)
-        ),
-        "show": Case(["show", folder, "81", a, b], f"api.show({folder!r}, 81, {a!r}, {b!r})"),
-        "export": Case(["export", folder, "--to", out], f"api.export({folder!r}, {out!r})"),
-        "import": Case(["import", *files, "--out", out], f"api.import_files({files!r}, {out!r})"),
-        "agreement": Case(["agreement", folder, votes], f"api.agreement({folder!r}, {votes!r})"),
+        "--help": (["--help"], "__name__"),
+        "report": (["report", run], f"report({run!r})"),
+        "report --html": (["report", run, "--html", page], f"report({run!r}, html={page!r})"),
+        "compare": (["compare", run, a, b], f"compare({run!r}, {a!r}, {b!r})"),
+        "show": (["show", run, "81", a, b], f"show({run!r}, 81, {a!r}, {b!r})"),
+        "export": (["export", run, "--to", out], f"export({run!r}, {out!r})"),
+        "import": (["import", *files, "--out", out], f"import_files({files!r}, {out!r})"),
+        "agreement": (["agreement", run, votes], f"agreement({run!r}, {votes!r})"),
     }
 
 
-def _measure(size: int, repeats: int) -> dict[str, tuple[float, float]]:
-    """For each case, the seconds that the command takes and those that the API takes."""
+def _measure(size: int, options: Options) -> dict[str, list[Timing]]:
     with arena() as servers:
         servers.run("mtbench", checkpoints(size)).checked()
-        inputs = servers.folder.with_name("inputs")
-        timed([[MTBENCH, "export", str(servers.folder), "--to", str(inputs)]])
-        _write_votes(inputs / "votes.jsonl", checkpoints(size))
+        exported, votes, out = map(servers.folder.with_name, ("exported", "votes.jsonl", "out"))
+        timed([[MTBENCH, "export", str(servers.folder), "--to", str(exported)]])
+        files = sorted(map(str, exported.rglob("model_*/*.jsonl")))
+        _write_votes(votes, checkpoints(size))
 
-        def once(name: str, through_api: bool) -> float:
-            with tempfile.TemporaryDirectory() as scratch:
-                case = _cases(servers.folder, inputs, Path(scratch, "out"), size)[name]
-                script = f"import mtbench; from mtbench import api; {case.call}"
-                api = [sys.executable, "-c", script]
-                # Status 1 is the gate's verdict.
-                statuses = (0, 1) if name == "compare" and not through_api else (0,)
-                return timed(
-                    [api if through_api else [MTBENCH, *case.arguments]], {}, statuses
-                ).seconds
+        def once(command: list[str]) -> Timing:
+            shutil.rmtree(out, ignore_errors=True)
+            return timed([command], statuses=(0, 1) if "compare" in command else (0,))
 
-        return {
-            name: (
-                min(once(name, through_api=False) for _ in range(repeats)),
-                min(once(name, through_api=True) for _ in range(repeats)),
-            )
-            for name in _cases(Path(), Path(), Path(), 0)
-        }
+        def both_ways(arguments: list[str], call: str) -> list[Timing]:
+            script = [sys.executable, "-c", f"import mtbench.api; mtbench.api.{call}"]
+            return options.fastest(lambda: [once([MTBENCH, *arguments]), once(script)])
+
+        cases = _cases(str(servers.folder), files, str(votes), str(out))
+        return {name: both_ways(*case) for name, case in cases.items()}
 
 
 def _write_votes(path: Path, models: list[str]) -> None:

@@ -1,8 +1,11 @@
 """The whole job, by every contender."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
+from benchmarks.processes import Timing
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
 
@@ -44,28 +47,34 @@ def overhead(options: Options) -> None:
     """10 checkpoints with instant replies, and the same again from the cache."""
     models = checkpoints(10)
 
-    def first_run(name: str) -> float:
+    def first_run(name: str) -> Timing:
         with arena() as servers:
-            return servers.run(name, models, INSTANT_REPLIES.get(name, Tuning())).checked().seconds
+            return servers.run(name, models, INSTANT_REPLIES.get(name, Tuning())).checked()
 
-    def rerun(name: str) -> float:
-        tuning = RERUN.get(name, Tuning())
-        with arena() as servers:
-            servers.run(name, models, tuning).checked()
-            trials = [servers.run(name, models, tuning) for _ in range(options.repeats)]
-        return min(trial.checked(calls=0).seconds for trial in trials)
+    def reruns(names: list[str]) -> list[Timing]:
+        with ExitStack() as stack:
+            runs = [
+                partial(stack.enter_context(arena()).run, name, models, RERUN.get(name, Tuning()))
+                for name in names
+            ]
+            for run in runs:
+                run().checked()
+            return options.fastest(lambda: [run().checked(calls=0) for run in runs])
 
     def rows() -> Iterator[list[str]]:
-        # Contenders take turns, so that a busy moment does not fall on one alone.
-        rounds = [{n: first_run(n) for n in options.contenders} for _ in range(options.repeats)]
-        times = {name: min(each[name] for each in rounds) for name in options.contenders}
+        names = options.contenders
+        times = _by_name(names, options.fastest(lambda: [first_run(name) for name in names]))
         yield _row("10 checkpoints", times, options, _ratio(times, ["bare"], "bare", 1.5))
-        caching = [name for name in options.contenders if name not in ("bare", "fastchat")]
-        times = {name: rerun(name) for name in caching}
+        names = [name for name in names if name not in ("bare", "fastchat")]
+        times = _by_name(names, reruns(names))
         ratio = _ratio(times, PEERS, "the best peer", 0.5)
         yield _row("The same again, all cached", times, options, ratio)
 
     table("Instant replies", _header(options), rows())
+
+
+def _by_name(names: list[str], timings: list[Timing]) -> dict[str, float]:
+    return {name: timing.seconds for name, timing in zip(names, timings, strict=True)}
 
 
 def _header(options: Options) -> list[str]:

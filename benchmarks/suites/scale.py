@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.contenders import Tuning, arena, checkpoints, official
+from benchmarks.contenders import arena, checkpoints, official
 from benchmarks.drivers.job import read_rows
 from benchmarks.processes import Timing
 from benchmarks.suites import Options
@@ -21,17 +21,22 @@ def scale(options: Options) -> None:
 
 
 def _many_checkpoints(options: Options) -> Iterator[list[str]]:
-    few = _fastest(options, "mtbench", 20)
-    yield _row("20 checkpoints", few)
     *models, newest = checkpoints(201)
-    with arena() as servers:
-        many = servers.run("mtbench", models).checked()
-        ratio = many.seconds / few.seconds
-        met = target("at most 10x, under 300 MiB", ratio <= 10 and many.peak_mib < 300)
-        yield _row("200 checkpoints", many, f"{ratio:.1f}x the time for 20", met)
-        yield _row("The 200 again, all cached", servers.run("mtbench", models).checked(calls=0))
-        added = servers.run("mtbench", [newest]).checked()
-    extra = added.seconds - _fastest(options, "mtbench", 1).seconds
+
+    def measure() -> list[Timing]:
+        alone, few = _first_run("mtbench", [newest]), _first_run("mtbench", models[:20])
+        with arena() as servers:
+            many = servers.run("mtbench", models).checked()
+            again = servers.run("mtbench", models).checked(calls=0)
+            return [alone, few, many, again, servers.run("mtbench", [newest]).checked()]
+
+    alone, few, many, again, added = options.fastest(measure)
+    yield _row("20 checkpoints", few)
+    ratio = many.seconds / few.seconds
+    met = target("at most 10x, under 300 MiB", ratio <= 10 and many.peak_mib < 300)
+    yield _row("200 checkpoints", many, f"{ratio:.1f}x the time for 20", met)
+    yield _row("The 200 again, all cached", again)
+    extra = added.seconds - alone.seconds
     compared = f"{seconds(extra)} more than in an empty folder"
     yield _row("One more in that folder", added, compared, target("under 2 s more", extra < 2))
 
@@ -40,9 +45,10 @@ def _many_questions(options: Options) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         questions = Path(scratch, "questions.jsonl")
         _write_questions(questions, 10_000)
-        bare = _fastest(options, "bare", 1, questions)
-        yield _row("10,000 two-turn questions, bare client", bare)
-        ours = _fastest(options, "mtbench", 1, questions)
+        bare, ours = options.fastest(
+            lambda: [_first_run(name, checkpoints(1), questions) for name in ("bare", "mtbench")]
+        )
+    yield _row("10,000 two-turn questions, bare client", bare)
     ratio = ours.seconds / bare.seconds
     met = target("at most 1.5x", ratio <= 1.5)
     yield _row("10,000 two-turn questions", ours, f"{ratio:.2f}x bare", met)
@@ -58,13 +64,9 @@ def _write_questions(path: Path, count: int) -> None:
             print(json.dumps(row), file=file)
 
 
-def _fastest(options: Options, contender: str, count: int, questions: Path | None = None) -> Timing:
-    timings = []
-    for _ in range(options.repeats):
-        with arena() as servers:
-            tuning = INSTANT_REPLIES.get(contender, Tuning())
-            timings.append(servers.run(contender, checkpoints(count), tuning, questions).checked())
-    return min(timings)
+def _first_run(contender: str, models: list[str], questions: Path | None = None) -> Timing:
+    with arena() as servers:
+        return servers.run(contender, models, INSTANT_REPLIES["bare"], questions).checked()
 
 
 def _row(work: str, timing: Timing, compared: str = "", met: str = "") -> list[str]:
