@@ -71,4 +71,11 @@ def result_of(label: str, scores: Scores, answer=lambda question, turn: {}) -> R
         Verdict(grading=label, question=q, turn=t, state="scored", score=s, **row)
         for q, t, s in items
     ]
-    return Result(label, Plan(identity=label, **shared), answers, Graded(grading, verdicts), [], [])
+    return Result(
+        label,
+        Plan(identity=label, questions="MT-Bench", **shared),
+        answers,
+        Graded(grading, verdicts),
+        [],
+        [],
+    )

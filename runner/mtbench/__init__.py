@@ -1,21 +1,22 @@
 """Run MT-Bench from Python. See docs/api.md."""
 
-__version__ = "0.1.0"
-
 from mtbench.api import (
     agreement,
     compare,
     dry_run,
     dry_run_async,
     export,
+    fetch,
     import_files,
     items,
+    report,
     run,
     run_async,
     show,
 )
 from mtbench.progress import Progress
 from mtbench.statistics.types import Report
+from mtbench.version import VERSION as __version__
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import Error, UsageError
 from mtbench_backends.function import Function
@@ -29,13 +30,16 @@ __all__ = [
     "Request",
     "Usage",
     "UsageError",
+    "__version__",
     "agreement",
     "compare",
     "dry_run",
     "dry_run_async",
     "export",
+    "fetch",
     "import_files",
     "items",
+    "report",
     "run",
     "run_async",
     "show",

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from mtbench.folder.evidence import Evidence
     from mtbench.folder.results import Result
     from mtbench.folder.store import RunFolder
-    from mtbench.forecast import Forecast
     from mtbench.progress import Progress
+    from mtbench.session.forecast import Forecast
     from mtbench.statistics.agreement import Agreement, Vote
     from mtbench.statistics.gate import Comparison
     from mtbench.statistics.types import Report
@@ -72,7 +72,7 @@ def _settings(models: object, options: dict[str, Any]) -> RunSettings:
 @_taking(RunArguments)
 async def run_async(models: object = (), on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
-    from mtbench.session import Session
+    from mtbench.session.lifetime import Session
 
     settings = _settings(models, options)
     return await Session(settings, Path(settings.out), _tell, on_progress).run()
@@ -81,7 +81,7 @@ async def run_async(models: object = (), on_progress: Any = None, **options: Any
 @_taking(RunSettings)
 async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     """The calls that `run` would still make. Nothing is spent or written."""
-    from mtbench.forecast import forecast
+    from mtbench.session.forecast import forecast
 
     return await forecast(_settings(models, options), _tell)
 
@@ -108,18 +108,18 @@ def report(
     opened, results = _select(folder, only, judge)
     numbers = summarise(results, gpu_hour_price=gpu_hour_price)
     if html:
-        from mtbench.report.page import write_page
+        from mtbench.reports.page import write_page
 
         write_page(Path(html), numbers, results, opened)
     if csv or items_csv:
-        from mtbench.report.csv_files import write_items, write_summary
+        from mtbench.reports.csv_files import write_items, write_summary
 
         if csv:
             write_summary(Path(csv), numbers)
         if items_csv:
             write_items(Path(items_csv), results)
     if tensorboard or wandb:
-        from mtbench.report.trackers import to_tensorboard, to_wandb
+        from mtbench.reports.trackers import to_tensorboard, to_wandb
 
         if tensorboard:
             to_tensorboard(Path(tensorboard), numbers)
@@ -130,7 +130,7 @@ def report(
 
 def items(folder: Location, *, only: Globs = (), judge: str | None = None) -> list[dict[str, Any]]:
     """One flat row for each item: `pandas.DataFrame(mtbench.items(folder))`."""
-    from mtbench.report.csv_files import item_rows
+    from mtbench.reports.csv_files import item_rows
 
     return item_rows(_select(folder, only, judge)[1])
 
@@ -149,12 +149,12 @@ def compare(
 ) -> Comparison:
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
     from mtbench.folder.select import find, open_existing
-    from mtbench.report.files import save
-    from mtbench.report.junit import junit as as_junit
-    from mtbench.report.junit import junit_error
-    from mtbench.report.markdown import markdown as as_markdown
-    from mtbench.report.markdown import markdown_error
-    from mtbench.report.reasons import with_reasons
+    from mtbench.reports.files import save
+    from mtbench.reports.junit import junit as as_junit
+    from mtbench.reports.junit import junit_error
+    from mtbench.reports.markdown import markdown as as_markdown
+    from mtbench.reports.markdown import markdown_error
+    from mtbench.reports.reasons import with_reasons
     from mtbench.statistics import gate
 
     try:
@@ -238,7 +238,7 @@ def export(
 
 def fetch(data_dir: Location | None = None) -> Path:
     """Download the benchmark's files unless they are there, and return their folder."""
-    from mtbench.fetch import fetch as download
+    from mtbench.download import fetch as download
 
     return download(fspath(data_dir) if data_dir else None, _tell)
 

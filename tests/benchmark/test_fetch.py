@@ -12,7 +12,7 @@ import pytest
 from mtbench.benchmark.official import NVIDIA_REFERENCES, QUESTIONS, SHA256
 from mtbench_backends.errors import Unavailable, UsageError
 
-fetching = import_module("mtbench.fetch")
+fetching = import_module("mtbench.download")
 
 
 @pytest.fixture(autouse=True)

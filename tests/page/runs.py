@@ -7,7 +7,7 @@ from mtbench.folder.records import add_grading, add_plan, answer_row
 from mtbench.folder.rows import Answer, Mark, Verdict
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
-from mtbench.report.page import write_page
+from mtbench.reports.page import write_page
 from mtbench.statistics.summary import summarise
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.jsonl import FORMAT, digest

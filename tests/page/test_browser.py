@@ -272,7 +272,7 @@ def test_markup_in_every_field_stays_text(tmp_path, visit, listener):
 
 
 def test_the_policy_stops_markup_that_got_past_the_escaping(run, visit, listener, monkeypatch):
-    monkeypatch.setattr("mtbench.report.page.conversations.to_html", lambda text: text)
+    monkeypatch.setattr("mtbench.reports.page.conversations.to_html", lambda text: text)
     run.rate(run.answer("a", f"<img src={listener.url} onerror=window.ran=1>"), 5)
     page = visit(run.page(), strict=False)
     with page.expect_console_message(lambda message: "inline event handler" in message.text):

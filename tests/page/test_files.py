@@ -3,7 +3,7 @@ import csv
 import pytest
 from msgspec.structs import replace
 
-from mtbench.report.csv_files import item_rows, write_items, write_summary
+from mtbench.reports.csv_files import item_rows, write_items, write_summary
 from mtbench_backends.errors import UsageError
 from tests.page.runs import QUESTIONS, Run, training
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtbench.report.page.markdown import to_html
+from mtbench.reports.page.markdown import to_html
 
 HARMLESS = re.compile(
     r"</?(p|em|strong|code|pre|blockquote|ul|ol|li|h[1-6]|hr|br|table|thead|tbody|tr|th|td)"

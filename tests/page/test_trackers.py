@@ -10,8 +10,8 @@ from importlib.metadata import PackageNotFoundError
 import msgspec
 import pytest
 
-from mtbench.report import trackers
-from mtbench.report.curves import curves
+from mtbench.reports import trackers
+from mtbench.reports.curves import curves
 from mtbench_backends.errors import UsageError
 from tests.page.runs import training
 
@@ -79,7 +79,7 @@ def stored_runs(folder):
 
 TRAINING = """
 import sys, msgspec, wandb
-from mtbench.report.trackers import to_wandb
+from mtbench.reports.trackers import to_wandb
 from mtbench.statistics.types import Report
 
 with wandb.init(project="training") as run:

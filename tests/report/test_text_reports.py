@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
-from mtbench.report.junit import junit, junit_error
-from mtbench.report.markdown import markdown
-from mtbench.report.terminal import print_comparison, print_report
-from mtbench.report.text import plain
+from mtbench.reports.junit import junit, junit_error
+from mtbench.reports.markdown import markdown
+from mtbench.reports.terminal import print_comparison, print_report
+from mtbench.reports.text import plain
 from mtbench.statistics.gate import Reason, compare
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Spending

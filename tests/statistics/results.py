@@ -31,7 +31,12 @@ def answers(label, count=160, row=lambda index: {}, **plan):
         for n in range(count)
     ]
     return Result(
-        label, Plan(v=1, label=label, at=0, inputs="", version="", **plan), rows, None, [], []
+        label,
+        Plan(v=1, label=label, at=0, inputs="", questions="ours", version="", **plan),
+        rows,
+        None,
+        [],
+        [],
     )
 
 

@@ -78,9 +78,9 @@ def _call(command: str, options: dict[str, Any]) -> Any:
 def _print(command: str, outcome: Any) -> None:
     from rich.console import Console
 
-    from mtbench.report import terminal
-    from mtbench.report.forecast import print_forecast
-    from mtbench.report.text import plain
+    from mtbench.reports import terminal
+    from mtbench.reports.forecast import print_forecast
+    from mtbench.reports.text import plain
 
     printers = {
         "run": terminal.print_report,

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from mtbench.progress import Progress
-from mtbench.report.text import plain
+from mtbench.reports.text import plain
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -7,8 +7,8 @@ from typing import Annotated, Any, NoReturn, get_args, get_origin
 import orjson
 from msgspec import Meta
 
-from mtbench import __version__
 from mtbench.settings import RunSettings
+from mtbench.version import VERSION
 
 _MODELS = """a model is written as:
   NAME@URL                a running OpenAI-compatible server
@@ -61,7 +61,7 @@ def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
 
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     top = _Parser(prog="mtbench", description="Run MT-Bench: fast, resumable and exact.")
-    top.add_argument("--version", action="version", version=f"mtbench {__version__}")
+    top.add_argument("--version", action="version", version=f"mtbench {VERSION}")
     listing = top.add_subparsers(dest="command", metavar="COMMAND")
     top.set_defaults(command=None)
     commands: dict[str, argparse.ArgumentParser] = {}

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from msgspec import to_builtins
 
-from mtbench import __version__
 from mtbench.benchmark.checks import check_answer, style_of
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
 from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol
 from mtbench.folder.store import RunFolder
+from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import Error
 from mtbench_backends.journal import Call
@@ -52,10 +52,11 @@ def add_plan(
         settings=settings or {},
         protocol=protocol,
         inputs=folder.keep(benchmark),
+        questions=benchmark.names["questions"],
         expected=samples * sum(len(question.turns) for question in questions),
         held_out=all(question.held_out for question in questions),
         step=step,
-        version=__version__,
+        version=VERSION,
     )
     folder.add(plan)
     return plan
@@ -105,7 +106,7 @@ def add_grading(
         departures=departures,
         unreferenced=benchmark.unreferenced,
         expected=plan.expected * samples,
-        version=__version__,
+        version=VERSION,
     )
     folder.add(grading)
     return grading

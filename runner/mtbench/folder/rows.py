@@ -25,6 +25,7 @@ class Plan(Row, frozen=True, kw_only=True):
     settings: dict[str, object] = {}  # The model's own settings that change its replies.
     protocol: Protocol  # questions, max_tokens, samples
     inputs: str  # The Benchmark under `inputs/`.
+    questions: str  # What the user would call them.
     expected: int
     held_out: bool = False
     step: int | None = None

@@ -72,7 +72,6 @@ class Answering:
             finally:
                 room.release()
 
-        contestant.model.model.expect(plan.expected - len(context.folder.answers[plan.id]))
         async with asyncio.TaskGroup() as tasks, self._doors[room]:
             for question, sample in product(questions, range(self._samples)):
                 await room.acquire()

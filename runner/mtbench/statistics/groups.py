@@ -32,6 +32,7 @@ def answer_groups(results: list[Result], models: Models) -> Iterator[Group]:
     for members in _alike(results, lambda r: None if r.single or r.pairs else r.plan.protocol):
         plan, labels = members[0].plan, [result.label for result in members]
         group = Group(mode="answers", held_out=plan.held_out, labels=labels, protocol=plan.protocol)
+        group = replace(group, names={"questions": plan.questions})
         values = {
             result.label: passed
             for result in members

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mtbench.report.text import dollars, number, span
+from mtbench.reports.text import dollars, number, span
 from mtbench.statistics.types import Cost, Estimate, Group, Interval, ModelSummary, Share
 
 Rows = list[list[str]]

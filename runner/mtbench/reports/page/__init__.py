@@ -7,13 +7,13 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from mtbench import __version__
 from mtbench.folder.results import Result
 from mtbench.folder.store import RunFolder
-from mtbench.report.files import save
-from mtbench.report.page.conversations import pack
-from mtbench.report.page.sections import sections
+from mtbench.reports.files import save
+from mtbench.reports.page.conversations import pack
+from mtbench.reports.page.sections import sections
 from mtbench.statistics.types import Report
+from mtbench.version import VERSION
 
 _ASSETS = Path(__file__).parent / "assets"
 
@@ -35,7 +35,7 @@ def write_page(path: Path, report: Report, results: list[Result], folder: RunFol
     )
     page = templates.get_template("page.html").render(
         name=folder.path.resolve().name,
-        version=__version__,
+        version=VERSION,
         policy=policy,
         style=style,
         scripts=scripts,

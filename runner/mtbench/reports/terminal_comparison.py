@@ -2,9 +2,9 @@
 
 from rich.console import Console
 
-from mtbench.report import comparison as words
-from mtbench.report.layout import quote, say, table
-from mtbench.report.text import plain, shortened
+from mtbench.reports import comparison as words
+from mtbench.reports.layout import quote, say, table
+from mtbench.reports.text import plain, shortened
 from mtbench.statistics.gate import Comparison
 
 

@@ -33,7 +33,7 @@ class Forecast(Struct, frozen=True):
 
 
 async def forecast(settings: RunSettings, on_notice: Callable[[str], None]) -> Forecast:
-    from mtbench.session import Session
+    from mtbench.session.lifetime import Session
 
     out = Path(settings.out).absolute()
     with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:

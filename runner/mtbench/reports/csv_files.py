@@ -9,7 +9,7 @@ from typing import Any
 
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
-from mtbench.report.files import save
+from mtbench.reports.files import save
 from mtbench.statistics.types import Report
 from mtbench_backends.calls import Usage
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from mtbench.folder.results import Result
-from mtbench.report.curves import run_of
-from mtbench.report.page import tables
-from mtbench.report.page.charts import COLOURS, Point, Series, chart
-from mtbench.report.page.tables import Table
-from mtbench.report.page.view import View
-from mtbench.report.sentences import MANY_CANDIDATES, protocol_of, title_of
+from mtbench.reports.curves import run_of
+from mtbench.reports.page import tables
+from mtbench.reports.page.charts import COLOURS, Point, Series, chart
+from mtbench.reports.page.tables import Table
+from mtbench.reports.page.view import View
+from mtbench.reports.sentences import MANY_CANDIDATES, protocol_of, title_of
 from mtbench.statistics.types import Gap, ModelSummary, Report
 
 

@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mtbench.report import comparison as words
-from mtbench.report.text import plain
+from mtbench.reports import comparison as words
+from mtbench.reports.text import plain
 from mtbench.statistics.gate import Comparison
 
 

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
-from mtbench.report.layout import say, wrapped
-from mtbench.report.text import dollars, plain
+from mtbench.reports.layout import say, wrapped
+from mtbench.reports.text import dollars, plain
 
 # A heading, and the text under it. With no heading, it is a footnote to the block before.
 Block = tuple[str, str]

@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
-from mtbench.report.layout import say, table
-from mtbench.report.text import number, span
+from mtbench.reports.layout import say, table
+from mtbench.reports.text import number, span
 from mtbench.statistics.advice import counted
 from mtbench.statistics.agreement import Agreement
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from anyio import to_thread
 
 from mtbench.config import model_table
-from mtbench.names import ModelName, parse_name
 from mtbench.pipeline.context import Contestant, Context
+from mtbench.session.names import ModelName, parse_name
 from mtbench.settings import ModelTable, RunSettings, Written
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError

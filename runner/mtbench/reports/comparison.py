@@ -1,7 +1,7 @@
 """A comparison in words and cells, for the terminal, Markdown and JUnit alike. Not yet escaped."""
 
-from mtbench.report.summary_tables import Rows, check_title
-from mtbench.report.text import span
+from mtbench.reports.summary_tables import Rows, check_title
+from mtbench.reports.text import span
 from mtbench.statistics.advice import counted
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
 from mtbench.statistics.types import JUDGE_DRIFT

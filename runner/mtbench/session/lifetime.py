@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.benchmark.load import reference_model
-from mtbench.entrants import Entrants
 from mtbench.folder.results import Result
 from mtbench.folder.select import result_of
 from mtbench.folder.store import RunFolder
-from mtbench.lineup import Lineup
 from mtbench.pipeline.context import Contestant, Context
 from mtbench.pipeline.run import Evaluation
 from mtbench.progress import Progress
+from mtbench.session.entrants import Entrants
+from mtbench.session.lineup import Lineup
 from mtbench.settings import SUGGESTED_JUDGES, RunSettings
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Report, Spending

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mtbench.forecast import Forecast
-from mtbench.report.text import plain
+from mtbench.reports.text import plain
+from mtbench.session.forecast import Forecast
 
 
 def print_forecast(forecast: Forecast, console: Console) -> None:

@@ -14,7 +14,7 @@ from mtbench.folder.evidence import exchange
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.report.page.markdown import to_html
+from mtbench.reports.page.markdown import to_html
 from mtbench.statistics.types import Report
 
 Data = dict[str, Any]

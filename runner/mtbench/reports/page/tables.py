@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from mtbench.report.page.view import ADJUSTED, SCORE, STYLE, WIN_RATE, Measure, View
-from mtbench.report.text import dollars
+from mtbench.reports.page.view import ADJUSTED, SCORE, STYLE, WIN_RATE, Measure, View
+from mtbench.reports.text import dollars
 from mtbench.statistics.types import Cost, ModelSummary, Record, Share
 
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}

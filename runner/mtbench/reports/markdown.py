@@ -2,8 +2,8 @@
 
 import re
 
-from mtbench.report import comparison as words
-from mtbench.report.text import plain, shortened
+from mtbench.reports import comparison as words
+from mtbench.reports.text import plain, shortened
 from mtbench.statistics.gate import Comparison
 
 # Besides markup, what would make a link, a mention, an emoji or a formula.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from mtbench.report.text import dollars, number, span
+from mtbench.reports.text import dollars, number, span
 from mtbench.statistics.advice import counted, some_of
 from mtbench.statistics.types import JUDGE_DRIFT, Gap, Group, Lead, ModelSummary, Report
 from mtbench_backends.calls import Usage

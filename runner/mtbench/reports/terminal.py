@@ -4,12 +4,12 @@ from collections import defaultdict
 
 from rich.console import Console
 
-from mtbench.report import summary_tables as tables
-from mtbench.report.layout import fits, say, table
-from mtbench.report.sentences import causes_of, lead_of, protocol_of, spending_of, title_of
-from mtbench.report.terminal_agreement import print_agreement
-from mtbench.report.terminal_comparison import print_comparison
-from mtbench.report.terminal_evidence import print_evidence
+from mtbench.reports import summary_tables as tables
+from mtbench.reports.layout import fits, say, table
+from mtbench.reports.sentences import causes_of, lead_of, protocol_of, spending_of, title_of
+from mtbench.reports.terminal_agreement import print_agreement
+from mtbench.reports.terminal_comparison import print_comparison
+from mtbench.reports.terminal_evidence import print_evidence
 from mtbench.statistics.advice import counted, some_of
 from mtbench.statistics.types import Group, ModelSummary, Report
 

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from mtbench.report.text import plain
+from mtbench.reports.text import plain
 
 GAP = "  "
 WIDEST = 100  # Longer lines of prose are hard to read.

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from mtbench.benchmark.load import load, regrade
 from mtbench.benchmark.types import Benchmark
+from mtbench.download import fetch
 from mtbench.fastchat.pairing import STAND_IN
-from mtbench.fetch import fetch
 from mtbench.folder.records import protocol_of
 from mtbench.folder.rows import Plan
 from mtbench.folder.select import doubt_about, find, latest_plans
-from mtbench.lineup import AnswersFile, Lineup
-from mtbench.names import ModelName
 from mtbench.pipeline.context import Contestant, Context
+from mtbench.session.lineup import AnswersFile, Lineup
+from mtbench.session.names import ModelName
 from mtbench.settings import RunSettings, Written
 from mtbench_backends.errors import Unavailable, UsageError
 

@@ -9,7 +9,7 @@ import time
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from mtbench.report.curves import curves
+from mtbench.reports.curves import curves
 from mtbench.statistics.types import Report
 from mtbench_backends.errors import Unavailable, UsageError
 
