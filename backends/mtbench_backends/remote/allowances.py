@@ -81,13 +81,13 @@ class Reported:
         if latest:
             self._as_of, self.limit = sent_at, reading.limit
             refill = 0 if self._windowed else (now - sent_at) * reading.limit / 60
-            await self._set(reading.remaining + refill - charged_since)
+            await self._set(min(reading.limit, reading.remaining + refill) - charged_since)
 
     def explains_refusal(self, reading: Reading | None, amount: float) -> bool:
         if reading is None or reading.remaining > 2 * amount:
             return False
         if not self._windowed:  # Someone else is spending it too, so keep more in hand.
-            self._margin = min(0.2, self._margin + 0.02)
+            self._margin = min(0.2, self._margin * 1.5)
         return True
 
     async def _set(self, remaining: float) -> None:

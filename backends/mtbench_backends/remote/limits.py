@@ -155,10 +155,10 @@ class Limits:
     def _measure(self, call: Call, usage: Usage) -> None:
         self._quickest = min(self._quickest, max(usage.seconds, 1e-6))
         if usage.input_tokens and (characters := call.characters) > 200:
-            self._tokens_per_character += (
-                usage.input_tokens / characters - self._tokens_per_character
-            ) / 20
-            self._mean_output += (usage.output_tokens - self._mean_output) / 20
+            density = usage.input_tokens / characters
+            self._tokens_per_character += (density - self._tokens_per_character) / 20
+            # Slowly, as short replies come back first.
+            self._mean_output += (usage.output_tokens - self._mean_output) / 100
 
     async def _learn(self, call: Call, then: _Moment) -> None:
         self._active = True
