@@ -37,12 +37,13 @@ def evaluate(job: Job, model: str) -> int:
         "model_id": job.judge,
         "api_url": os.environ["OPENAI_BASE_URL"],
         "api_key": os.environ["OPENAI_API_KEY"],
-        # With the default five attempts, it gives up on items under a rate limit.
+        # With the default five attempts, it gives up on items under a rate limit. With no
+        # interval of its own it waits only as long as it is told to, which finishes soonest.
         "generation_config": {
             "temperature": 0,
             "max_tokens": job.judge_max_tokens,
             "retries": 100,
-            "retry_interval": 1,
+            "retry_interval": 0,
         },
     }
     run_task(

@@ -36,7 +36,7 @@ def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[
     a, b = checkpoints(2)
     page = f"{out}/report.html"
     return {
-        "--help": (["--help"], "__name__"),
+        "--help": (["--help"], "__version__"),
         "report": (["report", run], f"report({run!r})"),
         "report --html": (["report", run, "--html", page], f"report({run!r}, html={page!r})"),
         "compare": (["compare", run, a, b], f"compare({run!r}, {a!r}, {b!r})"),
@@ -60,7 +60,7 @@ def _measure(size: int, options: Options) -> dict[str, list[Timing]]:
             return timed([command], statuses=(0, 1) if "compare" in command else (0,))
 
         def both_ways(arguments: list[str], call: str) -> list[Timing]:
-            script = [sys.executable, "-c", f"import mtbench.api; mtbench.api.{call}"]
+            script = [sys.executable, "-c", f"import mtbench; mtbench.{call}"]
             return options.fastest(lambda: [once([MTBENCH, *arguments]), once(script)])
 
         cases = _cases(str(servers.folder), files, str(votes), str(out))
