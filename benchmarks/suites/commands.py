@@ -13,6 +13,7 @@ from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
 
 SIZES = (20, 50, 200)  # checkpoints in the folder
+VOTED_ON = "checkpoint-[1-6]00"
 TARGETS = {"--help": (0.2, 20), "report": (2, 200), "report --html": (3, 50), "compare": (1, 200)}
 
 
@@ -43,7 +44,10 @@ def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[
         "show": (["show", run, "81", a, b], f"show({run!r}, 81, {a!r}, {b!r})"),
         "export": (["export", run, "--to", out], f"export({run!r}, {out!r})"),
         "import": (["import", *files, "--out", out], f"import_files({files!r}, {out!r})"),
-        "agreement": (["agreement", run, votes], f"agreement({run!r}, {votes!r})"),
+        "agreement": (
+            ["agreement", run, votes, "--only", VOTED_ON],
+            f"agreement({run!r}, {votes!r}, only={VOTED_ON!r})",
+        ),
     }
 
 
@@ -53,7 +57,7 @@ def _measure(size: int, options: Options) -> dict[str, list[Timing]]:
         exported, votes, out = map(servers.folder.with_name, ("exported", "votes.jsonl", "out"))
         timed([[MTBENCH, "export", str(servers.folder), "--to", str(exported)]])
         files = sorted(map(str, exported.rglob("model_*/*.jsonl")))
-        _write_votes(votes, checkpoints(size))
+        _write_votes(votes, voters=size // SIZES[0])
 
         def once(command: list[str]) -> Timing:
             shutil.rmtree(out, ignore_errors=True)
@@ -67,11 +71,14 @@ def _measure(size: int, options: Options) -> dict[str, list[Timing]]:
         return {name: both_ways(*case) for name, case in cases.items()}
 
 
-def _write_votes(path: Path, models: list[str]) -> None:
-    """A vote on every turn between neighbouring checkpoints: for 20, the human study's size."""
+def _write_votes(path: Path, voters: int) -> None:
+    """Each voter casts 2,400 votes on six models, which is about the size of the human study."""
     ids = [question["question_id"] for question in read_rows(official("question.jsonl"))]
+    games = itertools.product(range(voters), itertools.combinations(checkpoints(6), 2), ids, (1, 2))
     winners = itertools.cycle(["model_a", "model_b", "tie"])
     with path.open("w") as file:
-        for (a, b), question, turn in itertools.product(itertools.pairwise(models), ids, (1, 2)):
+        for voter, (a, b), question, turn in games:
             vote = {"question_id": question, "turn": turn, "model_a": a, "model_b": b}
-            print(json.dumps(vote | {"winner": next(winners)}), file=file)
+            print(
+                json.dumps(vote | {"judge": f"voter-{voter}", "winner": next(winners)}), file=file
+            )
