@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from msgspec.json import decode, encode
 from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
@@ -41,7 +42,7 @@ class FunctionModel(Model):
             async with asyncio.timeout(self._timeout):
                 reply = await self._function.call(request)
             reply = reply if isinstance(reply, Reply) else Reply(reply)
-            str.encode(reply.text)  # Fails on anything that the journal could not store.
+            reply = decode(encode(reply), type=Reply)  # Fails on what the journal could not keep.
         except Error:
             raise
         except Exception as error:

@@ -2,16 +2,24 @@
 
 import os
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Backend, Reply, Request, Usage
 from mtbench_backends.errors import Doubt, Transient, Unavailable, UsageError
 from mtbench_backends.jsonl import FORMAT, digest
 from mtbench_backends.model import Model
-from mtbench_backends.probe import TOLERANCE, Probe, distance, probe_at_once, probe_in_turn
+from mtbench_backends.probe import (
+    TOLERANCE,
+    Probe,
+    distance,
+    greedy_texts,
+    probe_at_once,
+    probe_in_turn,
+)
 from mtbench_backends.remote import Remote
 from mtbench_backends.revisions import Revision, Revisions
 
@@ -63,12 +71,13 @@ class Probed(Hosted):
         self._stored = revisions.stored(name)
         self._label, self._stated, self._judge = label, stated, judge
         self._revision: Revision | None = None
+        self._texts: list[str] = []  # In place of a probe, where they repeat.
         self._called = False
         self._doubt: Doubt | None = None
 
     async def identify(self) -> str:
         self._revision = self._on_trust(self._stated) if self._stated else await self._by_probe()
-        if self._revision and self._revision.probe and not self._stated:
+        if self._revision and not self._stated and (self._revision.probe or self._texts):
             self.remote.on_reconnect = self._confirm
         return self._identity(self._revision.id if self._revision else None)
 
@@ -89,7 +98,12 @@ class Probed(Hosted):
             await self._confirm()
 
     def _identity(self, revision: str | None) -> str:
-        return f"{self.name}#{revision}" if revision else self.name
+        if revision:
+            return f"{self.name}#{revision}"
+        # Two judges that cannot be probed may share a name, such as "default", but not a label.
+        return (
+            self.name if self.name.endswith(f":{self._label}") else f"{self.name} as {self._label}"
+        )
 
     def _new(self, id: str, probe: Probe | None = None) -> Revision:
         return Revision(
@@ -124,10 +138,14 @@ class Probed(Hosted):
                 raise UsageError(self._ways_on("the last run could not probe this server"))
             return self._new(digest(to_builtins(probe))[:12], probe)
         if self._judge:  # Its keys hold the answers' text, so nothing stale can reach a new model.
-            return None
+            # A noisy moment must not cost every judgment again.
+            self._stated = self._stored[0].id if probe and self._stored else None
+            return self._on_trust(self._stated) if self._stated else None
         if self._stored:
             cause = "disagrees with itself" if probe else "gives no logprobs"
             raise UsageError(self._ways_on(f"the server {cause}"))
+        texts = await greedy_texts(self.remote.probe)
+        self._texts = texts if texts == await greedy_texts(self.remote.probe) else []
         return self._new(os.urandom(6).hex())
 
     def _matching(self, probe: Probe | None) -> Revision | None:
@@ -144,11 +162,10 @@ class Probed(Hosted):
         assert self._revision
         if self._doubt:
             raise Doubt(str(self._doubt))
-        expected = self._revision.probe
-        if distance(await probe_at_once(self.remote.probe), expected) <= TOLERANCE:
+        if await self._unchanged(probe_at_once):
             return
         async with self.remote.alone():
-            if distance(await probe_in_turn(self.remote.probe), expected) <= TOLERANCE:
+            if await self._unchanged(probe_in_turn):
                 return
         self._revisions.add(replace(self._revision, at=time.time(), doubt=True))
         self._doubt = Doubt(
@@ -157,6 +174,13 @@ class Probed(Hosted):
             f"#{self._revision.id} to the model if you know that they are the same"
         )
         raise self._doubt
+
+    async def _unchanged(self, take: Callable[[Backend], Awaitable[Probe | None]]) -> bool:
+        if self._revision and self._revision.probe:
+            return distance(await take(self.remote.probe), self._revision.probe) <= TOLERANCE
+        texts = await greedy_texts(self.remote.probe)
+        # A near tie can flip one text.
+        return sum(now != then for now, then in zip(texts, self._texts, strict=True)) <= 1
 
     def _ways_on(self, cause: str, choices: list[Revision] | None = None) -> str:
         stored = ", ".join(

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 
-Count = Annotated[int, Meta(gt=0)]
-Dollars = Annotated[float, Meta(ge=0)]
+Count = Annotated[int, Meta(gt=0, le=10**12)]
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 # The most sequences that vLLM batches by default, on its largest GPUs.
 DEFAULT_CONCURRENCY = 1024
@@ -27,8 +27,8 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # These do not.
     key_env: str | None = None
     concurrency: Count | None = None
-    timeout: Annotated[float, Meta(gt=0)] | None = None  # Seconds for one attempt.
-    wait: Annotated[float, Meta(ge=0)] | None = None  # Seconds to wait for a server to come up.
+    timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None  # Seconds for one attempt.
+    wait: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # For a server to come up.
     rpm: Count | None = None
     tpm: Count | None = None
     output_tpm: Count | None = None

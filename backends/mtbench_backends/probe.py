@@ -4,8 +4,10 @@ import asyncio
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, Request, Token
+from mtbench_backends.errors import Refused
 
 # Stored probes answer these, so they can never change. They are open-ended, since a model that
 # is unsure of its next word shows more of its weights.
@@ -15,6 +17,8 @@ _REQUESTS = [
 ]
 # The same weights repeat almost exactly, and neighbouring checkpoints differ by 0.06 or more.
 TOLERANCE = 0.01
+# A model that is this sure of every token shown could be any checkpoint of its run.
+_TOO_SURE = -0.1
 # Servers write minus infinity as -9999 or the like, which says nothing about the weights.
 _FLOOR = -1000.0
 
@@ -34,18 +38,19 @@ async def probe_in_turn(ask: Backend) -> Probe | None:
         probe.append(await _sample(ask, request))
         if not probe[-1].tokens:
             return None
-    telling = any(value < 0 for sample in probe for value in _logprobs(sample).values())
-    return probe if telling else None
+    values = [value for sample in probe for value in _logprobs(sample).values()]
+    return probe if sum(values) < _TOO_SURE * len(values) else None
 
 
 async def probe_at_once(ask: Backend) -> Probe:
     """Quicker, and as good when it matches. A mismatch may only be noise from the batch."""
-    tasks = [asyncio.ensure_future(_sample(ask, request)) for request in _REQUESTS]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
+    return await _at_once(ask, _REQUESTS)
+
+
+async def greedy_texts(ask: Backend) -> list[str]:
+    """For a server with no logprobs. Other texts show other weights, but equal ones show little."""
+    requests = [replace(request, max_tokens=16, logprobs=None) for request in _REQUESTS]
+    return [sample.text for sample in await _at_once(ask, requests)]
 
 
 def distance(one: Probe | None, other: Probe | None) -> float:
@@ -63,8 +68,20 @@ def distance(one: Probe | None, other: Probe | None) -> float:
     return sum(differences) / len(differences)
 
 
+async def _at_once(ask: Backend, requests: list[Request]) -> list[Sample]:
+    tasks = [asyncio.ensure_future(_sample(ask, request)) for request in requests]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 async def _sample(ask: Backend, request: Request) -> Sample:
-    reply = await ask(request)
+    try:
+        reply = await ask(request)
+    except Refused:  # Some servers reject logprobs without saying that it is those.
+        reply = await ask(replace(request, logprobs=None))
     return Sample(reply.reasoning + reply.text, reply.tokens)
 
 

@@ -36,6 +36,10 @@ class Revisions:
         """Those that earlier runs left, the latest first."""
         return sorted(self._stored[name].values(), key=lambda row: -row.at)
 
+    def probe_of(self, identity: str) -> Probe | None:
+        name, _, id = identity.rpartition("#")
+        return row.probe if (row := self._stored[name].get(id)) else None
+
     def add(self, revision: Revision) -> None:
         self._file.append(msgspec.json.encode(revision))
 

@@ -148,7 +148,8 @@ def compare(
     junit: Location | None = None,
 ) -> Comparison:
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
-    from mtbench.folder.select import find, open_existing
+    from mtbench.folder.select import open_existing
+    from mtbench.folder.sides import sides
     from mtbench.reports.files import save
     from mtbench.reports.junit import junit as as_junit
     from mtbench.reports.junit import junit_error
@@ -159,7 +160,7 @@ def compare(
 
     try:
         opened = open_existing(Path(folder), _tell)
-        first, second = (find(opened, name, judge, held_out) for name in (a, b))
+        first, second = sides(opened, a, b, judge, held_out, _tell)
         found = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
         comparison = with_reasons(found, first, second)
     except UsageError as error:

@@ -24,7 +24,7 @@ def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     given = {name: _plain(value) for name, value in options.items()}
     from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
     merged = from_file | _known(given, _names(kind), "")
-    merged["model"] = from_file.get("model", {}) | given.get("model", {})
+    merged["model"] = from_file.get("model", {}) | (given.get("model") or {})
     settings = _checked(merged, kind, "")
     _refuse_contradictions(settings)
     return settings
@@ -44,7 +44,7 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
     try:
         values = _known(values, _names(kind) - {"config"}, "")
         for name, table in _checked(values, kind, "").model.items():
-            model_table(table, f"[model.{name}]: ")
+            model_table(table, f"[model.{name.partition('@')[0]}]: ")
     except _BadKey as error:
         # tomllib keeps no positions, so find where the key is written.
         written = re.sub(r"[-_ ]", "[-_ ]", re.escape(error.key).replace("\\", ""))

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from mtbench.benchmark.settings import BenchmarkSettings
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS
-from mtbench_backends.model import ModelSettings
+from mtbench_backends.model import Dollars, ModelSettings
 from mtbench_backends.serving.settings import ServingSettings
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ SUGGESTED_JUDGES = (
 )
 
 
-def _count(description: str, most: int | None = None) -> Meta:
+def _count(description: str, most: int = 10**8) -> Meta:
     return Meta(ge=1, le=most, description=description)
 
 
 def _amount(description: str) -> Meta:
-    return Meta(ge=0, description=description)
+    return Meta(ge=0, le=1e9, description=description)
 
 
 def _help(description: str) -> Meta:
@@ -80,12 +80,10 @@ class RunSettings(BenchmarkSettings, ServingSettings):
     watch: Annotated[bool, _help("Evaluate checkpoints as a trainer saves them.")] = False
     watch_idle: Annotated[float, _amount("Seconds with no new checkpoint that end a watch.")] = 3600
 
-    max_cost: Annotated[
-        Annotated[float, Meta(ge=0)] | None, _help("The most dollars that this command may spend.")
-    ] = None
-    gpu_hour_price: Annotated[
-        Annotated[float, Meta(ge=0)] | None, _help("Dollars for an hour of one GPU.")
-    ] = None
+    max_cost: Annotated[Dollars | None, _help("The most dollars that this command may spend.")] = (
+        None
+    )
+    gpu_hour_price: Annotated[Dollars | None, _help("Dollars for an hour of one GPU.")] = None
 
     # Shorthands for the commonest keys of `model`: plain for candidates, `judge_` for the judge.
     key_env: Annotated[str | None, _help("The variable that holds the NAME@URL models' key.")] = (

@@ -2,6 +2,8 @@
 
 import json
 
+from aiohttp import web
+
 from tests.runs.lab import is_work, reply, work, write_benchmark
 
 
@@ -100,3 +102,24 @@ def test_a_cascade_without_logprobs_says_so(lab):
     done = cope(lab, 2)
     assert (done.status, done.models["cope"]["score"]) == (2, None)
     assert "logprobs" in done.err
+
+
+def test_best_finishes_after_an_outage(lab):
+    async def outage(request, body):
+        return web.Response(status=402) if len(work(lab.judge)) > 30 else None
+
+    write_benchmark(lab.questions.parent, count=80)
+    lab.server.quality = {"a": 2, "b": 8.5}
+    lab.judge.intercept = outage
+    arguments = lab.model("a"), lab.model("b"), "--best=1"
+    assert lab.run(*arguments).status == 3
+    lab.judge.intercept = None
+    done = lab.run(*arguments)
+    assert (done.status, done.models["a"]["state"]) == (0, "dropped")
+
+
+def test_an_opponent_whose_label_has_moved_on_is_named(lab):
+    lab.run(lab.model("a"), "--baseline", lab.model("base"))
+    lab.server.weights["base"] = "newer"
+    lab.run(lab.model("base"), judge=False)
+    assert "against base~1" in lab.command("report", lab.out).out

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+from aiohttp import web
 
 from benchmarks.simulator import Simulator
 from tests.runs.lab import is_work, rows, work
@@ -123,3 +124,79 @@ def test_a_provider_at_another_address_is_probed_as_a_candidate(lab, monkeypatch
         provider.weights["a"] = "other"
         assert lab.run("openai:a").status == 0
     assert len(work(provider)) == 32
+
+
+def test_the_gate_sees_the_same_weights_under_two_names(lab):
+    lab.server.weights = {"base": "w", "nightly": "w"}
+    lab.run(lab.model("base"), lab.model("nightly"))
+    done = lab.command("compare", lab.out, "base", "nightly")
+    assert done.status == 2
+    assert "same weights" in done.err
+
+
+def test_the_gate_does_not_pass_on_last_nights_result(lab):
+    lab.run(lab.model("base"), lab.model("nightly"))
+    gate = ["compare", lab.out, "--tolerance=9", "base"]
+    lab.server.models = {"base"}
+    assert lab.run(lab.model("nightly")).status == 2
+    assert [lab.command(*gate, name).status for name in ("nightly", "nightly~0")] == [2, 0]
+    lab.server.models = None
+    lab.run(lab.model("nightly"))
+    assert lab.command(*gate, "nightly").status == 0
+
+
+def test_without_logprobs_other_text_still_shows_other_weights(lab):
+    async def swap(request, body):
+        if len(work(lab.server)) > 8:
+            lab.server.weights["a"] = "other"
+
+    lab.server.logprobs, lab.server.intercept = False, swap
+    assert lab.run(lab.model()).models["a"]["state"] == "doubt"
+
+
+def probing(logprobs):
+    async def answer(request, body):
+        if not body.get("logprobs"):
+            return None
+        choice = {"message": {"content": "<think>"}, "finish_reason": "length"}
+        return web.json_response({"choices": [choice | {"logprobs": {"content": logprobs()}}]})
+
+    return answer
+
+
+def test_a_probe_that_is_sure_of_every_token_identifies_nothing(lab):
+    lab.server.intercept = probing(lambda: [{"token": "<think>", "logprob": -0.001}])
+    assert lab.run(lab.model()).status == 0
+    lab.server.weights["a"] = "other"
+    assert lab.run(lab.model()).status == 2
+
+
+def test_a_judge_with_noisy_logprobs_stays_one_judge(lab):
+    noise = 1e-4
+    lab.judge.intercept = probing(lambda: [{"logprob": -2 + random.random() * noise}])
+    lab.run(lab.model("a"))
+    first, lab.out = lab.out, lab.home / "second"
+    lab.run(lab.model("b"))
+    assert lab.command("compare", lab.out, f"{first}:a", "b", "--tolerance=9").status == 0
+    noise = -100
+    assert lab.run(lab.model("b")).status == 0
+    assert lab.calls() == (32, 32)
+
+
+def test_two_judges_that_cannot_be_probed_are_told_apart_by_label(lab):
+    lab.judge.logprobs = False
+    for label in ("one", "two"):
+        lab.run(lab.model(), f"--judge={label}=default@{lab.judge.url}")
+    assert lab.calls() == (16, 32)
+
+
+@pytest.mark.parametrize("status", [400, 500, 200])
+def test_a_server_that_chokes_on_logprobs_needs_no_flag(lab, status):
+    async def choke(request, body):
+        if status == 200 or not body.get("logprobs"):
+            return await probing(lambda: [{"logprob": None}])(request, body)
+        words = "Invalid request" if status == 400 else "logprobs is not supported"
+        return web.json_response({"error": {"message": words}}, status=status)
+
+    lab.server.intercept = lab.judge.intercept = choke
+    assert lab.run(lab.model()).status == 0

@@ -99,3 +99,13 @@ def test_rows_from_a_newer_release_are_refused_and_not_skipped(lab):
     done = lab.report()
     assert done.status == 2
     assert "later.jsonl:1 is from a newer mtbench" in done.err
+
+
+def test_after_a_merge_each_verdict_stands_with_the_answer_that_it_judged(lab):
+    lab.run(lab.model() + "#r")
+    shown = lab.command("show", lab.out, 1, "a", "--json").json
+    first, lab.out = lab.out, lab.home / "second"
+    lab.server.weights["a"] = "other luck"
+    lab.run(lab.model() + "#r", judge=False)
+    shutil.copytree(first, lab.out, dirs_exist_ok=True)
+    assert lab.command("show", lab.out, 1, "a", "--json").json == shown

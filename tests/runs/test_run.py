@@ -257,6 +257,12 @@ def test_a_model_can_write_the_references(lab):
     [
         (["a@{url}", "a@{url}"], "2 models are labelled a"),
         (["{url}"], "NAME@URL"),
+        (["{url}?key=secret"], "NAME@URL"),
+        (["a@{url}", "--timeout=inf"], "timeout"),
+        (["a@{url}", "--limt=3"], "--limt"),
+        (["a@{url}", "--baseline=a~1"], "a label of its own"),
+        (["a@{url}", "--baseline=old.jsonl", "--max-tokens=9"], "differ in: max_tokens"),
+        (["a@{url}?key=secret", "--max-cost=1"], "price"),
         (["opnai:gpt"], "try openai"),
         (["a@{url}", "--max-tokens=0"], "max_tokens"),
         (["a@{url}", "--all-pairs"], "at least two"),
@@ -270,3 +276,30 @@ def test_wrong_usage_is_named_before_any_call(lab, arguments, cause):
     assert done.status == done.json["status"] == 2
     assert cause in done.err
     assert lab.calls() == (0, 0)
+
+
+@pytest.mark.parametrize(("tokens", "score"), [(2048, None), (5.0, 10), (-1, 10)])
+def test_with_no_finish_reason_the_token_count_shows_a_cut(lab, tokens, score):
+    async def terse(request, body):
+        usage = {"prompt_tokens": 9, "completion_tokens": tokens}
+        choices = [{"message": {"content": "It claims [[10]], and"}}]
+        return web.json_response({"choices": choices, "usage": usage}) if is_work(body) else None
+
+    lab.judge.intercept = terse
+    assert lab.run(lab.model()).models["a"]["score"] == score
+
+
+def test_a_refused_reference_leaves_only_its_question_without(lab):
+    async def refuse(request, body):
+        return lab.server.error("context") if body["model"] == "wise" and about(body, 1) else None
+
+    lab.server.intercept = refuse
+    assert lab.run(lab.model(), "--references", lab.model("wise")).status == 0
+    assert sum("Reference:" in json.dumps(body) for body in work(lab.judge)) == 14
+
+
+def test_a_closed_pipe_does_not_change_the_status(lab):
+    process = lab.start(*lab.arguments(lab.model()))
+    process.stdout.close()
+    assert "Error" not in process.stderr.read()
+    assert process.wait() == 0

@@ -102,3 +102,9 @@ def test_under_a_rate_limit_earlier_models_are_judged_first(lab, monkeypatch):
     labels = {row["id"]: row["label"] for row in results if row["kind"] == "grading"}
     last = {labels[row["grading"]]: n for n, row in enumerate(results) if row["kind"] == "verdict"}
     assert last["a"] + 20 < last["b"] < last["c"] - 20
+
+
+def test_one_tables_key_never_goes_to_a_server_and_a_provider(hosted):
+    (hosted.home / "run.toml").write_text('[model.judge-x]\nkey_env = "OPENAI_API_KEY"')
+    done = hosted.run("mine=" + hosted.model("judge-x"), *JUDGE, "--config=run.toml")
+    assert (done.status, hosted.server.requests) == (2, [])

@@ -46,6 +46,7 @@ class Address:
             parts.query,
             *(value for _, value in parse_qsl(parts.query)),
         }
+        self.has_secret = bool(key_env or self._login or parts.query)
         self._secrets = sorted((s for s in secrets if len(s) > 3), key=len, reverse=True)
         # A stand-in key such as "EMPTY" or "anything" is a word that an answer may well use.
         self._unmistakable = [

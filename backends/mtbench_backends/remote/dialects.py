@@ -1,13 +1,14 @@
 """The two wire formats: OpenAI's chat completions and Anthropic's messages."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, ValidationError, convert
 
 from mtbench_backends.calls import Message, Token
 
 Body = dict[str, Any]
+Part = TypeVar("Part")
 _Count = Annotated[int, Meta(ge=0, le=2**40)] | None
 
 
@@ -76,7 +77,7 @@ class _Logprobs(Struct):
 class _Choice(Struct):
     message: _Message | None = None
     finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
+    logprobs: Any = None
     error: None = None  # OpenRouter can put a failure here, beside partial text.
 
 
@@ -118,7 +119,7 @@ class _ChatUsage(Struct):
 class _Chat(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
     model: str | None = None
-    usage: _ChatUsage | None = None
+    usage: Any = None
     error: None = None
 
 
@@ -128,8 +129,8 @@ def _read_chat(document: Any) -> Completion:
     message = choice.message or _Message()
     text = _text(message.content) if isinstance(message.content, list) else message.content
     reasoning = message.reasoning or message.reasoning_content or ""
-    billed = chat.usage.billed() if chat.usage else None
-    cost = chat.usage.cost if chat.usage else None
+    usage, logprobs = _if_readable(chat.usage, _ChatUsage), _if_readable(choice.logprobs, _Logprobs)
+    billed, cost = (usage.billed(), usage.cost) if usage else (None, None)
     return Completion(
         text=(text or message.refusal or "") if choice.message else None,
         finish=choice.finish_reason,
@@ -137,11 +138,17 @@ def _read_chat(document: Any) -> Completion:
         model=chat.model or "",
         reasoning=reasoning,
         thought=bool(reasoning or (billed and billed.reasoning)),
-        tokens=[_token(chosen) for chosen in choice.logprobs.content or ()]
-        if choice.logprobs
-        else [],
+        tokens=[_token(chosen) for chosen in logprobs.content or ()] if logprobs else [],
         dollars=cost if isinstance(cost, float) and cost > 0 else None,
     )
+
+
+def _if_readable(part: Any, kind: type[Part]) -> Part | None:
+    """Odd usage or logprobs are no reason to throw a good reply away."""
+    try:
+        return None if part is None else convert(part, kind, strict=False)
+    except ValidationError:
+        return None
 
 
 def _token(chosen: _Chosen) -> Token:

@@ -67,7 +67,7 @@ class Exchange(Struct):
         usage = Usage(1, *tokens, self.prices.of(completion), seconds)
         call.paid += usage
         call.thought = completion.thought
-        finish, scrub = self._finish(completion), self.address.scrub
+        finish, scrub = self._finish(completion, call.cap), self.address.scrub
         text = scrub(completion.text or "")
         if call.request.frame and fields.get("continue_final_message"):
             text, finish = text.join(call.request.frame), "stop"
@@ -81,9 +81,9 @@ class Exchange(Struct):
             tokens=completion.tokens,
         )
 
-    def _finish(self, completion: Completion) -> Literal["stop", "length"]:
+    def _finish(self, completion: Completion, cap: int) -> Literal["stop", "length"]:
         reason = completion.finish and completion.finish.lower()
-        if reason in _CUT:
+        if reason in _CUT or (not reason and completion.billed and completion.billed.output >= cap):
             return "length"
         if reason in _WHOLE:
             if completion.text is None or not (reason or completion.text):

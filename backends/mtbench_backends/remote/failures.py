@@ -112,6 +112,8 @@ def classify(status: int, headers: Mapping[str, str], raw: bytes, address: Addre
     if status == 400 and mentions(_UNUSABLE):
         return UsageError(said)
 
+    if status in (500, 501) and mentions("logprobs"):  # Some servers fail on what they lack.
+        status = 400
     advice = headers.get("x-should-retry")
     if 400 <= status < 500 and status not in (408, 409, 425, 429, 499) and advice != "true":
         rejected = Rejected(said)

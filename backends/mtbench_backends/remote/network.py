@@ -96,7 +96,7 @@ class Network:
         launched: bool = False,
     ) -> Remote:
         prices = Prices(name, provider.priced_as, settings)
-        paid = bool(address.key_env or settings.price)
+        paid = address.has_secret or bool(settings.price)
         budget = self._budget if paid else None
         if budget and prices.rates() is None:
             raise UsageError(

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,19 +38,22 @@ def execute(command: str, options: dict[str, Any]) -> int:
             options = vars(settings) | {"config": None}
         options = {name: value for name, value in options.items() if name not in _OWN}
         outcome = _call(command, options)
+        # A reader that has seen enough, such as `head`, does not change the status.
+        with suppress(BrokenPipeError):
+            if as_json:
+                _print_json(outcome)
+            else:
+                _print(command, outcome)
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
         if error.status != 2 and command == "run":
             say(RESUME)
         if as_json:
-            _print_json({"complete": False, "status": error.status, "error": str(error)})
+            with suppress(OSError):
+                _print_json({"complete": False, "status": error.status, "error": str(error)})
         return error.status
 
-    if as_json:
-        _print_json(outcome)
-    else:
-        _print(command, outcome)
     if command == "compare":
         return 0 if outcome.passed else 1
     status: int = outcome.status if command in ("run", "dry-run") else 0
@@ -90,15 +94,24 @@ def _print(command: str, outcome: Any) -> None:
         "show": terminal.print_evidence,
         "agreement": terminal.print_agreement,
     }
-    if command in printers:
-        printers[command](outcome, Console())  # type: ignore[operator]
-    else:
-        print(*map(plain, [outcome["folder"]] if command == "fetch" else outcome.lines()), sep="\n")
+    console = Console()
+    with console.capture() as printed:
+        if command in printers:
+            printers[command](outcome, console)  # type: ignore[operator]
+        else:
+            for line in [outcome["folder"]] if command == "fetch" else outcome.lines():
+                console.out(plain(line), highlight=False)
+    _write(printed.get().encode(console.encoding, "replace"))
 
 
 def _print_json(outcome: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
-    sys.stdout.flush()
+    _write(msgspec.json.encode(outcome) + b"\n")
+
+
+def _write(output: bytes) -> None:
+    """Not through sys.stdout, which would report a closed pipe again as Python exits."""
+    with open(sys.stdout.fileno(), "wb", closefd=False) as file:
+        file.write(output)
 
 
 def _until_signalled(work: Coroutine[Any, Any, Outcome]) -> Outcome:

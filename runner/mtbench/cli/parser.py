@@ -1,10 +1,11 @@
 """The command's arguments. Those of `run` are made from its settings, so each is described once."""
 
 import argparse
+import json
+import sys
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, NoReturn, get_args, get_origin
 
-import orjson
 from msgspec import Meta
 
 from mtbench.settings import RunSettings
@@ -47,6 +48,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
+        if "--json" in sys.argv:
+            print(json.dumps({"complete": False, "status": 2, "error": message}))
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
@@ -144,7 +147,7 @@ _METAVARS = {
 _SHAPES: dict[str, dict[str, Any]] = {
     "only": {"action": "append"},
     "engine": {"choices": ["vllm", "transformers"], "metavar": None},
-    "judge_extra": {"type": orjson.loads, "metavar": "JSON"},
+    "judge_extra": {"type": json.loads, "metavar": "JSON"},
     "judge_price": {"nargs": 2, "metavar": ("IN", "OUT")},
 }
 

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 
 from mtbench.benchmark.checks import check_answer, style_of
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
-from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol
+from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol, Standing
 from mtbench.folder.store import RunFolder
 from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
@@ -59,6 +59,7 @@ def add_plan(
         version=VERSION,
     )
     folder.add(plan)
+    add_mark(folder, f"label:{label}", "clear")
     return plan
 
 
@@ -158,9 +159,7 @@ def failed_answer_row(
     )
 
 
-def add_mark(
-    folder: RunFolder, target: str, state: Literal["doubt", "dropped", "clear"], reason: str = ""
-) -> None:
+def add_mark(folder: RunFolder, target: str, state: Standing, reason: str = "") -> None:
     folder.add(Mark(v=FORMAT, target=target, at=time.time(), state=state, reason=reason))
 
 

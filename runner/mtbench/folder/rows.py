@@ -8,6 +8,7 @@ from mtbench_backends.calls import NOTHING, Place, Usage
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
 Protocol = dict[str, str]
+Standing = Literal["doubt", "dropped", "failed", "clear"]
 Winner = Literal["model", "opponent", "tie"]
 
 
@@ -71,6 +72,7 @@ class Answer(Row, frozen=True, kw_only=True):
     style: tuple[int, int, int, int] = (0, 0, 0, 0)  # Length, headings, list items, bold spans.
     checks: dict[str, bool] = {}  # "exact", "pattern", "valid_json" and "field:NAME".
     stage: str = ""  # Of a cascade.
+    edition: int = 0  # One more than that of the row that it corrects.
 
     @property
     def item(self) -> tuple[str, int, int]:
@@ -96,6 +98,7 @@ class Verdict(Row, frozen=True, kw_only=True):
     calls: list[list[Place]] = []
     usage: Usage = NOTHING  # Of every attempt.
     served_as: list[str] = []
+    edition: int = 0
 
     @property
     def item(self) -> tuple[str, int, int, int]:
@@ -103,12 +106,13 @@ class Verdict(Row, frozen=True, kw_only=True):
 
 
 class Mark(Row, frozen=True, kw_only=True):
-    """The standing of a plan or a grading. The latest mark holds."""
+    """The standing of a plan, a grading or a label. The latest mark holds."""
 
-    target: str
+    target: str  # An id, or "label:LABEL".
     at: float
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
-    state: Literal["doubt", "dropped", "clear"]
+    # "failed": the label's last run ended before it had a plan.
+    state: Standing
     reason: str = ""
 
 

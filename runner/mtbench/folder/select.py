@@ -105,10 +105,20 @@ def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) 
         plan=plan,
         answers=[answer for _, answer in sorted(folder.answers[plan.id].items())],
         single=_graded(folder, singles[-1]) if singles else None,
-        pairs=sorted(by_label.values(), key=lambda pair: _natural(pair.grading.opponent_label)),
+        pairs=[_dated(folder, by_label[label], plan) for label in sorted(by_label, key=_natural)],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
     )
+
+
+def _dated(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
+    """An opponent whose label has since moved on is named as LABEL~N."""
+    label = pair.grading.opponent_label
+    ids = [earlier.id for earlier in history(folder, label, plan.held_out)]
+    if pair.grading.opponent not in ids[1:] or pair.grading.opponent == ids[0]:
+        return pair
+    label = f"{label}~{ids.index(pair.grading.opponent)}"
+    return replace(pair, grading=replace(pair.grading, opponent_label=label))
 
 
 def _graded(folder: RunFolder, grading: Grading) -> Graded:
@@ -116,7 +126,8 @@ def _graded(folder: RunFolder, grading: Grading) -> Graded:
     verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts[grading.id].items())]
     mark = _standing(folder, grading.id)
     dropped = mark is not None and mark.state == "dropped"
-    return Graded(grading, verdicts, doubt, dropped and len(verdicts) < grading.expected)
+    scored = sum(verdict.state == "scored" for verdict in verdicts) if dropped else 0
+    return Graded(grading, verdicts, doubt, dropped and scored < grading.expected)
 
 
 def _standing(folder: RunFolder, target: str) -> Mark | None:

@@ -16,6 +16,7 @@ from mtbench_backends.journal import Journal
 from mtbench_backends.jsonl import Appender, digest, read_rows
 
 Dated = TypeVar("Dated", Plan, Grading, Mark)
+Item = TypeVar("Item", Answer, Verdict)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -52,27 +53,30 @@ class RunFolder:
         elif isinstance(row, Grading):
             history_ = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
             news = _after(history_, row, lambda old: (old.id, old.judge, old.opponent_label))
-        elif isinstance(row, Mark) and (self.marks[row.target] or row.state != "clear"):
-            news = _after(self.marks[row.target], row, lambda mark: mark.state)
         elif isinstance(row, Mark):
-            news = None
-        if news is not None and self._merge(news):
+            marks = self.marks[row.target]
+            news = (
+                _after(marks, row, lambda mark: mark.state)
+                if marks or row.state != "clear"
+                else None
+            )
+        elif isinstance(row, Answer):
+            news = _correcting(self.answers[row.plan].get(row.item), row)
+        elif isinstance(row, Verdict):
+            news = _correcting(self.verdicts[row.grading].get(row.item), row)
+        if news is not None:
             self._file.append(_encode(news))
+            self._merge(news)
 
-    def _merge(self, row: AnyRow) -> bool:
-        """Take a row in, and say whether it changed anything. A failure never replaces success."""
+    def _merge(self, row: AnyRow) -> None:
         if isinstance(row, Answer):
             answers, item = self.answers[row.plan], row.item
-            old = answers.get(item)
-            if old and (old == row or old.state == "answered" != row.state):
-                return False
-            answers[item] = row
+            if item not in answers or _rank(row) > _rank(answers[item]):
+                answers[item] = row
         elif isinstance(row, Verdict):
             verdicts, judged = self.verdicts[row.grading], row.item
-            was = verdicts.get(judged)
-            if was and (was == row or was.state == "scored" != row.state):
-                return False
-            verdicts[judged] = row
+            if judged not in verdicts or _rank(row) > _rank(verdicts[judged]):
+                verdicts[judged] = row
         elif isinstance(row, Plan):
             _insert(self.plans[row.label], row)
         elif isinstance(row, Grading):
@@ -82,7 +86,6 @@ class RunFolder:
             _insert(self.marks[row.target], row)
         elif row not in self.gpu_time[row.plan]:
             self.gpu_time[row.plan].append(row)
-        return True
 
     def keep(self, benchmark: Benchmark) -> str:
         """Store a benchmark under `inputs/`, and return its name there."""
@@ -110,6 +113,21 @@ class RunFolder:
             except (OSError, msgspec.DecodeError) as error:
                 raise UsageError(f"cannot read {path} ({error}): copy the whole folder") from error
         return self._benchmarks[name]
+
+
+def _rank(row: Answer | Verdict) -> tuple[bool, int]:
+    """A failure never replaces a success. Among equals the earliest wins, as in the journal."""
+    return row.state in ("answered", "scored"), row.edition
+
+
+def _correcting(old: Item | None, row: Item) -> Item | None:
+    """`row` as the successor of `old`, or None if it would change nothing."""
+    if old is None:
+        return row
+    if replace(row, edition=old.edition) == old:
+        return None
+    row = replace(row, edition=old.edition + 1)
+    return row if _rank(row) > _rank(old) else None
 
 
 def _after(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]) -> Dated | None:

@@ -164,9 +164,12 @@ class Judging:
         )
 
     def _conversation(self, plan: Plan, job: Job) -> list[str]:
+        """The answers up to this turn. The earlier ones are those that the model itself saw."""
         folder = self._context.folder
-        rows = [folder.answers[plan.id][job.question, n + 1, job.sample] for n in range(job.turn)]
-        return [folder.journal.read(row.call)[1].answer for row in rows if row.call]
+        place = folder.answers[plan.id][job.question, job.turn, job.sample].call
+        assert place
+        request, reply = folder.journal.read(place)
+        return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
 
 
 def _unless_raised(opinion: Opinion | BaseException) -> Opinion:

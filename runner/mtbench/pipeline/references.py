@@ -6,6 +6,7 @@ from mtbench.benchmark.load import needing_references, with_references
 from mtbench.benchmark.requests import answer_request
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, Benchmark, Question
 from mtbench.pipeline.context import Contestant
+from mtbench_backends.errors import Refused
 
 
 async def with_written_references(benchmark: Benchmark, writer: Contestant) -> Benchmark:
@@ -16,7 +17,10 @@ async def with_written_references(benchmark: Benchmark, writer: Contestant) -> B
         async with writer.model.model.room:
             for _ in question.turns:
                 request = answer_request(question, answers, max_tokens=JUDGE_MAX_TOKENS)
-                reply = (await writer.model(request)).reply
+                try:
+                    reply = (await writer.model(request)).reply
+                except Refused:
+                    return
                 # Half a solution would mislead the judge. The report counts those left without.
                 if reply.finish == "length" or not reply.answer.strip():
                     return

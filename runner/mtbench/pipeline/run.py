@@ -98,6 +98,9 @@ class Evaluation:
             plan = await self._answering.plan(contestant, benchmark)
         except CALL_ERRORS as error:
             self._context.give_up(contestant.label, error)
+            # Or the gate would take the label's earlier result for tonight's.
+            if self._context.folder.plans.get(contestant.label):
+                add_mark(self._context.folder, f"label:{contestant.label}", "failed", str(error))
             return
         self._context.progress.answers_expected += plan.expected
         self._enter(plan)
@@ -105,11 +108,8 @@ class Evaluation:
 
     def _take_stored(self, plan: Plan) -> None:
         self._enter(plan)
-        answers = self._context.folder.answers[plan.id]
-        for (question, turn, sample), answer in answers.items():
-            # A turn is judged with the turns before it.
-            rows = [answers.get((question, before + 1, sample)) for before in range(turn)]
-            if all(row and row.call for row in rows):
+        for answer in self._context.folder.answers[plan.id].values():
+            if answer.call:
                 self._offer(plan, answer)
 
     def _offer(self, plan: Plan, answer: Answer) -> None:
@@ -130,18 +130,20 @@ class Evaluation:
     async def _judge_all(self) -> None:
         if not (self._judge and self.judging):
             return
-        judge, benchmarks = self._judge, self._benchmarks
+        judge, writer, benchmarks = self._judge, self._reference_writer, self._benchmarks
+        asking = judge
         try:
             await judge.model.identify()
-            if writer := self._reference_writer:
+            if writer:
+                asking = writer
                 benchmarks = {
                     name: await with_written_references(benchmark, writer)
                     for name, benchmark in benchmarks.items()
                 }
-        except UsageError as error:
-            raise _cannot_judge(judge, error) from error
         except CALL_ERRORS as error:
-            self._context.give_up(judge.label, Unavailable(f"cannot judge: {error}"))
+            if isinstance(error, UsageError) and asking is judge:
+                raise _cannot_judge(judge, error) from error
+            self._context.give_up(asking.label, error)
             return
         self.judging.begin(benchmarks)
         async with asyncio.TaskGroup() as tasks:

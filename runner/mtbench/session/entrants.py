@@ -9,7 +9,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.benchmark.load import load, regrade
-from mtbench.benchmark.types import Benchmark
+from mtbench.benchmark.types import MAX_TOKENS, Benchmark
 from mtbench.download import fetch
 from mtbench.fastchat.pairing import STAND_IN
 from mtbench.folder.records import protocol_of
@@ -100,6 +100,13 @@ class Entrants:
             if entrant.label == label or saved_at == Path(str(written)).resolve():
                 return entrant
         text = str(written)
+        if "~" in text and any(
+            isinstance(e, Contestant) and e.label == text.partition("~")[0] for e in self._known
+        ):
+            raise UsageError(
+                f"--baseline {text} would mean another result once this run has begun; "
+                "give the new model a label of its own, as LABEL=MODEL"
+            )
         if self._folder.plans.get(text.partition("~")[0]) and not Path(text).exists():
             _, stored = find(self._folder, text, held_out=self._settings.held_out)
             return replace(stored.plan, label=stored.label)
@@ -117,6 +124,8 @@ class Entrants:
         protocols = {plan.label: plan.protocol for plan in self._known if isinstance(plan, Plan)}
         if self.benchmark:
             asked = protocol_of(self.benchmark, settings.max_tokens, settings.samples)
+            files = [file.label for file in self._known if isinstance(file, AnswersFile)]
+            protocols |= dict.fromkeys(files, asked | {"max_tokens": str(MAX_TOKENS)})
             protocols["this run"] = asked
         (first, terms), *others = protocols.items()
         for label, protocol in others:

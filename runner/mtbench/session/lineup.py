@@ -61,10 +61,11 @@ class Lineup:
         stack.callback(self._revisions.close)
         self._tables_used: set[str] = set()
         self._without_table: list[str] = []
+        self._key_owners: dict[str, str] = {}  # By table.
 
     def parse(self, written: Written) -> ModelName | Function:
         if inspect.iscoroutinefunction(written):
-            return Function(written, written.__name__)
+            return Function(written, getattr(written, "__name__", "function"))
         if not isinstance(written, str | Function):
             raise UsageError(f"a model is text, a path or an async function, not {written!r}")
         return parse_name(written, PROVIDERS) if isinstance(written, str) else written
@@ -115,9 +116,10 @@ class Lineup:
 
     def refuse_misspelt_tables(self) -> None:
         for unused in self._settings.model.keys() - self._tables_used:
+            problem = f"[model.{_without_url(unused)}] names no model of this command"
             if nearest := get_close_matches(unused, self._without_table, n=1, cutoff=0.85):
-                raise UsageError(f"[model.{unused}] names no model; did you mean {nearest[0]}?")
-            self._context.activity.tell(f"[model.{unused}] names no model of this command")
+                raise UsageError(f"{problem}; did you mean {_without_url(nearest[0])}?")
+            self._context.activity.tell(problem)
 
     def _table(self, role: Role, name: ModelName | Function, *labels: str) -> ModelTable:
         """The more specific name wins, and an option of the command wins over any table."""
@@ -125,14 +127,25 @@ class Lineup:
         names += labels
         values: dict[str, Any] = {}
         for key in (present := [key for key in names if key in self._settings.model]):
-            values |= self._settings.model[key]
+            table = {k.lower().replace("-", "_"): v for k, v in self._settings.model[key].items()}
+            if "key_env" in table and isinstance(name, ModelName):
+                self._refuse_shared_key(key, name)
+            values |= table
         self._tables_used.update(present)
         self._without_table += [] if present else names
-        values = {key.lower().replace("-", "_"): value for key, value in values.items()}
         options = self._settings.shorthands(role)
         if role == "candidate" and not (isinstance(name, ModelName) and name.kind == "server"):
             options.pop("key_env", None)  # One server's key must never reach a provider.
         return model_table(values | options, f"{names[0]}: ")
+
+    def _refuse_shared_key(self, table: str, name: ModelName) -> None:
+        """A server and a provider may use one name, but must not see each other's key."""
+        owner = name.where if name.kind == "provider" else "a server"
+        if (first := self._key_owners.setdefault(table, owner)) != owner:
+            raise UsageError(
+                f"the key_env of [model.{table}] would go to both {first} and {owner}; "
+                'name the table by a label, or in full, such as [model."openai:NAME"]'
+            )
 
     def _hosted(self, name: ModelName, label: str, table: ModelTable, role: Role) -> Model:
         judge = role == "judge"
@@ -185,3 +198,8 @@ class Lineup:
         remembered = Remembered(self._context.folder.journal, model, table.affecting_replies())
         self.called.append(Contestant(label, remembered, table.system, **saved))
         return self.called[-1]
+
+
+def _without_url(name: str) -> str:
+    """A URL may hold a password."""
+    return name.partition("@")[0] + "@..." * ("@" in name)

@@ -37,7 +37,7 @@ def parse_name(text: str, providers: Collection[str]) -> ModelName:
         raise UsageError("a model's name cannot hold control characters")
     # Sweeps name their folders "lr=1e-5", so whatever exists on disk is taken as it stands.
     if not _on_disk(rest.rpartition("#")[0]) and not _on_disk(rest):
-        labelled = re.fullmatch(r"([^=@]+)=(.+)", rest)
+        labelled = re.fullmatch(r"((?:(?!://)[^=@])+)=(.+)", rest)
         label, rest = (labelled[1].strip(), labelled[2].strip()) if labelled else ("", rest)
     if "#" in rest and not _on_disk(rest):
         rest, _, revision = rest.rpartition("#")

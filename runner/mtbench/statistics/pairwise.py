@@ -57,14 +57,12 @@ class League:
             for row in pair.verdicts
             if row.winner
         ]
-        labels = {result.label for result in results}
-        self.names = {
-            pair.grading.opponent: f"{label} (earlier)" if label in labels else label
-            for pair in self.matches.values()
-            for label in [pair.grading.opponent_label]
-        } | {result.plan.id: result.label for result in results}
+        opponents = {p.grading.opponent: p.grading.opponent_label for p in self.matches.values()}
+        self.names = opponents | {result.plan.id: result.label for result in results}
         sides = [{pair.grading.plan, pair.grading.opponent} for pair in self.matches.values()]
         everywhere = set.intersection(*sides)
+        if len(everywhere) == 2:  # Of two players, one that is not shown must be named.
+            everywhere -= self._results.keys()
         self.baseline = everywhere.pop() if len(everywhere) == 1 else ""
 
     @cached_property
