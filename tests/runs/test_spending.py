@@ -108,3 +108,15 @@ def test_one_tables_key_never_goes_to_a_server_and_a_provider(hosted):
     (hosted.home / "run.toml").write_text('[model.judge-x]\nkey_env = "OPENAI_API_KEY"')
     done = hosted.run("mine=" + hosted.model("judge-x"), *JUDGE, "--config=run.toml")
     assert (done.status, hosted.server.requests) == (2, [])
+
+
+def test_a_listed_price_is_looked_up_once_and_then_remembered(hosted, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(hosted.home / "cache"))
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    runs = []
+    for hosted.out in (hosted.home / "first", hosted.home / "second"):
+        runs.append(hosted.run(hosted.model(), "--judge=openai:gpt-6.1-terra"))
+    assert ["genai_prices" in run.err for run in runs] == [True, False]
+    first, second = (run.json["judges"]["gpt-6.1-terra"] for run in runs)
+    listed = (first["input_tokens"] + 5 * first["output_tokens"]) / 1e6
+    assert first["dollars"] == pytest.approx(listed) == second["dollars"]

@@ -2,9 +2,17 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+from platformdirs import user_cache_path
+
+from mtbench_backends.files import write_whole
+from mtbench_backends.jsonl import digest
 from mtbench_backends.model import ModelSettings
 from mtbench_backends.remote.dialects import Billed, Completion
 
@@ -59,22 +67,35 @@ class Prices:
 
 @lru_cache(maxsize=256)
 def _listed(provider: str, model: str, tier: str, size: int, minute: int) -> Rates | None:
-    """Rates vary with the prompt's size and the time of day, but too little to ask for each."""
+    """Importing the list costs more than a short run's calls, so what cannot change is noted."""
+    library = find_spec("genai_prices")
+    assert library and library.origin
+    installed = Path(library.origin).stat().st_ctime_ns
+    note = user_cache_path("mtbench") / "prices" / digest([installed, provider, model, tier, size])
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.Decoder(Rates | None).decode(note.read_bytes())
+    rates, lasting = _look_up(provider, model, tier, size)
+    if lasting:
+        with suppress(OSError):  # A read-only cache only costs time.
+            write_whole(note, [msgspec.json.encode(rates)])
+    return rates
+
+
+def _look_up(provider: str, model: str, tier: str, size: int) -> tuple[Rates | None, bool]:
+    """The rates for a prompt of this size, and whether they hold at any date and time."""
     from genai_prices import Usage, calc_price
 
-    def per_token(**tokens: int) -> float:
-        usage = Usage(input_tokens=size, **tokens)
-        context = {"service_tier": tier} if tier else None
-        price = calc_price(usage, model, provider_id=provider, price_context=context)
-        return float(price.total_price) / size
-
+    context = {"service_tier": tier} if tier else None
+    kinds = [{}, *({f"{kind}_tokens": size} for kind in ("output", "cache_read", "cache_write"))]
     try:
-        prompt = per_token()
-        return Rates(
-            prompt,
-            per_token(output_tokens=size) - prompt,
-            per_token(cache_read_tokens=size),
-            per_token(cache_write_tokens=size),
-        )
+        prices = [
+            calc_price(
+                Usage(input_tokens=size, **kind), model, provider_id=provider, price_context=context
+            )
+            for kind in kinds
+        ]
     except LookupError:
-        return None
+        return None, True
+    prompt, both, read, written = (float(price.total_price) / size for price in prices)
+    lasting = not tier and not isinstance(prices[0].model.prices, list)
+    return Rates(prompt, both - prompt, read, written), lasting

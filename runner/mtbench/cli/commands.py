@@ -1,6 +1,7 @@
 """Calling the API for a parsed command, and turning what comes back into output and a status."""
 
 import asyncio
+import atexit
 import gc
 import logging
 import os
@@ -24,8 +25,10 @@ STOP_SECONDS = 1.5
 
 
 def execute(command: str, options: dict[str, Any]) -> int:
-    # The collector would keep walking thousands of live conversations, and find nothing.
+    # The collector would keep walking thousands of live conversations and find nothing, and then
+    # walk every module again as the process exits.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     api.log.addHandler(Notices())
     api.log.setLevel(logging.INFO)
     api.log.propagate = False

@@ -1,6 +1,5 @@
 """`mtbench export`: results as the files under FastChat's `data/mt_bench`."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.store import RunFolder
 from mtbench_backends.calls import Place
 from mtbench_backends.errors import UsageError
+from mtbench_backends.files import write_whole
 from mtbench_backends.jsonl import digest
 
 Rows = Iterator[dict[str, Any]]
@@ -211,11 +211,4 @@ def _replaceable(path: Path) -> bool:
 
 
 def _write(path: Path, rows: Rows) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        with unfinished.open("wb") as file:
-            file.writelines(orjson.dumps(row | {_MARK: True}) + b"\n" for row in rows)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, (orjson.dumps(row | {_MARK: True}) + b"\n" for row in rows))

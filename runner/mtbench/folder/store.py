@@ -1,6 +1,5 @@
 """A run folder on disk: merges every process's rows, and appends this one's."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from mtbench.benchmark.types import Benchmark
 from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Plan, Verdict
 from mtbench_backends.errors import CannotWrite, UsageError
+from mtbench_backends.files import write_whole
 from mtbench_backends.journal import Journal
 from mtbench_backends.jsonl import Appender, digest, read_rows
 
@@ -96,10 +96,7 @@ class RunFolder:
         path, content = self.path / "inputs" / f"{name}.json", _encode(benchmark)
         try:
             if not path.exists() or path.stat().st_size != len(content):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_name(f".{os.urandom(8).hex()}.partial")
-                partial.write_bytes(content)
-                partial.replace(path)
+                write_whole(path, [content])
         except OSError as error:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
         self._benchmarks[name] = benchmark
