@@ -86,12 +86,16 @@ class Vllm:
         return web.json_response({"status": "paused" if self.paused else "resumed"})
 
     async def reload(self, request: web.Request) -> web.Response:
-        folder = Path((await request.json())["kwargs"]["weights_path"])
+        call = await request.json()
+        if call["method"] == "refresh_tied_heads" and self.options.worker_extension_cls:
+            return web.json_response({"results": [{"tied": False}]})
+        folder = Path(call["kwargs"]["weights_path"])
         await asyncio.sleep(self.behaviour.reload_seconds)
         if self.behaviour.reload == "fails" or "too-large" in weights_in(folder):
             return web.json_response({"error": {"message": "reload failed"}}, status=500)
+        print("WARNING RotaryEmbedding: Failed to load weights", flush=True)  # Always, harmlessly.
         if self.behaviour.reload == "partial":
-            print("WARNING Following weights were not loaded from checkpoint", flush=True)
+            print("WARNING ParallelLMHead: Failed to load weights", flush=True)
             self.weights += weights_in(folder)
         elif self.behaviour.reload != "ignored":
             self.weights = weights_in(folder)
@@ -135,6 +139,7 @@ def main() -> None:
     parser.add_argument("model")
     for name in ("uds", "served-model-name", "chat-template", "generation-config"):
         parser.add_argument(f"--{name}", required=True)
+    parser.add_argument("--worker-extension-cls")
     for name in ("dtype", "quantization", "gpu-memory-utilization", "max-model-len"):
         parser.add_argument(f"--{name}")
     for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):

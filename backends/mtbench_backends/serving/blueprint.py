@@ -20,6 +20,7 @@ _MOST_ADAPTERS = 16
 _UNSAFE_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
 _VLLM_ENVIRONMENT = {
     "VLLM_SERVER_DEV_MODE": "1",  # For the routes that swap weights.
+    "VLLM_LOGGING_LEVEL": "INFO",  # The log is part of the proof of a swap.
     "VLLM_USE_RUST_FRONTEND": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "600",
@@ -93,12 +94,16 @@ class Blueprint:
             *("--chat-template", f"{model.name}/chat_template.jinja"),
             *("--tensor-parallel-size", str(self.tensor_parallel)),
         ]
-        environment = _VLLM_ENVIRONMENT
+        environment, modules = _VLLM_ENVIRONMENT, None
+        if self.can_swap:
+            source = Path(__file__).with_name("vllm_worker.py").read_text()
+            modules = View("modules", [], {"mtbench_worker.py": source})
+            arguments += ["--worker-extension-cls", "mtbench_worker.Extension"]
         if self._lora_rank:
             arguments += ["--enable-lora", "--max-loras", str(self.seats)]
             arguments += ["--max-lora-rank", str(self._lora_rank)]
             environment = environment | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
-        return Launch("vllm", model, arguments + self.vllm_args.words, environment)
+        return Launch("vllm", model, arguments + self.vllm_args.words, environment, modules)
 
     def weights_view(self, name: str) -> View:
         contents = self.contents

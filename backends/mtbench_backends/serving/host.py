@@ -44,6 +44,7 @@ class Launch:
     model: View
     arguments: list[str]
     environment: dict[str, str]
+    modules: View | None = None  # Python files for the engine to import.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ class LocalHost:
         try:
             self._folder = private_folder()
             await self.show(launch.model)
+            if launch.modules:
+                paths = await self.show(launch.modules), inherited.get("PYTHONPATH")
+                inherited["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             if launch.engine == "vllm":
                 # The routes that swap weights take no key, so only we may reach them.
                 address = Address("http://localhost", self._folder / "socket")

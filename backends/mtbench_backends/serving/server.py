@@ -23,7 +23,7 @@ _LOAD_SECONDS = 900.0
 _HEALTH_SECONDS = 30.0
 _VERDICT_TOKENS = 8
 # vLLM can keep a layer's old weights and say so only in its log.
-_PARTIAL_RELOAD = re.compile(r"weights were not loaded|Failed to load weights")
+_NOT_RELOADED = re.compile(r"weights were not loaded|\w+(?=: Failed to load weights)")
 _ERROR_LINE = re.compile(r"(?:[\w.]*(?:Error|Exception)|\berror|Value error)[:,] .*")
 _NOT_THE_CAUSE = re.compile(r"WARNING|See root cause|See stack trace|initialization failed|raise ")
 
@@ -66,6 +66,7 @@ class Server:
             reload = {"method": "reload_weights", "kwargs": {"weights_path": path}}
             await self._post("/pause?mode=wait")
             await self._post("/collective_rpc", reload)
+            heads = await self._post("/collective_rpc", {"method": "refresh_tied_heads"})
             # Cached prefixes were computed with the old weights. A failure is also a 200.
             if re.search(r'"success":\s*false', await self._post("/reset_prefix_cache")):
                 return "it kept its prefix cache"
@@ -75,8 +76,10 @@ class Server:
         self._probe = await self._take_probe()
         if self._probe is None or probe.distance(before, self._probe) <= probe.TOLERANCE:
             return "its logprobs did not change"
-        if _PARTIAL_RELOAD.search((await self._read_log())[logged:]):
-            return "it left some weights as they were"
+        for skipped in _NOT_RELOADED.findall((await self._read_log())[logged:]):
+            # Position tables and tied heads have nothing of their own to load.
+            if not ("Rotary" in skipped or (skipped == "ParallelLMHead" and "true" in heads)):
+                return f"it left some weights as they were ({skipped})"
         self.blueprint = blueprint
         return None
 
