@@ -72,7 +72,7 @@ def save_adapter(folder: Path, weights: str, base: Path | str, **config: Any) ->
     folder.mkdir(parents=True, exist_ok=True)
     config = {"peft_type": "LORA", "r": 8, "base_model_name_or_path": str(base), **config}
     (folder / "adapter_config.json").write_text(json.dumps(config))
-    save_weights(folder / "adapter_model.safetensors", weights)
+    save_weights(folder / "adapter_model.safetensors", weights, "q_proj.lora_B.weight")
     return folder
 
 

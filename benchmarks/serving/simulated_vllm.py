@@ -115,7 +115,8 @@ class Vllm:
             return web.json_response({"error": {"message": "name or rank"}}, status=400)
         if config.get("use_dora"):
             return web.json_response({"error": {"message": "no support for DoRA"}}, status=500)
-        self.simulator.weights[name] = f"{self.weights}+{weights_in(folder)}"
+        added = weights_in(folder).strip("\0").replace("misnamed", "")
+        self.simulator.weights[name] = f"{self.weights}+{added}".rstrip("+")
         self.simulator.models = set(self.simulator.weights)
         self.note("adapter", weights=weights_in(folder))
         return web.Response(text="Success")

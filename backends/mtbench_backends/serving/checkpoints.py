@@ -19,7 +19,7 @@ from mtbench_backends.serving.settings import ServingSettings
 _STEP_FOLDER = re.compile(r"(?:checkpoint|ckpt|global_step|step|iter)[-_]?(\d+)", re.IGNORECASE)
 # Where verl puts the weights inside a step's folder, best first.
 _INSIDE_A_STEP = (".", "actor/huggingface", "huggingface", "actor", "actor/lora_adapter")
-_SHARD_FOLDERS = ("global_step", "pytorch_model_fsdp", "optimizer", "critic")
+_TRAINER_STATE = re.compile(r"global_step\d+|pytorch_model_fsdp_\d+|optimizer_\d+|critic")
 _DEEPEST = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
 
 
@@ -111,7 +111,7 @@ def _walk(folder: Path, depth: int) -> Iterator[tuple[Path, Path]]:
     if usable or is_step:
         yield folder, usable[0] if usable else folder
     for child in children:
-        part_of_this = usable and (child in places or child.name.startswith(_SHARD_FOLDERS))
+        part_of_this = usable and (child in places or _TRAINER_STATE.fullmatch(child.name))
         if child.is_dir() and not (part_of_this or _is_staging(child)):
             yield from _walk(child, depth - 1)
 

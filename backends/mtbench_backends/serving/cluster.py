@@ -50,15 +50,17 @@ class Cluster:
         except TimeoutError:
             raise Unavailable(f"no Ray cluster answered at {self._address}") from None
         options = {"num_gpus": self._group_size, "num_cpus": 0, "max_concurrency": _MOST_CALLS}
-        host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), self._group_size)
-        try:
-            await host.call("ready")  # Until then it is demand, which an autoscaler can meet.
-        except BaseException as error:
-            await host.release()
-            if isinstance(error, Transient):
-                raise Unavailable(f"{error}. Is mtbench installed on every node?") from None
-            raise
-        return host
+        for _ in range(3):  # Its node may be lost just then.
+            host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), self._group_size)
+            try:
+                await host.call("ready")  # Until then it is demand, which an autoscaler can meet.
+                return host
+            except BaseException as error:
+                await host.release()
+                if not isinstance(error, Transient):
+                    raise
+                cause = error
+        raise Unavailable(f"{cause}. Is mtbench installed on every node?")
 
     async def close(self) -> None:
         with self._undo, contextlib.suppress(TimeoutError):

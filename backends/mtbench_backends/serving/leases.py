@@ -52,12 +52,8 @@ class Leases:
         tally: Tally,
         linger_seconds: float,
     ) -> None:
-        self._hosts, self._make_slot, self._activity, self._tally = (
-            hosts,
-            make_slot,
-            activity,
-            tally,
-        )
+        self._hosts, self._make_slot = hosts, make_slot
+        self._activity, self._tally = activity, tally
         self._linger_seconds = linger_seconds
         self._slots: list[Slot] = []
         self._held: dict[Claim, Lease] = {}
@@ -163,15 +159,7 @@ class Leases:
 
     def _grant(self, claim: Claim) -> bool:
         blueprint, granted = self._waiting[claim]
-        for (
-            lease
-        ) in self._held.values():  # Share a server that already has these weights, or this base.
-            same = lease.slot.blueprint and lease.slot.blueprint.loaded == blueprint.loaded
-            others = [other for other, held in self._held.items() if held.slot is lease.slot]
-            # A model that judges its own answers needs no second seat.
-            if same and sum(other.judge == claim.judge for other in others) < blueprint.seats:
-                break
-        else:
+        if (lease := self._seat_for(claim, blueprint)) is None:
             if not (free := self._free_slots()):
                 return False
             slot = max(free, key=lambda slot: _likeness(slot.blueprint, blueprint))
@@ -180,6 +168,15 @@ class Leases:
         del self._waiting[claim]
         granted.set_result(lease)
         return True
+
+    def _seat_for(self, claim: Claim, blueprint: Blueprint) -> Lease | None:
+        """A lease to share: an adapter's on the same base, or a self-judging model's own."""
+        for lease in self._held.values():
+            if lease.slot.blueprint and lease.slot.blueprint.loaded == blueprint.loaded:
+                holders = (other for other, held in self._held.items() if held is lease)
+                if sum(other.judge == claim.judge for other in holders) < blueprint.seats:
+                    return lease
+        return None
 
     def _free_slots(self) -> list[Slot]:
         taken = {lease.slot for lease in self._held.values()}

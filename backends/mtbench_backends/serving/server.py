@@ -15,8 +15,14 @@ from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Transient, Unavailable, UsageError
 from mtbench_backends.model import ModelSettings
 from mtbench_backends.remote import Network, Remote
-from mtbench_backends.serving.blueprint import REPLY_START, SERVED_NAME, Blueprint
-from mtbench_backends.serving.host import Address, Host
+from mtbench_backends.serving.blueprint import (
+    REPLY_START,
+    SERVED_NAME,
+    Blueprint,
+    cannot_serve_adapter,
+)
+from mtbench_backends.serving.host import Address, Host, View
+from mtbench_backends.serving.weights import is_untrained
 
 START_SECONDS = 1800.0
 _LOAD_SECONDS = 900.0
@@ -53,8 +59,8 @@ class Server:
             if time.monotonic() > deadline:
                 raise Unavailable(f"{engine} did not start in {seconds:g} s; see {self.log}")
             await asyncio.sleep(0.05)
-        if self.blueprint.can_swap:
-            self._probe = await self._take_probe()
+        if self.blueprint.can_swap or self.blueprint.adapter_view():
+            self._probe = await self._take_probe(self._name)
 
     async def swap(self, blueprint: Blueprint) -> str | None:
         """Load other weights in place. Gives any reason to doubt it; then the server must go."""
@@ -73,7 +79,7 @@ class Server:
             await self._post("/resume")
         except CALL_ERRORS as error:
             return str(error)
-        self._probe = await self._take_probe()
+        self._probe = await self._take_probe(self._name)
         if self._probe is None or probe.distance(before, self._probe) <= probe.TOLERANCE:
             return "its logprobs did not change"
         for skipped in _NOT_RELOADED.findall((await self._read_log())[logged:]):
@@ -89,10 +95,7 @@ class Server:
             name = adapter.name
             async with self._adding_adapter:
                 if name not in self._adapters:
-                    body = {"lora_name": name, "lora_path": await self._host.show(adapter)}
-                    await self._post("/v1/load_lora_adapter", body)
-                    blueprint.contents.verify()
-                    self._adapters.add(name)
+                    await self._add_adapter(adapter, blueprint)
         remote = self._remote(name, settings, judge)
 
         async def call(request: Request) -> Reply:
@@ -121,6 +124,19 @@ class Server:
             cause = [f"it was ended by signal {-status}"]
         return f"{cause[-1][:600]} (log: {self.log})"
 
+    async def _add_adapter(self, adapter: View, blueprint: Blueprint) -> None:
+        try:
+            body = {"lora_name": adapter.name, "lora_path": await self._host.show(adapter)}
+            await self._post("/v1/load_lora_adapter", body)
+        except UsageError as error:
+            raise cannot_serve_adapter(str(error)) from None
+        blueprint.contents.verify()
+        # vLLM skips, without a word, the matrices whose names it does not find in the base.
+        unchanged = probe.distance(self._probe, await self._take_probe(adapter.name)) == 0
+        if unchanged and not is_untrained(adapter.links[0]):
+            raise cannot_serve_adapter("it answers exactly as the base model does")
+        self._adapters.add(adapter.name)
+
     async def _framed(
         self, request: Request, start: str, end: str, settings: ModelSettings
     ) -> Reply:
@@ -131,10 +147,10 @@ class Server:
         middle = reply.text.partition(end[:1])[0].partition("\n")[0]
         return replace(reply, text=start + middle + end, finish="stop")
 
-    async def _take_probe(self) -> probe.Probe | None:
-        """Always on an idle server with an empty cache, where equal weights give equal numbers."""
+    async def _take_probe(self, name: str) -> probe.Probe | None:
+        """Right after a load, when nothing is cached, equal weights give equal numbers."""
         try:
-            remote = self._remote(self._name, ModelSettings(wait=0), False)
+            remote = self._remote(name, ModelSettings(wait=0), False)
             return await probe.probe_in_turn(remote.probe)
         except CALL_ERRORS:
             return None

@@ -3,6 +3,7 @@
 import re
 import shlex
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -101,16 +102,26 @@ def tensors_in(file: Path) -> dict[str, Tensor]:
 
 
 def has_copied_head(tables: dict[Path, dict[str, Tensor]]) -> bool:
-    """Whether the output layer is stored as a copy of the embeddings, judging by its start."""
-    starts = []
+    """Whether the output layer is stored as a copy of the embeddings."""
+    starts = list(_starts(tables, "lm_head.weight", "embed_tokens.weight", "wte.weight"))
+    return len(set(starts)) < len(starts)
+
+
+def is_untrained(adapter_file: Path) -> bool:
+    """LoRA begins with every B matrix at zero, and then changes nothing."""
+    starts = _starts({adapter_file: tensors_in(adapter_file)}, "lora_B.weight")
+    return {start.strip(b"\0") for start in starts} == {b""}
+
+
+def _starts(tables: dict[Path, dict[str, Tensor]], *endings: str) -> Iterator[bytes]:
+    """Enough of each tensor with such a name to judge it by."""
     for file, tensors in tables.items():
         for name, tensor in tensors.items():
-            if name.endswith(("lm_head.weight", "embed_tokens.weight", "wte.weight")):
+            if name.endswith(endings):
                 begin, end = tensor.data_offsets
                 with file.open("rb") as stream:
                     stream.seek(8 + int.from_bytes(stream.read(8), "little") + begin)
-                    starts.append(stream.read(min(end - begin, 65_536)))
-    return len(set(starts)) < len(starts)
+                    yield stream.read(min(end - begin, 65_536))
 
 
 def half_written(file: Path) -> UsageError:
