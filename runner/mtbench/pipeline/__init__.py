@@ -1,1 +1,1 @@
-"""Which call follows which. `run.py` joins the two loops, `answering.py` and `judging.py`."""
+"""Which call follows which. Start at `run.py`, which joins `answering.py` and `judging.py`."""

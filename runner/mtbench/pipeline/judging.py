@@ -1,198 +1,130 @@
 """The second loop: takes each answer as fast as the judge allows, earlier models first."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
-from mtbench.benchmark.requests import judge_request
-from mtbench.benchmark.types import Benchmark, Question
-from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict, Winner
-from mtbench.pipeline.context import Contestant, Context
-from mtbench.pipeline.verdict import Opinion, ask_for_opinion
-from mtbench_backends.calls import NOTHING, Request
-from mtbench_backends.errors import CALL_ERRORS
-from mtbench_backends.jsonl import FORMAT
-
-# The judge's verdict in each order: our model is A first, and then B.
-_WINNERS: list[dict[object, Winner]] = [
-    {"A": "model", "B": "opponent", "tie": "tie"},
-    {"A": "opponent", "B": "model", "tie": "tie"},
-]
-
-
-@dataclass
-class Match:
-    """One plan's answers to be graded: alone, or against a second plan's."""
-
-    plans: list[Plan]
-    grading: Grading | None = None  # Known once the judge is.
-    # How many of the plans have answered each (question, turn, sample).
-    answered: dict[tuple[str, int, int], int] = field(default_factory=lambda: defaultdict(int))
-
-
-class Job(NamedTuple):
-    """An item in the backlog. It holds no text, and sorts in the order of judging."""
-
-    match: int
-    question: str
-    turn: int
-    sample: int
-    judge_sample: int
+from mtbench.benchmark.types import Benchmark
+from mtbench.folder.records import add_mark
+from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.pipeline.context import Context, Participant
+from mtbench.pipeline.grader import Grader
+from mtbench.pipeline.judge_check import JudgeCheck, cannot_judge
+from mtbench.pipeline.matches import Job, Schedule
+from mtbench.pipeline.race import Race
+from mtbench.pipeline.references import with_written_references
+from mtbench.settings import RunSettings
+from mtbench_backends.errors import CALL_ERRORS, Doubt, UsageError
 
 
 class Judging:
-    def __init__(self, context: Context, judge: Contestant, max_tokens: int, samples: int) -> None:
-        self.matches: list[Match] = []
-        self.queue: asyncio.PriorityQueue[Job] = asyncio.PriorityQueue()
-        self.submit: Callable[[Job], None] = self.queue.put_nowait  # --best stands in between.
-        self._context, self._judge = context, judge
-        self._max_tokens, self._samples = max_tokens, samples
-        self._playing: dict[tuple[str, str], list[int]] = defaultdict(list)
-        self._answered: dict[tuple[str, str], list[tuple[str, int, int]]] = defaultdict(list)
-        self._benchmarks: dict[str, Benchmark] = {}
-        self._questions: dict[str, dict[str, Question]] = {}
+    def __init__(
+        self,
+        context: Context,
+        settings: RunSettings,
+        benchmarks: dict[str, Benchmark],
+        judge: Participant,
+        *,
+        baseline: str | None,
+        reference_writer: Participant | None,
+    ) -> None:
+        """Each plan is graded by the one of `benchmarks` that stands under its `inputs`."""
+        self.gradings: list[Grading] = []  # One for each match, once the judge is ready.
+        self.all_answered = asyncio.Event()
+        self.check = JudgeCheck(judge)
+        for participant in context.participants:
+            self.check.guard(participant)
+        self._context, self._benchmarks = context, dict(benchmarks)
+        self._judge, self._reference_writer = judge, reference_writer
+        self._ready, self._samples = False, settings.judge_samples
+        self._grader = Grader(context, judge, settings.judge_max_tokens, self._samples)
+        self._queue: asyncio.PriorityQueue[Job] = asyncio.PriorityQueue()
+        self._race: Race | None = None
+        if settings.best:
+            self._race = Race(context, self._queue, benchmarks.values(), settings.best)
+        submit = self._race.submit if self._race else self._queue.put_nowait
+        self._schedule = Schedule(submit, baseline, settings.all_pairs, self._samples)
 
-    def add_match(self, *plans: Plan) -> None:
-        self.matches.append(Match(list(plans)))
-        self._context.progress.judgments_expected += plans[0].expected * self._samples
-        for plan in plans:
-            self._playing[plan.label, plan.id].append(len(self.matches) - 1)
-            for item in self._answered[plan.label, plan.id]:
-                self._count(len(self.matches) - 1, item)
-        if self._benchmarks:
-            self._open(self.matches[-1])
+    def enter(self, plan: Plan) -> Callable[[Answer], None]:
+        """Return what puts this plan's answers on the queue."""
+        earlier = len(self._schedule.matches)
+        offer = self._schedule.enter(plan)
+        for match in self._schedule.matches[earlier:]:
+            self._context.progress.judgments_expected += match.plan.expected * self._samples
+        if self._ready:
+            self._open_gradings()
+        return offer
 
-    def offer(self, plan: Plan, answer: Answer) -> None:
-        self._answered[plan.label, plan.id].append(answer.item)
-        for match in self._playing[plan.label, plan.id]:
-            self._count(match, answer.item)
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            check = tasks.create_task(self.check.run())
+            self._ready = await self._identify_judge() and await self._write_references()
+            if self._ready:
+                self._open_gradings()
+                await self._judge_all()
+                await self._finish()
+            await self.all_answered.wait()  # Answers wait for the check even if nobody judges.
+            check.cancel()
 
-    def begin(self, benchmarks: dict[str, Benchmark]) -> None:
-        """The judge is identified. Each plan is graded by the benchmark under its `inputs`."""
-        self._benchmarks = benchmarks
-        for name, benchmark in benchmarks.items():
-            self._questions[name] = {question.id: question for question in benchmark.questions}
-        for match in self.matches:
-            self._open(match)
-
-    async def judge_forever(self) -> None:
-        room = self._judge.model.model.room
+    async def _judge_all(self) -> None:
+        queue, room = self._queue, self._judge.model.room
 
         async def judge(job: Job) -> None:
             try:
-                self._context.folder.add(await self._grade(job))
+                self._context.folder.add(await self._grader.grade(self.gradings[job.match], job))
             finally:
                 room.release()
-                self.queue.task_done()
+                queue.task_done()
 
-        async with asyncio.TaskGroup() as tasks:
+        async def judge_forever() -> None:
             while True:
                 await room.acquire()
-                tasks.create_task(judge(await self.queue.get()))
+                tasks.create_task(judge(await queue.get()))
 
-    def _count(self, number: int, item: tuple[str, int, int]) -> None:
-        match = self.matches[number]
-        match.answered[item] += 1
-        if match.answered[item] == len(match.plans):
-            del match.answered[item]
-            for judge_sample in range(self._samples):
-                self.submit(Job(number, *item, judge_sample))
+        async with asyncio.TaskGroup() as tasks:
+            loop = tasks.create_task(judge_forever())
+            await self.all_answered.wait()
+            if self._race:
+                await self._race.run(self.gradings)
+            await queue.join()
+            loop.cancel()
 
-    def _open(self, match: Match) -> None:
-        (plan, *opponent), folder, judge = match.plans, self._context.folder, self._judge
-        match.grading = add_grading(
-            folder,
-            self._benchmarks[plan.inputs],
-            plan,
-            judge.label,
-            judge.model.identity,
-            opponent=opponent[0] if opponent else None,
-            settings=judge.model.settings,
-            max_tokens=self._max_tokens,
-            samples=self._samples,
-        )
-        scored = sum(row.state == "scored" for row in folder.verdicts[match.grading.id].values())
-        judge.model.model.expect((match.grading.expected - scored) * len(match.plans))
-
-    async def _grade(self, job: Job) -> Verdict:
-        match = self.matches[job.match]
-        assert match.grading
-        inputs = match.plans[0].inputs
-        question = self._questions[inputs][job.question]
-        texts = [self._conversation(plan, job) for plan in match.plans]
-
-        async def ask(first: list[str], second: list[str] | None = None) -> Opinion:
-            def request_for(attempt: int) -> Request:
-                return judge_request(
-                    self._benchmarks[inputs],
-                    question,
-                    first,
-                    second,
-                    sample=job.judge_sample,
-                    attempt=attempt,
-                    max_tokens=self._max_tokens,
-                )
-
-            return await ask_for_opinion(
-                self._judge.model, request_for, pairwise=second is not None, priority=job.match
-            )
-
+    async def _identify_judge(self) -> bool:
         try:
-            if len(texts) == 1:
-                outcome = _outcome([await ask(*texts)])
-            else:
-                # A failure of one order must not cancel the other, which may be paid for already.
-                both = await asyncio.gather(ask(*texts), ask(*texts[::-1]), return_exceptions=True)
-                outcome = _outcome([_unless_raised(opinion) for opinion in both])
-            self._context.progress.judged += outcome["state"] == "scored"
-            self._context.progress.failed += outcome["state"] != "scored"
+            await self._judge.identify()
+        except UsageError as error:
+            raise cannot_judge(self._judge, error) from error
         except CALL_ERRORS as error:
-            state = self._context.state_after(self._judge.label, error)
-            outcome = {"state": state, "error": str(error), "usage": error.paid}
-        return Verdict(
-            v=FORMAT,
-            grading=match.grading.id,
-            question=job.question,
-            category=question.category,
-            turn=job.turn,
-            sample=job.sample,
-            judge_sample=job.judge_sample,
-            **outcome,
-        )
+            self._context.give_up(self._judge.label, error)
+            return False
+        return True
 
-    def _conversation(self, plan: Plan, job: Job) -> list[str]:
-        """The answers up to this turn. The earlier ones are those that the model itself saw."""
-        folder = self._context.folder
-        place = folder.answers[plan.id][job.question, job.turn, job.sample].call
-        assert place
-        request, reply = folder.journal.read(place)
-        return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+    async def _write_references(self) -> bool:
+        if writer := self._reference_writer:
+            try:
+                for name, benchmark in self._benchmarks.items():
+                    self._benchmarks[name] = await with_written_references(benchmark, writer)
+            except CALL_ERRORS as error:
+                self._context.give_up(writer.label, error)
+                return False
+        return True
 
+    def _open_gradings(self) -> None:
+        for match in self._schedule.matches[len(self.gradings) :]:
+            self.gradings.append(self._grader.open(match, self._benchmarks[match.plan.inputs]))
 
-def _unless_raised(opinion: Opinion | BaseException) -> Opinion:
-    if isinstance(opinion, BaseException):
-        raise opinion
-    return opinion
-
-
-def _outcome(opinions: list[Opinion]) -> dict[str, Any]:
-    """The fields of a Verdict that the judge's one opinion, or its two orders, decide."""
-    outcome: dict[str, Any] = {
-        "calls": [[call.place for call in opinion.calls] for opinion in opinions],
-        "usage": sum((opinion.usage for opinion in opinions), NOTHING),
-        "asked_again": any(len(opinion.calls) > 1 for opinion in opinions),
-        "served_as": sorted({call.reply.model for o in opinions for call in o.calls} - {""}),
-    }
-    readings = []
-    for opinion in opinions:
-        if opinion.reading is None:
-            return outcome | dict(zip(("state", "error"), opinion.failure, strict=True))
-        readings.append(opinion.reading)
-    outcome |= {"state": "scored", "conflicting": any(r.conflicting for r in readings)}
-    if len(readings) == 1:
-        return outcome | {"score": readings[0].value}
-    orders = [winners[reading.value] for winners, reading in zip(_WINNERS, readings, strict=True)]
-    return outcome | {"orders": orders, "winner": orders[0] if orders[0] == orders[1] else "tie"}
+    async def _finish(self) -> None:
+        """Let the judge go, and record how each grading stands."""
+        folder, doubt = self._context.folder, ""
+        try:
+            await self._judge.model.finish()
+        except CALL_ERRORS as error:
+            self._context.give_up(self._judge.label, error)
+            if isinstance(error, Doubt):
+                doubt = f"the judge: {error}"
+        for match, grading in enumerate(self.gradings):
+            if doubt:
+                add_mark(folder, grading.id, "doubt", doubt)
+            elif self._race and match in self._race.dropped:
+                add_mark(folder, grading.id, "dropped")
+            else:
+                add_mark(folder, grading.id, "clear")

@@ -1,24 +1,22 @@
 """References that a model writes, by holding the conversation itself."""
 
-import asyncio
-
 from mtbench.benchmark.load import needing_references, with_references
 from mtbench.benchmark.requests import answer_request
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, Benchmark, Question
-from mtbench.pipeline.context import Contestant
+from mtbench.pipeline.context import Participant, all_of
 from mtbench_backends.errors import Refused
 
 
-async def with_written_references(benchmark: Benchmark, writer: Contestant) -> Benchmark:
+async def with_written_references(benchmark: Benchmark, writer: Participant) -> Benchmark:
     written: dict[str, list[str]] = {}
 
     async def write(question: Question) -> None:
         answers: list[str] = []
-        async with writer.model.model.room:
+        async with writer.model.room:
             for _ in question.turns:
                 request = answer_request(question, answers, max_tokens=JUDGE_MAX_TOKENS)
                 try:
-                    reply = (await writer.model(request)).reply
+                    reply = (await writer(request)).reply
                 except Refused:
                     return
                 # Half a solution would mislead the judge. The report counts those left without.
@@ -27,12 +25,7 @@ async def with_written_references(benchmark: Benchmark, writer: Contestant) -> B
                 answers.append(reply.answer)
         written[question.id] = answers
 
-    await writer.model.identify()
-    # One failure must not cancel calls that are already being paid for.
-    outcomes = await asyncio.gather(
-        *map(write, needing_references(benchmark)), return_exceptions=True
-    )
-    for error in filter(None, outcomes):
-        raise error
-    await writer.model.model.finish()
+    await writer.identify()
+    await all_of(map(write, needing_references(benchmark)))
+    await writer.model.finish()
     return with_references(benchmark, written, writer.label)

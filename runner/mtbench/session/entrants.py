@@ -15,14 +15,14 @@ from mtbench.fastchat.pairing import STAND_IN
 from mtbench.folder.records import protocol_of
 from mtbench.folder.rows import Plan
 from mtbench.folder.select import doubt_about, find, latest_plans
-from mtbench.pipeline.context import Contestant, Context
+from mtbench.pipeline.context import Context, Participant
 from mtbench.session.lineup import AnswersFile, Lineup
 from mtbench.session.names import ModelName
 from mtbench.settings import RunSettings, Written
 from mtbench_backends.errors import Unavailable, UsageError
 
 # A Plan stands for answers that are already in the folder.
-Entrant = Contestant | AnswersFile | Plan
+Entrant = Participant | AnswersFile | Plan
 
 
 class Entrants:
@@ -70,13 +70,13 @@ class Entrants:
                 benchmarks[plan.inputs] = await _in_thread(regraded)
         return benchmarks
 
-    async def __aiter__(self) -> AsyncIterator[Contestant | Plan]:
+    async def __aiter__(self) -> AsyncIterator[Participant | Plan]:
         # Every file is read first, so that a bad one stops the run before it spends.
         for entrant in [self._read(e) if isinstance(e, AnswersFile) else e for e in self._known]:
             yield entrant
         if self._watched:
-            async for contestant in self._lineup.watch(self._watched):
-                yield contestant
+            async for candidate in self._lineup.watch(self._watched):
+                yield candidate
 
     def _stored_plans(self) -> list[Plan]:
         plans = latest_plans(self._folder, self._settings.only)
@@ -96,12 +96,12 @@ class Entrants:
         label = self._lineup.label_of(self._lineup.parse(written)) if named else written
         for entrant in self._known:
             # It may also be one of the checkpoints that a training run's folder holds.
-            saved_at = isinstance(entrant, Contestant) and entrant.path
+            saved_at = isinstance(entrant, Participant) and entrant.path
             if entrant.label == label or saved_at == Path(str(written)).resolve():
                 return entrant
         text = str(written)
         if "~" in text and any(
-            isinstance(e, Contestant) and e.label == text.partition("~")[0] for e in self._known
+            isinstance(e, Participant) and e.label == text.partition("~")[0] for e in self._known
         ):
             raise UsageError(
                 f"--baseline {text} would mean another result once this run has begun; "

@@ -46,13 +46,12 @@ async def forecast(settings: RunSettings, on_notice: Callable[[str], None]) -> F
         report = await session.run()
 
     models = []
-    for contestant in session.called:
-        model = contestant.model
-        new = model.model.estimate(model.new) if model.new.calls else NOTHING
+    for participant in session.context.participants:
+        new = participant.model.estimate(participant.new) if participant.new.calls else NOTHING
         models.append(
             Remaining(
-                contestant.label,
-                model.cached.calls,
+                participant.label,
+                participant.cached.calls,
                 new.calls,
                 new.input_tokens,
                 new.output_tokens,

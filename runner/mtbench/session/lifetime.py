@@ -8,11 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.benchmark.load import reference_model
-from mtbench.folder.results import Result
+from mtbench.folder.rows import Grading, Plan
 from mtbench.folder.select import result_of
 from mtbench.folder.store import RunFolder
-from mtbench.pipeline.context import Contestant, Context
-from mtbench.pipeline.run import Evaluation
+from mtbench.pipeline.answering import Answering
+from mtbench.pipeline.context import Context
+from mtbench.pipeline.judging import Judging
+from mtbench.pipeline.run import evaluate
 from mtbench.progress import Progress
 from mtbench.session.entrants import Entrants
 from mtbench.session.lineup import Lineup
@@ -43,7 +45,6 @@ class Session:
         self._activity = Activity(on_notice)
         self._folder = RunFolder(out, self._activity.tell)
         self.context = Context(self._folder, self._activity)
-        self.called: list[Contestant] = []
 
     async def run(self) -> Report:
         try:
@@ -54,17 +55,16 @@ class Session:
                 lineup = Lineup(
                     self._settings, self.context, network, stack, rehearse=self._rehearse
                 )
-                self.called = lineup.called
                 stack.callback(self._show_progress)
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
-                evaluation = await self._evaluate(lineup)
+                plans, gradings = await self._evaluate(lineup)
         except BaseExceptionGroup as group:
             raise _first_of(group) from None
         if lineup.pool and (summary := lineup.pool.summary()):
             self._activity.tell(summary)
-        return self._report(evaluation)
+        return self._report(plans, gradings)
 
-    async def _evaluate(self, lineup: Lineup) -> Evaluation:
+    async def _evaluate(self, lineup: Lineup) -> tuple[list[Plan], list[Grading]]:
         settings = self._settings
         entrants = Entrants(settings, self.context, lineup)
         await entrants.gather()
@@ -75,37 +75,30 @@ class Session:
         asked = entrants.benchmark.questions if entrants.benchmark else []
         if not judge and not any(question.checks for question in asked):
             self._activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
-        evaluation = Evaluation(
-            self.context,
-            settings,
-            await entrants.benchmarks(),
-            judge,
-            baseline=entrants.baseline,
-            reference_writer=reference_writer,
-        )
-        for contestant in lineup.called:
-            evaluation.gate(contestant)
-        await evaluation.run(entrants)
-        return evaluation
+        judging = None
+        if judge:
+            judging = Judging(
+                self.context,
+                settings,
+                await entrants.benchmarks(),
+                judge,
+                baseline=entrants.baseline,
+                reference_writer=reference_writer,
+            )
+        answering = Answering(self.context, settings, entrants.benchmark)
+        plans = await evaluate(entrants, answering, judging)
+        return plans, judging.gradings if judging else []
 
-    def _report(self, evaluation: Evaluation) -> Report:
+    def _report(self, plans: list[Plan], gradings: list[Grading]) -> Report:
         """Only what this command asked for, whatever else the folder holds."""
-        matches = evaluation.judging.matches if evaluation.judging else []
-        asked = {match.grading.id for match in matches if match.grading}
-        order = {contestant.label: n for n, contestant in enumerate(self.called)}
-        plans = {plan.label: plan for plan in evaluation.plans}
-        results: list[Result] = [
-            result_of(self._folder, plans[label], lambda grading: grading.id in asked)
-            for label in sorted(plans, key=lambda label: order.get(label, -1))
+        asked = {grading.id for grading in gradings}
+        order = {each.label: place for place, each in enumerate(self.context.participants)}
+        latest = {plan.label: plan for plan in plans}
+        results = [
+            result_of(self._folder, latest[label], lambda grading: grading.id in asked)
+            for label in sorted(latest, key=lambda label: order.get(label, -1))
         ]
         report = summarise(results, gpu_hour_price=self._settings.gpu_hour_price)
-
-        spending: dict[str, Spending] = {}
-        for contestant in self.called:
-            model = contestant.model
-            was = spending.get(contestant.label, Spending(NOTHING, NOTHING))
-            new = was.new + model.new + replace(model.model.overhead, calls=0, seconds=0.0)
-            spending[contestant.label] = Spending(new, was.cached + model.cached)
         problems = self.context.problems
         return replace(
             report,
@@ -113,8 +106,17 @@ class Session:
             status=min((error.status for error in problems.values()), default=report.status),
             problems=[f"{label}: {error}" for label, error in problems.items()],
             notices=self._activity.notices,
-            spending=spending,
+            spending=self._spending(),
         )
+
+    def _spending(self) -> dict[str, Spending]:
+        """By label, which a candidate and the judge may share."""
+        spending: dict[str, Spending] = {}
+        for each in self.context.participants:
+            was = spending.get(each.label, Spending(NOTHING, NOTHING))
+            overhead = replace(each.model.overhead, calls=0, seconds=0.0)
+            spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
+        return spending
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
@@ -123,7 +125,7 @@ class Session:
 
     def _show_progress(self) -> None:
         progress = self.context.progress
-        progress.cached = sum(contestant.model.cached.calls for contestant in self.called)
+        progress.cached = sum(each.cached.calls for each in self.context.participants)
         progress.retrying, progress.waiting = self._activity.retrying, self._activity.longest_wait()
         if self._on_progress:
             self._on_progress(progress)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from anyio import to_thread
 
 from mtbench.config import model_table
-from mtbench.pipeline.context import Contestant, Context
+from mtbench.pipeline.context import Context, Participant
 from mtbench.session.names import ModelName, parse_name
 from mtbench.settings import ModelTable, RunSettings, Written
 from mtbench_backends.cascade import Cascade
@@ -20,7 +20,6 @@ from mtbench_backends.function import Function, FunctionModel
 from mtbench_backends.hosted import Hosted, Probed
 from mtbench_backends.model import Model
 from mtbench_backends.rehearsal import Rehearsal
-from mtbench_backends.remembered import Remembered
 from mtbench_backends.remote import PROVIDERS, Network
 from mtbench_backends.revisions import Revisions
 from mtbench_backends.serving.settings import ServingSettings
@@ -53,7 +52,6 @@ class Lineup:
         *,
         rehearse: bool,
     ) -> None:
-        self.called: list[Contestant] = []  # Every model, with the parts of cascades.
         self.pool: Pool | None = None
         self._settings, self._context, self._network = settings, context, network
         self._stack, self._rehearse = stack, rehearse
@@ -77,7 +75,7 @@ class Lineup:
         checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
         return checkpoint and not self._table("candidate", name).small
 
-    async def resolve(self, written: Written, role: Role) -> list[Contestant | AnswersFile]:
+    async def resolve(self, written: Written, role: Role) -> list[Participant | AnswersFile]:
         name = self.parse(written)
         table = self._table(role, name)
         if isinstance(name, Function):
@@ -98,13 +96,13 @@ class Lineup:
         )
         return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
 
-    async def one(self, written: Written, role: Role, purpose: str) -> Contestant:
+    async def one(self, written: Written, role: Role, purpose: str) -> Participant:
         found = await self.resolve(written, role)
         if len(found) != 1 or isinstance(found[0], AnswersFile):
             raise UsageError(f"{purpose} must be one model that can be called")
         return found[0]
 
-    async def watch(self, names: list[ModelName]) -> AsyncIterator[Contestant]:
+    async def watch(self, names: list[ModelName]) -> AsyncIterator[Participant]:
         from mtbench_backends.serving.watch import watch
 
         settings, sources = self._settings, [name.name for name in names]
@@ -165,11 +163,11 @@ class Lineup:
             raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
         small = await self.one(table.small, "helper", f"{label}'s small")
         large = await self.one(table.large, "helper", f"{label}'s large")
-        return Cascade(small.model, large.model, table.thresholds)
+        return Cascade(small, large, table.thresholds)
 
     async def _served(
         self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
-    ) -> Contestant:
+    ) -> Participant:
         from mtbench_backends.serving.pool import Pool
 
         if name.revision and not alone:
@@ -184,22 +182,20 @@ class Lineup:
             pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
             self.pool = await self._stack.enter_async_context(pool)
         model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
-        return self._enlist(
-            label, model, table, role, step=checkpoint.step, path=checkpoint.path.resolve()
-        )
+        participant = self._enlist(label, model, table, role)
+        participant.step, participant.path = checkpoint.step, checkpoint.path.resolve()
+        return participant
 
-    def _enlist(
-        self, label: str, model: Model, table: ModelTable, role: Role, **saved: Any
-    ) -> Contestant:
+    def _enlist(self, label: str, model: Model, table: ModelTable, role: Role) -> Participant:
         if table.system and role != "candidate":
             raise UsageError(f"{label}: only a candidate takes a system prompt")
         if self._rehearse and not isinstance(model, Cascade):
             model = Rehearsal(model, *(_TYPICAL_JUDGMENT if role == "judge" else _TYPICAL_ANSWER))
-        remembered = Remembered(self._context.folder.journal, model, table.affecting_replies())
-        self.called.append(Contestant(label, remembered, table.system, **saved))
-        return self.called[-1]
+        participant = Participant(self._context.folder.journal, model, label, table)
+        self._context.participants.append(participant)
+        return participant
 
 
 def _without_url(name: str) -> str:
     """A URL may hold a password."""
-    return name.partition("@")[0] + "@..." * ("@" in name)
+    return f"{name.partition('@')[0]}@..." if "@" in name else name

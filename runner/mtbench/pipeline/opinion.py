@@ -1,4 +1,4 @@
-"""Getting one verdict out of the judge."""
+"""Getting one opinion out of the judge."""
 
 from collections.abc import Callable
 from itertools import count
