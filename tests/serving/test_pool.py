@@ -119,25 +119,14 @@ async def test_adapters_share_a_server_at_the_same_time(tmp_path, machine):
     assert history(machine) == [("start", "base")]
 
 
-@pytest.mark.parametrize(
-    ("weights", "config", "words"),
-    [
-        ("misnamed", {}, "answers exactly as the base model does"),
-        ("a", {"alpha_pattern": {"q_proj": 64}}, "would ignore alpha_pattern"),
-        ("a", {"init_lora_weights": "pissa_niter_4"}, "would ignore init_lora_weights"),
-    ],
-)
-async def test_an_adapter_that_vllm_would_get_wrong_has_no_answers(
-    tmp_path, machine, weights, config, words
-):
+async def test_an_adapter_that_has_no_effect_gives_no_answers(tmp_path, machine):
     base = save_checkpoint(tmp_path / "base", "base")
     save_adapter(tmp_path / "run/checkpoint-0", "\0" * 64, base)
-    save_adapter(tmp_path / "run/checkpoint-1", weights, base, **config)
+    save_adapter(tmp_path / "run/checkpoint-1", "misnamed", base)
     async with using(tmp_path) as pool:
         untrained, error = await pool.evaluate(tmp_path / "run")
     assert untrained == answer_of("base")
-    assert isinstance(error, UsageError)
-    assert words in str(error)
+    assert "answers exactly as the base model does" in str(error)
 
 
 async def test_an_adapter_that_is_deleted_does_not_take_the_others_along(tmp_path, machine):

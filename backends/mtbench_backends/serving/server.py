@@ -15,12 +15,7 @@ from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Transient, Unavailable, UsageError
 from mtbench_backends.model import ModelSettings
 from mtbench_backends.remote import Network, Remote
-from mtbench_backends.serving.blueprint import (
-    REPLY_START,
-    SERVED_NAME,
-    Blueprint,
-    cannot_serve_adapter,
-)
+from mtbench_backends.serving.blueprint import REPLY_START, SERVED_NAME, Blueprint
 from mtbench_backends.serving.host import Address, Host, View
 from mtbench_backends.serving.weights import is_untrained
 
@@ -129,12 +124,12 @@ class Server:
             body = {"lora_name": adapter.name, "lora_path": await self._host.show(adapter)}
             await self._post("/v1/load_lora_adapter", body)
         except UsageError as error:
-            raise cannot_serve_adapter(str(error)) from None
+            raise _cannot_serve_adapter(str(error)) from None
         blueprint.contents.verify()
         # vLLM skips, without a word, the matrices whose names it does not find in the base.
         unchanged = probe.distance(self._probe, await self._take_probe(adapter.name)) == 0
         if unchanged and not is_untrained(adapter.links[0]):
-            raise cannot_serve_adapter("it answers exactly as the base model does")
+            raise _cannot_serve_adapter("it answers exactly as the base model does")
         self._adapters.add(adapter.name)
 
     async def _framed(
@@ -192,6 +187,13 @@ class Server:
         if response.status != 200:
             raise UsageError(f"{route} gave {response.status}: {_message(text)}")
         return text
+
+
+def _cannot_serve_adapter(reason: str) -> UsageError:
+    return UsageError(
+        f"vllm cannot serve this adapter: {reason}. Merge it into its base with PEFT's "
+        "merge_and_unload(), or use --engine transformers."
+    )
 
 
 def _message(body: str) -> str:
