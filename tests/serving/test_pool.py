@@ -194,6 +194,19 @@ async def test_a_gpu_that_was_given_back_is_not_taken_from_another_job(tmp_path,
         assert await waiting == answer_of("b")
 
 
+async def test_a_gpu_that_never_comes_is_awaited_once(tmp_path, machine, monkeypatch):
+    monkeypatch.setattr(leases, "NO_GPU_SECONDS", 0.5)
+    async with using(tmp_path) as pool:
+        first, second, third = pool.models(save_run(tmp_path / "run", *"abc"))
+        await evaluate(first)
+        await until(lambda: not left_running(machine, 0))
+        machine.set_memory_used([40_000])
+        for model in (second, third):
+            with pytest.raises(Unavailable, match="no GPU became free"):
+                await evaluate(model)
+            monkeypatch.setattr(leases, "NO_GPU_SECONDS", 900)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -77,7 +77,9 @@ class Cluster:
             if not ray.is_initialized():
                 try:
                     ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
-                except (OSError, ValueError, RuntimeError) as error:
+                except ValueError as error:
+                    raise UsageError(f"--ray takes HOST:PORT or auto: {error}") from None
+                except (OSError, RuntimeError, ray.exceptions.RayError) as error:
                     raise Unavailable(f"cannot reach Ray at {self._address}: {error}") from None
                 self._ours = True
             nodes = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call, unused-ignore]

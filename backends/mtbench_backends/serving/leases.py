@@ -20,6 +20,7 @@ from mtbench_backends.serving.slot import Slot, Tally
 GRACE_SECONDS = 0.5  # Without a call for this long, a holder gives way to a waiter.
 IDLE_SECONDS = 30.0  # Without any call for this long, every holder lets go.
 NO_GPU_SECONDS = 900.0
+_NO_HOST_MEMORY_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
 
@@ -63,6 +64,8 @@ class Leases:
         self._acquiring: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._counted_at = time.monotonic()
+        self._no_host: Error | None = None
+        self._no_host_until = 0.0
 
     async def lease(self, claim: Claim, blueprint: Blueprint) -> Lease:
         self._ticking = self._ticking or asyncio.create_task(self._tick())
@@ -70,6 +73,10 @@ class Leases:
             self._retire(lease.slot)
         elif lease:
             return lease
+        if self._no_host and not self._slots and time.monotonic() < self._no_host_until:
+            # Or each checkpoint in turn would sit through the same long wait.
+            self._no_host_until = time.monotonic() + _NO_HOST_MEMORY_SECONDS
+            raise self._no_host
         if claim not in self._waiting:
             self._expected.pop(claim, None)
             self._waiting[claim] = blueprint, asyncio.get_running_loop().create_future()
@@ -189,6 +196,7 @@ class Leases:
             self._count_time()
             self._slots.append(self._make_slot(host))
         except Error as error:
+            self._no_host, self._no_host_until = error, time.monotonic() + _NO_HOST_MEMORY_SECONDS
             for _, granted in self._waiting.values():
                 granted.set_exception(error)
             self._waiting.clear()
