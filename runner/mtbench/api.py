@@ -196,12 +196,13 @@ def agreement(
     from mtbench.statistics import agreement as measure
     from mtbench.votes import read_votes
 
-    def judged(name: str | None) -> list[Vote]:
-        return measure.votes_of(_select(folder, only, name)[1])
+    def judged(name: str | None, against: Sequence[Vote] = ()) -> list[Vote]:
+        return measure.votes_of(_select(folder, only, name)[1], against)
 
-    ours = read_votes(Path(folder)) if Path(folder).is_file() else judged(judge)
     is_file = Path(votes).exists() or Path(votes).suffix in (".jsonl", ".json", ".csv")
-    return measure.agreement(ours, read_votes(Path(votes)) if is_file else judged(fspath(votes)))
+    theirs = read_votes(Path(votes)) if is_file else judged(fspath(votes))
+    ours = read_votes(Path(folder)) if Path(folder).is_file() else judged(judge, theirs)
+    return measure.agreement(ours, theirs)
 
 
 def import_files(

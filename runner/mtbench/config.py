@@ -34,6 +34,11 @@ def model_table(values: Mapping[str, Any], where: str) -> ModelTable:
     return _checked(_known(values, ModelTable.__struct_fields__, where), ModelTable, where)
 
 
+def proper_name(written: str) -> str:
+    """Case, and hyphen or underscore, make no difference."""
+    return written.lower().replace("-", "_")
+
+
 def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
@@ -49,8 +54,8 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
         # tomllib keeps no positions, so find where the key is written.
         written = re.sub(r"[-_ ]", "[-_ ]", re.escape(error.key).replace("\\", ""))
         found = re.search(rf"^[ \t\[\"']*{written}\b", text, re.MULTILINE | re.IGNORECASE)
-        line = f":{text.count(chr(10), 0, found.start()) + 1}" if found else ""
-        raise UsageError(f"{path}{line}: {error}") from error
+        line = text.count("\n", 0, found.start()) + 1 if found else None
+        raise UsageError(f"{path}:{line}: {error}" if line else f"{path}: {error}") from error
     return values
 
 
@@ -61,10 +66,10 @@ class _BadKey(UsageError):
 
 
 def _known(values: Mapping[str, Any], names: Collection[str], where: str) -> dict[str, Any]:
-    """`values` under their proper names. Case, and hyphen or underscore, make no difference."""
+    """`values` under their proper names, which must be among `names`."""
     known: dict[str, Any] = {}
     for written, value in values.items():
-        name = written.lower().replace("-", "_")
+        name = proper_name(written)
         if name not in names:
             nearest = get_close_matches(name, names, n=1, cutoff=0.5)
             advice = f"; did you mean {nearest[0]}?" if nearest else ""

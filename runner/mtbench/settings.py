@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 else:  # What msgspec validates: paths have become text by then, and functions pass as they are.
     Written = Any
     Location = str
+
+Role = Literal["candidate", "judge", "helper"]  # A helper writes references or serves a cascade.
 
 MAX_SAMPLES = 100
 SUGGESTED_JUDGES = (
@@ -107,7 +109,7 @@ class RunSettings(BenchmarkSettings, ServingSettings):
     # By a model's label, its name, or the text that it was written as. Not a flag.
     model: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def shorthands(self, role: str) -> dict[str, Any]:
+    def shorthands(self, role: Role) -> dict[str, Any]:
         given = {"timeout": self.timeout, "wait": self.wait}
         if role != "helper":
             prefix = "judge_" if role == "judge" else ""

@@ -11,7 +11,8 @@ from rich.console import Console
 
 from mtbench.reports.junit import junit, junit_error
 from mtbench.reports.markdown import markdown
-from mtbench.reports.terminal import print_comparison, print_report
+from mtbench.reports.terminal import print_report
+from mtbench.reports.terminal_comparison import print_comparison
 from mtbench.reports.text import plain
 from mtbench.statistics.gate import Reason, compare
 from mtbench.statistics.summary import summarise

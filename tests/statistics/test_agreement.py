@@ -91,3 +91,11 @@ def test_any_sheet_gives_votes_or_a_message(tmp_path_factory, text, header):
         assert all(vote.winner in (vote.model_a, vote.model_b, None) for vote in read_votes(path))
     except UsageError as error:
         assert "any.csv" in str(error)
+
+
+def test_a_large_folder_is_narrowed_to_the_models_that_the_votes_name():
+    results = [scored(f"m{n}", [n % 10 + 1, 5]) for n in range(70)]
+    votes = votes_of(results[:2])
+    assert votes_of(results, against=votes) == votes
+    with pytest.raises(UsageError, match="too many pairs"):
+        votes_of(results)

@@ -157,7 +157,7 @@ def test_the_frontier_holds_those_that_none_beats_on_both():
 
 def test_scores_need_neither_numpy_nor_scipy():
     code = (
-        "import sys, mtbench.reports.terminal, mtbench.statistics.summary as s;"
+        "import sys, mtbench.cli.printing, mtbench.statistics.summary as s;"
         "from tests.statistics.results import scored;"
         "s.summarise([scored('a', [1, 2, 3, 4]), scored('b', [2, 2, 5, 4])]);"
         "print(sorted({'numpy', 'scipy'} & sys.modules.keys()))"

@@ -99,7 +99,7 @@ def _question(cells: Cells, sheet: bool) -> Question:
         system=system,
         held_out=_yes(cells.get(Column("held_out"), False)),
         checks=checks if any(check != Check() for check in checks) else [],
-        references=references and references + [""] * (len(turns) - len(references)),
+        references=references + [""] * (len(turns) - len(references)) if references else [],
         rubric=rubric,
     )
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LOG_LINE_SECONDS = 10
 LONG_WAIT_SECONDS = 15
+RESUME = "Every reply so far is saved. Run the same command again to resume."
 
 
 def say(message: str) -> None:
@@ -69,7 +70,9 @@ def _counts(progress: Progress) -> list[str]:
     if progress.judgments_expected:
         counts.append(f"judged {progress.judged}/{progress.judgments_expected}")
     counts.append(f"{progress.cached} from the cache")
-    return counts + [f"{progress.failed} failed"] * bool(progress.failed)
+    if progress.failed:
+        counts.append(f"{progress.failed} failed")
+    return counts
 
 
 def _outlook(progress: Progress) -> list[str]:

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct, to_builtins
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mtbench.benchmark.answers import is_answer
 from mtbench.benchmark.files import Rows, at_line, json_rows, read_text
@@ -16,7 +16,7 @@ from mtbench.fastchat.answers import OTHER_QUESTIONS, AnswerFile, read_answers, 
 from mtbench.fastchat.judgments import (
     Judgment,
     follows_protocol,
-    outcome,
+    outcome_of,
     read_judgment,
     shows_question,
 )
@@ -158,7 +158,7 @@ class _Importer:
             match = self._matches[judgment.judge, judgment.models]
             if replaced := match.get(judgment.item):
                 self.summary.duplicates += 1
-                self.summary.replaced_failures += outcome(replaced)["state"] != "scored"
+                self.summary.replaced_failures += outcome_of(replaced).state != "scored"
             match[judgment.item] = judgment
         if counts[True] <= counts[False]:
             name = self._benchmark.names["questions"]
@@ -210,12 +210,12 @@ class _Importer:
         )
         grading = self._grading(judge, plans[::-1] if swapped else plans, judgments)
         for judgment in judgments:
-            fields = outcome(judgment)
-            summary.failed += fields["state"] != "scored"
-            summary.scores += "score" in fields
-            summary.model_1_wins += fields.get("winner") == "model"
-            summary.model_2_wins += fields.get("winner") == "opponent"
-            summary.ties += fields.get("winner") == "tie"
+            outcome = outcome_of(judgment)
+            summary.failed += outcome.state != "scored"
+            summary.scores += outcome.score is not None
+            summary.model_1_wins += outcome.winner == "model"
+            summary.model_2_wins += outcome.winner == "opponent"
+            summary.ties += outcome.winner == "tie"
             folder.add(self._verdict(grading, judgment.from_other_side() if swapped else judgment))
 
     def _grading(self, judge: str, plans: list[Plan], judgments: list[Judgment]) -> Grading:
@@ -259,5 +259,5 @@ class _Importer:
             judge_sample=judge_sample,
             calls=calls,
             usage=Usage(dollars=None),
-            **outcome(judgment),
+            **asdict(outcome_of(judgment)),
         )

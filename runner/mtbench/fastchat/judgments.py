@@ -14,7 +14,7 @@ from mtbench.benchmark.requests import prompt_name
 from mtbench.benchmark.types import Benchmark, Question
 from mtbench.benchmark.verdicts import read_rating, read_winner
 from mtbench.fastchat.pairing import squeeze
-from mtbench.folder.rows import Winner
+from mtbench.folder.rows import VerdictState, Winner, winner_of
 from mtbench_backends.calls import Reply
 
 ERROR = "$ERROR$"
@@ -39,6 +39,16 @@ class Judgment(Struct, frozen=True):
 
     def from_other_side(self) -> "Judgment":
         return replace(self, models=self.models[::-1], games=self.games[::-1])
+
+
+class Outcome(Struct, frozen=True):
+    """The fields of a Verdict that a judgment decides."""
+
+    state: VerdictState
+    error: str = ""
+    score: float | None = None
+    winner: Winner | None = None
+    orders: list[Winner] = []
 
 
 class _Row(Struct, kw_only=True):
@@ -103,21 +113,19 @@ def read_judgment(row: dict[str, Any], path: Path, reparse: bool) -> Judgment:
     )
 
 
-def outcome(judgment: Judgment) -> dict[str, Any]:
-    """The fields of a Verdict that a judgment decides."""
+def outcome_of(judgment: Judgment) -> Outcome:
     games = judgment.games
     if any(_FAILED_ANSWER.search(game.prompt) for game in games):
-        return {"state": "refused", "error": "the judge was shown an error in place of an answer"}
+        return Outcome("refused", "the judge was shown an error in place of an answer")
     if any(game.reply.strip() == ERROR for game in games):
-        return {"state": "refused", "error": "the imported call to the judge had failed"}
+        return Outcome("refused", "the imported call to the judge had failed")
     if any(game.verdict is None for game in games):
-        return {"state": "unparsed", "error": "the imported judgment has no verdict"}
-    if len(games) == 1:
-        return {"state": "scored", "score": games[0].verdict}
+        return Outcome("unparsed", "the imported judgment has no verdict")
+    if isinstance(score := games[0].verdict, float):
+        return Outcome("scored", score=score)
     sides: dict[object, Winner] = {judgment.models[0]: "model", judgment.models[1]: "opponent"}
     orders = [sides.get(game.verdict, "tie") for game in games]
-    winner = orders[0] if orders[0] == orders[1] else "tie"
-    return {"state": "scored", "orders": orders, "winner": winner}
+    return Outcome("scored", winner=winner_of(orders), orders=orders)
 
 
 def shows_question(judgment: Judgment, question: Question) -> bool:

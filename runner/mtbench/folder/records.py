@@ -8,7 +8,7 @@ from msgspec import to_builtins
 
 from mtbench.benchmark.checks import check_answer, style_of
 from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
-from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol, Standing
+from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol, Standing, label_target
 from mtbench.folder.store import RunFolder
 from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
@@ -59,7 +59,7 @@ def add_plan(
         version=VERSION,
     )
     folder.add(plan)
-    add_mark(folder, f"label:{label}", "clear")
+    add_mark(folder, label_target(label), "clear")
     return plan
 
 

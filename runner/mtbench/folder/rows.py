@@ -10,6 +10,8 @@ from mtbench_backends.calls import NOTHING, Place, Usage
 Protocol = dict[str, str]
 Standing = Literal["doubt", "dropped", "failed", "clear"]
 Winner = Literal["model", "opponent", "tie"]
+# "unparsed" and "truncated" are replies that gave no verdict.
+VerdictState = Literal["scored", "failed", "refused", "unparsed", "truncated"]
 
 
 class Row(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -86,8 +88,7 @@ class Verdict(Row, frozen=True, kw_only=True):
     turn: int
     sample: int = 0
     judge_sample: int = 0
-    # "unparsed" and "truncated" are replies that gave no verdict.
-    state: Literal["scored", "failed", "refused", "unparsed", "truncated"]
+    state: VerdictState
     error: str = ""
     score: float | None = None
     winner: Winner | None = None
@@ -123,6 +124,16 @@ class GpuTime(Row, frozen=True, kw_only=True):
     at: float
     seconds: float
     dollars: float | None = None
+
+
+def label_target(label: str) -> str:
+    return f"label:{label}"
+
+
+def winner_of(orders: list[Winner]) -> Winner:
+    """Orders that disagree are a tie."""
+    first, second = orders
+    return first if first == second else "tie"
 
 
 AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime

@@ -10,8 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Grading, Mark, Plan
+from mtbench.folder.rows import Grading, Plan
 from mtbench.folder.store import RunFolder
+from mtbench.words import natural
 from mtbench_backends.errors import UsageError
 
 
@@ -44,7 +45,7 @@ def latest_plans(folder: RunFolder, only: Collection[str] = ()) -> list[Plan]:
         if not only or any(_matches(label, glob) for glob in only)
         for plan in history(folder, label, held_out)[:1]
     ]
-    return sorted(plans, key=lambda plan: (plan.held_out, _natural(plan.label)))
+    return sorted(plans, key=lambda plan: (plan.held_out, natural(plan.label)))
 
 
 def select(folder: RunFolder, only: Collection[str] = (), judge: str | None = None) -> list[Result]:
@@ -105,7 +106,7 @@ def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) 
         plan=plan,
         answers=[answer for _, answer in sorted(folder.answers[plan.id].items())],
         single=_graded(folder, singles[-1]) if singles else None,
-        pairs=[_dated(folder, by_label[label], plan) for label in sorted(by_label, key=_natural)],
+        pairs=[_dated(folder, by_label[label], plan) for label in sorted(by_label, key=natural)],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
     )
@@ -124,19 +125,14 @@ def _dated(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
 def _graded(folder: RunFolder, grading: Grading) -> Graded:
     doubt = doubt_about(folder, grading.plan, grading.opponent, grading.id)
     verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts[grading.id].items())]
-    mark = _standing(folder, grading.id)
+    mark = folder.standing(grading.id)
     dropped = mark is not None and mark.state == "dropped"
     scored = sum(verdict.state == "scored" for verdict in verdicts) if dropped else 0
     return Graded(grading, verdicts, doubt, dropped and scored < grading.expected)
 
 
-def _standing(folder: RunFolder, target: str) -> Mark | None:
-    marks = folder.marks.get(target)
-    return marks[-1] if marks else None
-
-
 def doubt_about(folder: RunFolder, *targets: str) -> str:
-    marks = [_standing(folder, target) for target in targets]
+    marks = [folder.standing(target) for target in targets]
     return next((mark.reason for mark in marks if mark and mark.state == "doubt"), "")
 
 
@@ -155,11 +151,6 @@ def _by_judge(folder: RunFolder, judge: str | None) -> Callable[[Grading], bool]
 
 def _matches(label: str, glob: str) -> bool:
     return label == glob or fnmatchcase(label, glob)
-
-
-def _natural(label: str) -> list[str]:
-    """A sort key under which checkpoint-500 comes before checkpoint-1000."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", label)]
 
 
 def _unknown(folder: RunFolder, label: str) -> UsageError:

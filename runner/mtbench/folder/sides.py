@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import label_target
 from mtbench.folder.select import find
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
@@ -25,10 +26,10 @@ def sides(
     """Where probes show one set of weights under two identities, B takes A's."""
     (here, first), (there, second) = found = [find(folder, n, judge, held_out) for n in (a, b)]
     for home, result in found:
-        marks = home.marks.get(f"label:{result.plan.label}")
-        if marks and marks[-1].state == "failed" and result.label.endswith(result.plan.label):
+        mark = home.standing(label_target(result.plan.label))
+        if mark and mark.state == "failed" and result.label.endswith(result.plan.label):
             raise UsageError(
-                f"the last run of {result.label} gave no result ({marks[-1].reason}). "
+                f"the last run of {result.label} gave no result ({mark.reason}). "
                 f"To compare its earlier one, write {result.label}~0"
             )
     ours, theirs = (Revisions(home.path / "revisions", warn) for home in (here, there))

@@ -46,27 +46,27 @@ class RunFolder:
 
     def add(self, row: AnyRow) -> None:
         """Record a row, unless the folder already says the same: a resume writes nothing new."""
-        news: AnyRow | None = row
-        if isinstance(row, Plan):
-            history = [plan for plan in self.plans[row.label] if plan.held_out == row.held_out]
-            news = _after(history, row, lambda plan: (plan.id, plan.inputs))
-        elif isinstance(row, Grading):
-            history_ = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
-            news = _after(history_, row, lambda old: (old.id, old.judge, old.opponent_label))
-        elif isinstance(row, Mark):
-            marks = self.marks[row.target]
-            news = (
-                _after(marks, row, lambda mark: mark.state)
-                if marks or row.state != "clear"
-                else None
-            )
-        elif isinstance(row, Answer):
-            news = _correcting(self.answers[row.plan].get(row.item), row)
-        elif isinstance(row, Verdict):
-            news = _correcting(self.verdicts[row.grading].get(row.item), row)
-        if news is not None:
+        if news := self._as_news(row):
             self._file.append(_encode(news))
             self._merge(news)
+
+    def _as_news(self, row: AnyRow) -> AnyRow | None:
+        """`row` in a form that outranks what it replaces, or None if it would change nothing."""
+        if isinstance(row, Answer):
+            return _next_edition(self.answers[row.plan].get(row.item), row)
+        if isinstance(row, Verdict):
+            return _next_edition(self.verdicts[row.grading].get(row.item), row)
+        if isinstance(row, Plan):
+            plans = [old for old in self.plans[row.label] if old.held_out == row.held_out]
+            return _latest(plans, row, lambda plan: (plan.id, plan.inputs))
+        if isinstance(row, Grading):
+            gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
+            return _latest(gradings, row, lambda old: (old.id, old.judge, old.opponent_label))
+        if isinstance(row, Mark):
+            if row.state == "clear" and not self.standing(row.target):
+                return None  # That is how everything starts.
+            return _latest(self.marks[row.target], row, lambda mark: mark.state)
+        return row
 
     def _merge(self, row: AnyRow) -> None:
         if isinstance(row, Answer):
@@ -86,6 +86,11 @@ class RunFolder:
             _insert(self.marks[row.target], row)
         elif row not in self.gpu_time[row.plan]:
             self.gpu_time[row.plan].append(row)
+
+    def standing(self, target: str) -> Mark | None:
+        """The mark that holds, if there is any."""
+        marks = self.marks.get(target)
+        return marks[-1] if marks else None
 
     def keep(self, benchmark: Benchmark) -> str:
         """Store a benchmark under `inputs/`, and return its name there."""
@@ -117,8 +122,8 @@ def _rank(row: Answer | Verdict) -> tuple[bool, int]:
     return row.state in ("answered", "scored"), row.edition
 
 
-def _correcting(old: Item | None, row: Item) -> Item | None:
-    """`row` as the successor of `old`, or None if it would change nothing."""
+def _next_edition(old: Item | None, row: Item) -> Item | None:
+    """`row` as the successor of `old`, or None if it is the same or ranks lower."""
     if old is None:
         return row
     if replace(row, edition=old.edition) == old:
@@ -127,7 +132,7 @@ def _correcting(old: Item | None, row: Item) -> Item | None:
     return row if _rank(row) > _rank(old) else None
 
 
-def _after(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]) -> Dated | None:
+def _latest(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]) -> Dated | None:
     """`row` as the latest of `history`, even on a slow clock, or None if it says nothing new."""
     if not history:
         return row

@@ -9,7 +9,7 @@ from itertools import product
 from mtbench.benchmark.requests import answer_request
 from mtbench.benchmark.types import Benchmark, Question
 from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_row
-from mtbench.folder.rows import Answer, GpuTime, Plan
+from mtbench.folder.rows import Answer, GpuTime, Plan, label_target
 from mtbench.pipeline.context import Context, Participant
 from mtbench.settings import RunSettings
 from mtbench_backends.errors import CALL_ERRORS, Doubt
@@ -35,7 +35,7 @@ class Answering:
             self._context.give_up(candidate.label, error)
             # Or the gate would take the label's earlier result for tonight's.
             if folder.plans.get(candidate.label):
-                add_mark(folder, f"label:{candidate.label}", "failed", str(error))
+                add_mark(folder, label_target(candidate.label), "failed", str(error))
             return None
         system = {"system": candidate.system} if candidate.system else {}
         return add_plan(

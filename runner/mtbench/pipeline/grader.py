@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from mtbench.benchmark.requests import judge_request
 from mtbench.benchmark.types import Benchmark, Question
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Grading, Verdict, Winner
+from mtbench.folder.rows import Grading, Verdict, Winner, winner_of
 from mtbench.pipeline.context import Context, Participant, all_of
 from mtbench.pipeline.matches import Job, Match
 from mtbench.pipeline.opinion import Opinion, ask_for_opinion
@@ -119,6 +119,5 @@ def _filled_in(blank: Verdict, opinions: list[Opinion]) -> Verdict:
     if len(readings) == 1:
         (rating,) = readings
         return replace(verdict, state="scored", score=rating.value, conflicting=rating.conflicting)
-    first, second = (winners[r.value] for winners, r in zip(_WINNERS, readings, strict=True))
-    winner = first if first == second else "tie"
-    return replace(verdict, state="scored", winner=winner, orders=[first, second])
+    orders = [winners[reading.value] for winners, reading in zip(_WINNERS, readings, strict=True)]
+    return replace(verdict, state="scored", winner=winner_of(orders), orders=orders)

@@ -3,7 +3,7 @@
 from asyncio import Queue
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import fmean
+from math import fsum
 
 from mtbench.benchmark.types import Benchmark
 from mtbench.folder.rows import Grading
@@ -56,5 +56,5 @@ class Race:
             for verdict in folder.verdicts[grading.id].values():
                 if verdict.score is not None and self._round_of[verdict.question] < before:
                     by_question[verdict.question].append(verdict.score)
-            scores[str(match)] = {id: fmean(values) for id, values in by_question.items()}
+            scores[str(match)] = {id: fsum(each) / len(each) for id, each in by_question.items()}
         return scores

@@ -2,9 +2,9 @@
 
 from mtbench.reports.summary_tables import Rows, check_title
 from mtbench.reports.text import span
-from mtbench.statistics.advice import counted
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
 from mtbench.statistics.types import JUDGE_DRIFT
+from mtbench.words import counted
 
 
 def title_of(test: Test) -> str:

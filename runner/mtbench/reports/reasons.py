@@ -5,13 +5,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from mtbench.folder.evidence import Judgment, Turn, evidence
-from mtbench.folder.results import Result
-from mtbench.folder.store import RunFolder
+from mtbench.folder.sides import Side
 from mtbench.statistics.gate import Comparison, Fall, Reason, games_in_common
 from mtbench.statistics.measures import POINTS
 from mtbench_backends.errors import UsageError
-
-Side = tuple[RunFolder, Result]
 
 
 def with_reasons(comparison: Comparison, a: Side, b: Side) -> Comparison:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from mtbench.reports.text import dollars, number, span
-from mtbench.statistics.advice import counted, some_of
 from mtbench.statistics.types import JUDGE_DRIFT, Gap, Group, Lead, ModelSummary, Report
+from mtbench.words import counted, natural, some_of
 from mtbench_backends.calls import Usage
 
 # From this many, the best one's luck is worth a warning.
@@ -34,7 +34,8 @@ def protocol_of(group: Group) -> str:
     elif group.departures:
         named = [f"{part}: {name}" for part, name in group.names.items()]
         others = "; ".join(way for way in group.departures if way not in named)
-        parts.insert(0, f"Not the official MT-Bench protocol{others and ': '}{others}.")
+        unofficial = "Not the official MT-Bench protocol"
+        parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
     return " ".join(parts)
 
 
@@ -48,9 +49,14 @@ def lead_of(group: Group) -> str:
         sentences = [f"{group.ranking[0]} is the only one that is judged far enough to rank."]
     if group.lead and (unranked := [name for name in group.labels if name not in group.ranking]):
         sentences.append(f"Only partly judged, and not ranked: {some_of(unranked)}.")
-    if len(group.labels) >= MANY_CANDIDATES and not group.held_out:
+    if best_had_luck(group):
         sentences.append(f"The best of {len(group.labels)} tends to score a little too high.")
     return " ".join(sentences)
+
+
+def best_had_luck(group: Group) -> bool:
+    """The best of many probably did, unless the questions played no part in choosing it."""
+    return len(group.labels) >= MANY_CANDIDATES and not group.held_out
 
 
 def _lead(lead: Lead, measure: str | None) -> str:
@@ -91,8 +97,7 @@ def _cause(gaps: list[Gap]) -> str:
         count += f" against {first.opponent if len(gaps) == 1 else f'{len(gaps)} opponents'}"
     if first.state == "missing":
         return f"{count} {first.cause}"
-    items = {(item.question.zfill(20), item.turn): item for gap in gaps for item in gap.items}
-    names = [f"{items[key].question}/{items[key].turn}" for key in sorted(items)]
+    names = sorted({f"{i.question}/{i.turn}" for gap in gaps for i in gap.items}, key=natural)
     return (
         f"no {first.stage} for {count} (question/turn {some_of(names, ITEMS_NAMED)}): {first.cause}"
     )

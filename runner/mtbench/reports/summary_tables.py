@@ -1,9 +1,8 @@
 """A Report's tables, as rows of text with the headings first. An empty table has no rows."""
 
-from collections.abc import Iterable
-
 from mtbench.reports.text import dollars, number, span
 from mtbench.statistics.types import Cost, Estimate, Group, Interval, ModelSummary, Share
+from mtbench.words import names_in
 
 Rows = list[list[str]]
 Models = list[ModelSummary]
@@ -73,7 +72,7 @@ def answers(models: Models, heading: str = "Model") -> Rows:
 
 def categories(models: Models, *, with_turns: bool) -> Rows:
     turns = _turns(models) if with_turns else []
-    names = sorted(_keys(m.categories for m in models))
+    names = sorted(names_in(m.categories for m in models))
     names = names if 1 < len(names) <= MOST_CATEGORIES else []
     cells = {
         m.label: [
@@ -85,12 +84,12 @@ def categories(models: Models, *, with_turns: bool) -> Rows:
 
 
 def _turns(models: Models) -> list[str]:
-    turns = sorted(_keys(m.turns for m in models), key=int)
+    turns = sorted(names_in(m.turns for m in models), key=int)
     return turns if 1 < len(turns) <= MOST_CATEGORIES else []
 
 
 def checks(models: Models) -> Rows:
-    names = _keys(m.checks for m in models)
+    names = names_in(m.checks for m in models)
     names = names[1:] if len(names) == 2 else names  # "all" would only repeat the one check.
     cells = {m.label: [_share(m.checks.get(name)) for name in names] for m in models}
     return _either_way("Check", [check_title(name) for name in names], cells)
@@ -102,7 +101,7 @@ def check_title(name: str) -> str:
 
 
 def stages(models: Models) -> Rows:
-    names = sorted(_keys(m.stages for m in models))
+    names = sorted(names_in(m.stages for m in models))
     cells = {m.label: [_share(m.stages.get(name)) for name in names] for m in models if m.stages}
     return _either_way("Ended at stage", names, cells)
 
@@ -149,10 +148,6 @@ def _either_way(kind: str, names: list[str], cells: dict[str, list[str]]) -> Row
     if len(cells) > 3:
         return [["Model", *names], *rows]
     return [list(column) for column in zip([kind, *names], *rows, strict=True)]
-
-
-def _keys(tables: Iterable[Iterable[str]]) -> list[str]:
-    return list(dict.fromkeys(key for table in tables for key in table))
 
 
 def _share(share: Share | None) -> str:

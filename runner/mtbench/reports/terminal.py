@@ -7,13 +7,8 @@ from rich.console import Console
 from mtbench.reports import summary_tables as tables
 from mtbench.reports.layout import fits, say, table
 from mtbench.reports.sentences import causes_of, lead_of, protocol_of, spending_of, title_of
-from mtbench.reports.terminal_agreement import print_agreement
-from mtbench.reports.terminal_comparison import print_comparison
-from mtbench.reports.terminal_evidence import print_evidence
-from mtbench.statistics.advice import counted, some_of
 from mtbench.statistics.types import Group, ModelSummary, Report
-
-__all__ = ["print_agreement", "print_comparison", "print_evidence", "print_report"]
+from mtbench.words import counted, some_of
 
 # Every model has a line in the main table. Past this many, only the best get the other tables.
 DETAILED = 12

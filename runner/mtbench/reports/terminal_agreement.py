@@ -4,8 +4,8 @@ from rich.console import Console
 
 from mtbench.reports.layout import say, table
 from mtbench.reports.text import number, span
-from mtbench.statistics.advice import counted
 from mtbench.statistics.agreement import Agreement
+from mtbench.words import counted
 
 
 def print_agreement(agreement: Agreement, console: Console) -> None:

@@ -23,9 +23,8 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool
     for side in sides:
         if side.doubt:
             say(console, f"{side.label} is in doubt: {side.doubt}", "yellow")
-    _print_blocks(
-        console, [[("System prompt", s.question.system)] * bool(s.question.system) for s in sides]
-    )
+    systems = [side.question.system for side in sides]
+    _print_blocks(console, [[("System prompt", system)] if system else [] for system in systems])
     by_item = [{(turn.sample, turn.turn): turn for turn in side.turns} for side in sides]
     items = sorted({item for turns in by_item for item in turns})
     for sample, number in items:

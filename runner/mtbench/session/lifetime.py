@@ -71,7 +71,7 @@ class Session:
         judge = await lineup.one(settings.judge, "judge", "the judge") if settings.judge else None
         writer = reference_model(settings) if judge else None
         reference_writer = await lineup.one(writer, "helper", "--references") if writer else None
-        lineup.refuse_misspelt_tables()
+        lineup.tables.refuse_misspelt(self._activity.tell)
         asked = entrants.benchmark.questions if entrants.benchmark else []
         if not judge and not any(question.checks for question in asked):
             self._activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")

@@ -4,16 +4,15 @@ import inspect
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
 from anyio import to_thread
 
-from mtbench.config import model_table
 from mtbench.pipeline.context import Context, Participant
 from mtbench.session.names import ModelName, parse_name
-from mtbench.settings import ModelTable, RunSettings, Written
+from mtbench.session.tables import Tables
+from mtbench.settings import ModelTable, Role, RunSettings, Written
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.function import Function, FunctionModel
@@ -27,8 +26,6 @@ from mtbench_backends.serving.settings import ServingSettings
 if TYPE_CHECKING:
     from mtbench_backends.serving.checkpoints import Checkpoint
     from mtbench_backends.serving.pool import Pool
-
-Role = Literal["candidate", "judge", "helper"]  # A helper writes references or serves a cascade.
 
 # For --dry-run: the mean lengths of published answers and judgments, and a reply's last line.
 _TYPICAL_ANSWER = (330, "")
@@ -52,14 +49,12 @@ class Lineup:
         *,
         rehearse: bool,
     ) -> None:
+        self.tables = Tables(settings)
         self.pool: Pool | None = None
         self._settings, self._context, self._network = settings, context, network
         self._stack, self._rehearse = stack, rehearse
         self._revisions = Revisions(context.folder.path / "revisions", context.activity.tell)
         stack.callback(self._revisions.close)
-        self._tables_used: set[str] = set()
-        self._without_table: list[str] = []
-        self._key_owners: dict[str, str] = {}  # By table.
 
     def parse(self, written: Written) -> ModelName | Function:
         if inspect.iscoroutinefunction(written):
@@ -73,11 +68,11 @@ class Lineup:
 
     def is_checkpoint(self, name: ModelName | Function) -> bool:
         checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
-        return checkpoint and not self._table("candidate", name).small
+        return checkpoint and not self.tables.of(name, "candidate").small
 
     async def resolve(self, written: Written, role: Role) -> list[Participant | AnswersFile]:
         name = self.parse(written)
-        table = self._table(role, name)
+        table = self.tables.of(name, role)
         if isinstance(name, Function):
             return [self._enlist(name.label, FunctionModel(name, table), table, role)]
         label = self.label_of(name)
@@ -112,39 +107,6 @@ class Lineup:
             name = names[0] if len(names) == 1 else ModelName("checkpoint", found.source)
             yield await self._served(name, found, "candidate", alone=False)
 
-    def refuse_misspelt_tables(self) -> None:
-        for unused in self._settings.model.keys() - self._tables_used:
-            problem = f"[model.{_without_url(unused)}] names no model of this command"
-            if nearest := get_close_matches(unused, self._without_table, n=1, cutoff=0.85):
-                raise UsageError(f"{problem}; did you mean {_without_url(nearest[0])}?")
-            self._context.activity.tell(problem)
-
-    def _table(self, role: Role, name: ModelName | Function, *labels: str) -> ModelTable:
-        """The more specific name wins, and an option of the command wins over any table."""
-        names = [name.name, name.bare, name.label] if isinstance(name, ModelName) else [name.label]
-        names += labels
-        values: dict[str, Any] = {}
-        for key in (present := [key for key in names if key in self._settings.model]):
-            table = {k.lower().replace("-", "_"): v for k, v in self._settings.model[key].items()}
-            if "key_env" in table and isinstance(name, ModelName):
-                self._refuse_shared_key(key, name)
-            values |= table
-        self._tables_used.update(present)
-        self._without_table += [] if present else names
-        options = self._settings.shorthands(role)
-        if role == "candidate" and not (isinstance(name, ModelName) and name.kind == "server"):
-            options.pop("key_env", None)  # One server's key must never reach a provider.
-        return model_table(values | options, f"{names[0]}: ")
-
-    def _refuse_shared_key(self, table: str, name: ModelName) -> None:
-        """A server and a provider may use one name, but must not see each other's key."""
-        owner = name.where if name.kind == "provider" else "a server"
-        if (first := self._key_owners.setdefault(table, owner)) != owner:
-            raise UsageError(
-                f"the key_env of [model.{table}] would go to both {first} and {owner}; "
-                'name the table by a label, or in full, such as [model."openai:NAME"]'
-            )
-
     def _hosted(self, name: ModelName, label: str, table: ModelTable, role: Role) -> Model:
         judge = role == "judge"
         if name.kind == "server":
@@ -175,7 +137,7 @@ class Lineup:
         label = checkpoint.label
         if name.label:
             label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
-        table = self._table(role, name, label)
+        table = self.tables.of(name, role, label)
         if self.pool is None:
             logs = self._context.folder.path / "logs"
             settings, activity = self._settings, self._context.activity
@@ -194,8 +156,3 @@ class Lineup:
         participant = Participant(self._context.folder.journal, model, label, table)
         self._context.participants.append(participant)
         return participant
-
-
-def _without_url(name: str) -> str:
-    """A URL may hold a password."""
-    return f"{name.partition('@')[0]}@..." if "@" in name else name

@@ -1,8 +1,9 @@
 """What a reader should know before trusting the numbers, in plain words."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mtbench.statistics.types import Group, ModelSummary, Report
+from mtbench.words import counted, some_of
 
 
 def advice_for(report: Report) -> list[str]:
@@ -11,16 +12,6 @@ def advice_for(report: Report) -> list[str]:
     for group in report.groups:
         lines += on_served_judges(name for m in report.members(group) for name in m.judge_served_as)
     return list(dict.fromkeys(lines))
-
-
-def some_of(names: Collection[str], limit: int = 3) -> str:
-    """Such as "a, b, c and 4 more"."""
-    shown = ", ".join(list(names)[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _whose(models: list[ModelSummary], test: Callable[[ModelSummary], object]) -> str:

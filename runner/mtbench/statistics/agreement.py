@@ -1,7 +1,7 @@
 """How often a judge picks the same winner as people do, or as another judge does."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, product
 from typing import Any
 
@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from mtbench.folder.results import Result
-from mtbench.statistics.advice import some_of
 from mtbench.statistics.intervals import Values, estimate
 from mtbench.statistics.types import Interval
+from mtbench.words import some_of
 from mtbench_backends.errors import UsageError
 
 # Scores make a vote for every pair of models, so their number grows with the square.
@@ -54,14 +54,17 @@ class Agreement(Struct, frozen=True, kw_only=True):
         return rows
 
 
-def votes_of(results: list[Result]) -> list[Vote]:
-    """A judge's pairwise verdicts; or, if it gave none, the votes that its scores imply."""
+def votes_of(results: list[Result], against: Collection[Vote] = ()) -> list[Vote]:
+    """A judge's pairwise verdicts; or, if it gave none, the votes that its scores imply.
+
+    Where the votes that these will be set `against` are known, only their models matter.
+    """
     judges = {g.grading.judge for r in results for g in [r.single, *r.pairs] if g}
     if len(judges) > 1:
         raise UsageError(
             f"there are several judges ({some_of(sorted(judges))}): name one with --judge"
         )
-    return list(_from_games(results)) or list(_from_scores(results))
+    return list(_from_games(results)) or list(_from_scores(results, against))
 
 
 def _from_games(results: list[Result]) -> Iterator[Vote]:
@@ -78,8 +81,12 @@ def _from_games(results: list[Result]) -> Iterator[Vote]:
                 yield Vote(row.question, row.turn, a, b, winner, grading.judge)
 
 
-def _from_scores(results: list[Result]) -> Iterator[Vote]:
+def _from_scores(results: list[Result], against: Collection[Vote]) -> Iterator[Vote]:
     scored = [(result.label, result.single) for result in results if result.single]
+    named = {model for vote in against for model in (vote.model_a, vote.model_b)}
+    # With no two in common all stay, so that the error can show both sides' names.
+    if len(common := [(label, graded) for label, graded in scored if label in named]) > 1:
+        scored = common
     if len({label for label, _ in scored}) > MOST_SCORED_MODELS:
         raise UsageError(
             f"scores of over {MOST_SCORED_MODELS} models make too many pairs; use --only"

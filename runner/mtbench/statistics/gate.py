@@ -8,10 +8,11 @@ from msgspec.structs import asdict
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Grading, Plan
-from mtbench.statistics.advice import counted, on_served_judges
+from mtbench.statistics.advice import on_served_judges
 from mtbench.statistics.gaps import doubt_of, gradings_of
 from mtbench.statistics.intervals import Values, by_question, differences, mean_of, t_quantile
 from mtbench.statistics.measures import answered, checks, points, scores
+from mtbench.words import counted
 from mtbench_backends.errors import UsageError
 
 # The chance of a false alarm that the main test may spend, and that all the others share.

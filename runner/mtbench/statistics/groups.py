@@ -10,7 +10,7 @@ from mtbench.folder.rows import Protocol
 from mtbench.statistics.intervals import Mean, Values, differences, mean_of
 from mtbench.statistics.measures import checks, scores
 from mtbench.statistics.pairwise import League, leagues, record_of
-from mtbench.statistics.types import JUDGE_DRIFT, Estimate, Group, Lead, ModelSummary
+from mtbench.statistics.types import JUDGE_DRIFT, Estimate, Group, Lead, Mode, ModelSummary
 
 # With less than this share judged, a mean is of other questions than its rivals'.
 RANKED_FROM = 0.75
@@ -23,7 +23,7 @@ def single_groups(results: list[Result], models: Models) -> Iterator[Group]:
         gradings = [result.single for result in members if result.single]
         group = replace(_described(members, gradings), measure="score")
         values = {result.label: scores(result) for result in members}
-        whole = [label for label in values if _rankable(models[label], "judged")]
+        whole = [label for label in values if _rankable(models[label], "single")]
         yield _ranked_by_values(group, {label: values[label] for label in whole}, models)
 
 
@@ -73,7 +73,7 @@ def _pairwise_group(members: list[Result], models: Models) -> tuple[Group, Model
     quality = {
         label: model.rating.value
         for label, model in rated.items()
-        if model.rating and (players[label] == league.baseline or _rankable(model, "games"))
+        if model.rating and (players[label] == league.baseline or _rankable(model, "pairwise"))
     }
     if ratings := league.plain:
         group = _ranked(group, quality, lambda a, b: ratings.lead(players[a], [players[b]]), rated)
@@ -112,12 +112,8 @@ def _described(members: list[Result], judged: list[Graded]) -> Group:
     )
 
 
-def _rankable(model: ModelSummary, by: str) -> bool:
-    done, expected = {
-        "judged": (model.judged, model.expected),
-        "answers": (model.answered, model.answers_expected),
-        "games": (model.games or 0, model.games_expected or 0),
-    }[by]
+def _rankable(model: ModelSummary, mode: Mode) -> bool:
+    done, expected = model.progress(mode)
     return model.state != "dropped" and done > 0 and done >= RANKED_FROM * expected
 
 

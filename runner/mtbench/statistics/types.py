@@ -7,6 +7,7 @@ from msgspec import Struct
 from mtbench_backends.calls import NOTHING, Usage
 
 # 95%, with the question as the unit. One question alone gives none.
+Mode = Literal["single", "pairwise", "answers"]
 Interval = tuple[float, float]
 # "unfinished": the same command can do more. "unscorable": only items that cannot be scored are
 # left. "dropped": --best stopped judging it. "doubt": the weights may have changed meanwhile.
@@ -118,6 +119,14 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     cost: Cost
     gaps: list[Gap]
 
+    def progress(self, mode: Mode) -> tuple[int, int]:
+        """How many of the items of one kind of group it has done, and how many there are."""
+        if mode == "answers":
+            return self.answered, self.answers_expected
+        if mode == "single":
+            return self.judged, self.expected
+        return self.games or 0, self.games_expected or 0
+
     def row(self) -> dict[str, Any]:
         row: dict[str, Any] = {"label": self.label, "step": self.step, "state": self.state}
         row |= _columns("score", self.score, self.interval)
@@ -155,7 +164,7 @@ class Group(Struct, frozen=True, kw_only=True):
     A model with both single and pairwise judgments stands in two groups.
     """
 
-    mode: Literal["single", "pairwise", "answers"]
+    mode: Mode
     held_out: bool  # Its labels are keys of `Report.held_out`, and not of `Report.models`.
     labels: list[str]
     protocol: dict[str, str]

@@ -106,8 +106,10 @@ class _Packer:
         call = exchange(self._folder, answer.call) if answer.call else None
         tags = [flag for flag in ("empty", "truncated", "thinking") if getattr(answer, flag)]
         failed = [f"failed {name}" for name, passed in answer.checks.items() if not passed]
-        tags += failed + ["failed a check"] * bool(failed)
-        tags += [f"stage {answer.stage}"] * bool(answer.stage)
+        if failed:
+            tags += [*failed, "failed a check"]
+        if answer.stage:
+            tags.append(f"stage {answer.stage}")
         return _item(answer) | {
             "tags": tags,
             "checks": answer.checks,

@@ -11,7 +11,7 @@ from mtbench.reports.page import tables
 from mtbench.reports.page.charts import COLOURS, Point, Series, chart
 from mtbench.reports.page.tables import Table
 from mtbench.reports.page.view import View
-from mtbench.reports.sentences import MANY_CANDIDATES, protocol_of, title_of
+from mtbench.reports.sentences import best_had_luck, protocol_of, title_of
 from mtbench.statistics.types import Gap, ModelSummary, Report
 
 
@@ -24,7 +24,7 @@ class Section(NamedTuple):
     view: View
     title: str
     protocol: str
-    lucky: bool  # The best of so many has probably had some luck.
+    lucky: bool
     steps: Figure | None
     ranking: Table
     breakdown: Table | None
@@ -66,7 +66,7 @@ def _section(view: View, views: list[View]) -> Section:
         view=view,
         title=" · ".join(filter(None, [title_of(group), group.names.get("questions")])),
         protocol=protocol_of(group),
-        lucky=len(group.labels) >= MANY_CANDIDATES and not group.held_out,
+        lucky=best_had_luck(group),
         steps=_by_step(view),
         ranking=tables.ranking(view),
         breakdown=tables.breakdown(view),
@@ -131,7 +131,7 @@ def _by_cost(view: View) -> Figure | None:
         return None
     best = sorted(priced.pop(label)._replace(name=label) for label in view.group.frontier)
     few = len(priced) <= 8
-    others = [point._replace(name=label * few) for label, point in priced.items()]
+    others = [point._replace(name=label if few else "") for label, point in priced.items()]
     series = [Series(best, "run-0", joined=True), Series(others, "beaten")]
     title = "Dollars" if by == "dollars" else "Output tokens"
     return Figure(
@@ -147,6 +147,7 @@ def _point(view: View, model: ModelSummary, x: float, beside: str | None = None)
     tooltip = f"{model.label}: {measure.show(found.value)}"
     tooltip += f" ({measure.between(found.interval)})" if found.interval else ""
     rank = view.ranks.get(model.label)
-    look = "best" if rank == 1 else "" if rank else "partial"
+    look = {1: "best", None: "partial"}.get(rank, "")
     link = view.link(model.label, beside)
-    return Point(x, found.value, low, high, link, tooltip, model.label * (rank == 1), look)
+    name = model.label if rank == 1 else ""
+    return Point(x, found.value, low, high, link, tooltip, name, look)

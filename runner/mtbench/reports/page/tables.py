@@ -1,11 +1,12 @@
 """The page's tables, as cells that the template draws."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mtbench.reports.page.view import ADJUSTED, SCORE, STYLE, WIN_RATE, Measure, View
 from mtbench.reports.text import dollars
 from mtbench.statistics.types import Cost, ModelSummary, Record, Share
+from mtbench.words import names_in
 
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
 _SHADES = 4  # page.css has this many on each side of the middle.
@@ -78,8 +79,8 @@ def breakdown(view: View) -> Table | None:
             for model in view.models
         ]
 
-    turns = sorted(_keys(model.turns for model in view.models), key=int)
-    categories = _keys(model.categories for model in view.models)
+    turns = sorted(names_in(model.turns for model in view.models), key=int)
+    categories = names_in(model.categories for model in view.models)
     return _table(
         _names(view),
         *[(f"Turn {turn}", column("turn", turn, lambda m: m.turns)) for turn in turns],
@@ -88,13 +89,13 @@ def breakdown(view: View) -> Table | None:
 
 
 def checks(view: View) -> Table | None:
-    names = sorted(_keys(model.checks for model in view.models), key=lambda name: name != "all")
+    names = sorted(names_in(model.checks for model in view.models), key=lambda name: name != "all")
     shown = {name: "failed a check" if name == "all" else f"failed {name}" for name in names}
     return _shares(view, shown, lambda model: model.checks)
 
 
 def stages(view: View) -> Table | None:
-    shown = {name: f"stage {name}" for name in _keys(model.stages for model in view.models)}
+    shown = {name: f"stage {name}" for name in names_in(model.stages for model in view.models)}
     return _shares(view, shown, lambda model: model.stages)
 
 
@@ -112,7 +113,7 @@ def matrix(view: View) -> Table | None:
         return Cell(ADJUSTED.show(rate), rate, link, note, _shade(rate, 0, 1))
 
     players = [model.label for model in view.models]
-    opponents = _keys([players, *games.values()])
+    opponents = names_in([players, *games.values()])
     return _table(
         _names(view),
         *[
@@ -153,7 +154,7 @@ def _table(*columns: Column) -> Table:
 def _names(view: View) -> Column:
     def badge(model: ModelSummary) -> str:
         # What is unfinished may be its other group's work.
-        done, expected = view.progress(model)
+        done, expected = model.progress(view.group.mode)
         return _STATES.get(model.state, "") if done < expected else ""
 
     return "Model", [
@@ -204,7 +205,7 @@ def _counts(view: View, title: str, show: str, of: Callable[[ModelSummary], int 
 
 
 def _progress(view: View, model: ModelSummary) -> Cell:
-    done, expected = view.progress(model)
+    done, expected = model.progress(view.group.mode)
     lacking = "no answer" if view.group.mode == "answers" else "no verdict"
     if done == expected:
         return Cell(f"{done:,}/{expected:,}", done, view.link(model.label))
@@ -251,7 +252,3 @@ def _number(value: int | None, link: str = "", look: str = "") -> Cell:
 def _shade(value: float, low: float, high: float) -> str:
     along = (value - low) / (high - low) if high > low else 0.5
     return f"heat heat-{round(along * 2 * _SHADES)}"
-
-
-def _keys(collections: Iterable[Iterable[str]]) -> list[str]:
-    return list(dict.fromkeys(key for keys in collections for key in keys))

@@ -64,15 +64,6 @@ class View:
     def played(self, label: str, other: str | None) -> bool:
         return other in self.group.matrix.get(label, {})
 
-    def progress(self, model: ModelSummary) -> tuple[int, int]:
-        """How many of this group's items a model has done, and how many there are."""
-        if self.group.mode == "answers":
-            return model.answered, model.answers_expected
-        if self.group.mode == "single":
-            return model.judged, model.expected
-        games = sum(count or 0 for count in (model.wins, model.ties, model.losses))
-        return games, model.games_expected or 0
-
     def link(self, label: str, beside: str | None = None, **filters: object) -> str:
         """The address of a model's conversations.
 

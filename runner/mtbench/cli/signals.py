@@ -1,0 +1,38 @@
+"""Ctrl-C and SIGTERM."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from mtbench.cli.display import RESUME, say
+
+Outcome = TypeVar("Outcome")
+STOP_SECONDS = 1.5
+_SHOW_CURSOR = "\x1b[?25h"
+
+
+def until_signalled(work: Coroutine[Any, Any, Outcome]) -> Outcome:
+    """Run to the end, or leave promptly on Ctrl-C or SIGTERM."""
+
+    async def main() -> Outcome:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+        signals: asyncio.Queue[int] = asyncio.Queue()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, signals.put_nowait, number)
+        signalled = asyncio.ensure_future(signals.get())
+        await asyncio.wait([task, signalled], return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            return task.result()
+        task.cancel()
+        await asyncio.wait([task], timeout=STOP_SECONDS)
+        # A live display hides the cursor.
+        print(_SHOW_CURSOR if sys.stderr.isatty() else "", file=sys.stderr)
+        say(f"Stopped. {RESUME}")
+        # Every row is already written, and a thread that is hashing or downloading must not
+        # hold us up. Servers that we launched end when we do.
+        os._exit(128 + signalled.result())
+
+    return asyncio.run(main())

@@ -1,0 +1,24 @@
+"""Counting, listing and ordering names, for sentences and tables."""
+
+import re
+from collections.abc import Collection, Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Collection[str], limit: int = 3) -> str:
+    """Such as "a, b, c and 4 more"."""
+    shown = ", ".join(list(names)[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def names_in(tables: Iterable[Iterable[str]]) -> list[str]:
+    """Each name once, in the order of first appearance."""
+    return list(dict.fromkeys(name for table in tables for name in table))
+
+
+def natural(name: str) -> list[str]:
+    """A sort key under which checkpoint-500 comes before checkpoint-1000."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
