@@ -2,7 +2,7 @@
 
 Each concern wraps the next, and `Remote` stacks them:
 
-    cap( fields( retry( limits( traffic( budget( exchange ))))))
+    cap( fields( retry( limits( traffic( seeds( budget( exchange )))))))
 """
 
 from mtbench_backends.remote.client import Remote

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from msgspec.structs import replace
+
 from mtbench_backends.errors import UsageError
 from mtbench_backends.remote.providers import Provider
 
@@ -71,6 +73,11 @@ class Address:
             raise UsageError(f"{self.shown} has both a login in its URL and a key; keep one")
         name, form = self._provider.key_header
         return headers | {name: form.format(self._key)}
+
+    def beside_the_api(self, route: str) -> "Address":
+        """One of vLLM's own routes, which stand outside /v1 and take no key."""
+        root = self.shown.removesuffix("/v1")
+        return Address(root + route, replace(self._provider, path=""), None, self.socket)
 
     def quote(self, text: str) -> str:
         """A server's words, made fit for one line of an error message."""

@@ -19,6 +19,7 @@ from mtbench_backends.remote.exchange import Exchange
 from mtbench_backends.remote.limits import Limits
 from mtbench_backends.remote.line import FIRST
 from mtbench_backends.remote.retry import Health, Retrying
+from mtbench_backends.remote.seeds import SeedCheck
 from mtbench_backends.remote.traffic import Reconnection, Traffic
 
 # What an estimate assumes of a model.
@@ -36,6 +37,7 @@ class Endpoint(Struct):
     limits: Limits
     traffic: Traffic
     health: Health
+    seeds: SeedCheck | None
 
 
 class Remote:
@@ -68,6 +70,8 @@ class Remote:
 
         activity, where = exchange.activity, exchange.address.shown
         send: Send = budget.guarding(exchange.send, exchange.prices) if budget else exchange.send
+        if endpoint.seeds:
+            send = endpoint.seeds.guarding(send, exchange.fields)
         self._reconnection = Reconnection(endpoint.traffic, send)
         send = endpoint.limits.limiting(self._reconnection.send)
         send = Retrying(send, where, endpoint.health, wait, activity, launched).send

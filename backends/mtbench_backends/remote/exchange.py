@@ -47,7 +47,7 @@ class Exchange(Struct):
         transport = self.transport()
         started = time.monotonic()
         with self.activity.waiting_for(f"a reply from {self.name}"):
-            status, call.headers, raw = await transport.post(
+            status, call.headers, raw = await transport.send(
                 self.address, encoded, self.timeout, _most_bytes(call)
             )
         seconds = time.monotonic() - started

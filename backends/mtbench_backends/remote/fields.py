@@ -71,6 +71,11 @@ class Fields:
             fields["stop"] = [end]
         return fields, self._provider.dialect.write_messages(messages)
 
+    def drop(self, field: str, reason: str) -> None:
+        if field not in self._dropped:
+            self._dropped.add(field)
+            self._tell(f"{reason}, so we send no {field}")
+
     def adapting(self, send: Send) -> Send:
         async def adapted(call: Call) -> Reply:
             while True:

@@ -20,6 +20,7 @@ from mtbench_backends.remote.limits import Limits
 from mtbench_backends.remote.prices import Prices
 from mtbench_backends.remote.providers import ENGINES, PROVIDERS, SERVER, Provider
 from mtbench_backends.remote.retry import Health
+from mtbench_backends.remote.seeds import SeedCheck
 from mtbench_backends.remote.traffic import Traffic
 
 if TYPE_CHECKING:
@@ -143,6 +144,7 @@ class Network:
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
                 health,
+                SeedCheck(address, self._connect) if provider.may_be_vllm else None,
             )
         return self._endpoints[key]
 

@@ -28,6 +28,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     # Sent so that a server does not fill these in from a checkpoint's generation config.
     neutral: Mapping[str, Any] = {}
     continues_replies: bool = False
+    may_be_vllm: bool = False
 
     # What a request costs against the limit on tokens per minute.
     charge: Literal["larger of prompt and cap", "prompt and cap", "prompt"] = "prompt"
@@ -104,12 +105,16 @@ SERVER = Provider(
     charge="larger of prompt and cap",
     concurrency=DEFAULT_CONCURRENCY,
     wait=300,
+    may_be_vllm=True,
 )
 
 # The servers that we launch.
 ENGINES: Mapping[str, Provider] = {
     "vllm": Provider(
-        neutral=SERVER.neutral, continues_replies=True, concurrency=DEFAULT_CONCURRENCY
+        neutral=SERVER.neutral,
+        continues_replies=True,
+        may_be_vllm=True,
+        concurrency=DEFAULT_CONCURRENCY,
     ),
     "transformers": Provider(
         neutral={"top_p": 1.0}, omits=frozenset({"logprobs"}), concurrency=DEFAULT_CONCURRENCY

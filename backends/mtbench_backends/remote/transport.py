@@ -1,4 +1,4 @@
-"""One POST, bounded in time and size. Only this file knows aiohttp, which is slow to import."""
+"""One request, bounded in time and size. Only this file knows aiohttp, which is slow to import."""
 
 import asyncio
 import contextlib
@@ -27,9 +27,10 @@ class Transport:
         self._sessions: dict[Path | None, aiohttp.ClientSession] = {}
         self._routes: dict[str, dict[str, Any]] = {}
 
-    async def post(
-        self, address: Address, body: bytes, seconds: float, most_bytes: int
+    async def send(
+        self, address: Address, body: bytes | None, seconds: float, most_bytes: int
     ) -> tuple[int, Mapping[str, str], bytes]:
+        """A POST of `body`, or a GET if there is none."""
         session = self._sessions.get(address.socket) or self._open(address.socket)
         headers = address.headers
         # aiohttp's own errors carry the URL and the headers, so none may escape or be chained.
@@ -38,8 +39,13 @@ class Transport:
                 route = self._routes[address.url] = _route(address)
             timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
             # A redirect would take the key to another host.
-            async with session.post(
-                **route, data=body, headers=headers, timeout=timeout, allow_redirects=False
+            async with session.request(
+                "GET" if body is None else "POST",
+                **route,
+                data=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
             ) as response:
                 raw = bytearray()
                 while chunk := await response.content.readany():
