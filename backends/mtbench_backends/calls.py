@@ -89,6 +89,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     @property
     def answer(self) -> str:
         """The text without its thinking: all that a later turn or a judge may see."""
+        if "<" not in self.text:  # Most replies, and far quicker to see than a tag.
+            return self.text
         if thinking := _THINKING.match(self.text):
             return self.text[thinking.end() :]
         # Some chat templates open the block in the prompt, so the reply only closes it.

@@ -49,8 +49,8 @@ def _from_code_page(data: bytes) -> str:
 
     # Plain English lines say nothing about the encoding, and would drown out those that do.
     telling = [line for line in data.splitlines() if not line.isascii()]
-    if any(line.decode(errors="ignore").encode() == line for line in telling):
-        return ""  # Damaged UTF-8, or two encodings in one file.
+    if not telling or any(line.decode(errors="ignore").encode() == line for line in telling):
+        return ""  # Damaged Unicode, or two encodings in one file.
     guess = chardet.detect(b"\n".join(telling), include_encodings=_CODE_PAGES)
     try:
         text = data.decode(guess["encoding"] or "ascii")
