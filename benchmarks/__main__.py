@@ -9,6 +9,7 @@ from benchmarks.suites.commands import commands
 from benchmarks.suites.limits import providers, rate_limit
 from benchmarks.suites.peers import latency, overhead
 from benchmarks.suites.scale import scale
+from benchmarks.tables import publish
 
 SUITES = {
     "latency": latency,
@@ -28,7 +29,9 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="the default is all of them")
-    parser.add_argument("--only", nargs="+", choices=NAMES, help="run only these contenders")
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("--publish", action="store_true", help="put the tables in the docs")
+    scope.add_argument("--only", nargs="+", choices=NAMES, help="run only these contenders")
     parser.add_argument("--repeats", type=int, default=3, help="of timings that the CPU decides")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -38,7 +41,9 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     for name in arguments.suites or SUITES:
-        SUITES[name](Options(arguments.only or list(NAMES), arguments.repeats))
+        result = SUITES[name](Options(arguments.only or list(NAMES), arguments.repeats))
+        if arguments.publish:
+            publish(*result)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,28 @@
-"""Results as Markdown, ready for docs/benchmarks.md."""
+"""Results as Markdown, and their place in docs/benchmarks.md."""
 
+import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print each row as soon as it is measured."""
-    print(f"\n### {title}\n")
-    print(_line(header))
-    print(_line(["---"] * len(header)), flush=True)
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> tuple[str, str]:
+    """Print each row as soon as it is measured, and return the title and the whole table."""
+    lines = [_line(header), _line(["---"] * len(header))]
+    print(f"\n### {title}\n", *lines, sep="\n", flush=True)
     for row in rows:
-        print(_line(row), flush=True)
+        lines.append(_line(row))
+        print(lines[-1], flush=True)
+    return title, "".join(f"{line}\n" for line in lines)
+
+
+def publish(title: str, markdown: str) -> None:
+    """Replace the first table under the page's heading of that title."""
+    page = PAGE.read_text()
+    old = re.compile(r"(^\|.*\n)+", re.MULTILINE).search(page, page.index(f"# {title}\n"))
+    assert old, f"{PAGE} has no table under {title!r}"
+    PAGE.write_text(page[: old.start()] + markdown + page[old.end() :])
 
 
 def seconds(value: float) -> str:

@@ -17,7 +17,7 @@ VOTED_ON = "checkpoint-[1-6]00"
 TARGETS = {"--help": (0.2, 20), "report": (2, 200), "report --html": (3, 50), "compare": (1, 200)}
 
 
-def commands(options: Options) -> None:
+def commands(options: Options) -> tuple[str, str]:
     """report, compare, export and the rest, on folders of 20, 50 and 200 checkpoints."""
     by_size = {size: _measure(size, options) for size in SIZES}
     rows = []
@@ -29,7 +29,7 @@ def commands(options: Options) -> None:
             met = target(f"under {most} s at {size}", by_size[size][name][0].seconds < most)
         rows.append([f"`{name}`", *cells, met])
     header = ["Command / API call", *(f"{size} checkpoints" for size in SIZES), "Target"]
-    table("Other commands", header, rows)
+    return table("Other commands", header, rows)
 
 
 def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[list[str], str]]:

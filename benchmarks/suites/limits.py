@@ -27,7 +27,7 @@ RULES = [
 ]
 
 
-def rate_limit(options: Options) -> None:
+def rate_limit(options: Options) -> tuple[str, str]:
     """Every contender under OpenAI's rule, and the peers again with a cap lowered by hand."""
     peers = [name for name in options.contenders if name in PEERS]
     runs = [(name, cap) for cap in (JUDGE_TOKENS, LOWERED_CAP) for name in peers]
@@ -53,10 +53,10 @@ def rate_limit(options: Options) -> None:
             ]
 
     header = ["Contender", "Cap set", "Time", "To mtbench", "Refused", "Cut off", "Turns scored"]
-    table("800,000 tokens a minute, by OpenAI's rule", header, rows())
+    return table("Under a rate limit", header, rows())
 
 
-def providers(options: Options) -> None:
+def providers(options: Options) -> tuple[str, str]:
     """Ours under each provider's rule. Answers are instant, so that only the limit binds."""
 
     def row(provider: str, limits: dict[str, int]) -> list[str]:
@@ -76,7 +76,7 @@ def providers(options: Options) -> None:
 
     header = ["Provider", "Limit", "Time", "Refused", "Allowance used", "Repeats add", "Targets"]
     with ThreadPoolExecutor(3) as threads:  # these runs mostly wait
-        table("Each provider's rule", header, threads.map(lambda rule: row(*rule), RULES))
+        return table("Each provider's rule", header, threads.map(lambda rule: row(*rule), RULES))
 
 
 def _added_by_repeats(trial: Trial) -> float:

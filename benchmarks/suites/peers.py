@@ -25,7 +25,7 @@ INSTANT_REPLIES = {
 RERUN = {"inspect": Tuning(), "evalscope": INSTANT_REPLIES["evalscope"]}  # FastChat has no cache
 
 
-def latency(options: Options) -> None:
+def latency(options: Options) -> tuple[str, str]:
     """1 and 8 checkpoints, at the speed of real servers."""
 
     def rows() -> Iterator[list[str]]:
@@ -40,10 +40,10 @@ def latency(options: Options) -> None:
                 times[name] = trial.checked().seconds
             yield _row(work, times, options, _ratio(times, ["bare"], "bare", 1.05))
 
-    table("Realistic latencies", _header(options), rows())
+    return table("Realistic latencies", _header(options), rows())
 
 
-def overhead(options: Options) -> None:
+def overhead(options: Options) -> tuple[str, str]:
     """10 checkpoints with instant replies, and the same again from the cache."""
     models = checkpoints(10)
 
@@ -70,7 +70,7 @@ def overhead(options: Options) -> None:
         ratio = _ratio(times, PEERS, "the best peer", 0.5)
         yield _row("The same again, all cached", times, options, ratio)
 
-    table("Instant replies", _header(options), rows())
+    return table("Instant replies", _header(options), rows())
 
 
 def _by_name(names: list[str], timings: list[Timing]) -> dict[str, float]:

@@ -14,10 +14,10 @@ from benchmarks.suites.peers import INSTANT_REPLIES
 from benchmarks.tables import seconds, table, target
 
 
-def scale(options: Options) -> None:
+def scale(options: Options) -> tuple[str, str]:
     """20 and 200 checkpoints, one more in a full folder, and 10,000 questions."""
     rows = itertools.chain(_many_checkpoints(options), _many_questions(options))
-    table("Large jobs", ["Work", "Time", "Peak memory", "Compared", "Target"], rows)
+    return table("Large jobs", ["Work", "Time", "Peak memory", "Compared", "Target"], rows)
 
 
 def _many_checkpoints(options: Options) -> Iterator[list[str]]:
