@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
+from mtbench_backends.calls import Backend
 from mtbench_backends.errors import Transient, Unavailable, UsageError
 from mtbench_backends.jsonl import FORMAT, digest
 from mtbench_backends.probe import (
@@ -33,16 +35,17 @@ class Sighting(Struct, frozen=True):
         return bool(self.probe or self.texts)
 
     async def still_holds(self, remote: Remote) -> bool:
-        if await self._matches(remote, in_turn=False):
+        if await self._matches(remote.probe, probe_at_once):
             return True
-        async with remote.alone():  # The mismatch may only have been noise from other calls.
-            return await self._matches(remote, in_turn=True)
+        async with remote.alone() as ask:  # The mismatch may only have been noise from other calls.
+            return await self._matches(ask, probe_in_turn)
 
-    async def _matches(self, remote: Remote, *, in_turn: bool) -> bool:
+    async def _matches(
+        self, ask: Backend, take: Callable[[Backend], Awaitable[Probe | None]]
+    ) -> bool:
         if self.probe:
-            take = probe_in_turn if in_turn else probe_at_once
-            return distance(await take(remote.probe), self.probe) <= TOLERANCE
-        texts = await greedy_texts(remote.probe)
+            return distance(await take(ask), self.probe) <= TOLERANCE
+        texts = await greedy_texts(ask)
         # A near tie can flip one text.
         return sum(now != then for now, then in zip(texts, self.texts, strict=True)) <= 1
 
@@ -67,9 +70,9 @@ class Recognition:
                 known := self._matching(await probe_at_once(remote.probe))
             ):
                 return known
-            async with remote.alone():
-                probe = await probe_in_turn(remote.probe)
-                again = await probe_in_turn(remote.probe) if probe else None
+            async with remote.alone() as ask:
+                probe = await probe_in_turn(ask)
+                again = await probe_in_turn(ask) if probe else None
         except (Transient, Unavailable) as error:
             if self.stored:
                 raise Unavailable(self._ways_on(str(error))) from error

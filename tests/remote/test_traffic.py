@@ -27,8 +27,8 @@ async def test_probes_have_the_endpoint_to_themselves(serve, network):
 
     async def probe(name):
         await asyncio.sleep(0.25)
-        async with model.alone():
-            await model.probe(ask(name))
+        async with model.alone() as probe:
+            await probe(ask(name))
 
     calls = run(neighbour, [ask("early"), ask("late")], every=0.5)
     await asyncio.gather(calls, probe("first"), probe("second"))
@@ -63,8 +63,8 @@ async def test_after_a_lost_connection_each_model_is_probed_once_first(serve, ne
 
     def probing(remote):
         async def hook():
-            async with remote.alone():
-                await remote.probe(ask(f"probe {remote.name}"))
+            async with remote.alone() as probe:
+                await probe(ask(f"probe {remote.name}"))
 
         remote.on_reconnect = hook
 

@@ -1,5 +1,6 @@
 """Which weights? Stored answers are reused only when they are surely the server's own."""
 
+import asyncio
 import random
 import re
 
@@ -200,3 +201,23 @@ def test_a_server_that_chokes_on_logprobs_needs_no_flag(lab, status):
 
     lab.server.intercept = lab.judge.intercept = choke
     assert lab.run(lab.model()).status == 0
+
+
+def test_noise_from_our_own_other_calls_is_never_taken_for_new_weights(lab):
+    """A real engine's logprobs shift with the batch. Here a judge and two models share one."""
+    batch = []
+
+    async def engine(request, body):
+        others = [len(batch)]
+        for peer in batch:
+            peer[0] += 1
+        batch.append(others)
+        await asyncio.sleep(0.01 if body.get("logprobs") else 0.1)
+        batch[:] = [peer for peer in batch if peer is not others]
+        return await probing(lambda: [{"logprob": -2 - others[0] * random.random()}])(request, body)
+
+    lab.server.intercept, lab.judge = engine, lab.server
+    first, again = (lab.run(lab.model("a"), lab.model("b")) for _ in range(2))
+    assert (first.status, again.status, len(work(lab.server))) == (0, 0, 64)
+    salts = [seen.body["cache_salt"] for seen in lab.server.requests if "logprobs" in seen.body]
+    assert len(set(salts)) == len(salts)

@@ -114,7 +114,8 @@ def test_a_listed_price_is_looked_up_once_and_then_remembered(hosted, monkeypatc
     monkeypatch.setenv("XDG_CACHE_HOME", str(hosted.home / "cache"))
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     runs = []
-    for hosted.out in (hosted.home / "first", hosted.home / "second"):
+    for name in ("first", "second"):
+        hosted.out = hosted.home / name
         runs.append(hosted.run(hosted.model(), "--judge=openai:gpt-6.1-terra"))
     assert ["genai_prices" in run.err for run in runs] == [True, False]
     first, second = (run.json["judges"]["gpt-6.1-terra"] for run in runs)

@@ -44,6 +44,9 @@ class Call(Struct):
     # Send no cap, as the context is known to end first.
     to_context_end: bool = False
     probe: bool = False
+    alone: bool = False  # A probe for which the server has been cleared.
+    # Keeps a probe out of vLLM's prefix cache, whose entries carry the noise of their batch.
+    salt: str = ""
     paid: Usage = NOTHING
     # From the latest attempt.
     headers: Mapping[str, str] = {}

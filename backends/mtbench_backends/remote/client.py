@@ -4,13 +4,15 @@ import asyncio
 import copy
 import itertools
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Message, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Backend, Message, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.remote.budget import Budget
 from mtbench_backends.remote.call import Call, Send, Stop
@@ -36,6 +38,7 @@ class Endpoint(Struct):
     room: asyncio.Semaphore
     limits: Limits
     traffic: Traffic
+    all_traffic: list[Traffic]  # At this address: the candidates', and the judge's.
     health: Health
     seeds: SeedCheck | None
 
@@ -111,15 +114,19 @@ class Remote:
             self._stop.check()
             self._checked = True
 
-    async def probe(self, request: Request) -> Reply:
-        """Call ahead of every line, without waiting for `alone` or `on_reconnect`."""
-        return await self._unrecorded(
-            Call(request, self._stop, FIRST, request.max_tokens, probe=True)
-        )
+    async def probe(self, request: Request, *, alone: bool = False) -> Reply:
+        """Call ahead of every line, without waiting for `on_reconnect`."""
+        call = Call(request, self._stop, FIRST, request.max_tokens, probe=True, alone=alone)
+        call.salt = os.urandom(8).hex()
+        return await self._unrecorded(call)
 
-    def alone(self) -> AbstractAsyncContextManager[None]:
-        """While this is held, only probes are in flight at the endpoint."""
-        return self._endpoint.traffic.alone()
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[Backend]:
+        """Gives a way to probe, and meanwhile lets no other call of ours reach the server."""
+        async with AsyncExitStack() as stack:
+            for traffic in self._endpoint.all_traffic:
+                await stack.enter_async_context(traffic.alone())
+            yield partial(self.probe, alone=True)
 
     @property
     def on_reconnect(self) -> Callable[[], Awaitable[None]] | None:

@@ -57,6 +57,8 @@ class Fields:
             fields["logprobs"] = True
             if request.logprobs:
                 fields["top_logprobs"] = request.logprobs
+        if call.salt and self._provider.may_be_vllm:
+            fields["cache_salt"] = call.salt
         for field in self._dropped:
             fields.pop(field, None)
         if "temperature" in self._provider.omits:
@@ -94,7 +96,7 @@ class Fields:
         words, body = rejected.words, rejected.body
         mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
-        harmless = {"seed", "logprobs", "top_logprobs", *self._provider.neutral}
+        harmless = {"seed", "cache_salt", "logprobs", "top_logprobs", *self._provider.neutral}
 
         if re.search(r"maximum context length|max_model_len", words):
             _fit_to_context(call, words)
@@ -105,7 +107,7 @@ class Fields:
             if fields & {"logprobs", "top_logprobs"}:
                 fields = fields - {"top_logprobs"} | {"logprobs"}
             self._dropped |= fields
-            if fields != {"logprobs"}:
+            if fields - {"logprobs", "cache_salt"}:
                 self._tell(f"rejects {', '.join(sorted(fields))}, which we now leave out")
         elif unsupported and self._provider.cap_field in mentioned:
             self._cap_field = _CAP_NAMES[self._provider.cap_field]

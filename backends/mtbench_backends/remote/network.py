@@ -130,8 +130,14 @@ class Network:
         self, name: str, address: Address, provider: Provider, settings: ModelSettings, judge: bool
     ) -> Endpoint:
         place = (address.url, address.socket, judge)
-        fresh = Traffic(limits_concurrency=provider.limits_concurrency), Health()
-        traffic, health = self._places.setdefault(place, fresh)
+        both = [(address.url, address.socket, role) for role in (False, True)]
+        for each in both:
+            if each not in self._places:
+                self._places[each] = (
+                    Traffic(limits_concurrency=provider.limits_concurrency),
+                    Health(),
+                )
+        traffic, health = self._places[place]
         # A provider limits each model apart, and a model with limits of its own keeps them.
         hosted = bool(provider.url_env)
         concurrency = settings.concurrency or provider.concurrency
@@ -143,6 +149,7 @@ class Network:
                 asyncio.Semaphore(concurrency),
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
+                [self._places[each][0] for each in both],
                 health,
                 SeedCheck(address, self._connect) if provider.may_be_vllm else None,
             )

@@ -121,7 +121,7 @@ class Reconnection:
 
     async def send(self, call: Call) -> Reply:
         if call.probe:
-            reply = await self._send(call)
+            reply = await (self._send(call) if call.alone else self._in_turn(call))
             if not self._lock.locked():  # These weights are being identified anyway.
                 self._losses_seen = self._traffic.losses
             return reply
@@ -130,6 +130,11 @@ class Reconnection:
                 await self._run_hook()
             if sent := await self._traffic.attempt(self._send, call, self._ready):
                 return sent
+
+    async def _in_turn(self, call: Call) -> Reply:
+        reply = await self._traffic.attempt(self._send, call, lambda: True)
+        assert reply
+        return reply
 
     def _ready(self) -> bool:
         return not self._failure and (not self.hook or self._losses_seen == self._traffic.losses)
