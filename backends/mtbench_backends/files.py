@@ -1,12 +1,27 @@
-"""Files that other jobs may be reading or writing at the same time."""
+"""Reading and writing whole files safely."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from mtbench_backends.errors import UsageError
+
+
+def read_at_most(path: Path, limit: int) -> bytes:
+    too_large = UsageError(f"{path} is over the limit of {limit >> 20:,} MiB")
+    if path.stat().st_size > limit:
+        raise too_large
+    data = bytearray()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):  # A pipe states no size.
+            data += chunk
+            if len(data) > limit:
+                raise too_large
+    return bytes(data)
+
 
 def write_whole(path: Path, parts: Iterable[bytes]) -> None:
-    """Whole or not at all."""
+    """Whole or not at all, since other jobs may be reading or writing the same file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:

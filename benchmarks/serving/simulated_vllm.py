@@ -59,6 +59,11 @@ class Vllm:
         if "too-large" in self.weights:
             print("(EngineCore pid=1) ERROR torch.OutOfMemoryError: CUDA out of memory.")
             sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
+        if "long-context" in self.weights:
+            if "auto" not in sys.argv:
+                sys.exit("ValueError: the KV cache is too small for the model's max seq len")
+            self.simulator.context_tokens = 8
+            print("INFO Auto-fit max_model_len: reduced from 131072 to 8 to fit", flush=True)
         app = self.simulator.app()
         if os.environ.get("VLLM_SERVER_DEV_MODE") == "1" and self.behaviour.reload != "absent":
             app.router.add_post("/pause", self.pause)

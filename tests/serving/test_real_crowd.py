@@ -16,7 +16,7 @@ def test_a_crowd_of_sampled_prompts_does_not_kill_a_real_vllm(tmp_path):
         questions=tmp_path / "long.jsonl",
         out=tmp_path / "out",
         max_tokens=2,
-        vllm_args="--enforce-eager",
+        vllm_args="--enforce-eager --max-model-len auto",
     )
     assert report.complete, report.problems
     assert not any("Restarting" in notice for notice in report.notices)

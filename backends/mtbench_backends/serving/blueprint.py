@@ -16,6 +16,7 @@ REPLY_START = "mtbench_reply_start"
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # Those that vLLM accepts.
 _MOST_ADAPTERS = 16
+_LONG_CONTEXT = 8192
 # Latent attention, experts and state-space layers: vLLM has had bugs in reloading each.
 _UNSAFE_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
 _VLLM_ENVIRONMENT = {
@@ -94,6 +95,10 @@ class Blueprint:
             *("--chat-template", f"{model.name}/chat_template.jinja"),
             *("--tensor-parallel-size", str(self.tensor_parallel)),
         ]
+        config = self.contents.config.get("text_config") or self.contents.config
+        if (config.get("max_position_embeddings") or 0) > _LONG_CONTEXT:
+            # vLLM would not start without memory for one request of the full length.
+            arguments += ["--max-model-len", "auto"]
         environment, modules = _VLLM_ENVIRONMENT, None
         if self.can_swap:
             source = Path(__file__).with_name("vllm_worker.py").read_text()

@@ -17,8 +17,9 @@ from mtbench_backends.serving.contents import has_tokenizer, read_json, read_tem
 from mtbench_backends.serving.settings import ServingSettings
 
 _STEP_FOLDER = re.compile(r"(?:checkpoint|ckpt|global_step|step|iter)[-_]?(\d+)", re.IGNORECASE)
-# Where verl puts the weights inside a step's folder, best first.
-_INSIDE_A_STEP = (".", "actor/huggingface", "huggingface", "actor", "actor/lora_adapter")
+# Where verl puts the weights inside a step's folder, best first. Beside an adapter, its full
+# weights are only the base.
+_INSIDE_A_STEP = (".", "actor/lora_adapter", "actor/huggingface", "huggingface", "actor")
 _TRAINER_STATE = re.compile(r"global_step\d+|pytorch_model_fsdp_\d+|optimizer_\d+|critic")
 _DEEPEST = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
 

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from mtbench_backends.errors import UsageError
+from mtbench_backends.files import read_at_most
 from mtbench_backends.jsonl import digest
 from mtbench_backends.serving import weights
 from mtbench_backends.serving.hashing import Stamp, stamp
@@ -23,6 +24,8 @@ _TOKENIZER_EXTRAS = (
 )
 _MODEL_EXTRAS = ("*processor_config.json", "*quant*_config.json")
 _TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+_LARGEST_TEMPLATE = 16 << 20
+_LARGEST_JSON = 512 << 20
 # These differ between saves of one model, and no engine's reply depends on them.
 _BOOKKEEPING = ("transformers_version", "_name_or_path", "use_cache")
 
@@ -61,8 +64,12 @@ def read_contents(
     """Raises UsageError, saying what to do, unless an engine can serve the folder."""
     base, adapter_config = folder, {}
     adapter_weights = weights.weight_files(folder, weights.ADAPTER_WEIGHTS)
-    if weights.weight_files(folder, weights.MODEL_WEIGHTS):
-        adapter_weights = []  # Merged in place.
+    adapters = adapter_weights or _matching(folder, "lora_adapter/adapter_model.*")
+    if adapters and weights.weight_files(folder, weights.MODEL_WEIGHTS):
+        raise UsageError(
+            f"{folder} holds both full weights and an adapter, and either could be the model. "
+            f"Move {adapters[0].name} away if it is merged in, or the full weights if it is not."
+        )
     if adapter_weights:
         adapter_config = read_json(folder / "adapter_config.json")
         base = _base_of(folder, adapter_config, find_base)
@@ -124,7 +131,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 def read_json(file: Path) -> dict[str, Any]:
     try:  # Python's own parser, as Transformers writes Infinity into some configs.
-        return dict(json.loads(file.read_bytes()))
+        return dict(json.loads(read_at_most(file, _LARGEST_JSON)))
     except (FileNotFoundError, ValueError, TypeError):
         raise weights.half_written(file) from None
 
@@ -133,7 +140,8 @@ def read_template(file: Path) -> str | None:
     """The template in a Jinja file, or in a JSON file such as tokenizer_config.json."""
     if file.suffix != ".json":
         try:
-            return file.read_text(encoding="utf-8-sig")
+            text = read_at_most(file, _LARGEST_TEMPLATE).decode("utf-8-sig")
+            return text.replace("\r\n", "\n")
         except UnicodeDecodeError:
             raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     template = read_json(file).get("chat_template")

@@ -39,16 +39,14 @@ class LocalGpus:
         if not self._groups:
             self._groups = self._choose_groups(await _look())
         while True:
-            for group in self._groups:
-                if group not in self._hosts:
+            hosts = self._hosts
+            free = [group for group in self._groups if group not in hosts or hosts[group].released]
+            # Another job may have taken a GPU since we last looked.
+            gpus = await _look() if free and hosts and not self._chosen else []
+            for group in free:
+                if all(_is_idle(name, gpus) for name in group):
                     return self._take(group)
-            if given_back := [group for group, host in self._hosts.items() if host.released]:
-                # Another job may have taken a GPU since we left it.
-                gpus = [] if self._chosen else await _look()
-                for group in given_back:
-                    if all(_is_idle(name, gpus) for name in group):
-                        return self._take(group)
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS if given_back else 0.05)
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS if free else 0.05)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.release() for host in self._hosts.values()))

@@ -30,8 +30,10 @@ class Reader:
         def find_base(name: str, revision: str | None) -> Path:
             # A relative path starts from wherever the trainer was run: here, or above its output.
             nearby = (start / name for start in (Path.cwd(), *folder.parents))
-            found = next((path for path in nearby if (path / "config.json").exists()), None)
-            return found or self._download(name, revision)
+            found = {path.resolve() for path in nearby if (path / "config.json").exists()}
+            if len(found) > 1:
+                raise UsageError(f"{name} could be {' or '.join(sorted(map(str, found)))}")
+            return found.pop() if found else self._download(name, revision)
 
         try:
             if not folder.exists():

@@ -12,7 +12,7 @@ from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.leases import Claim, Lease, Leases
 from mtbench_backends.serving.planner import Planner
-from mtbench_backends.serving.server import Server
+from mtbench_backends.serving.server import FailedStart, Server
 
 RESTARTS = 2
 
@@ -117,7 +117,8 @@ class Served(Model):
                 if await server.is_healthy():
                     raise
                 error = Transient(await server.last_words())
-        if not isinstance(error, Transient) and lease.loaded_for is self._claim:
+        own = lease.loaded_for is self._claim or isinstance(error, FailedStart)
+        if own and not isinstance(error, Transient):
             raise error
         self._note_loss(lease, str(error))
         return None

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from msgspec.structs import replace
 
 from mtbench_backends import probe
 from mtbench_backends.calls import Backend, Reply, Request
-from mtbench_backends.errors import CALL_ERRORS, Transient, Unavailable, UsageError
+from mtbench_backends.errors import CALL_ERRORS, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.model import ModelSettings
 from mtbench_backends.remote import Network, Remote
 from mtbench_backends.serving.blueprint import REPLY_START, SERVED_NAME, Blueprint
 from mtbench_backends.serving.host import Address, Host, View
-from mtbench_backends.serving.weights import is_untrained
+from mtbench_backends.serving.weights import adapts_only, is_untrained
 
 START_SECONDS = 1800.0
 _LOAD_SECONDS = 900.0
@@ -25,8 +26,13 @@ _HEALTH_SECONDS = 30.0
 _VERDICT_TOKENS = 8
 # vLLM can keep a layer's old weights and say so only in its log.
 _NOT_RELOADED = re.compile(r"weights were not loaded|\w+(?=: Failed to load weights)")
+_SHORTENED = re.compile(r"Auto-fit max_model_len: reduced from \d+ to (\d+)")
 _ERROR_LINE = re.compile(r"(?:[\w.]*(?:Error|Exception)|\berror|Value error)[:,] .*")
 _NOT_THE_CAUSE = re.compile(r"WARNING|See root cause|See stack trace|initialization failed|raise ")
+
+
+class FailedStart(UsageError):
+    pass
 
 
 class Server:
@@ -41,6 +47,7 @@ class Server:
         self._address = Address("", None)
         self._probe: probe.Probe | None = None
         self._adapters: set[str] = set()
+        self._shortened_to = 0  # Tokens of context, where the GPU had no room for the model's own.
         self._adding_adapter = asyncio.Lock()
 
     async def start(self, seconds: float) -> None:
@@ -49,11 +56,13 @@ class Server:
         while not await self.is_healthy():
             if (status := await self._host.exit_status()) is not None:
                 # A signal comes from outside (a lost node, say), so another try may work.
-                kind = Transient if status < 0 else UsageError
+                kind = Transient if status < 0 else FailedStart
                 raise kind(f"{engine} did not start: {await self.last_words()}")
             if time.monotonic() > deadline:
                 raise Unavailable(f"{engine} did not start in {seconds:g} s; see {self.log}")
             await asyncio.sleep(0.05)
+        if shortened := _SHORTENED.search(await self._read_log()):
+            self._shortened_to = int(shortened[1])
         if self.blueprint.can_swap or self.blueprint.adapter_view():
             self._probe = await self._take_probe(self._name)
 
@@ -98,6 +107,14 @@ class Server:
                 reply = await self._framed(request, *request.frame, settings)
             else:
                 reply = await remote(request)
+            length = reply.usage.input_tokens + reply.usage.output_tokens
+            if reply.finish == "length" and 0 < self._shortened_to <= length:
+                # That is this GPU's doing, and must not count as the model's truncated answer.
+                raise Refused(
+                    f"the GPU has room for only {self._shortened_to:,} tokens of context; "
+                    "use a larger one, or --tensor-parallel",
+                    paid=reply.usage,
+                )
             return replace(reply, model="")  # The served name says nothing about the weights.
 
         return call
@@ -127,7 +144,9 @@ class Server:
             raise _cannot_serve_adapter(str(error)) from None
         blueprint.contents.verify()
         # vLLM skips, without a word, the matrices whose names it does not find in the base.
-        unchanged = probe.distance(self._probe, await self._take_probe(adapter.name)) == 0
+        # Other adapters' calls would hide that, so unfamiliar names are worth waiting for a lull.
+        suspect = not adapts_only(adapter.links[0], blueprint.contents.tensor_names)
+        unchanged = probe.distance(self._probe, await self._take_probe(adapter.name, suspect)) == 0
         if unchanged and not is_untrained(adapter.links[0]):
             raise _cannot_serve_adapter("it answers exactly as the base model does")
         self._adapters.add(adapter.name)
@@ -142,11 +161,12 @@ class Server:
         middle = reply.text.partition(end[:1])[0].partition("\n")[0]
         return replace(reply, text=start + middle + end, finish="stop")
 
-    async def _take_probe(self, name: str) -> probe.Probe | None:
+    async def _take_probe(self, name: str, alone: bool = False) -> probe.Probe | None:
         """Right after a load, when nothing is cached, equal weights give equal numbers."""
         try:
             remote = self._remote(name, ModelSettings(wait=0), False)
-            return await probe.probe_in_turn(remote.probe)
+            async with remote.alone() if alone else nullcontext(remote.probe) as ask:
+                return await probe.probe_in_turn(ask)
         except CALL_ERRORS:
             return None
 

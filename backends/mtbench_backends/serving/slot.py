@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mtbench_backends.activity import Activity
@@ -11,7 +11,7 @@ from mtbench_backends.errors import Error
 from mtbench_backends.remote import Network
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host
-from mtbench_backends.serving.server import Server
+from mtbench_backends.serving.server import FailedStart, Server
 
 
 @dataclass
@@ -21,6 +21,16 @@ class Tally:
     held_seconds: float = 0.0
     generating_seconds: float = 0.0
     on_gpus: bool = False
+    started: set[str] = field(default_factory=set)  # Families.
+    failed_starts: list[tuple[Blueprint, FailedStart]] = field(default_factory=list)
+
+    def refuse_if_hopeless(self, blueprint: Blueprint) -> None:
+        """A start takes a minute, and what stops two checkpoints of a family stops them all."""
+        kin = [pair for pair in self.failed_starts if pair[0].family == blueprint.family]
+        for failed, error in kin:
+            never_started = len(kin) > 1 and blueprint.family not in self.started
+            if never_started or failed.loaded == blueprint.loaded:
+                raise FailedStart(str(error))
 
 
 class Slot:
@@ -58,6 +68,7 @@ class Slot:
             with contextlib.suppress(Error):
                 await earlier
         blueprint.contents.verify()  # Before a good server is given up for it.
+        self._tally.refuse_if_hopeless(blueprint)
         server, self._server = self._server, None
         try:
             if not (server and await self._take_over(server, blueprint, label)):
@@ -66,10 +77,13 @@ class Slot:
                 self._tally.starts += 1
                 with self._activity.waiting_for(f"{blueprint.engine} to start with {label}"):
                     await server.start(seconds)
+                self._tally.started.add(blueprint.family)
             blueprint.contents.verify()
-        except Error:
+        except Error as error:
             self.broken = True
             blueprint.contents.verify()  # A deleted file explains more than the engine's error.
+            if isinstance(error, FailedStart):
+                self._tally.failed_starts.append((blueprint, error))
             raise
         self._server = server
         return server

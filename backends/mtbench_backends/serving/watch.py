@@ -1,7 +1,6 @@
 """Checkpoints as a trainer saves them."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
@@ -18,14 +17,15 @@ from mtbench_backends.serving.settings import ServingSettings
 POLL_SECONDS = 1.0
 # Complete weights are not enough: the tokenizer and the template are written after them.
 QUIET_SECONDS = 3.0
+_WEIGHTS = (".safetensors", ".bin")
 # Not logs, which a trainer may go on writing beside its weights.
-_SAVED = (".safetensors", ".bin", ".pt", ".json", ".jinja", ".model", ".tiktoken")
+_SAVED = (*_WEIGHTS, ".pt", ".json", ".jinja", ".model", ".tiktoken")
 
 
 async def watch(
     sources: Iterable[str], settings: ServingSettings, activity: Activity, idle_seconds: float
 ) -> AsyncIterator[Checkpoint]:
-    """Yields each checkpoint once, and ends when nothing has been saved for `idle_seconds`.
+    """Yields each checkpoint once for each time it is saved, until `idle_seconds` pass with none.
 
     Those that never became usable come last, so that they are reported like any other.
     """
@@ -53,7 +53,7 @@ class _Watcher:
         self._activity = activity
         self._finder = Finder(settings, activity)
         self._reader = Reader(activity)
-        self._given: set[str] = set()
+        self._given: dict[str, set[Stamp]] = {}  # With the stamps of the weights then.
         self._seen: dict[Path, tuple[set[Stamp], float]] = {}
         self._last_change = time.monotonic()
         self._from_hub: dict[str, list[Checkpoint]] = {}
@@ -75,12 +75,17 @@ class _Watcher:
             for checkpoint in self._from_hub.get(source) or self._finder.on_disk(source):
                 if source in self.empty_sources:
                     self.empty_sources.remove(source)
-                if checkpoint.source in self._given:
+                # A trainer that goes back to an earlier step saves over it. Deleting is no news.
+                saved, given = (
+                    _stamps(checkpoint.path, _WEIGHTS),
+                    self._given.get(checkpoint.source),
+                )
+                if given is not None and saved <= given:
                     continue
                 if source not in self._from_hub and not self._is_quiet(checkpoint.path):
                     self.settling = True
                 elif self._is_usable(checkpoint):
-                    self._given.add(checkpoint.source)
+                    self._given[checkpoint.source] = saved
                     ready.append(checkpoint)
         for checkpoint in awaited:
             if not checkpoint.path.exists():
@@ -98,12 +103,17 @@ class _Watcher:
         return True
 
     def _is_quiet(self, folder: Path) -> bool:
-        stamps: set[Stamp] = set()
-        with contextlib.suppress(OSError):
-            files = (file for file in folder.iterdir() if file.suffix in _SAVED and file.is_file())
-            stamps = set(filter(None, map(stamp, files)))
+        stamps = _stamps(folder, _SAVED)
         if folder not in self._seen or self._seen[folder][0] != stamps:
             # By our own clock, since a file server's may be minutes off.
             self._last_change = time.monotonic()
             self._seen[folder] = stamps, self._last_change
         return time.monotonic() - self._seen[folder][1] >= QUIET_SECONDS
+
+
+def _stamps(folder: Path, suffixes: tuple[str, ...]) -> set[Stamp]:
+    try:
+        files = [file for file in folder.iterdir() if file.suffix in suffixes and file.is_file()]
+    except OSError:
+        return set()
+    return set(filter(None, map(stamp, files)))

@@ -113,6 +113,13 @@ def is_untrained(adapter_file: Path) -> bool:
     return {start.strip(b"\0") for start in starts} == {b""}
 
 
+def adapts_only(adapter_file: Path, base_tensors: list[str]) -> bool:
+    """Whether each of an adapter's matrices names a layer that the base's files have."""
+    layers = {f"base_model.model.{name.rpartition('.')[0]}" for name in base_tensors}
+    adapted = {name.partition(".lora_")[0] for name in tensors_in(adapter_file)}
+    return bool(adapted) and adapted <= layers
+
+
 def _starts(tables: dict[Path, dict[str, Tensor]], *endings: str) -> Iterator[bytes]:
     """Enough of each tensor with such a name to judge it by."""
     for file, tensors in tables.items():

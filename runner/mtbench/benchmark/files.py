@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from mtbench_backends.errors import UsageError
+from mtbench_backends.files import read_at_most
 
 MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
@@ -24,9 +25,7 @@ _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
 def read_text(path: Path) -> str:
     """A user's file as text with Unix line ends, in whichever encoding it was saved."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-        data = path.read_bytes()
+        data = read_at_most(path, MAX_FILE_BYTES)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

@@ -5,7 +5,7 @@ import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -26,8 +26,8 @@ class Command(NamedTuple):
 
 
 def _run(**options: Any) -> object:
-    with ProgressDisplay() as display:
-        return until_signalled(api.run_async(on_progress=display.update, **options))
+    with closing(ProgressDisplay()) as display:
+        return until_signalled(api.run_async(on_progress=display.update, **options), display.close)
 
 
 def _dry_run(**options: Any) -> object:

@@ -32,10 +32,7 @@ class ProgressDisplay:
         self._last_line = time.monotonic()
         self._progress: Progress | None = None
 
-    def __enter__(self) -> "ProgressDisplay":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self._live:
             self._live.stop()
         if self._progress and (self._progress.answered or self._progress.judged):
@@ -59,7 +56,7 @@ class ProgressDisplay:
             self._live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
             self._live.start()
         bar = ProgressBar(progress.expected or None, progress.done, width=60)
-        lines = plain(", ".join(_counts(progress)) + "\n" + ", ".join(_outlook(progress)))
+        lines = "\n".join(plain(", ".join(line(progress))) for line in (_counts, _outlook))
         self._live.update(Group(bar, Text(f"\n{lines}")), refresh=True)
 
 

@@ -3,18 +3,18 @@
 import asyncio
 import os
 import signal
-import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from mtbench.cli.display import RESUME, say
 
 Outcome = TypeVar("Outcome")
 STOP_SECONDS = 1.5
-_SHOW_CURSOR = "\x1b[?25h"
 
 
-def until_signalled(work: Coroutine[Any, Any, Outcome]) -> Outcome:
+def until_signalled(
+    work: Coroutine[Any, Any, Outcome], on_stop: Callable[[], None] = lambda: None
+) -> Outcome:
     """Run to the end, or leave promptly on Ctrl-C or SIGTERM."""
 
     async def main() -> Outcome:
@@ -28,8 +28,7 @@ def until_signalled(work: Coroutine[Any, Any, Outcome]) -> Outcome:
             return task.result()
         task.cancel()
         await asyncio.wait([task], timeout=STOP_SECONDS)
-        # A live display hides the cursor.
-        print(_SHOW_CURSOR if sys.stderr.isatty() else "", file=sys.stderr)
+        on_stop()
         say(f"Stopped. {RESUME}")
         # Every row is already written, and a thread that is hashing or downloading must not
         # hold us up. Servers that we launched end when we do.

@@ -48,7 +48,8 @@ class Schedule:
             self._add(Match(plan), player, player)
         else:
             for other in self._players:
-                if self._all_pairs or self._baseline in (plan.label, other.plan.label):
+                labels = {plan.label, other.plan.label}  # One, if --watch saw it saved again.
+                if len(labels) == 2 and (self._all_pairs or self._baseline in labels):
                     self._pair(player, other)
         self._players.append(player)
         return partial(self._offer, player)

@@ -75,8 +75,21 @@ class Entrants:
         for entrant in [self._read(e) if isinstance(e, AnswersFile) else e for e in self._known]:
             yield entrant
         if self._watched:
-            async for candidate in self._lineup.watch(self._watched):
+            async for candidate in self._arrivals():
                 yield candidate
+
+    async def _arrivals(self) -> AsyncIterator[Participant]:
+        """Watched checkpoints. One that is saved again keeps its label; another cannot take it."""
+        paths = {e.label: e.path if isinstance(e, Participant) else None for e in self._known}
+        entered = set(paths.values())
+        async for candidate in self._lineup.watch(self._watched):
+            if candidate.path in entered:  # As the baseline.
+                continue
+            if paths.setdefault(candidate.label, candidate.path) == candidate.path:
+                yield candidate
+            else:
+                clash = f"another model is labelled {candidate.label}; name their parent folder"
+                self._context.give_up(str(candidate.path), UsageError(clash))
 
     def _stored_plans(self) -> list[Plan]:
         plans = latest_plans(self._folder, self._settings.only)
