@@ -49,6 +49,7 @@ def user(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "docs" / "examples", tmp_path / "docs" / "examples")
     with Simulator().running() as server, Simulator(provider="openai", judge=True).running() as api:
         environment = os.environ | Machine(tmp_path / "machine").environment | api.environment
+        environment["PYTHONPATH"] = str(ROOT)  # For the simulator's own example.
 
         def here(text):
             return re.sub(r"http://127\.0\.0\.1:800\d/v1", server.url, text)
