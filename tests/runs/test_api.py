@@ -1,6 +1,7 @@
 """The Python API: the same work as the command, with nothing taken over."""
 
 import asyncio
+import gc
 import logging
 import signal
 
@@ -11,11 +12,11 @@ import mtbench
 
 
 def test_it_gives_the_commands_numbers_and_touches_nothing(lab, capfd):
-    before = signal.getsignal(signal.SIGINT), list(logging.root.handlers)
+    before = signal.getsignal(signal.SIGINT), list(logging.root.handlers), gc.get_threshold()
     seen = []
     report = mtbench.run([lab.model()], on_progress=seen.append, **lab.options)
     assert capfd.readouterr() == ("", "")
-    assert (signal.getsignal(signal.SIGINT), logging.root.handlers) == before
+    assert (signal.getsignal(signal.SIGINT), logging.root.handlers, gc.get_threshold()) == before
     assert seen[-1].judged == 16
     assert report.models["a"].score == lab.report().models["a"]["score"]
     assert pandas.DataFrame(report.rows()).score[0] == report.models["a"].score

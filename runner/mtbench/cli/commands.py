@@ -83,10 +83,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
 
 
 def _set_up_process() -> None:
-    # The collector would keep walking thousands of live conversations and find nothing, and then
-    # walk every module again as the process exits.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Or the collector walks every module as the process exits.
     api.log.addHandler(Notices())
     api.log.setLevel(logging.INFO)
     api.log.propagate = False

@@ -1,8 +1,9 @@
 """Setting a run up and closing it down, around the pipeline."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from mtbench_backends.errors import UsageError
 from mtbench_backends.remote import Network
 
 PROGRESS_SECONDS = 0.25
+_COLLECT_AFTER = 100_000  # Allocations.
 
 
 class Session:
@@ -49,6 +51,7 @@ class Session:
     async def run(self) -> Report:
         try:
             async with AsyncExitStack() as stack:
+                stack.enter_context(_collecting_seldom())
                 stack.enter_context(self._folder)
                 network = Network(self._activity, max_cost=self._settings.max_cost)
                 await stack.enter_async_context(network)
@@ -129,6 +132,20 @@ class Session:
         progress.retrying, progress.waiting = self._activity.retrying, self._activity.longest_wait()
         if self._on_progress:
             self._on_progress(progress)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The collector would keep walking thousands of live conversations, and find nothing."""
+    before = gc.get_threshold()[0]
+    ours = 0 < before < _COLLECT_AFTER  # Not if it is off, or another run has seen to it.
+    if ours:
+        gc.set_threshold(_COLLECT_AFTER)
+    try:
+        yield
+    finally:
+        if ours:
+            gc.set_threshold(before)
 
 
 def _first_of(group: BaseException) -> BaseException:
