@@ -73,10 +73,9 @@ class Fields:
             fields["stop"] = [end]
         return fields, self._provider.dialect.write_messages(messages)
 
-    def drop(self, field: str, reason: str) -> None:
-        if field not in self._dropped:
-            self._dropped.add(field)
-            self._tell(f"{reason}, so we send no {field}")
+    def drop(self, field: str, notice: str) -> None:
+        self._dropped.add(field)
+        self._activity.tell(notice)
 
     def adapting(self, send: Send) -> Send:
         async def adapted(call: Call) -> Reply:

@@ -38,7 +38,7 @@ class SeedCheck:
     def guarding(self, send: Send, fields: Fields) -> Send:
         async def guarded(call: Call) -> Reply:
             if self._on_cpu is not False and call.request.temperature and await self._is_on_cpu():
-                fields.drop("seed", "runs on vLLM's CPU engine, which a seed can crash")
+                fields.drop("seed", "vLLM's CPU engine gets no seed, since one can crash it.")
             return await send(call)
 
         return guarded

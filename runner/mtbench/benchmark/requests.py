@@ -8,9 +8,9 @@ from mtbench.benchmark.prompts import NAMES
 from mtbench.benchmark.types import Benchmark, Question
 from mtbench_backends.calls import Message, Request
 
+# With no example: a small judge would copy its placeholder, or its number.
 _RATING_ALONE = (
-    "Now give only your rating of the response, a number from 1 to 10, "
-    'in this format: "Rating: [[number]]".'
+    "Now give only your rating of the response: one number from 1 to 10, in double square brackets."
 )
 _WINNER_ALONE = (
     'Now give only your final verdict: "[[A]]" if assistant A is better, '
