@@ -18,7 +18,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """What is asked. Every field but `priority` is part of the journal's key."""
 
     messages: list[Message]
-    temperature: float
+    temperature: float | None  # None asks for the model's own sampling.
     max_tokens: int
     seed: int | None = None
     # Neither is sent: they tell deliberate repeats of one request apart.

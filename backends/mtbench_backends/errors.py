@@ -3,17 +3,34 @@
 Error
 ├── UsageError     the command, an input or a credential is wrong; repeating it cannot help
 ├── Unavailable    this model can do no more for now (an outage, no credit, a spending cap)
+│   ├── Pending    its replies are in a batch that a later run can collect
 │   └── Doubt      its weights changed while it was answering
+│       └── Changed    a judge is now another one; identify it again, and it can go on
 ├── Transient      this attempt failed, and another may succeed
 ├── Refused        this one request can never succeed (a context overflow, a filter)
 └── CannotWrite    the run folder takes no more, so no more may be paid for
 """
 
+from enum import IntEnum
+
 from mtbench_backends.calls import NOTHING, Usage
 
 
+class Status(IntEnum):
+    """A command's exit status."""
+
+    DONE = 0
+    WORSE = 1
+    WRONG_USAGE = 2
+    WORK_REMAINS = 3
+    UNSCORABLE = 4
+    BUG = 70
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
 class Error(Exception):
-    status = 3  # The command's exit status, if this ends it.
+    status = Status.WORK_REMAINS  # If this ends the command.
 
     def __init__(self, message: str, *, paid: Usage = NOTHING) -> None:
         super().__init__(message)
@@ -21,14 +38,22 @@ class Error(Exception):
 
 
 class UsageError(Error):
-    status = 2
+    status = Status.WRONG_USAGE
 
 
 class Unavailable(Error):
     pass
 
 
+class Pending(Unavailable):
+    pass
+
+
 class Doubt(Unavailable):
+    pass
+
+
+class Changed(Doubt):
     pass
 
 

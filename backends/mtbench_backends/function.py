@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error, Transient
-from mtbench_backends.model import DEFAULT_CONCURRENCY, Model, ModelSettings
+from mtbench_backends.model import Model
+from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import time
 from asyncio import Event
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -63,40 +63,54 @@ class Journal:
         self._folder = folder
         self._warn = warn
         self._file = Appender(folder)
-        self._file_name = self._file.path.name
+        self.file_name = self._file.path.name
         self._wasted: dict[str, Usage] = {}
         # Keys being asked for now. A second caller leaves an event here, and waits.
         self.in_flight: dict[str, Event | None] = {}
 
     @cached_property
-    def _index(self) -> dict[str, Place]:
-        index: dict[str, Place] = {}
-        times: dict[str, float] = {}
+    def _index(self) -> dict[str, list[tuple[float, Place]]]:
+        """Each key's replies, with when they came."""
+        index: dict[str, list[tuple[float, Place]]] = {}
         for head, file, offset, size in read_rows(self._folder, _HEADS, self._warn):
             if head.paid is not None:
                 self._wasted[head.key] = self._wasted.get(head.key, NOTHING) + head.paid
-            elif head.key not in times or head.at < times[head.key]:
-                times[head.key] = head.at
-                index[head.key] = Place(head.key, file, offset, size)
+            else:
+                place = Place(head.key, file, offset, size)
+                index.setdefault(head.key, []).append((head.at, place))
         return index
 
-    def find(self, key: str) -> Call | None:
-        place = self._index.get(key)
-        if place is None or (row := self._row_at(place)) is None or row.reply is None:
-            return None
-        return self._call(place, row.reply)
+    def find(
+        self, key: str, trusts: Callable[[Place, float], bool] = lambda place, at: True
+    ) -> Call | None:
+        """The earliest reply that `trusts` accepts."""
+        for at, place in sorted(self._index.get(key, ()), key=lambda entry: entry[0]):
+            if trusts(place, at) and (row := self._row_at(place)) and row.reply is not None:
+                return self._call(place, row.reply)
+        return None
+
+    def replies_of(self, identity: str) -> Iterator[tuple[Place, CallRow]]:
+        """The replies that are stored under an identity, the latest first, read as needed."""
+        entries = [entry for found in self._index.values() for entry in found]
+        for _, place in sorted(entries, key=lambda entry: -entry[0]):
+            if (row := self._row_at(place)) and row.identity == identity:
+                yield place, row
 
     def read(self, place: Place) -> tuple[Request, Reply]:
         """The call at `place`. Only that line is read, unless the files were rewritten."""
-        row = self._row_at(place) or self._row_at(self._index.get(place.key, place))
+        row = self._row_at(place)
+        if row is None and (moved := self.find(place.key)):
+            row = self._row_at(moved.place)
         if row is None or row.reply is None:
             raise UsageError(f"{self._folder} lacks the call {place.key}: copy the whole folder")
         return row.request, row.reply
 
     def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
-        line = _encode(CallRow(FORMAT, key, time.time(), identity, request, reply))
+        at = time.time()
+        line = _encode(CallRow(FORMAT, key, at, identity, request, reply))
         offset = self._file.append(line)
-        place = self._index[key] = Place(key, self._file_name, offset, len(line) + len(b"\n"))
+        place = Place(key, self.file_name, offset, len(line) + len(b"\n"))
+        self._index.setdefault(key, []).append((at, place))
         return self._call(place, reply)
 
     def write_failure(self, key: str, identity: str, request: Request, error: Error) -> None:
@@ -111,7 +125,7 @@ class Journal:
     def _call(self, place: Place, reply: Reply) -> Call:
         wasted = self._wasted.get(place.key)
         usage = reply.usage + wasted if wasted else reply.usage
-        return Call(place, reply, usage, old=place.file != self._file_name)
+        return Call(place, reply, usage, old=place.file != self.file_name)
 
     def _row_at(self, place: Place) -> CallRow | None:
         try:

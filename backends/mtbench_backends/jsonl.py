@@ -12,7 +12,7 @@ import orjson
 
 from mtbench_backends.errors import CannotWrite, UsageError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Versioned(Protocol):

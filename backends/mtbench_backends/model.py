@@ -1,42 +1,20 @@
-"""A model: a backend that knows which weights it is, with the user's settings for it."""
+"""A model: a backend that knows which weights it is."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from typing import Annotated, Any
 
-from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.errors import Refused
 
-Count = Annotated[int, Meta(gt=0, le=10**12)]
-Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-
-# The most sequences that vLLM batches by default, on its largest GPUs.
-DEFAULT_CONCURRENCY = 1024
+LOGPROBS_CHECK = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
 
 
-class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a user can set for one model."""
-
-    # These change replies, so they are part of the journal's key.
-    effort: str | None = None
-    extra: dict[str, Any] = {}
-    chat_template_kwargs: dict[str, Any] = {}
-
-    # These do not.
-    key_env: str | None = None
-    concurrency: Count | None = None
-    timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None  # Seconds for one attempt.
-    wait: Annotated[float, Meta(ge=0, le=1e9)] | None = None  # For a server to come up.
-    rpm: Count | None = None
-    tpm: Count | None = None
-    output_tpm: Count | None = None
-    price: tuple[Dollars, Dollars] | None = None  # Per million input and output tokens.
-
-    def affecting_replies(self) -> dict[str, Any]:
-        names = ("effort", "extra", "chat_template_kwargs")
-        return {name: value for name in names if (value := getattr(self, name))}
+def has_alternatives(reply: Reply) -> bool:
+    """A model that begins by thinking has no verdict in its first token."""
+    opening = reply.text.lstrip()[:1]
+    return bool(opening and opening != "<" and reply.tokens and len(reply.tokens[0].top) > 1)
 
 
 class Model(ABC):
@@ -47,6 +25,12 @@ class Model(ABC):
     gpu_seconds: float = 0.0
     # Whether a call costs neither dollars nor a lease, as on a server that is running anyway.
     free: bool = False
+    # Whether replies come hours later, so that callers had better ask for much at once.
+    deferred: bool = False
+    # Known once it is identified. `weights` is equal for equal weights under any two names, and
+    # is empty where only the identity can say. `engine` is what runs them, such as "vLLM 0.36.0".
+    weights: str = ""
+    engine: str = ""
 
     @abstractmethod
     async def identify(self) -> str:
@@ -55,8 +39,19 @@ class Model(ABC):
     @abstractmethod
     async def __call__(self, request: Request) -> Reply: ...
 
+    def trusts(self, place: Place, at: float) -> bool:
+        """Whether a reply that was stored under this identity, at this time, may be used."""
+        return True
+
     async def check(self) -> None:  # noqa: B027
         """Raise if no call could succeed, at next to no cost."""
+
+    async def gives_logprobs(self) -> bool:
+        """Whether a reply's first token comes with its alternatives. It may cost one tiny call."""
+        try:
+            return has_alternatives(await self(LOGPROBS_CHECK))
+        except Refused:
+            return False
 
     def expect(self, calls: int) -> None:  # noqa: B027
         """About this many more calls are coming."""

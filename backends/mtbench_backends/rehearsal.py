@@ -3,7 +3,7 @@
 import os
 
 from mtbench_backends.calls import Reply, Request, Token, Usage
-from mtbench_backends.hosted import Probed
+from mtbench_backends.identity.hosted import Probed
 from mtbench_backends.model import Model
 
 CHARACTERS_PER_TOKEN = 4

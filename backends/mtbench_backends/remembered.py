@@ -1,7 +1,6 @@
 """A model behind the journal: it is only called for what the journal lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mtbench_backends.calls import NOTHING, Request
@@ -11,14 +10,16 @@ from mtbench_backends.model import Model
 
 
 class Remembered:
-    def __init__(self, journal: Journal, model: Model, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, journal: Journal, model: Model, settings: dict[str, Any], thinking_tokens: int = 0
+    ) -> None:
+        self.thinking_tokens = thinking_tokens  # The room that a model gets for thinking.
         self.model = model
         self.settings = settings  # Those that can change a reply.
         self.identity = ""
         # What this run paid for, and what it found in the journal.
         self.new = NOTHING
         self.cached = NOTHING
-        self.before_miss: Callable[[], Awaitable[None]] | None = None
         self._journal = journal
 
     async def identify(self) -> str:
@@ -32,7 +33,7 @@ class Remembered:
         while key in in_flight:
             landed = in_flight[key] = in_flight[key] or asyncio.Event()
             await landed.wait()
-        if call := self._journal.find(key):
+        if call := self._journal.find(key, self.model.trusts):
             self.cached += call.usage
             return call
         in_flight[key] = None
@@ -42,9 +43,11 @@ class Remembered:
             if waiting := in_flight.pop(key):
                 waiting.set()
 
+    async def before_asking(self) -> None:
+        """Awaited for each call that the journal lacks."""
+
     async def _ask(self, key: str, request: Request) -> Call:
-        if self.before_miss:
-            await self.before_miss()
+        await self.before_asking()
         try:
             reply = await self.model(request)
         except CALL_ERRORS as error:

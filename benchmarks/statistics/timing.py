@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from benchmarks.statistics.judgments import result_of
 from benchmarks.statistics.racing import checkpoints
-from mtbench.benchmark.types import Benchmark, Question
 from mtbench.folder.store import RunFolder
+from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import Place
 
 

@@ -14,13 +14,13 @@ from mtbench.settings import RunSettings
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
-    from mtbench.fastchat.exporting import ExportSummary
-    from mtbench.fastchat.importing import ImportSummary
     from mtbench.folder.evidence import Evidence
     from mtbench.folder.results import Result
     from mtbench.folder.store import RunFolder
+    from mtbench.formats.exporting import ExportSummary
+    from mtbench.formats.importing import ImportSummary
     from mtbench.progress import Progress
-    from mtbench.session.forecast import Forecast
+    from mtbench.running.forecast import Forecast
     from mtbench.statistics.agreement import Agreement, Vote
     from mtbench.statistics.gate import Comparison
     from mtbench.statistics.types import Report
@@ -72,16 +72,16 @@ def _settings(models: object, options: dict[str, Any]) -> RunSettings:
 @_taking(RunArguments)
 async def run_async(models: object = (), on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
-    from mtbench.session.lifetime import Session
+    from mtbench.running.session import Session
 
     settings = _settings(models, options)
-    return await Session(settings, Path(settings.out), _tell, on_progress).run()
+    return await Session(settings, Path(settings.out), _tell, on_progress).evaluate()
 
 
 @_taking(RunSettings)
 async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     """The calls that `run` would still make. Nothing is spent or written."""
-    from mtbench.session.forecast import forecast
+    from mtbench.running.forecast import forecast
 
     return await forecast(_settings(models, options), _tell)
 
@@ -95,6 +95,7 @@ def report(
     *,
     only: Globs = (),
     judge: str | None = None,
+    benchmark: str | None = None,
     gpu_hour_price: float | None = None,
     html: Location | None = None,
     csv: Location | None = None,
@@ -103,10 +104,14 @@ def report(
     wandb: str | None = None,
 ) -> Report:
     """Show a finished or unfinished run, with no model call."""
-    from mtbench.statistics.summary import summarise
+    from mtbench.folder.select import benchmarks_in, by_judge, open_existing, select
+    from mtbench.statistics.overview import overview
 
-    opened, results = _select(folder, only, judge)
-    numbers = summarise(results, gpu_hour_price=gpu_hour_price)
+    opened, globs = open_existing(Path(folder), _tell), [only] if isinstance(only, str) else only
+    names = [benchmark] if benchmark else benchmarks_in(opened)
+    results = [result for name in names for result in select(opened, globs, judge, name)]
+    judged = {} if judge else by_judge(opened, results)
+    numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
     if html:
         from mtbench.reports.page import write_page
 
@@ -128,11 +133,13 @@ def report(
     return numbers
 
 
-def items(folder: Location, *, only: Globs = (), judge: str | None = None) -> list[dict[str, Any]]:
+def items(
+    folder: Location, *, only: Globs = (), judge: str | None = None, benchmark: str | None = None
+) -> list[dict[str, Any]]:
     """One flat row for each item: `pandas.DataFrame(mtbench.items(folder))`."""
     from mtbench.reports.csv_files import item_rows
 
-    return item_rows(_select(folder, only, judge)[1])
+    return item_rows(_select(folder, only, judge, benchmark)[1])
 
 
 def compare(
@@ -141,6 +148,7 @@ def compare(
     b: str,
     *,
     judge: str | None = None,
+    benchmark: str | None = None,
     held_out: bool = False,
     tolerance: float = 0.0,
     allow_missing: int = 0,
@@ -160,7 +168,7 @@ def compare(
 
     try:
         opened = open_existing(Path(folder), _tell)
-        first, second = sides(opened, a, b, judge, held_out, _tell)
+        first, second = sides(opened, a, b, judge, held_out, benchmark)
         found = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
         comparison = with_reasons(found, first, second)
     except UsageError as error:
@@ -176,28 +184,45 @@ def compare(
 
 
 def show(
-    folder: Location, question: str | int, *labels: str, judge: str | None = None
+    folder: Location,
+    question: str | int,
+    *labels: str,
+    judge: str | None = None,
+    benchmark: str | None = None,
 ) -> list[Evidence]:
     """One question's whole evidence, for one model or two."""
     from mtbench.folder.evidence import evidence
-    from mtbench.folder.select import find_asked, latest_plans, open_existing
+    from mtbench.folder.select import find_asked, latest_plans, one_benchmark, open_existing
 
     opened = open_existing(Path(folder), _tell)
-    names = list(labels or dict.fromkeys(plan.label for plan in latest_plans(opened)))
+    names = list(
+        labels
+        or dict.fromkeys(
+            plan.label for plan in latest_plans(opened, (), one_benchmark(opened, benchmark))
+        )
+    )
     if len(names) > 2:
         raise UsageError(f"name one label or two, such as {names[0]} {names[1]}")
-    return [evidence(*find_asked(opened, n, str(question), judge), str(question)) for n in names]
+    return [
+        evidence(*find_asked(opened, n, str(question), judge, benchmark), str(question))
+        for n in names
+    ]
 
 
 def agreement(
-    folder: Location, votes: Location, *, only: Globs = (), judge: str | None = None
+    folder: Location,
+    votes: Location,
+    *,
+    only: Globs = (),
+    judge: str | None = None,
+    benchmark: str | None = None,
 ) -> Agreement:
     """How often a judge agrees with a file of votes, or with another judge in the folder."""
+    from mtbench.formats.votes import read_votes
     from mtbench.statistics import agreement as measure
-    from mtbench.votes import read_votes
 
     def judged(name: str | None, against: Sequence[Vote] = ()) -> list[Vote]:
-        return measure.votes_of(_select(folder, only, name)[1], against)
+        return measure.votes_of(_select(folder, only, name, benchmark)[1], against)
 
     is_file = Path(votes).exists() or Path(votes).suffix in (".jsonl", ".json", ".csv")
     theirs = read_votes(Path(votes)) if is_file else judged(fspath(votes))
@@ -215,9 +240,9 @@ def import_files(
     data_dir: Location | None = None,
 ) -> ImportSummary:
     """Read FastChat's answer and judgment files into a run folder."""
-    from mtbench.benchmark.load import load
-    from mtbench.fastchat import importing
     from mtbench.folder.store import RunFolder
+    from mtbench.formats import importing
+    from mtbench.questions.load import load
 
     settings = RunSettings(questions=fspath(questions) if questions else None)
     benchmark = load(settings, partial(fetch, data_dir))
@@ -229,12 +254,17 @@ def import_files(
 
 
 def export(
-    folder: Location, to: Location | None = None, *, only: Globs = (), judge: str | None = None
+    folder: Location,
+    to: Location | None = None,
+    *,
+    only: Globs = (),
+    judge: str | None = None,
+    benchmark: str | None = None,
 ) -> ExportSummary:
     """Write FastChat's files, by default to `fastchat/` in the run folder."""
-    from mtbench.fastchat import exporting
+    from mtbench.formats import exporting
 
-    opened, results = _select(folder, only, judge)
+    opened, results = _select(folder, only, judge, benchmark)
     return exporting.export(opened, results, Path(to or Path(folder, "fastchat")), tell=_tell)
 
 
@@ -245,8 +275,10 @@ def fetch(data_dir: Location | None = None) -> Path:
     return download(fspath(data_dir) if data_dir else None, _tell)
 
 
-def _select(folder: Location, only: Globs, judge: str | None) -> tuple[RunFolder, list[Result]]:
+def _select(
+    folder: Location, only: Globs, judge: str | None, benchmark: str | None
+) -> tuple[RunFolder, list[Result]]:
     from mtbench.folder.select import open_existing, select
 
     opened = open_existing(Path(folder), _tell)
-    return opened, select(opened, [only] if isinstance(only, str) else only, judge)
+    return opened, select(opened, [only] if isinstance(only, str) else only, judge, benchmark)

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mtbench.benchmark.files import read_text
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.modes import MODES
+from mtbench.questions.files import read_text
 from mtbench.settings import ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
 
@@ -26,12 +28,21 @@ def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     merged = from_file | _known(given, _names(kind), "")
     merged["model"] = from_file.get("model", {}) | (given.get("model") or {})
     settings = _checked(merged, kind, "")
+    for benchmark in settings.benchmark:
+        refuse_unknown(benchmark, BENCHMARKS, "benchmark")
+    if settings.mode:
+        refuse_unknown(settings.mode, MODES, "mode")
     _refuse_contradictions(settings)
     return settings
 
 
 def model_table(values: Mapping[str, Any], where: str) -> ModelTable:
     return _checked(_known(values, ModelTable.__struct_fields__, where), ModelTable, where)
+
+
+def refuse_unknown(name: str, known: Collection[str], kind: str) -> None:
+    if name not in known:
+        raise UsageError(f"there is no {kind} {name}; choose from {', '.join(known)}")
 
 
 def proper_name(written: str) -> str:
@@ -76,7 +87,7 @@ def _known(values: Mapping[str, Any], names: Collection[str], where: str) -> dic
             raise _BadKey(written, f"{where}there is no setting {written}{advice}")
         if name in known:
             raise _BadKey(written, f"{where}{name} is set twice")
-        lone = name in ("models", "only") and not isinstance(value, list | tuple)
+        lone = name in ("models", "only", "benchmark") and not isinstance(value, list | tuple)
         known[name] = [value] if lone else value
     return known
 
@@ -109,7 +120,16 @@ def _refuse_contradictions(settings: RunSettings) -> None:
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",
         ),
-        (pairwise and settings.best, "--best ranks by score, so it cannot be used with pairs"),
+        (settings.all_pairs and settings.best, "--best cannot be used with --all-pairs"),
+        (
+            len(settings.judges) > 1 and (settings.judge_key_env or settings.judge_price),
+            "with several judges, give each its own key_env and price, in a [model.NAME] table",
+        ),
+        (
+            len(settings.benchmark) > 1
+            and (settings.questions or settings.judge_prompts or settings.references),
+            "--questions, --references and --judge-prompts belong to one benchmark; name only it",
+        ),
         (
             not settings.models and answering,
             "with no MODEL, the stored answers are judged as they were asked; name the models "

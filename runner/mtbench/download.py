@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from mtbench.benchmark.official import PROMPTS, QUESTIONS, REFERENCES, SHA256, identify, locate
+from mtbench.questions.official import PROMPTS, QUESTIONS, REFERENCES, SHA256, identify, locate
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.files import write_whole
 

@@ -3,28 +3,33 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from mtbench.benchmark.settings import BenchmarkSettings
-from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS
-from mtbench_backends.model import Dollars, ModelSettings
+from mtbench.questions.settings import BenchmarkSettings
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.settings import CostSettings, Count, Dollars, ModelSettings
 
 if TYPE_CHECKING:
     from mtbench_backends.calls import Reply, Request
     from mtbench_backends.function import Function
 
     Written = str | PathLike[str] | Function | Callable[[Request], Awaitable[str | Reply]]
+    Judges = Written | Sequence[Written] | None
     Location = str | PathLike[str]
 else:  # What msgspec validates: paths have become text by then, and functions pass as they are.
-    Written = Any
+    Written = Judges = Any
     Location = str
 
 Role = Literal["candidate", "judge", "helper"]  # A helper writes references or serves a cascade.
 
+Tokens = Annotated[int, Meta(ge=1, le=10**8)]
+Temperature = Annotated[float, Meta(ge=0, le=2)] | Literal["own"]
+
 MAX_SAMPLES = 100
+MAX_THINKING_TOKENS = 16_384
+_CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
 SUGGESTED_JUDGES = (
     "MT-Bench's original judge is retired, so there is no default. Current ones include "
     "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
@@ -47,26 +52,62 @@ class ModelTable(ModelSettings, frozen=True, kw_only=True):
     """A `[model.NAME]` table of the config file."""
 
     system: str = ""
+    max_tokens: Count | None = None
+    temperature: Temperature | None = None
+    max_thinking_tokens: Annotated[int, Meta(ge=0, le=10**8)] | None = None
     # Naming these two makes NAME a COPE cascade.
     small: Written = ""
     large: Written = ""
     # The highest perplexity at which the small model's first, and then second, answer is kept.
     thresholds: tuple[float, float] = (1.5, 1.5)
 
+    @property
+    def thinking_tokens(self) -> int:
+        given = self.max_thinking_tokens
+        return MAX_THINKING_TOKENS if given is None else given
+
+    def affecting_answers(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _CANDIDATES_OWN}
+        return self.affecting_replies() | {n: v for n, v in own.items() if v not in (None, "")}
+
 
 @dataclass(frozen=True)
-class RunSettings(BenchmarkSettings, ServingSettings):
+class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
+    COMMAND: ClassVar[str] = "run"
+
     models: Sequence[Written] = ()
     _: KW_ONLY
-    judge: Annotated[Written | None, _help("The judge. With none, only answer.")] = None
+    judge: Annotated[Judges, _help("The judge. Repeat it for several. With none, only answer.")] = (
+        None
+    )
     out: Annotated[Location, _help("The run folder. Using it again resumes.")] = "mtbench-run"
     config: Annotated[Location | None, _help("A TOML file of these options.")] = None
     only: Annotated[
         Sequence[str], _help("With no MODEL, judge only the labels that match this glob.")
     ] = ()
 
-    max_tokens: Annotated[int, _count("The cap on each answer.")] = MAX_TOKENS
-    judge_max_tokens: Annotated[int, _count("The cap on each judgment.")] = JUDGE_MAX_TOKENS
+    benchmark: Annotated[
+        Sequence[str],
+        _help("Which benchmark: {benchmarks}. Repeat it for several. Default: mt-bench."),
+    ] = ()
+    mode: Annotated[
+        str | None, _help("How to grade: {modes}. Default: the benchmark's own way.")
+    ] = None
+    max_tokens: Annotated[
+        Tokens | None, _help("The cap on each answer. Default: the benchmark's own.")
+    ] = None
+    max_thinking_tokens: Annotated[
+        int | None,
+        _help(f"More room, for a model that thinks first. Default: {MAX_THINKING_TOKENS}."),
+    ] = None
+    system: Annotated[str | None, _help("A system prompt for every candidate.")] = None
+    temperature: Annotated[
+        Temperature | None,
+        _help("One temperature for all answers, or `own` for each model's own sampling."),
+    ] = None
+    judge_max_tokens: Annotated[
+        Tokens | None, _help("The cap on each judgment. Default: the benchmark's own.")
+    ] = None
     samples: Annotated[int, _count("Answers to each question.", MAX_SAMPLES)] = 1
     judge_samples: Annotated[int, _count("Judgments of each answer.", MAX_SAMPLES)] = 1
 
@@ -82,9 +123,6 @@ class RunSettings(BenchmarkSettings, ServingSettings):
     watch: Annotated[bool, _help("Evaluate checkpoints as a trainer saves them.")] = False
     watch_idle: Annotated[float, _amount("Seconds with no new checkpoint that end a watch.")] = 3600
 
-    max_cost: Annotated[Dollars | None, _help("The most dollars that this command may spend.")] = (
-        None
-    )
     gpu_hour_price: Annotated[Dollars | None, _help("Dollars for an hour of one GPU.")] = None
 
     # Shorthands for the commonest keys of `model`: plain for candidates, `judge_` for the judge.
@@ -109,8 +147,16 @@ class RunSettings(BenchmarkSettings, ServingSettings):
     # By a model's label, its name, or the text that it was written as. Not a flag.
     model: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    @property
+    def judges(self) -> Sequence[Written]:
+        if isinstance(self.judge, Sequence) and not isinstance(self.judge, str):
+            return self.judge
+        return [self.judge] if self.judge else []
+
     def shorthands(self, role: Role) -> dict[str, Any]:
-        given = {"timeout": self.timeout, "wait": self.wait}
+        given: dict[str, Any] = {"timeout": self.timeout, "wait": self.wait}
+        if role == "candidate":
+            given |= {n: getattr(self, n) for n in _CANDIDATES_OWN if n != "max_tokens"}
         if role != "helper":
             prefix = "judge_" if role == "judge" else ""
             names = ModelSettings.__struct_fields__

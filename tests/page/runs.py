@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from mtbench.benchmark.types import Benchmark, Question
 from mtbench.folder.records import add_grading, add_plan, answer_row
 from mtbench.folder.rows import Answer, Mark, Verdict
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
+from mtbench.questions.types import Benchmark, Question
 from mtbench.reports.page import write_page
 from mtbench.statistics.summary import summarise
 from mtbench_backends.calls import Reply, Request, Usage

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from mtbench import api
-from mtbench.benchmark.types import Check, Question
+from mtbench.questions.types import Check, Question
 from mtbench_backends.calls import Reply
 from tests.page.runs import QUESTIONS, Run, training
 

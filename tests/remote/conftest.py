@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from mtbench_backends.activity import Activity
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote import PROVIDERS, Network
+from mtbench_backends.network import Network
+from mtbench_backends.settings import ModelSettings
+from mtbench_backends.wire.providers import PROVIDERS
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,8 @@ from genai_prices import calc_price
 from benchmarks.simulator import Hosted
 from mtbench_backends.calls import NOTHING, Reply, Usage
 from mtbench_backends.errors import Unavailable, UsageError
-from mtbench_backends.remote import Network
+from mtbench_backends.network import Network
+from mtbench_backends.settings import CostSettings
 from tests.remote.asking import always, ask, chat, hang_up, judgments, run
 
 PRICED = {"price": (10, 50)}
@@ -62,7 +63,7 @@ async def test_replies_and_overhead_add_up_to_the_bill(serve):
 
 
 async def test_row_35_the_cap_is_never_passed_by_any_number_of_models(serve, activity):
-    async with Network(activity, max_cost=3) as capped:
+    async with Network(activity, CostSettings(max_cost=3)) as capped:
         first = await serve("openai", settings=PRICED, pace=Hosted(), on=capped)
         second = await serve("anthropic", settings=PRICED, pace=Hosted(), on=capped)
         _, free = await serve(on=capped)
@@ -79,7 +80,7 @@ async def test_an_attempt_whose_bill_we_never_saw_counts_in_full(serve, activity
     async def works_then_drops(request, body):
         return hang_up(request)
 
-    async with Network(activity, max_cost=0.35) as capped:
+    async with Network(activity, CostSettings(max_cost=0.35)) as capped:
         sim, judge = await serve("openai", settings=PRICED, on=capped)
         await judge.check()
         sim.intercept = works_then_drops
@@ -89,7 +90,7 @@ async def test_an_attempt_whose_bill_we_never_saw_counts_in_full(serve, activity
 
 
 async def test_a_cap_is_refused_when_the_price_is_unknown(serve, activity):
-    async with Network(activity, max_cost=0) as capped:
+    async with Network(activity, CostSettings(max_cost=0)) as capped:
         with pytest.raises(UsageError, match="--judge-price"):
             await serve("openai", on=capped)
 
@@ -98,8 +99,8 @@ def test_a_run_that_makes_no_call_imports_nothing_heavy():
     code = """if True:
         import os, sys
         from mtbench_backends.activity import Activity
-        from mtbench_backends.model import ModelSettings
-        from mtbench_backends.remote import Network
+        from mtbench_backends.settings import ModelSettings
+        from mtbench_backends.network import Network
 
         os.environ["OPENAI_BASE_URL"] = "http://127.0.0.1:1/v1"
         Network(Activity()).provider("openai", "gpt-6-sol", ModelSettings(), judge=True).expect(9)

@@ -11,12 +11,12 @@ from msgspec import ValidationError, json
 from benchmarks.simulator import Simulator
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Error, Refused, UsageError
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote.address import Address
-from mtbench_backends.remote.decoding import decode
-from mtbench_backends.remote.dialects import ANTHROPIC, OPENAI
-from mtbench_backends.remote.failures import classify
-from mtbench_backends.remote.providers import SERVER
+from mtbench_backends.settings import ModelSettings
+from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.decoding import decode
+from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI
+from mtbench_backends.wire.failures import classify
+from mtbench_backends.wire.providers import SERVER
 from tests.remote.asking import ask, chat, error, run, script
 
 SYSTEM = {"role": "system", "content": "Be fair."}

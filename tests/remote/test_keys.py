@@ -10,10 +10,9 @@ from msgspec import json
 
 from benchmarks.simulator import Simulator
 from mtbench_backends.errors import Error, UsageError
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote import PROVIDERS
-from mtbench_backends.remote.address import Address
-from mtbench_backends.remote.providers import SERVER
+from mtbench_backends.settings import ModelSettings
+from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.providers import PROVIDERS, SERVER
 from tests.remote.asking import always, ask, chat, error, hang_up, script
 
 KEY = "sk-test-0123456789abcdef"
@@ -178,7 +177,7 @@ async def test_a_proxy_never_sees_the_key_and_its_own_login_is_never_shown(
 
 
 def test_no_proxy_is_honoured(monkeypatch):
-    from mtbench_backends.remote.transport import _route
+    from mtbench_backends.wire.transport import _route
 
     monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
     monkeypatch.setenv("no_proxy", ".inside.invalid")

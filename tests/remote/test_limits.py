@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.simulator import Hosted, Limits
 from mtbench_backends.calls import Reply, Usage
-from mtbench_backends.remote.headers import duration, retry_after
+from mtbench_backends.wire.headers import duration, retry_after
 from tests.remote.asking import ask, chat, error, judgments, run, script
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from benchmarks.simulator import BatchedEngine, Hosted, Simulator
 from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Refused, Transient, Unavailable, UsageError
-from mtbench_backends.model import ModelSettings
+from mtbench_backends.settings import ModelSettings
 from tests.remote.asking import always, ask, chat, error, hang_up, run, script
 
 

@@ -3,7 +3,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from benchmarks.simulator import Simulator
-from mtbench_backends.model import ModelSettings
+from mtbench_backends.settings import ModelSettings
 from tests.remote.asking import ask, run
 
 

@@ -6,8 +6,8 @@ import pytest
 from benchmarks.simulator import Hosted
 from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Doubt
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote.line import Line
+from mtbench_backends.pacing.line import Line
+from mtbench_backends.settings import ModelSettings
 from tests.remote.asking import ask, hang_up, run
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mtbench import UsageError
 from mtbench.config import settings_from
-from mtbench.session.names import ModelName, parse_name
+from mtbench.running.names import ModelName, parse_name
 from mtbench.settings import RunSettings
 from tests.runs.lab import work
 

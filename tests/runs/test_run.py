@@ -219,7 +219,7 @@ def test_a_rerun_imports_nothing_heavy(lab, monkeypatch):
     lab.run(lab.model())
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imported = {line.split("|")[-1].strip() for line in lab.run(lab.model()).err.splitlines()}
-    assert "mtbench.session" in imported
+    assert "mtbench.running" in imported
     assert not imported & {"scipy", "pandas", "pydantic", "genai_prices", "torch", "transformers"}
 
 

@@ -11,11 +11,11 @@ from benchmarks.serving.machine import save_checkpoint
 from benchmarks.simulator import writing
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote import Network
+from mtbench_backends.network import Network
 from mtbench_backends.serving.checkpoints import find_checkpoints
 from mtbench_backends.serving.pool import Pool
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.settings import ModelSettings
 
 
 @dataclass

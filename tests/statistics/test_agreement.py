@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mtbench.formats.votes import read_votes
 from mtbench.statistics.agreement import Vote, agreement, votes_of
-from mtbench.votes import read_votes
 from mtbench_backends.errors import UsageError
 from tests.statistics.results import answers, played, scored
 

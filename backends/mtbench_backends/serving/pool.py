@@ -6,8 +6,8 @@ from typing import Self
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
-from mtbench_backends.model import Model, ModelSettings
-from mtbench_backends.remote import Network
+from mtbench_backends.model import Model
+from mtbench_backends.network import Network
 from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.gpus import LocalGpus
 from mtbench_backends.serving.host import Hosts
@@ -17,6 +17,7 @@ from mtbench_backends.serving.served import Served
 from mtbench_backends.serving.server import START_SECONDS
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.serving.slot import Slot, Tally
+from mtbench_backends.settings import ModelSettings
 
 # How long a server that nobody wants is kept. A trainer's next save may be worth waiting for.
 LINGER_SECONDS = 1.0

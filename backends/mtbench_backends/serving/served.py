@@ -7,12 +7,13 @@ from typing import NamedTuple
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Error, Transient, Unavailable
-from mtbench_backends.model import DEFAULT_CONCURRENCY, Model, ModelSettings
+from mtbench_backends.model import Model
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.leases import Claim, Lease, Leases
 from mtbench_backends.serving.planner import Planner
 from mtbench_backends.serving.server import FailedStart, Server
+from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 
 RESTARTS = 2
 

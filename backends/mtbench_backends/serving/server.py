@@ -11,14 +11,15 @@ from typing import Any
 import orjson
 from msgspec.structs import replace
 
-from mtbench_backends import probe
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Refused, Transient, Unavailable, UsageError
-from mtbench_backends.model import ModelSettings
-from mtbench_backends.remote import Network, Remote
+from mtbench_backends.identity import probe
+from mtbench_backends.network import Network
+from mtbench_backends.remote import Remote
 from mtbench_backends.serving.blueprint import REPLY_START, SERVED_NAME, Blueprint
 from mtbench_backends.serving.host import Address, Host, View
 from mtbench_backends.serving.weights import adapts_only, is_untrained
+from mtbench_backends.settings import ModelSettings
 
 START_SECONDS = 1800.0
 _LOAD_SECONDS = 900.0

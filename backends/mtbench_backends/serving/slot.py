@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error
-from mtbench_backends.remote import Network
+from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host
 from mtbench_backends.serving.server import FailedStart, Server

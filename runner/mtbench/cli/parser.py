@@ -8,6 +8,8 @@ from typing import Annotated, Any, NoReturn, get_args, get_origin
 
 from msgspec import Meta
 
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.modes import MODES
 from mtbench.settings import RunSettings
 from mtbench.version import VERSION
 
@@ -81,6 +83,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         parser = command(name, summary)
         parser.add_argument("folder", metavar="DIR", help="The run folder.")
         parser.add_argument("--judge", help="Which judge, where there are several.")
+        parser.add_argument("--benchmark", metavar="NAME", help="Which, where there are several.")
         if only:
             parser.add_argument("--only", action="append", metavar="GLOB", help="Which labels.")
         return parser
@@ -146,6 +149,8 @@ _METAVARS = {
 }
 _SHAPES: dict[str, dict[str, Any]] = {
     "only": {"action": "append"},
+    "judge": {"action": "append"},
+    "benchmark": {"action": "append", "metavar": "NAME"},
     "engine": {"choices": ["vllm", "transformers"], "metavar": None},
     "judge_extra": {"type": json.loads, "metavar": "JSON"},
     "judge_price": {"nargs": 2, "metavar": ("IN", "OUT")},
@@ -168,9 +173,13 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
             shape = {"metavar": metavars.get(field.name, "N" if _counts(kind) else "TEXT")}
         group.add_argument(
             f"--{field.name.replace('_', '-')}",
-            help=f"{meta.description}{default}".replace("%", "%%"),
+            help=_with_choices(f"{meta.description}{default}").replace("%", "%%"),
             **shape | _SHAPES.get(field.name, {}),
         )
+
+
+def _with_choices(text: str) -> str:
+    return text.replace("{benchmarks}", ", ".join(BENCHMARKS)).replace("{modes}", ", ".join(MODES))
 
 
 def _counts(kind: Any) -> bool:

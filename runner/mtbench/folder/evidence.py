@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from mtbench.benchmark.types import Question
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict, Winner
 from mtbench.folder.store import RunFolder
+from mtbench.questions.types import Question
 from mtbench_backends.calls import Message, Place, Usage
 from mtbench_backends.errors import UsageError
 

@@ -5,11 +5,28 @@ import time
 from typing import Any, Literal
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
-from mtbench.benchmark.checks import check_answer, style_of
-from mtbench.benchmark.types import JUDGE_MAX_TOKENS, MAX_TOKENS, Benchmark, Question
-from mtbench.folder.rows import Answer, Grading, Mark, Plan, Protocol, Standing, label_target
+from mtbench.folder.departures import departures_of
+from mtbench.folder.rows import (
+    POINTS,
+    Answer,
+    Grading,
+    Mark,
+    Origin,
+    Plan,
+    Protocol,
+    Standing,
+    Verdict,
+    label_target,
+    winner_by,
+)
 from mtbench.folder.store import RunFolder
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.mode import Mode, Reading
+from mtbench.grading.modes import MODES
+from mtbench.questions.checks import check_answer, style_of
+from mtbench.questions.types import MT_BENCH, Benchmark, Question
 from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import Error
@@ -19,14 +36,14 @@ from mtbench_backends.jsonl import FORMAT, digest
 _STEP = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_=]?([0-9]{1,15})$", re.IGNORECASE)
 
 
-def protocol_of(benchmark: Benchmark, max_tokens: int, samples: int) -> Protocol:
+def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> Protocol:
     questions = _by_id(benchmark)
     asked = [[q.id, q.category, q.turns, q.system, q.temperature, q.checks] for q in questions]
     return {
         "questions": digest(to_builtins(asked)),
-        "max_tokens": str(max_tokens),
+        "max_tokens": str(max_tokens or BENCHMARKS[benchmark.name].max_tokens),
         "samples": str(samples),
-    }
+    } | ({} if benchmark.name == MT_BENCH else {"benchmark": benchmark.name})
 
 
 def add_plan(
@@ -36,9 +53,11 @@ def add_plan(
     identity: str,
     *,
     settings: dict[str, Any] | None = None,
-    max_tokens: int = MAX_TOKENS,
+    max_tokens: int | None = None,
     samples: int = 1,
     step: int | None = None,
+    weights: str = "",
+    origin: Origin | None = None,
 ) -> Plan:
     questions, protocol = benchmark.questions, protocol_of(benchmark, max_tokens, samples)
     if step is None and (numbered := _STEP.search(label)):
@@ -56,10 +75,14 @@ def add_plan(
         expected=samples * sum(len(question.turns) for question in questions),
         held_out=all(question.held_out for question in questions),
         step=step,
+        benchmark=benchmark.name,
+        trial=benchmark.trial,
+        weights=weights,
+        origin=origin or Origin(),
         version=VERSION,
     )
     folder.add(plan)
-    add_mark(folder, label_target(label), "clear")
+    add_mark(folder, label_target(label, benchmark.name), "clear")
     return plan
 
 
@@ -70,13 +93,18 @@ def add_grading(
     judge: str,
     identity: str,
     *,
+    mode: Mode | None = None,
     opponent: Plan | None = None,
     settings: dict[str, Any] | None = None,
-    max_tokens: int = JUDGE_MAX_TOKENS,
+    max_tokens: int | None = None,
     samples: int = 1,
 ) -> Grading:
+    official = BENCHMARKS[benchmark.name]
+    mode = mode or MODES["pairwise" if opponent else "single"]
+    usual_cap = official.judge_max_tokens if mode.name == official.mode else mode.max_tokens
+    max_tokens = max_tokens or usual_cap
     protocol = plan.protocol | {
-        "mode": "pairwise" if opponent else "single",
+        "mode": mode.name,
         "judge": identity,
         "judge_settings": digest(settings) if settings else "default",
         "judge_max_tokens": str(max_tokens),
@@ -84,14 +112,9 @@ def add_grading(
         "prompts": digest(to_builtins(benchmark.prompts)),
         "references": digest([[q.id, q.references, q.rubric] for q in _by_id(benchmark)]),
     }
-    departures = list(benchmark.departures)
-    if plan.protocol["max_tokens"] != str(MAX_TOKENS):
-        departures.append(f"answers capped at {plan.protocol['max_tokens']} tokens")
-    if max_tokens != JUDGE_MAX_TOKENS:
+    departures = [*benchmark.departures, *departures_of(plan, opponent, mode, identity, settings)]
+    if max_tokens != usual_cap:
         departures.append(f"judge capped at {max_tokens} tokens")
-    for whose, changed in (("model", plan.settings), ("judge", settings)):
-        if changed:
-            departures.append(f"the {whose}'s own {', '.join(changed)}")
     grading = Grading(
         v=FORMAT,
         id=digest([plan.id, opponent and opponent.id, protocol]),
@@ -113,9 +136,11 @@ def add_grading(
     return grading
 
 
-def answer_row(plan: Plan, question: Question, turn: int, sample: int, call: Call) -> Answer:
-    reply = call.reply
-    text = reply.answer
+def answer_row(
+    plan: Plan, question: Question, answers: list[str], sample: int, call: Call
+) -> Answer:
+    """`answers` are those of the conversation so far. The last is the call's."""
+    reply, turn, text = call.reply, len(answers), answers[-1]
     return Answer(
         v=FORMAT,
         plan=plan.id,
@@ -133,6 +158,11 @@ def answer_row(plan: Plan, question: Question, turn: int, sample: int, call: Cal
         style=style_of(text),
         checks=check_answer(question, turn, text),
         stage=reply.stage,
+        official_style=BENCHMARKS[plan.benchmark].measure(text),
+        own_temperature=bool(reply.sent)
+        and "temperature" not in reply.sent
+        and plan.settings.get("temperature") != "own",
+        text=digest(answers)[:12],
     )
 
 
@@ -157,6 +187,19 @@ def failed_answer_row(
         error=str(error) if own else f"not asked, since turn {failed_turn} has no answer",
         usage=error.paid if own else NOTHING,
     )
+
+
+def scored(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
+    """`readings` has one for each order, from the model's side. A game with none is a tie."""
+    whole = mode.combine(readings) if readings else Reading(0.5)
+    verdict = replace(verdict, state="scored", weight=whole.weight, conflicting=whole.conflicting)
+    if mode.players == 1:
+        return replace(verdict, score=whole.value)
+    winner = winner_by(whole.value)
+    verdict = replace(verdict, winner=winner, orders=[winner_by(each.value) for each in readings])
+    if all(each.weight == 1 and each.value in POINTS.values() for each in [whole, *readings]):
+        return verdict
+    return replace(verdict, share=whole.value, readings=[(r.value, r.weight) for r in readings])
 
 
 def add_mark(folder: RunFolder, target: str, state: Standing, reason: str = "") -> None:

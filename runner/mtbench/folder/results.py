@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.rows import Answer, GpuTime, Grading, Plan, Verdict, Winner
+from mtbench.questions.types import Benchmark
 
 _OTHER_SIDE: dict[Winner, Winner] = {"model": "opponent", "opponent": "model", "tie": "tie"}
 
@@ -13,7 +14,8 @@ class Graded(Struct, frozen=True):
     # At most one for each item, in a fixed order. There are none while anything is in doubt.
     verdicts: list[Verdict]
     doubt: str = ""
-    dropped: bool = False
+    dropped: bool = False  # --best or the gate stopped judging it.
+    benchmark: Benchmark | None = None  # Only for a benchmark with a controlled figure.
 
     def from_other_side(self) -> "Graded":
         """The same games as the opponent saw them."""
@@ -30,6 +32,8 @@ class Graded(Struct, frozen=True):
                 verdict,
                 winner=verdict.winner and _OTHER_SIDE[verdict.winner],
                 orders=[_OTHER_SIDE[winner] for winner in reversed(verdict.orders)],
+                share=None if verdict.share is None else 1 - verdict.share,
+                readings=[(1 - share, weight) for share, weight in reversed(verdict.readings)],
                 calls=verdict.calls[::-1],
             )
             for verdict in self.verdicts
@@ -47,3 +51,5 @@ class Result(Struct, frozen=True):
     pairs: list[Graded]
     gpu_time: list[GpuTime]
     doubt: str = ""  # If set, the answers may not be these weights', and give no number at all.
+    # If set, the label's last run ended for this reason, and all this is from an earlier one.
+    failed: str = ""

@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mtbench.questions.types import MT_BENCH
 from mtbench_backends.calls import NOTHING, Place, Usage
+from mtbench_backends.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
 Protocol = dict[str, str]
@@ -12,10 +14,19 @@ Standing = Literal["doubt", "dropped", "failed", "clear"]
 Winner = Literal["model", "opponent", "tie"]
 # "unparsed" and "truncated" are replies that gave no verdict.
 VerdictState = Literal["scored", "failed", "refused", "unparsed", "truncated"]
+POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
 
 
 class Row(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     v: int
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Where a result came from. It holds no key or login."""
+
+    source: str = ""  # A path, a served name with its address, or a provider's model.
+    command: str = ""
+    engine: str = ""
 
 
 class Plan(Row, frozen=True, kw_only=True):
@@ -25,7 +36,9 @@ class Plan(Row, frozen=True, kw_only=True):
     label: str
     at: float
     identity: str
-    settings: dict[str, object] = {}  # The model's own settings that change its replies.
+    # The model's own settings that change its replies: effort, extra, chat_template_kwargs,
+    # system, max_tokens, temperature (a number, or "own") and max_thinking_tokens.
+    settings: dict[str, object] = {}
     protocol: Protocol  # questions, max_tokens, samples
     inputs: str  # The Benchmark under `inputs/`.
     questions: str  # What the user would call them.
@@ -33,6 +46,24 @@ class Plan(Row, frozen=True, kw_only=True):
     held_out: bool = False
     step: int | None = None
     version: str
+    benchmark: str = MT_BENCH
+    trial: bool = False  # --limit left some questions out.
+    weights: str = ""  # Where equal weights can be told under another identity.
+    origin: Origin = Origin()
+
+    @property
+    def cap(self) -> int:
+        """The most tokens of an answer."""
+        return int(str(self.settings.get("max_tokens", self.protocol["max_tokens"])))
+
+    @property
+    def samples(self) -> int:
+        return int(self.protocol["samples"])
+
+    @property
+    def player(self) -> str:
+        """Equal weights with equal settings are one player, whatever their names."""
+        return digest([self.weights or self.identity, self.settings, self.protocol])
 
 
 class Grading(Row, frozen=True, kw_only=True):
@@ -74,6 +105,10 @@ class Answer(Row, frozen=True, kw_only=True):
     style: tuple[int, int, int, int] = (0, 0, 0, 0)  # Length, headings, list items, bold spans.
     checks: dict[str, bool] = {}  # "exact", "pattern", "valid_json" and "field:NAME".
     stage: str = ""  # Of a cascade.
+    official_style: tuple[int, ...] = ()  # What its benchmark's controlled figure counts.
+    own_temperature: bool = False  # The server would not take the one that was asked for.
+    text: str = ""  # A hash of the conversation's answers so far. Format 1 has none.
+    generation: int = 0  # One more whenever a success is withdrawn.
     edition: int = 0  # One more than that of the row that it corrects.
 
     @property
@@ -92,27 +127,41 @@ class Verdict(Row, frozen=True, kw_only=True):
     error: str = ""
     score: float | None = None
     winner: Winner | None = None
-    orders: list[Winner] = []  # With the model shown first, and then second.
+    orders: list[Winner] = []  # In the mode's order. None, if equal answers tied with no call.
     asked_again: bool = False
     conflicting: bool = False  # The reply held several different ratings; the last was taken.
     # The last attempt's calls: for each order, the judgment and then any request for the verdict.
     calls: list[list[Place]] = []
     usage: Usage = NOTHING  # Of every attempt.
     served_as: list[str] = []
+    # Where a game is more than won, tied or lost: the model's share of it, and each order's share
+    # and weight, from the model's side.
+    share: float | None = None
+    readings: list[tuple[float, float]] = []
+    weight: float = 1.0
+    text: str = ""  # The `text` of the answers that it judged. It stands for no others.
+    generation: int = 0
     edition: int = 0
 
     @property
     def item(self) -> tuple[str, int, int, int]:
         return self.question, self.turn, self.sample, self.judge_sample
 
+    @property
+    def value(self) -> float | None:
+        """The score, or the model's share of the game. A failure has none."""
+        if self.share is not None:
+            return self.share
+        return POINTS[self.winner] if self.winner else self.score
+
 
 class Mark(Row, frozen=True, kw_only=True):
     """The standing of a plan, a grading or a label. The latest mark holds."""
 
-    target: str  # An id, or "label:LABEL".
+    target: str  # An id, or what `label_target` or `unjudged_target` gives.
     at: float
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
-    # "failed": the label's last run ended before it had a plan.
+    # "failed": the label's last run ended before it had a plan, or before its judge began.
     state: Standing
     reason: str = ""
 
@@ -126,8 +175,31 @@ class GpuTime(Row, frozen=True, kw_only=True):
     dollars: float | None = None
 
 
-def label_target(label: str) -> str:
-    return f"label:{label}"
+class Night(Row, frozen=True, kw_only=True):
+    """What the gate decided about a label."""
+
+    label: str
+    at: float
+    benchmark: str = MT_BENCH
+    plan: str
+    identity: str
+    baseline: str
+    judge: str
+    status: int
+    win_rate: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+def label_target(label: str, benchmark: str = MT_BENCH) -> str:
+    return f"label:{label}" if benchmark == MT_BENCH else f"{benchmark}:{label}"
+
+
+def unjudged_target(plan: str) -> str:
+    return f"unjudged:{plan}"
+
+
+def winner_by(share: float) -> Winner:
+    return "model" if share > 0.5 else "opponent" if share < 0.5 else "tie"
 
 
 def winner_of(orders: list[Winner]) -> Winner:
@@ -136,4 +208,4 @@ def winner_of(orders: list[Winner]) -> Winner:
     return first if first == second else "tie"
 
 
-AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime
+AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime | Night

@@ -10,10 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Grading, Plan
+from mtbench.folder.rows import Grading, Plan, label_target, unjudged_target
 from mtbench.folder.store import RunFolder
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.types import MT_BENCH
 from mtbench.words import natural
 from mtbench_backends.errors import UsageError
+
+Accept = Callable[[Grading], bool]
 
 
 def open_existing(path: Path, warn: Callable[[str], None]) -> RunFolder:
@@ -23,16 +27,40 @@ def open_existing(path: Path, warn: Callable[[str], None]) -> RunFolder:
     return folder
 
 
-def history(folder: RunFolder, label: str, held_out: bool) -> list[Plan]:
+def benchmarks_in(folder: RunFolder) -> list[str]:
+    """MT-Bench first, where it is among them."""
+    stored = {plan.benchmark for plans in folder.plans.values() for plan in plans}
+    return [name for name in BENCHMARKS if name in stored]
+
+
+def one_benchmark(folder: RunFolder, name: str | None) -> str:
+    """The one that the user named, or else MT-Bench, or else the only one in the folder."""
+    stored = benchmarks_in(folder) or [MT_BENCH]
+    if name and name not in stored:
+        raise UsageError(f"{folder.path} holds no results of {name}, only of {', '.join(stored)}")
+    if not name and len(stored) > 1 and MT_BENCH not in stored:
+        raise UsageError(f"{folder.path} holds {', '.join(stored)}; choose one with --benchmark")
+    return name or stored[0]
+
+
+def history(folder: RunFolder, label: str, held_out: bool, benchmark: str = MT_BENCH) -> list[Plan]:
     """A label's plans, the latest first. A plan that was written twice in a row counts once."""
     plans: list[Plan] = []
     for plan in reversed(folder.plans.get(label, [])):
-        if plan.held_out == held_out and not (plans and plans[-1].id == plan.id):
+        ours = (plan.held_out, plan.benchmark) == (held_out, benchmark)
+        if ours and not (plans and plans[-1].id == plan.id):
             plans.append(plan)
+    # A --limit trial of the same weights does not take the place of their whole result.
+    whole = next((plan for plan in plans if not plan.trial), None)
+    if whole and (whole.identity, whole.settings) == (plans[0].identity, plans[0].settings):
+        plans.remove(whole)
+        plans.insert(0, whole)
     return plans
 
 
-def latest_plans(folder: RunFolder, only: Collection[str] = ()) -> list[Plan]:
+def latest_plans(
+    folder: RunFolder, only: Collection[str] = (), benchmark: str = MT_BENCH
+) -> list[Plan]:
     """Each label's latest plan, and its latest on held-out questions, by step within a run."""
     labels = [label for label, plans in folder.plans.items() if plans]
     for glob in only:
@@ -43,49 +71,90 @@ def latest_plans(folder: RunFolder, only: Collection[str] = ()) -> list[Plan]:
         for held_out in (False, True)
         for label in labels
         if not only or any(_matches(label, glob) for glob in only)
-        for plan in history(folder, label, held_out)[:1]
+        for plan in history(folder, label, held_out, benchmark)[:1]
     ]
     return sorted(plans, key=lambda plan: (plan.held_out, natural(plan.label)))
 
 
-def select(folder: RunFolder, only: Collection[str] = (), judge: str | None = None) -> list[Result]:
-    accept = _by_judge(folder, judge)
-    return [result_of(folder, plan, accept) for plan in latest_plans(folder, only)]
+def select(
+    folder: RunFolder,
+    only: Collection[str] = (),
+    judge: str | None = None,
+    benchmark: str | None = None,
+) -> list[Result]:
+    """Each label's latest result. After a trial of new weights, its last whole one follows."""
+    accept, results = judged_by(folder, judge), []
+    for plan in latest_plans(folder, only, one_benchmark(folder, benchmark)):
+        results.append(_as_latest(folder, result_of(folder, plan, accept)))
+        earlier = history(folder, plan.label, plan.held_out, plan.benchmark) if plan.trial else []
+        for back, whole in [pair for pair in enumerate(earlier) if not pair[1].trial][:1]:
+            results.append(replace(result_of(folder, whole, accept), label=f"{plan.label}~{back}"))
+    return results
+
+
+def by_judge(
+    folder: RunFolder, results: list[Result], accept: Accept = lambda grading: True
+) -> dict[str, list[Result]]:
+    """The same results as each judge graded them, if there are several judges."""
+    gradings = [g for result in results for g in folder.gradings[result.plan.id] if accept(g)]
+    judges = dict.fromkeys(grading.judge for grading in gradings)
+
+    def graded_by(judge: str, result: Result) -> Result:
+        own = result_of(folder, result.plan, lambda g: accept(g) and g.judge == judge)
+        return replace(own, label=result.label, failed=result.failed)
+
+    if len(judges) < 2:
+        return {}
+    found = {judge: [graded_by(judge, result) for result in results] for judge in judges}
+    return {judge: [r for r in each if r.single or r.pairs] for judge, each in found.items()}
 
 
 def find(
-    folder: RunFolder, name: str, judge: str | None = None, held_out: bool = False
+    folder: RunFolder,
+    name: str,
+    judge: str | None = None,
+    held_out: bool = False,
+    benchmark: str | None = None,
 ) -> tuple[RunFolder, Result]:
     """The result that `LABEL`, `LABEL~N` or `DIR:LABEL` means, with the folder that holds it."""
     label, back = name, 0
-    if not folder.plans.get(name) and (match := re.fullmatch(r"(.+)~(\d+)", name)):
+    if not folder.plans.get(name) and (match := re.fullmatch(r"(.+)~(\d{1,9})", name)):
         label, back = match[1], int(match[2])
+    benchmark = one_benchmark(folder, benchmark)
     if not folder.plans.get(label):
         # Both a path and a label may hold colons.
         for colon in re.finditer(":", label):
             if (other := Path(label[: colon.start()])).joinpath("results").is_dir():
-                elsewhere, result = find(RunFolder(other), name[colon.end() :], judge, held_out)
+                rest = name[colon.end() :]
+                elsewhere, result = find(RunFolder(other), rest, judge, held_out, benchmark)
                 return elsewhere, replace(result, label=name)
         raise _unknown(folder, label)
-    plans = history(folder, label, held_out)
+    plans = history(folder, label, held_out, benchmark)
     if back >= len(plans):
         kind = "held-out result(s)" if held_out else "result(s)"
-        raise UsageError(f"there is no {name}: {folder.path} holds {len(plans)} {kind} of {label}")
-    return folder, replace(result_of(folder, plans[back], _by_judge(folder, judge)), label=name)
+        raise UsageError(
+            f"there is no {name}: {folder.path} holds {len(plans)} {kind} of {label} on {benchmark}"
+        )
+    result = replace(result_of(folder, plans[back], judged_by(folder, judge)), label=name)
+    return folder, _as_latest(folder, result) if label == name else result
 
 
 def find_asked(
-    folder: RunFolder, name: str, question: str, judge: str | None = None
+    folder: RunFolder,
+    name: str,
+    question: str,
+    judge: str | None = None,
+    benchmark: str | None = None,
 ) -> tuple[RunFolder, Result]:
     """As `find`, on the held-out questions if `question` is one of them."""
     with suppress(UsageError):
-        found = find(folder, name, judge, held_out=True)
+        found = find(folder, name, judge, True, benchmark)
         if any(answer.question == question for answer in found[1].answers):
             return found
-    return find(folder, name, judge)
+    return find(folder, name, judge, False, benchmark)
 
 
-def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) -> Result:
+def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
     gradings = [grading for grading in folder.gradings[plan.id] if accept(grading)]
     singles = [grading for grading in gradings if not grading.opponent]
@@ -95,27 +164,35 @@ def result_of(folder: RunFolder, plan: Plan, accept: Callable[[Grading], bool]) 
         for grading in games
         if grading.protocol == games[-1].protocol
     }
-    pairs = [_graded(folder, grading) for grading in by_opponent.values()]
-    pairs = [pair if pair.grading.plan == plan.id else pair.from_other_side() for pair in pairs]
     # An opponent's label means its latest weights here too.
     by_label = {
-        pair.grading.opponent_label: pair for pair in sorted(pairs, key=lambda p: p.grading.at)
+        grading.opponent_label if grading.plan == plan.id else grading.label: grading
+        for grading in sorted(by_opponent.values(), key=lambda grading: grading.at)
     }
+    pairs = [_graded(folder, by_label[label]) for label in sorted(by_label, key=natural)]
+    pairs = [pair if pair.grading.plan == plan.id else pair.from_other_side() for pair in pairs]
+    unjudged = None if folder.gradings[plan.id] else folder.standing(unjudged_target(plan.id))
     return Result(
         label=plan.label,
         plan=plan,
         answers=[answer for _, answer in sorted(folder.answers[plan.id].items())],
         single=_graded(folder, singles[-1]) if singles else None,
-        pairs=[_dated(folder, by_label[label], plan) for label in sorted(by_label, key=natural)],
+        pairs=[_dated(folder, pair, plan) for pair in pairs],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
+        failed=unjudged.reason if unjudged else "",
     )
+
+
+def _as_latest(folder: RunFolder, result: Result) -> Result:
+    mark = folder.standing(label_target(result.plan.label, result.plan.benchmark))
+    return replace(result, failed=mark.reason) if mark and mark.state == "failed" else result
 
 
 def _dated(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
     """An opponent whose label has since moved on is named as LABEL~N."""
     label = pair.grading.opponent_label
-    ids = [earlier.id for earlier in history(folder, label, plan.held_out)]
+    ids = [earlier.id for earlier in history(folder, label, plan.held_out, plan.benchmark)]
     if pair.grading.opponent not in ids[1:] or pair.grading.opponent == ids[0]:
         return pair
     label = f"{label}~{ids.index(pair.grading.opponent)}"
@@ -124,11 +201,12 @@ def _dated(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
 
 def _graded(folder: RunFolder, grading: Grading) -> Graded:
     doubt = doubt_about(folder, grading.plan, grading.opponent, grading.id)
-    verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts[grading.id].items())]
+    verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts_of(grading).items())]
     mark = folder.standing(grading.id)
     dropped = mark is not None and mark.state == "dropped"
     scored = sum(verdict.state == "scored" for verdict in verdicts) if dropped else 0
-    return Graded(grading, verdicts, doubt, dropped and scored < grading.expected)
+    benchmark = folder.benchmark(grading.inputs) if "benchmark" in grading.protocol else None
+    return Graded(grading, verdicts, doubt, dropped and scored < grading.expected, benchmark)
 
 
 def doubt_about(folder: RunFolder, *targets: str) -> str:
@@ -136,7 +214,7 @@ def doubt_about(folder: RunFolder, *targets: str) -> str:
     return next((mark.reason for mark in marks if mark and mark.state == "doubt"), "")
 
 
-def _by_judge(folder: RunFolder, judge: str | None) -> Callable[[Grading], bool]:
+def judged_by(folder: RunFolder, judge: str | None) -> Accept:
     if judge is None:
         return lambda grading: True
     known = {grading.judge for gradings in folder.gradings.values() for grading in gradings}

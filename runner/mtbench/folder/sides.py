@@ -1,42 +1,32 @@
 """The two sides of a comparison, with what only their folders can say about them."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import label_target
-from mtbench.folder.select import find
+from mtbench.folder.select import find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
-from mtbench_backends.probe import TOLERANCE, distance
-from mtbench_backends.revisions import Revisions
+from mtbench_backends.identity.known import same_weights
 
 Side = tuple[RunFolder, Result]
 
 
 def sides(
-    folder: RunFolder,
-    a: str,
-    b: str,
-    judge: str | None,
-    held_out: bool,
-    warn: Callable[[str], None],
+    folder: RunFolder, a: str, b: str, judge: str | None, held_out: bool, benchmark: str | None
 ) -> tuple[Side, Side]:
     """Where probes show one set of weights under two identities, B takes A's."""
-    (here, first), (there, second) = found = [find(folder, n, judge, held_out) for n in (a, b)]
-    for home, result in found:
-        mark = home.standing(label_target(result.plan.label))
-        if mark and mark.state == "failed" and result.label.endswith(result.plan.label):
+    (here, first), (there, second) = (find(folder, n, judge, held_out, benchmark) for n in (a, b))
+    for result in (first, second):
+        if result.failed:
+            earlier = f". To compare its earlier one, write {result.label}~0"
             raise UsageError(
-                f"the last run of {result.label} gave no result ({mark.reason}). "
-                f"To compare its earlier one, write {result.label}~0"
+                f"the last run of {result.label} gave no result ({result.failed})"
+                + (earlier if result.single or result.pairs else "")
             )
-    ours, theirs = (Revisions(home.path / "revisions", warn) for home in (here, there))
+    first, second = _on_trial(here, first, second, judge), _on_trial(there, second, first, judge)
 
     def as_in_a(mine: str, other: str) -> str:
-        alike = distance(ours.probe_of(mine), theirs.probe_of(other)) <= TOLERANCE
-        return mine if alike else other
+        return mine if same_weights(here.path, mine, there.path, other) else other
 
     def rejudged(graded: Graded, like: Graded) -> Graded:
         protocol = graded.grading.protocol
@@ -52,3 +42,16 @@ def sides(
     if first.pairs:
         second = replace(second, pairs=[rejudged(pair, first.pairs[0]) for pair in second.pairs])
     return (here, first), (there, second)
+
+
+def _on_trial(folder: RunFolder, result: Result, other: Result, judge: str | None) -> Result:
+    """Against a --limit trial, the same weights' trial stands in for their whole result."""
+    whole = result.plan
+    if other.plan.trial and not whole.trial:
+        for plan in history(folder, whole.label, whole.held_out, whole.benchmark):
+            same = (plan.identity, plan.settings) == (whole.identity, whole.settings)
+            if same and plan.protocol == other.plan.protocol:
+                return replace(
+                    result_of(folder, plan, judged_by(folder, judge)), label=result.label
+                )
+    return result

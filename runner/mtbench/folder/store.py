@@ -8,14 +8,15 @@ from typing import Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from mtbench.benchmark.types import Benchmark
-from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Plan, Verdict
+from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Night, Plan, Verdict
+from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.files import write_whole
 from mtbench_backends.journal import Journal
 from mtbench_backends.jsonl import Appender, digest, read_rows
 
-Dated = TypeVar("Dated", Plan, Grading, Mark)
+Judged = tuple[str, int, int, int]
+Dated = TypeVar("Dated", Plan, Grading, Mark, Night)
 Item = TypeVar("Item", Answer, Verdict)
 _encode = msgspec.json.Encoder().encode
 
@@ -30,7 +31,10 @@ class RunFolder:
         self.marks: dict[str, list[Mark]] = defaultdict(list)
         self.gpu_time: dict[str, list[GpuTime]] = defaultdict(list)
         self.answers: dict[str, dict[tuple[str, int, int], Answer]] = defaultdict(dict)
-        self.verdicts: dict[str, dict[tuple[str, int, int, int], Verdict]] = defaultdict(dict)
+        self.nights: dict[str, list[Night]] = defaultdict(list)  # By label.
+        # By grading, and then by item and the text that was judged.
+        self._verdicts: dict[str, dict[tuple[Judged, str], Verdict]] = defaultdict(dict)
+        self._gradings: dict[str, Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
@@ -44,28 +48,61 @@ class RunFolder:
         self._file.close()
         self.journal.close()
 
-    def add(self, row: AnyRow) -> None:
-        """Record a row, unless the folder already says the same: a resume writes nothing new."""
-        if news := self._as_news(row):
+    def add(self, row: AnyRow, *, withdraw: bool = False) -> None:
+        """Record a row, unless the folder already says the same: a resume writes nothing new.
+
+        A failure replaces a success only with `withdraw`, which says that its call is gone.
+        """
+        if news := self._as_news(row, withdraw):
             self._file.append(_encode(news))
             self._merge(news)
 
-    def _as_news(self, row: AnyRow) -> AnyRow | None:
+    def verdicts_of(self, grading: Grading) -> dict[Judged, Verdict]:
+        """Those that judged the answers as they now stand."""
+        return {
+            item: row
+            for (item, text), row in self._verdicts[grading.id].items()
+            if text == self._text_of(grading, item)
+        }
+
+    def answer_in(self, plan: str, question: str, turn: int, sample: int) -> Answer | None:
+        """An opponent with one sample, such as a stock baseline, meets every sample with it."""
+        answers = self.answers[plan]
+        return answers.get((question, turn, sample)) or answers.get((question, turn, 0))
+
+    def _text_of(self, grading: Grading, item: Judged) -> str:
+        ours = self.answers[grading.plan].get(item[:3])
+        theirs = self.answer_in(grading.opponent, *item[:3]) if grading.opponent else None
+        return (ours.text if ours else "") + (theirs.text if theirs else "")
+
+    def _as_news(self, row: AnyRow, withdraw: bool) -> AnyRow | None:
         """`row` in a form that outranks what it replaces, or None if it would change nothing."""
         if isinstance(row, Answer):
-            return _next_edition(self.answers[row.plan].get(row.item), row)
+            old = self.answers[row.plan].get(row.item)
+            if old and not old.text and (old.call, old.style) == (row.call, row.style):
+                row = replace(row, text="")  # Or its verdicts of format 1 would no longer stand.
+            return _next_edition(old, row, withdraw)
         if isinstance(row, Verdict):
-            return _next_edition(self.verdicts[row.grading].get(row.item), row)
+            row = replace(row, text=self._text_of(self._gradings[row.grading], row.item))
+            return _next_edition(
+                self._verdicts[row.grading].get((row.item, row.text)), row, withdraw
+            )
         if isinstance(row, Plan):
-            plans = [old for old in self.plans[row.label] if old.held_out == row.held_out]
-            return _latest(plans, row, lambda plan: (plan.id, plan.inputs))
+            plans = [
+                old
+                for old in self.plans[row.label]
+                if (old.held_out, old.benchmark) == (row.held_out, row.benchmark)
+            ]
+            if plans and plans[-1].id == row.id and not row.origin.engine:
+                row = replace(row, origin=plans[-1].origin)  # Nothing ran, so nothing is new.
+            return _latest(plans, row, lambda p: (p.id, p.inputs, p.weights, p.origin.engine))
         if isinstance(row, Grading):
             gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
             return _latest(gradings, row, lambda old: (old.id, old.judge, old.opponent_label))
         if isinstance(row, Mark):
             if row.state == "clear" and not self.standing(row.target):
                 return None  # That is how everything starts.
-            return _latest(self.marks[row.target], row, lambda mark: mark.state)
+            return _latest(self.marks[row.target], row, lambda mark: (mark.state, mark.reason))
         return row
 
     def _merge(self, row: AnyRow) -> None:
@@ -74,16 +111,19 @@ class RunFolder:
             if item not in answers or _rank(row) > _rank(answers[item]):
                 answers[item] = row
         elif isinstance(row, Verdict):
-            verdicts, judged = self.verdicts[row.grading], row.item
+            verdicts, judged = self._verdicts[row.grading], (row.item, row.text)
             if judged not in verdicts or _rank(row) > _rank(verdicts[judged]):
                 verdicts[judged] = row
         elif isinstance(row, Plan):
             _insert(self.plans[row.label], row)
         elif isinstance(row, Grading):
+            self._gradings[row.id] = row
             for side in {row.plan, row.opponent} - {""}:
                 _insert(self.gradings[side], row)
         elif isinstance(row, Mark):
             _insert(self.marks[row.target], row)
+        elif isinstance(row, Night):
+            _insert(self.nights[row.label], row)
         elif row not in self.gpu_time[row.plan]:
             self.gpu_time[row.plan].append(row)
 
@@ -100,7 +140,7 @@ class RunFolder:
         name = digest(msgspec.to_builtins(benchmark))
         path, content = self.path / "inputs" / f"{name}.json", _encode(benchmark)
         try:
-            if not path.exists() or path.stat().st_size != len(content):
+            if not path.exists() or path.read_bytes() != content:
                 write_whole(path, [content])
         except OSError as error:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
@@ -117,19 +157,21 @@ class RunFolder:
         return self._benchmarks[name]
 
 
-def _rank(row: Answer | Verdict) -> tuple[bool, int]:
-    """A failure never replaces a success. Among equals the earliest wins, as in the journal."""
-    return row.state in ("answered", "scored"), row.edition
+def _rank(row: Answer | Verdict) -> tuple[int, bool, int]:
+    """Among equals the earliest wins, as in the journal."""
+    return row.generation, row.state in ("answered", "scored"), row.edition
 
 
-def _next_edition(old: Item | None, row: Item) -> Item | None:
+def _next_edition(old: Item | None, row: Item, withdraw: bool) -> Item | None:
     """`row` as the successor of `old`, or None if it is the same or ranks lower."""
     if old is None:
         return row
-    if replace(row, edition=old.edition) == old:
+    if replace(row, v=old.v, generation=old.generation, edition=old.edition) == old:
         return None
-    row = replace(row, edition=old.edition + 1)
-    return row if _rank(row) > _rank(old) else None
+    row = replace(row, generation=old.generation, edition=old.edition + 1)
+    if _rank(row) > _rank(old):
+        return row
+    return replace(row, generation=old.generation + 1) if withdraw else None
 
 
 def _latest(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]) -> Dated | None:

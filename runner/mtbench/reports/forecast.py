@@ -6,7 +6,7 @@ from rich.console import Console
 
 from mtbench.reports.layout import say, table
 from mtbench.reports.text import dollars
-from mtbench.session.forecast import Forecast
+from mtbench.running.forecast import Forecast
 
 
 def print_forecast(forecast: Forecast, console: Console) -> None:

@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from mtbench.folder.evidence import Judgment, Turn, evidence
+from mtbench.folder.rows import POINTS
 from mtbench.folder.sides import Side
 from mtbench.statistics.gate import Comparison, Fall, Reason, games_in_common
-from mtbench.statistics.measures import POINTS
 from mtbench_backends.errors import UsageError
 
 

@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Answer, Winner
+from mtbench.folder.rows import POINTS, Answer
 from mtbench.statistics.intervals import Values
 from mtbench.statistics.types import Interval
-
-POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
 
 
 def answered(result: Result) -> list[Answer]:

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import POINTS
 from mtbench.statistics.intervals import Mean, estimate
-from mtbench.statistics.measures import POINTS, answered, points
+from mtbench.statistics.measures import answered, points
 from mtbench.statistics.types import Estimate, Record
 
 if TYPE_CHECKING:

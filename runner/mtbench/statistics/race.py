@@ -9,13 +9,14 @@ from mtbench.statistics.intervals import t_quantile
 
 # The share of the questions that has been judged when each round ends.
 ROUND_ENDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
+FEW_ROUND_ENDS = (0.2, 0.45, 1.0)  # For a judge that takes hours over each.
 FEWEST_QUESTIONS = 8
 CONFIDENCE = 0.975
 # In a large field that stays close, the last third goes as well, which bounds the bill.
 KEPT_AT_MOST = 2 / 3
 
 
-def rounds(questions: list[tuple[str, str]]) -> list[list[str]]:
+def rounds(questions: list[tuple[str, str]], *, few: bool = False) -> list[list[str]]:
     """Each round's ids, from pairs of id and category. Every round spans the categories."""
     shuffled = sorted(questions, key=lambda pair: hashlib.sha256(pair[0].encode()).digest())
     sizes, seen = Counter(category for _, category in questions), Counter[str]()
@@ -24,7 +25,10 @@ def rounds(questions: list[tuple[str, str]]) -> list[list[str]]:
         places[question] = (seen[category] + 0.5) / sizes[category]
         seen[category] += 1
     order = sorted(places, key=lambda question: places[question])
-    ends = {min(len(order), max(FEWEST_QUESTIONS, round(end * len(order)))) for end in ROUND_ENDS}
+    ends = {
+        min(len(order), max(FEWEST_QUESTIONS, round(end * len(order))))
+        for end in (FEW_ROUND_ENDS if few else ROUND_ENDS)
+    }
     return [order[start:end] for start, end in pairwise(sorted({0, *ends}))]
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mtbench.questions.types import MT_BENCH
 from mtbench_backends.calls import NOTHING, Usage
 
 # 95%, with the question as the unit. One question alone gives none.
@@ -199,6 +200,12 @@ class Report(Struct, frozen=True, kw_only=True):
     groups: list[Group]
     judges: dict[str, Cost]
     advice: list[str]  # What a reader should know before trusting the numbers.
+
+    benchmark: str = MT_BENCH
+    # Where there are several, the report of each. This one is then the first benchmark's, except
+    # that `complete` and `status` cover them all.
+    benchmarks: "dict[str, Report]" = {}
+    by_judge: "dict[str, Report]" = {}
 
     # Of the command that made this report.
     problems: list[str] = []

@@ -1,0 +1,167 @@
+"""Makes remote models, and owns what they share: connections, endpoints and the budget."""
+
+import asyncio
+import contextlib
+import os
+import resource
+from collections.abc import Hashable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.errors import UsageError
+from mtbench_backends.pacing.budget import Budget
+from mtbench_backends.pacing.limits import Limits
+from mtbench_backends.pacing.retry import Health
+from mtbench_backends.pacing.traffic import Traffic
+from mtbench_backends.remote import Endpoint, Remote
+from mtbench_backends.settings import CostSettings, ModelSettings
+from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.exchange import Exchange
+from mtbench_backends.wire.fields import Fields
+from mtbench_backends.wire.prices import Prices
+from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
+from mtbench_backends.wire.seeds import SeedCheck
+
+if TYPE_CHECKING:
+    from mtbench_backends.wire.transport import Transport
+
+DEFAULT_TIMEOUT = 600.0
+_OPEN_FILES = 65_536
+
+
+class Network:
+    def __init__(
+        self, activity: Activity, cost: CostSettings | None = None, folder: Path | None = None
+    ) -> None:
+        """`folder` is the run folder, where batches are recorded."""
+        max_cost = cost.max_cost if cost else None
+        self._activity = activity
+        self._budget = None if max_cost is None else Budget(max_cost)
+        self._places: dict[Hashable, tuple[Traffic, Health]] = {}
+        self._endpoints: dict[Hashable, Endpoint] = {}
+        self._transport: Transport | None = None
+
+    async def __aenter__(self) -> Self:
+        # Each call in flight is a socket, and the usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._transport:
+            await self._transport.close()
+
+    def server(
+        self, name: str, url: str, settings: ModelSettings, *, judge: bool = False
+    ) -> Remote:
+        """A running OpenAI-compatible server."""
+        if not url:
+            raise UsageError(f"{name} has no address")
+        address = Address(url, SERVER, settings.key_env)
+        return self._remote(name, address, SERVER, settings, judge=judge)
+
+    def provider(
+        self, provider: str | Provider, name: str, settings: ModelSettings, *, judge: bool = False
+    ) -> Remote:
+        """A hosted model, at one of `PROVIDERS`."""
+        preset = PROVIDERS[provider] if isinstance(provider, str) else provider
+        url = os.environ.get(preset.url_env, "").strip() or preset.url
+        address = Address(url, preset, settings.key_env or preset.key_env)
+        official = address.host == Address(preset.url, preset, None).host
+        official = official or address.host.endswith(preset.domains)
+        return self._remote(name, address, preset, settings, judge=judge, official=official)
+
+    def launched(
+        self,
+        name: str,
+        url: str,
+        settings: ModelSettings,
+        *,
+        socket: Path | None,
+        engine: Literal["vllm", "transformers"],
+        judge: bool = False,
+    ) -> Remote:
+        """A server that we started. When it is gone, calls fail at once so it can be restarted."""
+        address = Address(url, ENGINES[engine], None, socket)
+        return self._remote(name, address, ENGINES[engine], settings, judge=judge, launched=True)
+
+    def _remote(
+        self,
+        name: str,
+        address: Address,
+        provider: Provider,
+        settings: ModelSettings,
+        *,
+        judge: bool,
+        official: bool = False,
+        launched: bool = False,
+    ) -> Remote:
+        prices = Prices(name, provider.priced_as, settings)
+        paid = address.has_secret or bool(settings.price)
+        budget = self._budget if paid else None
+        if budget and prices.rates() is None:
+            raise UsageError(
+                f"--max-cost needs the price of {name}, which is unknown; "
+                "give it with --judge-price IN OUT, or as `price` in the config file"
+            )
+        exchange = Exchange(
+            name,
+            address,
+            provider.dialect,
+            Fields(name, provider, settings, self._activity),
+            prices,
+            settings.timeout or DEFAULT_TIMEOUT,
+            self._connect,
+            self._activity,
+        )
+        return Remote(
+            exchange,
+            self._endpoint(name, address, provider, settings, judge),
+            budget,
+            wait=provider.wait if settings.wait is None else settings.wait,
+            judge=judge,
+            thinks=settings.effort not in (None, "none"),
+            official=official,
+            paid=paid,
+            launched=launched,
+        )
+
+    def _endpoint(
+        self, name: str, address: Address, provider: Provider, settings: ModelSettings, judge: bool
+    ) -> Endpoint:
+        place = (address.url, address.socket, judge)
+        both = [(address.url, address.socket, role) for role in (False, True)]
+        for each in both:
+            if each not in self._places:
+                self._places[each] = (
+                    Traffic(limits_concurrency=provider.limits_concurrency),
+                    Health(),
+                )
+        traffic, health = self._places[place]
+        # A provider limits each model apart, and a model with limits of its own keeps them.
+        hosted = bool(provider.url_env)
+        concurrency = settings.concurrency or provider.concurrency
+        limits = (concurrency, settings.rpm, settings.tpm, settings.output_tpm, address.key_env)
+        key = (place, hosted and name, limits)
+        if key not in self._endpoints:
+            self._endpoints[key] = Endpoint(
+                concurrency,
+                asyncio.Semaphore(concurrency),
+                Limits(provider, settings, self._activity, hosted=hosted),
+                traffic,
+                [self._places[each][0] for each in both],
+                health,
+                SeedCheck(address, self._connect) if provider.may_be_vllm else None,
+            )
+        return self._endpoints[key]
+
+    def _connect(self) -> "Transport":
+        if self._transport is None:
+            from mtbench_backends.wire.transport import Transport
+
+            self._transport = Transport()
+        return self._transport

@@ -1,0 +1,1 @@
+"""Bytes on the wire: dialects, providers, failures, HTTP and batches."""

@@ -1,0 +1,163 @@
+"""What a failed attempt means: try again, stop this model, or give up on this one request."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
+from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.decoding import decode
+from mtbench_backends.wire.headers import duration, number, retry_after
+
+LONGEST_PAUSE = 300
+
+
+class Retry(Transient):
+    """An attempt failed, and the retry layer has yet to give up."""
+
+    after: float | None = None  # The least wait that the server asked for.
+
+
+class Lost(Retry):
+    """The server may have restarted, with other weights."""
+
+
+class Down(Lost):
+    """Nothing was sent."""
+
+
+class TimedOut(Retry):
+    pass
+
+
+class Garbled(Retry):
+    """A reply came, and could not be read."""
+
+
+class Overloaded(Retry):
+    """Too busy, paused or still loading."""
+
+
+class RateLimited(Retry):
+    pass
+
+
+class Rejected(Refused):
+    """The server dislikes something in the body, which we may be able to change."""
+
+    param = ""
+    words = ""
+    body: Mapping[str, Any] = {}
+
+
+def _any_of(*patterns: str) -> str:
+    return "(?i)" + "|".join(patterns)
+
+
+_NO_CREDIT = _any_of(
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "credit balance is too low",
+    "billing_(not_active|error|hard_limit)",
+    "(usage|spend)_limit_(exceeded|reached)",
+    "(reached|exceeded) your [a-z ]*(usage|spend) limit",
+    "credits are depleted",
+    "budget has been exceeded",
+)
+_DAILY_QUOTA = _any_of("per[ _-]?day", r"\bdaily\b", r"limit: 0\b")
+_BAD_KEY = _any_of("api[ _]key[ _](not valid|invalid|expired)", "(invalid|valid)[ _]api[ _]key")
+_NO_MODEL = _any_of(
+    "model_not_found",
+    "DeploymentNotFound",
+    "not a valid model",
+    "invalid model",
+    "model not exist",
+)
+_FILTERED = _any_of("content_filter", "ResponsibleAIPolicy", "moderation", "flagged")
+_UNUSABLE = _any_of("FAILED_PRECONDITION", "chat[ _]template.{0,80}(not set|must provide|not def)")
+
+
+def classify(status: int, headers: Mapping[str, str], raw: bytes, address: Address) -> Error:
+    """The status alone is not enough: an empty account can answer 400, 402 or 429."""
+    everything = raw[:20_000].decode(errors="replace")
+    error = _error_in(decode(raw))
+    words = _words(error) or everything
+    code = number(error.get("code"))
+    if status == 200 and code and 400 <= code < 600:
+        status = int(code)
+    said = f"{address.shown} answered {status}: {address.quote(words) or 'no reason given'}"
+
+    def mentions(pattern: str) -> bool:
+        # A reply that merely failed to parse is a model's text, which may say anything.
+        return (status != 200 or bool(error)) and bool(re.search(pattern, everything))
+
+    if 300 <= status < 400:
+        return UsageError(f"{address.shown} redirects elsewhere; give the final address instead")
+    if status == 402 and mentions("in_flight_budget"):
+        status = 429
+    if status == 402 or mentions(_NO_CREDIT):
+        return Unavailable(f"{said} (add credit or raise the account's spending limit)")
+    if status == 429 and mentions(_DAILY_QUOTA):
+        return Unavailable(f"{said} (the quota is used up for today)")
+    if status == 413 or (status == 429 and mentions("Request too large")):
+        return Refused(said)
+    if status in (200, 400, 403) and mentions(_FILTERED):
+        return Refused(said)
+    if status in (401, 407) or (status == 400 and mentions(_BAD_KEY)):
+        return UsageError(f"{said} ({_about_the_key(address)})")
+    if status == 403 and not mentions("logprobs"):
+        return UsageError(f"{said} ({_about_the_key(address)})")
+    if status in (404, 405, 410) or (status == 400 and mentions(_NO_MODEL)):
+        return UsageError(f"{said} (check the address and the model's name, or choose another)")
+    if status == 400 and mentions(_UNUSABLE):
+        return UsageError(said)
+
+    if status in (500, 501) and mentions("logprobs"):  # Some servers fail on what they lack.
+        status = 400
+    advice = headers.get("x-should-retry")
+    if 400 <= status < 500 and status not in (408, 409, 425, 429, 499) and advice != "true":
+        rejected = Rejected(said)
+        rejected.param, rejected.words = str(error.get("param") or ""), words[:2000]
+        return rejected
+    if advice == "false" and status != 429:
+        return Transient(said)
+    if status == 200 and not error:
+        return Garbled(f"{address.shown} answered 200 with something other than a chat reply")
+    retry = {429: RateLimited, 503: Overloaded, 529: Overloaded}.get(status, Retry)(said)
+    retry.after = retry_after(headers)
+    hint = re.search(r'(?i)(?:retryDelay"\s*:\s*"|(?:try again|retry) in )([\d.hms]+)', everything)
+    if retry.after is None and hint:
+        retry.after = duration(hint[1].rstrip("."))
+    if retry.after and retry.after > LONGEST_PAUSE:
+        return Unavailable(f"{said} (it asks for a wait of {retry.after / 60:,.0f} minutes)")
+    return retry
+
+
+def _about_the_key(address: Address) -> str:
+    if address.key_env:
+        return f"check the key in {address.key_env}"
+    return "if it needs a key, name its variable with --key-env or --judge-key-env"
+
+
+def _error_in(document: Any) -> dict[str, Any]:
+    match document:
+        case [first, *_] if isinstance(first, dict):  # Gemini
+            return _error_in(first)
+        case {"error": dict(error)} | {"choices": [{"error": dict(error)}, *_]}:
+            return error
+        case {"error": str(message)}:
+            return {"message": message}
+        case {"detail": detail}:  # FastAPI
+            return {"message": detail}
+        case {"message": str()}:  # Older vLLM
+            return dict(document)
+    return {}
+
+
+def _words(error: dict[str, Any]) -> str:
+    match error:
+        case {"message": list(problems)}:  # These also echo the request, which we leave out.
+            return "; ".join(f"{p.get('loc')} {p.get('msg')}" for p in problems if type(p) is dict)
+        case {"message": message, "metadata": {"raw": str(upstream)}}:  # OpenRouter
+            return f"{message}: {upstream}"
+    return str(error.get("message") or "")

@@ -1,0 +1,152 @@
+"""The body of a request, and how it changes when a server rejects part of it."""
+
+import re
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.calls import Message, Reply
+from mtbench_backends.errors import Refused, UsageError
+from mtbench_backends.settings import ModelSettings
+from mtbench_backends.wire.call import Call, Send
+from mtbench_backends.wire.dialects import Body
+from mtbench_backends.wire.failures import Rejected
+from mtbench_backends.wire.providers import Provider
+
+_CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_OURS = {"model", "messages", "stream", "n", *_CAP_NAMES}
+_UNSUPPORTED = (
+    r"(?i)unsupported|n[o']t (be )?(support|permitted|allowed|enabled|available)|deprecated"
+    r"|unknown|unrecognized|unexpected|only .{0,30}(allowed|supported)"
+)
+_NO_SYSTEM_ROLE = r"(?i)\bsystem\W+(role|message|prompt)|role\b.*\bsystem|developer instruction"
+
+
+class Fields:
+    def __init__(
+        self, name: str, provider: Provider, settings: ModelSettings, activity: Activity
+    ) -> None:
+        if clash := sorted(_OURS & settings.extra.keys()):
+            raise UsageError(f"the extra fields for {name} cannot set {', '.join(clash)}")
+        self._name = name
+        self._provider = provider
+        self._activity = activity
+        self._cap_field = provider.cap_field
+        self._highest_cap = 2**31
+        self._merge_system = False
+        self._dropped = set(provider.omits)
+        # What the user asked for is never adapted away.
+        self._chosen: Body = {}
+        if settings.effort:
+            self._chosen |= provider.dialect.write_effort(settings.effort)
+        if settings.chat_template_kwargs:
+            self._chosen["chat_template_kwargs"] = settings.chat_template_kwargs
+        for field, value in settings.extra.items():
+            if value is None:
+                self._dropped.add(field)
+            else:
+                self._chosen[field] = value
+
+    def write(self, call: Call) -> tuple[Body, Body]:
+        """A body in two parts: the settings, which are recorded, and the messages."""
+        request = call.request
+        fields = {"model": self._name, "temperature": request.temperature, **self._provider.neutral}
+        if not call.to_context_end:
+            fields[self._cap_field] = min(call.cap, self._highest_cap)
+        if request.seed is not None:
+            fields["seed"] = request.seed
+        if request.logprobs is not None and "logprobs" not in self._dropped:
+            fields["logprobs"] = True
+            if request.logprobs:
+                fields["top_logprobs"] = request.logprobs
+        if call.salt and self._provider.may_be_vllm:
+            fields["cache_salt"] = call.salt
+        for field in self._dropped:
+            fields.pop(field, None)
+        if "temperature" in self._provider.omits:
+            self._activity.tell(f"{self._name} takes no temperature, so it samples in its own way.")
+        fields |= self._chosen
+
+        messages = _without_system(request.messages) if self._merge_system else request.messages
+        if request.frame and self._provider.continues_replies:
+            start, end = request.frame
+            messages = [*messages, {"role": "assistant", "content": start}]
+            fields |= {"continue_final_message": True, "add_generation_prompt": False}
+            fields["stop"] = [end]
+        return fields, self._provider.dialect.write_messages(messages)
+
+    def drop(self, field: str, notice: str) -> None:
+        self._dropped.add(field)
+        self._activity.tell(notice)
+
+    def adapting(self, send: Send) -> Send:
+        async def adapted(call: Call) -> Reply:
+            while True:
+                try:
+                    return await send(call)
+                except Rejected as rejected:
+                    self._adapt(call, rejected)
+                    # Another call in flight may have made the change first, which is as good.
+                    fields, messages = self.write(call)
+                    if messages | fields == rejected.body:
+                        raise Refused(str(rejected)) from None
+
+        return adapted
+
+    def _adapt(self, call: Call, rejected: Rejected) -> None:
+        words, body = rejected.words, rejected.body
+        mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
+        unsupported = re.search(_UNSUPPORTED, words)
+        harmless = {"seed", "cache_salt", "logprobs", "top_logprobs", *self._provider.neutral}
+
+        if re.search(r"maximum context length|max_model_len", words):
+            _fit_to_context(call, words)
+        elif most := re.search(r"at most (\d+) completion|max_tokens: \d+ > (\d+)", words):
+            self._highest_cap = int(most[1] or most[2])
+            self._tell(f"writes at most {self._highest_cap:,} tokens, so that is its cap")
+        elif fields := (mentioned & harmless) - self._chosen.keys():
+            if fields & {"logprobs", "top_logprobs"}:
+                fields = fields - {"top_logprobs"} | {"logprobs"}
+            self._dropped |= fields
+            if fields - {"logprobs", "cache_salt"}:
+                self._tell(f"rejects {', '.join(sorted(fields))}, which we now leave out")
+        elif unsupported and self._provider.cap_field in mentioned:
+            self._cap_field = _CAP_NAMES[self._provider.cap_field]
+            self._tell(f"rejects {self._provider.cap_field}, so we send {self._cap_field}")
+        elif unsupported and "temperature" in mentioned - self._chosen.keys():
+            self._dropped.add("temperature")
+            self._tell("rejects temperature, so it samples in its own way")
+        elif _dislikes_system(rejected) and call.request.messages[0]["role"] == "system":
+            self._merge_system = True
+            self._tell("rejects the system role, so that text now opens the first user message")
+        elif chosen := sorted(mentioned & self._chosen.keys()):
+            raise UsageError(f"{rejected} (change or remove your setting of {chosen[0]})")
+
+    def _tell(self, news: str) -> None:
+        self._activity.tell(f"{self._name} {news}.")
+
+
+def _dislikes_system(rejected: Rejected) -> bool:
+    if rejected.param == "messages[0].role" or "roles must alternate" in rejected.words:
+        return True
+    return all(re.search(pattern, rejected.words) for pattern in (_NO_SYSTEM_ROLE, _UNSUPPORTED))
+
+
+def _without_system(messages: list[Message]) -> list[Message]:
+    if len(messages) < 2 or messages[0]["role"] != "system":
+        return messages
+    system, first, *rest = messages
+    return [{"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+
+
+def _fit_to_context(call: Call, words: str) -> None:
+    """Older servers reject a cap that runs past the context, where newer ones shorten it."""
+    context = re.search(r"(?:context length is |max_model_len=(?:\w+=)?)(\d+)", words)
+    prompt = re.search(r"(at least )?(\d+) (?:in the messages|input tokens)", words)
+    if not context:
+        return
+    room = int(context[1]) - (int(prompt[2]) if prompt else 0)
+    if not 0 < room < call.cap:
+        return
+    if prompt and not prompt[1]:
+        call.cap, call.fit = room, None
+    elif prompt or "max_model_len" in words:  # The room is not stated, but is less than the cap.
+        call.to_context_end = True

@@ -1,0 +1,122 @@
+"""The hosted providers. To add one, add a row to `PROVIDERS`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mtbench_backends.settings import DEFAULT_CONCURRENCY
+from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI, Dialect
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    key_env: str = ""
+    url_env: str = ""
+    url: str = ""
+    # Its own hosts, where each customer has a different one.
+    domains: tuple[str, ...] = ()
+    # What follows the base URL, unless the user has written it already.
+    path: str = "/chat/completions"
+    key_header: tuple[str, str] = ("Authorization", "Bearer {}")
+    dialect: Dialect = OPENAI
+    # Its name in genai-prices.
+    priced_as: str = ""
+
+    cap_field: str = "max_tokens"
+    # Fields that it is known to reject or ignore.
+    omits: frozenset[str] = frozenset()
+    # Sent so that a server does not fill these in from a checkpoint's generation config.
+    neutral: Mapping[str, Any] = {}
+    continues_replies: bool = False
+    may_be_vllm: bool = False
+
+    # What a request costs against the limit on tokens per minute.
+    charge: Literal["larger of prompt and cap", "prompt and cap", "prompt"] = "prompt"
+    # Whether that allowance returns all at once each minute, rather than steadily.
+    resets_each_minute: bool = False
+    # Whether its 429 means too many calls at once, rather than too many in a minute.
+    limits_concurrency: bool = False
+    concurrency: int = 500
+    # Seconds without a reply after which it counts as down.
+    wait: float = 120
+
+
+PROVIDERS: Mapping[str, Provider] = {
+    "openai": Provider(
+        key_env="OPENAI_API_KEY",
+        url_env="OPENAI_BASE_URL",
+        url="https://api.openai.com/v1",
+        priced_as="openai",
+        cap_field="max_completion_tokens",
+        charge="larger of prompt and cap",
+    ),
+    "anthropic": Provider(
+        key_env="ANTHROPIC_API_KEY",
+        url_env="ANTHROPIC_BASE_URL",
+        url="https://api.anthropic.com",
+        path="/v1/messages",
+        dialect=ANTHROPIC,
+        priced_as="anthropic",
+        omits=frozenset({"temperature", "seed", "logprobs"}),
+    ),
+    "azure": Provider(
+        key_env="AZURE_OPENAI_API_KEY",
+        url_env="AZURE_OPENAI_ENDPOINT",
+        domains=(".azure.com", ".azure.us", ".azure.cn"),
+        path="/openai/v1/chat/completions",
+        key_header=("api-key", "{}"),
+        priced_as="azure",
+        cap_field="max_completion_tokens",
+        charge="prompt and cap",
+        resets_each_minute=True,
+    ),
+    "gemini": Provider(
+        key_env="GEMINI_API_KEY",
+        url_env="GEMINI_BASE_URL",
+        url="https://generativelanguage.googleapis.com/v1beta/openai",
+        priced_as="google",
+    ),
+    "openrouter": Provider(
+        key_env="OPENROUTER_API_KEY",
+        url_env="OPENROUTER_BASE_URL",
+        url="https://openrouter.ai/api/v1",
+        priced_as="openrouter",
+        charge="larger of prompt and cap",  # It passes on the limits of whoever runs the model.
+    ),
+    "deepseek": Provider(
+        key_env="DEEPSEEK_API_KEY",
+        url_env="DEEPSEEK_BASE_URL",
+        url="https://api.deepseek.com",
+        priced_as="deepseek",
+        limits_concurrency=True,
+    ),
+}
+
+# Whatever answers at NAME@URL. If it reports limits, it is most likely a gateway to OpenAI.
+SERVER = Provider(
+    neutral={
+        "top_p": 1.0,
+        "top_k": -1,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+    },
+    charge="larger of prompt and cap",
+    concurrency=DEFAULT_CONCURRENCY,
+    wait=300,
+    may_be_vllm=True,
+)
+
+# The servers that we launch.
+ENGINES: Mapping[str, Provider] = {
+    "vllm": Provider(
+        neutral=SERVER.neutral,
+        continues_replies=True,
+        may_be_vllm=True,
+        concurrency=DEFAULT_CONCURRENCY,
+    ),
+    "transformers": Provider(
+        neutral={"top_p": 1.0}, omits=frozenset({"logprobs"}), concurrency=DEFAULT_CONCURRENCY
+    ),
+}

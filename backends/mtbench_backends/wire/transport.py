@@ -1,0 +1,136 @@
+"""One request, bounded in time and size. Only this file knows aiohttp, which is slow to import."""
+
+import asyncio
+import contextlib
+import ipaddress
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from mtbench_backends.errors import UsageError
+from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.failures import Down, Garbled, Lost, TimedOut
+
+# vLLM closes a connection that has idled for five seconds, so we must let go of it first.
+_KEEPALIVE = 4
+_CONNECT_SECONDS = 30
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._sessions: dict[Path | None, aiohttp.ClientSession] = {}
+        self._routes: dict[str, dict[str, Any]] = {}
+
+    async def send(
+        self, address: Address, body: bytes | None, seconds: float, most_bytes: int
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        """A POST of `body`, or a GET if there is none."""
+        session = self._sessions.get(address.socket) or self._open(address.socket)
+        headers = address.headers
+        # aiohttp's own errors carry the URL and the headers, so none may escape or be chained.
+        try:
+            if (route := self._routes.get(address.url)) is None:
+                route = self._routes[address.url] = _route(address)
+            timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
+            # A redirect would take the key to another host.
+            async with session.request(
+                "GET" if body is None else "POST",
+                **route,
+                data=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                raw = bytearray()
+                while chunk := await response.content.readany():
+                    raw += chunk
+                    if len(raw) > most_bytes:
+                        raise Garbled(f"{address.shown} sent a reply of over {most_bytes:,} bytes")
+                return response.status, response.headers, bytes(raw)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            failure = _explain(error, address, seconds)
+        raise failure
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+
+    def _open(self, socket: Path | None) -> aiohttp.ClientSession:
+        # With a limit here, a call's time would run while it waited for a connection.
+        connector = (
+            aiohttp.UnixConnector(str(socket), limit=0, keepalive_timeout=_KEEPALIVE)
+            if socket
+            else aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE)
+        )
+        session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._sessions[socket] = session
+        return session
+
+
+def _route(address: Address) -> dict[str, Any]:
+    url = URL(address.url)
+    route: dict[str, Any] = {"url": url}
+    # aiohttp's trust_env would proxy loopback traffic too, and read logins from ~/.netrc.
+    if not (address.socket or _is_this_machine(address.host)):
+        proxies = urllib.request.getproxies()
+        proxy = proxies.get(url.scheme) or proxies.get("all")
+        if proxy and not urllib.request.proxy_bypass(f"{address.host}:{url.port}"):
+            route["proxy"] = URL(proxy if "://" in proxy else f"http://{proxy}")
+            if route["proxy"].scheme not in ("http", "https"):
+                raise UsageError(f"the proxy for {address.shown} must be an HTTP or HTTPS one")
+    if url.scheme == "https":
+        route["ssl"] = _trusted()
+    return route
+
+
+def _is_this_machine(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        ip = ipaddress.ip_address(host)
+        return ip.is_loopback or ip.is_unspecified
+    return host.rpartition(".")[2] == "localhost"
+
+
+def _trusted() -> ssl.SSLContext:
+    context = ssl.create_default_context()  # This reads SSL_CERT_FILE and SSL_CERT_DIR.
+    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if bundle := os.environ.get(variable):
+            try:
+                if Path(bundle).is_dir():
+                    context.load_verify_locations(capath=bundle)
+                else:
+                    context.load_verify_locations(bundle)
+            except OSError as error:
+                raise UsageError(f"{variable} names no readable certificates: {bundle}") from error
+    return context
+
+
+def _explain(error: Exception, address: Address, seconds: float) -> Exception:
+    where = address.shown
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            return UsageError(
+                f"the certificate of {where} is not trusted ({error.certificate_error}); "
+                "set SSL_CERT_FILE to your company's CA bundle"
+            )
+        case aiohttp.ClientConnectorSSLError() if "WRONG_VERSION" in str(error.os_error):
+            return UsageError(f"{where} does not speak TLS; try http://")
+        case aiohttp.ClientHttpProxyError():
+            kind = Down if error.status >= 500 else UsageError
+            return kind(f"the proxy answered {error.status} when asked for {where}")
+        case aiohttp.ClientProxyConnectionError():
+            return Down(f"cannot connect to the proxy for {where}")
+        case aiohttp.ClientConnectorDNSError():
+            return Down(f"cannot find the host of {where}")
+        case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+            return Down(f"cannot connect to {where}")
+        case TimeoutError():
+            return TimedOut(f"{where} gave no reply in {seconds:g} s (see --timeout)")
+        case ValueError():
+            return UsageError(f"{where}, or the proxy for it, is not a usable address")
+        case _:
+            return Lost(f"lost the connection to {where}")

@@ -1,0 +1,53 @@
+"""Filling in MT-Bench's judge prompts."""
+
+from mtbench.questions.prompts import NAMES
+from mtbench.questions.types import Benchmark, Question
+from mtbench_backends.calls import Message
+
+
+def prompt_name(question: Question, turn: int, pairwise: bool) -> str:
+    referenced = bool(question.references and question.references[turn - 1])
+    return NAMES[pairwise, referenced, turn > 1]
+
+
+def filled_in(
+    benchmark: Benchmark, question: Question, answers: list[str], other: list[str] | None = None
+) -> list[Message]:
+    """Grade the last of `answers`: alone, or as assistant A against `other` as B."""
+    turn = len(answers)
+    prompt = benchmark.prompts[prompt_name(question, turn, other is not None)]
+    texts = {"answer": answers} if other is None else {"answer_a": answers, "answer_b": other}
+    texts["question"] = question.turns
+    # The templates have room for two turns and grade the second, so they get the last two.
+    slots = {}
+    for name, values in texts.items():
+        if turn == 1:
+            slots[name] = values[0]
+        else:
+            slots[name + "_1"], slots[name + "_2"] = values[turn - 2 : turn]
+    if shown := question.references[max(turn - 2, 0) : turn]:
+        slots["ref_answer_1"], slots["ref_answer_2"] = shown[0] or "(none)", shown[-1]
+    text = prompt.template.format_map(slots)
+    if turn > 2:
+        text = _earlier_turns(question, answers, other) + "\n\n" + text
+    if question.system:
+        text = _block("the System Prompt That Was Given", question.system) + "\n\n" + text
+    if question.rubric:
+        text += "\n\nGrade by this rubric.\n" + _block("the Rubric", question.rubric)
+    messages: list[Message] = [{"role": "user", "content": text}]
+    if prompt.system:
+        messages.insert(0, {"role": "system", "content": prompt.system})
+    return messages
+
+
+def _earlier_turns(question: Question, answers: list[str], other: list[str] | None) -> str:
+    parts = []
+    for index in range(len(answers) - 2):
+        parts += [f"### User:\n{question.turns[index]}", f"### Assistant A:\n{answers[index]}"]
+        if other is not None:
+            parts.append(f"### Assistant B:\n{other[index]}")
+    return _block("Earlier Turns, Shown Only as Context", "\n\n".join(parts))
+
+
+def _block(title: str, text: str) -> str:
+    return f"[The Start of {title}]\n{text}\n[The End of {title}]"

@@ -1,0 +1,116 @@
+"""Which reference answer, if any, the judge sees for each question."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from mtbench.questions import official
+from mtbench.questions.answers import failed, is_answer, read_answer
+from mtbench.questions.columns import Column, cells_of, texts_of
+from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
+from mtbench.questions.sheet import sheet_rows
+from mtbench.questions.types import Question
+from mtbench_backends.errors import UsageError
+
+OFFICIAL = "official (GPT-4)"
+PUBLISHED = {"official": official.REFERENCES, "nvidia": official.NVIDIA_REFERENCES}
+_NAMES = {official.REFERENCES: OFFICIAL, official.NVIDIA_REFERENCES: "NVIDIA's corrected"}
+_OWN = "the questions' own"
+
+Folder = Callable[[], Path]
+ById = dict[str, list[str]]
+
+
+def is_model(choice: str) -> bool:
+    path = Path(choice)
+    is_file = path.suffix.lower() in (".jsonl", ".json", ".csv", ".tsv", ".txt", ".xlsx")
+    return choice.lower() not in (*PUBLISHED, "none") and not is_file and not path.is_file()
+
+
+def beside(questions: Path) -> Path | None:
+    """The references that FastChat would find for a question file."""
+    files = sorted(questions.parent.glob("reference_answer/[!.]*.jsonl"))
+    files = [file for file in files if file.name == "gpt-4.jsonl"] or files
+    if len(files) > 1:
+        names = ", ".join(file.name for file in files)
+        raise UsageError(f"{files[0].parent} holds {names}; choose one with --references FILE")
+    return files[0] if files else None
+
+
+def chosen(questions: list[Question], choice: str, folder: Folder) -> tuple[list[Question], str]:
+    """The questions with the references that the user named and no others, and their name."""
+    if choice.lower() == "none" or is_model(choice):
+        return attach(questions, {}), "none"
+    if published := PUBLISHED.get(choice.lower()):
+        path = official.locate(folder(), published)
+        if not path.is_file():
+            raise UsageError(
+                f"{path} is missing: only the package index has it, so run "
+                "`mtbench fetch --data-dir NEW_FOLDER` where pip works"
+            )
+        found, name = _read(path, questions, folder)
+    else:
+        found, name = _read(Path(choice), questions, folder)
+        wanting = {question.id for question in questions if not question.open_ended}
+        if not found or (wanting and not wanting & found.keys()):
+            raise UsageError(f"{choice} has no reference for any of these questions' ids")
+    return attach(questions, found), name
+
+
+def by_default(
+    questions: list[Question], file: Path | None, folder: Folder
+) -> tuple[list[Question], str]:
+    """Each question's own references; else those of `file`, or else the official ones."""
+    if file is None:
+        # Some of the official rows, copied to a new file, bring along their notes for people.
+        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(folder)}
+        questions = [
+            replace(q, references=[]) if noted.get(q.id) == q.references else q for q in questions
+        ]
+    found, name = _read(file or official.locate(folder(), official.REFERENCES), questions, folder)
+    filled = attach(questions, found)
+    merged = [own if own.references else new for own, new in zip(questions, filled, strict=True)]
+    names = [_OWN] if any(question.references for question in questions) else []
+    if any(new.references != own.references for own, new in zip(questions, merged, strict=True)):
+        names.append(name)
+    # Official questions that need no reference, as under a small limit, still follow the protocol.
+    return merged, " and ".join(names) or (name if all(q.open_ended for q in merged) else "none")
+
+
+def attach(questions: list[Question], references: ById) -> list[Question]:
+    attached = []
+    for question in questions:
+        given = [] if question.open_ended else references.get(question.id, [])
+        texts = (given + [""] * len(question.turns))[: len(question.turns)]
+        attached.append(replace(question, references=texts if any(texts) else []))
+    return attached
+
+
+def _read(path: Path, questions: list[Question], folder: Folder) -> tuple[ById, str]:
+    text = read_text(path)
+    found: ById = {}
+    rows = json_rows(path, text) if is_json(path, text) else sheet_rows(path, text, "reference")
+    for line, row in rows:
+        with at_line(path, line):
+            if is_answer(row):
+                answer = read_answer(row)
+                key = answer.question
+                texts = ["" if failed(turn) else turn or "" for turn in answer.samples[0]]
+            else:
+                cells = cells_of(row)
+                key, texts = as_id(cells.get(Column("id"))), texts_of(cells, "reference")
+            if any(texts) and found.setdefault(key, texts) != texts:
+                raise ValueError(f"question {key} already has another reference")
+    name = _NAMES.get(official.identify(text.encode()) or "")
+    if name is None:
+        return found, short_name(path)
+    # These were written for the official wording, whatever id a question has here.
+    ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(folder)}
+    return {q.id: found.get(ids.get(tuple(q.turns), ""), []) for q in questions}, name
+
+
+def _official_rows(folder: Folder) -> list[dict[str, Any]]:
+    path = official.locate(folder(), official.QUESTIONS)
+    return [row for _, row in json_rows(path, read_text(path))]

@@ -1,0 +1,66 @@
+"""A benchmark as the rest of the program sees it, whatever files it came from."""
+
+from typing import Any
+
+from msgspec import Struct
+
+MT_BENCH = "mt-bench"
+MAX_TOKENS = 1024
+JUDGE_MAX_TOKENS = 2048
+TEMPERATURES = {
+    "writing": 0.7,
+    "roleplay": 0.7,
+    "reasoning": 0.0,
+    "math": 0.0,
+    "coding": 0.0,
+    "extraction": 0.0,
+    "stem": 0.1,
+    "humanities": 0.1,
+}
+OTHER_TEMPERATURE = 0.7
+REFERENCED_CATEGORIES = ("math", "reasoning", "coding")
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    """What one turn's answer must be, for grading with no judge."""
+
+    exact: str | None = None
+    pattern: str | None = None
+    fields: dict[str, Any] | None = None
+
+
+class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    category: str
+    turns: list[str]
+    temperature: float
+    system: str = ""
+    held_out: bool = False
+    # One for each turn, or none.
+    checks: list[Check] = []
+    # Only the judge sees these.
+    references: list[str] = []  # One for each turn ("" where a turn has none), or none.
+    rubric: str = ""
+    # MT-Bench grades it without a reference, even if a file of references has one.
+    open_ended: bool = False
+
+
+class Prompt(Struct, frozen=True):
+    system: str
+    template: str
+
+
+class Benchmark(Struct, frozen=True, kw_only=True):
+    """Stored whole in the run folder, so that a later judging pass needs no other file."""
+
+    questions: list[Question]
+    prompts: dict[str, Prompt]
+    # For reports: what the user would call each part. The keys are "questions", "references"
+    # and "prompts". The last two may be absent until there is a judge.
+    names: dict[str, str]
+    # In plain words, how those parts differ from the official protocol's.
+    departures: list[str]
+    # Questions that the protocol grades against a reference, but that have none.
+    unreferenced: int = 0
+    trial: bool = False  # --limit left some questions out.
+    name: str = MT_BENCH  # Of the benchmark whose rules it follows.

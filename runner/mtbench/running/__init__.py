@@ -1,0 +1,1 @@
+"""A run: settings into models, then the two loops. Start at `loops.py`."""

@@ -1,0 +1,221 @@
+"""Who takes part in a run, and on which benchmarks: settled before any call is made."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from mtbench.folder.records import protocol_of
+from mtbench.folder.rows import Plan
+from mtbench.folder.select import doubt_about, find, latest_plans
+from mtbench.formats.pairing import STAND_IN
+from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
+from mtbench.grading.mode import Mode
+from mtbench.questions.types import Benchmark
+from mtbench.running.context import Run, Setup
+from mtbench.running.lineup import AnswersFile, Lineup
+from mtbench.running.models import Candidate
+from mtbench.running.names import ModelName
+from mtbench.settings import Written
+from mtbench_backends.errors import Unavailable, UsageError
+
+Loaded = TypeVar("Loaded")
+
+
+class Candidates:
+    def __init__(self, run: Run, lineup: Lineup, modes: dict[str, Mode]) -> None:
+        """`modes` has the mode of each of the run's benchmarks."""
+        self.setups: dict[str, Setup] = {}  # By the `inputs` of the plans that they grade.
+        self._run, self._lineup, self._modes = run, lineup, modes
+        self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
+        # A Plan stands for answers that are already in the folder.
+        self._known: list[Candidate | AnswersFile | Plan] = []
+        self._watched: list[ModelName] = []
+        self._own_baseline: Candidate | AnswersFile | None = None
+
+    async def gather(self) -> None:
+        settings, lineup = self._settings, self._lineup
+        for written in settings.models:
+            name = lineup.parse(written)
+            if settings.watch and isinstance(name, ModelName) and lineup.is_checkpoint(name):
+                self._watched.append(name)
+            else:
+                self._known += await lineup.candidates(written)
+        if settings.watch and not self._watched:
+            raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
+        for benchmark, mode in self._modes.items():
+            if settings.models:
+                judged = mode if settings.judge else None
+                load = partial(load_benchmark, BENCHMARKS[benchmark], judged, settings, self._tell)
+                self._run.asked.append(await _in_thread(load))
+            else:
+                self._known += self._stored_plans(benchmark)
+        for benchmark in self._modes if settings.judge else ():
+            await self._set_up(benchmark)
+        for benchmark in self._modes:
+            for label, count in Counter(each.label for each in self._on(benchmark)).items():
+                if count > 1:
+                    raise UsageError(
+                        f"{count} models are labelled {label}; write each as LABEL=MODEL"
+                    )
+        if len(self._modes) > 1 and any(isinstance(each, AnswersFile) for each in self._known):
+            raise UsageError("a file of answers belongs to one benchmark; name only that one")
+        # Every file is read first, so that a bad one stops the run before it spends.
+        self._known = [
+            self._read(each, self._run.asked[0], settings.samples)
+            if isinstance(each, AnswersFile)
+            else each
+            for each in self._known
+        ]
+
+    async def __aiter__(self) -> AsyncIterator[Candidate | Plan]:
+        for each in self._known:
+            assert not isinstance(each, AnswersFile)
+            yield each
+        if not self._watched:
+            return
+        # A checkpoint that is saved again keeps its label; another cannot take it.
+        paths = {e.label: e.path if isinstance(e, Candidate) else None for e in self._known}
+        entered = set(paths.values())
+        async for candidate in self._lineup.watch(self._watched):
+            if candidate.path in entered:  # As the baseline.
+                continue
+            if paths.setdefault(candidate.label, candidate.path) == candidate.path:
+                yield candidate
+            else:
+                clash = f"another model is labelled {candidate.label}; name their parent folder"
+                self._run.give_up(str(candidate.path), UsageError(clash))
+
+    def _on(self, benchmark: str) -> list[Candidate | AnswersFile | Plan]:
+        return [e for e in self._known if not isinstance(e, Plan) or e.benchmark == benchmark]
+
+    def _stored_plans(self, benchmark: str) -> list[Plan]:
+        plans = [
+            plan
+            for plan in latest_plans(self._folder, self._settings.only, benchmark)
+            # Judgments that were imported alone have no answers to judge.
+            if plan.held_out == self._settings.held_out and not plan.identity.startswith(STAND_IN)
+        ]
+        if not plans:
+            raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
+        for plan in plans:
+            if doubt := doubt_about(self._folder, plan.id):
+                self._run.give_up(plan.label, Unavailable(doubt))
+        return [plan for plan in plans if plan.label not in self._run.problems]
+
+    async def _set_up(self, name: str) -> None:
+        settings, mode = self._settings, self._modes[name]
+        asked = next((each for each in self._run.asked if each.name == name), None)
+        baseline = None
+        if mode.players == 2 and (baseline := await self._baseline(name, asked)):
+            self._known = [baseline, *(other for other in self._known if other is not baseline)]
+        if mode.players == 2 and not (baseline or settings.all_pairs):
+            raise UsageError(
+                f"the {mode.name} mode needs an opponent: add --baseline or --all-pairs"
+            )
+        if mode.players == 2 or settings.best:
+            self._refuse_unequal_terms(name, asked)
+        benchmarks = {self._folder.keep(asked): asked} if asked else {}
+        for plan in self._on(name):
+            if isinstance(plan, Plan) and plan.inputs not in benchmarks:
+                stored = self._folder.benchmark(plan.inputs)
+                load = partial(for_grading, stored, mode, settings, self._tell)
+                benchmarks[plan.inputs] = await _in_thread(load)
+        for inputs, benchmark in benchmarks.items():
+            longer = next((q for q in benchmark.questions if len(q.turns) > 1), None)
+            if mode.one_turn_only and longer:
+                raise UsageError(
+                    f"the {mode.name} mode grades one-turn questions, and question {longer.id} has "
+                    f"{len(longer.turns)} turns; use --mode pairwise or single"
+                )
+            self.setups[inputs] = Setup(mode, benchmark, baseline.label if baseline else "")
+
+    async def _baseline(
+        self, name: str, asked: Benchmark | None
+    ) -> Candidate | AnswersFile | Plan | None:
+        if self._settings.baseline:
+            return await self._named_baseline(self._settings.baseline, name)
+        official, known = BENCHMARKS[name], self._on(name)
+        if stock := next((each for each in known if each.label == official.baseline), None):
+            return stock
+        path = await _in_thread(partial(baseline_file, official, self._settings, self._tell))
+        if path is None:
+            return None
+        if not asked:
+            assert isinstance(known[0], Plan)
+            asked = self._folder.benchmark(known[0].inputs)
+        return self._read(AnswersFile(official.baseline, path, None), asked, samples=1)
+
+    async def _named_baseline(self, written: Written, name: str) -> Candidate | AnswersFile | Plan:
+        """One of this command's models, a label in the folder, or a model of its own."""
+        if self._own_baseline:  # It was found for an earlier benchmark.
+            return self._own_baseline
+        lineup, text = self._lineup, str(written)
+        stored = self._folder.plans.get(text.partition("~")[0]) and not Path(text).exists()
+        named = written in self._settings.models
+        label = lineup.label_of(lineup.parse(written)) if named else text
+        for each in self._on(name):
+            # It may also be one of the checkpoints that a training run's folder holds.
+            saved_at = isinstance(each, Candidate) and each.path
+            if each.label == label or saved_at == Path(text).resolve():
+                return each
+        if "~" in text and any(
+            isinstance(e, Candidate) and e.label == text.partition("~")[0] for e in self._known
+        ):
+            raise UsageError(
+                f"--baseline {text} would mean another result once this run has begun; "
+                "give the new model a label of its own, as LABEL=MODEL"
+            )
+        if stored:
+            _, result = find(self._folder, text, held_out=self._settings.held_out, benchmark=name)
+            return replace(result.plan, label=result.label)
+        if not self._settings.models:
+            raise UsageError("with no MODEL, --baseline must be a label in the run folder")
+        found = await lineup.candidates(written)
+        if len(found) != 1:
+            raise UsageError(f"--baseline must be one model, and {written} holds {len(found)}")
+        self._own_baseline = found[0]
+        return found[0]
+
+    def _refuse_unequal_terms(self, name: str, asked: Benchmark | None) -> None:
+        known = self._on(name)
+        if len(known) < 2 and not self._watched:
+            raise UsageError("--baseline, --all-pairs and --best need at least two models")
+        terms = {plan.label: plan.protocol for plan in known if isinstance(plan, Plan)}
+        if asked:
+            settings = self._settings
+            terms["this run"] = protocol_of(asked, settings.max_tokens, settings.samples)
+            for file in known:
+                if isinstance(file, AnswersFile):
+                    terms[file.label] = protocol_of(asked, None, settings.samples)
+        *others, (last, wanted) = terms.items()
+        for label, protocol in others:
+            # A stock baseline was answered once, under its makers' cap.
+            parts = ["questions"] if label == BENCHMARKS[name].baseline else wanted
+            if differing := [part for part in parts if wanted[part] != protocol[part]]:
+                raise UsageError(
+                    f"{label} and {last} cannot be compared, since they differ in: "
+                    + ", ".join(differing)
+                )
+
+    def _read(self, file: AnswersFile, benchmark: Benchmark, samples: int) -> Plan:
+        from mtbench.formats.answers import import_answers
+
+        return import_answers(
+            self._folder,
+            benchmark,
+            file.path,
+            file.label,
+            samples=samples,
+            revision=file.revision,
+            tell=self._tell,
+        )
+
+
+async def _in_thread(work: Callable[[], Loaded]) -> Loaded:
+    """Loading may download, and Ctrl-C must not wait for that."""
+    return await to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,0 +1,143 @@
+"""One judge's verdicts: from an item to its row, by whichever mode."""
+
+from collections.abc import Collection
+from itertools import count
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mtbench.folder.records import add_mark, scored
+from mtbench.folder.rows import Grading, Verdict
+from mtbench.folder.store import RunFolder
+from mtbench.grading.mode import Mode, Order, Reading, Shown
+from mtbench.grading.modes import MODES
+from mtbench.questions.types import Question
+from mtbench.running.context import Run, all_of
+from mtbench.running.models import Judge
+from mtbench_backends.calls import NOTHING, Request, Usage
+from mtbench_backends.errors import CALL_ERRORS, Doubt, UsageError
+from mtbench_backends.journal import Call
+from mtbench_backends.jsonl import FORMAT
+
+
+class ToJudge(NamedTuple):
+    grading: Grading
+    question: Question
+    turn: int
+    sample: int = 0
+    judge_sample: int = 0
+    priority: int = 0
+
+
+class Heard(Struct, frozen=True):
+    """What the judge said to one prompt."""
+
+    reading: Reading | None  # From the model's side.
+    calls: list[Call]  # Of the last attempt: the judgment, and any request for the verdict alone.
+    usage: Usage  # Of every attempt.
+
+
+async def begin_judging(run: Run, judge: Judge) -> bool:
+    try:
+        await judge.identify()
+    except UsageError as error:
+        raise judge.wrong(error) from error
+    except CALL_ERRORS as error:
+        run.give_up(judge.label, error)
+        return False
+    return True
+
+
+async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
+    mode = MODES[item.grading.protocol["mode"]]
+    verdict = Verdict(
+        v=FORMAT,
+        grading=item.grading.id,
+        question=item.question.id,
+        category=item.question.category,
+        turn=item.turn,
+        sample=item.sample,
+        judge_sample=item.judge_sample,
+        state="failed",
+    )
+    cap = int(item.grading.protocol["judge_max_tokens"])
+    asking = [hear(judge, mode, order, item, cap) for order in mode.orders(shown(run.folder, item))]
+    try:
+        heard = [await asking[0]] if len(asking) == 1 else await all_of(asking)
+    except CALL_ERRORS as error:
+        state = run.state_after(judge.label, error)
+        return replace(verdict, state=state, error=str(error), usage=error.paid)
+    verdict = replace(
+        verdict,
+        calls=[[call.place for call in each.calls] for each in heard],
+        usage=sum((each.usage for each in heard), NOTHING),
+        asked_again=any(len(each.calls) > 1 for each in heard),
+        served_as=sorted({call.reply.model for each in heard for call in each.calls} - {""}),
+    )
+    if unread := next((each for each in heard if each.reading is None), None):
+        run.progress.failed += 1
+        if unread.calls[0].reply.finish == "length" and not mode.logprobs:
+            error_text = "the judge hit its cap before a verdict; raise --judge-max-tokens"
+            return replace(verdict, state="truncated", error=error_text)
+        alone = ", even when asked for that alone" if mode.follow_up else ""
+        return replace(verdict, state="unparsed", error=f"the judge gave no verdict{alone}")
+    run.progress.judged += 1
+    return scored(verdict, mode, [each.reading for each in heard if each.reading])
+
+
+def shown(folder: RunFolder, item: ToJudge) -> Shown:
+    def answers(plan: str) -> list[str]:
+        """The earlier ones are those that the model itself saw."""
+        row = folder.answer_in(plan, item.question.id, item.turn, item.sample)
+        assert row and row.call
+        request, reply = folder.journal.read(row.call)
+        return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+
+    grading = item.grading
+    theirs = answers(grading.opponent) if grading.opponent else []
+    return Shown(folder.benchmark(grading.inputs), item.question, answers(grading.plan), theirs)
+
+
+async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) -> Heard:
+    """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
+    usage = NOTHING
+
+    async def ask(request: Request) -> Call:
+        nonlocal usage
+        try:
+            call = await judge(replace(request, priority=item.priority))
+        except CALL_ERRORS as error:
+            raise type(error)(str(error), paid=error.paid + usage) from error
+        usage += call.usage
+        return call
+
+    for attempt in count():
+        request = mode.request(order, item.question, cap, item.judge_sample, attempt)
+        calls = [await ask(request)]
+        reply = calls[0].reply
+        reading = mode.read(reply)
+        if reading is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
+            calls.append(await ask(mode.request_again(request, reply.answer)))
+            reading = mode.follow_up.read(calls[1].reply)
+        if reading is not None or not calls[-1].old:
+            break
+    return Heard(reading.from_other_side() if reading and order.swapped else reading, calls, usage)
+
+
+async def finish_judging(
+    run: Run, judge: Judge, gradings: list[Grading], dropped: Collection[str]
+) -> None:
+    """Let the judge go, and record how each grading stands."""
+    try:
+        await judge.model.finish()
+    except CALL_ERRORS as error:
+        run.give_up(judge.label, error)
+        if isinstance(error, Doubt):
+            run.problems[judge.label] = error
+    problem = run.problems.get(judge.label)
+    for grading in gradings:
+        if isinstance(problem, Doubt):
+            add_mark(run.folder, grading.id, "doubt", f"the judge: {problem}")
+        else:
+            add_mark(run.folder, grading.id, "dropped" if grading.id in dropped else "clear")

@@ -1,0 +1,195 @@
+"""From models as the user wrote them to models that can be called."""
+
+import inspect
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import share_of_scale
+from mtbench.running.context import Run
+from mtbench.running.models import Candidate, Judge
+from mtbench.running.names import ModelName, parse_name
+from mtbench.running.origin import source_of
+from mtbench.running.rehearsing import rehearsed_candidate, rehearsed_judge
+from mtbench.running.tables import Tables
+from mtbench.settings import ModelTable, Role, Written
+from mtbench_backends.cascade import Cascade
+from mtbench_backends.errors import UsageError
+from mtbench_backends.function import Function, FunctionModel
+from mtbench_backends.identity.known import hosted_model
+from mtbench_backends.identity.revisions import Revisions
+from mtbench_backends.model import Model
+from mtbench_backends.network import Network
+from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.wire.providers import PROVIDERS
+
+if TYPE_CHECKING:
+    from mtbench_backends.serving.checkpoints import Checkpoint
+    from mtbench_backends.serving.pool import Pool
+
+
+class _Found(NamedTuple):
+    label: str
+    model: Model
+    table: ModelTable
+    source: str
+    step: int | None = None
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class AnswersFile:
+    label: str
+    path: Path
+    revision: str | None
+
+
+class Lineup:
+    def __init__(
+        self, run: Run, network: Network, stack: AsyncExitStack, *, rehearse: bool
+    ) -> None:
+        self.tables = Tables(run.settings)
+        self.pool: Pool | None = None
+        self._run, self._settings, self._network = run, run.settings, network
+        self._stack, self._rehearse = stack, rehearse
+        self._judges: list[Judge] = []
+        self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
+        stack.callback(self._revisions.close)
+
+    def parse(self, written: Written) -> ModelName | Function:
+        if inspect.iscoroutinefunction(written):
+            return Function(written, getattr(written, "__name__", "function"))
+        if not isinstance(written, str | Function):
+            raise UsageError(f"a model is text, a path or an async function, not {written!r}")
+        return parse_name(written, PROVIDERS) if isinstance(written, str) else written
+
+    def label_of(self, name: ModelName | Function) -> str:
+        return name.label if isinstance(name, Function) else name.label or name.default_label
+
+    def is_checkpoint(self, name: ModelName | Function) -> bool:
+        checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
+        return checkpoint and not self.tables.of(name, "candidate").small
+
+    async def judges(self, modes: list[Mode], effort: str | None = None) -> list[Judge]:
+        """Call before any other model is made. `effort` holds where the user has set none."""
+        self._judges = []
+        for written in self._settings.judges:
+            found = await self._find(written, "judge", modes, effort)
+            if len(found) != 1 or isinstance(one := found[0], AnswersFile):
+                raise UsageError("the judge must be one model that can be called")
+            if any(one.label == other.label for other in self._judges):
+                raise UsageError(f"two judges are labelled {one.label}; write each as LABEL=MODEL")
+            model = one.model
+            if self._rehearse:
+                model = rehearsed_judge(model, self._run.folder.journal, modes)
+            self._judges.append(Judge(self._run.folder.journal, model, one.label, one.table, modes))
+        self._run.models += self._judges
+        return self._judges
+
+    async def candidates(self, written: Written) -> list[Candidate | AnswersFile]:
+        found = await self._find(written, "candidate")
+        return [each if isinstance(each, AnswersFile) else self._enlist(each) for each in found]
+
+    async def helper(self, written: Written, purpose: str) -> Candidate:
+        found = await self._find(written, "helper")
+        if len(found) != 1 or isinstance(found[0], AnswersFile):
+            raise UsageError(f"{purpose} must be one model that can be called")
+        return self._enlist(found[0])
+
+    async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
+        from mtbench_backends.serving.watch import watch
+
+        settings, sources = self._settings, [name.name for name in names]
+        if len(names) > 1 and any(name.label or name.revision for name in names):
+            raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
+        async for found in watch(sources, settings, self._run.activity, settings.watch_idle):
+            name = names[0] if len(names) == 1 else ModelName("checkpoint", found.source)
+            yield self._enlist(await self._served(name, found, "candidate", alone=False))
+
+    async def _find(
+        self, written: Written, role: Role, modes: Sequence[Mode] = (), effort: str | None = None
+    ) -> list[_Found | AnswersFile]:
+        name = self.parse(written)
+        label, table = self.label_of(name), self.tables.of(name, role)
+        if effort and not table.effort:
+            table = replace(table, effort=effort)
+        if isinstance(name, Function):
+            return [_Found(label, FunctionModel(name, table), table, "a Python function")]
+        if name.kind == "answers":
+            return [AnswersFile(label, Path(name.name), name.revision)]
+        if table.small or table.large:
+            return [_Found(label, await self._cascade(label, table, role), table, "a cascade")]
+        if name.kind != "checkpoint":
+            return [_Found(label, self._hosted(name, label, table, modes), table, source_of(name))]
+
+        from mtbench_backends.serving.checkpoints import find_checkpoints
+
+        serving = self._settings if role == "candidate" else ServingSettings()
+        found = await to_thread.run_sync(
+            find_checkpoints, name.name, serving, self._run.activity, abandon_on_cancel=True
+        )
+        return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
+
+    def _hosted(
+        self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]
+    ) -> Model:
+        """Only a judge has `modes`."""
+        if name.kind == "server":
+            remote = self._network.server(name.name, name.where, table, judge=bool(modes))
+        else:
+            remote = self._network.provider(name.where, name.name, table, judge=bool(modes))
+        return hosted_model(
+            remote,
+            f"server:{name.name}" if name.kind == "server" else name.bare,
+            self._revisions,
+            self._run.folder.journal,
+            label=label,
+            stated=name.revision,
+            grade=share_of_scale if modes else None,
+        )
+
+    async def _cascade(self, label: str, table: ModelTable, role: Role) -> Model:
+        if role != "candidate" or not (table.small and table.large):
+            raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
+        small = await self.helper(table.small, f"{label}'s small")
+        large = await self.helper(table.large, f"{label}'s large")
+        return Cascade(small, large, table.thresholds)
+
+    async def _served(
+        self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
+    ) -> _Found:
+        from mtbench_backends.serving.pool import Pool
+
+        if name.revision and not alone:
+            raise UsageError(f"#{name.revision} cannot stand for every checkpoint in {name.name}")
+        label = checkpoint.label
+        if name.label:
+            label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
+        table = self.tables.of(name, role, label)
+        if self.pool is None:
+            logs = self._run.folder.path / "logs"
+            settings, activity = self._settings, self._run.activity
+            pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
+            self.pool = await self._stack.enter_async_context(pool)
+        model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
+        path = checkpoint.path.resolve()
+        from_hub = alone and not Path(name.name).exists()
+        return _Found(
+            label, model, table, name.name if from_hub else str(path), checkpoint.step, path
+        )
+
+    def _enlist(self, found: _Found) -> Candidate:
+        journal, (label, model, table, source, step, path) = self._run.folder.journal, found
+        if self._rehearse and not isinstance(model, Cascade):
+            model = rehearsed_candidate(model, journal)
+        candidate = Candidate(
+            journal, model, label, table, self._judges, source=source, step=step, path=path
+        )
+        self._run.models.append(candidate)
+        return candidate

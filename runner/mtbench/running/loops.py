@@ -1,0 +1,117 @@
+"""An evaluation: two loops joined by a queue.
+
+Every call goes through the journal, so resuming is only running this again. The queue holds no
+text, so a GPU never waits for a judge and memory does not grow with the backlog.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterable, Iterable
+from itertools import count
+from typing import NamedTuple
+
+from mtbench.folder.rows import Answer, Plan
+from mtbench.questions.types import Question
+from mtbench.running.answering import answers_to, begin_answering, finish_answering
+from mtbench.running.context import Run
+from mtbench.running.judging import ToJudge, begin_judging, finish_judging, verdict_on
+from mtbench.running.models import Candidate, Judge
+from mtbench.running.schedule import Schedule
+
+# A plan goes ahead of all answers, so that its judge knows early how much is to come.
+_AT_ONCE = -1
+
+
+class Queued(NamedTuple):
+    """A plan that has begun, one of its answers, or with neither, the end of all answers."""
+
+    priority: float  # Earlier models go first, so results arrive in order.
+    arrival: int
+    plan: Plan | None = None
+    answer: Answer | None = None
+
+
+class Evaluation:
+    def __init__(self, run: Run, schedules: list[Schedule]) -> None:
+        """There is a schedule for each judge."""
+        self._run = run
+        self._queues = {schedule: asyncio.PriorityQueue[Queued]() for schedule in schedules}
+        self._arrivals = count()
+        # Models that share a server enter it one after another, so they also finish in order.
+        self._doors: dict[asyncio.Semaphore, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def of(self, candidates: AsyncIterable[Candidate | Plan]) -> None:
+        """A Plan stands for answers that are already in the folder."""
+        async with asyncio.TaskGroup() as judges:
+            for schedule, queue in self._queues.items():
+                judges.create_task(self._judge(schedule, queue))
+            async with asyncio.TaskGroup() as models:
+                async for candidate in candidates:
+                    priority = next(self._arrivals)
+                    if isinstance(candidate, Plan):
+                        self._put_stored(candidate, priority)
+                    else:
+                        models.create_task(self._answer(candidate, priority))
+            self._put(math.inf)
+
+    async def _answer(self, model: Candidate, priority: int) -> None:
+        """The first loop: all questions at once, and each one's turns in order."""
+        run, room = self._run, model.model.room
+
+        async def converse(plan: Plan, question: Question, sample: int) -> None:
+            try:
+                async for answer in answers_to(run, model, plan, question, sample):
+                    self._put(priority, plan, answer)
+            finally:
+                room.release()
+
+        if not (plans := await begin_answering(run, model)):
+            return
+        for plan in plans:  # One for each benchmark.
+            self._put(_AT_ONCE, plan)
+        async with asyncio.TaskGroup() as conversations, self._doors[room]:
+            for plan in plans:
+                for question in run.folder.benchmark(plan.inputs).questions:
+                    for sample in range(plan.samples):
+                        await room.acquire()
+                        conversations.create_task(converse(plan, question, sample))
+        await finish_answering(run, model, plans)
+
+    async def _judge(self, schedule: Schedule, queue: asyncio.PriorityQueue[Queued]) -> None:
+        """The second loop: each answer as fast as the judge allows, then any later rounds."""
+        if not await begin_judging(self._run, schedule.judge):
+            return
+        async with asyncio.TaskGroup() as verdicts:
+            while (queued := await queue.get()).plan:
+                if queued.answer:
+                    ready = schedule.ready_after(queued.plan, queued.answer)
+                else:
+                    ready = schedule.enter(queued.plan)
+                await self._send(schedule.judge, ready, verdicts)
+        for ready in schedule.later_rounds():
+            async with asyncio.TaskGroup() as verdicts:
+                await self._send(schedule.judge, ready, verdicts)
+        await finish_judging(self._run, schedule.judge, schedule.gradings, schedule.dropped)
+
+    async def _send(self, judge: Judge, items: Iterable[ToJudge], tasks: asyncio.TaskGroup) -> None:
+        async def grade(item: ToJudge) -> None:
+            try:
+                self._run.folder.add(await verdict_on(self._run, judge, item), withdraw=True)
+            finally:
+                judge.model.room.release()
+
+        for item in items:
+            await judge.model.room.acquire()
+            tasks.create_task(grade(item))
+
+    def _put_stored(self, plan: Plan, priority: int) -> None:
+        self._run.plans.append(plan)
+        self._put(_AT_ONCE, plan)
+        for answer in self._run.folder.answers[plan.id].values():
+            if answer.call:
+                self._put(priority, plan, answer)
+
+    def _put(self, priority: float, plan: Plan | None = None, answer: Answer | None = None) -> None:
+        for queue in self._queues.values():
+            queue.put_nowait(Queued(priority, next(self._arrivals), plan, answer))

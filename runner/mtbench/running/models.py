@@ -1,0 +1,91 @@
+"""The models of a run: each stands behind the journal, under the label that results give it."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mtbench.grading.mode import Mode
+from mtbench.settings import SUGGESTED_JUDGES, ModelTable
+from mtbench_backends.errors import Error, Refused, Status, Transient, Unavailable, UsageError
+from mtbench_backends.journal import Journal
+from mtbench_backends.model import Model
+from mtbench_backends.remembered import Remembered
+
+
+class WrongJudge(Error):
+    """Unlike a failed call it ends the whole run, before more is spent."""
+
+    status = Status.WRONG_USAGE
+
+
+class Labelled(Remembered):
+    def __init__(
+        self, journal: Journal, model: Model, label: str, table: ModelTable, thinking_tokens: int
+    ) -> None:
+        super().__init__(journal, model, table.affecting_replies(), thinking_tokens)
+        self.label, self.table = label, table
+
+
+class Judge(Labelled):
+    def __init__(
+        self, journal: Journal, model: Model, label: str, table: ModelTable, modes: Sequence[Mode]
+    ) -> None:
+        super().__init__(journal, model, label, table, thinking_tokens=0)
+        self._modes = modes
+        self._checking, self._checked = asyncio.Lock(), False
+        self._wrong: WrongJudge | None = None
+
+    async def before_asking(self) -> None:
+        """Only a miss in the journal starts the check, so a finished run needs no judge at all."""
+        if not self._checked:
+            async with self._checking:
+                if not self._checked:
+                    await self._check()
+                    self._checked = True
+        if self._wrong:
+            raise self._wrong
+
+    def wrong(self, error: UsageError) -> WrongJudge:
+        return WrongJudge(f"cannot judge with {self.label}: {error}\n{SUGGESTED_JUDGES}")
+
+    async def _check(self) -> None:
+        needy = next((mode.name for mode in self._modes if mode.logprobs), None)
+        try:
+            # An outage or an empty account shows again at the first judgment.
+            with suppress(Transient, Unavailable, Refused):
+                await self.model.check()
+                if needy and not await self.model.gives_logprobs():
+                    self._wrong = WrongJudge(
+                        f"{self.label} gives no logprobs for its first token, and the {needy} mode "
+                        "reads nothing else. Add --judge-effort none if it reasons first, or "
+                        "choose another judge or --mode"
+                    )
+        except UsageError as error:
+            self._wrong = self.wrong(error)
+
+
+class Candidate(Labelled):
+    """A model that answers: one under test, a part of a cascade, or the writer of references."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        model: Model,
+        label: str,
+        table: ModelTable,
+        judges: Sequence[Judge],
+        *,
+        source: str,
+        step: int | None = None,
+        path: Path | None = None,
+    ) -> None:
+        super().__init__(journal, model, label, table, table.thinking_tokens)
+        self.source, self.step, self.path = source, step, path
+        self._judges = judges
+
+    async def before_asking(self) -> None:
+        """No answer is paid for until the judges are known to work."""
+        if not self.model.free:
+            for judge in self._judges:
+                await judge.before_asking()

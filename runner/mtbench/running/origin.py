@@ -1,0 +1,41 @@
+"""Where a result came from, in words that hold no key or login."""
+
+import re
+import shlex
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+from mtbench.running.names import ModelName
+from mtbench.settings import RunSettings
+
+
+def source_of(name: ModelName) -> str:
+    local = name.kind in ("answers", "checkpoint") and (
+        Path(name.name).exists() or name.name.startswith((".", "/"))
+    )
+    return str(Path(name.name).resolve()) if local else _without_secrets(name.bare)
+
+
+def command_of(settings: RunSettings) -> str:
+    """The command that has these settings, whether flags, a config file or the API gave them."""
+    words = ["mtbench", settings.COMMAND]
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if field.default is MISSING or value == field.default or value in (None, (), []):
+            continue
+        flag = [] if field.name == "models" else [f"--{field.name.replace('_', '-')}"]
+        if value is True:
+            words += flag
+        elif isinstance(value, dict) or field.name == "vllm_args":  # Either may hold a key.
+            words += [*flag, "..."]
+        elif field.name == "judge_price":
+            words += [*flag, *map(str, value)]
+        else:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [*flag, _without_secrets(str(getattr(each, "label", each)))]
+    return shlex.join(words)
+
+
+def _without_secrets(text: str) -> str:
+    """A URL may hold a login, or a key in its query."""
+    return re.sub(r"(?<=://)(?:.*@)?([^?#]*)[^#]*", r"\1", text, count=1)

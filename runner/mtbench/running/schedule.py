@@ -1,0 +1,149 @@
+"""Who meets whom before one judge, when an item is ready, and when to stop."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from mtbench.folder.records import add_grading
+from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.running.context import Run, Setup
+from mtbench.running.judging import ToJudge
+from mtbench.running.models import Judge
+
+
+class Rounds(Protocol):
+    """A rule that has questions judged a round at a time, and stops judging what is decided."""
+
+    def of(self, grading: Grading) -> list[list[str]]:
+        """The questions' ids in each round."""
+
+    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
+        """Those that need another round, after `done` of them."""
+
+
+class _Meeting(NamedTuple):
+    grading: Grading
+    plan: Plan
+    opponent: Plan | None
+    priority: int
+
+
+class Schedule:
+    def __init__(
+        self, run: Run, judge: Judge, setups: Mapping[str, Setup], rounds: Rounds | None = None
+    ) -> None:
+        """Each plan is graded by the one of `setups` that stands under its `inputs`."""
+        self.judge = judge
+        self.gradings: list[Grading] = []
+        self.dropped: set[str] = set()  # Ids of gradings.
+        self._run, self._setups, self._rounds = run, setups, rounds
+        self._players: dict[str, list[Plan]] = defaultdict(list)  # By benchmark.
+        # These two are by a plan's id.
+        self._meetings: dict[str, list[_Meeting]] = defaultdict(list)
+        self._answered: dict[str, set[tuple[str, int, int]]] = defaultdict(set)
+        self._questions = {
+            inputs: {question.id: question for question in setup.benchmark.questions}
+            for inputs, setup in setups.items()
+        }
+        self._round_of: dict[str, dict[str, int]] = {}  # By grading, and then by question.
+        self._held: dict[int, list[ToJudge]] = defaultdict(list)
+        # A judge that answers hours later had better get everything at once.
+        self._first_round_waits = judge.model.deferred and not run.settings.watch
+
+    def enter(self, plan: Plan) -> list[ToJudge]:
+        """Add a plan's meetings. Some items are ready if it has answered by another name."""
+        earlier, ready = self._players[plan.benchmark], list[ToJudge]()
+        for first, second in self.meetings(plan, earlier):
+            if (meeting := self._meet(first, second)) and self._answered[plan.id]:
+                for item in self._answered[first.id]:
+                    ready += self._if_ready(meeting, *item)
+        earlier.append(plan)
+        return ready
+
+    def meetings(self, plan: Plan, earlier: list[Plan]) -> list[tuple[Plan, Plan | None]]:
+        """What a newcomer adds to the judge's work: itself alone, or its games."""
+        setup, all_pairs = self._setups[plan.inputs], self._run.settings.all_pairs
+        if setup.mode.players == 1:
+            return [(plan, None)]
+        games = [
+            # In a fixed order, whichever came first: a resume must find the same grading.
+            sorted([plan, other], key=lambda each: (each.label == setup.baseline, each.label))
+            for other in earlier
+            if (all_pairs or setup.baseline in (plan.label, other.label))
+            # Equal weights are one player, and so is a label that --watch saw saved again.
+            and other.label != plan.label
+            and other.player != plan.player
+        ]
+        return [(first, second) for first, second in games]
+
+    def ready_after(self, plan: Plan, answer: Answer) -> list[ToJudge]:
+        """The items that lacked only this answer, except those of later rounds."""
+        question, turn, sample = item = answer.item
+        if item in self._answered[plan.id]:  # Under the other name of the same weights.
+            return []
+        self._answered[plan.id].add(item)
+        ready: list[ToJudge] = []
+        for meeting in self._meetings[plan.id]:
+            # An opponent with one sample, such as a stock baseline, meets every sample with it.
+            for each in range(sample, meeting.plan.samples, plan.samples):
+                ready += self._if_ready(meeting, question, turn, each)
+        return ready
+
+    def later_rounds(self) -> Iterator[list[ToJudge]]:
+        """Call when every answer is in, and judge each round before taking the next."""
+        if first := self._held.pop(0, []):
+            yield first
+        playing = self.gradings
+        for done in range(1, max(self._held, default=0) + 1):
+            assert self._rounds
+            if self.judge.label in self._run.problems:  # No rule can decide on a broken round.
+                return
+            playing = self._rounds.going_on(playing, done)
+            ids, held = {grading.id for grading in playing}, self._held.pop(done, [])
+            self.dropped |= {item.grading.id for item in held} - ids
+            items = [item for item in held if item.grading.id in ids]
+            self._run.progress.judgments_expected -= len(held) - len(items)
+            yield items
+
+    def _meet(self, plan: Plan, opponent: Plan | None) -> _Meeting | None:
+        run, judge, setup = self._run, self.judge, self._setups[plan.inputs]
+        grading = add_grading(
+            run.folder,
+            setup.benchmark,
+            plan,
+            judge.label,
+            judge.identity,
+            mode=setup.mode,
+            opponent=opponent,
+            settings=judge.settings,
+            max_tokens=run.settings.judge_max_tokens,
+            samples=run.settings.judge_samples,
+        )
+        if any(meeting.grading.id == grading.id for meeting in self._meetings[plan.id]):
+            return None
+        meeting = _Meeting(grading, plan, opponent, len(self.gradings))
+        self.gradings.append(grading)
+        for side in filter(None, (plan, opponent)):
+            self._meetings[side.id].append(meeting)
+        rounds = self._rounds.of(grading) if self._rounds else []
+        self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
+        run.progress.judgments_expected += grading.expected
+        done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
+        judge.model.expect((grading.expected - done) * setup.mode.players)
+        return meeting
+
+    def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[ToJudge]:
+        grading, plan, opponent, priority = meeting
+        if (id, turn, sample) not in self._answered[plan.id] or (
+            opponent and (id, turn, sample % opponent.samples) not in self._answered[opponent.id]
+        ):
+            return
+        number = self._round_of[grading.id].get(id, 0)
+        for repeat in range(self._run.settings.judge_samples):
+            item = ToJudge(
+                grading, self._questions[plan.inputs][id], turn, sample, repeat, priority
+            )
+            if number or self._first_round_waits:
+                self._held[number].append(item)
+            else:
+                yield item

@@ -1,0 +1,261 @@
+"""Setting a run up and closing it down, around its two loops."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mtbench.folder.records import add_mark
+from mtbench.folder.rows import Grading, Plan, label_target, unjudged_target
+from mtbench.folder.select import benchmarks_in, by_judge, result_of
+from mtbench.folder.store import RunFolder
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES
+from mtbench.progress import Progress
+from mtbench.questions.load import reference_model
+from mtbench.questions.types import MT_BENCH
+from mtbench.running.best import Best
+from mtbench.running.candidates import Candidates
+from mtbench.running.context import Run, Setup
+from mtbench.running.last_run import UNFINISHED, explain_failure, labels_named, mark_failed
+from mtbench.running.lineup import Lineup
+from mtbench.running.loops import Evaluation
+from mtbench.running.models import Candidate, Judge, WrongJudge
+from mtbench.running.new_judge import Again, judged_by_its_forerunner
+from mtbench.running.references import with_written_references
+from mtbench.running.schedule import Rounds, Schedule
+from mtbench.settings import SUGGESTED_JUDGES, RunSettings
+from mtbench.statistics.overview import overview
+from mtbench.statistics.types import Report, Spending
+from mtbench_backends.activity import Activity
+from mtbench_backends.calls import NOTHING
+from mtbench_backends.errors import CALL_ERRORS, CannotWrite, Changed, Error, UsageError
+from mtbench_backends.network import Network
+
+PROGRESS_SECONDS = 0.25
+_COLLECT_AFTER = 100_000  # Allocations.
+_MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
+
+
+class Session:
+    def __init__(
+        self,
+        settings: RunSettings,
+        out: Path,
+        on_notice: Callable[[str], None],
+        on_progress: Callable[[Progress], None] | None = None,
+        *,
+        rehearse: bool = False,
+    ) -> None:
+        if out.exists() and not out.is_dir():
+            raise UsageError(f"--out must be a folder, and {out} is a file")
+        activity = Activity(on_notice)
+        self.run = Run(settings, RunFolder(out, activity.tell), activity)
+        stored = () if settings.models else benchmarks_in(self.run.folder)[:1]
+        self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
+        self._settings, self._on_progress, self._rehearse = settings, on_progress, rehearse
+        self._gradings: list[Grading] = []
+
+    async def evaluate(self) -> Report:
+        settings, run = self._settings, self.run
+        async with self.opened() as lineup:
+            modes = {name: _mode_for(name, settings) for name in self.benchmarks}
+            judges = await lineup.judges(list(modes.values()))
+            candidates = await self.gather(lineup, modes)
+            if not judges and not any(q.checks for each in run.asked for q in each.questions):
+                run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
+            rounds = {
+                judge: Best(run, settings.best, slow_judge=judge.model.deferred)
+                if settings.best
+                else None
+                for judge in judges
+            }
+            await self.answer_and_judge(candidates, candidates.setups, rounds)
+            for judge in judges:
+                await self._judge_the_other_sides(judge)
+        return self.report()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Lineup]:
+        settings, run = self._settings, self.run
+        try:
+            async with AsyncExitStack() as stack:
+                stack.enter_context(_collecting_seldom())
+                stack.enter_context(run.folder)
+                stack.enter_context(self._recording_failure())
+                network = Network(run.activity, settings, run.folder.path)
+                await stack.enter_async_context(network)
+                lineup = Lineup(run, network, stack, rehearse=self._rehearse)
+                stack.callback(self._show_progress)
+                stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
+                yield lineup
+        except (BaseExceptionGroup, WrongJudge) as failure:
+            error = _first_of(failure)
+            raise UsageError(str(error)) if isinstance(error, WrongJudge) else error from None
+        if lineup.pool and (summary := lineup.pool.summary()):
+            run.activity.tell(summary)
+
+    async def gather(self, lineup: Lineup, modes: dict[str, Mode]) -> Candidates:
+        """The models under test, with all that their judges will need."""
+        run = self.run
+        candidates = Candidates(run, lineup, modes)
+        await candidates.gather()
+        written = reference_model(self._settings) if self._settings.judge else None
+        writer = await lineup.helper(written, "--references") if written else None
+        lineup.tables.refuse_misspelt(run.activity.tell)
+        if writer:
+            setups = candidates.setups
+            try:
+                benchmarks = [setup.benchmark for setup in setups.values()]
+                referenced = await with_written_references(benchmarks, writer)
+            except CALL_ERRORS as error:
+                run.give_up(writer.label, error)
+                setups.clear()  # So nobody is judged without them.
+            else:
+                for inputs, benchmark in zip(setups, referenced, strict=True):
+                    setups[inputs] = replace(setups[inputs], benchmark=benchmark)
+        return candidates
+
+    async def answer_and_judge(
+        self,
+        candidates: AsyncIterable[Candidate | Plan],
+        setups: dict[str, Setup],
+        rounds: Mapping[Judge, Rounds | None],
+    ) -> None:
+        """A judge that turns out to have changed starts again, so that two never share a score."""
+        run, judges = self.run, list(rounds) if setups else []
+        for changes_left in range(_MOST_CHANGES, -1, -1):
+            schedules = [Schedule(run, judge, setups, rounds[judge]) for judge in judges]
+            await Evaluation(run, schedules).of(candidates)
+            self._gradings += [grading for each in schedules for grading in each.gradings]
+            judges = [j for j in judges if isinstance(run.problems.get(j.label), Changed)]
+            if not judges or not changes_left:
+                return
+            for judge in judges:
+                del run.problems[judge.label]
+            run.progress.failed = run.progress.judged = run.progress.judgments_expected = 0
+            candidates, run.plans = _one_by_one(run.plans), []
+
+    async def _judge_the_other_sides(self, judge: Judge) -> None:
+        """What tonight's results will be compared with must have tonight's judge too."""
+        run = self.run
+        if judge.label not in run.problems and (
+            stale := judged_by_its_forerunner(run, judge, self._gradings)
+        ):
+            again, ours = Again(run, judge, stale), run.plans
+            run.plans = []
+            await Evaluation(run, [again]).of(_one_by_one(again.plans))
+            run.plans = ours
+
+    def report(self) -> Report:
+        """Only what this command asked for, whatever else the folder holds."""
+        run, asked = self.run, {grading.id for grading in self._gradings}
+        order = {each.label: place for place, each in enumerate(run.models)}
+        latest = {(plan.benchmark, plan.label): plan for plan in run.plans}
+        plans = sorted(
+            latest.values(),
+            key=lambda p: (self.benchmarks.index(p.benchmark), order.get(p.label, -1)),
+        )
+
+        def ours(grading: Grading) -> bool:
+            return grading.id in asked
+
+        results = [result_of(run.folder, plan, ours) for plan in plans]
+        judged = by_judge(run.folder, results, ours)
+        if judged:  # The first judge's stand at the top, whichever began last.
+            first = next(each.label for each in run.models if each.label in judged)
+            results = [
+                result_of(run.folder, p, lambda g: ours(g) and g.judge == first) for p in plans
+            ]
+        report = overview(results, judged, gpu_hour_price=self._settings.gpu_hour_price)
+        return replace(
+            report,
+            complete=report.complete and not run.problems,
+            status=min((error.status for error in run.problems.values()), default=report.status),
+            problems=[f"{label}: {error}" for label, error in run.problems.items()],
+            notices=run.activity.notices,
+            spending=self.spending(),
+        )
+
+    def spending(self) -> dict[str, Spending]:
+        """By label, which a candidate and the judge may share."""
+        spending: dict[str, Spending] = {}
+        for each in self.run.models:
+            was = spending.get(each.label, Spending(NOTHING, NOTHING))
+            overhead = replace(each.model.overhead, calls=0, seconds=0.0)
+            spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
+        return spending
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        run, folder = self.run, self.run.folder
+        labels = labels_named(folder, self._settings.models)
+        targets = [label_target(label, name) for label in labels for name in self.benchmarks]
+        mark_failed(folder, labels, self.benchmarks, UNFINISHED)
+        cause = ""
+        try:
+            yield
+            for target in targets:  # It turned out to mean other labels, as a training run does.
+                if (mark := folder.standing(target)) and mark.reason == UNFINISHED:
+                    add_mark(folder, target, "clear")
+            cause = "; ".join(f"{label}: {error}" for label, error in run.problems.items())
+        except (Error, BaseExceptionGroup) as failure:
+            cause = str(_first_of(failure)).partition("\n")[0]
+            raise
+        finally:
+            with suppress(CannotWrite):
+                explain_failure(folder, targets, cause or UNFINISHED)
+                for plan in run.plans if self._settings.judge and cause else ():
+                    if not folder.gradings[plan.id]:
+                        add_mark(folder, unjudged_target(plan.id), "failed", cause)
+
+    async def _keep_showing_progress(self) -> None:
+        while self._on_progress:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            self._show_progress()
+
+    def _show_progress(self) -> None:
+        progress, activity = self.run.progress, self.run.activity
+        progress.cached = sum(each.cached.calls for each in self.run.models)
+        progress.retrying, progress.waiting = activity.retrying, activity.longest_wait()
+        if self._on_progress:
+            self._on_progress(progress)
+
+
+def _mode_for(benchmark: str, settings: RunSettings) -> Mode:
+    mode = MODES[settings.mode or BENCHMARKS[benchmark].mode]
+    if mode.players == 1 and (settings.baseline or settings.all_pairs):
+        if settings.mode:
+            raise UsageError(f"the {mode.name} mode grades each model alone, with no opponent")
+        return MODES["pairwise"]
+    return mode
+
+
+async def _one_by_one(plans: list[Plan]) -> AsyncIterator[Plan]:
+    for plan in plans:
+        yield plan
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The collector would keep walking thousands of live conversations, and find nothing."""
+    before = gc.get_threshold()[0]
+    ours = 0 < before < _COLLECT_AFTER  # Not if it is off, or another run has seen to it.
+    if ours:
+        gc.set_threshold(_COLLECT_AFTER)
+    try:
+        yield
+    finally:
+        if ours:
+            gc.set_threshold(before)
+
+
+def _first_of(group: BaseException) -> BaseException:
+    """Task groups wrap errors. When a run ends on one, the rest are that same failure again."""
+    while isinstance(group, BaseExceptionGroup):
+        group = group.exceptions[0]
+    return group

@@ -1,0 +1,34 @@
+"""The walk in docs/questions.md, with files of answers for models."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from mtbench.questions.reading import read_questions
+
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/extraction.csv"
+
+
+def right(check):
+    return check.exact or json.dumps(check.fields or "2027-03-09")
+
+
+def test_the_example_goes_from_a_spreadsheet_to_a_gate_with_no_judge(write, tmp_path):
+    def mtbench(*arguments):
+        command = [Path(sys.executable).with_name("mtbench"), *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True).returncode
+
+    questions, _ = read_questions(EXAMPLE)
+    for model, answer in ("shipped", right), ("next", lambda check: "Sorry."):
+        rows = [
+            {"question_id": q.id, "choices": [{"turns": list(map(answer, q.checks))}]}
+            for q in questions
+        ]
+        write(f"{model}.jsonl", rows)
+    run = ["run", "shipped.jsonl", "next.jsonl", "--questions", EXAMPLE, "--out", "run"]
+    assert mtbench(*run, "--data-dir", "data") == 0
+    assert not (tmp_path / "data").exists()
+    assert mtbench("compare", "run", "shipped", "next") == 1
+    assert mtbench(*run, "--held-out") == 0
+    assert mtbench("compare", "run", "next", "shipped", "--held-out") == 0

@@ -1,0 +1,189 @@
+import contextlib
+from itertools import permutations
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from mtbench.folder.store import RunFolder
+from mtbench.formats.answers import import_answers
+from mtbench.questions.load import load
+from mtbench.questions.settings import BenchmarkSettings
+from mtbench_backends.errors import UsageError
+from tests.formats.files import answers, pairs, score, singles, winners
+
+
+@pytest.fixture
+def benchmark(loaded):
+    return loaded(limit=4)
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*.jsonl"))
+
+
+def test_answers_are_known_by_their_content(benchmark, write, tmp_path):
+    def plan(rows, **options):
+        with RunFolder(tmp_path / "run") as folder:
+            path = write("a.jsonl", rows)
+            return import_answers(folder, benchmark, path, "a", tell=print, **options)
+
+    rows = answers(benchmark, "a")
+    first, written = plan(rows), size(tmp_path / "run")
+    assert plan(rows[::-1]).id == first.id
+    assert size(tmp_path / "run") == written
+    assert plan(rows, revision="1").id != plan(answers(benchmark, "b"), revision="1").id
+    with pytest.raises(UsageError, match="holds 1 sample"):
+        plan(rows, samples=2)
+
+
+def test_an_error_or_a_gap_is_never_an_answer(benchmark, write, imported):
+    rows = answers(benchmark, "a")[:3]
+    rows[0]["choices"][0]["turns"][0] = "$ERROR$"
+    rows[1]["choices"][0]["turns"] = ["<think>hm</think>", "ERROR"]
+    summary, results = imported(benchmark, write("a.jsonl", rows))
+    found = results["a"].answers
+    assert [answer.state[0] for answer in found] == list("rraraarr")
+    assert "an error in place of" in found[0].error
+    assert "no such answer" in found[6].error
+    assert (found[2].empty, found[2].thinking, found[2].usage.dollars) == (True, True, None)
+    assert (summary.answers, summary.missing_answers) == (3, 5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda row: row | {"question_id": row["question_id"] + 500}, "only 0 of the 4"),
+        (lambda row: row | {"choices": [{"turns": ["one"]}]}, "only 0 of the 4"),
+        (lambda row: row | {"choices": [{"turns": ["x"] * 3}]}, ":1: this row answers 3 turns"),
+        (lambda row: row | {"messages": [{"role": "user", "content": "?"}]}, ":1: .* another"),
+        (lambda row: row | {"choices": "text"}, ":1: Expected `array`"),
+    ],
+)
+def test_answers_to_other_questions_are_refused(benchmark, write, imported, change, message):
+    with pytest.raises(UsageError, match=message):
+        imported(benchmark, write("a.jsonl", [change(row) for row in answers(benchmark, "a")]))
+
+
+def test_the_question_file_above_the_answers_is_believed(benchmark, write, imported):
+    write("set/question.jsonl", [{"question_id": 81, "turns": ["Another", "wording"]}])
+    with pytest.raises(UsageError, match="question 81 is worded differently"):
+        imported(benchmark, write("set/model_answer/a.jsonl", answers(benchmark, "a")))
+
+
+def test_files_in_any_order_and_in_separate_commands(benchmark, write, imported, tmp_path):
+    files = [write(f"{model}.jsonl", answers(benchmark, model)) for model in "ab"]
+    files.append(write("single.jsonl", singles(benchmark, "a", 7)))
+    files.append(write("pair.jsonl", pairs(benchmark, "a", "b")))
+    for number, order in enumerate(permutations(files)):
+        for path in order:
+            _, results = imported(benchmark, path, out=str(number))
+        assert [len(result.answers) for result in results.values()] == [8, 8]
+        assert score(results["a"]) == (7, 8)
+        assert (winners(results["a"]), winners(results["b"])) == (["model"] * 8, ["opponent"] * 8)
+        written = size(tmp_path / str(number))
+        imported(benchmark, *order, out=str(number))
+        assert size(tmp_path / str(number)) == written
+
+
+def test_failures_and_duplicates_are_counted(benchmark, write, imported):
+    rows = singles(benchmark, "a", 5)
+    rows += [rows[0] | {"score": 10}, rows[1] | {"score": -1, "judgment": "$ERROR$"}]
+    rows[2] |= {"score": -1, "judgment": "Rating: 5"}
+    rows[3] |= {"user_prompt": rows[3]["user_prompt"] + "\n$ERROR$\n"}
+    path = write("single.jsonl", rows)
+    summary, results = imported(benchmark, path)
+    assert (summary.scores, summary.failed, summary.duplicates) == (5, 3, 2)
+    assert score(results["a"]) == (6, 5)
+    assert results["a"].single.grading.protocol["judge"] == "imported:gpt-4"
+    assert score(imported(benchmark, path, reparse=True)[1]["a"]) == (5, 6)
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_pair_may_come_in_either_order(benchmark, write, imported, together):
+    first, second = pairs(benchmark, "a", "b")[:5], pairs(benchmark, "b", "a")[5:]
+    for rows in [first + second] if together else [first, second]:
+        _, results = imported(benchmark, write("pair.jsonl", rows), reparse=True)
+    assert winners(results["a"]) == ["model"] * 5 + ["opponent"] * 3
+
+
+def test_judgments_stay_with_the_answers_that_were_judged(benchmark, write, imported):
+    imported(benchmark, write("old.jsonl", singles(benchmark, "a", 9, judged="older")))
+    _, results = imported(benchmark, write("new.jsonl", singles(benchmark, "a", 4, "old")[:3]))
+    assert score(results["a"]) == (4, 3)
+    _, results = imported(benchmark, write("a.jsonl", answers(benchmark, "a")))
+    assert results["a"].single is None
+    _, results = imported(benchmark, write("newer.jsonl", singles(benchmark, "a", 2, "newer")))
+    assert (results["a"].answers, score(results["a"])) == ([], (2, 8))
+
+
+def test_judgments_by_other_prompts_cannot_be_compared(benchmark, write, imported):
+    other = singles(benchmark, "b", 7)
+    other = [row | {"user_prompt": row["user_prompt"].replace("answer", "reply")} for row in other]
+    _, results = imported(benchmark, write("single.jsonl", singles(benchmark, "a", 7) + other))
+    assert results["a"].single.grading.protocol != results["b"].single.grading.protocol
+
+
+def test_a_bad_file_leaves_the_folder_untouched(benchmark, write, imported, tmp_path):
+    good = write("a.jsonl", answers(benchmark, "a"))
+    elsewhere = [row | {"user_prompt": "Why?"} for row in singles(benchmark, "a", 7)]
+    with pytest.raises(UsageError, match="judges other questions"):
+        imported(benchmark, good, write("single.jsonl", elsewhere))
+    assert not (tmp_path / "run").exists()
+
+
+odd = st.sampled_from([None, True, -1, 0, 3, 1.5, float("nan"), 10**400, "", "x", [], [1], {}])
+
+
+@settings(
+    derandomize=True,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.data())
+def test_any_row_is_imported_or_refused_with_a_message(benchmark, write, imported, tmp_path, data):
+    kinds = [answers(benchmark, "a"), singles(benchmark, "a", 7), pairs(benchmark, "a", "b")]
+    first, *rest = data.draw(st.sampled_from(kinds))
+    changed = first | {data.draw(st.sampled_from([*first, "sample", "samples"])): data.draw(odd)}
+    with contextlib.suppress(UsageError):
+        out = str(len(list(tmp_path.iterdir())))
+        assert "a" in imported(benchmark, write("a.jsonl", [changed, *rest]), out=out)[1]
+
+
+@pytest.fixture
+def real(data, imported):
+    benchmark = load(BenchmarkSettings(), lambda: data)
+    return lambda files: imported(benchmark, *sorted((data / "judged").glob(files)))
+
+
+def test_published_scores(real):
+    _, results = real("mamba/*/*")
+    published = [7.121875, 7.3125, 7.034375, 6.58125, 6.3875, 6.36875]
+    assert [score(results[label]) for label in sorted(results)] == [(s, 160) for s in published]
+    assert all(len(result.answers) == 160 for result in results.values())
+    assert results["mamba_0_5_dpo_ep1"].single.grading.departures == ["imported judgments"]
+
+
+def test_published_scores_with_failures_and_another_scale(real):
+    assert score(real("qwen-judge/*/*1_8B*")[1]["Qwen-1_8B-Chat"]) == (7.565217, 46)
+    assert score(real("qwen-judge/*/*72B*")[1]["Qwen-1_8B-Chat"]) == (64.619355, 155)
+    summary, results = real("dreaming-panda/*/*origin*")
+    assert (summary.duplicates, summary.replaced_failures) == (10, 4)
+    assert score(results["Meta-Llama-3-8B-Instruct-Normal"]) == (7.76875, 160)
+    assert score(results["Meta-Llama-3-8B-Instruct-Griffin"]) == (2.7, 160)
+
+
+@pytest.mark.parametrize(
+    ("files", "counts"), [("stefanstud/*/*", (18, 20, 35, 2)), ("lmsys/*/*", (894, 341, 792, 373))]
+)
+def test_published_pairwise_counts(real, files, counts):
+    summary, _ = real(files)
+    assert (summary.model_1_wins, summary.model_2_wins, summary.ties, summary.failed) == counts
+
+
+def test_arena_hards_answers(data, imported):
+    folder = data / "arena_hard/v0.1"
+    benchmark = load(BenchmarkSettings(questions=str(folder / "question.jsonl")), lambda: data)
+    summary, _ = imported(benchmark, *folder.glob("model_answer/*"))
+    assert (summary.answers, summary.missing_answers) == (150, 1350)

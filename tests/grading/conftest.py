@@ -1,0 +1,1 @@
+from tests.questions.conftest import data, loaded, standard, write  # noqa: F401

@@ -1,0 +1,87 @@
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from mtbench.questions import official
+from mtbench.questions.load import load
+from mtbench.questions.prompts import NAMES
+from mtbench.questions.settings import BenchmarkSettings
+from mtbench.questions.types import REFERENCED_CATEGORIES, TEMPERATURES
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Public MT-Bench files, which the project does not ship."""
+    folder = Path(__file__).parents[3] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the public MT-Bench files in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = jsonl(content) if isinstance(content, list) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def standard(write, tmp_path, monkeypatch):
+    """A small benchmark of our own that stands in for the official one, hashes and all."""
+    questions = [
+        {
+            "question_id": 81 + n,
+            "category": category,
+            "turns": [f"First {n}?", f"Second {n}?"],
+            "reference": [f"note {n}", ""],
+        }
+        for n, category in enumerate(sorted([*TEMPERATURES] * 3))
+    ]
+
+    def references(word):
+        return [
+            {"question_id": q["question_id"], "choices": [{"turns": [f"{word} {t}" for t in "12"]}]}
+            for q in questions
+            if q["category"] in REFERENCED_CATEGORIES
+        ]
+
+    def template(pairwise, referenced, later):
+        names = ["question", *(["answer_a", "answer_b"] if pairwise else ["answer"])]
+        slots = [name + turn for turn in (["_1", "_2"] if later else [""]) for name in names]
+        slots += ["ref_answer_1", "ref_answer_2"][: referenced * (1 + later)]
+        return "\n".join(f"{slot}=<{{{slot}}}>" for slot in slots)
+
+    files = {
+        official.QUESTIONS: questions,
+        official.REFERENCES: references("official"),
+        official.NVIDIA_REFERENCES: references("corrected"),
+        official.PROMPTS: [
+            {"name": name, "system_prompt": name, "prompt_template": template(*kind)}
+            for kind, name in NAMES.items()
+        ],
+    }
+    for name, rows in files.items():
+        content = write(f"standard/{name}", rows).read_bytes()
+        monkeypatch.setitem(official.SHA256, name, hashlib.sha256(content).hexdigest())
+    return tmp_path / "standard"
+
+
+@pytest.fixture
+def loaded(standard):
+    def loaded(questions=None, **settings):
+        settings = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
+        chosen = BenchmarkSettings(questions=questions and str(questions), **settings)
+        return load(chosen, lambda: standard)
+
+    return loaded

@@ -1,0 +1,155 @@
+import json
+
+import pytest
+
+from mtbench.questions.load import (
+    load,
+    needing_references,
+    reference_model,
+    regrade,
+    with_references,
+)
+from mtbench.questions.settings import BenchmarkSettings
+from mtbench_backends.errors import UsageError
+
+
+def references(benchmark):
+    return {q.id: q.references for q in benchmark.questions if q.references}
+
+
+def official_rows(standard):
+    return [json.loads(line) for line in (standard / "mt_bench/question.jsonl").open()]
+
+
+def test_the_defaults_are_the_official_protocol(loaded):
+    benchmark = loaded()
+    assert (benchmark.departures, benchmark.unreferenced, len(benchmark.prompts)) == ([], 0, 8)
+    referenced = {q.category for q in benchmark.questions if q.references}
+    assert referenced == {"math", "reasoning", "coding"}
+    assert references(benchmark)["81"] == ["official 1", "official 2"]
+
+
+def test_a_windows_copy_of_the_official_file_is_still_official(loaded, standard, write):
+    text = (standard / "mt_bench/question.jsonl").read_text().replace("\n", "\r\n")
+    assert loaded(write("own/q.jsonl", text.encode("utf-8-sig"))) == loaded()
+
+
+def test_limits_spread_over_the_categories_and_nest(loaded):
+    chosen = [{q.id: q.category for q in loaded(limit=n).questions} for n in (3, 8, 11, 99)]
+    assert [len(some) for some in chosen] == [3, 8, 11, 24]
+    assert len(set(chosen[1].values())) == 8
+    assert chosen[0].keys() < chosen[1].keys() < chosen[2].keys()
+    assert loaded(limit=8).departures == ["questions: MT-Bench, 8 of 24"]
+    with pytest.raises(UsageError, match="at least 1"):
+        loaded(limit=0)
+
+
+def test_held_out_questions_run_only_when_asked_for(loaded, write):
+    path = write("own/q.csv", "id,question,held out\n1,A,\n2,B,x\n")
+    assert [q.id for q in loaded(path).questions] == ["1"]
+    assert [q.id for q in loaded(path, held_out=True).questions] == ["2"]
+    with pytest.raises(UsageError, match="no question as held out"):
+        loaded(held_out=True)
+
+
+def test_row_21_references_are_chosen_apart_from_the_judge(loaded, write):
+    file = write("refs.csv", "id;reference;reference 2\n81;mine;\n")
+    assert references(loaded(references=file)) == {"81": ["mine", ""]}
+    assert loaded(references=file).unreferenced == 8
+    assert references(loaded(references="none")) == {}
+    choices = ["official", "NVIDIA", "none", str(file), "typo.jsonl", "openai:gpt-4.1"]
+    models = [reference_model(BenchmarkSettings(references=choice)) for choice in choices]
+    assert models == [None] * 5 + ["openai:gpt-4.1"]
+
+
+def test_row_29_other_references_are_named_and_change_what_the_judge_sees(loaded, standard):
+    corrected = regrade(loaded(), BenchmarkSettings(references="nvidia"), lambda: standard)
+    assert references(corrected)["81"] == ["corrected 1", "corrected 2"]
+    assert corrected.departures == ["references: NVIDIA's corrected"]
+    assert corrected == loaded(references="nvidia")
+    assert regrade(corrected, BenchmarkSettings(), pytest.fail) == corrected
+
+
+@pytest.mark.parametrize("place", ["own/q.jsonl", "standard/mt_bench/edited.jsonl"])
+def test_an_official_reference_serves_only_the_official_text(loaded, standard, write, place):
+    edited, renumbered, _, extraction = official_rows(standard)[:4]
+    edited["turns"][1] = "Reworded?"
+    renumbered |= {"question_id": "mine", "reference": []}
+    benchmark = loaded(write(place, [edited, renumbered, extraction]))
+    assert references(benchmark) == {"mine": ["official 1", "official 2"]}
+    assert benchmark.unreferenced == 1
+
+
+def test_references_for_other_questions_are_refused(loaded, write):
+    with pytest.raises(UsageError, match="no reference for any of these questions"):
+        loaded(references=write("refs.jsonl", [{"question_id": 1, "reference": ["x"]}]))
+
+
+def test_files_beside_the_questions_are_found(loaded, write):
+    answers = [{"question_id": 1, "choices": [{"turns": ["R", "$ERROR$"]}]}]
+    write("own/reference_answer/any.jsonl", answers)
+    write("own/judge_prompts.jsonl", [{"name": "single-v1", "prompt_template": "{{{answer}}}"}])
+    path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A", "B"]}])
+    benchmark = loaded(path)
+    assert references(benchmark) == {"1": ["R", ""]}
+    assert benchmark.prompts["single-v1"].template == "{{{answer}}}"
+    assert benchmark.names["prompts"] == "own/judge_prompts.jsonl (single-v1), else official"
+    write("own/reference_answer/other.jsonl", answers)
+    with pytest.raises(UsageError, match="choose one with --references"):
+        loaded(path)
+
+
+def test_a_model_writes_the_references_that_the_judge_would_use(loaded, write):
+    benchmark = loaded(references="openai:writer")
+    needing = needing_references(benchmark)
+    assert {q.category for q in needing} == {"math", "reasoning", "coding"}
+    done = with_references(benchmark, {q.id: ["1", "2"] for q in needing[1:]}, "writer")
+    assert (done.unreferenced, done.departures) == (1, ["references: written by writer"])
+    own = loaded(write("own/q.csv", "question\nA\n"), references="openai:writer")
+    assert needing_references(own) == own.questions
+
+
+def test_own_questions_need_no_download_until_there_is_a_judge(standard, write, loaded):
+    path = write("own/q.csv", "question,category,exact,reference\nA,math,4,four\n")
+    unjudged = load(BenchmarkSettings(questions=str(path)), pytest.fail, judged=False)
+    assert regrade(unjudged, BenchmarkSettings(), lambda: standard) == loaded(path)
+    assert loaded(path).names["references"] == "the questions' own"
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "message"),
+    [
+        ("mine", "{answer}", "name must be one of"),
+        ("single-v1", "{question}", "lacks {answer}"),
+        ("single-v1", '{answer} as {"score": 1}', "write {{ and }}"),
+        ("single-v1", "{answer} {", "unmatched brace"),
+        ("single-v1", "{answer} {ref_answer_1}", "but not {ref_answer_1}"),
+        ("single-v1", "{answer} {answer.__class__}", "but not"),
+        ("single-v1", "Rate {answer} on a scale of 1 to 100.", "ratings run from 1 to 10"),
+    ],
+)
+def test_a_faulty_prompt_is_refused_before_any_call(loaded, write, name, template, message):
+    with pytest.raises(UsageError, match=r"p\.jsonl:1: ") as raised:
+        loaded(judge_prompts=write("p.jsonl", [{"name": name, "prompt_template": template}]))
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "referenced", "unreferenced", "prompts"),
+    [
+        ("mt_bench", 80, 30, 0, "official"),
+        ("questions/corrected_inflection", 80, 26, 4, "official"),
+        ("questions/german", 80, 30, 0, "german/judge_prompts.jsonl"),
+        ("questions/japanese", 80, 30, 0, "official"),
+        ("questions/rakuda", 40, 0, 0, "official"),
+        ("questions/vicuna_bench", 80, 10, 0, "official"),
+        ("arena_hard/v0.1", 500, 0, 0, "official"),
+        ("arena_hard/v2.0", 750, 0, 0, "official"),
+    ],
+)
+def test_public_sets_load_as_they_are(data, name, count, referenced, unreferenced, prompts):
+    benchmark = load(BenchmarkSettings(questions=str(data / name / "question.jsonl")), lambda: data)
+    assert (len(benchmark.questions), len(references(benchmark))) == (count, referenced)
+    assert (benchmark.unreferenced, benchmark.names["prompts"]) == (unreferenced, prompts)
+    assert bool(benchmark.departures) == (name != "mt_bench")
+    assert ("not an Arena-Hard score" in benchmark.names["questions"]) == ("arena" in name)
