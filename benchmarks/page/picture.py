@@ -8,7 +8,7 @@ from pathlib import Path
 import mtbench
 from benchmarks.page.browser import chromium
 from benchmarks.simulator import Simulator
-from mtbench.api import report
+from mtbench import report
 
 PICTURE = Path(__file__).parents[2] / "docs" / "report.png"
 TASKS = {

@@ -1,19 +1,8 @@
 """Run MT-Bench from Python. See docs/api.md."""
 
-from mtbench.api import (
-    agreement,
-    compare,
-    dry_run,
-    dry_run_async,
-    export,
-    fetch,
-    import_files,
-    items,
-    report,
-    run,
-    run_async,
-    show,
-)
+from mtbench.api.files import agreement, export, fetch, import_files
+from mtbench.api.reading import compare, items, report, show
+from mtbench.api.running import dry_run, dry_run_async, run, run_async
 from mtbench.progress import Progress
 from mtbench.statistics.types import Report
 from mtbench.version import VERSION as __version__

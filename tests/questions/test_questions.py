@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtbench.questions import files, questions
+from mtbench.questions import files, reading
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Check, Question
 from mtbench_backends.errors import UsageError
@@ -144,7 +144,7 @@ def test_bad_input_names_its_place_and_cause(write, name, content, message):
 
 def test_too_large_a_file_or_too_many_questions(write, monkeypatch):
     path = write("q.csv", "question\nA\nB\nC\n")
-    monkeypatch.setattr(questions, "MAX_QUESTIONS", 2)
+    monkeypatch.setattr(reading, "MAX_QUESTIONS", 2)
     with pytest.raises(UsageError, match=":4: the limit is 2 questions"):
         read_questions(path)
     with path.open("r+b") as file:

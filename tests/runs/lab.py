@@ -105,6 +105,7 @@ class Lab:
         return {"questions": self.questions, "references": "none", "out": self.out, "judge": judge}
 
     def arguments(self, *more, judge=True):
+        judge = judge and not any(str(word).partition("=")[0] == "--judge" for word in more)
         options = self.options | ({} if judge else {"judge": None})
         flags = [f"--{name}={value}" for name, value in options.items() if value]
         return ["run", *flags, "--json", *more]

@@ -95,7 +95,7 @@ def test_folders_merge_by_copying(lab):
 
 def test_rows_from_a_newer_release_are_refused_and_not_skipped(lab):
     lab.run(lab.model())
-    (lab.out / "results" / "later.jsonl").write_text('{"kind": "novel", "v": 2}\n')
+    (lab.out / "results" / "later.jsonl").write_text('{"kind": "novel", "v": 3}\n')
     done = lab.report()
     assert done.status == 2
     assert "later.jsonl:1 is from a newer mtbench" in done.err

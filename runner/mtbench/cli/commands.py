@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mtbench import api
+from mtbench.api import files, reading, running
+from mtbench.api.shared import log
 from mtbench.cli.display import RESUME, Notices, ProgressDisplay, say
 from mtbench.cli.parser import RunCommand
 from mtbench.cli.signals import until_signalled
-from mtbench.config import settings_from
 from mtbench_backends.errors import Error, UsageError
 
 WORK_REMAINS = 3
@@ -27,30 +27,32 @@ class Command(NamedTuple):
 
 def _run(**options: Any) -> object:
     with closing(ProgressDisplay()) as display:
-        return until_signalled(api.run_async(on_progress=display.update, **options), display.close)
+        return until_signalled(
+            running.run_async(on_progress=display.update, **options), display.close
+        )
 
 
 def _dry_run(**options: Any) -> object:
-    return until_signalled(api.dry_run_async(**options))
+    return until_signalled(running.dry_run_async(**options))
 
 
 def _show(folder: str, question: str, labels: Sequence[str] = (), **options: Any) -> object:
-    return api.show(folder, question, *labels, **options)
+    return reading.show(folder, question, *labels, **options)
 
 
 def _fetch(**options: Any) -> object:
-    return {"folder": str(api.fetch(**options))}
+    return {"folder": str(files.fetch(**options))}
 
 
 _COMMANDS = {
     "run": Command(_run, lambda report: report.status),
     "dry-run": Command(_dry_run, lambda forecast: forecast.status),
-    "report": Command(api.report),
-    "compare": Command(api.compare, lambda comparison: 0 if comparison.passed else 1),
+    "report": Command(reading.report),
+    "compare": Command(reading.compare, lambda comparison: 0 if comparison.passed else 1),
     "show": Command(_show),
-    "agreement": Command(api.agreement),
-    "import": Command(api.import_files),
-    "export": Command(api.export),
+    "agreement": Command(files.agreement),
+    "import": Command(files.import_files),
+    "export": Command(files.export),
     "fetch": Command(_fetch),
 }
 
@@ -59,7 +61,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
     try:
         if command == "run":  # Its config file may ask for --json or --dry-run too.
-            options = vars(settings_from(RunCommand, options)) | {"config": None}
+            options = vars(running.checked_settings(RunCommand, options)) | {"config": None}
             command = "dry-run" if options.pop("dry_run", False) else "run"
         call, status_of = _COMMANDS[command]
         outcome = call(**{name: value for name, value in options.items() if name != "json"})
@@ -84,9 +86,9 @@ def execute(command: str, options: dict[str, Any]) -> int:
 
 def _set_up_process() -> None:
     atexit.register(gc.freeze)  # Or the collector walks every module as the process exits.
-    api.log.addHandler(Notices())
-    api.log.setLevel(logging.INFO)
-    api.log.propagate = False
+    log.addHandler(Notices())
+    log.setLevel(logging.INFO)
+    log.propagate = False
 
 
 def _as_text(command: str, outcome: object) -> bytes:

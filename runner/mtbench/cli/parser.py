@@ -100,6 +100,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
     add = reading("report", "Show a finished or unfinished run, with no model call.").add_argument
     add("--html", metavar="FILE", help="Write the report as one page that opens offline.")
+    add("--markdown", metavar="FILE", help="Write the report as Markdown.")
+    add("--history", metavar="LABEL", help="List one label's nights.")
     add("--csv", metavar="FILE", help="Write one row for each model.")
     add("--items-csv", metavar="FILE", help="Write one row for each item.")
     add("--tensorboard", metavar="DIR", help="Write scores by step for TensorBoard.")
@@ -122,18 +124,20 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add = reading("agreement", "Measure a judge against human votes or another judge.").add_argument
     add("votes", metavar="VOTES", help="A file of votes, or a second judge in DIR.")
 
-    add = command("import", "Read FastChat's answer and judgment files.").add_argument
+    add = command("import", "Read FastChat's, Arena-Hard's or AlpacaEval's files.").add_argument
     add("files", nargs="+", metavar="FILE", help="Answers, single or pairwise judgments.")
     add("--out", required=True, metavar="DIR", help="The run folder.")
     add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
     add("--judge", help="A label for the files' judge.")
     add("--questions", metavar="FILE", help="Their questions, if not the official ones.")
+    add("--benchmark", metavar="NAME", help="Their benchmark. Default: mt-bench.")
     add("--data-dir", metavar="DIR", help="Where the benchmark's files are kept.")
 
-    add = reading("export", "Write FastChat's answer and judgment files.").add_argument
+    add = reading("export", "Write the files of the benchmark's own tool.").add_argument
     add("--to", metavar="DIR", help="Where. Default: fastchat/ in the run folder.")
 
     add = command("fetch", "Download the benchmark's files now.").add_argument
+    add("--benchmark", action="append", metavar="NAME", help="Which. Default: mt-bench.")
     add("--data-dir", metavar="DIR", help="Where to keep them. Default: the user's cache folder.")
     return top, commands
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from mtbench.folder import begun
 from mtbench.folder.departures import departures_of
 from mtbench.folder.rows import (
     POINTS,
@@ -83,6 +84,7 @@ def add_plan(
     )
     folder.add(plan)
     add_mark(folder, label_target(label, benchmark.name), "clear")
+    begun.end(folder.path, label_target(label, benchmark.name))
     return plan
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mtbench.folder import begun
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Grading, Plan, label_target, unjudged_target
 from mtbench.folder.store import RunFolder
@@ -185,7 +186,10 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
 
 
 def _as_latest(folder: RunFolder, result: Result) -> Result:
-    mark = folder.standing(label_target(result.plan.label, result.plan.benchmark))
+    target = label_target(result.plan.label, result.plan.benchmark)
+    if begun.has_begun(folder.path, target):
+        return replace(result, failed=begun.NOT_FINISHED)
+    mark = folder.standing(target)
     return replace(result, failed=mark.reason) if mark and mark.state == "failed" else result
 
 

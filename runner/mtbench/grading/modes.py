@@ -1,6 +1,6 @@
 """Every grading mode. To add one, write its file and add a row here."""
 
-from mtbench.grading import pairwise, single
+from mtbench.grading import one_token, pairwise, single
 from mtbench.grading.mode import Mode
 from mtbench_backends.calls import Reply
 
@@ -9,6 +9,7 @@ MODES: dict[str, Mode] = {
     for mode in [
         single.MODE,
         pairwise.MODE,
+        one_token.MODE,
     ]
 }
 

@@ -11,7 +11,7 @@ from mtbench.folder.select import history
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Question
 from mtbench.running.context import Run
-from mtbench.running.last_run import mark_failed
+from mtbench.running.last_run import mark_failed, targets_of
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
 from mtbench_backends.errors import CALL_ERRORS, Doubt
@@ -25,7 +25,8 @@ async def begin_answering(run: Run, model: Candidate) -> list[Plan]:
         identity = await model.identify()
     except CALL_ERRORS as error:
         run.give_up(model.label, error)
-        mark_failed(run.folder, [model.label], [each.name for each in run.asked], str(error))
+        targets = targets_of(run.folder, [model.label], [each.name for each in run.asked])
+        mark_failed(run.folder, targets, str(error))
         return []
     plans = [
         add_plan(

@@ -63,3 +63,10 @@ async def all_of(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
             raise outcome
         outcomes.append(outcome)
     return outcomes
+
+
+def first_of(group: BaseException) -> BaseException:
+    """Task groups wrap errors. When a run ends on one, the rest are that same failure again."""
+    while isinstance(group, BaseExceptionGroup):
+        group = group.exceptions[0]
+    return group

@@ -3,13 +3,12 @@
 import asyncio
 import gc
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench.folder.records import add_mark
-from mtbench.folder.rows import Grading, Plan, label_target, unjudged_target
+from mtbench.folder.rows import Grading, Plan
 from mtbench.folder.select import benchmarks_in, by_judge, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import BENCHMARKS
@@ -20,8 +19,8 @@ from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.best import Best
 from mtbench.running.candidates import Candidates
-from mtbench.running.context import Run, Setup
-from mtbench.running.last_run import UNFINISHED, explain_failure, labels_named, mark_failed
+from mtbench.running.context import Run, Setup, first_of
+from mtbench.running.last_run import recording_failure
 from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Evaluation
 from mtbench.running.models import Candidate, Judge, WrongJudge
@@ -33,7 +32,7 @@ from mtbench.statistics.overview import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
-from mtbench_backends.errors import CALL_ERRORS, CannotWrite, Changed, Error, UsageError
+from mtbench_backends.errors import CALL_ERRORS, Changed, UsageError
 from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
@@ -86,7 +85,7 @@ class Session:
             async with AsyncExitStack() as stack:
                 stack.enter_context(_collecting_seldom())
                 stack.enter_context(run.folder)
-                stack.enter_context(self._recording_failure())
+                stack.enter_context(recording_failure(run, self.benchmarks))
                 network = Network(run.activity, settings, run.folder.path)
                 await stack.enter_async_context(network)
                 lineup = Lineup(run, network, stack, rehearse=self._rehearse)
@@ -94,7 +93,7 @@ class Session:
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
                 yield lineup
         except (BaseExceptionGroup, WrongJudge) as failure:
-            error = _first_of(failure)
+            error = first_of(failure)
             raise UsageError(str(error)) if isinstance(error, WrongJudge) else error from None
         if lineup.pool and (summary := lineup.pool.summary()):
             run.activity.tell(summary)
@@ -190,29 +189,6 @@ class Session:
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
 
-    @contextmanager
-    def _recording_failure(self) -> Iterator[None]:
-        run, folder = self.run, self.run.folder
-        labels = labels_named(folder, self._settings.models)
-        targets = [label_target(label, name) for label in labels for name in self.benchmarks]
-        mark_failed(folder, labels, self.benchmarks, UNFINISHED)
-        cause = ""
-        try:
-            yield
-            for target in targets:  # It turned out to mean other labels, as a training run does.
-                if (mark := folder.standing(target)) and mark.reason == UNFINISHED:
-                    add_mark(folder, target, "clear")
-            cause = "; ".join(f"{label}: {error}" for label, error in run.problems.items())
-        except (Error, BaseExceptionGroup) as failure:
-            cause = str(_first_of(failure)).partition("\n")[0]
-            raise
-        finally:
-            with suppress(CannotWrite):
-                explain_failure(folder, targets, cause or UNFINISHED)
-                for plan in run.plans if self._settings.judge and cause else ():
-                    if not folder.gradings[plan.id]:
-                        add_mark(folder, unjudged_target(plan.id), "failed", cause)
-
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
             await asyncio.sleep(PROGRESS_SECONDS)
@@ -252,10 +228,3 @@ def _collecting_seldom() -> Iterator[None]:
     finally:
         if ours:
             gc.set_threshold(before)
-
-
-def _first_of(group: BaseException) -> BaseException:
-    """Task groups wrap errors. When a run ends on one, the rest are that same failure again."""
-    while isinstance(group, BaseExceptionGroup):
-        group = group.exceptions[0]
-    return group
