@@ -53,3 +53,7 @@ class Result(Struct, frozen=True):
     doubt: str = ""  # If set, the answers may not be these weights', and give no number at all.
     # If set, the label's last run ended for this reason, and all this is from an earlier one.
     failed: str = ""
+
+    @property
+    def gradings(self) -> list[Graded]:
+        return [self.single, *self.pairs] if self.single else self.pairs
