@@ -5,6 +5,7 @@ reads back. Lengths hang on the tags and never on the seed, so that clients whic
 seeds still get the same amount of work.
 """
 
+import math
 import random
 import re
 from bisect import bisect_right
@@ -14,10 +15,16 @@ from typing import Any
 
 CHARS_PER_TOKEN = 4
 
-# Tokens at each quantile, measured on 2,744 published MT-Bench answers and 1,930 judgments.
+# Tokens at each quantile, measured on published files: 2,744 answers and 1,930 judgments of
+# MT-Bench, 1,500 answers and 120 judgments of Arena-Hard v0.1, and the 750 of v2.0's baseline.
 _QUANTILES = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1)
-_ANSWER_TOKENS = (8, 10, 18, 36, 100, 260, 469, 713, 919, 1220, 1471, 1724)
+ANSWER_TOKENS = {
+    "mt-bench": (8, 10, 18, 36, 100, 260, 469, 713, 919, 1220, 1471, 1724),
+    "arena-hard-v0.1": (8, 26, 108, 157, 251, 372, 530, 695, 797, 1077, 1832, 2504),
+    "arena-hard-v2.0": (8, 32, 93, 147, 310, 620, 1102, 1817, 2270, 4236, 5061, 5542),
+}
 _JUDGMENT_TOKENS = (40, 60, 89, 109, 132, 157, 199, 318, 404, 548, 751, 988)
+_FIVE_WAY_TOKENS = (363, 384, 504, 585, 798, 930, 1092, 1167, 1216, 1300, 1329, 1332)
 
 _WORDS = (  # noqa: SIM905
     "the a of and to in that with for is are gives shows each first then because however answer "
@@ -25,6 +32,13 @@ _WORDS = (  # noqa: SIM905
 ).split()
 _PROSE = " ".join(random.Random(0).choices(_WORDS, k=8000))
 _QUALITY = re.compile(r" \(quality (\d+\.\d)\)")
+# Where an answer stands in a game's prompt. The last two found are the ones to be judged.
+_FIVE_WAY_SIDE = re.compile(r"The Start of Assistant [AB](.*?)The End of Assistant", re.DOTALL)
+_SIDE_BY_LETTERS = {
+    ("A", "B"): re.compile(r"<reply_[AB]>(.*?)</reply_[AB]>", re.DOTALL),
+    ("m", "M"): re.compile(r'"model_identifier": "[mM]",\s*"output": """(.*?)"""\s*}', re.DOTALL),
+}
+_FIRST_PLACE_IS_WORTH = 0.3  # in quality, to a judge that reads a game in one of these forms
 _TAG_CHARS = 8
 _NORMAL = NormalDist()
 
@@ -39,26 +53,34 @@ def default_quality(weights: str) -> float:
     return 4 + 4 * _uniform("quality", weights)
 
 
-def answer(weights: str, quality: float, messages: Messages, seed: int | None) -> str:
+def answer(
+    weights: str, quality: float, messages: Messages, seed: int | None, lengths: str = "mt-bench"
+) -> str:
     asked = _digest(*(text for role, text in messages if role == "user"))
     tag = _digest(weights, asked)[:_TAG_CHARS]
     luck = _digest(weights, str(seed), *(text for _, text in messages))
     # Questions are easy or hard for all weights alike, which is what makes paired tests pay.
     shown = quality + 1.5 * _normal(_share(asked)) + _normal(_share(luck))
     opening = f"{tag} (quality {min(max(shown, 1), 10):.1f}) "
-    return opening + _prose(luck, _length(_ANSWER_TOKENS, _share(tag)), len(opening))
+    return opening + _prose(luck, _length(ANSWER_TOKENS[lengths], _share(tag)), len(opening))
 
 
 def judgment(weights: str, messages: Messages, seed: int | None) -> str:
     """An explanation and a verdict; or the verdict alone, when the judge is asked again."""
-    prompt = next((text for role, text in messages if role == "user"), "")
+    if letters := _letters(weights, messages):
+        return max(letters, key=letters.__getitem__)
+    prompt = _prompt(messages)
     marks = list(_QUALITY.finditer(prompt))
     subject = "".join(prompt[mark.start() - _TAG_CHARS : mark.start()] for mark in marks) or prompt
     luck = _digest(weights, str(seed), subject)
     noise = 0.5 * _normal(_share(luck))
     rating = min(max(round(_quality(prompt) + noise), 1), 10)
-    opening, verdict = "", f".\n\nRating: [[{rating}]]"
-    if any("[[A]]" in text and "[[B]]" in text for _, text in messages):
+    opening, verdict, lengths = "", f".\n\nRating: [[{rating}]]", _JUDGMENT_TOKENS
+    if any("[[A>>B]]" in text for _, text in messages):
+        lead = _lead(weights, *["", "", *_FIVE_WAY_SIDE.findall(prompt)][-2:]) + noise
+        label = ("B>>A", "B>A", "A=B", "A>B", "A>>B")[bisect_right((-2, -0.3, 0.3, 2), lead)]
+        verdict, lengths = f".\n\nMy final verdict is: [[{label}]]", _FIVE_WAY_TOKENS
+    elif any("[[A]]" in text and "[[B]]" in text for _, text in messages):
         first, _, second = prompt.partition("The Start of Assistant B")
         lead = _quality(first) - _quality(second) + noise
         verdict = f".\n\n[[{'A' if lead > 0.3 else 'B' if lead < -0.3 else 'C'}]]"
@@ -66,12 +88,16 @@ def judgment(weights: str, messages: Messages, seed: int | None) -> str:
         opening, verdict = '{"explanation": "', f'", "score": {rating}}}'
     if any(role == "assistant" for role, _ in messages):
         return verdict.lstrip(".\n")
-    tokens = _length(_JUDGMENT_TOKENS, _uniform(weights, subject))
+    tokens = _length(lengths, _uniform(weights, subject))
     return opening + _prose(luck, tokens, len(opening + verdict)) + verdict
 
 
 def logprobs(weights: str, messages: Messages, text: str, top: int) -> list[dict[str, Any]]:
     """OpenAI's `logprobs.content`. Between different weights, values differ by about 0.2."""
+    if text in (letters := _letters(weights, messages)):
+        ranked = [_token(*pair) for pair in sorted(letters.items(), key=lambda pair: -pair[1])]
+        ranked += [_token(f" {_WORDS[rank]}", -20.0 - rank) for rank in range(top - 2)]
+        return [{**ranked[0], "top_logprobs": ranked[:top]}]
     draw = random.Random(_digest(weights, *(text for _, text in messages))).random
     doubt = draw()  # some replies are surer than others, so perplexities are spread
     content = []
@@ -80,6 +106,27 @@ def logprobs(weights: str, messages: Messages, text: str, top: int) -> list[dict
         others = [_token(f" {_WORDS[rank]}", -1 - rank - 0.6 * draw()) for rank in range(top - 1)]
         content.append({**chosen, "top_logprobs": [chosen, *others][:top]})
     return content
+
+
+def _prompt(messages: Messages) -> str:
+    return next((text for role, text in messages if role == "user"), "")
+
+
+def _letters(weights: str, messages: Messages) -> dict[str, float]:
+    """Each side's letter with its logprob, if the prompt asks for one token. No seed moves them."""
+    prompt = _prompt(messages)
+    for (first, second), side in _SIDE_BY_LETTERS.items():
+        if len(sides := side.findall(prompt)) >= 2:
+            odds = 1.5 * _lead(weights, *sides[-2:])
+            return {first: -math.log1p(math.exp(-odds)), second: -math.log1p(math.exp(odds))}
+    return {}
+
+
+def _lead(weights: str, first: str, second: str) -> float:
+    """How much better the first answer looks. Only part of the error cancels between orders."""
+    seen = [_quality(text) + 0.4 * _normal(_uniform(weights, text)) for text in (first, second)]
+    whim = 0.4 * _normal(_uniform(weights, first, second))
+    return seen[0] - seen[1] + _FIRST_PLACE_IS_WORTH + whim
 
 
 def _token(text: str, logprob: float) -> dict[str, Any]:
