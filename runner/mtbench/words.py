@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,3 +23,8 @@ def names_in(tables: Iterable[Iterable[str]]) -> list[str]:
 def natural(name: str) -> list[str]:
     """A sort key under which checkpoint-500 comes before checkpoint-1000."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def date_of(at: float) -> str:
+    """ISO 8601, in UTC."""
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,103 @@
+"""A label's nights: what the gate decided, or else what the label's earlier results were."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from mtbench.folder.results import Result
+from mtbench.folder.rows import Night
+from mtbench.statistics.intervals import estimate
+from mtbench.statistics.measures import checks
+from mtbench.statistics.summary import summarise
+from mtbench.statistics.types import Interval
+from mtbench.words import date_of, some_of
+from mtbench_backends.errors import Status
+
+_OUTCOMES: dict[int, str] = {
+    Status.DONE: "passed",
+    Status.WORSE: "worse",
+    Status.WORK_REMAINS: "unfinished",
+}
+
+
+class PastNight(Struct, frozen=True, kw_only=True):
+    date: str  # ISO 8601, in UTC.
+    weights: str  # Their identity.
+    source: str = ""  # Where they were, if that is known.
+    # The gate's "passed", "worse", "unfinished" or "not compared"; or else the result's state.
+    outcome: str
+    measure: Literal["score", "win_rate", "checks"]
+    value: float | None
+    interval: Interval | None
+    judge: str
+    baseline: str = ""
+    # It goes up whenever the judge, baseline or questions changed. Join no line across that.
+    series: int = 0
+
+
+class History(Struct, frozen=True):
+    label: str
+    nights: list[PastNight]  # The oldest first.
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = [asdict(night) for night in self.nights]
+        for row in rows:
+            row["low"], row["high"] = row.pop("interval") or (None, None)
+        return rows
+
+
+def history(results: list[Result], nights: list[Night]) -> History:
+    """Of one label and benchmark, in any order. A result that the gate saw may be left out."""
+    plans = {result.plan.id: result.plan for result in results}
+    gated = {night.plan for night in nights}
+    found = [(r.plan.at, *_of_result(r)) for r in results if r.plan.id not in gated]
+    for night in nights:
+        past = PastNight(
+            date=date_of(night.at),
+            weights=night.identity,
+            source=plans[night.plan].origin.source if night.plan in plans else "",
+            outcome=_OUTCOMES.get(night.status, "not compared"),
+            measure="win_rate",
+            value=night.win_rate,
+            interval=night.interval,
+            judge=night.judge,
+            baseline=night.baseline,
+        )
+        found.append((night.at, past, (night.judge, night.baseline)))
+    series, last, ordered = -1, None, []
+    for _, past, conditions in sorted(found, key=lambda each: each[0]):
+        if past.value is not None:
+            series, last = series + (conditions != last), conditions
+        ordered.append(replace(past, series=max(series, 0)))
+    label = nights[0].label if nights else results[0].plan.label if results else ""
+    return History(label, ordered)
+
+
+def _of_result(result: Result) -> tuple[PastNight, object]:
+    """With the conditions under which its number can be set beside another's."""
+    report = summarise([result])
+    (model,) = (report.models | report.held_out).values()
+    past = PastNight(
+        date=date_of(result.plan.at),
+        weights=result.plan.identity,
+        source=result.plan.origin.source,
+        outcome=model.state,
+        measure="score",
+        value=model.score,
+        interval=model.interval,
+        judge=report.groups[0].judge,
+    )
+    rivals = [] if result.single else [pair.grading for pair in result.pairs]
+    if rivals:
+        past = replace(
+            past,
+            measure="win_rate",
+            value=model.adjusted_win_rate,
+            interval=model.adjusted_win_rate_interval,
+            baseline=some_of([grading.opponent_label for grading in rivals]),
+        )
+    elif not result.single and (passed := estimate(checks(result).get("all", {}))):
+        past = replace(past, measure="checks", value=passed.value, interval=passed.interval)
+    opponents = [grading.opponent for grading in rivals]
+    return past, (report.groups[0].protocol, set(model.judge_served_as), opponents)
