@@ -56,6 +56,7 @@ class Fall(Struct, frozen=True):
     turn: int  # The one that fell most.
     text: str = ""  # What that turn asked.
     reasons: list[Reason] = []
+    sample: int = 0
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -67,6 +68,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     missing: int  # Items that either side lacks, and that were left out of both.
     falls: list[Fall]
     advice: list[str]
+    differences: list[str] = []  # In words, each setting in which the two sides differ.
+    scale: tuple[float, float] = (0.0, 1.0)  # Of the main test.
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each test."""

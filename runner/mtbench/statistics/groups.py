@@ -10,7 +10,7 @@ from mtbench.folder.rows import Protocol
 from mtbench.statistics.intervals import Mean, Values, differences, mean_of
 from mtbench.statistics.measures import checks, scores
 from mtbench.statistics.pairwise import League, leagues, record_of
-from mtbench.statistics.types import JUDGE_DRIFT, Estimate, Group, Lead, Mode, ModelSummary
+from mtbench.statistics.types import JUDGE_DRIFT, Estimate, Group, GroupKind, Lead, ModelSummary
 
 # With less than this share judged, a mean is of other questions than its rivals'.
 RANKED_FROM = 0.75
@@ -112,7 +112,7 @@ def _described(members: list[Result], judged: list[Graded]) -> Group:
     )
 
 
-def _rankable(model: ModelSummary, mode: Mode) -> bool:
+def _rankable(model: ModelSummary, mode: GroupKind) -> bool:
     done, expected = model.progress(mode)
     return model.state != "dropped" and done > 0 and done >= RANKED_FROM * expected
 

@@ -1,10 +1,12 @@
 """The gate: two models play each other in rounds, until the result is clear either way."""
 
+from msgspec import Struct
+
 from mtbench.statistics.gate import Comparison
 from mtbench.statistics.types import Estimate, Spending
 
 
-class Decision(Comparison, frozen=True, kw_only=True):
+class Decision(Comparison, Struct, frozen=True, kw_only=True):
     """A is the baseline and B the candidate. `falls` are the candidate's worst games.
 
     The tests are "win_rate", then "controlled_win_rate", and then those that need no judge.

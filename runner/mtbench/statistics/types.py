@@ -3,16 +3,21 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from mtbench.questions.types import MT_BENCH
 from mtbench_backends.calls import NOTHING, Usage
 
+# How many answers a verdict is about: one, two, or there is no judge. Whatever the grading mode.
+GroupKind = Literal["single", "pairwise", "answers"]
+# "checks" is the share of answers that pass all their checks.
+RankedBy = Literal["score", "rating", "benchmark_win_rate", "controlled_win_rate", "checks"]
 # 95%, with the question as the unit. One question alone gives none.
-Mode = Literal["single", "pairwise", "answers"]
 Interval = tuple[float, float]
 # "unfinished": the same command can do more. "unscorable": only items that cannot be scored are
 # left. "dropped": --best stopped judging it. "doubt": the weights may have changed meanwhile.
-State = Literal["complete", "unfinished", "unscorable", "dropped", "doubt"]
+# "failed": the label's last run gave no result, so any numbers are an earlier run's.
+State = Literal["complete", "unfinished", "unscorable", "dropped", "doubt", "failed"]
 # Judging the same answers again has moved a mean this much, so no smaller lead is called a win.
 JUDGE_DRIFT = 0.2 + 1e-9
 
@@ -74,12 +79,29 @@ class Record(Struct, frozen=True):
     order_flips: int  # Games whose verdict changed with the order of the answers.
 
 
+class Provenance(Struct, frozen=True, kw_only=True):
+    """Where a result came from. What was not recorded is empty."""
+
+    source: str = ""  # A path, a served name with its address, or a provider's model.
+    command: str = ""
+    date: str = ""  # ISO 8601, in UTC.
+    system: str = ""  # The system prompt.
+    engine: str = ""
+    settings: list[str] = []  # The model's own, in words.
+
+
 class ModelSummary(Struct, frozen=True, kw_only=True):
     label: str
     step: int | None
     identity: str
     state: State
     doubt: str
+    failed: str = ""  # Why the label's last run gave no result.
+    same_as: list[str] = []  # Other labels of the same weights and settings: one player.
+    # Most of its answers are empty because thinking used up the cap. It is never ranked.
+    out_of_room: bool = False
+    trial: bool = False  # --limit left some questions out.
+    provenance: Provenance = Provenance()
 
     score: float | None
     interval: Interval | None
@@ -103,6 +125,12 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     adjusted_win_rate_interval: Interval | None = None
     rating: Estimate | None = None
     style_controlled_rating: Estimate | None = None
+    # Against its group's baseline, by the benchmark's own rules: plain, and controlled for style
+    # or length where the benchmark has such a figure.
+    benchmark_win_rate: float | None = None
+    benchmark_win_rate_interval: Interval | None = None
+    controlled_win_rate: float | None = None
+    controlled_win_rate_interval: Interval | None = None
 
     answered: int
     answers_expected: int
@@ -118,9 +146,9 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     served_as: dict[str, int]
     judge_served_as: dict[str, int]
     cost: Cost
-    gaps: list[Gap]
+    gaps: list[Gap]  # A missing game stands under one of its two players.
 
-    def progress(self, mode: Mode) -> tuple[int, int]:
+    def progress(self, mode: GroupKind) -> tuple[int, int]:
         """How many of the items of one kind of group it has done, and how many there are."""
         if mode == "answers":
             return self.answered, self.answers_expected
@@ -139,6 +167,9 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
             row |= _columns("win_rate", self.win_rate, self.win_rate_interval)
             adjusted = self.adjusted_win_rate, self.adjusted_win_rate_interval
             row |= _columns("adjusted_win_rate", *adjusted)
+        for name in ("benchmark_win_rate", "controlled_win_rate"):
+            if (share := getattr(self, name)) is not None:
+                row |= _columns(name, share, getattr(self, f"{name}_interval"))
         for name in ("rating", "style_controlled_rating"):
             if rating := getattr(self, name):
                 row |= _columns(name, rating.value, rating.interval)
@@ -146,7 +177,10 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
             row[name] = getattr(self, name)
         row |= {f"check:{name}": check.share for name, check in self.checks.items()}
         row |= {f"stage:{name}": stage.share for name, stage in self.stages.items()}
-        return row | {name: getattr(self.cost, name) for name in Cost.__struct_fields__}
+        row |= asdict(self.cost) | {"failed": self.failed or None, "out_of_room": self.out_of_room}
+        for name in ("source", "command", "date", "system", "engine"):
+            row[name] = getattr(self.provenance, name) or None
+        return row
 
 
 class Lead(Struct, frozen=True):
@@ -157,6 +191,8 @@ class Lead(Struct, frozen=True):
     difference: Estimate  # In the group's measure.
     beyond_noise: bool  # It is ahead of every other.
     within_noise: list[str]  # Those that it is not clearly ahead of.
+    # Rivals that ran out of room. While there are any, nobody is best beyond noise.
+    unmeasured: list[str] = []
 
 
 class Group(Struct, frozen=True, kw_only=True):
@@ -165,7 +201,8 @@ class Group(Struct, frozen=True, kw_only=True):
     A model with both single and pairwise judgments stands in two groups.
     """
 
-    mode: Mode
+    mode: GroupKind  # `protocol["mode"]` names the grading mode.
+    scale: Interval = (0.0, 1.0)  # Of its verdicts.
     held_out: bool  # Its labels are keys of `Report.held_out`, and not of `Report.models`.
     labels: list[str]
     protocol: dict[str, str]
@@ -178,18 +215,31 @@ class Group(Struct, frozen=True, kw_only=True):
     asked_again: int = 0
     conflicting: int = 0
     games: int = 0
+    games_expected: int = 0
     order_flips: int = 0
+    # Their share of the games that were judged in both orders.
+    order_flip_rate: float | None = None
 
-    # What ranks them: "checks" is the share of answers that pass all their checks.
-    measure: Literal["score", "rating", "checks"] | None = None
-    ranking: list[str] = []  # The best first. Those that are only partly judged are left out.
+    measure: RankedBy | None = None
+    ranking: list[str] = []  # The best first. One player's names stand together.
+    unranked: dict[str, str] = {}  # By label, why: such as "only partly judged".
     lead: Lead | None = None
     # Those that no other beats on both quality and cost.
     frontier: list[str] = []
     frontier_by: Literal["dollars", "output_tokens"] | None = None
 
-    baseline: str = ""  # Where one of three or more players stands in every game.
+    baseline: str = ""  # The player that all the others were set against.
     matrix: dict[str, dict[str, Record]] = {}  # By player, and then by opponent.
+
+
+class Reversal(Struct, frozen=True):
+    """Two models that two judges rank in opposite orders."""
+
+    judges: tuple[str, str]
+    labels: tuple[str, str]  # The first judge's favourite, and then the second's.
+    leads: tuple[Estimate, Estimate]  # Each favourite's, before its own judge.
+    measure: RankedBy
+    beyond_noise: bool  # The judges differ by more than other questions would explain.
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -206,6 +256,7 @@ class Report(Struct, frozen=True, kw_only=True):
     # that `complete` and `status` cover them all.
     benchmarks: "dict[str, Report]" = {}
     by_judge: "dict[str, Report]" = {}
+    reversals: list[Reversal] = []  # Between those judges. The clearest come first.
 
     # Of the command that made this report.
     problems: list[str] = []
