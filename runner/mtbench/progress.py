@@ -11,6 +11,7 @@ class Progress:
     judged: int = 0
     judgments_expected: int = 0
     failed: int = 0
+    pending: int = 0  # In a batch that a later run collects.
     # Calls that the journal already held, and calls that are waiting to be tried again.
     cached: int = 0
     retrying: int = 0
@@ -20,7 +21,7 @@ class Progress:
 
     @property
     def done(self) -> int:
-        return self.answered + self.judged + self.failed
+        return self.answered + self.judged + self.failed + self.pending
 
     @property
     def expected(self) -> int:

@@ -67,6 +67,8 @@ def _counts(progress: Progress) -> list[str]:
     if progress.judgments_expected:
         counts.append(f"judged {progress.judged}/{progress.judgments_expected}")
     counts.append(f"{progress.cached} from the cache")
+    if progress.pending:
+        counts.append(f"{progress.pending} in a batch")
     if progress.failed:
         counts.append(f"{progress.failed} failed")
     return counts

@@ -1,5 +1,7 @@
 """One label's results, as statistics and reports see them."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,6 +18,8 @@ class Graded(Struct, frozen=True):
     doubt: str = ""
     dropped: bool = False  # --best or the gate stopped judging it.
     benchmark: Benchmark | None = None  # Only for a benchmark with a controlled figure.
+    opponent: Plan | None = None
+    opponent_answers: Mapping[tuple[str, int, int], Answer] = {}
 
     def from_other_side(self) -> "Graded":
         """The same games as the opponent saw them."""

@@ -75,6 +75,7 @@ class Grading(Row, frozen=True, kw_only=True):
     label: str
     opponent: str = ""  # A plan's id.
     opponent_label: str = ""
+    baseline: str = ""  # The id of whichever of the two plans was the run's baseline.
     judge: str  # Its label.
     # The plan's parts, and mode, judge, judge_settings, judge_max_tokens, judge_samples, prompts
     # and references.

@@ -178,7 +178,7 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
         plan=plan,
         answers=[answer for _, answer in sorted(folder.answers[plan.id].items())],
         single=_graded(folder, singles[-1]) if singles else None,
-        pairs=[_dated(folder, pair, plan) for pair in pairs],
+        pairs=[_with_opponent(folder, pair, plan) for pair in pairs],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
         failed=unjudged.reason if unjudged else "",
@@ -193,14 +193,21 @@ def _as_latest(folder: RunFolder, result: Result) -> Result:
     return replace(result, failed=mark.reason) if mark and mark.state == "failed" else result
 
 
-def _dated(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
+def _with_opponent(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
     """An opponent whose label has since moved on is named as LABEL~N."""
-    label = pair.grading.opponent_label
-    ids = [earlier.id for earlier in history(folder, label, plan.held_out, plan.benchmark)]
-    if pair.grading.opponent not in ids[1:] or pair.grading.opponent == ids[0]:
-        return pair
-    label = f"{label}~{ids.index(pair.grading.opponent)}"
-    return replace(pair, grading=replace(pair.grading, opponent_label=label))
+    grading, label = pair.grading, pair.grading.opponent_label
+    if not folder.plans.get(label):  # It was named as LABEL~N then too.
+        label = label.rpartition("~")[0]
+    plans = history(folder, label, plan.held_out, plan.benchmark)
+    back = next((n for n, each in enumerate(plans) if each.id == grading.opponent), None)
+    if back is not None:
+        grading = replace(grading, opponent_label=f"{label}~{back}" if back else label)
+    return replace(
+        pair,
+        grading=grading,
+        opponent=None if back is None else plans[back],
+        opponent_answers=folder.answers[grading.opponent],
+    )
 
 
 def _graded(folder: RunFolder, grading: Grading) -> Graded:

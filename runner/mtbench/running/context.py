@@ -15,7 +15,7 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.models import Labelled
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Error, Refused, Transient
+from mtbench_backends.errors import Error, Pending, Refused, Transient
 
 Outcome = TypeVar("Outcome")
 
@@ -49,7 +49,10 @@ class Run:
 
     def state_after(self, label: str, error: Error) -> Literal["failed", "refused"]:
         """Note a failed call, and give the state of the item that needed it."""
-        self.progress.failed += 1
+        if isinstance(error, Pending):
+            self.progress.pending += 1
+        else:
+            self.progress.failed += 1
         if not isinstance(error, Refused | Transient):
             self.give_up(label, error)
         return "refused" if isinstance(error, Refused) else "failed"

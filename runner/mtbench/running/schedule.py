@@ -8,7 +8,7 @@ from mtbench.folder.records import add_grading
 from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.running.context import Run, Setup
 from mtbench.running.judging import ToJudge
-from mtbench.running.models import Judge
+from mtbench.running.models import Candidate, Judge
 
 
 class Rounds(Protocol):
@@ -48,7 +48,11 @@ class Schedule:
         self._round_of: dict[str, dict[str, int]] = {}  # By grading, and then by question.
         self._held: dict[int, list[ToJudge]] = defaultdict(list)
         # A judge that answers hours later had better get everything at once.
-        self._first_round_waits = judge.model.deferred and not run.settings.watch
+        # And one on our GPUs must not hold them while a candidate takes that long.
+        deferred = judge.model.deferred or any(
+            isinstance(each, Candidate) and each.model.deferred for each in run.models
+        )
+        self._first_round_waits = deferred and not run.settings.watch
 
     def enter(self, plan: Plan) -> list[ToJudge]:
         """Add a plan's meetings. Some items are ready if it has answered by another name."""
@@ -115,6 +119,7 @@ class Schedule:
             judge.identity,
             mode=setup.mode,
             opponent=opponent,
+            is_baseline=bool(opponent and opponent.label == setup.baseline),
             settings=judge.settings,
             max_tokens=run.settings.judge_max_tokens,
             samples=run.settings.judge_samples,
