@@ -24,12 +24,26 @@ def hosted_model(
     label: str,
     stated: str | None,
     grade: Grade | None,
+    settings: dict[str, object] | None = None,
 ) -> Model:
     """A model that someone else serves. Only a judge has a `grade`."""
     judge = grade is not None
     if not name.startswith("server:") and (remote.official or judge) and not stated:
         return Hosted(remote, name)
     return Probed(remote, name, revisions, label=label, stated=stated, judge=judge)
+
+
+def on_trust(
+    model: Model,
+    revisions: Revisions,
+    journal: Journal,
+    *,
+    label: str,
+    settings: dict[str, object],
+    judge: bool,
+) -> Model:
+    """A model whose identity is the user's word."""
+    return model
 
 
 def same_weights(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
