@@ -1,12 +1,16 @@
 """The contract: what a request, a reply and a model are."""
 
-import re
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-_THINKING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>\s*|\Z)", re.DOTALL)
+from mtbench_backends import markers
+
+# The numbers of stored rows. A row with a wilder one is damaged, and is skipped as unreadable.
+Whole = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=-1e15, le=1e15)]
 
 
 class Message(TypedDict):
@@ -15,11 +19,11 @@ class Message(TypedDict):
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
-    """What is asked. Every field but `priority` is part of the journal's key."""
+    """What is asked. All but its priority and its room for thinking is in the journal's key."""
 
     messages: list[Message]
     temperature: float | None  # None asks for the model's own sampling.
-    max_tokens: int
+    max_tokens: Whole
     seed: int | None = None
     # Neither is sent: they tell deliberate repeats of one request apart.
     sample: int = 0
@@ -31,16 +35,22 @@ class Request(Struct, frozen=True, omit_defaults=True):
     frame: tuple[str, str] | None = None
     # Among calls that wait for a rate limit, the lowest goes first.
     priority: int = 0
+    # The part of `max_tokens` that was added for thinking. The rest is the answer's cap.
+    thinking_tokens: Whole = 0
+
+    def with_room(self, thinking_tokens: int) -> "Request":
+        max_tokens = self.max_tokens - self.thinking_tokens + thinking_tokens
+        return replace(self, max_tokens=max_tokens, thinking_tokens=thinking_tokens)
 
 
 class Usage(Struct, frozen=True, gc=False):
     """What some calls cost. `dollars` is None when the price of any of them is unknown."""
 
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    dollars: float | None = 0.0
-    seconds: float = 0.0
+    calls: Whole = 0
+    input_tokens: Whole = 0
+    output_tokens: Whole = 0
+    dollars: Amount | None = 0.0
+    seconds: Amount = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -60,8 +70,8 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
 
     key: str
     file: str
-    offset: int
-    size: int
+    offset: Whole
+    size: Whole
 
 
 class Token(Struct, frozen=True, array_like=True):
@@ -85,18 +95,42 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     # A cascade's reply names the stage that gave it, and the calls behind it.
     stage: str = ""
     parts: list[Place] = []
+    # How many of its output tokens were thinking, where the server says.
+    reasoning_tokens: Whole = 0
+    # How many characters of the answer are within its cap, if not all. It is 0 for thinking that
+    # was cut off before it showed any marker.
+    kept: Whole | None = None
 
     @property
     def answer(self) -> str:
         """The text without its thinking: all that a later turn or a judge may see."""
-        if "<" not in self.text:  # Most replies, and far quicker to see than a tag.
-            return self.text
-        if thinking := _THINKING.match(self.text):
-            return self.text[thinking.end() :]
-        # Some chat templates open the block in the prompt, so the reply only closes it.
-        before, closed, after = self.text.partition("</think>")
-        quoted = "<think>" in before or before.count("`") % 2
-        return after.lstrip() if closed and not quoted else self.text
+        return "" if self._echoes_reasoning else markers.split(self.text).answer[: self.kept]
+
+    @property
+    def thinking(self) -> str:
+        """As much of it as the server shows."""
+        if self._echoes_reasoning:
+            return self.reasoning
+        inline = self.text if self.kept == 0 else markers.split(self.text).thinking
+        return self.reasoning + inline
+
+    @property
+    def thought(self) -> bool:
+        """Whether it spent tokens on thinking, shown or hidden."""
+        thinking = self.thinking
+        if thinking and self.finish == "length" and not self.answer:
+            return True
+        return bool(self.reasoning_tokens or (thinking and not markers.is_blank(thinking)))
+
+    @property
+    def may_have_thought(self) -> bool:
+        """For a reply of a few tokens, too short to close what its chat template opened."""
+        return self.thought or (self.finish == "length" and markers.sounds_like_thinking(self.text))
+
+    @property
+    def _echoes_reasoning(self) -> bool:
+        """Some servers give thinking that was cut off as the content too."""
+        return self.finish == "length" and self.text.strip() == self.reasoning.strip() != ""
 
 
 Backend = Callable[[Request], Awaitable[Reply]]

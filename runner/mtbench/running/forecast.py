@@ -20,8 +20,16 @@ class Remaining(Struct, frozen=True):
     calls: int
     input_tokens: int
     output_tokens: int
-    dollars: float | None
+    dollars: float | None  # At the price that this command would pay.
     seconds: float | None
+    # From the least to the most that is likely, given how long its replies may be.
+    output_tokens_range: tuple[int, int] = (0, 0)
+    dollars_range: tuple[float, float] | None = None
+    full_price_dollars: float | None = None
+    half_price_dollars: float | None = None  # None also where its provider has no half price.
+    # How many of its stored replies the lengths come from. With none, they are typical ones.
+    learned_from: int = 0
+    thinks: bool = False
 
 
 class Forecast(Struct, frozen=True):
