@@ -5,7 +5,6 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,11 +14,21 @@ from mtbench_backends.errors import UsageError
 from mtbench_backends.serving import hub, weights
 from mtbench_backends.serving.contents import has_tokenizer, read_json, read_template
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.steps import is_step, step_in
 
-_STEP_FOLDER = re.compile(r"(?:checkpoint|ckpt|global_step|step|iter)[-_]?(\d+)", re.IGNORECASE)
-# Where verl puts the weights inside a step's folder, best first. Beside an adapter, its full
-# weights are only the base.
-_INSIDE_A_STEP = (".", "actor/lora_adapter", "actor/huggingface", "huggingface", "actor")
+# Where a trainer puts the weights inside a checkpoint's folder, best first. Beside verl's adapter,
+# its full weights are only the base.
+_INSIDE_ANY = (
+    *(".", "actor/lora_adapter", "actor/huggingface", "actor/model/huggingface"),
+    *("huggingface", "actor"),
+)
+# Elsewhere than in a step's folder, these names could be models in their own right.
+_INSIDE_A_STEP = (
+    *_INSIDE_ANY,
+    *("hf_model", "model/huggingface", "model/consolidated", "model"),
+    *("policy/weights/model/consolidated", "policy/weights/model"),
+)
+_INNER_NAMES = {"merged", *(name for place in _INSIDE_A_STEP for name in place.split("/"))}
 _TRAINER_STATE = re.compile(r"global_step\d+|pytorch_model_fsdp_\d+|optimizer_\d+|critic")
 _DEEPEST = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
 
@@ -70,6 +79,9 @@ class Finder:
             if root == named or not _is_staging(root)
             for folder, place in _walk(root, _DEEPEST)
         }
+        # Trainers link names such as LATEST or best to a checkpoint.
+        real = {folder.resolve() for folder in found if not folder.is_symlink()}
+        found = {f: p for f, p in found.items() if not (f.is_symlink() and f.resolve() in real)}
         runs = {folder.parent for folder in found}
         labels = _labels(list(found), named)
         checkpoints = {
@@ -92,41 +104,54 @@ class Finder:
         return [checkpoints[folder] for folder in sorted(found, key=order)]
 
 
-def _walk(folder: Path, depth: int) -> Iterator[tuple[Path, Path]]:
+def _walk(folder: Path, depth: int) -> list[tuple[Path, Path]]:
     """Each checkpoint's folder, with the folder (often the same) that holds its weights."""
     try:
-        is_step = _STEP_FOLDER.fullmatch(folder.name) and folder.is_dir()
-        places = [folder / inside for inside in _INSIDE_A_STEP if (folder / inside).is_dir()]
-        kinds = weights.MODEL_WEIGHTS + weights.ADAPTER_WEIGHTS
-        usable = [place for place in places if weights.weight_files(place, kinds)]
-        usable = usable or [place for place in places if weights.merge_command(place)]
-        children = sorted(folder.iterdir()) if depth and not is_step else []
+        if depth < _DEEPEST and _is_never_a_model(folder):
+            return []
+        step = is_step(folder.name) and folder.is_dir()
+        inside = _INSIDE_A_STEP if step else _INSIDE_ANY
+        places = [folder / name for name in inside if (folder / name).is_dir()]
+        place = next(filter(weights.has_weights, places), None)
+        place = place or next(filter(weights.merge_command, places), None)
+        children = sorted(folder.iterdir()) if depth and not step else []
     except (FileNotFoundError, NotADirectoryError):  # A file, or deleted as we looked.
-        return
+        return []
     except OSError as error:
-        if _STEP_FOLDER.fullmatch(folder.name):
-            yield folder, folder  # Reading it will say what is wrong.
-        elif depth == _DEEPEST:
+        if is_step(folder.name):
+            return [(folder, folder)]  # Reading it will say what is wrong.
+        if depth == _DEEPEST:
             raise UsageError(f"cannot read {folder}: {error.strerror}") from None
-        return
-    if usable or is_step:
-        yield folder, usable[0] if usable else folder
+        return []
+    found = [(folder, place or folder)] if place or step else []
     for child in children:
-        part_of_this = usable and (child in places or _TRAINER_STATE.fullmatch(child.name))
-        if child.is_dir() and not (part_of_this or _is_staging(child)):
-            yield from _walk(child, depth - 1)
+        own = place and (child in places or _TRAINER_STATE.fullmatch(child.name))
+        if child.is_dir() and not (own or _is_staging(child)):
+            found += _walk(child, depth - 1)
+    if any(each.parent == folder and each.name.endswith("_hf") for each, _ in found):
+        # OpenRLHF keeps the state to resume from beside its exports.
+        states = (folder, folder / "_actor")
+        return [pair for pair in found if pair[0] not in states or weights.has_weights(pair[1])]
+    return found
+
+
+def _is_never_a_model(folder: Path) -> bool:
+    """A value model, or one step of the DeepSpeed state that its parent folder stands for."""
+    return folder.name == "_critic" or (
+        any(folder.glob("*_model_states.pt")) and not weights.has_weights(folder)
+    )
 
 
 def _is_staging(folder: Path) -> bool:
     """Trainers save here first, and rename the folder when it is complete."""
-    return folder.name.startswith((".", "tmp-checkpoint"))
+    return folder.name.startswith((".", "tmp-checkpoint", "tmp_step_"))
 
 
 def _step(folder: Path) -> int | None:
     for name in reversed(_parts(folder)):
-        if match := _STEP_FOLDER.fullmatch(name):
-            return int(match[1])
-        if name not in ("actor", "huggingface", "lora_adapter", "merged"):
+        if (step := step_in(name)) is not None:
+            return step
+        if name not in _INNER_NAMES:
             break
     with contextlib.suppress(UsageError, OSError):  # A run's final model has no step in its name.
         if isinstance(step := read_json(folder / "trainer_state.json").get("global_step"), int):
@@ -139,7 +164,7 @@ def _labels(folders: list[Path], named: Path) -> dict[Path, str]:
     lengths = {}
     for folder in folders:
         parts = _parts(folder)
-        steps = [i for i in range(1, 4) if i < len(parts) and _STEP_FOLDER.fullmatch(parts[-i])]
+        steps = [i for i in range(1, 4) if i < len(parts) and is_step(parts[-i])]
         lengths[folder] = steps[0] + 1 if steps else 1 if folder == named else 2
     while True:
         labels = {folder: "/".join(_parts(folder)[-n:]) for folder, n in lengths.items()}

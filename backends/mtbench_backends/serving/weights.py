@@ -15,12 +15,17 @@ MODEL_WEIGHTS = (r"model(-.+)?\.safetensors(-.+\.safetensors)?", r"pytorch_model
 ADAPTER_WEIGHTS = (r"adapter_model\.safetensors", r"adapter_model\.bin")
 _LARGEST_HEADER = 100_000_000  # The safetensors format's own limit.
 
+_MEGATRON = (
+    "python -m verl.model_merger merge --backend megatron "
+    "--local_dir {folder} --target_dir {folder}/huggingface"
+)
 # What trainers leave when each rank saves its own part, and the command that joins the parts.
 _MERGE_COMMANDS = {
     "model_world_size_*_rank_*.pt": "python -m verl.model_merger merge --backend fsdp "
     "--local_dir {folder} --target_dir {folder}/huggingface",
-    "dist_ckpt": "python -m verl.model_merger merge --backend megatron "
-    "--local_dir {folder} --target_dir {folder}/huggingface",
+    "dist_ckpt": _MEGATRON,
+    "model/dist_ckpt": _MEGATRON,
+    "consolidate.sh": "bash {folder}/consolidate.sh",
     "global_step*/*_model_states.pt": "python {folder}/zero_to_fp32.py {folder} {folder} "
     "--safe_serialization",
     "pytorch_model_fsdp_0": "accelerate merge-weights {folder}/pytorch_model_fsdp_0 {folder}",
@@ -45,6 +50,14 @@ def weight_files(folder: Path, kinds: tuple[str, ...]) -> list[Path]:
         if found := [file for file in files if re.fullmatch(kind, file.name)]:
             return found
     return []
+
+
+def has_weights(folder: Path) -> bool:
+    kinds = MODEL_WEIGHTS + ADAPTER_WEIGHTS
+    try:
+        return bool(weight_files(folder, kinds))
+    except FileNotFoundError:  # Deleted as we looked.
+        return False
 
 
 def merge_command(folder: Path) -> str | None:
