@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import webencodings  # type: ignore[import-untyped]
+from rs_chardet import detect_rs_enc_name  # type: ignore[import-untyped]
 
 from mtbench_backends.errors import UsageError
 from mtbench_backends.files import read_at_most
@@ -15,11 +17,8 @@ from mtbench_backends.files import read_at_most
 MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
 
-_CODE_PAGES = ["gb18030", "big5", "cp932", "cp949", "cp874", "mac_roman"]
-_CODE_PAGES += [f"cp{number}" for number in range(1250, 1259)]
-# How UTF-8 and other alphabets look when they are taken for Western text.
-_GARBLED = re.compile(r"[ÂÃâ][^\x00-\x7f]|[^\x00-\x7f]{4}|[ÐÝÞðýþŸŽŠšˆ¹¥¤¦¨¬¯¸]")
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
+_SURROGATE = re.compile(r"\\u[dD]")
 
 
 def read_text(path: Path) -> str:
@@ -31,33 +30,15 @@ def read_text(path: Path) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive; save it as CSV UTF-8")
     try:
-        text = data.decode(json.detect_encoding(data))
+        # As Firefox reads a file that does not name its encoding.
+        text: str = webencodings.decode(data, detect_rs_enc_name(data), "strict")[0]
     except UnicodeDecodeError as error:
-        if (text := _from_code_page(data)) == "":
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UsageError(
-                f"{path}:{line}: this is not UTF-8, and its encoding is unclear; "
-                'save it as UTF-8 (in Excel, "CSV UTF-8")'
-            ) from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{path}:{line}: this is not valid {error.encoding}; "
+            'save it as UTF-8 (in Excel, "CSV UTF-8")'
+        ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _from_code_page(data: bytes) -> str:
-    """Text as Excel's plain "CSV" saves it, or "" where a guess might garble it."""
-    import chardet
-
-    # Plain English lines say nothing about the encoding, and would drown out those that do.
-    telling = [line for line in data.splitlines() if not line.isascii()]
-    if not telling or any(line.decode(errors="ignore").encode() == line for line in telling):
-        return ""  # Damaged Unicode, or two encodings in one file.
-    guess = chardet.detect(b"\n".join(telling), include_encodings=_CODE_PAGES)
-    try:
-        text = data.decode(guess["encoding"] or "ascii")
-    except UnicodeDecodeError:
-        return ""
-    if text == data.decode("cp1252", "replace"):  # A few accents never make a confident guess.
-        return "" if _GARBLED.search(text) and guess["confidence"] < 0.5 else text
-    return text if guess["confidence"] >= 0.2 else ""
 
 
 @contextmanager
@@ -67,6 +48,8 @@ def at_line(path: Path, line: int) -> Iterator[None]:
         yield
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{path}:{line}: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}:{line}: this row is nested too deeply") from error
 
 
 def is_json(path: Path, text: str) -> bool:
@@ -80,13 +63,15 @@ def json_rows(path: Path, text: str) -> Rows:
         line, counted = line + text.count("\n", counted, start), start
         try:
             row, position = decode(text, start)
-        except (ValueError, RecursionError) as error:
+            if _SURROGATE.search(text, start, position):
+                # Half an emoji, as a token cap leaves it, could be neither stored nor sent.
+                row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
+        except RecursionError as error:
+            raise UsageError(f"{path}:{line}: this row is nested too deeply") from error
+        except ValueError as error:
             raise UsageError(f"{path}:{line}: this row is not valid JSON ({error})") from error
         if not isinstance(row, dict):
             raise UsageError(f"{path}:{line}: each row must be a JSON object, {{...}}")
-        if text.find("\\ud", start, position) >= 0 or text.find("\\uD", start, position) >= 0:
-            # Half an emoji, as a token cap leaves it, could be neither stored nor sent.
-            row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
         yield line, row
 
 
