@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 
 from mtbench.questions import files, reading
+from mtbench.questions.checks import check_answer
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Check, Question
 from mtbench_backends.errors import UsageError
+from mtbench_backends.jsonl import digest
 
 quick = settings(
     derandomize=True,
@@ -79,6 +82,48 @@ def test_the_example_reads_the_same_from_chinese_excel(write):
     assert read_questions(saved)[0] == clean
 
 
+@pytest.mark.parametrize(
+    ("encoding", "asked"),
+    [
+        ("cp1252", "It’s 20 °C in São Paulo – is that “warm”?"),
+        ("cp1250", "Jak się nazywa stolica Łotwy i gdzie leży?"),
+        ("cp1251", "Сколько стоит билет до Москвы?"),
+        ("cp932", "①の答えを日本語で説明してください。"),
+        ("cp949", "서울의 인구는 얼마입니까?"),
+    ],
+)
+def test_one_foreign_question_in_excels_plain_csv(write, encoding, asked):
+    rows = [["question"], *([f"What is {n} and {n}?"] for n in range(50)), [asked]]
+    assert read_questions(write("q.csv", sheet(rows).encode(encoding)))[0][-1].turns == [asked]
+
+
+def test_a_dot_is_a_decimal_point_where_nothing_speaks_against_it(write):
+    for content in "question,field:n\nA,1.500\n", 'question;field:n\nA;"""1.500"""\n':
+        (question,), _ = read_questions(write("q.csv", content))
+        assert check_answer(question, 1, '{"n": 1.5}')["field:n"]
+
+
+@pytest.mark.parametrize("number", [10**23 + 1, -(10**23), 2**64])
+def test_a_long_number_is_stored_and_checked_to_its_last_digit(write, number):
+    in_json = write("q.jsonl", [{"id": number, "turns": ["A"], "fields": {"n": [number]}}])
+    for path in in_json, write("q.csv", f"question,field:n\nA,[{number}]"):
+        (question,), _ = read_questions(path)
+        assert digest(to_builtins(question))
+        for answer in number, number + 1, "9" * 5000:
+            passed = check_answer(question, 1, f'{{"n": [{answer}]}}')["field:n"]
+            assert passed == (answer == number)
+
+
+@pytest.mark.parametrize("depth", [60, 300, 900, 960, 100_000])
+@pytest.mark.parametrize("key", ["field:n", "held_out", "id"])
+def test_deep_nesting_is_refused_with_its_line(write, key, depth):
+    deep = '{"a":' * depth + '"\\ud83d"' + "}" * depth
+    in_json = write("q.jsonl", f'\n{{"turns": ["A"], "{key}": {deep}}}')
+    for path in in_json, write("q.csv", sheet([["question", "fields"], ["A", deep]])):
+        with pytest.raises(UsageError, match=":2: "):
+            read_questions(path)
+
+
 def test_a_question_without_an_id_keeps_its_own_when_rows_move(write):
     before = read_questions(write("q.csv", "question\nOne?\nTwo?\n"))[0]
     assert read_questions(write("q.csv", "question\nNew?\nOne?\nTwo?\n"))[0][1:] == before
@@ -108,8 +153,8 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.csv", "id,question\n1,A\n1,B\n", ":3: question 1 is already on line 2"),
         ("q.csv", "id,question\n1,Red, or blue?\n", ":2: this row has more cells"),
         ("q.csv", 'id,question\n1,"Open\n2,B\n', ":2: a double quote is unmatched"),
-        ("q.csv", "question,refrence\nA,B\n", ':1: "refrence" is not known'),
-        ("q.csv", "question,answer\nA,B\n", ':1: rename "answer"'),
+        ("q.csv", "question,refrence\nA,B\n", ':2: "refrence" is not known'),
+        ("q.csv", "question,answer\nA,B\n", ':2: rename "answer"'),
         ("q.csv", "question,prompt\nA,B\n", ":1: two columns mean"),
         ("q.csv", "question,question_2\n,B\n", ":2: turn 1 is empty"),
         ("q.csv", "question,exact_2\nA,B\n", ':2: there is a "exact" for turn 2'),
@@ -119,7 +164,10 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.csv", "question,fields\nA,{“a”: 1}\n", ':2: "fields" is not valid JSON'),
         ("q.csv", "question,field:d\nA,3/4/2026\n", ":2: field:d holds 3/4/2026, a date"),
         ("q.csv", "question;field:n\nA;1,234\n", ":2: field:n holds 1,234, a number"),
-        ("q.csv", "question\nGröße?\n".encode() + b"caf\xe9\n", ":3: this is not UTF-8"),
+        ("q.csv", "question\nGröße?\n".encode("utf-8-sig") + b"\xe9\n", ":3: this is not valid"),
+        ("q.csv", "question;field:n\nA;1.500\n", ":2: field:n holds 1.500, whose dot may mark"),
+        ("q.csv", 'question,field:n\nA,1.500\nB,"2,5"\n', ":2: field:n holds 1.500, whose dot"),
+        ("q.jsonl", '{"turns": ["A"], "fields": {"n": NaN}}', ":1: no JSON holds nan"),
         ("q.csv", "question;field:n\nA;1\xa0250,5\n", ":2: field:n holds 1\xa0250,5, a number"),
         (
             "q.csv",

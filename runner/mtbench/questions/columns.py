@@ -45,7 +45,7 @@ def column(heading: str) -> Column | None:
 
 
 @lru_cache(maxsize=4096)
-def refuse_near_miss(heading: str) -> None:
+def _refuse_near_miss(heading: str) -> None:
     """Unknown columns are ignored, so one that was meant to count must not pass as unknown."""
     word = _parts(heading)[0]
     if column(heading) or word in ("subcategory", "cluster"):  # Arena-Hard's.
@@ -67,7 +67,7 @@ def cells_of(row: dict[str, Any]) -> Cells:
     """A row's filled cells by meaning. A JSON list is one cell for each turn."""
     cells: Cells = {}
     for heading, value in row.items():
-        refuse_near_miss(heading)
+        _refuse_near_miss(heading)
         if (meaning := column(heading)) is None:
             continue
         values = value if isinstance(value, list) and not meaning.field else [value]

@@ -1,5 +1,6 @@
 """Reading the checks that a question states: an exact answer, a pattern, or JSON fields."""
 
+import math
 import re
 from typing import Any
 from unicodedata import normalize
@@ -9,6 +10,8 @@ import msgspec
 from mtbench.questions.checks import compile_pattern
 from mtbench.questions.columns import Cells, Column, text_of
 from mtbench.questions.types import Check
+
+MAX_DEPTH = 50
 
 
 def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
@@ -27,7 +30,21 @@ def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
             fields = (fields or {}) | {key.field: _field(key.field, value) if sheet else value}
     if pattern := text_of(cells, "pattern", turn):
         compile_pattern(pattern)
-    return Check(text_of(cells, "exact", turn).strip() or None, pattern or None, fields)
+    return Check(text_of(cells, "exact", turn).strip() or None, pattern or None, _kept(fields))
+
+
+def _kept(value: Any, depth: int = 0) -> Any:
+    """An expected value in a form that a run folder can store."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"an expected value is nested over the limit of {MAX_DEPTH} levels")
+    if isinstance(value, dict):
+        return {key: _kept(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_kept(item, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"no JSON holds {value}, so no answer could match it")
+    # A check takes a number and its digits as one value.
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
 def _verify_spelling(name: str, cells: Cells) -> None:
@@ -60,5 +77,5 @@ def _field(name: str, cell: str) -> Any:
 def _json(text: str, heading: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except msgspec.DecodeError as error:
         raise ValueError(f'"{heading}" is not valid JSON with straight quotes: {error}') from error
