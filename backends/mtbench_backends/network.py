@@ -6,27 +6,30 @@ import os
 import resource
 from collections.abc import Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
-from mtbench_backends.pacing.budget import Budget
+from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import Limits
+from mtbench_backends.pacing.line import Line
 from mtbench_backends.pacing.retry import Health
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.remote import Endpoint, Remote
 from mtbench_backends.settings import CostSettings, ModelSettings
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.exchange import Exchange
+from mtbench_backends.wire.failures import Response
 from mtbench_backends.wire.fields import Fields
+from mtbench_backends.wire.half_price import way_to_pay
 from mtbench_backends.wire.prices import Prices
 from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
 from mtbench_backends.wire.seeds import SeedCheck
-
-if TYPE_CHECKING:
-    from mtbench_backends.wire.transport import Transport
+from mtbench_backends.wire.transport import Transport
 
 DEFAULT_TIMEOUT = 600.0
+# For one flex call, and for the tier to have room for it.
+FLEX_SECONDS = 900.0
 _OPEN_FILES = 65_536
 
 
@@ -35,12 +38,12 @@ class Network:
         self, activity: Activity, cost: CostSettings | None = None, folder: Path | None = None
     ) -> None:
         """`folder` is the run folder, where batches are recorded."""
-        max_cost = cost.max_cost if cost else None
+        self._cost = cost = cost or CostSettings()
         self._activity = activity
-        self._budget = None if max_cost is None else Budget(max_cost)
+        self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
         self._places: dict[Hashable, tuple[Traffic, Health]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
-        self._transport: Transport | None = None
+        self._transport = Transport()
 
     async def __aenter__(self) -> Self:
         # Each call in flight is a socket, and the usual soft limit is 1,024.
@@ -52,8 +55,7 @@ class Network:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._transport:
-            await self._transport.close()
+        await self._transport.close()
 
     def server(
         self, name: str, url: str, settings: ModelSettings, *, judge: bool = False
@@ -61,7 +63,7 @@ class Network:
         """A running OpenAI-compatible server."""
         if not url:
             raise UsageError(f"{name} has no address")
-        address = Address(url, SERVER, settings.key_env)
+        address = Address(url, SERVER, settings.key_env, headers=settings.headers)
         return self._remote(name, address, SERVER, settings, judge=judge)
 
     def provider(
@@ -70,7 +72,7 @@ class Network:
         """A hosted model, at one of `PROVIDERS`."""
         preset = PROVIDERS[provider] if isinstance(provider, str) else provider
         url = os.environ.get(preset.url_env, "").strip() or preset.url
-        address = Address(url, preset, settings.key_env or preset.key_env)
+        address = Address(url, preset, settings.key_env or preset.key_env, headers=settings.headers)
         official = address.host == Address(preset.url, preset, None).host
         official = official or address.host.endswith(preset.domains)
         return self._remote(name, address, preset, settings, judge=judge, official=official)
@@ -88,6 +90,14 @@ class Network:
         """A server that we started. When it is gone, calls fail at once so it can be restarted."""
         address = Address(url, ENGINES[engine], None, socket)
         return self._remote(name, address, ENGINES[engine], settings, judge=judge, launched=True)
+
+    async def route(
+        self, origin: str, socket: Path | None, path: str, body: bytes | None, seconds: float
+    ) -> Response:
+        """One of a launched server's own routes: a POST of `body`, or a GET if there is none."""
+        address = Address(origin, SERVER, None, socket).on_server(path)
+        method = "GET" if body is None else "POST"
+        return await self._transport.send(method, address, body, seconds, 2**26)
 
     def _remote(
         self,
@@ -108,21 +118,20 @@ class Network:
                 f"--max-cost needs the price of {name}, which is unknown; "
                 "give it with --judge-price IN OUT, or as `price` in the config file"
             )
+        way = "full price"
+        if not launched:
+            way = way_to_pay(name, provider, prices, self._cost, self._activity, paid, judge)
+        fields = Fields(name, provider, settings, self._activity, flex=way == "flex")
+        slow = FLEX_SECONDS if fields.tier == "flex" else None
+        timeout = settings.timeout or slow or DEFAULT_TIMEOUT
         exchange = Exchange(
-            name,
-            address,
-            provider.dialect,
-            Fields(name, provider, settings, self._activity),
-            prices,
-            settings.timeout or DEFAULT_TIMEOUT,
-            self._connect,
-            self._activity,
+            name, address, provider, fields, prices, timeout, self._transport, self._activity
         )
         return Remote(
             exchange,
             self._endpoint(name, address, provider, settings, judge),
-            budget,
-            wait=provider.wait if settings.wait is None else settings.wait,
+            budget and Account(budget, prices),
+            wait=(slow or provider.wait) if settings.wait is None else settings.wait,
             judge=judge,
             thinks=settings.effort not in (None, "none"),
             official=official,
@@ -137,10 +146,8 @@ class Network:
         both = [(address.url, address.socket, role) for role in (False, True)]
         for each in both:
             if each not in self._places:
-                self._places[each] = (
-                    Traffic(limits_concurrency=provider.limits_concurrency),
-                    Health(),
-                )
+                traffic = Traffic(limits_concurrency=provider.limits_concurrency)
+                self._places[each] = traffic, Health()
         traffic, health = self._places[place]
         # A provider limits each model apart, and a model with limits of its own keeps them.
         hosted = bool(provider.url_env)
@@ -151,17 +158,11 @@ class Network:
             self._endpoints[key] = Endpoint(
                 concurrency,
                 asyncio.Semaphore(concurrency),
+                Line(concurrency),
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
                 [self._places[each][0] for each in both],
                 health,
-                SeedCheck(address, self._connect) if provider.may_be_vllm else None,
+                SeedCheck(address, self._transport) if provider.may_be_vllm else None,
             )
         return self._endpoints[key]
-
-    def _connect(self) -> "Transport":
-        if self._transport is None:
-            from mtbench_backends.wire.transport import Transport
-
-            self._transport = Transport()
-        return self._transport

@@ -10,6 +10,7 @@ Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 # The most sequences that vLLM batches by default, on its largest GPUs.
 DEFAULT_CONCURRENCY = 1024
+_ONLY_PRICE = ("service_tier", "prompt_cache_options")
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,10 +30,21 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tpm: Count | None = None
     output_tpm: Count | None = None
     price: tuple[Dollars, Dollars] | None = None  # Per million input and output tokens.
+    headers: dict[str, str] = {}
 
     def affecting_replies(self) -> dict[str, Any]:
+        return without_prices(self.affecting_replies_in_format_1())
+
+    def affecting_replies_in_format_1(self) -> dict[str, Any]:
         names = ("effort", "extra", "chat_template_kwargs")
         return {name: value for name in names if (value := getattr(self, name))}
+
+
+def without_prices(settings: dict[str, Any]) -> dict[str, Any]:
+    """A model's settings, as stored in any format, less those that only change what is paid."""
+    extra = {name: v for name, v in settings.get("extra", {}).items() if name not in _ONLY_PRICE}
+    empty: tuple[Any, ...] = (None, "", {})
+    return {name: v for name, v in (settings | {"extra": extra}).items() if v not in empty}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +54,20 @@ class CostSettings:
     max_cost: Annotated[
         Dollars | None, Meta(description="The most dollars that this command may spend.")
     ] = None
+    half_price: Annotated[
+        bool,
+        Meta(description="Pay providers half and wait longer: the flex tier, or else batches."),
+    ] = False
+    batch: Annotated[
+        bool, Meta(description="Pay providers half by sending batches, which may take a day.")
+    ] = False
+    submit_only: Annotated[
+        bool, Meta(description="Submit batches and leave. The same command collects them later.")
+    ] = False
+    cancel_batches: Annotated[
+        bool, Meta(description="Cancel the folder's pending batches, and keep what they finished.")
+    ] = False
+
+    @property
+    def wants_batches(self) -> bool:
+        return self.batch or self.submit_only or self.cancel_batches

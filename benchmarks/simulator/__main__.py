@@ -9,6 +9,7 @@ from dataclasses import fields
 from benchmarks.simulator import BatchedEngine, Hosted, Instant, Limits, Simulator
 from benchmarks.simulator.pace import Pace
 from benchmarks.simulator.providers import PROVIDERS
+from benchmarks.simulator.writing import ANSWER_TOKENS
 
 PACES: dict[str, type[Pace]] = {"instant": Instant, "engine": BatchedEngine, "hosted": Hosted}
 
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--pace", choices=PACES, default="instant")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--judge", action="store_true", help="every model judges")
+    parser.add_argument("--lengths", choices=ANSWER_TOKENS, default="mt-bench", help="of answers")
     for limit in fields(Limits):
         parser.add_argument(f"--{limit.name.replace('_', '-')}", type=int)
     options = parser.parse_args()
@@ -37,6 +39,7 @@ def main() -> None:
         port=options.port,
         pace=PACES[options.pace](),
         judge=options.judge,
+        lengths=options.lengths,
         record=False,
     )
     asyncio.run(serve(simulator))

@@ -58,6 +58,7 @@ class Simulator:
     models: Collection[str] | None = None  # None serves any name
     weights: dict[str, str] = field(default_factory=dict)  # by model name; the default is the name
     quality: dict[str, float] = field(default_factory=dict)  # by weights, from 1 to 10
+    lengths: str = "mt-bench"  # of answers: a key of `writing.ANSWER_TOKENS`
     logprobs: bool = True
     rejects: Collection[str] = ()  # request fields, or "system" for that role
     thinking_tokens: int = 0  # spent out of the cap before any text
@@ -144,8 +145,17 @@ class Simulator:
             return refusal
         reply = self._write(call, body)
         await self._generate(reply)
-        self._bill(call, reply, probe=bool(body.get("logprobs")))
+        self._bill(call, reply, body)
         return json_response(self.dialect.write(call, reply), headers=headers)
+
+    def complete(self, request: web.Request, body: Json) -> web.Response:
+        """One request of a batch, which meets no limit and takes no time."""
+        call = self.dialect.read(body)
+        if (rejection := self._rejection(request, body, call)) is not None:
+            return rejection
+        reply = self._write(call, body)
+        self._bill(call, reply, body)
+        return json_response(self.dialect.write(call, reply))
 
     def allowance_used(self) -> float:
         """The share used of the tightest limit, from the first admitted request to the last."""
@@ -156,7 +166,7 @@ class Simulator:
         return min(max(shares, default=0), 1)
 
     def _rejection(self, request: web.Request, body: Json, call: Call) -> web.Response | None:
-        if (denial := self._denial(request, call.model)) is not None:
+        if (denial := self.denial(request, call.model)) is not None:
             return denial
         if (invalid := self.dialect.invalid(request, body)) is not None:
             return invalid
@@ -167,7 +177,7 @@ class Simulator:
             return self.error("context")
         return None
 
-    def _denial(self, request: web.Request, model: str | None) -> web.Response | None:
+    def denial(self, request: web.Request, model: str | None) -> web.Response | None:
         if self.key:
             sent = request.headers.get
             bearer = sent("Authorization") == f"Bearer {self.key}"
@@ -186,7 +196,7 @@ class Simulator:
             text = writing.judgment(weights, call.messages, body.get("seed"))
         else:
             quality = self.quality.get(weights) or writing.default_quality(weights)
-            text = writing.answer(weights, quality, call.messages, body.get("seed"))
+            text = writing.answer(weights, quality, call.messages, body.get("seed"), self.lengths)
         wanted = self.thinking_tokens + writing.count_tokens(len(text))
         tokens = min(wanted, call.cap or wanted)
         if self.context_tokens:
@@ -215,12 +225,12 @@ class Simulator:
         self._in_flight += change
         return now
 
-    def _bill(self, call: Call, reply: Reply, probe: bool) -> None:
+    def _bill(self, call: Call, reply: Reply, body: Json) -> None:
         self.dialect.settle(reply)
         stats = self.stats
         stats.input_tokens += call.prompt_tokens
         stats.output_tokens += reply.tokens
-        if probe:
+        if body.get("logprobs") and reply.text not in ("A", "B", "m", "M"):  # not a verdict
             stats.probes += 1
         elif not self._judges(call.model):
             stats.answers += 1
@@ -235,7 +245,7 @@ class Simulator:
         if self.record:
             self.lookups.append(Seen(request.path, request.headers, {}, time.monotonic()))
         name = request.match_info.get("model")
-        if (denial := self._denial(request, name)) is not None:
+        if (denial := self.denial(request, name)) is not None:
             return denial
         if name:
             return json_response(self.dialect.model(name))

@@ -15,7 +15,7 @@ from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.decoding import decode
 from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI
-from mtbench_backends.wire.failures import classify
+from mtbench_backends.wire.failures import Response, classify
 from mtbench_backends.wire.providers import SERVER
 from tests.remote.asking import ask, chat, error, run, script
 
@@ -264,6 +264,6 @@ def test_any_body_is_a_reply_or_one_of_our_errors(raw, status):
         try:
             assert isinstance(dialect.read(decode(raw)).text, str | None)
         except ValidationError:
-            failure = classify(status, {}, raw, Address("http://127.0.0.1", SERVER, None))
+            failure = classify(Response(status, {}, raw), Address("http://127.0.0.1", SERVER, None))
             assert isinstance(failure, Error)
             assert str(failure).isprintable()

@@ -29,4 +29,4 @@ async def test_only_vllms_cpu_engine_gets_no_seed(network, monkeypatch, block_si
         remote = network.server("a", sim.url, ModelSettings(key_env="MY_KEY"))
         replies = await run(remote, [replace(ask(seed=n), temperature=0.7) for n in range(20)])
     assert {"seed" in reply.sent for reply in replies} == {seeded}
-    assert asked == [None]
+    assert asked == ["Bearer sk-1"]

@@ -4,9 +4,9 @@ import math
 import pytest
 
 from benchmarks.simulator import Hosted
-from mtbench_backends.calls import Reply
-from mtbench_backends.errors import Doubt
+from mtbench_backends.errors import Transient
 from mtbench_backends.pacing.line import Line
+from mtbench_backends.remote import Reconnected
 from mtbench_backends.settings import ModelSettings
 from tests.remote.asking import ask, hang_up, run
 
@@ -57,34 +57,38 @@ async def dropping(serve, count):
     return sim, model
 
 
-async def test_after_a_lost_connection_each_model_is_probed_once_first(serve, network):
+async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(serve, network):
     sim, model = await dropping(serve, 5)
     neighbour = network.server("neighbour", sim.url, ModelSettings())
+    model.vouch(0)
+    neighbour.vouch(0)
+    held = await run(model, [ask("a")] * 5)
+    assert {type(each) for each in held + await run(neighbour, [ask("b")])} == {Reconnected}
 
-    def probing(remote):
-        async def hook():
-            async with remote.alone() as probe:
-                await probe(ask(f"probe {remote.name}"))
-
-        remote.on_reconnect = hook
-
-    probing(model)
-    probing(neighbour)
-    assert all(isinstance(reply, Reply) for reply in await run(model, [ask("a")] * 5))
-    await neighbour(ask("b"))
-    assert asked(sim) == [*"aaaaa", "probe candidate", *"aaaaa", "probe neighbour", "b"]
+    await model.probe(ask("probe"))
+    model.vouch(model.losses)
+    assert (await model(ask("a"), held[0].tries)).text
+    assert asked(sim) == [*"aaaaa", "probe", "a"]
 
 
-async def test_nothing_is_sent_once_the_probe_has_failed(serve):
-    sim, model = await dropping(serve, 5)
+async def test_a_call_that_always_loses_its_connection_is_given_up_across_vouchings(serve):
+    sim, model = await dropping(serve, math.inf)
+    tries = None
+    with pytest.raises(Transient, match="gave up after 16"):
+        while True:
+            model.vouch(model.losses)
+            try:
+                await model(ask(), tries)
+            except Reconnected as held:
+                tries = held.tries
+    assert len(sim.requests) == 16
 
-    async def hook():
-        raise Doubt("other weights")
 
-    model.on_reconnect = hook
-    outcomes = await run(model, [ask()] * 5) + await run(model, [ask()])
-    assert {type(outcome) for outcome in outcomes} == {Doubt}
-    assert len(sim.requests) == 5
+@pytest.mark.parametrize("provider", ["vllm", "openai"])
+async def test_concurrency_counts_requests_however_they_are_made(serve, provider):
+    sim, judge = await serve(provider, pace=Hosted(), settings={"concurrency": 3})
+    await asyncio.gather(*(call(ask()) for call in [judge] * 20 + [judge.probe] * 5))
+    assert sim.stats.peak_in_flight == 3
 
 
 async def test_a_cancelled_waiter_loses_no_place():

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from mtbench_backends.wire.call import Stop
+from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.wire.headers import Reading, duration
 
 if TYPE_CHECKING:

@@ -2,15 +2,18 @@
 
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
+
+from msgspec import Struct
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Reply, Usage
+from mtbench_backends.calls import Request, Usage
 from mtbench_backends.pacing.allowances import Guessed, Pace, Reported
 from mtbench_backends.pacing.line import Line
+from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire import headers
-from mtbench_backends.wire.call import Call, Send
+from mtbench_backends.wire.exchange import characters
 from mtbench_backends.wire.failures import RateLimited
 from mtbench_backends.wire.providers import Provider
 
@@ -20,13 +23,15 @@ _REQUEST_SHARE = 0.98
 _BURST_PER_SECOND = 100
 
 
-class _Moment(NamedTuple):
-    """The running totals when a request left."""
+class Turn(Struct, frozen=True):
+    """What an attempt was charged, and the running totals when it left."""
 
     time: float
-    requests: int
-    tokens: float
-    output: float
+    tokens: float = 0.0
+    output: float = 0.0
+    all_requests: int = 0
+    all_tokens: float = 0.0
+    all_output: float = 0.0
 
 
 class Limits:
@@ -38,7 +43,8 @@ class Limits:
         self._activity = activity
         self._hosted = hosted
         self._limits_concurrency = provider.limits_concurrency
-        self._line = Line(1)
+        # aiolimiter alone would serve the smallest first, and starve long prompts.
+        self.line = Line(1)
         self._paused_until = self._refused_at = -math.inf
         self._sent_when_refused = -math.inf
 
@@ -55,7 +61,7 @@ class Limits:
         # Some providers count requests by the second, and show it only by refusing a burst.
         self._bursts = not provider.resets_each_minute
         # A server of the user's own has no limits until it shows one, and skips all of this.
-        self._active = hosted or bool(settings.rpm or settings.tpm or settings.output_tpm)
+        self.active = hosted or bool(settings.rpm or settings.tpm or settings.output_tpm)
 
         # Running totals, from which we tell what was charged after a request left.
         self._sent = 0
@@ -66,11 +72,11 @@ class Limits:
 
     @property
     def waiting(self) -> int:
-        return len(self._line)
+        return len(self.line)
 
-    def prompt_tokens(self, call: Call) -> int:
+    def prompt_tokens(self, request: Request) -> int:
         rate = max(0.25, self._tokens_per_character)
-        return math.ceil(call.characters * rate) + 4 * len(call.request.messages)
+        return math.ceil(characters(request) * rate) + 4 * len(request.messages)
 
     def charge(self, prompt: float, cap: float) -> float:
         if self._rule == "larger of prompt and cap":
@@ -90,95 +96,80 @@ class Limits:
             usage.output_tokens / min(self._output_tpm.per_minute, self._output.limit or math.inf),
         )
 
-    def limiting(self, send: Send) -> Send:
-        async def limited(call: Call) -> Reply:
-            tokens, output = await self._wait_turn(call) if self._active else (0, 0)
-            then = _Moment(time.monotonic(), self._sent, self._charged, self._output_finished)
-            call.headers = {}
-            try:
-                reply = await send(call)
-                if self._active:
-                    self._measure(call, reply.usage)
-                return reply
-            except RateLimited as refusal:
-                if refusal.after is not None or not self._limits_concurrency:
-                    self._refused(call, refusal, then.time, tokens, output)
-                raise
-            finally:
-                self._output_finished += output
-                if self._active or headers.TOKENS[0][0] in call.headers:
-                    await self._learn(call, then)
-
-        return limited
-
-    async def _wait_turn(self, call: Call) -> tuple[float, float]:
-        # aiolimiter alone would serve the smallest first, and starve long prompts.
-        await self._line.enter(call.rank)
-        try:
-            stop = call.stop
-            stop.check()
-            if call.fit:
-                call.cap = call.fit(call)
-            tokens = self.charge(self.prompt_tokens(call), call.cap)
-            output = min(call.cap, self._mean_output)
-            with self._activity.waiting_for("the rate limit"):
-                await self._sit_out_pause(call)
-                await self._guessed.take(tokens, stop)
-                await self._tokens.take(tokens, stop)
-                self._charged += tokens
-                await self._output.take(output, stop)
-                self._output_charged += output
-                if self._users_tpm_binds():
-                    await self._tpm.take(tokens, stop)
-                await self._output_tpm.take(output, stop)
-                if self._bursts:
-                    await self._requests.take(1, stop)
+    async def take(self, request: Request, cap: int, stop: Stop) -> Turn:
+        """For the attempt at the head of `line`: wait until it may leave."""
+        stop.check()
+        tokens = self.charge(self.prompt_tokens(request), cap)
+        output = min(cap, self._mean_output)
+        with self._activity.waiting_for("the rate limit"):
+            await self._sit_out_pause(stop)
+            await self._guessed.take(tokens, stop)
+            await self._tokens.take(tokens, stop)
+            self._charged += tokens
+            await self._output.take(output, stop)
+            self._output_charged += output
+            if self._users_tpm_binds():
+                await self._tpm.take(tokens, stop)
+            await self._output_tpm.take(output, stop)
+            if self._bursts:
+                await self._requests.take(1, stop)
+            await self._pace.take(1, stop)
+            if await self._sit_out_pause(stop):
                 await self._pace.take(1, stop)
-                if await self._sit_out_pause(call):
-                    await self._pace.take(1, stop)
-            self._sent += 1
-            self._guessed.count(1, tokens)
-            return tokens, output
-        finally:
-            self._line.leave()
+        self._sent += 1
+        self._guessed.count(1, tokens)
+        now = time.monotonic()
+        return Turn(now, tokens, output, self._sent, self._charged, self._output_finished)
 
-    async def _sit_out_pause(self, call: Call) -> bool:
+    async def learn(
+        self, turn: Turn, request: Request, said: Mapping[str, str], outcome: Usage | BaseException
+    ) -> None:
+        """From an attempt's headers, and its bill or its failure."""
+        if isinstance(outcome, RateLimited):
+            if outcome.after is not None or not self._limits_concurrency:
+                self._refused(turn, said, outcome)
+        elif self.active and isinstance(outcome, Usage):
+            self._measure(request, outcome)
+        self._output_finished += turn.output
+        if self.active or headers.TOKENS[0][0] in said:
+            await self._read(turn, said)
+
+    async def _sit_out_pause(self, stop: Stop) -> bool:
         paused = False
         while (left := self._paused_until - time.monotonic()) > 0:
             paused = True
-            await call.stop.sleep(left)
+            await stop.sleep(left)
         return paused
 
     def _users_tpm_binds(self) -> bool:
         return self._tpm.per_minute < (self._tokens.limit or math.inf)
 
-    def _measure(self, call: Call, usage: Usage) -> None:
+    def _measure(self, request: Request, usage: Usage) -> None:
         self._quickest = min(self._quickest, max(usage.seconds, 1e-6))
-        if usage.input_tokens and (characters := call.characters) > 200:
-            density = usage.input_tokens / characters
+        if usage.input_tokens and (length := characters(request)) > 200:
+            density = usage.input_tokens / length
             self._tokens_per_character += (density - self._tokens_per_character) / 20
             # Slowly, as short replies come back first.
             self._mean_output += (usage.output_tokens - self._mean_output) / 100
 
-    async def _learn(self, call: Call, then: _Moment) -> None:
-        self._active = True
-        if reading := headers.reading(call.headers, headers.REQUESTS):
-            await self._requests.learn(reading, then.time, self._sent - then.requests)
-        if reading := headers.reading(call.headers, headers.TOKENS):
-            await self._tokens.learn(reading, then.time, self._charged - then.tokens)
-        if reading := headers.reading(call.headers, headers.OUTPUT_TOKENS):
+    async def _read(self, then: Turn, said: Mapping[str, str]) -> None:
+        self.active = True
+        if reading := headers.reading(said, headers.REQUESTS):
+            await self._requests.learn(reading, then.time, self._sent - then.all_requests)
+        if reading := headers.reading(said, headers.TOKENS):
+            await self._tokens.learn(reading, then.time, self._charged - then.all_tokens)
+        if reading := headers.reading(said, headers.OUTPUT_TOKENS):
             # Output is counted as it is written, so calls that were under way count as later.
-            await self._output.learn(reading, then.time, self._output_charged - then.output)
+            await self._output.learn(reading, then.time, self._output_charged - then.all_output)
         rpm = self._requests.limit * _REQUEST_SHARE
         if self._bursts and self._hosted:
             # Only so fast that a refusal is back before many more have left.
             rpm = max(rpm, 60 * max(_BURST_PER_SECOND, 25 / self._quickest))
         self._pace.per_minute = min(self._rpm, rpm or math.inf)
 
-    def _refused(
-        self, call: Call, refusal: RateLimited, sent_at: float, tokens: float, output: float
-    ) -> None:
-        self._active = True
+    def _refused(self, turn: Turn, said: Mapping[str, str], refusal: RateLimited) -> None:
+        self.active = True
+        sent_at, tokens, output = turn.time, turn.tokens, turn.output
         now = time.monotonic()
         pause = _DEFAULT_PAUSE if refusal.after is None else refusal.after
         if tokens:
@@ -193,7 +184,7 @@ class Limits:
                 (self._output, headers.OUTPUT_TOKENS, output),
             )
             explained = any(
-                allowance.explains_refusal(headers.reading(call.headers, names), amount)
+                allowance.explains_refusal(headers.reading(said, names), amount)
                 for allowance, names, amount in charges
             )
             if not explained:

@@ -35,7 +35,8 @@ class Line:
 
     def leave(self) -> None:
         self.taken -= 1
-        self.resize(self._places)
+        if self._waiting:
+            self.resize(self._places)
 
     def resize(self, places: float) -> None:
         self._places = places

@@ -7,10 +7,17 @@ import time
 from msgspec import Struct
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Transient, Unavailable
-from mtbench_backends.wire.call import Call, Send
-from mtbench_backends.wire.failures import Down, Overloaded, RateLimited, Retry, TimedOut
+from mtbench_backends.pacing.stop import Stop
+from mtbench_backends.wire.failures import (
+    Down,
+    Endless,
+    NoCapacity,
+    Overloaded,
+    RateLimited,
+    Retry,
+    TimedOut,
+)
 
 # If one attempt in five fails, one call in 150 billion fails this many times.
 ATTEMPTS = 16
@@ -45,8 +52,17 @@ class Health:
         return now - self._failing_since
 
 
-class Retrying(Struct):
-    inner: Send
+class Failures(Struct, frozen=True):
+    """One call's failed attempts so far."""
+
+    tries: int = 0
+    counted: int = 0  # Towards `ATTEMPTS`.
+    silence: float = 0.0
+    since: float = math.inf
+    successes: float = math.inf  # The endpoint's, at the latest of them.
+
+
+class Retries(Struct, frozen=True):
     where: str
     health: Health
     wait: float
@@ -54,46 +70,34 @@ class Retrying(Struct):
     # Whoever launched the server restarts it, so there is no use in waiting for it.
     launched: bool
 
-    async def send(self, call: Call) -> Reply:
-        tries = counted = 0
-        silence = 0.0
-        successes = self.health.successes
-        try:
-            while True:
-                started = time.monotonic()
-                try:
-                    reply = await self.inner(call)
-                except Retry as error:
-                    failure = error
-                else:
-                    self.health.succeeded()
-                    return reply
+    async def wait_after(
+        self, failure: Retry, before: Failures, started: float, stop: Stop
+    ) -> Failures:
+        """Return once it is time for another attempt, or else raise."""
+        now, down = time.monotonic(), isinstance(failure, Down)
+        if down and self.launched:
+            raise Transient(str(failure))
+        # While a server turns everyone away, the clock decides and not the count.
+        closed = down or isinstance(failure, Overloaded | RateLimited)
+        weight = int(not closed or self.health.successes > before.successes)
+        weight = {NoCapacity: 0, Endless: ATTEMPTS // 2}.get(type(failure), weight)
+        tries, counted = before.tries + 1, before.counted + weight
+        silence = before.silence + (now - started) * isinstance(failure, TimedOut)
+        since = min(before.since, now)
+        used_up = counted >= ATTEMPTS or (counted > 2 and silence >= _MOST_SILENCE)
+        if isinstance(failure, NoCapacity):
+            used_up = now - since >= self.wait and tries >= ATTEMPTS
 
-                if not tries:
-                    self.activity.retrying += 1
-                tries += 1
-                down = isinstance(failure, Down)
-                if down and self.launched:
-                    raise Transient(str(failure))
-                # While a server turns everyone away, the clock decides and not the count.
-                closed = down or isinstance(failure, Overloaded | RateLimited)
-                counted += not closed or self.health.successes > successes
-                successes = self.health.successes
-                if isinstance(failure, TimedOut):
-                    silence += time.monotonic() - started
-                used_up = counted >= ATTEMPTS or (counted > 2 and silence >= _MOST_SILENCE)
+        failing = self.health.failed(started)
+        if failing >= self.wait and (down or used_up or tries >= ATTEMPTS / 2):
+            raise Unavailable(f"{failure}; gave up after {failing:.0f} s (see --wait)")
+        if used_up:
+            raise Transient(f"{failure}; gave up after {tries} attempts")
+        after = Failures(tries, counted, silence, since, self.health.successes)
+        await self._back_off(failure, tries, failing, stop)
+        return after
 
-                failing = self.health.failed(started)
-                if failing >= self.wait and (down or used_up or tries >= ATTEMPTS / 2):
-                    raise Unavailable(f"{failure}; gave up after {failing:.0f} s (see --wait)")
-                if used_up:
-                    raise Transient(f"{failure}; gave up after {tries} attempts")
-                await self._back_off(call, failure, tries, failing)
-        finally:
-            if tries:
-                self.activity.retrying -= 1
-
-    async def _back_off(self, call: Call, failure: Retry, tries: int, failing: float) -> None:
+    async def _back_off(self, failure: Retry, tries: int, failing: float, stop: Stop) -> None:
         if isinstance(failure, RateLimited) and tries == 1:
             return  # The limits hold every call back, and this one keeps its place.
         # Trying a closed port is free, and a server that has just loaded should not stand idle.
@@ -103,5 +107,9 @@ class Retrying(Struct):
             self.activity.tell(
                 f"Waiting up to {self.wait:g} s for {self.where}, which is not ready."
             )
-        with self.activity.waiting_for(f"another try ({failure})"):
-            await call.stop.sleep(max(backoff, failure.after or 0))
+        self.activity.retrying += 1
+        try:
+            with self.activity.waiting_for(f"another try ({failure})"):
+                await stop.sleep(max(backoff, failure.after or 0))
+        finally:
+            self.activity.retrying -= 1

@@ -1,25 +1,36 @@
 """Where a model's calls go, the key that goes with them, and keeping that key out of sight."""
 
 import base64
+import copy
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
-
-from msgspec.structs import replace
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from mtbench_backends.errors import UsageError
 from mtbench_backends.wire.providers import Provider
 
+if TYPE_CHECKING:
+    from yarl import URL
+
 _HIDDEN = "[hidden]"
 _LONGEST_QUOTE = 400
+_NOT_THE_USERS = ("content-length", "content-type", "transfer-encoding")
 
 
 class Address:
     def __init__(
-        self, url: str, provider: Provider, key_env: str | None, socket: Path | None = None
+        self,
+        url: str,
+        provider: Provider,
+        key_env: str | None,
+        socket: Path | None = None,
+        headers: Mapping[str, str] = {},
     ) -> None:
+        """A header's value may be `$NAME`, which is read from the environment."""
         try:
             parts = urlsplit(url.strip())
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -41,7 +52,9 @@ class Address:
         self._provider = provider
         self._key = os.environ.get(key_env, "").strip() if key_env else ""
         self._login = unquote(f"{parts.username}:{parts.password or ''}") if parts.username else ""
+        self._own_headers = {name: _filled(name, value) for name, value in headers.items()}
         secrets = {
+            *(word for value in self._own_headers.values() for word in value.split()[-1:]),
             self._key,
             unquote(parts.password or parts.username or ""),
             base64.b64encode(self._login.encode()).decode(),
@@ -56,8 +69,22 @@ class Address:
         ]
 
     @cached_property
+    def parsed(self) -> "URL":
+        from yarl import URL
+
+        return URL(self.url)
+
+    @cached_property
     def headers(self) -> dict[str, str]:
         """Read at the first call, as a run that needs no call needs no key."""
+        own = self._own_headers
+        for name, value in own.items():
+            if value.startswith("$"):
+                raise UsageError(f"the header {name} names an environment variable that is not set")
+        replaced = {name.lower() for name in own}
+        return {n: v for n, v in self._usual_headers().items() if n.lower() not in replaced} | own
+
+    def _usual_headers(self) -> dict[str, str]:
         headers = {"Content-Type": "application/json", **self._provider.dialect.headers}
         if not self.host:
             raise UsageError(f"set {self._provider.url_env} to the address of your deployment")
@@ -74,10 +101,25 @@ class Address:
         name, form = self._provider.key_header
         return headers | {name: form.format(self._key)}
 
-    def beside_the_api(self, route: str) -> "Address":
-        """One of vLLM's own routes, which stand outside /v1 and take no key."""
-        root = self.shown.removesuffix("/v1")
-        return Address(root + route, replace(self._provider, path=""), None, self.socket)
+    def at(self, route: str, **query: str) -> "Address":
+        """Another route of the same API, such as /files, with the same key."""
+        path = re.sub(r"/(chat/completions|messages)$", "", urlsplit(self.url).path)
+        if "/openai/deployments/" in path:
+            path = path.partition("/deployments/")[0]  # Its api-version stays in the query.
+        return self._moved(path + route, urlencode(query))
+
+    def on_server(self, route: str) -> "Address":
+        """A route from the server's root, such as /metrics or /v1/models. It may have a query."""
+        root = urlsplit(self.url).path.removesuffix(self._provider.path).removesuffix("/v1")
+        path, _, query = route.partition("?")
+        return self._moved(root + path, query)
+
+    def _moved(self, path: str, query: str) -> "Address":
+        parts, moved = urlsplit(self.url), copy.copy(self)
+        query = "&".join(filter(None, (parts.query, query)))
+        moved.url = parts._replace(path=path, query=query).geturl()
+        vars(moved).pop("parsed", None)
+        return moved
 
     def quote(self, text: str) -> str:
         """A server's words, made fit for one line of an error message."""
@@ -92,6 +134,19 @@ class Address:
         for secret in self._unmistakable:
             text = text.replace(secret, _HIDDEN)
         return text
+
+
+def _filled(name: str, value: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII) or name.lower() in _NOT_THE_USERS:
+        # It is not quoted, as it may be a whole header with its secret.
+        raise UsageError(
+            "a header's name holds only letters, digits, - and _, and is none of "
+            + ", ".join(_NOT_THE_USERS)
+        )
+    value = (os.environ.get(value[1:]) or value if value.startswith("$") else value).strip()
+    if not re.fullmatch(r"[ -~]*", value):
+        raise UsageError(f"the header {name} holds a line break or other character that none may")
+    return value
 
 
 def _joined(base: str, path: str) -> str:

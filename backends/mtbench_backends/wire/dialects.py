@@ -33,6 +33,7 @@ class Completion(Struct, frozen=True):
     thought: bool = False
     tokens: list[Token] = []
     dollars: float | None = None  # Where the provider states the price itself.
+    tier: str = ""
 
 
 class Dialect(Struct, frozen=True):
@@ -103,16 +104,22 @@ class _ChatUsage(Struct):
     def billed(self) -> Billed | None:
         if not self.prompt_tokens:
             return None
+        reasoning = (self.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0
         cache = self.prompt_tokens_details or _NO_DETAILS
         visible = self.completion_tokens or 0
-        # Gemini counts its thinking only in the total.
-        output = max(visible, (self.total_tokens or 0) - self.prompt_tokens)
+        # Gemini counts its thinking only in the total, and some others only in the details.
+        output = max(
+            visible + reasoning if reasoning > visible else visible,
+            (self.total_tokens or 0) - self.prompt_tokens,
+        )
+        if not output:  # Even an empty reply ends in a token, so the count is missing.
+            return None
         return Billed(
             self.prompt_tokens,
             output,
             cache.cached_tokens or self.prompt_cache_hit_tokens or 0,
             cache.cache_write_tokens or 0,
-            (self.completion_tokens_details or _NO_DETAILS).reasoning_tokens or output - visible,
+            reasoning or (output - visible if visible else 0),
         )
 
 
@@ -120,6 +127,7 @@ class _Chat(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
     model: str | None = None
     usage: Any = None
+    service_tier: Any = None
     error: None = None
 
 
@@ -140,6 +148,7 @@ def _read_chat(document: Any) -> Completion:
         thought=bool(reasoning or (billed and billed.reasoning)),
         tokens=[_token(chosen) for chosen in logprobs.content or ()] if logprobs else [],
         dollars=cost if isinstance(cost, float) and cost > 0 else None,
+        tier=chat.service_tier if isinstance(chat.service_tier, str) else "",
     )
 
 
@@ -171,11 +180,13 @@ class _AnthropicUsage(Struct):
     cache_creation_input_tokens: _Count = None
     output_tokens_details: _Details | None = None
 
-    def billed(self) -> Billed:
+    def billed(self) -> Billed | None:
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
         thinking = (self.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
         prompt = (self.input_tokens or 0) + read + written
-        return Billed(prompt, self.output_tokens or 0, read, written, thinking)
+        if not prompt or self.output_tokens is None:
+            return None
+        return Billed(prompt, self.output_tokens, read, written, thinking)
 
 
 class _AnthropicMessage(Struct):

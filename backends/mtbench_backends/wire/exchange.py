@@ -1,77 +1,77 @@
-"""One attempt: write the body, send it, and turn what comes back into a reply or an error."""
+"""One attempt: a request becomes a body, and a response becomes a reply or an error."""
 
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+import math
+from typing import Literal
 
 import orjson
 from msgspec import Struct, ValidationError
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Reply, Usage
+from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.call import Call
 from mtbench_backends.wire.decoding import decode
-from mtbench_backends.wire.dialects import Completion, Dialect
-from mtbench_backends.wire.failures import Lost, Rejected, Retry, classify
-from mtbench_backends.wire.fields import Fields
+from mtbench_backends.wire.dialects import Completion
+from mtbench_backends.wire.failures import Lost, Response, Retry, classify
+from mtbench_backends.wire.fields import Fields, Written
 from mtbench_backends.wire.prices import Prices
-
-if TYPE_CHECKING:
-    from mtbench_backends.wire.transport import Transport
+from mtbench_backends.wire.providers import Provider
+from mtbench_backends.wire.transport import Transport
 
 _WHOLE = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"}
 _CUT = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
 _FAILED = {"error", "aborted", "insufficient_system_resource", "pause_turn"}
+CHARACTERS_PER_TOKEN = 4
 
 
-class Exchange(Struct):
+class Received(Struct, frozen=True):
+    """A reply, with what only those who pace the calls need to know of it."""
+
+    reply: Reply
+    thought: bool
+    tier: str  # The one that served it.
+
+
+class Exchange(Struct, frozen=True):
     name: str
     address: Address
-    dialect: Dialect
+    provider: Provider
     fields: Fields
     prices: Prices
     timeout: float
-    transport: Callable[[], "Transport"]
+    transport: Transport
     activity: Activity
 
-    async def send(self, call: Call) -> Reply:
-        call.stop.check()
-        fields, messages = self.fields.write(call)
-        body = messages | fields
+    async def send(self, written: Written) -> Response:
         try:
-            encoded = orjson.dumps(body)
+            encoded = orjson.dumps(written.body)
         except TypeError as error:
             raise Refused(f"the request to {self.name} cannot be sent: {error}") from None
-        transport = self.transport()
-        started = time.monotonic()
         with self.activity.waiting_for(f"a reply from {self.name}"):
-            status, call.headers, raw = await transport.send(
-                self.address, encoded, self.timeout, _most_bytes(call)
+            return await self.transport.send(
+                "POST", self.address, encoded, self.timeout, _most_bytes(written)
             )
-        seconds = time.monotonic() - started
 
+    def read(self, written: Written, response: Response, tier: str = "") -> Received:
+        """Raises what a failure means, with its bill. `tier` holds whatever the reply names."""
+        request, fields, asked = written.request, written.fields, self.fields.tier
         try:
-            completion = self.dialect.read(decode(raw)) if status == 200 else None
+            ok = response.status == 200
+            completion = self.provider.dialect.read(decode(response.body)) if ok else None
         except ValidationError:
             completion = None
         if completion is None:
-            failure = classify(status, call.headers, raw, self.address)
-            if isinstance(failure, Rejected):
-                failure.body = body
-            raise failure
+            raise classify(response, self.address, flex=asked == "flex")
 
-        billed = completion.billed
-        tokens = (billed.input, billed.output) if billed else (0, 0)
-        usage = Usage(1, *tokens, self.prices.of(completion), seconds)
-        call.paid += usage
-        call.thought = completion.thought
-        finish, scrub = self._finish(completion, call.cap), self.address.scrub
+        tier = tier or completion.tier or asked
+        usage = Usage(
+            1, *_tokens(request, completion), self.prices.of(completion, tier), response.seconds
+        )
+        finish, scrub = self._finish(completion, written.cap, usage), self.address.scrub
         text = scrub(completion.text or "")
-        if call.request.frame and fields.get("continue_final_message"):
-            text, finish = text.join(call.request.frame), "stop"
-        return Reply(
+        if request.frame and fields.get("continue_final_message"):
+            text, finish = text.join(request.frame), "stop"
+        reply = Reply(
             text,
             finish,
             usage,
@@ -80,21 +80,35 @@ class Exchange(Struct):
             sent=fields,
             tokens=completion.tokens,
         )
+        return Received(reply, completion.thought, tier)
 
-    def _finish(self, completion: Completion, cap: int) -> Literal["stop", "length"]:
-        reason = completion.finish and completion.finish.lower()
+    def _finish(self, completion: Completion, cap: int, paid: Usage) -> Literal["stop", "length"]:
+        reason, where = completion.finish and completion.finish.lower(), self.address.shown
         if reason in _CUT or (not reason and completion.billed and completion.billed.output >= cap):
             return "length"
         if reason in _WHOLE:
             if completion.text is None or not (reason or completion.text):
-                raise Retry(f"{self.address.shown} sent a reply with no message")
+                raise Retry(f"{where} sent a reply with no message", paid=paid)
             return "stop"
         # vLLM aborts when it is paused or shut down, which is how its weights get changed.
         kind = Lost if reason == "abort" else Retry if reason in _FAILED else Refused
-        raise kind(f"{self.address.shown} ended its reply with {self.address.quote(str(reason))}")
+        raise kind(f"{where} ended its reply with {self.address.quote(str(reason))}", paid=paid)
 
 
-def _most_bytes(call: Call) -> int:
+def characters(request: Request) -> int:
+    return sum([len(message["content"]) for message in request.messages])
+
+
+def _tokens(request: Request, completion: Completion) -> tuple[int, int]:
+    """Without a bill the price is unknown, and lengths are judged from the text, never as zero."""
+    if billed := completion.billed:
+        return billed.input, billed.output
+    lengths = characters(request), len(completion.text or "") + len(completion.reasoning)
+    prompt, output = (math.ceil(length / CHARACTERS_PER_TOKEN) for length in lengths)
+    return prompt, output
+
+
+def _most_bytes(written: Written) -> int:
     """Far more than an honest reply takes."""
-    logprobs = call.request.logprobs
-    return 2**20 + call.cap * 256 * (1 if logprobs is None else 2 + logprobs)
+    logprobs = written.request.logprobs
+    return 2**18 + written.cap * 256 * (1 if logprobs is None else 2 + logprobs)

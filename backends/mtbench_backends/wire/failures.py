@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import Struct
+
+from mtbench_backends.calls import NOTHING, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.decoding import decode
@@ -12,10 +15,19 @@ from mtbench_backends.wire.headers import duration, number, retry_after
 LONGEST_PAUSE = 300
 
 
-class Retry(Transient):
-    """An attempt failed, and the retry layer has yet to give up."""
+class Response(Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    seconds: float = 0.0
 
-    after: float | None = None  # The least wait that the server asked for.
+
+class Retry(Transient):
+    """An attempt failed, and we have yet to give up."""
+
+    def __init__(self, message: str, after: float | None = None, *, paid: Usage = NOTHING) -> None:
+        super().__init__(message, paid=paid)
+        self.after = after  # The least wait that the server asked for.
 
 
 class Lost(Retry):
@@ -34,6 +46,10 @@ class Garbled(Retry):
     """A reply came, and could not be read."""
 
 
+class Endless(Garbled):
+    pass
+
+
 class Overloaded(Retry):
     """Too busy, paused or still loading."""
 
@@ -42,12 +58,16 @@ class RateLimited(Retry):
     pass
 
 
+class NoCapacity(RateLimited):
+    """The flex tier turned this call away, as it does to many."""
+
+
 class Rejected(Refused):
     """The server dislikes something in the body, which we may be able to change."""
 
-    param = ""
-    words = ""
-    body: Mapping[str, Any] = {}
+    def __init__(self, message: str, param: str = "", words: str = "") -> None:
+        super().__init__(message)
+        self.param, self.words = param, words
 
 
 def _any_of(*patterns: str) -> str:
@@ -77,8 +97,9 @@ _FILTERED = _any_of("content_filter", "ResponsibleAIPolicy", "moderation", "flag
 _UNUSABLE = _any_of("FAILED_PRECONDITION", "chat[ _]template.{0,80}(not set|must provide|not def)")
 
 
-def classify(status: int, headers: Mapping[str, str], raw: bytes, address: Address) -> Error:
+def classify(response: Response, address: Address, *, flex: bool = False) -> Error:
     """The status alone is not enough: an empty account can answer 400, 402 or 429."""
+    status, headers, raw = response.status, response.headers, response.body
     everything = raw[:20_000].decode(errors="replace")
     error = _error_in(decode(raw))
     words = _words(error) or everything
@@ -116,21 +137,20 @@ def classify(status: int, headers: Mapping[str, str], raw: bytes, address: Addre
         status = 400
     advice = headers.get("x-should-retry")
     if 400 <= status < 500 and status not in (408, 409, 425, 429, 499) and advice != "true":
-        rejected = Rejected(said)
-        rejected.param, rejected.words = str(error.get("param") or ""), words[:2000]
-        return rejected
+        return Rejected(said, str(error.get("param") or ""), words[:2000])
     if advice == "false" and status != 429:
         return Transient(said)
     if status == 200 and not error:
         return Garbled(f"{address.shown} answered 200 with something other than a chat reply")
-    retry = {429: RateLimited, 503: Overloaded, 529: Overloaded}.get(status, Retry)(said)
-    retry.after = retry_after(headers)
+    after = retry_after(headers)
     hint = re.search(r'(?i)(?:retryDelay"\s*:\s*"|(?:try again|retry) in )([\d.hms]+)', everything)
-    if retry.after is None and hint:
-        retry.after = duration(hint[1].rstrip("."))
-    if retry.after and retry.after > LONGEST_PAUSE:
-        return Unavailable(f"{said} (it asks for a wait of {retry.after / 60:,.0f} minutes)")
-    return retry
+    if after is None and hint:
+        after = duration(hint[1].rstrip("."))
+    if after and after > LONGEST_PAUSE:
+        return Unavailable(f"{said} (it asks for a wait of {after / 60:,.0f} minutes)")
+    if flex and status in (429, 503):
+        return NoCapacity(said, after)
+    return {429: RateLimited, 503: Overloaded, 529: Overloaded}.get(status, Retry)(said, after)
 
 
 def _about_the_key(address: Address) -> str:

@@ -2,17 +2,20 @@
 
 import re
 
+from msgspec import Struct
+
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Message, Reply
+from mtbench_backends.calls import Message, Request
 from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.settings import ModelSettings
-from mtbench_backends.wire.call import Call, Send
 from mtbench_backends.wire.dialects import Body
 from mtbench_backends.wire.failures import Rejected
 from mtbench_backends.wire.providers import Provider
 
 _CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _OURS = {"model", "messages", "stream", "n", *_CAP_NAMES}
+# A user has no need to hear that these were left out.
+_UNSEEN = ("cache_salt", "cache_prompt")
 _UNSUPPORTED = (
     r"(?i)unsupported|n[o']t (be )?(support|permitted|allowed|enabled|available)|deprecated"
     r"|unknown|unrecognized|unexpected|only .{0,30}(allowed|supported)"
@@ -20,9 +23,24 @@ _UNSUPPORTED = (
 _NO_SYSTEM_ROLE = r"(?i)\bsystem\W+(role|message|prompt)|role\b.*\bsystem|developer instruction"
 
 
+class Written(Struct, frozen=True):
+    """A request as one attempt sends it."""
+
+    request: Request
+    cap: int
+    fields: Body  # What is recorded: all but the messages.
+    body: Body
+
+
 class Fields:
     def __init__(
-        self, name: str, provider: Provider, settings: ModelSettings, activity: Activity
+        self,
+        name: str,
+        provider: Provider,
+        settings: ModelSettings,
+        activity: Activity,
+        *,
+        flex: bool = False,
     ) -> None:
         if clash := sorted(_OURS & settings.extra.keys()):
             raise UsageError(f"the extra fields for {name} cannot set {', '.join(clash)}")
@@ -44,24 +62,34 @@ class Fields:
                 self._dropped.add(field)
             else:
                 self._chosen[field] = value
+        if flex:
+            self._chosen["service_tier"] = "flex"
+        self.tier = str(self._chosen.get("service_tier", ""))
 
-    def write(self, call: Call) -> tuple[Body, Body]:
-        """A body in two parts: the settings, which are recorded, and the messages."""
-        request = call.request
-        fields = {"model": self._name, "temperature": request.temperature, **self._provider.neutral}
-        if not call.to_context_end:
-            fields[self._cap_field] = min(call.cap, self._highest_cap)
+    def write(self, request: Request, cap: int | None, salt: str = "") -> Written:
+        """With no cap, the reply may run to the end of the context.
+
+        A salt keeps a probe out of vLLM's prefix cache, whose entries carry their batch's noise.
+        """
+        fields: Body = {"model": self._name}
+        if request.temperature is not None:
+            fields["temperature"] = request.temperature
+            fields |= self._provider.neutral
+        if cap is not None:
+            fields[self._cap_field] = cap = min(cap, self._highest_cap)
         if request.seed is not None:
             fields["seed"] = request.seed
         if request.logprobs is not None and "logprobs" not in self._dropped:
             fields["logprobs"] = True
             if request.logprobs:
                 fields["top_logprobs"] = request.logprobs
-        if call.salt and self._provider.may_be_vllm:
-            fields["cache_salt"] = call.salt
+        if salt and self._provider.may_be_vllm:
+            fields["cache_salt"] = salt
+            if not self._provider.continues_replies:  # It may also be llama.cpp.
+                fields["cache_prompt"] = False
         for field in self._dropped:
             fields.pop(field, None)
-        if "temperature" in self._provider.omits:
+        if request.temperature is not None and "temperature" in self._provider.omits:
             self._activity.tell(f"{self._name} takes no temperature, so it samples in its own way.")
         fields |= self._chosen
 
@@ -71,42 +99,40 @@ class Fields:
             messages = [*messages, {"role": "assistant", "content": start}]
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
             fields["stop"] = [end]
-        return fields, self._provider.dialect.write_messages(messages)
+        body = self._provider.dialect.write_messages(messages) | fields
+        return Written(request, cap or request.max_tokens, fields, body)
 
     def drop(self, field: str, notice: str) -> None:
         self._dropped.add(field)
         self._activity.tell(notice)
 
-    def adapting(self, send: Send) -> Send:
-        async def adapted(call: Call) -> Reply:
-            while True:
-                try:
-                    return await send(call)
-                except Rejected as rejected:
-                    self._adapt(call, rejected)
-                    # Another call in flight may have made the change first, which is as good.
-                    fields, messages = self.write(call)
-                    if messages | fields == rejected.body:
-                        raise Refused(str(rejected)) from None
+    def adapt(self, written: Written, rejected: Rejected) -> int | None:
+        """Change what the server dislikes and give the cap to send now, or else raise."""
+        cap = written.cap if _CAP_NAMES.keys() & written.fields.keys() else None
+        if re.search(r"maximum context length|max_model_len", rejected.words):
+            cap = cap and _cap_that_fits(cap, rejected.words)
+        else:
+            self._change(written, rejected)
+        # Another call in flight may have made the change first, which is as good.
+        salt = written.fields.get("cache_salt", "")
+        if self.write(written.request, cap, salt).body == written.body:
+            raise Refused(str(rejected)) from None
+        return cap
 
-        return adapted
-
-    def _adapt(self, call: Call, rejected: Rejected) -> None:
-        words, body = rejected.words, rejected.body
+    def _change(self, written: Written, rejected: Rejected) -> None:
+        words, body = rejected.words, written.body
         mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
-        harmless = {"seed", "cache_salt", "logprobs", "top_logprobs", *self._provider.neutral}
+        harmless = {"seed", *_UNSEEN, "logprobs", "top_logprobs", *self._provider.neutral}
 
-        if re.search(r"maximum context length|max_model_len", words):
-            _fit_to_context(call, words)
-        elif most := re.search(r"at most (\d+) completion|max_tokens: \d+ > (\d+)", words):
+        if most := re.search(r"at most (\d+) completion|max_tokens: \d+ > (\d+)", words):
             self._highest_cap = int(most[1] or most[2])
             self._tell(f"writes at most {self._highest_cap:,} tokens, so that is its cap")
         elif fields := (mentioned & harmless) - self._chosen.keys():
             if fields & {"logprobs", "top_logprobs"}:
                 fields = fields - {"top_logprobs"} | {"logprobs"}
             self._dropped |= fields
-            if fields - {"logprobs", "cache_salt"}:
+            if fields - {"logprobs", *_UNSEEN}:
                 self._tell(f"rejects {', '.join(sorted(fields))}, which we now leave out")
         elif unsupported and self._provider.cap_field in mentioned:
             self._cap_field = _CAP_NAMES[self._provider.cap_field]
@@ -114,7 +140,7 @@ class Fields:
         elif unsupported and "temperature" in mentioned - self._chosen.keys():
             self._dropped.add("temperature")
             self._tell("rejects temperature, so it samples in its own way")
-        elif _dislikes_system(rejected) and call.request.messages[0]["role"] == "system":
+        elif _dislikes_system(rejected) and written.request.messages[0]["role"] == "system":
             self._merge_system = True
             self._tell("rejects the system role, so that text now opens the first user message")
         elif chosen := sorted(mentioned & self._chosen.keys()):
@@ -137,16 +163,16 @@ def _without_system(messages: list[Message]) -> list[Message]:
     return [{"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}, *rest]
 
 
-def _fit_to_context(call: Call, words: str) -> None:
+def _cap_that_fits(cap: int, words: str) -> int | None:
     """Older servers reject a cap that runs past the context, where newer ones shorten it."""
     context = re.search(r"(?:context length is |max_model_len=(?:\w+=)?)(\d+)", words)
     prompt = re.search(r"(at least )?(\d+) (?:in the messages|input tokens)", words)
     if not context:
-        return
+        return cap
     room = int(context[1]) - (int(prompt[2]) if prompt else 0)
-    if not 0 < room < call.cap:
-        return
+    if not 0 < room < cap:
+        return cap
     if prompt and not prompt[1]:
-        call.cap, call.fit = room, None
-    elif prompt or "max_model_len" in words:  # The room is not stated, but is less than the cap.
-        call.to_context_end = True
+        return room
+    # The room is not stated, but is less than the cap.
+    return None if prompt or "max_model_len" in words else cap

@@ -14,7 +14,9 @@ from platformdirs import user_cache_path
 from mtbench_backends.files import write_whole
 from mtbench_backends.jsonl import digest
 from mtbench_backends.settings import ModelSettings
-from mtbench_backends.wire.dialects import Billed, Completion
+from mtbench_backends.wire.dialects import Completion
+
+HALF_PRICE_TIERS = ("flex", "batch")
 
 
 class Rates(NamedTuple):
@@ -30,7 +32,6 @@ class Prices:
     def __init__(self, name: str, priced_as: str, settings: ModelSettings) -> None:
         self._name = name
         self._priced_as = priced_as
-        self._tier = str(settings.extra.get("service_tier") or "")
         self._loaded = False
         self._given: Rates | None = None
         if settings.price:
@@ -43,19 +44,24 @@ class Prices:
             await asyncio.to_thread(self.rates)
             self._loaded = True
 
-    def rates(self, input_tokens: int = 0) -> Rates | None:
+    def rates(self, input_tokens: int = 0, tier: str = "") -> Rates | None:
+        """A price that the user gave is the standard tier's."""
+        if tier in HALF_PRICE_TIERS:  # Half everywhere, though the list lacks some of them.
+            standard = self.rates(input_tokens)
+            return standard and Rates(*(rate / 2 for rate in standard))
         if self._given or not self._priced_as:
             return self._given
-        size = (input_tokens // 8000 + 1) * 8000
-        return _listed(self._priced_as, self._name, self._tier, size, int(time.time() / 60))
+        return self.listed(input_tokens, tier if tier in ("priority", "fast") else "")
 
-    def of(self, completion: Completion) -> float | None:
+    def listed(self, input_tokens: int = 0, tier: str = "") -> Rates | None:
+        size = (input_tokens // 8000 + 1) * 8000
+        return _listed(self._priced_as, self._name, tier, size, int(time.time() / 60))
+
+    def of(self, completion: Completion, tier: str) -> float | None:
         if completion.dollars is not None and not self._given:
             return completion.dollars
-        return self.of_tokens(completion.billed) if completion.billed else None
-
-    def of_tokens(self, billed: Billed) -> float | None:
-        if (rates := self.rates(billed.input)) is None:
+        billed = completion.billed
+        if billed is None or (rates := self.rates(billed.input, tier)) is None:
             return None
         return (
             max(0, billed.input - billed.cache_read - billed.cache_write) * rates.input

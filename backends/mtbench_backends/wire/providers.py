@@ -21,6 +21,11 @@ class Provider(Struct, frozen=True, kw_only=True):
     dialect: Dialect = OPENAI
     # Its name in genai-prices.
     priced_as: str = ""
+    # Its ways to half price: how the names of its flex models begin, and whose batch API it has.
+    flex: tuple[str, ...] = ()
+    batches: Literal["", "openai", "azure", "anthropic"] = ""
+    # Whether it charges for writing to a prompt cache unless it is told not to.
+    writes_cache: bool = False
 
     cap_field: str = "max_tokens"
     # Fields that it is known to reject or ignore.
@@ -41,12 +46,17 @@ class Provider(Struct, frozen=True, kw_only=True):
     wait: float = 120
 
 
+_ANY_NAME = ("",)
+
 PROVIDERS: Mapping[str, Provider] = {
     "openai": Provider(
         key_env="OPENAI_API_KEY",
         url_env="OPENAI_BASE_URL",
         url="https://api.openai.com/v1",
         priced_as="openai",
+        flex=_ANY_NAME,
+        batches="openai",
+        writes_cache=True,
         cap_field="max_completion_tokens",
         charge="larger of prompt and cap",
     ),
@@ -57,6 +67,7 @@ PROVIDERS: Mapping[str, Provider] = {
         path="/v1/messages",
         dialect=ANTHROPIC,
         priced_as="anthropic",
+        batches="anthropic",
         omits=frozenset({"temperature", "seed", "logprobs"}),
     ),
     "azure": Provider(
@@ -66,6 +77,9 @@ PROVIDERS: Mapping[str, Provider] = {
         path="/openai/v1/chat/completions",
         key_header=("api-key", "{}"),
         priced_as="azure",
+        flex=_ANY_NAME,
+        batches="azure",
+        writes_cache=True,
         cap_field="max_completion_tokens",
         charge="prompt and cap",
         resets_each_minute=True,
@@ -75,12 +89,14 @@ PROVIDERS: Mapping[str, Provider] = {
         url_env="GEMINI_BASE_URL",
         url="https://generativelanguage.googleapis.com/v1beta/openai",
         priced_as="google",
+        flex=_ANY_NAME,
     ),
     "openrouter": Provider(
         key_env="OPENROUTER_API_KEY",
         url_env="OPENROUTER_BASE_URL",
         url="https://openrouter.ai/api/v1",
         priced_as="openrouter",
+        flex=("openai/", "google/"),
         charge="larger of prompt and cap",  # It passes on the limits of whoever runs the model.
     ),
     "deepseek": Provider(

@@ -5,76 +5,118 @@ import contextlib
 import ipaddress
 import os
 import ssl
-import urllib.request
-from collections.abc import Mapping
+import time
 from pathlib import Path
-from typing import Any
-
-import aiohttp
-from yarl import URL
+from typing import TYPE_CHECKING, Any
 
 from mtbench_backends.errors import UsageError
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.failures import Down, Garbled, Lost, TimedOut
+from mtbench_backends.wire.failures import Down, Endless, Lost, Response, Retry, TimedOut
+
+if TYPE_CHECKING:
+    import aiohttp
 
 # vLLM closes a connection that has idled for five seconds, so we must let go of it first.
 _KEEPALIVE = 4
 _CONNECT_SECONDS = 30
+# Few bodies grow past this at one time, so that a thousand endless replies cannot fill memory.
+_SMALL = 2**16
+_LARGE_AT_ONCE = 32
 
 
 class Transport:
     def __init__(self) -> None:
         self._sessions: dict[Path | None, aiohttp.ClientSession] = {}
         self._routes: dict[str, dict[str, Any]] = {}
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     async def send(
-        self, address: Address, body: bytes | None, seconds: float, most_bytes: int
-    ) -> tuple[int, Mapping[str, str], bytes]:
-        """A POST of `body`, or a GET if there is none."""
+        self,
+        method: str,
+        address: Address,
+        body: bytes | None,
+        seconds: float,
+        most_bytes: int,
+        content_type: str = "",
+    ) -> Response:
+        """A body is JSON unless `content_type` says otherwise. No response raises a `Retry`."""
+        import aiohttp
+
         session = self._sessions.get(address.socket) or self._open(address.socket)
         headers = address.headers
+        if content_type:
+            headers = headers | {"Content-Type": content_type}
+        started = time.monotonic()
         # aiohttp's own errors carry the URL and the headers, so none may escape or be chained.
         try:
-            if (route := self._routes.get(address.url)) is None:
-                route = self._routes[address.url] = _route(address)
-            timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
-            # A redirect would take the key to another host.
+            if (route := self._routes.get(address.shown)) is None:
+                route = self._routes[address.shown] = _route(address)
             async with session.request(
-                "GET" if body is None else "POST",
+                method,
+                address.parsed,
                 **route,
                 data=body,
                 headers=headers,
-                timeout=timeout,
-                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
+                allow_redirects=False,  # A redirect would take the key to another host.
             ) as response:
-                raw = bytearray()
-                while chunk := await response.content.readany():
-                    raw += chunk
-                    if len(raw) > most_bytes:
-                        raise Garbled(f"{address.shown} sent a reply of over {most_bytes:,} bytes")
-                return response.status, response.headers, bytes(raw)
+                raw = await self._read(response.content, most_bytes)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             failure = _explain(error, address, seconds)
+        else:
+            if raw is not None:
+                return Response(response.status, response.headers, raw, time.monotonic() - started)
+            del response  # The traceback would keep its buffers for as long as the call waits.
+            failure = Endless(f"{address.shown} sent a reply of over {most_bytes:,} bytes")
         raise failure
+
+    async def get(self, address: Address) -> bytes | None:
+        """What a server says of itself, if it has this route. Raises only if it is not up."""
+        try:
+            response = await self.send("GET", address, None, 5, 2**24)
+        except Down:
+            raise
+        except Retry:
+            return None
+        return response.body if response.status == 200 else None
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
-    def _open(self, socket: Path | None) -> aiohttp.ClientSession:
+    async def _read(self, stream: "aiohttp.StreamReader", most_bytes: int) -> bytes | None:
+        raw = await stream.readany()
+        while not stream.at_eof() and len(raw) <= _SMALL:
+            raw += await stream.readany()
+        if not stream.at_eof():
+            async with self._large:
+                growing = bytearray(raw)
+                while not stream.at_eof() and len(growing) <= most_bytes:
+                    growing += await stream.readany()
+                raw = bytes(growing)
+        return raw if len(raw) <= most_bytes else None
+
+    def _open(self, socket: Path | None) -> "aiohttp.ClientSession":
+        import aiohttp
+
         # With a limit here, a call's time would run while it waited for a connection.
         connector = (
             aiohttp.UnixConnector(str(socket), limit=0, keepalive_timeout=_KEEPALIVE)
             if socket
             else aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE)
         )
-        session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-        self._sessions[socket] = session
-        return session
+        self._sessions[socket] = aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=_SMALL // 4
+        )
+        return self._sessions[socket]
 
 
 def _route(address: Address) -> dict[str, Any]:
-    url = URL(address.url)
-    route: dict[str, Any] = {"url": url}
+    import urllib.request
+
+    from yarl import URL
+
+    url = address.parsed
+    route: dict[str, Any] = {}
     # aiohttp's trust_env would proxy loopback traffic too, and read logins from ~/.netrc.
     if not (address.socket or _is_this_machine(address.host)):
         proxies = urllib.request.getproxies()
@@ -110,6 +152,8 @@ def _trusted() -> ssl.SSLContext:
 
 
 def _explain(error: Exception, address: Address, seconds: float) -> Exception:
+    import aiohttp
+
     where = address.shown
     match error:
         case aiohttp.ClientConnectorCertificateError():
