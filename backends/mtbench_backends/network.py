@@ -130,7 +130,7 @@ class Network:
         return Remote(
             exchange,
             self._endpoint(name, address, provider, settings, judge),
-            budget and Account(budget, prices),
+            Account(budget, prices) if budget else None,
             wait=(slow or provider.wait) if settings.wait is None else settings.wait,
             judge=judge,
             thinks=settings.effort not in (None, "none"),
