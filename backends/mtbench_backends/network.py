@@ -18,18 +18,15 @@ from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.remote import Endpoint, Remote
 from mtbench_backends.settings import CostSettings, ModelSettings
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.exchange import Exchange
+from mtbench_backends.wire.exchange import FLEX_SECONDS, Exchange
 from mtbench_backends.wire.failures import Response
 from mtbench_backends.wire.fields import Fields
-from mtbench_backends.wire.half_price import way_to_pay
+from mtbench_backends.wire.half_price import Way, way_to_pay
 from mtbench_backends.wire.prices import Prices
 from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
 from mtbench_backends.wire.seeds import SeedCheck
 from mtbench_backends.wire.transport import Transport
 
-DEFAULT_TIMEOUT = 600.0
-# For one flex call, and for the tier to have room for it.
-FLEX_SECONDS = 900.0
 _OPEN_FILES = 65_536
 
 
@@ -118,20 +115,27 @@ class Network:
                 f"--max-cost needs the price of {name}, which is unknown; "
                 "give it with --judge-price IN OUT, or as `price` in the config file"
             )
-        way = "full price"
+        way: Way = "full price"
         if not launched:
             way = way_to_pay(name, provider, prices, self._cost, self._activity, paid, judge)
         fields = Fields(name, provider, settings, self._activity, flex=way == "flex")
-        slow = FLEX_SECONDS if fields.tier == "flex" else None
-        timeout = settings.timeout or slow or DEFAULT_TIMEOUT
+        wait = FLEX_SECONDS if fields.tier == "flex" else provider.wait
         exchange = Exchange(
-            name, address, provider, fields, prices, timeout, self._transport, self._activity
+            name,
+            address,
+            provider,
+            fields,
+            prices,
+            settings.timeout,
+            self._transport,
+            self._activity,
         )
         return Remote(
             exchange,
             self._endpoint(name, address, provider, settings, judge),
             Account(budget, prices) if budget else None,
-            wait=(slow or provider.wait) if settings.wait is None else settings.wait,
+            wait=wait if settings.wait is None else settings.wait,
+            way=way,
             judge=judge,
             thinks=settings.effort not in (None, "none"),
             official=official,

@@ -22,14 +22,20 @@ from mtbench_backends.pacing.line import FIRST, Line, Rank
 from mtbench_backends.pacing.retry import Failures, Health, Retries
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.traffic import Traffic
-from mtbench_backends.wire.exchange import Exchange, Received
+from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import Written
-from mtbench_backends.wire.seeds import SeedCheck
+from mtbench_backends.wire.half_price import Way, has_half_price
+from mtbench_backends.wire.seeds import NO_SEED, SeedCheck
 
 # What an estimate assumes of a model.
 SECONDS_TO_FIRST_TOKEN = 0.5
 TOKENS_PER_SECOND = 70
+
+# It needs a little thought, which a model that chooses whether to think then shows.
+_CHECK = "What is 17 times 23? Reply with the number alone."
+# A provider may serve a flex call at full price. After this many in a row, it serves all so.
+_FULL_PRICE_IN_A_ROW = 10
 
 _arrivals = itertools.count(1)
 
@@ -72,16 +78,8 @@ class Reconnected(Transient):
         self.tries = tries
 
 
-class _Outcome(Struct, frozen=True):
-    written: Written
-    started: float
-    result: Received | Error
-
-
 class Remote:
     """A backend. `Network` makes them."""
-
-    deferred = False
 
     def __init__(
         self,
@@ -90,6 +88,7 @@ class Remote:
         account: Account | None,
         *,
         wait: float,
+        way: Way,
         judge: bool,
         thinks: bool,
         official: bool,
@@ -97,19 +96,22 @@ class Remote:
         launched: bool,
     ) -> None:
         self.name = exchange.name
+        self.where = exchange.address.shown
         self.room = endpoint.room
         self.official = official
         self.paid = paid
+        self.deferred = way == "batch"
+        self.thinks = thinks  # Or may, by a check or a probe.
         self.overhead = NOTHING  # What checks and probes have cost.
         self.vouched: int | None = None
         self.on_reconnect: Callable[[], Awaitable[None]] | None = None
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
-        self._launched = launched
+        self._launched, self._way = launched, way
         self._stop = Stop()
         self._checking = asyncio.Lock()
         self._checked = False
-        activity, where = exchange.activity, exchange.address.shown
-        self._retries = Retries(where, endpoint.health, wait, activity, launched)
+        activity = exchange.activity
+        self._retries = Retries(self.where, endpoint.health, wait, activity, launched)
         self._cap = JudgeCap(self.name, endpoint.limits, activity, thinks=thinks) if judge else None
 
     async def __call__(self, request: Request, tries: Tries | None = None) -> Reply:
@@ -139,11 +141,16 @@ class Remote:
             self._stop.check()
             if self._checked:
                 return
-            messages: list[Message] = [{"role": "user", "content": "Reply with the word OK."}]
+            messages: list[Message] = [{"role": "user", "content": _CHECK}]
             if self._cap:
                 messages.insert(0, {"role": "system", "content": "You are a helpful assistant."})
             try:
-                await self._unrecorded(Request(messages, 0.0, 16, seed=0), Purpose.CHECK)
+                request = Request(messages, 0.0, 16, seed=0)
+                reply = await self._unrecorded(request, Purpose.CHECK)
+                while self._way == "flex" and self._exchange.prices.full_price_in_a_row:
+                    await self._unrecorded(request, Purpose.CHECK)
+                if self._cap:
+                    self._cap.notice_thinking(reply)
             except Refused as error:
                 # OpenAI can answer so when a model thinks for all of its few tokens.
                 if "output limit was reached" not in str(error):
@@ -185,13 +192,18 @@ class Remote:
         if self._cap:
             self._cap.expected = max(0, self._cap.expected + calls)
 
-    def estimate(self, usage: Usage, tier: str | None = None) -> Usage:
-        """What these calls would cost and how long they would take, by default on our own tier."""
+    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
+        """Fill in what these calls would cost, by default as they will be paid, and their time."""
         if not usage.calls:
             return NOTHING
         prompt, output = usage.input_tokens / usage.calls, usage.output_tokens / usage.calls
-        tier = self._exchange.fields.tier if tier is None else tier
-        rates = self._exchange.prices.rates(round(prompt), tier)
+        exchange = self._exchange
+        tier = "batch" if self.deferred else exchange.fields.tier
+        if half_price is not None:
+            tier = "batch" if half_price else ""
+        rates = exchange.prices.rates(round(prompt), tier)
+        if half_price and not has_half_price(self.name, exchange.provider, exchange.prices):
+            rates = None
         dollars = rates and usage.input_tokens * rates.input + usage.output_tokens * rates.output
         waves = math.ceil(usage.calls / self._endpoint.concurrency)
         seconds = max(
@@ -208,43 +220,35 @@ class Remote:
             self.overhead += error.paid
             raise type(error)(str(error)) from None  # Without its bill, which is counted now.
         self.overhead += reply.usage
+        self.thinks = self.thinks or reply.may_have_thought
         return reply
 
     async def _ask(self, request: Request, tries: Tries, purpose: Purpose) -> Reply:
         """Try until there is a reply, and put the bill of every attempt on the outcome."""
         try:
             while True:
-                outcome = await self._attempt(request, tries, purpose)
-                written, result = outcome.written, outcome.result
-                if isinstance(result, Received):
-                    reply = result.reply
-                    self._endpoint.health.succeeded()
-                    if self._cap and purpose is Purpose.CHECK:
-                        self._cap.notice_thinking(result)
-                    if not (
-                        tries.fits_cap
-                        and self._cap
-                        and self._cap.cut_short(request, written.cap, result)
-                    ):
+                written, sent_at, outcome = await self._attempt(request, tries, purpose)
+                if isinstance(outcome, Reply):
+                    fitter = self._cap if tries.fits_cap else None
+                    if not (fitter and fitter.cut_short(request, written.cap, outcome)):
+                        paid = tries.paid
                         return (
-                            replace(reply, usage=tries.paid + reply.usage)
-                            if tries.paid.calls
-                            else reply
+                            replace(outcome, usage=paid + outcome.usage) if paid.calls else outcome
                         )
-                    cap, paid = self._cap.full(request), tries.paid + reply.usage
-                    tries = replace(tries, cap=cap, fits_cap=False, paid=paid)
+                    paid = tries.paid + outcome.usage
+                    tries = replace(tries, cap=fitter.full(request), fits_cap=False, paid=paid)
                     continue
-                tries = replace(tries, paid=tries.paid + result.paid)
-                if isinstance(result, Rejected):
-                    if (adapted := self._exchange.fields.adapt(written, result)) != written.cap:
-                        tries = replace(tries, cap=adapted, fits_cap=False)
-                elif isinstance(result, Retry):
+                tries = replace(tries, paid=tries.paid + outcome.paid)
+                if isinstance(outcome, Rejected):
+                    if (cap := self._exchange.fields.adapt(written, outcome)) != written.cap:
+                        tries = replace(tries, cap=cap, fits_cap=False)
+                elif isinstance(outcome, Retry):
                     failures = await self._retries.wait_after(
-                        result, tries.failures, outcome.started, self._stop
+                        outcome, tries.failures, sent_at, self._stop
                     )
                     tries = replace(tries, failures=failures)
                 else:
-                    raise result
+                    raise outcome
         except Reconnected:
             raise
         except Error as error:
@@ -252,43 +256,47 @@ class Remote:
                 self._stop.set(error)
             raise type(error)(str(error), paid=tries.paid) from None
 
-    async def _attempt(self, request: Request, tries: Tries, purpose: Purpose) -> _Outcome:
-        """Wait for a place in flight and for the rate limits, send, and tell them how it went."""
-        endpoint, limits = self._endpoint, self._endpoint.limits
+    async def _attempt(
+        self, request: Request, tries: Tries, purpose: Purpose
+    ) -> tuple[Written, float, Reply | Error]:
+        """Pass the concurrency, the rate limits and the budget; send; tell each how it went."""
+        exchange, endpoint, account = self._exchange, self._endpoint, self._account
         self._may_send(tries, purpose)
-        # Calls that were held back for a lone probe keep their places.
-        if crowded := purpose is not Purpose.PROBE_ALONE:
+        # Calls that were held back for a lone probe keep their places, so it takes none.
+        if in_line := purpose is not Purpose.PROBE_ALONE:
             await endpoint.in_flight.enter(tries.rank)
         try:
             cap, turn = await self._wait_turn(request, tries)
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
-            crowd = await endpoint.traffic.enter(tries.rank) if crowded else 0
-            written, started = self._exchange.fields.write(request, cap, salt), time.monotonic()
+            written = exchange.fields.write(request, cap, salt)
+            crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
+            sent_at, held = time.monotonic(), None
             headers: Mapping[str, str] = {}
-            result: Received | BaseException
-            held = None
+            outcome: Reply | BaseException
             try:
-                if await self._drops_seed(request):
-                    written = self._exchange.fields.write(request, cap, salt)
-                if self._account:
-                    held = await self._account.set_aside(written, tries.rank, self._stop)
+                if endpoint.seeds and await endpoint.seeds.would_crash(written):
+                    exchange.fields.drop("seed", NO_SEED)
+                    written = exchange.fields.write(request, cap, salt)
+                if account:
+                    held = await account.set_aside(written, tries.rank, self._stop)
                 self._may_send(tries, purpose)
-                response = await self._exchange.send(written)
+                response = await exchange.send(written)
                 headers = response.headers
-                result = self._exchange.read(written, response)
+                outcome = exchange.read(written, response)
+                endpoint.health.succeeded()
             except BaseException as error:
-                result = error
-            bill = result.reply.usage if isinstance(result, Received) else result
-            if self._account and held is not None:
-                self._account.settle(held, written, bill)
-            if crowded:
-                endpoint.traffic.leave(crowd, None if isinstance(result, Received) else result)
-            if not isinstance(result, Received | Error):
-                raise result
-            await limits.learn(turn, request, headers, bill)
-            return _Outcome(written, started, result)
+                outcome = error
+            bill = outcome.usage if isinstance(outcome, Reply) else outcome
+            if account and held is not None:
+                account.settle(held, written, bill)
+            if in_line:
+                endpoint.traffic.leave(crowd, bill)
+            if not isinstance(outcome, Reply | Error):
+                raise outcome
+            await endpoint.limits.learn(turn, request, headers, bill)
+            return written, sent_at, outcome
         finally:
-            if crowded:
+            if in_line:
                 endpoint.in_flight.leave()
 
     async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Turn]:
@@ -304,14 +312,13 @@ class Remote:
 
     def _may_send(self, tries: Tries, purpose: Purpose) -> None:
         self._stop.check()
+        if (
+            self._way == "flex"
+            and self._exchange.prices.full_price_in_a_row >= _FULL_PRICE_IN_A_ROW
+        ):
+            raise UsageError(
+                f"{self.name} is billed at full price, although we ask for the flex tier; "
+                "try --batch, or leave out --half-price"
+            )
         if purpose is Purpose.WORK and self.vouched not in (None, self._endpoint.traffic.losses):
             raise Reconnected(tries)
-
-    async def _drops_seed(self, request: Request) -> bool:
-        seeds = self._endpoint.seeds
-        if not seeds or seeds.harmless or request.temperature == 0 or not await seeds.would_crash():
-            return False
-        self._exchange.fields.drop(
-            "seed", "vLLM's CPU engine gets no seed, since one can crash it."
-        )
-        return True

@@ -11,6 +11,7 @@ from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
 from benchmarks.simulator import writing
+from benchmarks.simulator.batches import Batches
 from benchmarks.simulator.calls import Call, Json, Reply, json_response
 from benchmarks.simulator.limits import Limits
 from benchmarks.simulator.pace import Instant, Pace
@@ -65,6 +66,7 @@ class Simulator:
     context_tokens: int | None = None
     intercept: Intercept | None = None  # sees each chat request first; None lets it through
     record: bool = True
+    batches: Batches = field(default_factory=Batches)
 
     def __post_init__(self) -> None:
         self.dialect = PROVIDERS[self.provider](self.limits)
@@ -101,6 +103,7 @@ class Simulator:
             app.router.add_get(path + "/{model:.+}", self._models)
         app.router.add_get("/health", self._health)
         app.router.add_get("/stats", self._stats)
+        self.batches.mount(app, self)
         return app
 
     @asynccontextmanager

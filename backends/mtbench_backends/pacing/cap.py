@@ -7,9 +7,8 @@ is left alone: asking again only for its long answers would favour its short one
 from collections import deque
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Request
+from mtbench_backends.calls import Reply, Request
 from mtbench_backends.pacing.limits import Limits
-from mtbench_backends.wire.exchange import Received
 
 ROOM_TO_THINK = 14_336
 # Of 1,120 judgments by GPT-4, about one in a thousand is longer than this.
@@ -42,21 +41,20 @@ class JudgeCap:
         smallest = _SMALLEST_WITH_THINKING if self.thinks else SMALLEST
         return min(full, max(smallest, self._enough, prompt))
 
-    def notice_thinking(self, received: Received) -> None:
-        opening = received.reply.text.lstrip()
-        if not self.thinks and (received.thought or opening.startswith("<think")):
+    def notice_thinking(self, reply: Reply) -> None:
+        if not self.thinks and reply.thought:
             self.thinks = True
             self._activity.tell(
                 f"{self._name} thinks before it answers, so it gets {ROOM_TO_THINK:,} more tokens."
             )
 
-    def cut_short(self, request: Request, cap: int, received: Received) -> bool:
+    def cut_short(self, request: Request, cap: int, reply: Reply) -> bool:
         """Learn from a reply, and say whether the full cap would give more of it."""
-        self.notice_thinking(received)
-        cut = received.reply.finish == "length" and cap < self.full(request)
+        self.notice_thinking(reply)
+        cut = reply.finish == "length" and cap < self.full(request)
         if self._limits.active and self._limits.charges_cap:
             # Twice is a guess, so that the next calls need not wait to know.
-            self._saw(2 * cap if cut else received.reply.usage.output_tokens)
+            self._saw(2 * cap if cut else reply.usage.output_tokens)
         return cut
 
     def _saw(self, length: int) -> None:

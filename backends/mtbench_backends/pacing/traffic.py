@@ -5,6 +5,7 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from mtbench_backends.calls import Usage
 from mtbench_backends.pacing.line import Line, Rank
 from mtbench_backends.wire.failures import Lost, Overloaded, RateLimited, TimedOut
 
@@ -50,11 +51,11 @@ class Traffic:
         await self._line.enter(rank)
         return self._line.taken
 
-    def leave(self, crowd: int, failure: BaseException | None) -> None:
+    def leave(self, crowd: int, outcome: Usage | BaseException) -> None:
         # It bears the others. If it turns everyone away, it is down rather than busy.
         others = self._line.taken - 1 or math.inf
-        match failure:
-            case None:
+        match outcome:
+            case Usage():
                 self._streak = 0
                 self._successes += 1
                 self._resize()

@@ -30,7 +30,7 @@ class Completion(Struct, frozen=True):
     billed: Billed | None
     model: str
     reasoning: str = ""
-    thought: bool = False
+    reasoning_tokens: int = 0
     tokens: list[Token] = []
     dollars: float | None = None  # Where the provider states the price itself.
     tier: str = ""
@@ -145,7 +145,7 @@ def _read_chat(document: Any) -> Completion:
         billed=billed,
         model=chat.model or "",
         reasoning=reasoning,
-        thought=bool(reasoning or (billed and billed.reasoning)),
+        reasoning_tokens=billed.reasoning if billed else 0,
         tokens=[_token(chosen) for chosen in logprobs.content or ()] if logprobs else [],
         dollars=cost if isinstance(cost, float) and cost > 0 else None,
         tier=chat.service_tier if isinstance(chat.service_tier, str) else "",
@@ -206,7 +206,8 @@ def _read_anthropic(document: Any) -> Completion:
         billed=billed,
         model=message.model,
         reasoning="".join(thinking),
-        thought=bool(thinking or (billed and billed.reasoning)),
+        # Thinking may be shown as an empty block, and not counted apart.
+        reasoning_tokens=(billed.reasoning if billed else 0) or len(thinking),
     )
 
 

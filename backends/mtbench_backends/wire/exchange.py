@@ -22,14 +22,9 @@ _WHOLE = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "to
 _CUT = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
 _FAILED = {"error", "aborted", "insufficient_system_resource", "pause_turn"}
 CHARACTERS_PER_TOKEN = 4
-
-
-class Received(Struct, frozen=True):
-    """A reply, with what only those who pace the calls need to know of it."""
-
-    reply: Reply
-    thought: bool
-    tier: str  # The one that served it.
+_SECONDS = 600.0
+FLEX_SECONDS = 900.0  # For one flex call, and for the tier to have room for it.
+_SLOWEST_TOKENS_PER_SECOND = 15
 
 
 class Exchange(Struct, frozen=True):
@@ -38,7 +33,7 @@ class Exchange(Struct, frozen=True):
     provider: Provider
     fields: Fields
     prices: Prices
-    timeout: float
+    timeout: float | None  # The user's.
     transport: Transport
     activity: Activity
 
@@ -47,12 +42,14 @@ class Exchange(Struct, frozen=True):
             encoded = orjson.dumps(written.body)
         except TypeError as error:
             raise Refused(f"the request to {self.name} cannot be sent: {error}") from None
+        usual = FLEX_SECONDS if self.fields.tier == "flex" else _SECONDS
+        seconds = self.timeout or max(usual, written.cap / _SLOWEST_TOKENS_PER_SECOND)
         with self.activity.waiting_for(f"a reply from {self.name}"):
             return await self.transport.send(
-                "POST", self.address, encoded, self.timeout, _most_bytes(written)
+                "POST", self.address, encoded, seconds, _most_bytes(written)
             )
 
-    def read(self, written: Written, response: Response, tier: str = "") -> Received:
+    def read(self, written: Written, response: Response, tier: str = "") -> Reply:
         """Raises what a failure means, with its bill. `tier` holds whatever the reply names."""
         request, fields, asked = written.request, written.fields, self.fields.tier
         try:
@@ -64,6 +61,7 @@ class Exchange(Struct, frozen=True):
             raise classify(response, self.address, flex=asked == "flex")
 
         tier = tier or completion.tier or asked
+        self.prices.note(tier)
         usage = Usage(
             1, *_tokens(request, completion), self.prices.of(completion, tier), response.seconds
         )
@@ -71,7 +69,7 @@ class Exchange(Struct, frozen=True):
         text = scrub(completion.text or "")
         if request.frame and fields.get("continue_final_message"):
             text, finish = text.join(request.frame), "stop"
-        reply = Reply(
+        return Reply(
             text,
             finish,
             usage,
@@ -79,8 +77,8 @@ class Exchange(Struct, frozen=True):
             model=scrub(completion.model),
             sent=fields,
             tokens=completion.tokens,
+            reasoning_tokens=completion.reasoning_tokens,
         )
-        return Received(reply, completion.thought, tier)
 
     def _finish(self, completion: Completion, cap: int, paid: Usage) -> Literal["stop", "length"]:
         reason, where = completion.finish and completion.finish.lower(), self.address.shown

@@ -45,6 +45,10 @@ def way_to_pay(
     raise UsageError(f"{name} has no half price, as it has no flex tier and no batches; {ways_on}")
 
 
+def has_half_price(name: str, provider: Provider, prices: Prices) -> bool:
+    return bool(provider.batches) or _has_flex(name, provider, prices)
+
+
 def _has_flex(name: str, provider: Provider, prices: Prices) -> bool:
     """Only OpenAI's are all in the list. Of any other, the first tiny call tells."""
     if provider.priced_as == "openai" and (standard := prices.listed()):

@@ -33,6 +33,7 @@ class Prices:
         self._name = name
         self._priced_as = priced_as
         self._loaded = False
+        self.full_price_in_a_row = 0
         self._given: Rates | None = None
         if settings.price:
             prompt, output = (price / 1e6 for price in settings.price)
@@ -56,6 +57,10 @@ class Prices:
     def listed(self, input_tokens: int = 0, tier: str = "") -> Rates | None:
         size = (input_tokens // 8000 + 1) * 8000
         return _listed(self._priced_as, self._name, tier, size, int(time.time() / 60))
+
+    def note(self, tier: str) -> None:
+        """The tier that served the latest reply."""
+        self.full_price_in_a_row = 0 if tier in HALF_PRICE_TIERS else self.full_price_in_a_row + 1
 
     def of(self, completion: Completion, tier: str) -> float | None:
         if completion.dollars is not None and not self._given:

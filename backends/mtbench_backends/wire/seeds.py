@@ -8,6 +8,7 @@ import asyncio
 import re
 
 from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.fields import Written
 from mtbench_backends.wire.transport import Transport
 
 # No route names the device, and not every build says "+cpu". Only a CPU picks this block size.
@@ -15,21 +16,24 @@ _ON_CPU = re.compile(
     rb'^vllm:cache_config_info(?=.*[{,]block_size="128")(?!.*user_specified_block_size="True")',
     re.MULTILINE,
 )
+NO_SEED = "vLLM's CPU engine gets no seed, since one can crash it."
 
 
 class SeedCheck:
     """Asks one server, once, before its first sampled request."""
 
     def __init__(self, address: Address, transport: Transport) -> None:
-        self.harmless = False
         self._address, self._transport = address, transport
-        self._asked = False
+        self._on_cpu: bool | None = None
         self._asking = asyncio.Lock()
 
-    async def would_crash(self) -> bool:
+    async def would_crash(self, written: Written) -> bool:
         """Raises if the server is not up yet, so it is asked again with the next attempt."""
+        fields = written.fields
+        if self._on_cpu is False or "seed" not in fields or fields.get("temperature") == 0:
+            return False
         async with self._asking:
-            if not self._asked:
+            if self._on_cpu is None:
                 metrics = await self._transport.get(self._address.on_server("/metrics"))
-                self._asked, self.harmless = True, not _ON_CPU.search(metrics or b"")
-        return not self.harmless
+                self._on_cpu = bool(_ON_CPU.search(metrics or b""))
+        return self._on_cpu
