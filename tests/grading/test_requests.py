@@ -5,10 +5,9 @@ import pytest
 from mtbench.grading.mode import Order
 from mtbench.grading.modes import MODES
 from mtbench.grading.templates import filled_in
-from mtbench.questions.load import load
 from mtbench.questions.requests import answer_request
-from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import Question
+from tests.questions.conftest import load
 
 QUESTION = Question(id="q", category="c", turns=["one?", "two?", "three?"], temperature=0.3)
 
@@ -63,12 +62,12 @@ def test_a_third_turn_is_graded_with_all_that_came_before(loaded, write):
         benchmark, question, ["a1", "a2", "a3"], ["b1", "b2", "b3"], max_tokens=9
     )
     system, text = (message["content"] for message in request.messages)
-    assert system == "pair-math-v1-multi-turn"
+    assert system.startswith("pair-math-v1-multi-turn:")
     order = ["Sys", "one?", "a1", "b1", "question_1=<two?>", "answer_a_2=<a3>", "answer_b_2=<b3>"]
     places = [text.index(part) for part in [*order, "ref_answer_2=<R3>", "\nRub\n"]]
     assert places == sorted(places)
     first = judge_request(benchmark, question, ["a1"], max_tokens=9)
-    assert first.messages[0]["content"] == "single-v1"
+    assert first.messages[0]["content"].startswith("single-v1:")
 
 
 @pytest.mark.parametrize(("pairwise", "start"), [(False, "Rating: [["), (True, "[[")])
@@ -92,7 +91,7 @@ def test_asking_again_continues_the_conversation(loaded, pairwise, start):
     ],
 )
 def test_prompts_equal_fastchats_byte_for_byte(data, file, count):
-    benchmark = load(BenchmarkSettings(), lambda: data)
+    benchmark = load(data_dir=data)
     questions = {int(question.id): question for question in benchmark.questions}
     systems = {p["name"]: p["system_prompt"] for p in rows(data / "mt_bench/judge_prompts.jsonl")}
     path = data / "judged" / file

@@ -1,11 +1,13 @@
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
+from mtbench.grading.modes import MODES
 from mtbench.questions import official
-from mtbench.questions.load import load
 from mtbench.questions.prompts import NAMES
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import REFERENCED_CATEGORIES, TEMPERATURES
@@ -62,12 +64,15 @@ def standard(write, tmp_path, monkeypatch):
         slots += ["ref_answer_1", "ref_answer_2"][: referenced * (1 + later)]
         return "\n".join(f"{slot}=<{{{slot}}}>" for slot in slots)
 
+    def system(name):
+        return f"{name}: say {'[[A]] or [[B]]' if name.startswith('pair') else '[[n]]'}"
+
     files = {
         official.QUESTIONS: questions,
         official.REFERENCES: references("official"),
         official.NVIDIA_REFERENCES: references("corrected"),
         official.PROMPTS: [
-            {"name": name, "system_prompt": name, "prompt_template": template(*kind)}
+            {"name": name, "system_prompt": system(name), "prompt_template": template(*kind)}
             for kind, name in NAMES.items()
         ],
     }
@@ -79,9 +84,17 @@ def standard(write, tmp_path, monkeypatch):
 
 @pytest.fixture
 def loaded(standard):
-    def loaded(questions=None, **settings):
-        settings = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
-        chosen = BenchmarkSettings(questions=questions and str(questions), **settings)
-        return load(chosen, lambda: standard)
+    return partial(load, data_dir=standard)
 
-    return loaded
+
+def settings_of(**settings):
+    return BenchmarkSettings(
+        **{k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
+    )
+
+
+def load(questions=None, benchmark="mt-bench", mode="", **settings):
+    """It fails the test if anything would be downloaded. A mode of None means no judge."""
+    rules = BENCHMARKS[benchmark]
+    mode = None if mode is None else MODES[mode or rules.mode]
+    return load_benchmark(rules, mode, settings_of(questions=questions, **settings), pytest.fail)

@@ -2,15 +2,20 @@ import json
 
 import pytest
 
+from mtbench.grading.benchmarks import for_grading
+from mtbench.grading.modes import MODES
 from mtbench.questions.load import (
-    load,
     needing_references,
     reference_model,
-    regrade,
     with_references,
 )
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench_backends.errors import UsageError
+from tests.questions.conftest import load, settings_of
+
+
+def regrade(stored, mode="single", **settings):
+    return for_grading(stored, MODES[mode], settings_of(**settings), pytest.fail)
 
 
 def references(benchmark):
@@ -63,11 +68,11 @@ def test_row_21_references_are_chosen_apart_from_the_judge(loaded, write):
 
 
 def test_row_29_other_references_are_named_and_change_what_the_judge_sees(loaded, standard):
-    corrected = regrade(loaded(), BenchmarkSettings(references="nvidia"), lambda: standard)
+    corrected = regrade(loaded(), references="nvidia", data_dir=standard)
     assert references(corrected)["81"] == ["corrected 1", "corrected 2"]
     assert corrected.departures == ["references: NVIDIA's corrected"]
     assert corrected == loaded(references="nvidia")
-    assert regrade(corrected, BenchmarkSettings(), pytest.fail) == corrected
+    assert regrade(corrected, data_dir=standard / "empty") == corrected
 
 
 @pytest.mark.parametrize("place", ["own/q.jsonl", "standard/mt_bench/edited.jsonl"])
@@ -88,11 +93,13 @@ def test_references_for_other_questions_are_refused(loaded, write):
 def test_files_beside_the_questions_are_found(loaded, write):
     answers = [{"question_id": 1, "choices": [{"turns": ["R", "$ERROR$"]}]}]
     write("own/reference_answer/any.jsonl", answers)
-    write("own/judge_prompts.jsonl", [{"name": "single-v1", "prompt_template": "{{{answer}}}"}])
+    write(
+        "own/judge_prompts.jsonl", [{"name": "single-v1", "prompt_template": "{{{answer}}} [[n]]"}]
+    )
     path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A", "B"]}])
     benchmark = loaded(path)
     assert references(benchmark) == {"1": ["R", ""]}
-    assert benchmark.prompts["single-v1"].template == "{{{answer}}}"
+    assert benchmark.prompts["single-v1"].template == "{{{answer}}} [[n]]"
     assert benchmark.names["prompts"] == "own/judge_prompts.jsonl (single-v1), else official"
     write("own/reference_answer/other.jsonl", answers)
     with pytest.raises(UsageError, match="choose one with --references"):
@@ -111,8 +118,8 @@ def test_a_model_writes_the_references_that_the_judge_would_use(loaded, write):
 
 def test_own_questions_need_no_download_until_there_is_a_judge(standard, write, loaded):
     path = write("own/q.csv", "question,category,exact,reference\nA,math,4,four\n")
-    unjudged = load(BenchmarkSettings(questions=str(path)), pytest.fail, judged=False)
-    assert regrade(unjudged, BenchmarkSettings(), lambda: standard) == loaded(path)
+    unjudged = load(path, mode=None, data_dir=standard / "empty")
+    assert regrade(unjudged, data_dir=standard) == loaded(path)
     assert loaded(path).names["references"] == "the questions' own"
 
 
@@ -148,7 +155,7 @@ def test_a_faulty_prompt_is_refused_before_any_call(loaded, write, name, templat
     ],
 )
 def test_public_sets_load_as_they_are(data, name, count, referenced, unreferenced, prompts):
-    benchmark = load(BenchmarkSettings(questions=str(data / name / "question.jsonl")), lambda: data)
+    benchmark = load(data / name / "question.jsonl", data_dir=data)
     assert (len(benchmark.questions), len(references(benchmark))) == (count, referenced)
     assert (benchmark.unreferenced, benchmark.names["prompts"]) == (unreferenced, prompts)
     assert bool(benchmark.departures) == (name != "mt_bench")

@@ -67,6 +67,8 @@ class Mode(Struct, frozen=True, kw_only=True):
     combine: Callable[[list[Reading]], Reading] = weighted_mean
     follow_up: FollowUp | None = None
     scale: tuple[float, float] = (0.0, 1.0)
+    # Puts a verdict's value on the scale on which it is best tested.
+    evidence: Callable[[float], float] = lambda value: value
 
     # The names of the prompts that it takes from the benchmark.
     prompts: tuple[str, ...] = ()

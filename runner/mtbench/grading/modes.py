@@ -1,6 +1,6 @@
 """Every grading mode. To add one, write its file and add a row here."""
 
-from mtbench.grading import one_token, pairwise, single
+from mtbench.grading import five_way, one_token, pairwise, preference, single
 from mtbench.grading.mode import Mode
 from mtbench_backends.calls import Reply
 
@@ -9,6 +9,8 @@ MODES: dict[str, Mode] = {
     for mode in [
         single.MODE,
         pairwise.MODE,
+        five_way.MODE,
+        preference.MODE,
         one_token.MODE,
     ]
 }

@@ -6,12 +6,10 @@ How sure the judge is tells more than which side it picks, and no explanation is
 import math
 
 from mtbench.grading.mode import Mode, Order, Reading, Shown
-from mtbench_backends.calls import Reply
+from mtbench.grading.verdicts import read_letter
 
 # Neither side is taken to be less likely than this, so that no one game outweighs all others.
 LEAST_CHANCE = 1e-6
-# With less than this on A and B together, the judge was about to write something else.
-_LEAST_ON_VERDICTS = 0.05
 
 # Stored replies answer these words, so other words need a mode of another name.
 _SYSTEM = (
@@ -45,17 +43,6 @@ def _order(shown: Shown, swapped: bool) -> Order:
     )
 
 
-def _read(reply: Reply) -> Reading | None:
-    top = reply.tokens[0].top if reply.tokens else {}
-    chances = {"A": 0.0, "B": 0.0}
-    for token, logprob in top.items():
-        if (letter := token.strip(" \n*[(\"'▁Ġ")) in chances:
-            chances[letter] += math.exp(min(logprob, 0.0))
-    if (both := sum(chances.values())) < _LEAST_ON_VERDICTS:
-        return None
-    return Reading(min(max(chances["A"] / both, LEAST_CHANCE), 1 - LEAST_CHANCE))
-
-
 def _combine(readings: list[Reading]) -> Reading:
     """The mean of the log-odds, in which a liking for either position cancels."""
     mean = sum(map(log_odds, (reading.value for reading in readings))) / len(readings)
@@ -71,8 +58,9 @@ MODE = Mode(
     name="one-token",
     players=2,
     orders=_orders,
-    read=_read,
+    read=lambda reply: read_letter(reply, "A", "B", LEAST_CHANCE),
     combine=_combine,
+    evidence=log_odds,
     max_tokens=1,
     logprobs=5,  # The most that OpenAI's newer models give.
 )

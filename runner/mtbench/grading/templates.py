@@ -1,7 +1,8 @@
-"""Filling in MT-Bench's judge prompts."""
+"""Filling in the benchmarks' judge prompts."""
 
+from mtbench.grading.mode import Order, Shown
 from mtbench.questions.prompts import NAMES
-from mtbench.questions.types import Benchmark, Question
+from mtbench.questions.types import Benchmark, Prompt, Question
 from mtbench_backends.calls import Message
 
 
@@ -30,10 +31,26 @@ def filled_in(
     text = prompt.template.format_map(slots)
     if turn > 2:
         text = _earlier_turns(question, answers, other) + "\n\n" + text
+    return _messages(prompt, question, text, rubric_last=True)
+
+
+def one_turn_game(shown: Shown, name: str, swapped: bool) -> Order:
+    """By Arena-Hard's or AlpacaEval's prompt, neither of which has a slot for a reference."""
+    question, prompt = shown.question, shown.benchmark.prompts[name]
+    first, second = (shown.opponent, shown.answers) if swapped else (shown.answers, shown.opponent)
+    text = prompt.template.format(question=question.turns[0], answer_a=first[0], answer_b=second[0])
+    if question.references:
+        text = _block("a Correct Answer", question.references[0]) + "\n\n" + text
+    # AlpacaEval's prompt must end where the verdict's one token begins.
+    return Order(_messages(prompt, question, text, rubric_last=False), swapped)
+
+
+def _messages(prompt: Prompt, question: Question, text: str, rubric_last: bool) -> list[Message]:
     if question.system:
         text = _block("the System Prompt That Was Given", question.system) + "\n\n" + text
     if question.rubric:
-        text += "\n\nGrade by this rubric.\n" + _block("the Rubric", question.rubric)
+        rubric = "Grade by this rubric.\n" + _block("the Rubric", question.rubric)
+        text = f"{text}\n\n{rubric}" if rubric_last else f"{rubric}\n\n{text}"
     messages: list[Message] = [{"role": "user", "content": text}]
     if prompt.system:
         messages.insert(0, {"role": "system", "content": prompt.system})

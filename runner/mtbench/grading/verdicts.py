@@ -1,16 +1,23 @@
 """Reading a judge's reply. Reading nothing costs one short call, so nothing is guessed.
 
 1. Code holds no verdict: neither a fenced block nor an index such as `a[0]`.
-2. The verdict is the last `[[7]]`, or the one `[[A]]`, in any spelling.
-3. Without one, a rating in plain words counts if the judge calls it that and names no other.
-4. A rating lies between 1 and 10, on a scale of 10.
+2. Text is read as a person sees it: invisible characters, escapes and wide forms change nothing.
+3. The verdict is the last `[[7]]` or `[[A>B]]`, or the one `[[A]]`, in any spelling.
+4. Without one, a verdict in plain words counts if the judge calls it that and names no other.
+5. What follows a verdict may be the judge's own, after a quotation. If it looks like a verdict
+   and is unreadable or different, there is none.
+6. A rating lies between 1 and 10, on a scale of 10.
 
 Every repeat in these patterns is bounded, so that they take linear time.
 """
 
+import html
+import math
 import re
+import unicodedata
 
 from mtbench.grading.mode import Reading
+from mtbench_backends.calls import Reply
 
 _NUMBER = r"(-?\d{1,9}+(?:\.\d{1,9}+)?+)(?:\** ?(?:/|out of) ?(\d{1,9}+))?+"
 # The lookbehinds follow the brackets, so that the search can skip straight to those.
@@ -31,12 +38,38 @@ _RATING_ALONE = re.compile(rf"\W{{0,9}}?(?:rating\W{{1,9}}?)?(?<![.,-]){_NUMBER}
 _WINNER = re.compile(_OPEN + _SIDE + _CLOSE, _FLAGS)
 _WINNER_IN_WORDS = re.compile(rf"\bverdict\b[^.\n]{{0,20}}?[ \"*]\[{_SIDE}\]", _FLAGS)
 _WINNER_ALONE = re.compile(rf"\W{{0,9}}(?:(?:final )?verdict\W{{1,9}})?{_SIDE}\W{{0,9}}", _FLAGS)
+_LABEL = r"(?:assistant )?([ab]) ?(>>|<<|[<>=]) ?(?:assistant )?(?!\1)([ab])"
+_FIVE_WAY = re.compile(_OPEN + _LABEL + _CLOSE, _FLAGS)
+_FIVE_WAY_IN_WORDS = re.compile(rf"\[(?<![a-z0-9_\])]\[){_LABEL}\]", _FLAGS)
+_FIVE_WAY_NAMED = re.compile(rf"\bverdict\b[^.\n]{{0,60}}?\b{_LABEL}\b", _FLAGS)
+_FIVE_WAY_ALONE = re.compile(rf"\W{{0,9}}(?:(?:final )?verdict\W{{1,9}})?{_LABEL}\W{{0,9}}", _FLAGS)
+# Brackets that may have been meant as a verdict. A matrix goes on after its first row.
+_BRACKETED = re.compile(
+    r"\[(?<![a-z0-9_\])=(]\[)(?<!= \[) ?\[[^\[\]]{1,24}+(?:\](?! ?,)|\Z)", _FLAGS
+)
 _FENCED_VERDICT = re.compile(
     r"\w{0,9}\s{0,9}(?:[a-z ]{1,20}: ?)?\[\[[^\]]{1,12}\]\]\s{0,9}", _FLAGS
 )
 _SHARES = {"a": 1.0, "b": 0.0}
-# A small judge may repeat its instructions, which end with this.
+# By how a label's first side compares with its second: that side's share, and the weight.
+_COMPARISONS = {
+    ">>": (1.0, 3.0),
+    ">": (1.0, 1.0),
+    "=": (0.5, 1.0),
+    "<": (0.0, 1.0),
+    "<<": (0.0, 3.0),
+}
+# A small judge may repeat its instructions, which end with one of these.
 _EXAMPLE = 'for example: "Rating: [[5]]"'
+_FIVE_WAY_EXAMPLE = 'Example output: "My final verdict is tie: [[A=B]]"'
+# With less than this on the two letters together, the judge was about to write something else.
+_LEAST_ON_LETTERS = 0.05
+
+_ESCAPED = re.compile(r"\\(?=[\[\]<>=*])")
+_ENTITY = re.compile(r"&#?\w{2,16};")
+_UNUSUAL = re.compile(r"[^\n\t -~]")
+_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
+_LOOK_ALIKE = {"≫": ">>", "≪": "<<", "⟦": "[[", "⟧": "]]", "〚": "[[", "〛": "]]"}
 
 
 def read_rating(text: str, *, alone: bool = False) -> Reading | None:
@@ -44,6 +77,8 @@ def read_rating(text: str, *, alone: bool = False) -> Reading | None:
     prose = _prose(text).replace(_EXAMPLE, "")
     found = list(_RATING.finditer(prose))
     last = found[-1:]
+    if _unreadable_after(prose, last):
+        return None
     # Words after the last brackets may overrule them, as when the brackets were a quotation.
     last += _RATING_IN_WORDS.finditer(prose, last[0].end() if last else 0)
     if not last and alone and (bare := _RATING_ALONE.fullmatch(prose.strip())):
@@ -57,11 +92,52 @@ def read_rating(text: str, *, alone: bool = False) -> Reading | None:
 def read_winner(text: str, *, alone: bool = False) -> Reading | None:
     """A's share by the one verdict in a reply: "[[B]] is better than [[A]]" gives None."""
     prose = _prose(text)
-    found = _WINNER.findall(prose) or _WINNER_IN_WORDS.findall(prose)
+    matches = list(_WINNER.finditer(prose))
+    if _unreadable_after(prose, matches):
+        return None
+    matches += _WINNER_IN_WORDS.finditer(prose, matches[-1].end() if matches else 0)
+    found = [match[1] for match in matches]
     if not found and alone and (bare := _WINNER_ALONE.fullmatch(prose.strip())):
         found = [bare[1]]
     sides = {_SHARES.get(side.lower(), 0.5) for side in found}
     return Reading(sides.pop()) if len(sides) == 1 else None
+
+
+def read_five_way(text: str, *, alone: bool = False) -> Reading | None:
+    """A's share, and its weight, by the last label in a reply."""
+    prose = _prose(text).replace(_FIVE_WAY_EXAMPLE, "")
+    found = list(_FIVE_WAY.finditer(prose))
+    last = found[-1:]
+    if _unreadable_after(prose, last):
+        return None
+    rest = last[0].end() if last else 0
+    last += [*_FIVE_WAY_IN_WORDS.finditer(prose, rest), *_FIVE_WAY_NAMED.finditer(prose, rest)]
+    if not last and alone and (bare := _FIVE_WAY_ALONE.fullmatch(prose.strip())):
+        last = [bare]
+    if len(labels := {_label(match) for match in last}) != 1:
+        return None
+    label = labels.pop()
+    return Reading(*label, conflicting=any(_label(match) != label for match in found))
+
+
+def read_letter(reply: Reply, first: str, second: str, least: float = 0.0) -> Reading | None:
+    """The chance that the one token is `first` and not `second`. Neither is below `least`."""
+    chances = {first: 0.0, second: 0.0}
+    for token, logprob in (reply.tokens[0].top if reply.tokens else {}).items():
+        if (letter := token.strip(" \n*[(\"'▁Ġ")) in chances:
+            chances[letter] += math.exp(min(logprob, 0.0))
+    if not (both := sum(chances.values())) >= _LEAST_ON_LETTERS:
+        return None
+    return Reading(min(max(chances[first] / both, least), 1 - least))
+
+
+def _unreadable_after(prose: str, verdicts: list[re.Match[str]]) -> bool:
+    return bool(verdicts and _BRACKETED.search(prose, verdicts[-1].end()))
+
+
+def _label(match: re.Match[str]) -> tuple[float, float]:
+    share, weight = _COMPARISONS[match[2]]
+    return share if match[1] in "aA" else 1 - share, weight
 
 
 def _rating(match: re.Match[str]) -> float | None:
@@ -71,6 +147,7 @@ def _rating(match: re.Match[str]) -> float | None:
 
 def _prose(text: str) -> str:
     """The text outside fenced code. A fence around nothing but a verdict is no code."""
+    text = _as_seen(text)
     if "`" not in text or len(parts := text.split("```")) % 2 == 0:
         return text
     return "\n".join(
@@ -78,3 +155,20 @@ def _prose(text: str) -> str:
         for index, part in enumerate(parts)
         if index % 2 == 0 or _FENCED_VERDICT.fullmatch(part)
     )
+
+
+def _as_seen(text: str) -> str:
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    if unusual := set(_UNUSUAL.findall(text)):
+        text = text.translate({ord(character): _plain(character) for character in unusual})
+    return _ESCAPED.sub("", text) if "\\" in text else text
+
+
+def _plain(character: str) -> str:
+    kind = unicodedata.category(character)
+    if kind in ("Cc", "Cf", "Cn", "Me", "Mn") or character in _BLANK_LETTERS:
+        return ""
+    if kind == "No":  # A footnote's ² is no digit of the rating.
+        return character
+    return _LOOK_ALIKE.get(character) or unicodedata.normalize("NFKC", character)

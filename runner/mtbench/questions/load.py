@@ -1,62 +1,83 @@
 """From the user's settings to a Benchmark: its questions, references and prompts."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Collection
 from pathlib import Path
+from zlib import crc32
 
 from msgspec.structs import replace
 
 from mtbench.questions import prompts, reading, references
-from mtbench.questions.official import PROMPTS, QUESTIONS, locate
+from mtbench.questions.official import SETS, Files
 from mtbench.questions.settings import BenchmarkSettings
-from mtbench.questions.types import REFERENCED_CATEGORIES, Benchmark, Question
+from mtbench.questions.types import MT_BENCH, REFERENCED_CATEGORIES, Benchmark, Prompt, Question
 from mtbench_backends.errors import UsageError
 
-_OFFICIAL_NAMES = {
-    "questions": reading.OFFICIAL,
-    "references": references.OFFICIAL,
-    "prompts": prompts.OFFICIAL,
-}
 
-
-def load(
-    settings: BenchmarkSettings, official: Callable[[], Path], *, judged: bool = True
+def read_benchmark(
+    settings: BenchmarkSettings, files: Files, name: str, wanted: Collection[str]
 ) -> Benchmark:
-    """`official` gives the folder of MT-Bench's files. Own questions need it only when `judged`."""
-    official = cache(official)
-    path = Path(settings.questions) if settings.questions else locate(official(), QUESTIONS)
-    every, name = reading.read_questions(path)
+    """The questions, with any references and `wanted` prompts that are named or lie beside them."""
+    path = Path(settings.questions) if settings.questions else files(SETS[name].file)
+    every, title = reading.read_questions(path, name)
     asked = [question for question in every if question.held_out == settings.held_out]
     if not asked and settings.held_out:
-        raise UsageError(f"{name} marks no question as held out; add a held_out column")
+        raise UsageError(f"{title} marks no question as held out; add a held_out column")
     if not asked:
-        raise UsageError(f"every question of {name} is held out; add --held-out to run them")
+        raise UsageError(f"every question of {title} is held out; add --held-out to run them")
     if settings.held_out:
-        name += ", held out"
+        title += ", held out"
     trial = settings.limit is not None and settings.limit < len(asked)
     if trial and settings.limit is not None:
-        name += f", {settings.limit} of {len(asked)}"
-        asked = _spread(asked, settings.limit)
+        title += f", {settings.limit} of {len(asked)}"
+        asked = _spread(asked, settings.limit, shuffled=name != MT_BENCH)
     benchmark = Benchmark(
-        questions=asked, prompts={}, names={"questions": name}, departures=[], trial=trial
+        questions=asked,
+        prompts={},
+        names={"questions": title},
+        departures=[],
+        trial=trial,
+        name=name,
     )
 
     if settings.questions:
         if not settings.references and (file := references.beside(path)):
-            benchmark = _referenced(benchmark, *references.by_default(asked, file, official))
+            benchmark = _referenced(benchmark, *references.by_default(asked, file, files))
         if not settings.judge_prompts and (file := prompts.beside(path)):
-            benchmark = _prompted(benchmark, file)
-    benchmark = _choose(benchmark, settings, official)
-    return _complete(benchmark, official) if judged or not settings.questions else benchmark
+            benchmark = _prompted(benchmark, *prompts.read_prompts(file, wanted))
+    return choose(benchmark, settings, files, wanted)
 
 
-def regrade(
-    benchmark: Benchmark, settings: BenchmarkSettings, official: Callable[[], Path]
+def choose(
+    benchmark: Benchmark, settings: BenchmarkSettings, files: Files, wanted: Collection[str]
 ) -> Benchmark:
-    """A stored benchmark, ready for a judge, with any references and prompts that are named."""
-    official = cache(official)
-    return _complete(_choose(benchmark, settings, official), official)
+    """With the references and prompts that the user named, if any."""
+    if settings.references:
+        chosen = references.chosen(benchmark.questions, settings.references, files)
+        benchmark = _referenced(benchmark, *chosen)
+    if settings.judge_prompts:
+        own = prompts.read_prompts(Path(settings.judge_prompts), wanted, named=True)
+        benchmark = _prompted(benchmark, *own)
+    return _named(benchmark)
+
+
+def complete(benchmark: Benchmark, files: Files, wanted: Collection[str]) -> Benchmark:
+    """Ready for a judge: with just the `wanted` prompts, and the official choice where none is."""
+    questions = benchmark.questions
+    if "references" not in benchmark.names:
+        # Only MT-Bench has references of its own, and the other benchmarks' modes cannot ask it.
+        if benchmark.name == MT_BENCH and not {prompts.FIVE_WAY, prompts.PREFERENCE} & {*wanted}:
+            benchmark = _referenced(benchmark, *references.by_default(questions, None, files))
+        else:
+            own = any(question.references for question in questions)
+            benchmark = _named(benchmark, references=references.OWN if own else references.NONE)
+    kept = {name: prompt for name, prompt in benchmark.prompts.items() if name in wanted}
+    name = benchmark.names["prompts"] if kept else prompts.OFFICIAL
+    if len(kept) < len(wanted):
+        if name != prompts.OFFICIAL:
+            name += f" ({', '.join(kept)}), else official"
+        kept = prompts.official_prompts(wanted, questions, files) | kept
+    return _named(replace(benchmark, prompts=kept), prompts=name)
 
 
 def reference_model(settings: BenchmarkSettings) -> str | None:
@@ -75,45 +96,25 @@ def with_references(benchmark: Benchmark, written: dict[str, list[str]], name: s
     return _referenced(benchmark, attached, f"written by {name}")
 
 
-def _spread(asked: list[Question], limit: int) -> list[Question]:
-    """Each category's first question, then each one's second, and so on: so limits nest."""
+def _spread(asked: list[Question], limit: int, shuffled: bool) -> list[Question]:
+    """Each category's first question, then each one's second, and so on: so limits nest.
+
+    Files that are sorted by topic within a category are `shuffled` first, always in one way.
+    """
     if limit < 1:
         raise UsageError("--limit must be at least 1")
+    ordered = sorted(asked, key=lambda q: crc32(q.id.encode())) if shuffled else asked
     seen: Counter[str] = Counter()
     ranks = []
-    for index, question in enumerate(asked):
+    for index, question in enumerate(ordered):
         seen[question.category] += 1
-        ranks.append((seen[question.category], index))
-    return [asked[index] for index in sorted(index for _, index in sorted(ranks)[:limit])]
+        ranks.append((seen[question.category], index, question.id))
+    chosen = {id for _, _, id in sorted(ranks)[:limit]}
+    return [question for question in asked if question.id in chosen]
 
 
-def _choose(
-    benchmark: Benchmark, settings: BenchmarkSettings, official: Callable[[], Path]
-) -> Benchmark:
-    if settings.references:
-        chosen = references.chosen(benchmark.questions, settings.references, official)
-        benchmark = _referenced(benchmark, *chosen)
-    if settings.judge_prompts:
-        benchmark = _prompted(benchmark, Path(settings.judge_prompts))
-    return _named(benchmark)
-
-
-def _complete(benchmark: Benchmark, official: Callable[[], Path]) -> Benchmark:
-    """Take whatever is still unchosen from the official protocol."""
-    if "references" not in benchmark.names:
-        found = references.by_default(benchmark.questions, None, official)
-        benchmark = _referenced(benchmark, *found)
-    if len(benchmark.prompts) < len(prompts.NAMES):
-        standard, name = prompts.read_prompts(locate(official(), PROMPTS))
-        if benchmark.prompts:
-            name = f"{benchmark.names['prompts']} ({', '.join(benchmark.prompts)}), else official"
-        benchmark = _named(replace(benchmark, prompts=standard | benchmark.prompts), prompts=name)
-    return benchmark
-
-
-def _prompted(benchmark: Benchmark, path: Path) -> Benchmark:
-    own, name = prompts.read_prompts(path)
-    return _named(replace(benchmark, prompts=own), prompts=name)
+def _prompted(benchmark: Benchmark, own: dict[str, Prompt], name: str) -> Benchmark:
+    return _named(replace(benchmark, prompts=own), prompts=name) if own else benchmark
 
 
 def _referenced(benchmark: Benchmark, asked: list[Question], name: str) -> Benchmark:
@@ -122,9 +123,23 @@ def _referenced(benchmark: Benchmark, asked: list[Question], name: str) -> Bench
 
 
 def _named(benchmark: Benchmark, **changed: str) -> Benchmark:
+    official = {
+        "questions": SETS[benchmark.name].title,
+        "references": references.OFFICIAL if benchmark.name == MT_BENCH else references.NONE,
+        "prompts": prompts.OFFICIAL,
+    }
     merged = benchmark.names | changed
-    names = {part: merged[part] for part in _OFFICIAL_NAMES if part in merged}
-    departures = [
-        f"{part}: {name}" for part, name in names.items() if name != _OFFICIAL_NAMES[part]
-    ]
+    names = {part: merged[part] for part in official if part in merged}
+    departures = [f"{part}: {name}" for part, name in names.items() if name != official[part]]
     return replace(benchmark, names=names, departures=departures)
+
+
+def load(settings: BenchmarkSettings, folder: Callable[[], Path]) -> Benchmark:
+    """Until api/files.py calls load_benchmark."""
+    from mtbench.questions.official import places
+
+    def files(name: str) -> Path:
+        return next(filter(Path.is_file, places(folder(), name)))
+
+    wanted = prompts.NAMES.values()
+    return complete(read_benchmark(settings, files, MT_BENCH, wanted), files, wanted)

@@ -1,6 +1,8 @@
-"""Judge prompts, in FastChat's format and under its eight names."""
+"""Judge prompts: FastChat's file of named rows, and Arena-Hard's and AlpacaEval's own files."""
 
+import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from string import Formatter
 
@@ -8,7 +10,8 @@ from msgspec import Struct, convert
 
 from mtbench.questions import official
 from mtbench.questions.files import at_line, json_rows, read_text, short_name
-from mtbench.questions.types import Prompt
+from mtbench.questions.official import Files
+from mtbench.questions.types import Prompt, Question
 from mtbench_backends.errors import UsageError
 
 OFFICIAL = "official"
@@ -23,7 +26,19 @@ NAMES = {
     (True, True, False): "pair-math-v1",
     (True, True, True): "pair-math-v1-multi-turn",
 }
-_KINDS = {name: kind for kind, name in NAMES.items()}
+FIVE_WAY = "five-way"
+PREFERENCE = "preference"
+KINDS = {name: kind for kind, name in NAMES.items()}
+KINDS |= dict.fromkeys((FIVE_WAY, PREFERENCE), (True, False, False))
+
+# What the other tools call the slots.
+_SLOTS = {"QUESTION": "question", "ANSWER_A": "answer_a", "ANSWER_B": "answer_b"}
+_SLOTS |= {"instruction": "question", "output_1": "answer_a", "output_2": "answer_b"}
+_CHATML = re.compile(r"<\|im_start\|>([^\n]*+)\n(.*?)(?:<\|im_end\|>|\Z)", re.DOTALL)
+_SCALE = re.compile(
+    r"(?:scale|rat(?:e|ing)|score)\b[^.\n]{0,40}?\b[01] ?(?:to|-|–) ?(\d++)(?! (?:word|sentence))",
+    re.IGNORECASE,
+)
 
 
 class _Row(Struct):
@@ -39,34 +54,100 @@ def beside(questions: Path) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def read_prompts(path: Path) -> tuple[dict[str, Prompt], str]:
-    """Those of the eight prompts that a file holds, and what a report calls them."""
+def read_prompts(
+    path: Path, wanted: Collection[str], *, named: bool = False
+) -> tuple[dict[str, Prompt], str]:
+    """Those of the `wanted` prompts that a file holds, and what a report calls them.
+
+    A file that the user `named` must serve. One that was only found may be for another tool.
+    """
     text = read_text(path)
     prompts: dict[str, Prompt] = {}
-    for line, row in json_rows(path, text):
+    unknown: dict[int, str] = {}
+    rows = [(1, None)] if text.lstrip().startswith("<|im_start|>") else json_rows(path, text)
+    for line, row in rows:
         with at_line(path, line):
-            parsed = convert(row, _Row)
-            name = parsed.name.strip().lower()
-            if name not in _KINDS:
-                raise ValueError(f"a prompt's name must be one of {', '.join(_KINDS)}")
-            prompt = Prompt(parsed.system_prompt, parsed.prompt_template)
-            _verify(prompt, *_KINDS[name])
-            if prompts.setdefault(name, prompt) != prompt:
-                raise ValueError(f"there is already another prompt named {name}")
-    if not prompts:
-        raise UsageError(f"{path} holds no prompts")
-    is_official = official.identify(text.encode()) == official.PROMPTS
+            name = PREFERENCE if row is None else str(row.get("name")).strip().lower()
+            if name not in KINDS:
+                unknown[line] = name
+            elif name in wanted:
+                parsed = _from_chatml(text) if row is None else convert(row, _Row)
+                prompt = _verified(name, parsed.system_prompt, parsed.prompt_template)
+                if prompts.setdefault(name, prompt) != prompt:
+                    raise ValueError(f"there is already another prompt named {name}")
+    # Forks add prompts of their own, but beside a gap an unknown name is likely a slip.
+    if named and unknown and not any(prompts.keys() >= each for each in _whole_sets(wanted)):
+        raise UsageError(
+            f"{path}:{min(unknown)}: a prompt's name must be one of {', '.join(KINDS)}"
+        )
+    if named and not prompts:
+        raise UsageError(f"{path} holds no prompt for this mode, which takes {', '.join(wanted)}")
+    is_official = official.identify(text.encode()) & {official.PROMPTS, official.ALPACA_PROMPT}
     return prompts, OFFICIAL if is_official else short_name(path)
 
 
-def _verify(prompt: Prompt, pairwise: bool, referenced: bool, later_turn: bool) -> None:
+def official_prompts(
+    wanted: Collection[str], questions: list[Question], files: Files
+) -> dict[str, Prompt]:
+    if FIVE_WAY in wanted:
+        creative = all(question.category == "creative_writing" for question in questions)
+        return {FIVE_WAY: _arena_prompt(files, creative)}
+    file = official.ALPACA_PROMPT if PREFERENCE in wanted else official.PROMPTS
+    return read_prompts(files(file), wanted)[0]
+
+
+def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
+    """The wanted prompts for ratings, and those for games."""
+    sets = [{name for name in wanted if KINDS[name][0] == game} for game in (False, True)]
+    return [names for names in sets if names]
+
+
+def _arena_prompt(files: Files, creative: bool) -> Prompt:
+    """Its prompts are string literals in a Python file, which is parsed and never run."""
+    import ast
+
+    def literals(source: str) -> list[str]:
+        nodes = ast.walk(ast.parse(source))
+        return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+
+    systems = [t for t in literals(read_text(files(official.ARENA_SYSTEM))) if "[[A>>B]]" in t]
+    # For creative writing the judge writes no answer of its own, so that prompt is the shorter.
+    system = min(systems, key=len) if creative else max(systems, key=len)
+    source = read_text(files(official.ARENA_TEMPLATE))
+    if in_yaml := re.search(r'^prompt_template: (".*")$', source, re.MULTILINE):
+        template = json.loads(in_yaml[1])
+    else:
+        template = next(text for text in literals(source) if "{ANSWER_A}" in text)
+    return _verified(FIVE_WAY, system, template)
+
+
+def _from_chatml(text: str) -> _Row:
+    """AlpacaEval's form, in which a brace stands for itself unless it is around a slot."""
+    messages = [(role.strip(), content.strip()) for role, content in _CHATML.findall(text)]
+    if [role for role, _ in messages] not in (["user"], ["system", "user"]):
+        raise ValueError("a prompt is one user message, after at most one system message")
+    parts = dict(messages)
+    escaped = parts["user"].replace("{", "{{").replace("}", "}}")
+    return _Row(PREFERENCE, re.sub(r"\{(\{\w+\})\}", r"\1", escaped), parts.get("system", ""))
+
+
+def _verified(name: str, system: str, template: str) -> Prompt:
+    if name in (FIVE_WAY, PREFERENCE):
+        for theirs, ours in _SLOTS.items():
+            template = template.replace(f"{{{theirs}}}", f"{{{ours}}}")
+    _verify_slots(template, *KINDS[name])
+    _verify_verdict_form(name, system + "\n" + template)
+    return Prompt(system, template)
+
+
+def _verify_slots(template: str, pairwise: bool, referenced: bool, later_turn: bool) -> None:
     answers = ["answer_a", "answer_b"] if pairwise else ["answer"]
     turns = ["_1", "_2"] if later_turn else [""]
     allowed = [name + turn for name in ["question", *answers] for turn in turns]
     allowed += ["ref_answer_1", "ref_answer_2"][: referenced * len(turns)]
     advice = "write {{ and }} for a brace itself"
     try:
-        slots = [slot[1:] for slot in Formatter().parse(prompt.template) if slot[1] is not None]
+        slots = [slot[1:] for slot in Formatter().parse(template) if slot[1] is not None]
     except ValueError as error:
         raise ValueError(f"the template has an unmatched brace; {advice}") from error
     for name, layout, conversion in slots:
@@ -76,6 +157,25 @@ def _verify(prompt: Prompt, pairwise: bool, referenced: bool, later_turn: bool) 
     for answer in answers:
         if (answer + turns[-1], "", None) not in slots:
             raise ValueError(f"the template lacks {{{answer}{turns[-1]}}}, the answer to be graded")
-    # On such a scale a [[10]] would pass for full marks.
-    if re.search(r"\b[01] ?(?:to|-|–) ?100\b(?! words)", prompt.system + prompt.template):
-        raise ValueError("this prompt asks for a rating up to 100, but ratings run from 1 to 10")
+
+
+def _verify_verdict_form(name: str, text: str) -> None:
+    """Every judgment would be paid for, and none read."""
+    if name == FIVE_WAY:
+        form, patterns = "[[A>B]] or [[B>A]]", [r"\[(A>>?B|B<<?A)\]", r"\[(B>>?A|A<<?B)\]"]
+    elif name == PREFERENCE:
+        form, patterns = "the letter m or M", [r"(?<![\w'’])m\b", r"(?<![\w'’])M\b"]
+    elif KINDS[name][0]:
+        form, patterns = "[[A]] or [[B]]", [r"(?i)\[\[A\]\]", r"(?i)\[\[B\]\]"]
+    else:
+        # On another scale a [[10]] would pass for full marks, and a [[5]] for half.
+        tops = set(_SCALE.findall(text))
+        tops = set() if "10" in tops else tops
+        tops.update(re.findall(r"\b[01] ?(?:to|-|–) ?(100)\b(?! words)", text))
+        if tops:
+            raise ValueError(
+                f"this prompt asks for a rating up to {min(tops)}, but ratings run from 1 to 10"
+            )
+        form, patterns = "Rating: [[5]]", [r"(?i)\[\[(?![ABC]\]|[AB][<>=])|\brating\**:"]
+    if not all(re.search(pattern, text) for pattern in patterns):
+        raise ValueError(f"this prompt must ask for a verdict that can be read, as in {form}")

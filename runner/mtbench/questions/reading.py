@@ -1,17 +1,19 @@
-"""Question files: FastChat's JSONL, Arena-Hard's JSONL, and spreadsheets."""
+"""Question files: FastChat's, Arena-Hard's and AlpacaEval's, and spreadsheets."""
 
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from mtbench.questions import official
-from mtbench.questions.columns import Cells, Column, cells_of, text_of, texts_of
+from mtbench.questions.columns import Cells, Column, cells_of, column, text_of, texts_of
 from mtbench.questions.expected import read_check
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
 from mtbench.questions.sheet import sheet_rows
 from mtbench.questions.types import (
+    MT_BENCH,
     OTHER_TEMPERATURE,
     REFERENCED_CATEGORIES,
     TEMPERATURES,
@@ -21,7 +23,6 @@ from mtbench.questions.types import (
 from mtbench_backends.errors import UsageError
 from mtbench_backends.jsonl import digest
 
-OFFICIAL = "MT-Bench"
 MAX_QUESTIONS = 1_000_000
 MAX_CHARACTERS = 4_000_000
 
@@ -29,18 +30,23 @@ _YES = ("true", "yes", "y", "x", "1", "wahr", "ja", "vrai", "oui", "是", "✓")
 _NO = ("false", "no", "n", "-", "0", "falsch", "nein", "faux", "non", "否")
 
 
-def read_questions(path: Path) -> tuple[list[Question], str]:
-    """The questions in a file, and what a report calls them."""
-    text = read_text(path)
+def read_questions(path: Path, benchmark: str = MT_BENCH) -> tuple[list[Question], str]:
+    """The questions in a file as that benchmark asks them, and what a report calls them."""
+    text, rules = read_text(path), official.SETS[benchmark]
     sheet = not is_json(path, text)
-    name = OFFICIAL if official.identify(text.encode()) == official.QUESTIONS else short_name(path)
+    name = rules.title if rules.file in official.identify(text.encode()) else short_name(path)
     questions: list[Question] = []
     lines: dict[str, int] = {}
     noted: set[str] = set()
-    arena_hard = False
+    made_for = ""
     for line, row in sheet_rows(path, text, "question") if sheet else json_rows(path, text):
         with at_line(path, line):
-            question = _question(cells_of(row), sheet)
+            if "uid" in row and "prompt" in row:
+                made_for = "Arena-Hard"
+            elif "instruction" in row and not any(map(_is_question, row)):
+                made_for = "AlpacaEval" if "dataset" in row else made_for
+                row = _from_alpaca(row)
+            question = _question(cells_of(row), sheet, rules.temperature)
             if question.id in lines:
                 raise ValueError(f"question {question.id} is already on line {lines[question.id]}")
             if len(questions) == MAX_QUESTIONS:
@@ -49,11 +55,12 @@ def read_questions(path: Path) -> tuple[list[Question], str]:
         lines[question.id] = line
         if "reference" in row and not sheet:
             noted.add(question.id)
-        arena_hard |= "uid" in row and "prompt" in row
     if not questions:
         raise UsageError(f"{path} holds no questions")
-    if arena_hard:
-        name += " (graded by MT-Bench's protocol, so not an Arena-Hard score)"
+    if not rules.title.startswith(made_for):
+        name += f" (not an {made_for} score, which needs that --benchmark)"
+    if rules.category and {q.category for q in questions} == {"hard_prompt", "creative_writing"}:
+        questions = [question for question in questions if question.category == rules.category]
 
     # "Orders" typed once among many "orders" is no category of its own.
     usual: dict[str, str] = {}
@@ -72,7 +79,20 @@ def read_questions(path: Path) -> tuple[list[Question], str]:
     return questions, name
 
 
-def _question(cells: Cells, sheet: bool) -> Question:
+def _is_question(heading: str) -> bool:
+    return (meaning := column(heading)) is not None and meaning.name == "question"
+
+
+def _from_alpaca(row: dict[str, Any]) -> dict[str, Any]:
+    """Its files of answers and of annotations hold the questions too, among much else."""
+    asked = row["instruction"]
+    if row.get("input"):
+        asked = f"{asked}\n\n{row['input']}"
+    known = {heading: value for heading, value in row.items() if column(heading)}
+    return {"category": row.get("dataset")} | known | {"question": asked}
+
+
+def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
     turns = texts_of(cells, "question")
     if not turns:
         raise ValueError('this row has no "question" (or "turns", or "prompt")')
@@ -89,13 +109,15 @@ def _question(cells: Cells, sheet: bool) -> Question:
     category = text_of(cells, "category").strip() or "general"
     if category.lower() in TEMPERATURES:
         category = category.lower()
+    if temperature is None:
+        temperature = TEMPERATURES.get(category, OTHER_TEMPERATURE)
     checks = [read_check(cells, turn, sheet) for turn in range(1, len(turns) + 1)]
     return Question(
         # A row number would change, and cost new calls, whenever a row is inserted above.
         id=as_id(cells[Column("id")]) if Column("id") in cells else digest([system, turns])[:10],
         category=category,
         turns=turns,
-        temperature=_temperature(text_of(cells, "temperature"), category),
+        temperature=_temperature(text_of(cells, "temperature"), temperature),
         system=system,
         held_out=_yes(cells.get(Column("held_out"), False)),
         checks=checks if any(check != Check() for check in checks) else [],
@@ -104,9 +126,9 @@ def _question(cells: Cells, sheet: bool) -> Question:
     )
 
 
-def _temperature(text: str, category: str) -> float:
+def _temperature(text: str, usual: float) -> float:
     if not text:
-        return TEMPERATURES.get(category, OTHER_TEMPERATURE)
+        return usual
     if not re.fullmatch(r"\d*[.,]?\d+", text) or float(text.replace(",", ".")) > 2:
         raise ValueError(f"the temperature must be a number from 0 to 2, not {text[:40]!r}")
     return float(text.replace(",", "."))

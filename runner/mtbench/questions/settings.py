@@ -10,7 +10,9 @@ from msgspec import Meta
 class BenchmarkSettings:
     questions: Annotated[
         str | None,
-        Meta(description="Your own questions: a CSV, or FastChat's or Arena-Hard's JSONL."),
+        Meta(
+            description="Your own questions: a CSV, or a FastChat, Arena-Hard or AlpacaEval file."
+        ),
     ] = None
     references: Annotated[
         str | None,
@@ -20,7 +22,10 @@ class BenchmarkSettings:
         ),
     ] = None
     judge_prompts: Annotated[
-        str | None, Meta(description="Judge prompts, as in FastChat's judge_prompts.jsonl.")
+        str | None,
+        Meta(
+            description="Judge prompts, as in FastChat's judge_prompts.jsonl or AlpacaEval's .txt."
+        ),
     ] = None
     limit: Annotated[
         int | None, Meta(description="Use only this many questions, spread over the categories.")
@@ -31,7 +36,7 @@ class BenchmarkSettings:
     data_dir: Annotated[
         str | None,
         Meta(
-            description="The folder for MT-Bench's own files. "
+            description="The folder for the benchmarks' own files. "
             "Default: $MTBENCH_DATA_DIR, or your cache folder."
         ),
     ] = None

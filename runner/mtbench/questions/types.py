@@ -50,6 +50,16 @@ class Prompt(Struct, frozen=True):
     template: str
 
 
+class LengthTable(Struct, frozen=True):
+    """What AlpacaEval's length control takes from its df_gamed.csv."""
+
+    difficulty: dict[str, float]  # By question id, in the official order.
+    # Games of the baseline when it was told to be brief or wordy: its own lead in length (in
+    # standard deviations), the difficulty, and the gamed answer's share.
+    gamed: list[tuple[float, float, float]]
+    is_official: bool  # Its hash is the known one.
+
+
 class Benchmark(Struct, frozen=True, kw_only=True):
     """Stored whole in the run folder, so that a later judging pass needs no other file."""
 
@@ -64,3 +74,4 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     unreferenced: int = 0
     trial: bool = False  # --limit left some questions out.
     name: str = MT_BENCH  # Of the benchmark whose rules it follows.
+    length_table: LengthTable | None = None
