@@ -7,8 +7,8 @@ from itertools import combinations
 from random import Random
 
 from benchmarks.statistics.judgments import Scores, mean
-from mtbench.statistics.intervals import differences, estimate, mean_of
-from mtbench.statistics.ratings import Game, Ratings
+from mtbench.statistics.intervals import estimate, mean_of
+from mtbench.statistics.ratings import Outcome, Ratings
 
 
 def _values(scores: Scores, drawn: list[str]):
@@ -35,7 +35,7 @@ def of_means(models: list[Scores], scale, trials: int, seed: int = 0) -> float:
 def of_differences(models: list[Scores], trials: int, seed: int = 0) -> float:
     def case(a, b):
         def interval_of(drawn):
-            return mean_of(differences(_values(a, drawn), _values(b, drawn))).interval()
+            return (mean_of(_values(b, drawn)) - mean_of(_values(a, drawn))).interval()
 
         return a, mean(b) - mean(a), interval_of
 
@@ -57,7 +57,7 @@ def records(games, *, adjusted: bool) -> list[Scores]:
 def of_ratings(games, trials: int, seed: int = 0) -> float:
     def fit(drawn):
         ratings = Ratings(
-            [Game(a, b, str(n), p) for n, q in enumerate(drawn) for a, b, _, p in games[q]]
+            [Outcome(a, b, str(n), p) for n, q in enumerate(drawn) for a, b, _, p in games[q]]
         )
         return {name: ratings.lead(name, list(ratings.players)) for name in ratings.players}
 

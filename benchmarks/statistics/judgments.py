@@ -59,6 +59,7 @@ def result_of(label: str, scores: Scores, answer=lambda question, turn: {}) -> R
     """A whole single grading. `answer` gives an answer row's other fields."""
     items = [(q, turn, s) for q, turns in scores.items() for turn, s in enumerate(turns, 1)]
     protocol = {"questions": "q", "max_tokens": "1024", "samples": "1"}
+    protocol |= {"mode": "single", "judge_samples": "1"}
     shared = {"v": 1, "id": label, "label": label, "at": 0.0, "inputs": "", "version": ""}
     shared |= {"protocol": protocol, "expected": len(items)}
     grading = Grading(plan=label, judge="gpt-4", names={}, **shared)

@@ -5,7 +5,7 @@ from random import Random
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.folder.rows import Answer, Grading, Plan, Verdict, winner_by, winner_of
 from mtbench_backends.calls import Usage
 
 PROTOCOL = {"questions": "q", "max_tokens": "1024", "samples": "1"}
@@ -40,8 +40,8 @@ def answers(label, count=160, row=lambda index: {}, **plan):
     )
 
 
-def _grading(result, judge, opponent=None):
-    mode = "pairwise" if opponent else "single"
+def _grading(result, judge, opponent=None, mode=None):
+    mode = mode or ("pairwise" if opponent else "single")
     return Grading(
         v=1,
         id=f"{result.plan.id}/{opponent and opponent.plan.id}/{judge}",
@@ -51,7 +51,7 @@ def _grading(result, judge, opponent=None):
         opponent=opponent.plan.id if opponent else "",
         opponent_label=opponent.label if opponent else "",
         judge=judge,
-        protocol=result.plan.protocol | {"judge": judge, "mode": mode},
+        protocol=result.plan.protocol | {"judge": judge, "mode": mode, "judge_samples": "1"},
         inputs="",
         names={"questions": "ours"},
         expected=result.plan.expected,
@@ -59,7 +59,9 @@ def _grading(result, judge, opponent=None):
     )
 
 
-def scored(label, scores, *, judge="judge", dropped=False, served_as=lambda index: "v1", **more):
+def scored(
+    label, scores, *, judge="judge", mode=None, dropped=False, served_as=lambda index: "v1", **more
+):
     """Each score is a number, a failure's state, or None for an item with no verdict."""
     result = answers(label, len(scores), **more)
     verdicts = [
@@ -74,33 +76,43 @@ def scored(label, scores, *, judge="judge", dropped=False, served_as=lambda inde
         for n, s in enumerate(scores)
         if s is not None
     ]
-    return replace(result, single=Graded(_grading(result, judge), verdicts, dropped=dropped))
+    return replace(
+        result, single=Graded(_grading(result, judge, mode=mode), verdicts, dropped=dropped)
+    )
 
 
-def played(players, games, judge="judge"):
-    """`games` maps two labels to a letter an item: w, l, t, f (the orders disagree) or - (none)."""
-    orders = {
-        "w": ["model"] * 2,
-        "l": ["opponent"] * 2,
-        "t": ["tie"] * 2,
-        "f": ["model", "opponent"],
-    }
+_ORDERS = {"w": ["model"] * 2, "l": ["opponent"] * 2, "t": ["tie"] * 2, "f": ["model", "opponent"]}
+
+
+def _game(outcome):
+    if outcome in _ORDERS:
+        orders = _ORDERS[outcome]
+        return {"state": "scored", "winner": winner_of(orders), "orders": orders}
+    if isinstance(outcome, str):
+        return {"state": outcome}
+    share, weight = outcome if isinstance(outcome, tuple) else (outcome, 1.0)
+    return {"state": "scored", "winner": winner_by(share), "share": share, "weight": weight}
+
+
+def played(players, games, judge="judge", *, baseline="", mode=None, served_as=lambda a, n: "v1"):
+    """`games` maps two labels to an outcome for each item.
+
+    That is w, l, t, f (the orders disagree), - (none), a failure's state, a share, or a share
+    with its weight.
+    """
     results = {result.label: result for result in players}
-    for (a, b), letters in games.items():
+    for (a, b), outcomes in games.items():
         verdicts = [
             Verdict(
-                v=1,
-                grading="",
-                **_item(n),
-                state="scored",
-                winner="tie" if letter == "f" else orders[letter][0],
-                orders=orders[letter],
-                usage=USAGE,
+                v=1, grading="", **_item(n), **_game(each), usage=USAGE, served_as=[served_as(a, n)]
             )
-            for n, letter in enumerate(letters)
-            if letter != "-"
+            for n, each in enumerate(outcomes)
+            if each != "-"
         ]
-        pair = Graded(_grading(results[a], judge, results[b]), verdicts)
-        for label, side in ((a, pair), (b, pair.from_other_side())):
+        grading = _grading(results[a], judge, results[b], mode)
+        pair = Graded(replace(grading, baseline=baseline if baseline in (a, b) else ""), verdicts)
+        for label, side, rival in ((a, pair, b), (b, pair.from_other_side(), a)):
+            theirs = {row.item: row for row in results[rival].answers}
+            side = replace(side, opponent=results[rival].plan, opponent_answers=theirs)
             results[label] = replace(results[label], pairs=[*results[label].pairs, side])
     return list(results.values())

@@ -11,6 +11,10 @@ GOOD = scored("good", noisy(7, 1))
 EQUAL = noisy(7, 2)
 
 
+def cut(index):
+    return {"truncated": index == 0}
+
+
 def failed(comparison):
     assert comparison.passed == all(test.passed for test in comparison.tests)
     return [test.name for test in comparison.tests if not test.passed]
@@ -85,7 +89,12 @@ def test_pairwise_results_gate_directly_or_through_a_baseline():
     ("other", "message"),
     [
         (scored("b", EQUAL, judge="kind"), r"judge \(judge against kind\)"),
-        (scored("b", EQUAL, protocol=PROTOCOL | {"max_tokens": "9"}), r"tokens \(1024 against 9\)"),
+        (scored("b", EQUAL, served_as=lambda n: "v2"), "two judges .* name v1, v2"),
+        (scored("b", EQUAL, served_as=lambda n: f"v{n // 99}"), "two judges .* name v0, v1"),
+        (scored("b", EQUAL, settings={"max_tokens": 9}, row=cut), "cap of 9 tokens cut 1 answer "),
+        (scored("b", EQUAL, protocol=PROTOCOL | {"max_tokens": "9"}, row=cut), "good had 1024"),
+        (scored("b", EQUAL, weights="good"), "the same weights"),
+        (replace(scored("b", EQUAL), failed="no such folder"), "no such folder"),
         (scored("b", EQUAL, identity="good", protocol=PROTOCOL | {"questions": "x"}), "questions"),
         (scored("b", EQUAL, identity="good"), "the same weights"),
         (scored("b", ["failed", None, *EQUAL[2:]]), "158 of 160.*--allow-missing 2"),
@@ -115,5 +124,35 @@ def test_nothing_to_measure_and_a_tolerance_that_is_no_number_are_errors():
         compare(GOOD, scored("b", EQUAL), tolerance=float("nan"))
 
 
-def test_row_20_a_judge_that_changed_between_the_nights_is_named():
-    assert "v1, v2" in compare(GOOD, scored("b", EQUAL, served_as=lambda n: "v2")).advice[0]
+def test_games_before_two_judges_are_not_compared():
+    games = {("a", "base"): "wl" * 80, ("b", "base"): "ww" * 80}
+    a, b, _ = played(map(answers, ("a", "b", "base")), games, served_as=lambda side, n: side)
+    with pytest.raises(UsageError, match="two judges"):
+        compare(a, b)
+
+
+def test_caps_that_cut_nothing_are_accepted_and_every_difference_is_named():
+    a = scored("a", noisy(7, 1), settings={"system": "One.", "temperature": 0.6})
+    higher = PROTOCOL | {"max_tokens": "4096"}
+    b = scored("b", EQUAL, protocol=higher, settings={"system": "Two."}, row=cut)
+    assert compare(a, b).differences == [
+        "Both have a system prompt, but not the same.",
+        "Only a has temperature 0.6.",
+        "a has a cap of 1024 tokens, and b has a cap of 4096 tokens.",
+    ]
+
+
+def test_a_model_out_of_room_fails_and_lets_no_other_pass():
+    thinker = scored("thinker", [1] * 160, row=lambda n: {"empty": True, "truncated": True})
+    assert "lack of room" in compare(GOOD, thinker).advice[0]
+    with pytest.raises(UsageError, match="lack of room"):
+        compare(thinker, GOOD)
+
+
+@pytest.mark.parametrize("part", ["questions", "references", "prompts", "judge", "judge_settings"])
+def test_a_refusal_shows_no_hash(part):
+    b = scored("b", EQUAL)
+    grading = replace(b.single.grading, protocol=b.single.grading.protocol | {part: "88e7a19e"})
+    with pytest.raises(UsageError, match=part.split("_")[-1]) as refusal:
+        compare(GOOD, replace(b, single=replace(b.single, grading=grading)))
+    assert "88e7a19e" not in str(refusal.value)

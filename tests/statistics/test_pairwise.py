@@ -2,11 +2,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from sklearn.linear_model import LogisticRegression
 
-from mtbench.statistics.ratings import ELO, Game, Ratings
+from mtbench.statistics.ratings import ELO, Outcome, Ratings
 from mtbench.statistics.summary import summarise
-from tests.statistics.results import answers, played
+from tests.statistics.results import PROTOCOL, answers, played
 
 
 def test_records_are_counted_from_both_sides_and_paid_for_once():
@@ -20,6 +21,84 @@ def test_records_are_counted_from_both_sides_and_paid_for_once():
     assert base.rating.value == 1000
     assert a.rating.value == pytest.approx(1000 + 400 * np.log10(3), abs=2)
     assert report.judges["judge"].calls == 16
+
+
+def test_the_baseline_of_one_candidate_stands_at_1000():
+    results = played(
+        [answers("base", 8), answers("a", 8)], {("a", "base"): "wwwwwtfl"}, baseline="base"
+    )
+    report = summarise(results)
+    assert (report.groups[0].baseline, report.models["base"].rating.value) == ("base", 1000)
+    assert report.models["a"].rating.value == pytest.approx(1000 + 400 * np.log10(3), abs=2)
+    assert report.groups[0].order_flip_rate == 1 / 8
+
+
+def test_two_names_of_one_player_count_once_and_never_meet():
+    players = [answers("a", 8), answers("last", 8, weights="w"), answers("final", 8, weights="w")]
+    games = {("a", "last"): "wwwwwwwl", ("a", "final"): "wwwwwwwl", ("final", "last"): "t" * 8}
+    report = summarise(played(players, games))
+    (group,) = report.groups
+    assert [(m.games, m.adjusted_win_rate) for m in report.models.values()] == [
+        (8, 7 / 8),
+        (8, 1 / 8),
+        (8, 1 / 8),
+    ]
+    assert report.models["last"].rating == report.models["final"].rating
+    assert (group.games, list(group.matrix["a"])) == (8, ["last", "final"])
+
+
+def test_a_missing_game_is_counted_once():
+    games = {("a", "base"): ["w", "l", "unparsed", "-"]}
+    report = summarise(played([answers("base", 4), answers("a", 4)], games, baseline="base"))
+    assert [(m.state, sum(gap.count for gap in m.gaps)) for m in report.models.values()] == [
+        ("unfinished", 0),
+        ("unfinished", 2),
+    ]
+    assert (report.groups[0].games, report.groups[0].games_expected) == (2, 4)
+
+
+def test_a_baseline_with_one_sample_meets_every_sample():
+    a = answers("a", 4, expected=8, protocol=PROTOCOL | {"samples": "2"})
+    a = replace(a, answers=[replace(row, sample=n) for row in a.answers for n in range(2)])
+    a, base = played([a, answers("base", 4)], {("a", "base"): "wwwl"})
+    assert summarise([base]).models["base"].gaps[0].count == 4
+    first = a.pairs[0].verdicts
+    both = [*first, *(replace(row, sample=1) for row in first)]
+    a = replace(a, pairs=[replace(a.pairs[0], verdicts=both)])
+    base = replace(
+        base, pairs=[replace(base.pairs[0], verdicts=a.pairs[0].from_other_side().verdicts)]
+    )
+    report = summarise([a, base])
+    assert report.complete and report.models["a"].style_controlled_rating
+
+
+def test_a_benchmark_ranks_by_its_weighted_win_rate_and_not_its_stock_baseline():
+    labels = ("narrow", "strong", "gpt-4-0314")
+    players = [answers(label, benchmark="arena-hard-v0.1") for label in labels]
+    games = {
+        ("narrow", "gpt-4-0314"): [(1, 2), (0, 6), (1, 2), (0, 6)] * 40,
+        ("strong", "gpt-4-0314"): [(1, 6), (0, 2), (0, 2), (0, 6)] * 40,
+    }
+    report = summarise(played(players, games, mode="five-way", baseline="gpt-4-0314"))
+    narrow, strong, stock = report.models.values()
+    (group,) = report.groups
+    assert [m.benchmark_win_rate for m in (narrow, strong, stock)] == [0.25, 0.375, 0.5]
+    assert narrow.adjusted_win_rate > strong.adjusted_win_rate
+    assert (group.measure, group.ranking) == ("benchmark_win_rate", ["strong", "narrow"])
+    assert (group.lead.difference.value, group.unranked) == (0.125, {})
+    assert strong.benchmark_win_rate_interval[0] < 0.375 < strong.benchmark_win_rate_interval[1]
+
+
+def test_a_baseline_stays_ranked_when_an_opponent_is_dropped():
+    games = {("a", "base"): "wl" * 80, ("b", "base"): "ll" * 8}
+    results = played(map(answers, ("a", "b", "base")), games, baseline="base")
+    results = [
+        replace(r, pairs=[replace(pair, dropped=len(pair.verdicts) < 160) for pair in r.pairs])
+        for r in results
+    ]
+    report = summarise(results)
+    assert [model.state for model in report.models.values()] == ["complete", "dropped", "complete"]
+    assert sorted(report.groups[0].ranking) == ["a", "base"]
 
 
 def test_players_that_never_met_share_no_ranking():
@@ -38,7 +117,7 @@ def test_a_clean_sweep_has_a_finite_rating_and_a_wide_interval():
 def test_an_opponent_outside_the_selection_still_counts():
     a, _ = played([answers("a", 4), answers("b", 4)], {("a", "b"): "wwwl"})
     model = summarise([a]).models["a"]
-    assert model.rating.value > 1000 and model.style_controlled_rating is None
+    assert model.rating.value > 1000 and model.style_controlled_rating.value > 1000
 
 
 def test_style_control_removes_a_lead_that_only_length_gave():
@@ -65,7 +144,7 @@ def test_ratings_are_scikit_learns(styles):
     chances = 1 / (1 + np.exp(-design @ random.normal(0, 0.7, 5 + styles)))
     points = random.binomial(2, chances) / 2
     games = [
-        Game(players[a], players[b], str(n % 100), points[n]) for n, (a, b) in enumerate(pairs)
+        Outcome(players[a], players[b], str(n % 100), points[n]) for n, (a, b) in enumerate(pairs)
     ]
     ratings = Ratings(games, design[:, 5:])
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+import mtbench
 from benchmarks.statistics import coverage, judgments, nights, racing
 from benchmarks.statistics.judgments import DATA
-from mtbench import api
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs the published judgments")
 
@@ -16,8 +16,8 @@ def real():
 
 def imported(tmp_path, name):
     files = sorted(DATA.glob(f"judged/{name}/*/*.jsonl"))
-    api.import_files(files, tmp_path, questions=DATA / "mt_bench/question.jsonl")
-    return api.report(tmp_path)
+    mtbench.import_files(files, tmp_path, questions=DATA / "mt_bench/question.jsonl")
+    return mtbench.report(tmp_path)
 
 
 def test_the_mamba_averages(tmp_path):
@@ -32,7 +32,7 @@ def test_single_and_pairwise_results_of_one_model(tmp_path):
 
 
 def test_the_agreement_table():
-    found = api.agreement(DATA / "human/gpt4_pair.jsonl", DATA / "human/human.jsonl")
+    found = mtbench.agreement(DATA / "human/gpt4_pair.jsonl", DATA / "human/human.jsonl")
     counts = [(tally.agreeing, tally.compared) for tally in found.tallies]
     assert counts[:4] == [(886, 1343), (727, 859), (871, 1325), (731, 864)]
     assert counts[4:] == [(454, 721), (388, 479), (471, 707), (388, 474)]

@@ -2,7 +2,8 @@ from random import Random
 
 import pytest
 
-from mtbench.statistics.race import rounds, survivors
+from mtbench.statistics.race import going_on, rounds, survivors
+from tests.statistics.results import answers, noisy, played, scored
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 9, 80, 501])
@@ -37,3 +38,24 @@ def test_failed_calls_neither_drop_a_model_nor_its_rivals():
 def test_a_large_level_field_still_shrinks():
     scores = {str(n): {"1": 5, "2": 7} for n in range(30)}
     assert len(survivors(scores, 1, 0, 7)) == 20
+
+
+ROUNDS = rounds([(str(n), "") for n in range(80)])
+
+
+def test_a_second_name_takes_no_place_among_the_best():
+    last, final = (scored(label, noisy(9, 1), weights="w") for label in ("last", "final"))
+    others = [scored("second", noisy(6, 2)), scored("third", noisy(2, 3))]
+    assert going_on([last, final, *others], ROUNDS, 3, 2) == {"last", "final", "second"}
+
+
+def test_games_race_by_their_weighted_shares_in_the_rounds_so_far():
+    later = {int(id) for ids in ROUNDS[3:] for id in ids}
+    games = {
+        ("clear", "base"): [(1, 6), (0, 2)] * 80,
+        ("narrow", "base"): [
+            (1, 6) if n // 2 in later else (n % 2, 6 - n % 2 * 4) for n in range(160)
+        ],
+    }
+    *field, _ = played(map(answers, ("clear", "narrow", "base")), games)
+    assert going_on(field, ROUNDS, 3, 1) == {"clear"}

@@ -6,9 +6,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from mtbench.folder.rows import GpuTime
+from mtbench.folder.rows import GpuTime, Origin
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES
+from mtbench.statistics.gate import compare
+from mtbench.statistics.overview import overview
 from mtbench.statistics.summary import summarise
-from mtbench.statistics.types import Item, Report
+from mtbench.statistics.types import Item, Provenance, Report
 from mtbench_backends.calls import NOTHING, Usage
 from tests.statistics.results import PROTOCOL, answers, noisy, played, scored
 
@@ -79,10 +83,118 @@ def test_other_protocols_and_held_out_questions_stand_apart():
     assert rows == [("a", False, 1, 5), ("b", False, 2, 9), ("a", True, 3, 2)]
 
 
-def test_row_20_a_score_that_mixes_judges_says_so():
+def test_row_20_two_judges_behind_one_name_make_no_score():
     report = summarise([scored("a", [5] * 4, served_as=lambda index: f"judge-v{index // 3}")])
-    assert report.models["a"].judge_served_as == {"judge-v0": 3, "judge-v1": 1}
-    assert "judge-v0, judge-v1" in report.advice[0]
+    model = report.models["a"]
+    assert (report.status, model.state, model.score) == (3, "doubt", None)
+    assert model.judge_served_as == {"judge-v0": 3, "judge-v1": 1}
+    assert "judge-v0, judge-v1" in model.doubt and report.groups[0].ranking == []
+
+
+def test_two_judges_behind_one_name_share_no_ranking():
+    lenient = scored("b", [9] * 8, served_as=lambda index: "v2")
+    report = summarise([scored("a", [5] * 8), lenient, scored("c", [4] * 8)])
+    assert [group.ranking for group in report.groups] == [["a", "c"], ["b"]]
+    assert "by: model behind the judge's name" in report.advice[-1]
+
+
+def test_a_label_whose_last_run_failed_is_never_complete_or_best():
+    stale = replace(scored("nightly", noisy(9, 3)), failed="no such folder")
+    report = summarise([stale, scored("a", noisy(7, 1)), scored("b", noisy(4, 2))])
+    model, (group,) = report.models["nightly"], report.groups
+    assert (report.complete, report.status) == (False, 3)
+    assert (model.state, model.failed) == ("failed", "no such folder")
+    assert (group.lead.best, group.unranked) == ("a", {"nightly": "its last run failed"})
+    assert report.rows()[0]["failed"] == "no such folder"
+
+
+def test_equal_weights_are_one_player_with_two_names():
+    last, final = (scored(label, noisy(7, 1), weights="w") for label in ("last", "final"))
+    report = summarise([scored("early", noisy(4, 2)), last, final])
+    (group,) = report.groups
+    assert (group.ranking, report.models["last"].same_as) == (["last", "final", "early"], ["final"])
+    assert (group.lead.runner_up, group.lead.beyond_noise) == ("early", True)
+    assert summarise([last, final]).groups[0].lead is None
+
+
+def test_a_model_out_of_room_makes_no_rival_best():
+    def row(index):
+        return {"empty": True, "truncated": True} if index % 4 else {}
+
+    plain = [scored("a", noisy(7, 1)), scored("b", noisy(4, 2))]
+    report = summarise([*plain, scored("thinker", [1] * 160, row=row)])
+    (group,) = report.groups
+    assert report.models["thinker"].out_of_room and "lack of room" in group.unranked["thinker"]
+    assert (group.lead.beyond_noise, group.lead.unmeasured) == (False, ["thinker"])
+
+
+def test_a_dropped_temperature_is_not_official():
+    kept = scored("kept", [5] * 4)
+    assert summarise([kept]).groups[0].official
+    (group,) = summarise(
+        [kept, scored("b", [5] * 4, row=lambda n: {"own_temperature": True})]
+    ).groups
+    assert not group.official and group.departures[0].startswith("b would not take the temp")
+
+
+def test_models_with_their_own_settings_stand_together_and_say_where_they_came_from():
+    settings = {"max_tokens": 4096, "system": "Be brief."}
+    own = scored("own", [6] * 4, settings=settings, origin=Origin("./run", "mtbench run", "vLLM"))
+    report = summarise([scored("a", [5] * 4), own])
+    assert [group.ranking for group in report.groups] == [["own", "a"]]
+    assert report.models["own"].provenance == Provenance(
+        source="./run",
+        command="mtbench run",
+        date="1970-01-01T00:00:00+00:00",
+        system="Be brief.",
+        engine="vLLM",
+        settings=["a cap of 4096 tokens", "a system prompt"],
+    )
+
+
+def test_a_new_mode_needs_only_its_row(monkeypatch):
+    passing = Mode(name="pass-fail", players=1, orders=list, read=lambda reply: None)
+    monkeypatch.setitem(MODES, passing.name, passing)
+    good = scored("good", [1, 1, 1, 0] * 40, mode=passing.name)
+    bad = scored("bad", [1, 1, 1, 0, 1, 0, 1, 0] * 20, mode=passing.name)
+    report = summarise([bad, good])
+    model, (group,) = report.models["good"], report.groups
+    assert (model.score, model.saturated, group.scale) == (0.75, False, (0, 1))
+    assert 0.6 < model.interval[0] < 0.75 < model.interval[1] < 0.85
+    assert (group.lead.best, group.lead.beyond_noise) == ("good", True)
+    assert not compare(good, bad).passed and compare(good, bad, tolerance=0.2).passed
+
+
+def test_models_that_fail_different_checked_questions_are_not_ranked():
+    def failing(question):
+        def row(index):
+            checked = {"checks": {"exact": True}} if index in (0, 2) else {}
+            return {"state": "refused"} if index == question else checked
+
+        return row
+
+    (group,) = summarise([answers("a", 16, failing(0)), answers("b", 16, failing(2))]).groups
+    assert (group.ranking, list(group.unranked)) == ([], ["a", "b"])
+
+
+def test_where_two_judges_rank_differently():
+    levels = {
+        "kind": {"a": 7, "b": 5, "c": 2, "d": 2.05},
+        "harsh": {"a": 5, "b": 7, "c": 2.3, "d": 2.25},
+    }
+    by_judge = {
+        judge: [scored(n, noisy(level, 1), judge=judge) for n, level in found.items()]
+        for judge, found in levels.items()
+    }
+    clear, close = overview(by_judge["kind"], by_judge).reversals
+    assert (clear.judges, clear.labels, clear.beyond_noise) == (("kind", "harsh"), ("a", "b"), True)
+    assert (close.labels, close.beyond_noise) == (("d", "c"), False)
+
+
+def test_rows_cover_every_benchmark():
+    results = [scored("a", [5] * 4), scored("a", [7] * 4, benchmark="arena-hard-v0.1")]
+    rows = [(r["benchmark"], r["group"], r["score"]) for r in overview(results, {}).rows()]
+    assert rows == [("mt-bench", 1, 5), ("arena-hard-v0.1", 2, 7)]
 
 
 @pytest.mark.parametrize("moves", [[3, 2, 0, 0, -2, -1, 0, 0, 0, 0], [1, 0, 0, 0, 0] * 2])
@@ -106,7 +218,7 @@ def test_saturation_and_broken_answers_bring_advice():
 
     report = summarise([scored("top", [10, 9] * 4), scored("thinker", [1, 5] * 4, row=row)])
     assert [model.saturated for model in report.models.values()] == [True, False]
-    assert "--max-tokens" in report.advice[0] and "Saturated: top " in report.advice[-1]
+    assert "--max-thinking-tokens" in report.advice[0] and "Saturated: top " in report.advice[-1]
 
 
 def test_checks_and_stages_are_shares_and_rank_a_set_with_no_judge():

@@ -1,16 +1,33 @@
 """What a reader should know before trusting the numbers, in plain words."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
+from mtbench.grading.modes import MODES
 from mtbench.statistics.types import Group, ModelSummary, Report
 from mtbench.words import counted, some_of
+
+_PARTS = {
+    "max_tokens": "cap on answers",
+    "samples": "number of samples",
+    "mode": "grading mode",
+    "judge_model": "model behind the judge's name",
+    "judge_settings": "judge's settings",
+    "judge_max_tokens": "judge's cap",
+    "judge_samples": "number of judge samples",
+    "prompts": "judge's prompts",
+}
+
+
+def part_in_words(part: str) -> str:
+    """A part of a protocol."""
+    return _PARTS.get(part, part)
 
 
 def advice_for(report: Report) -> list[str]:
     models = [*report.models.values(), *report.held_out.values()]
     lines = [*_on_answers(models), *_on_judging(models), *_on_groups(report.groups)]
     for group in report.groups:
-        lines += on_served_judges(name for m in report.members(group) for name in m.judge_served_as)
+        lines += _on_scale(group, report.members(group))
     return list(dict.fromkeys(lines))
 
 
@@ -19,9 +36,14 @@ def _whose(models: list[ModelSummary], test: Callable[[ModelSummary], object]) -
 
 
 def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
-    if whose := _whose(models, lambda m: m.empty):
+    if whose := _whose(models, lambda m: m.out_of_room):
+        yield (
+            f"Most answers from {whose} are empty for lack of room, so no model can be called "
+            "best. Raise --max-thinking-tokens."
+        )
+    if whose := _whose(models, lambda m: m.empty and not m.out_of_room):
         cause = (
-            "If thinking used up the cap, raise --max-tokens."
+            "If thinking used up its room, raise --max-thinking-tokens."
             if any(m.empty and m.truncated for m in models)
             else "Check the chat template and the end tokens."
         )
@@ -41,8 +63,6 @@ def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
 def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
     if any(gap.state == "truncated" for model in models for gap in model.gaps):
         yield "The judge reached its cap before some verdicts: raise --judge-max-tokens."
-    if whose := _whose(models, lambda m: m.score is not None and m.score > 10):
-        yield f"The imported scores of {whose} are not on the scale of 1 to 10."
     if whose := _whose(models, lambda m: m.saturated and m.score is not None):
         yield (
             f"Saturated: {whose} scored so near the top of the scale that these questions can no "
@@ -52,9 +72,16 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if dropped := sum(model.state == "dropped" for model in models):
         yield (
-            f"--best stopped judging {counted(dropped, 'model')}. A partial score cannot be "
-            "compared with a whole one; the same command without --best completes it."
+            f"--best or the gate stopped judging {counted(dropped, 'model')}. A partial result "
+            "cannot be compared with a whole one; `mtbench run` without --best completes it."
         )
+
+
+def _on_scale(group: Group, models: list[ModelSummary]) -> Iterator[str]:
+    if group.measure == "score":
+        low, high = MODES[group.protocol["mode"]].scale
+        if whose := _whose(models, lambda m: m.score is not None and m.score > high):
+            yield f"The imported scores of {whose} are not on the scale of {low:g} to {high:g}."
 
 
 def _on_groups(groups: list[Group]) -> Iterator[str]:
@@ -63,19 +90,8 @@ def _on_groups(groups: list[Group]) -> Iterator[str]:
         if len(alike) > 1:
             parts = dict.fromkeys(part for group in alike for part in group.protocol)
             differing = [p for p in parts if len({group.protocol.get(p) for group in alike}) > 1]
-            cause = ", ".join(differing).replace("_", " ") or "opponents"
+            cause = ", ".join(map(part_in_words, differing)) or "opponents"
             yield f"These results form {len(alike)} groups that cannot be compared, by: {cause}."
     for group in groups:
         if group.unreferenced:
             yield f"Graded without a reference: {counted(group.unreferenced, 'question')}."
-
-
-def on_served_judges(served_as: Iterable[str]) -> list[str]:
-    """The model behind a judge's name can change, within one score or between two."""
-    names = dict.fromkeys(served_as)
-    if len(names) < 2:
-        return []
-    return [
-        f"The judge's replies name several models ({some_of(names)}), so these scores mix "
-        "judges. Name a dated version of the judge."
-    ]

@@ -5,7 +5,6 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from mtbench.folder.results import Result
-from mtbench.statistics.gaps import gradings_of
 from mtbench.statistics.types import Cost
 from mtbench_backends.calls import Usage
 
@@ -26,7 +25,7 @@ def model_cost(result: Result, gpu_hour_price: float | None) -> Cost:
 
 def judge_costs(results: list[Result]) -> dict[str, Cost]:
     # A game stands in both its players' results, and is paid for once.
-    gradings = {graded.grading.id: graded for result in results for graded in gradings_of(result)}
+    gradings = {graded.grading.id: graded for result in results for graded in result.gradings}
     usages: dict[str, list[Usage]] = defaultdict(list)
     for graded in gradings.values():
         usages[graded.grading.judge] += [row.usage for row in graded.verdicts]

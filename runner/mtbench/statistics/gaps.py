@@ -1,12 +1,15 @@
 """What a result still lacks, why, and whether running again can supply it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Answer, Plan, Verdict
+from mtbench.folder.rows import Answer, Verdict
+from mtbench.statistics.screening import doubt_of
 from mtbench.statistics.types import Gap, Item, State
+
+VerdictKey = tuple[str, int, int, int]
 
 _CAUSES = {
     "failed": "the call failed",
@@ -16,69 +19,70 @@ _CAUSES = {
 }
 
 
-def gradings_of(result: Result) -> list[Graded]:
-    return [result.single, *result.pairs] if result.single else result.pairs
-
-
-def doubt_of(result: Result) -> str:
-    return result.doubt or next((g.doubt for g in gradings_of(result) if g.doubt), "")
-
-
-def standing(result: Result, by_plan: dict[str, Result]) -> tuple[State, list[Gap]]:
-    """`by_plan` finds opponents, whose refused answers also leave games unplayed."""
+def standing(result: Result, listed: Collection[str] = ()) -> tuple[State, list[Gap]]:
+    """`listed` has the ids of gradings whose gaps already stand under the opponent."""
+    if result.failed:
+        return "failed", []
     if doubt_of(result):
         return "doubt", []
-    gradings = gradings_of(result)
+    gradings = result.gradings
     gaps = _failures("answer", [row for row in result.answers if row.state != "answered"])
     # Imported judgments may be whole and yet come without their answers.
     unasked = result.plan.expected - len(result.answers)
     if unasked > 0 and not (gradings and all(_is_whole(graded) for graded in gradings)):
         gaps.append(Gap("answer", "missing", "not answered yet", unasked, []))
     work_remains = not gradings and any(gap.state != "refused" for gap in gaps)
+    lacking = bool(gaps)
     for graded in gradings:
-        opponent = by_plan.get(graded.grading.opponent)
-        sides = [result, opponent] if opponent else [result]
         failures = [row for row in graded.verdicts if row.state != "scored"]
-        gaps += _failures("verdict", failures, graded.grading.opponent_label)
-        if graded.dropped:
-            continue
-        work_remains |= any(row.state == "failed" for row in failures)
-        if not _is_whole(graded):
-            gaps += _unjudged(graded, sides)
-            refused = {row.item for side in sides for row in side.answers if row.state == "refused"}
-            refused -= {row.item[:3] for row in graded.verdicts}
-            hopeless = len(refused) * _judge_samples(graded, result.plan)
-            work_remains |= len(graded.verdicts) + hopeless < graded.grading.expected
+        found = _failures("verdict", failures, graded.grading.opponent_label)
+        if not graded.dropped:
+            lacking |= bool(failures) or not _is_whole(graded)
+            work_remains |= any(row.state == "failed" for row in failures)
+            if not _is_whole(graded):
+                ready, hopeless = _untried(result, graded)
+                work_remains |= len(graded.verdicts) + hopeless < graded.grading.expected
+                if ready:
+                    where = _once(ready), graded.grading.opponent_label
+                    found.append(Gap("verdict", "missing", "not judged yet", len(ready), *where))
+        gaps += [] if graded.grading.id in listed else found
     if work_remains:
         return "unfinished", gaps
-    if any(graded.dropped for graded in gradings):
+    # A baseline stays whole when some of its opponents are dropped.
+    main = [result.single] if result.single else result.pairs
+    if main and all(graded.dropped for graded in main):
         return "dropped", gaps
-    whole = all(_is_whole(graded) for graded in gradings)
-    return "complete" if whole and not gaps else "unscorable", gaps
+    return "unscorable" if lacking else "complete", gaps
+
+
+def sides_of(result: Result, graded: Graded) -> Iterator[tuple[VerdictKey, list[Answer | None]]]:
+    """Each item of a grading that the model has tried to answer, with the answers it needs."""
+    protocol, theirs = graded.grading.protocol, graded.opponent_answers
+    for row in result.answers:
+        # A side with one sample, such as a stock baseline, meets every sample of the other.
+        for sample in range(row.sample, int(protocol["samples"]), result.plan.samples):
+            sides: list[Answer | None] = [row]
+            if graded.opponent:
+                sides.append(theirs.get((row.question, row.turn, sample % graded.opponent.samples)))
+            for repeat in range(int(protocol["judge_samples"])):
+                yield (row.question, row.turn, sample, repeat), sides
 
 
 def _is_whole(graded: Graded) -> bool:
     return len(graded.verdicts) >= graded.grading.expected
 
 
-def _judge_samples(graded: Graded, plan: Plan) -> int:
-    return max(1, graded.grading.expected // max(1, plan.expected))
-
-
-def _unjudged(graded: Graded, sides: list[Result]) -> list[Gap]:
-    """Items with every answer that they need, and no verdict."""
+def _untried(result: Result, graded: Graded) -> tuple[list[Item], int]:
+    """Of the items with no verdict: those that have their answers, and how many never will."""
     tried = {row.item for row in graded.verdicts}
-    ready = [{row.item for row in side.answers if row.state == "answered"} for side in sides]
-    items = [
-        Item(row.question, row.turn)
-        for row in sides[0].answers
-        if all(row.item in side for side in ready)
-        for repeat in range(_judge_samples(graded, sides[0].plan))
-        if (*row.item, repeat) not in tried
-    ]
-    opponent = graded.grading.opponent_label
-    gap = Gap("verdict", "missing", "not judged yet", len(items), _once(items), opponent)
-    return [gap] if items else []
+    ready, hopeless = [], 0
+    for item, sides in sides_of(result, graded):
+        if item not in tried:
+            states = {answer.state if answer else "missing" for answer in sides}
+            hopeless += "refused" in states
+            if states == {"answered"}:
+                ready.append(Item(*item[:2]))
+    return ready, hopeless
 
 
 def _failures(

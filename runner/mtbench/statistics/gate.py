@@ -4,14 +4,22 @@ import math
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Grading, Plan
-from mtbench.statistics.advice import on_served_judges
-from mtbench.statistics.gaps import doubt_of, gradings_of
-from mtbench.statistics.intervals import Values, by_question, differences, mean_of, t_quantile
-from mtbench.statistics.measures import answered, checks, points, scores
+from mtbench.statistics import comparable
+from mtbench.statistics.intervals import Mean, by_question, t_quantile
+from mtbench.statistics.measures import (
+    Measured,
+    answered,
+    checks,
+    out_of_room,
+    scale_of,
+    scored,
+    verdict_values,
+)
+from mtbench.statistics.screening import rival_in, screened
+from mtbench.statistics.win_rates import win_rates
 from mtbench.words import counted
 from mtbench_backends.errors import UsageError
 
@@ -25,7 +33,8 @@ FEWEST_FOR_ONE_CHECK = 5
 
 
 class Test(Struct, frozen=True):
-    # "score", "win_rate" (adjusted), "empty", "truncated", or "check:" and a check's name.
+    # "score", "win_rate" (the mean share of a game), "controlled_win_rate", "empty", "truncated",
+    # or "check:" and a check's name.
     name: str
     a: float
     b: float
@@ -79,25 +88,31 @@ class Comparison(Struct, frozen=True, kw_only=True):
         return rows
 
 
-class _Measure(Struct, frozen=True):
+class Paired(Struct, frozen=True):
+    """One measure of both sides, on the items that both have."""
+
     name: str
-    a: Values
-    b: Values
-    missing: int
+    a: Measured
+    b: Measured
+    missing: int = 0
     sign: int = 1  # -1 where less is better.
+    fitted: tuple[Mean, Mean] | None = None  # Where the measure is no plain mean of the items.
 
 
 def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int = 0) -> Comparison:
     """`tolerance` is in the main test's unit: points of score, or else a share from 0 to 1."""
     if not 0 <= tolerance < math.inf or allow_missing < 0:
         raise UsageError("--tolerance and --allow-missing must be zero or more")
-    _check_sides(a, b)
-    measures = [*_judged(a, b), *_checked(a, b)]
+    a, b = screened(a), screened(b)
+    comparable.check_answers(a, b)
+    measures = [*_judged(a, b), *checked(a, b)]
     if not measures:
         raise UsageError(f"neither {a.label} nor {b.label} is judged; run them with --judge")
     main, *others = measures
-    if main.name != "score" and tolerance >= 1:
-        raise UsageError("with no score to compare, --tolerance is a share: 0.05 allows 5 in 100")
+    scale = scale_of(b.single) if b.single and main.name == "score" else (0.0, 1.0)
+    in_points = scale[1] > 1
+    if tolerance >= 1 and not in_points:
+        raise UsageError("with no points to compare, --tolerance is a share: 0.05 allows 5 in 100")
     missing = max(measure.missing for measure in measures)
     if missing > allow_missing:
         raise UsageError(
@@ -106,77 +121,65 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         )
     if (first := _test(main, MAIN_RISK, tolerance)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
-    # Tests in the same unit share the tolerance. Broken answers are never tolerated.
-    allowed = [(measure, 0.0 if main.name == "score" else tolerance) for measure in others]
-    allowed += [(measure, 0.0) for measure in _broken_answers(a, b)]
-    more = [_test(measure, OTHER_RISK / len(allowed), room) for measure, room in allowed]
-    tests = [first, *(test for test in more if test)]
-    graded = [graded for side in (a, b) for graded in gradings_of(side)]
-    served = (name for g in graded for row in g.verdicts for name in row.served_as if name)
+    tests = [first, *side_tests(a, b, others, OTHER_RISK, 0.0 if in_points else tolerance)]
+    judged = [b.single] if b.single and main.name == "score" else b.pairs
     return Comparison(
         a=a.label,
         b=b.label,
         passed=all(test.passed for test in tests),
-        judge=graded[0].grading.judge if graded else "",
+        judge=judged[0].grading.judge if judged else "",
         tests=tests,
         missing=missing,
         falls=_falls(main, b),
-        advice=on_served_judges(served),
+        advice=on_room(b),
+        differences=list(comparable.differences_in_words(a, b)),
+        scale=scale,
     )
 
 
-def _check_sides(a: Result, b: Result) -> None:
-    for side in (a, b):
-        if doubt := doubt_of(side):
-            raise UsageError(f"{side.label} is in doubt, and has no score: {doubt}")
-    if a.single and b.single:
-        _check_protocols(a, b, a.single.grading, b.single.grading)
-    _check_protocols(a, b, a.plan, b.plan)
-    if (a.plan.identity, a.plan.settings) == (b.plan.identity, b.plan.settings):
-        raise UsageError(
-            f"{a.label} and {b.label} are the same weights ({a.plan.identity}), "
-            "so there is nothing to compare. Was the new checkpoint really loaded?"
-        )
+def side_tests(
+    a: Result, b: Result, measures: list[Paired], risk: float, tolerance: float
+) -> list[Test]:
+    """Of `measures`, and of broken answers, which are never tolerated. All share the risk."""
+
+    def flags(result: Result, name: str) -> Measured:
+        # An imported answer made no call of ours, so nothing says whether it was truncated.
+        known = [row for row in answered(result) if name == "empty" or row.usage.calls]
+        return Measured({row.item: float(getattr(row, name)) for row in known})
+
+    allowed = [(measure, tolerance) for measure in measures]
+    for name in ("empty", "truncated"):
+        allowed.append((replace(_paired(name, flags(a, name), flags(b, name), 0), sign=-1), 0.0))
+    tests = [_test(measure, risk / len(allowed), room) for measure, room in allowed]
+    return [test for test in tests if test]
 
 
-def _check_protocols(a: Result, b: Result, one: Plan | Grading, other: Plan | Grading) -> None:
-    def named(row: Plan | Grading, part: str) -> str:
-        names = row.names | {"judge": row.judge} if isinstance(row, Grading) else {}
-        return names.get(part, "")
-
-    differing = []
-    for part in one.protocol | other.protocol:
-        values = [row.protocol.get(part, "none") for row in (one, other)]
-        names = [named(row, part) for row in (one, other)]
-        if values[0] != values[1]:
-            shown = names if names[0] != names[1] else values
-            differing.append(f"{part.replace('_', ' ')} ({shown[0]} against {shown[1]})")
-    if differing:
-        raise UsageError(
-            f"{a.label} and {b.label} cannot be compared, since these differ: "
-            f"{'; '.join(differing)}. Run both with the same settings"
-        )
+def on_room(result: Result) -> list[str]:
+    advice = (
+        f"Most answers from {result.label} are empty for lack of room, which says more about "
+        "the cap than about the model. Raise --max-thinking-tokens."
+    )
+    return [advice] if out_of_room(result) else []
 
 
-def _measure(name: str, a: Values, b: Values, expected: int) -> _Measure:
-    return _Measure(name, a, b, expected - len(a.keys() & b.keys()))
+def _paired(name: str, a: Measured, b: Measured, expected: int) -> Paired:
+    a, b = a.shared_with(b), b.shared_with(a)
+    return Paired(name, a, b, max(0, expected - len(a.values)))
 
 
-def _judged(a: Result, b: Result) -> list[_Measure]:
+def _judged(a: Result, b: Result) -> list[Paired]:
     measures = []
     if a.single and b.single:
+        comparable.check_verdicts(a, b, [a.single], [b.single])
         expected = max(a.single.grading.expected, b.single.grading.expected)
-        measures.append(_measure("score", scores(a), scores(b), expected))
+        values = verdict_values(a.single), verdict_values(b.single)
+        measures.append(_paired("score", *values, expected))
     a_pairs, b_pairs = games_in_common(a, b)
-    if a_pairs and not measures:
-        _check_protocols(a, b, a_pairs[0].grading, b_pairs[0].grading)
-    if b_pairs and all(p.grading.protocol == b_pairs[0].grading.protocol for p in a_pairs):
-        b_points = points(b_pairs)
-        # Against itself, A would win half.
-        a_points = points(a_pairs) if a_pairs else dict.fromkeys(b_points, 0.5)
-        expected = sum(pair.grading.expected for pair in b_pairs)
-        measures.append(_measure("win_rate", a_points, b_points, expected))
-    if not measures and (gradings_of(a) or gradings_of(b)):
+    # Beside scores, games under two protocols are only left out.
+    apart = a_pairs and comparable.differing_parts(a_pairs[0].grading, b_pairs[0].grading)
+    if b_pairs and not (measures and apart):
+        measures += _played(a, b, a_pairs, b_pairs)
+    if not measures and (a.gradings or b.gradings):
         raise UsageError(
             f"{a.label} ({_how_judged(a)}) and {b.label} ({_how_judged(b)}) cannot be compared; "
             "run both with the same --judge and --baseline"
@@ -186,38 +189,80 @@ def _judged(a: Result, b: Result) -> list[_Measure]:
 
 def games_in_common(a: Result, b: Result) -> tuple[list[Graded], list[Graded]]:
     """B's games against A if there are any, or else each side's against shared opponents."""
-    a_met, b_met = ({pair.grading.opponent: pair for pair in side.pairs} for side in (a, b))
-    if a.plan.id in b_met:
-        return [], [b_met[a.plan.id]]
-    shared = [opponent for opponent in b_met if opponent in a_met]
-    return [a_met[opponent] for opponent in shared], [b_met[opponent] for opponent in shared]
+    for pair in b.pairs:
+        if pair.grading.opponent == a.plan.id or rival_in(pair) == a.plan.player:
+            return [], [pair]
+
+    def same_opponent(one: Graded, other: Graded) -> bool:
+        if one.opponent and other.opponent:
+            return comparable.same_model(one.opponent, other.opponent)
+        return one.grading.opponent == other.grading.opponent
+
+    shared = [(one, other) for other in b.pairs for one in a.pairs if same_opponent(one, other)]
+    return [one for one, _ in shared], [other for _, other in shared]
 
 
-def _checked(a: Result, b: Result) -> list[_Measure]:
-    a_checks, b_checks = checks(a), checks(b)
-    both = {row.item for row in answered(a)} & {row.item for row in answered(b)}
-    missing = b.plan.expected - len(both)
-    if len(a_checks | b_checks) == 2:  # The one check would only repeat "all".
-        a_checks, b_checks = ({"all": found.get("all", {})} for found in (a_checks, b_checks))
-    return [
-        _Measure(f"check:{name}", a_checks.get(name, {}), b_checks.get(name, {}), missing)
-        for name, passed in (a_checks | b_checks).items()
-        if name == "all" or len(by_question(passed)) >= FEWEST_FOR_ONE_CHECK
+def _played(a: Result, b: Result, a_pairs: list[Graded], b_pairs: list[Graded]) -> list[Paired]:
+    comparable.check_verdicts(a, b, a_pairs, b_pairs)
+    for pairs in zip(a_pairs, b_pairs, strict=False):
+        rivals = [(p, p.opponent) for p in pairs if p.opponent]
+        if len(rivals) == 2:
+            comparable.check_caps(
+                *(
+                    (p.grading.opponent_label, plan, p.opponent_answers.values())
+                    for p, plan in rivals
+                )
+            )
+    theirs = verdict_values(*b_pairs)
+    # Against itself, A would win half.
+    ours = verdict_values(*a_pairs) if a_pairs else Measured(dict.fromkeys(theirs.values, 0.5))
+    plain = _paired("win_rate", ours, theirs, sum(pair.grading.expected for pair in b_pairs))
+    if len(b_pairs) > 1:
+        return [plain]
+    meetings = [(b, b_pairs[0]), *((a, pair) for pair in a_pairs)]
+    baseline = rival_in(b_pairs[0])
+    if b_pairs[0].grading.baseline == b.plan.id and not a_pairs:  # It is fitted from A's side.
+        mirrored = [pair for pair in a.pairs if pair.grading.id == b_pairs[0].grading.id]
+        meetings, baseline = [(a, pair) for pair in mirrored], b.plan.player
+    shared = [
+        (side, replace(pair, verdicts=[r for r in pair.verdicts if (*r.item, 0) in plain.a.values]))
+        for side, pair in meetings
     ]
+    fitted = win_rates(shared, baseline).controlled
+    if not {a.plan.player, b.plan.player} <= fitted.keys():
+        return [plain]
+    both = fitted[a.plan.player], fitted[b.plan.player]
+    return [plain, replace(plain, name="controlled_win_rate", fitted=both)]
 
 
-def _broken_answers(a: Result, b: Result) -> list[_Measure]:
-    def flags(result: Result, name: str) -> Values:
-        # An imported answer made no call of ours, so nothing says whether it was truncated.
-        known = [row for row in answered(result) if name == "empty" or row.usage.calls]
-        return {row.item: float(getattr(row, name)) for row in known}
+def checked(a: Result, b: Result) -> list[Paired]:
+    a_checks, b_checks = checks(a), checks(b)
+    found = a_checks | b_checks
+    names = [
+        name
+        for name, passed in found.items()
+        # One check alone would only repeat "all".
+        if name == "all" or (len(found) > 2 and len(by_question(passed)) >= FEWEST_FOR_ONE_CHECK)
+    ]
+    measures = [
+        _paired(f"check:{n}", Measured(a_checks.get(n, {})), Measured(b_checks.get(n, {})), 0)
+        for n in names
+    ]
+    return [replace(measure, missing=unanswered(a, b)) for measure in measures]
 
-    return [_Measure(n, flags(a, n), flags(b, n), 0, sign=-1) for n in ("empty", "truncated")]
+
+def unanswered(a: Result, b: Result) -> int:
+    """How many of B's items either side has no answer to."""
+    ours = {row.item for row in answered(a)}
+    both = [r for r in answered(b) if (r.question, r.turn, r.sample % a.plan.samples) in ours]
+    return b.plan.expected - len(both)
 
 
-def _test(measure: _Measure, risk: float, tolerance: float) -> Test | None:
-    changes = differences(measure.a, measure.b)
-    if not changes or (change := mean_of(changes)).questions < 2:
+def _test(measure: Paired, risk: float, tolerance: float) -> Test | None:
+    if not measure.a.values:
+        return None
+    a, b = measure.fitted or (measure.a.mean(), measure.b.mean())
+    if (change := b - a).questions < 2:
         return None
     margin = change.margin(1 - risk)
     bar = max(margin, tolerance)
@@ -226,41 +271,40 @@ def _test(measure: _Measure, risk: float, tolerance: float) -> Test | None:
     floor = needed / (needed + change.questions - 1)
     return Test(
         name=measure.name,
-        a=sum(measure.a[item] for item in changes) / len(changes),
-        b=sum(measure.b[item] for item in changes) / len(changes),
+        a=a.value,
+        b=b.value,
         difference=change.value,
         interval=(change.value - margin, change.value + margin),
         confidence=1 - 2 * risk,
         detectable=max(floor, bar + change.margin(POWER)),
         tolerance=tolerance,
-        items=len(changes),
+        items=len(measure.a.values),
         questions=change.questions,
         passed=-measure.sign * change.value <= bar + 1e-9,
     )
 
 
-def _falls(measure: _Measure, b: Result) -> list[Fall]:
-    changes = differences(measure.a, measure.b)
-    was, now = (by_question({i: side[i] for i in changes}) for side in (measure.a, measure.b))
-    fallen = sorted((q for q in was if now[q] < was[q]), key=lambda q: now[q] - was[q])
+def _falls(measure: Paired, b: Result) -> list[Fall]:
+    before, after = measure.a.values, measure.b.values
+    was, now = by_question(before), by_question(after)
+    fallen = sorted((q for q in now if now[q] < was[q]), key=lambda q: now[q] - was[q])
     categories = {row.question: row.category for row in b.answers}
-    categories |= {row.question: row.category for g in gradings_of(b) for row in g.verdicts}
+    categories |= {row.question: row.category for row in scored(b.gradings)}
     falls = []
     for question in fallen[:FALLS_SHOWN]:
-        _, turn = min((change, item[1]) for item, change in changes.items() if item[0] == question)
+        _, turn = min((after[i] - before[i], i[1]) for i in after if i[0] == question)
         falls.append(Fall(question, categories[question], was[question], now[question], turn))
     return falls
 
 
 def _progress(result: Result) -> str:
-    if not (gradings := gradings_of(result)):
+    if not result.gradings:
         return f"{result.label} has {len(answered(result))} of {result.plan.expected} answers"
-    judged = sum(row.state == "scored" for graded in gradings for row in graded.verdicts)
-    expected = sum(graded.grading.expected for graded in gradings)
-    return f"{result.label} has {judged} of {expected} verdicts"
+    expected = sum(graded.grading.expected for graded in result.gradings)
+    return f"{result.label} has {len(scored(result.gradings))} of {expected} verdicts"
 
 
 def _how_judged(result: Result) -> str:
-    ways = [graded.grading.opponent_label for graded in gradings_of(result)]
+    ways = [graded.grading.opponent_label for graded in result.gradings]
     described = [f"against {opponent}" if opponent else "alone" for opponent in ways]
     return f"judged {' and '.join(described[:3])}" if ways else "not judged"

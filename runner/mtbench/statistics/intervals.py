@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cache
+from operator import mul
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +18,21 @@ class Mean(Struct, frozen=True):
     value: float
     error: float  # The standard error; infinite with one question.
     questions: int
+    # How far each question pulls the value from where the others would leave it.
+    pulls: dict[str, float] = {}
+
+    @staticmethod
+    def of(value: float, pulls: dict[str, float]) -> "Mean":
+        n = len(pulls)
+        error = math.sqrt(n / (n - 1)) * math.hypot(*pulls.values()) if n > 1 else math.inf
+        return Mean(value, error, n, pulls)
+
+    def __sub__(self, other: "Mean") -> "Mean":
+        """Paired: what a question does to both, it does not do to their difference."""
+        pulls = dict(self.pulls)
+        for question, pull in other.pulls.items():
+            pulls[question] = pulls.get(question, 0.0) - pull
+        return Mean.of(self.value - other.value, pulls)
 
     def margin(self, chance: float = 0.975) -> float:
         """How far the truth lies from `value` in one direction, at most, with that chance."""
@@ -28,22 +44,19 @@ class Mean(Struct, frozen=True):
         margin = self.margin(chance)
         return None if math.isinf(margin) else (self.value - margin, self.value + margin)
 
-
-def mean_of(values: Values) -> Mean:
-    """The mean over all items, with the standard error for items clustered by question."""
-    mean = math.fsum(values.values()) / len(values)
-    residuals: dict[str, float] = defaultdict(float)
-    for item, value in values.items():
-        residuals[item[0]] += value - mean
-    n = len(residuals)
-    if n < 2:
-        return Mean(mean, math.inf, n)
-    return Mean(mean, math.sqrt(n / (n - 1)) * math.hypot(*residuals.values()) / len(values), n)
+    def estimate(self) -> Estimate:
+        return Estimate(self.value, self.interval())
 
 
-def differences(a: Values, b: Values) -> Values:
-    """B minus A, on the items that both have."""
-    return {item: value - a[item] for item, value in b.items() if item in a}
+def mean_of(values: Values, weights: Values | None = None) -> Mean:
+    """The mean over all items, clustered by question. An item weighs 1 unless `weights` has it."""
+    each = [weights.get(item, 1.0) for item in values] if weights else [1.0] * len(values)
+    total = math.fsum(each)
+    mean = math.fsum(map(mul, values.values(), each)) / total
+    pulls: dict[str, float] = defaultdict(float)
+    for (item, value), weight in zip(values.items(), each, strict=True):
+        pulls[item[0]] += (value - mean) * weight / total
+    return Mean.of(mean, pulls)
 
 
 def by_question(values: Values) -> dict[str, float]:
@@ -54,18 +67,19 @@ def by_question(values: Values) -> dict[str, float]:
 
 
 def estimate(values: Values, scale: Interval = (0.0, 1.0)) -> Estimate | None:
-    """The mean of values on a bounded scale, with Wilson's interval at the effective sample size.
+    return on_scale(mean_of(values), scale) if values else None
+
+
+def on_scale(mean: Mean, scale: Interval = (0.0, 1.0)) -> Estimate:
+    """A mean on a bounded scale, with Wilson's interval at the effective sample size.
 
     Unlike "mean ± margin", it stays on the scale, and keeps a width when all values are equal.
     """
-    if not values:
-        return None
-    mean = mean_of(values)
     if mean.questions < 2:
         return Estimate(mean.value, None)
     bottom, span = scale[0], scale[1] - scale[0]
-    share, error = (mean.value - bottom) / span, mean.error / span
-    size = share * (1 - share) / error**2 if error > 1e-9 else mean.questions
+    share, error = min(max((mean.value - bottom) / span, 0.0), 1.0), mean.error / span
+    size = share * (1 - share) / error**2 if error > 1e-9 and 0 < share < 1 else mean.questions
     weight = t_quantile(0.975, mean.questions - 1) ** 2 / size
     middle = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)

@@ -3,10 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import POINTS, Answer
-from mtbench.statistics.intervals import Values
+from mtbench.folder.rows import Answer, Grading, Verdict
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES
+from mtbench.statistics.intervals import Mean, Values, mean_of
 from mtbench.statistics.types import Interval
+from mtbench_backends.errors import UsageError
+
+
+class Measured(Struct, frozen=True):
+    values: Values
+    weights: Values = {}  # Only those other than 1.
+
+    def mean(self) -> Mean:
+        return mean_of(self.values, self.weights)
+
+    def shared_with(self, other: "Measured") -> "Measured":
+        """Only the items that both have."""
+        return Measured({i: v for i, v in self.values.items() if i in other.values}, self.weights)
 
 
 def answered(result: Result) -> list[Answer]:
@@ -14,25 +31,42 @@ def answered(result: Result) -> list[Answer]:
     return [] if result.doubt else [row for row in result.answers if row.state == "answered"]
 
 
-def scores(result: Result) -> Values:
-    verdicts = result.single.verdicts if result.single else []
-    return {row.item: row.score for row in verdicts if row.score is not None}
+def out_of_room(result: Result) -> bool:
+    """Whether its numbers say more about the cap than about the model."""
+    answers = answered(result)
+    return 2 * sum(row.empty and row.truncated for row in answers) > len(answers)
 
 
-def scale_of(values: Values) -> Interval:
-    """1 to 10, unless imported scores follow another scale."""
-    low, high = min(values.values(), default=1.0), max(values.values(), default=10.0)
-    return min(low, 1.0), 10.0 if high <= 10 else max(high, 100.0)
+def scored(gradings: Iterable[Graded]) -> list[Verdict]:
+    return [row for graded in gradings for row in graded.verdicts if row.state == "scored"]
 
 
-def points(pairs: Iterable[Graded]) -> Values:
-    """1 for a win, a half for a tie and 0 for a loss."""
-    return {
-        (*row.item, pair.grading.opponent): POINTS[row.winner]
-        for pair in pairs
-        for row in pair.verdicts
-        if row.winner
-    }
+def verdict_values(*gradings: Graded) -> Measured:
+    """Scores, or the model's shares of games. An item ends with the place of its grading."""
+    values: Values = {}
+    weights: Values = {}
+    for place, graded in enumerate(gradings):
+        for row in graded.verdicts:
+            if (value := row.value) is not None:
+                values[*row.item, place] = value
+                if row.weight != 1:
+                    weights[*row.item, place] = row.weight
+    return Measured(values, weights)
+
+
+def mode_of(grading: Grading) -> Mode:
+    if (name := grading.protocol["mode"]) not in MODES:
+        raise UsageError(
+            f"{grading.label} was graded in the {name} mode, which needs a newer mtbench"
+        )
+    return MODES[name]
+
+
+def scale_of(graded: Graded) -> Interval:
+    """Its mode's, unless imported scores follow another."""
+    low, high = mode_of(graded.grading).scale
+    found = [value for row in graded.verdicts if (value := row.value) is not None] or [low]
+    return min(low, *found), high if max(found) <= high else max(100.0, *found)
 
 
 def checks(result: Result) -> dict[str, Values]:
@@ -43,3 +77,9 @@ def checks(result: Result) -> dict[str, Values]:
             for name, ok in {"all": all(row.checks.values()), **row.checks}.items():
                 passed[name][row.item] = float(ok)
     return dict(passed)
+
+
+def lead_of(a: Measured, b: Measured) -> Mean | None:
+    """How far A is ahead on the items that both have, if there are any."""
+    a, b = a.shared_with(b), b.shared_with(a)
+    return a.mean() - b.mean() if a.values else None

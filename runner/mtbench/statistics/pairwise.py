@@ -1,22 +1,30 @@
 """Games between models: who met whom, their records, and the ratings that follow."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import POINTS
+from mtbench.folder.rows import POINTS, Verdict
 from mtbench.statistics.intervals import Mean, estimate
-from mtbench.statistics.measures import answered, points
+from mtbench.statistics.measures import scored
+from mtbench.statistics.screening import fuller, rival_in
 from mtbench.statistics.types import Estimate, Record
 
 if TYPE_CHECKING:
     from mtbench.statistics.ratings import Ratings
 
+Styles = tuple[tuple[int, ...], tuple[int, ...]]
+
 
 def record_of(pairs: list[Graded]) -> Record:
-    earned = points(pairs)
+    earned = {
+        (*row.item, pair.grading.opponent): POINTS[row.winner]
+        for pair in pairs
+        for row in pair.verdicts
+        if row.winner
+    }
     counts = Counter(earned.values())
     return Record(
         wins=counts[1.0],
@@ -25,79 +33,111 @@ def record_of(pairs: list[Graded]) -> Record:
         expected=sum(pair.grading.expected for pair in pairs),
         win_rate=estimate({item: float(value == 1) for item, value in earned.items()}),
         adjusted_win_rate=estimate(earned),
-        order_flips=sum(
-            len(set(row.orders)) > 1 for pair in pairs for row in pair.verdicts if row.winner
-        ),
+        order_flips=order_flips(scored(pairs)),
     )
 
 
-def leagues(results: list[Result]) -> Iterator[list[Result]]:
+def order_flips(verdicts: Iterable[Verdict]) -> int:
+    return sum(len(set(row.orders)) > 1 for row in verdicts)
+
+
+def styles_of(result: Result, pair: Graded) -> list[Styles] | None:
+    """Both answers' styles for each game with a verdict. Imported games may lack their answers."""
+    if not pair.opponent:
+        return None
+    own = {row.item: row for row in result.answers}
+    samples = result.plan.samples, pair.opponent.samples
+    styles: list[Styles] = []
+    for row in scored([pair]):
+        mine = own.get((row.question, row.turn, row.sample % samples[0]))
+        theirs = pair.opponent_answers.get((row.question, row.turn, row.sample % samples[1]))
+        if not (mine and theirs):
+            return None
+        styles.append((mine.style, theirs.style))
+    return styles
+
+
+def leagues(results: list[Result]) -> Iterator["League"]:
     """Split players that no chain of games connects, since their ratings share no scale."""
     met: dict[str, set[str]] = {}
-    for result in results:
-        for pair in result.pairs:
-            met.setdefault(result.plan.id, set()).add(pair.grading.opponent)
-            met.setdefault(pair.grading.opponent, set()).add(result.plan.id)
-    while results:
-        league = reached = {results[0].plan.id}
+    players = [(result.plan.player, result) for result in results]
+    for player, result in players:
+        for rival in map(rival_in, result.pairs):
+            met.setdefault(player, set()).add(rival)
+            met.setdefault(rival, set()).add(player)
+    while players:
+        league = reached = {players[0][0]}
         while reached := {other for player in reached for other in met[player]} - league:
             league = league | reached
-        yield [result for result in results if result.plan.id in league]
-        results = [result for result in results if result.plan.id not in league]
+        yield League([result for player, result in players if player in league])
+        players = [(player, result) for player, result in players if player not in league]
 
 
 class League:
-    """Connected players under one protocol. A player is a plan's id: labels change hands."""
+    """Connected players under one protocol. Labels change hands, and a player may have several."""
 
-    def __init__(self, results: list[Result]) -> None:
-        self._results = {result.plan.id: result for result in results}
-        self.matches = {pair.grading.id: pair for result in results for pair in result.pairs}
-        self._rows = [
-            (pair.grading.plan, pair.grading.opponent, row)
-            for pair in self.matches.values()
-            for row in pair.verdicts
-            if row.winner
-        ]
-        opponents = {p.grading.opponent: p.grading.opponent_label for p in self.matches.values()}
-        self.names = opponents | {result.plan.id: result.label for result in results}
-        sides = [{pair.grading.plan, pair.grading.opponent} for pair in self.matches.values()]
-        everywhere = set.intersection(*sides)
-        if len(everywhere) == 2:  # Of two players, one that is not shown must be named.
-            everywhere -= self._results.keys()
-        self.baseline = everywhere.pop() if len(everywhere) == 1 else ""
+    def __init__(self, members: list[Result]) -> None:
+        self.members = members
+        self.names: dict[str, list[str]] = {}
+        self._matches: dict[frozenset[str], tuple[Result, Graded]] = {}
+        for result in members:
+            self.names.setdefault(player := result.plan.player, []).append(result.label)
+            for pair in result.pairs:
+                sides = frozenset([player, rival_in(pair)])
+                if sides not in self._matches or fuller(self._matches[sides][1], pair) is pair:
+                    self._matches[sides] = result, pair
+        self.matches = [pair for _, pair in self._matches.values()]
+        shown = set(self.names)
+        for pair in self.matches:
+            self.names.setdefault(rival_in(pair), [pair.grading.opponent_label])
+        self.baseline = self._baseline(shown)
+
+    def _baseline(self, shown: set[str]) -> str:
+        """One that met all the others, and was named the baseline or else is in every game."""
+        met = Counter(player for sides in self._matches for player in sides)
+        central = {player for player, count in met.items() if count == len(met) - 1}
+        for result, pair in sorted(self._matches.values(), key=lambda each: -each[1].grading.at):
+            players = {result.plan.id: result.plan.player, pair.grading.opponent: rival_in(pair)}
+            if (named := players.get(pair.grading.baseline, "")) in central:
+                return named
+        if len(met) == 2:  # Of two players, one that is not shown must be named.
+            central -= shown
+        return central.pop() if len(central) == 1 and len(self._matches) < len(met) else ""
 
     @cached_property
     def plain(self) -> "Ratings | None":
-        return self._fit(styled=False)
+        return self._fit(None)
 
     @cached_property
     def styled(self) -> "Ratings | None":
-        return self._fit(styled=True)
+        styles: list[Styles] = []
+        for result, pair in self._matches.values():
+            if (found := styles_of(result, pair)) is None:
+                return None
+            styles += found
+        return self._fit(styles)
 
     def rating(self, player: str, ratings: "Ratings | None") -> Estimate | None:
         """The baseline, or else the mean player, stands at 1000."""
-        if ratings is None or player not in ratings.players:
+        over = [self.baseline] if self.baseline else list(ratings.players if ratings else ())
+        if ratings is None or not {player, *over} <= ratings.players.keys():
             return None
         if player == self.baseline:
             return Estimate(1000.0, None)
-        lead = ratings.lead(player, [self.baseline] if self.baseline else list(ratings.players))
-        rating = Mean(1000 + lead.value, lead.error, lead.questions)
-        return Estimate(rating.value, rating.interval())
+        lead = ratings.lead(player, over)
+        return Mean(1000 + lead.value, lead.error, lead.questions).estimate()
 
-    def _fit(self, *, styled: bool) -> "Ratings | None":
-        if not self._rows:
-            return None
-        from mtbench.statistics.ratings import Game, Ratings, style_features
+    def _fit(self, styles: list[Styles] | None) -> "Ratings | None":
+        from mtbench.statistics.ratings import Outcome, Ratings
+        from mtbench.statistics.style import style_features
 
-        games = [Game(a, b, row.question, POINTS[row.winner or "tie"]) for a, b, row in self._rows]
-        if not styled:
-            return Ratings(games)
-        style = {
-            player: {row.item: row.style for row in answered(result)}
-            for player, result in self._results.items()
-        }
-        try:
-            styles = [(style[a][row.item[:3]], style[b][row.item[:3]]) for a, b, row in self._rows]
-        except KeyError:  # A player's answers are not among these results.
+        outcomes = []
+        for result, pair in self._matches.values():
+            sides = result.plan.player, rival_in(pair)
+            outcomes += [
+                Outcome(*sides, row.question, row.value or 0.0, row.weight)
+                for row in scored([pair])
+            ]
+        if not outcomes:
             return None
-        return Ratings(games, style_features(styles))
+        return Ratings(outcomes, style_features(styles) if styles else None)

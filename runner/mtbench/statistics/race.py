@@ -5,7 +5,11 @@ import math
 from collections import Counter
 from itertools import pairwise
 
-from mtbench.statistics.intervals import t_quantile
+from mtbench.folder.results import Result
+from mtbench.statistics.intervals import Mean, t_quantile
+from mtbench.statistics.measures import verdict_values
+from mtbench.statistics.screening import on_questions, rival_in, screened
+from mtbench.statistics.win_rates import win_rates
 
 # The share of the questions that has been judged when each round ends.
 ROUND_ENDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
@@ -14,11 +18,16 @@ FEWEST_QUESTIONS = 8
 CONFIDENCE = 0.975
 # In a large field that stays close, the last third goes as well, which bounds the bill.
 KEPT_AT_MOST = 2 / 3
+KEPT_WITH_FEW_ROUNDS = 1 / 2
 
 
-def rounds(questions: list[tuple[str, str]], *, few: bool = False) -> list[list[str]]:
+def rounds(
+    questions: list[tuple[str, str]], *, few: bool = False, seed: str = ""
+) -> list[list[str]]:
     """Each round's ids, from pairs of id and category. Every round spans the categories."""
-    shuffled = sorted(questions, key=lambda pair: hashlib.sha256(pair[0].encode()).digest())
+    shuffled = sorted(
+        questions, key=lambda pair: hashlib.sha256((seed + pair[0]).encode()).digest()
+    )
     sizes, seen = Counter(category for _, category in questions), Counter[str]()
     places = {}
     for question, category in shuffled:
@@ -30,6 +39,33 @@ def rounds(questions: list[tuple[str, str]], *, few: bool = False) -> list[list[
         for end in (FEW_ROUND_ENDS if few else ROUND_ENDS)
     }
     return [order[start:end] for start, end in pairwise(sorted({0, *ends}))]
+
+
+def going_on(results: list[Result], rounds: list[list[str]], done: int, k: int) -> set[str]:
+    """The ids of the plans that need another round. Each result has one grading.
+
+    Only the first `done` rounds count, so that a resumed race drops the same models.
+    """
+    judged = {question for ids in rounds[:done] for question in ids}
+    so_far = [screened(on_questions(result, judged)) for result in results]
+    means = _headlines(so_far)
+    # For each question, a value such that their plain mean is the headline, with its noise.
+    scores = {
+        player: {q: mean.value + mean.questions * pull for q, pull in mean.pulls.items()}
+        for player, mean in means.items()
+    }
+    behind = scores.keys() - survivors(scores, k, done - 1, len(rounds))
+    return {result.plan.id for result in results if result.plan.player not in behind}
+
+
+def _headlines(results: list[Result]) -> dict[str, Mean]:
+    """By player, what the report will rank them by."""
+    if meetings := [(result, pair) for result in results for pair in result.pairs]:
+        rates = win_rates(meetings, rival_in(meetings[0][1]))
+        players = [result.plan.player for result, _ in meetings]
+        return {player: mean for player in players if (mean := rates.of_headline(player))}
+    found = {r.plan.player: verdict_values(r.single) for r in results if r.single}
+    return {player: each.mean() for player, each in found.items() if each.values}
 
 
 def survivors(
@@ -56,6 +92,7 @@ def survivors(
     squares = sum((x - means[label]) ** 2 for label, edge in edges.items() for x in edge)
     margin = t_quantile(CONFIDENCE, freedom) * math.sqrt(2 * squares / freedom / len(field))
     order = sorted(means, key=lambda label: (-means[label], label))
-    room = max(2 * k + 2, math.floor(KEPT_AT_MOST * len(order)))
+    kept = KEPT_AT_MOST if rounds_total > len(FEW_ROUND_ENDS) else KEPT_WITH_FEW_ROUNDS
+    room = max(2 * k + 2, math.floor(kept * len(order)))
     bar = means[order[k - 1]] - margin - 1e-9
     return {label for label in order[:room] if means[label] >= bar} | scores.keys() - means.keys()

@@ -5,35 +5,34 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from mtbench.statistics.intervals import Mean
+from mtbench.statistics.style import STYLE_PRIOR, Floats
 
-Floats = NDArray[np.float64]
 ELO = 400 / math.log(10)
-# Weak normal priors, as precisions. They keep a player that won every game finite.
+# A weak normal prior, as a precision. It keeps a player that won every game finite.
 PLAYER_PRIOR = 0.01
-STYLE_PRIOR = 1.0
 
 
-class Game(NamedTuple):
+class Outcome(NamedTuple):
     first: str
     second: str
     question: str
-    points: float  # The first player's.
+    share: float  # The first player's.
+    weight: float = 1.0
 
 
 class Ratings:
     """A logistic fit, with a sandwich covariance that is clustered by question."""
 
-    def __init__(self, games: Sequence[Game], features: Floats | None = None) -> None:
+    def __init__(self, games: Sequence[Outcome], features: Floats | None = None) -> None:
         # On a busy machine, threads make matrices this small many times slower.
         with threadpool_limits(1, "blas"):
             self._fit(games, features)
 
-    def _fit(self, games: Sequence[Game], features: Floats | None) -> None:
-        first, second, questions, points = zip(*games, strict=True)
+    def _fit(self, games: Sequence[Outcome], features: Floats | None) -> None:
+        first, second, questions, shares, weights = zip(*games, strict=True)
         self.players = {name: index for index, name in enumerate(dict.fromkeys(first + second))}
         numbers = {question: index for index, question in enumerate(dict.fromkeys(questions))}
         self._questions = len(numbers)
@@ -48,14 +47,14 @@ class Ratings:
         entries = np.hstack([np.tile([1.0, -1.0], (len(games), 1)), features])
         cells = (columns[:, :, None] * size + columns[:, None, :]).ravel()
         products = entries[:, :, None] * entries[:, None, :]
-        outcomes = np.array(points)
+        outcomes, counts = np.array(shares), np.array(weights)
 
         self._weights = np.zeros(size)
         for _ in range(100):  # Newton's method.
             chances = (1 + np.tanh((self._weights[columns] * entries).sum(axis=1) / 2)) / 2
-            slopes = entries * (outcomes - chances)[:, None]
+            slopes = entries * (counts * (outcomes - chances))[:, None]
             gradient = np.bincount(columns.ravel(), slopes.ravel(), size) - prior * self._weights
-            bends = (products * (chances * (1 - chances))[:, None, None]).ravel()
+            bends = (products * (counts * chances * (1 - chances))[:, None, None]).ravel()
             hessian = np.bincount(cells, bends, size * size).reshape(size, size) + np.diag(prior)
             step = np.linalg.solve(hessian, gradient)
             longest = np.abs(step).max()
@@ -78,14 +77,3 @@ class Ratings:
         variance = max(0.0, float(contrast @ self._covariance @ contrast))
         value = float(contrast @ self._weights)
         return Mean(ELO * value, ELO * math.sqrt(variance), self._questions)
-
-
-def style_features(styles: Sequence[tuple[Sequence[int], Sequence[int]]]) -> Floats:
-    """For each game's two answers, how much more length and Markdown the first one has."""
-    counts = np.array(styles, dtype=np.float64)
-    counts[:, :, 1:] /= np.maximum(counts[:, :, :1], 1)  # Markdown counts by its density.
-    first, second = counts[:, 0], counts[:, 1]
-    features = (first - second) / np.maximum(first + second, 1e-12)
-    # Scaled but not centred, so that zero still means answers of the same style.
-    spread = np.sqrt((features**2).mean(axis=0))
-    return np.asarray(features / np.where(spread > 0, spread, 1.0))

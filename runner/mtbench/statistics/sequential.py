@@ -1,9 +1,45 @@
-"""The gate: two models play each other in rounds, until the result is clear either way."""
+"""The gate: two models play each other in rounds, until the result is clear either way.
+
+docs/numbers.md explains the rule, and benchmarks/statistics measures it.
+"""
+
+import math
+from collections.abc import Iterator
+from statistics import correlation
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mtbench.statistics.gate import Comparison
-from mtbench.statistics.types import Estimate, Spending
+from mtbench.folder.results import Graded, Result
+from mtbench.grading.mode import Mode
+from mtbench.statistics import comparable, gate
+from mtbench.statistics.gaps import sides_of
+from mtbench.statistics.gate import Comparison, Fall, Test
+from mtbench.statistics.intervals import Mean, by_question, on_scale
+from mtbench.statistics.measures import Measured, answered, mode_of, scored, verdict_values
+from mtbench.statistics.pairwise import styles_of
+from mtbench.statistics.race import rounds as race_rounds
+from mtbench.statistics.screening import on_questions, screened
+from mtbench.statistics.types import Estimate, Interval, Spending
+from mtbench.words import counted
+from mtbench_backends.errors import Status, Unavailable, UsageError
+
+# With a share f of the questions judged, a test fails if its z exceeds its bar / sqrt(f). Over
+# all looks, these bars raise false alarms on at most 2.5% and 1.25% of nights.
+BARS = {"win_rate": 2.0, "controlled_win_rate": 2.3}
+FREE_RISK = 0.0125  # What is left of 5%, for the tests that need no judge.
+# It passes early if z is below this line in f.
+PASSES_BELOW = (-1.1, 3.0)
+# A drop this many standard errors beyond the bar is caught four nights in five.
+FOR_POWER = 0.95
+# The first look waits for this share of the questions, and for this many.
+FIRST_LOOK = (0.2, 16)
+FEWEST_QUESTIONS = 5  # With fewer, losing them all would still be within noise.
+# Between near equals, the spread of a question's share: of won and lost games, and of a judge's
+# probabilities as far as the test on their log-odds feels it.
+_SPREAD = {False: 0.40, True: 0.33}
+_NOTABLE_LENGTH = 0.1
 
 
 class Decision(Comparison, Struct, frozen=True, kw_only=True):
@@ -27,3 +63,264 @@ class Decision(Comparison, Struct, frozen=True, kw_only=True):
     problems: list[str] = []
     notices: list[str] = []
     spending: dict[str, Spending] = {}
+
+
+class _Look(NamedTuple):
+    """One test, after some rounds."""
+
+    name: str
+    share: Mean  # The candidate's, which people read.
+    evidence: Mean  # What is tested. It is zero between equals.
+    progress: float
+    tolerance: float
+
+    @property
+    def z(self) -> float:
+        """Of the drop. Its noise is taken as between equals, so a few games prove little."""
+        value, n = self.evidence.value, self.evidence.questions
+        noise = math.sqrt(self.evidence.error**2 * (n - 1) / n + value**2 / n)
+        return -value / noise if noise > 1e-9 else 0.0
+
+    @property
+    def interval(self) -> Interval:
+        return on_scale(self.share).interval or (0.0, 1.0)
+
+    @property
+    def worse(self) -> bool:
+        """Beyond noise and the tolerance. Before the end, clearly beyond the tolerance."""
+        drop = 0.5 - (self.interval[1] if self.progress < 1 else self.share.value)
+        tolerated = self.tolerance > 0 and drop <= self.tolerance + 1e-9
+        return self.z * math.sqrt(self.progress) > BARS[self.name] and not tolerated
+
+    @property
+    def fine(self) -> bool:
+        """So good that the other questions would hardly make it fail."""
+        most = 0.5 - self.interval[0] if self.tolerance else math.inf
+        return self.z < PASSES_BELOW[0] + PASSES_BELOW[1] * self.progress or most < self.tolerance
+
+
+def gate_rounds(questions: list[tuple[str, str]], seed: str, *, few: bool) -> list[list[str]]:
+    """Those of --best, in an order of the seed's own, and joined until a first look makes sense."""
+    if len(questions) < FEWEST_QUESTIONS:
+        raise UsageError(
+            f"the gate needs at least {FEWEST_QUESTIONS} questions: on {len(questions)}, "
+            "even losing every game would be within noise"
+        )
+    first, *later = race_rounds(questions, few=few, seed=seed)
+    while later and len(first) < max(round(FIRST_LOOK[0] * len(questions)), FIRST_LOOK[1]):
+        first += later.pop(0)
+    return [first, *later]
+
+
+def goes_on(
+    baseline: Result, candidate: Result, rounds: list[list[str]], done: int, *, tolerance: float
+) -> bool:
+    """Whether another round is needed after the first `done`, by their verdicts alone."""
+    if done >= len(rounds):
+        return False
+    _, pairs = gate.games_in_common(baseline, _so_far(candidate, rounds, done))
+    looks = _looks(candidate, pairs[0], rounds, done, tolerance) if pairs else []
+    return bool(looks) and not _is_clear(looks)
+
+
+def decide(
+    baseline: Result,
+    candidate: Result,
+    rounds: list[list[str]],
+    done: int,
+    *,
+    tolerance: float,
+    allow_missing: int,
+) -> Decision:
+    """Raises UsageError if the two cannot be compared, and Unavailable if they cannot be yet."""
+    if not 0 <= tolerance < 0.5 or allow_missing < 0:
+        raise UsageError(
+            "--win-rate-tolerance is a share below 0.5 (0.05 allows a win rate of 45%), and "
+            "--allow-missing is zero or more"
+        )
+    done = min(done, len(rounds))
+    comparable.check_answers(baseline, candidate)
+    through_others, pairs = gate.games_in_common(baseline, _so_far(candidate, rounds, done))
+    if through_others or not pairs:
+        raise Unavailable(f"{candidate.label} has not played {baseline.label} yet")
+    comparable.check_verdicts(baseline, candidate, [], pairs)
+    (pair,) = pairs
+    missing = _missing(baseline, candidate, pair, rounds[:done], allow_missing)
+    looks = _looks(candidate, pair, rounds, done, tolerance)
+    if not looks:
+        raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
+    if done < len(rounds) and not _is_clear(looks):
+        raise Unavailable("the result is not clear yet; the same command judges more questions")
+    games = verdict_values(pair)
+    tests = [
+        _test(look, _noise_left(games, mode_of(pair.grading)), len(games.values)) for look in looks
+    ]
+    checks = gate.checked(baseline, candidate)
+    tests += gate.side_tests(baseline, candidate, checks, FREE_RISK, tolerance)
+    passed = all(test.passed for test in tests)
+    change = _length_change(baseline, candidate)
+    plain, *controlled = looks
+    # The one test fails and the other is far from it, in the direction that length would push.
+    explains = any(
+        (plain.worse and not look.worse and look.z < plain.z / 2 and (change or 0) < 0)
+        or (look.worse and not plain.worse and plain.z < look.z / 2 and (change or 0) > 0)
+        for look in controlled
+    )
+    decision = Decision(
+        a=baseline.label,
+        b=candidate.label,
+        passed=passed,
+        judge=pair.grading.judge,
+        tests=tests,
+        missing=missing,
+        falls=_worst_games(pair),
+        advice=gate.on_room(candidate),
+        differences=list(comparable.differences_in_words(baseline, candidate)),
+        status=int(Status.DONE if passed else Status.WORSE),
+        mode=pair.grading.protocol["mode"],
+        win_rate=on_scale(plain.share),
+        controlled_win_rate=next((on_scale(look.share) for look in controlled), None),
+        length_change=change,
+        length_explains=explains,
+        questions_judged=plain.share.questions,
+        questions=sum(map(len, rounds)),
+        detectable=tests[0].detectable,
+    )
+    return replace(decision, advice=[*decision.advice, *_advice(decision)])
+
+
+def catchable_drop(questions: int, mode: Mode) -> float:
+    """Before any game: the drop in win rate that would be caught between typical near equals."""
+    error = _SPREAD[bool(mode.logprobs)] / math.sqrt(max(questions, 1))
+    return _catchable(error, questions, BARS["win_rate"], 0.0)
+
+
+def _catchable(error: float, questions: int, bar: float, tolerance: float) -> float:
+    """`error` is the win rate's standard error on all the questions."""
+    if questions <= bar**2:
+        return 0.5
+    errors = bar / math.sqrt(1 - bar**2 / questions)
+    # With no noise in sight, a drop still has to strike this many questions to be seen.
+    floor = 0.5 * (bar + FOR_POWER) ** 2 / questions
+    return min(0.5, max(floor, max(errors * error, tolerance) + FOR_POWER * error))
+
+
+def _so_far(candidate: Result, rounds: list[list[str]], done: int) -> Result:
+    return screened(on_questions(candidate, {id for ids in rounds[:done] for id in ids}))
+
+
+def _looks(
+    candidate: Result, pair: Graded, rounds: list[list[str]], done: int, tolerance: float
+) -> list[_Look]:
+    from mtbench.statistics.style import at_equal_style, style_features
+
+    shares, evidence_of = verdict_values(pair), mode_of(pair.grading).evidence
+    if (judged := len(by_question(shares.values))) < FEWEST_QUESTIONS:
+        return []
+    progress = judged / sum(map(len, rounds)) if done < len(rounds) else 1.0
+    level = evidence_of(0.5)
+    evidence = replace(shares, values={i: evidence_of(v) - level for i, v in shares.values.items()})
+    looks = [_Look("win_rate", shares.mean(), evidence.mean(), progress, tolerance)]
+    if styles := styles_of(candidate, pair):
+        features = style_features(styles)
+        share, fitted = at_equal_style(shares, features), at_equal_style(evidence, features)
+        share = replace(share, value=min(max(share.value, 0.0), 1.0))
+        looks.append(_Look("controlled_win_rate", share, fitted, progress, tolerance))
+    return looks
+
+
+def _is_clear(looks: list[_Look]) -> bool:
+    return any(look.worse for look in looks) or all(look.fine for look in looks)
+
+
+def _missing(
+    baseline: Result, candidate: Result, pair: Graded, rounds: list[list[str]], allowed: int
+) -> int:
+    """Answers in any round, and verdicts in those that were played."""
+    asked = {id for ids in rounds for id in ids}
+    verdicts = {row.item: row.state for row in pair.verdicts}
+    # Of each item that cannot be scored, whether it never will be.
+    hopeless = [False] * (pair.grading.expected - len(items := list(sides_of(candidate, pair))))
+    for item, sides in items:
+        states = {answer.state if answer else "missing" for answer in sides}
+        if states != {"answered"}:
+            hopeless.append("refused" in states)
+        elif item[0] in asked and (state := verdicts.get(item, "failed")) != "scored":
+            hopeless.append(state != "failed")
+    if sum(hopeless) > allowed:
+        raise UsageError(
+            f"{counted(sum(hopeless), 'game')} of {candidate.label} against {baseline.label} "
+            f"cannot be scored. To leave them out, add --allow-missing {sum(hopeless)}"
+        )
+    if len(hopeless) > allowed:
+        raise Unavailable(
+            f"no verdict yet on {counted(len(hopeless), 'game')} of {candidate.label} against "
+            f"{baseline.label}; the same command tries again"
+        )
+    return len(hopeless)
+
+
+def _noise_left(games: Measured, mode: Mode) -> float:
+    """How much of the win rate's noise is left in the test, where that is on another scale."""
+    tested = by_question({item: mode.evidence(share) for item, share in games.values.items()})
+    columns = list(by_question(games.values).values()), list(tested.values())
+    return correlation(*columns) if all(max(c) - min(c) > 1e-9 for c in columns) else 1.0
+
+
+def _test(look: _Look, noise_left: float, items: int) -> Test:
+    share, bar = look.share, BARS[look.name]
+    low, high = look.interval
+    at_the_end = share.error * noise_left * math.sqrt(look.progress)
+    return Test(
+        name=look.name,
+        a=0.5,
+        b=share.value,
+        difference=share.value - 0.5,
+        interval=(low - 0.5, high - 0.5),
+        confidence=0.95,
+        detectable=_catchable(
+            at_the_end, round(share.questions / look.progress), bar, look.tolerance
+        ),
+        tolerance=look.tolerance,
+        items=items,
+        questions=share.questions,
+        passed=not look.worse,
+    )
+
+
+def _length_change(baseline: Result, candidate: Result) -> float | None:
+    """On all the turns that both have answered."""
+    was, now = (
+        {row.item[:2]: row.style[0] for row in answered(side) if row.sample == 0}
+        for side in (baseline, candidate)
+    )
+    before, after = (sum(side[turn] for turn in was.keys() & now.keys()) for side in (was, now))
+    return after / before - 1 if before else None
+
+
+def _worst_games(pair: Graded) -> list[Fall]:
+    """Each of another turn."""
+    falls: dict[tuple[str, int], Fall] = {}
+    for row in sorted(scored([pair]), key=lambda row: (row.value, -row.weight)):
+        if row.value is not None and row.value < 0.5:
+            fall = Fall(row.question, row.category, 0.5, row.value, row.turn, sample=row.sample)
+            falls.setdefault((row.question, row.turn), fall)
+    return list(falls.values())[: gate.FALLS_SHOWN]
+
+
+def _advice(decision: Decision) -> Iterator[str]:
+    change, controlled = decision.length_change or 0.0, decision.controlled_win_rate
+    if controlled and (decision.length_explains or abs(change) >= _NOTABLE_LENGTH):
+        fact = (
+            f"{decision.b} writes {abs(change):.0%} {'more' if change > 0 else 'less'}, and at "
+            f"equal length and formatting it would win {controlled.value:.0%} of games"
+        )
+        if not decision.length_explains:
+            yield f"{fact}."
+        elif change > 0:
+            yield f"{fact}. Judges favour length, which hid this drop."
+        else:
+            yield f"{fact}. Judges favour length, so being terser may be all that failed it."
+    main = decision.tests[0]
+    if not main.passed and main.interval[1] > 0:
+        yield "The test also weighs how sure the judge was, so it sees more than the win rate does."

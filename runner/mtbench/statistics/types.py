@@ -19,7 +19,7 @@ Interval = tuple[float, float]
 # "failed": the label's last run gave no result, so any numbers are an earlier run's.
 State = Literal["complete", "unfinished", "unscorable", "dropped", "doubt", "failed"]
 # Judging the same answers again has moved a mean this much, so no smaller lead is called a win.
-JUDGE_DRIFT = 0.2 + 1e-9
+JUDGE_DRIFT = 0.2 + 1e-9  # On a scale from 1 to 10.
 
 
 class Estimate(Struct, frozen=True):
@@ -103,14 +103,14 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     trial: bool = False  # --limit left some questions out.
     provenance: Provenance = Provenance()
 
-    score: float | None
-    interval: Interval | None
+    score: float | None = None
+    interval: Interval | None = None
     # Ratings; or games, where there is no single grading; or 0 of the answers, with no judge.
-    judged: int
+    judged: int = 0
     expected: int
-    turns: dict[str, float]  # By "1", "2" and so on.
-    categories: dict[str, float]
-    saturated: bool
+    turns: dict[str, float] = {}  # By "1", "2" and so on.
+    categories: dict[str, float] = {}
+    saturated: bool = False
 
     # Over all its games. All are None where it has no opponent.
     wins: int | None = None
@@ -144,7 +144,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     stages: dict[str, Share]  # Where a cascade's turns ended.
     # How many replies named each model.
     served_as: dict[str, int]
-    judge_served_as: dict[str, int]
+    judge_served_as: dict[str, int] = {}
     cost: Cost
     gaps: list[Gap]  # A missing game stands under one of its two players.
 
@@ -239,7 +239,7 @@ class Reversal(Struct, frozen=True):
     labels: tuple[str, str]  # The first judge's favourite, and then the second's.
     leads: tuple[Estimate, Estimate]  # Each favourite's, before its own judge.
     measure: RankedBy
-    beyond_noise: bool  # The judges differ by more than other questions would explain.
+    beyond_noise: bool  # Both leads are. If not, other questions might undo the reversal.
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -268,15 +268,21 @@ class Report(Struct, frozen=True, kw_only=True):
         return [summaries[label] for label in group.labels]
 
     def rows(self) -> list[dict[str, Any]]:
-        """One flat row for each model, all with the same keys: `pandas.DataFrame(rows)`."""
-        rows: dict[tuple[bool, str], dict[str, Any]] = {}
-        for number, group in enumerate(self.groups, 1):
-            for model in self.members(group):
-                first = model.row() | {"held_out": group.held_out, "judge": group.judge or None}
-                row = rows.setdefault((group.held_out, model.label), first)
+        """A flat row for each model and benchmark, with the same keys: `pandas.DataFrame(rows)`."""
+        rows: dict[tuple[str, bool, str], dict[str, Any]] = {}
+        groups = [(each, g) for each in self.benchmarks.values() or [self] for g in each.groups]
+        for number, (report, group) in enumerate(groups, 1):
+            about = {"benchmark": report.benchmark, "held_out": group.held_out}
+            for model in report.members(group):
+                first = model.row() | about | {"judge": group.judge or None}
+                row = rows.setdefault((report.benchmark, group.held_out, model.label), first)
                 row["pairwise_group" if group.mode == "pairwise" else "group"] = number
         blank = {key: None for row in rows.values() for key in row}
         return [blank | row for row in rows.values()]
+
+
+def drift_on(scale: Interval) -> float:
+    return JUDGE_DRIFT * (scale[1] - scale[0]) / 9
 
 
 def _columns(name: str, value: float | None, interval: Interval | None) -> dict[str, float | None]:

@@ -1,0 +1,123 @@
+"""Whether two results may be set against each other, and what else differs between them."""
+
+from collections.abc import Iterable, Iterator
+
+from mtbench.folder.departures import in_words
+from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.statistics.advice import part_in_words
+from mtbench.statistics.measures import out_of_room
+from mtbench.statistics.screening import judge_models
+from mtbench.words import counted, some_of
+from mtbench_backends.errors import UsageError
+
+# The parts of a protocol whose values are words or numbers. The others are hashes.
+_READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples")
+
+
+def check_answers(a: Result, b: Result) -> None:
+    for side in (a, b):
+        if side.failed:
+            raise UsageError(f"the last run of {side.label} gave no result ({side.failed})")
+        if side.doubt:
+            raise UsageError(f"{side.label} is in doubt, and has no score: {side.doubt}")
+    # An opponent's one sample meets each of the other side's.
+    direct = any(pair.grading.opponent == a.plan.id for pair in b.pairs)
+    _check_protocols(a, b, a.plan, b.plan, "samples" if direct else "")
+    check_caps((a.label, a.plan, a.answers), (b.label, b.plan, b.answers))
+    if same_model(a.plan, b.plan):
+        raise UsageError(
+            f"{a.label} and {b.label} are the same weights, so there is nothing to compare. "
+            "Was the new checkpoint really loaded?"
+        )
+    if out_of_room(a):
+        raise UsageError(
+            f"most answers from {a.label} are empty for lack of room, so any model would pass "
+            "against it. Run it again with a higher --max-thinking-tokens"
+        )
+
+
+def same_model(a: Plan, b: Plan) -> bool:
+    """Equal weights with equal settings, whatever the run's cap."""
+    same = a.identity == b.identity or (a.weights or a.identity) == (b.weights or b.identity)
+    return same and a.settings == b.settings
+
+
+def check_caps(*sides: tuple[str, Plan, Iterable[Answer]]) -> None:
+    """A lower cap that cut nothing might as well have been the higher one."""
+    (label, low, answers), (other, high, _) = sorted(sides, key=lambda side: side[1].cap)
+    if low.cap == high.cap or label == BENCHMARKS[low.benchmark].baseline:
+        return
+    rows = [row for row in answers if row.state == "answered"]
+    # Nothing says whether an imported answer was cut.
+    cut, unknown = sum(row.truncated for row in rows), sum(not row.usage.calls for row in rows)
+    if cut or unknown:
+        raise UsageError(
+            f"a cap of {low.cap} tokens {'cut' if cut else 'may have cut'} "
+            f"{counted(cut or unknown, 'answer')} from {label}, while {other} had {high.cap}, "
+            "so the two cannot be compared. Run both with the same --max-tokens"
+        )
+
+
+def check_verdicts(a: Result, b: Result, of_a: list[Graded], of_b: list[Graded]) -> None:
+    """The gradings that one test rests on. A has none, if the two played each other."""
+    for side, gradings in ((a, of_a), (b, of_b)):
+        if doubt := next((graded.doubt for graded in gradings if graded.doubt), ""):
+            raise UsageError(f"{side.label} is in doubt, and has no score: {doubt}")
+    if of_a:
+        _check_protocols(a, b, of_a[0].grading, of_b[0].grading)
+    if len(names := judge_models([*of_a, *of_b])) > 1:
+        raise UsageError(
+            f"two judges graded {a.label} and {b.label}: the replies of {of_b[0].grading.judge} "
+            f"name {some_of(names)}. Run both again, so that one judge grades both"
+        )
+
+
+def differing_parts(one: Plan | Grading, other: Plan | Grading) -> list[str]:
+    """Of their protocols. The caps are judged by what they cut."""
+    parts = (one.protocol | other.protocol).keys() - {"max_tokens"}
+    return sorted(part for part in parts if one.protocol.get(part) != other.protocol.get(part))
+
+
+def _check_protocols(
+    a: Result, b: Result, one: Plan | Grading, other: Plan | Grading, ignored: str = ""
+) -> None:
+    def name(row: Plan | Grading, part: str) -> str:
+        if part in _READABLE:
+            return row.protocol.get(part, "none")
+        if isinstance(row, Plan):
+            return row.questions
+        return (row.names | {"judge": row.judge}).get(part, "")
+
+    def in_plain(part: str) -> str:
+        first, second, words = name(one, part), name(other, part), part_in_words(part)
+        if first != second:
+            return f"the {words} ({first} against {second})"
+        return f"the {words} (changed, though still called {first})" if first else f"the {words}"
+
+    if parts := [part for part in differing_parts(one, other) if part != ignored]:
+        raise UsageError(
+            f"{a.label} and {b.label} differ in {' and '.join(map(in_plain, parts))}, "
+            "so they cannot be compared. Run both with the same settings"
+        )
+
+
+def differences_in_words(a: Result, b: Result) -> Iterator[str]:
+    """Each setting that may explain a change as well as the weights do."""
+
+    def settings(result: Result) -> dict[str, object]:
+        own = {"temperature": "own"} if any(row.own_temperature for row in result.answers) else {}
+        return result.plan.settings | {"max_tokens": result.plan.cap} | own
+
+    sides = (a.label, settings(a)), (b.label, settings(b))
+    for name in sides[0][1] | sides[1][1]:
+        if sides[0][1].get(name) == sides[1][1].get(name):
+            continue
+        have = [(label, *in_words({name: own[name]})) for label, own in sides if name in own]
+        if len(have) == 1:
+            yield "Only {} has {}.".format(*have[0])
+        elif have[0][1] == have[1][1]:
+            yield f"Both have {have[0][1]}, but not the same."
+        else:
+            yield "{} has {}, and {} has {}.".format(*have[0], *have[1])

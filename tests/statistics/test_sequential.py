@@ -1,0 +1,120 @@
+import math
+from random import Random
+
+import pytest
+
+from mtbench.grading.modes import MODES
+from mtbench.statistics.sequential import catchable_drop, decide, gate_rounds, goes_on
+from mtbench_backends.errors import Unavailable, UsageError
+from tests.statistics.results import answers, played
+
+QUESTIONS = [(str(n), str(n // 10)) for n in range(80)]
+ROUNDS = gate_rounds(QUESTIONS, "seed", few=False)
+
+
+def night(
+    quality=0.0, longer=1.0, row=lambda n: {}, change=lambda n, share: share, mode="one-token"
+):
+    """The judge's log-odds are the candidate's quality, its liking for length, and noise."""
+    random = Random(3)
+    ratios = [longer * math.exp(random.gauss(0, 0.4)) for _ in range(160)]
+    odds = [quality + 8 * (r - 1) / (r + 1) + random.gauss(0, 1.5) for r in ratios]
+    shares = [change(n, 1 / (1 + math.exp(-x))) for n, x in enumerate(odds)]
+    base = answers("base", row=lambda n: {"style": (1000, 0, 0, 0)})
+    new = answers("new", row=lambda n: {"style": (round(1000 * ratios[n]), 0, 0, 0)} | row(n))
+    return played([base, new], {("new", "base"): shares}, mode=mode, baseline="base")
+
+
+def gate(sides, tolerance=0.0, allow_missing=0):
+    done = 1
+    while goes_on(*sides, ROUNDS, done, tolerance=tolerance):
+        done += 1
+    return decide(*sides, ROUNDS, done, tolerance=tolerance, allow_missing=allow_missing)
+
+
+def failed(decision):
+    assert decision.status == (not decision.passed)
+    return [test.name for test in decision.tests if not test.passed]
+
+
+def test_rounds_span_the_categories_in_the_seeds_own_order():
+    assert [len(ids) for ids in ROUNDS] == [16, 8, 8, 16, 16, 16]
+    assert all(len({int(id) // 10 for id in ids}) == 8 for ids in ROUNDS)
+    assert set(gate_rounds(QUESTIONS, "other", few=False)[0]) != set(ROUNDS[0])
+    assert [len(ids) for ids in gate_rounds(QUESTIONS[:12], "seed", few=True)] == [12]
+    with pytest.raises(UsageError, match="at least 5 questions"):
+        gate_rounds(QUESTIONS[:4], "seed", few=False)
+
+
+def test_it_stops_early_either_way():
+    better, worse = gate(night(1)), gate(night(-3))
+    assert (better.passed, better.questions_judged, better.questions) == (True, 16, 80)
+    assert "win_rate" in failed(worse) and worse.questions_judged < 40
+    assert worse.win_rate.interval[1] < 0.3 and not worse.length_explains
+    shares = [fall.b for fall in worse.falls]
+    assert len(shares) == 5 and shares == sorted(shares)
+
+
+def test_verdicts_of_later_rounds_change_nothing():
+    first = {int(id) for id in ROUNDS[0]}
+    assert gate(night(1, change=lambda n, s: s if n // 2 in first else 0.0)) == gate(night(1))
+
+
+def test_equal_answers_pass():
+    assert gate(night(change=lambda n, share: "t", mode="pairwise")).win_rate.value == 0.5
+    assert gate(night(change=lambda n, share: "t")).passed
+
+
+def test_a_tolerated_drop_passes():
+    assert not gate(night(-1.2)).passed
+    assert gate(night(-1.2), tolerance=0.25).passed
+    assert not gate(night(-4), tolerance=0.25).passed
+    with pytest.raises(UsageError, match="is a share"):
+        gate(night(), tolerance=5)
+
+
+def test_a_worse_but_wordier_model_fails():
+    decision = gate(night(-1.5, longer=1.6))
+    assert failed(decision) == ["controlled_win_rate"] and decision.win_rate.value > 0.5
+    assert decision.length_explains and "hid this drop" in decision.advice[0]
+    assert gate(night(0.3, longer=1.6)).passed
+
+
+def test_a_terser_model_is_told_why_it_failed():
+    decision = gate(night(longer=0.6))
+    assert failed(decision) == ["win_rate"] and decision.length_explains
+    assert decision.length_change == pytest.approx(-0.35, abs=0.05)
+    assert "being terser may be all" in decision.advice[0]
+
+
+@pytest.mark.parametrize("flag", ["empty", "truncated"])
+def test_an_early_pass_still_tests_every_answer(flag):
+    last = {int(id) for id in ROUNDS[-1]}
+    decision = gate(night(1, row=lambda n: {flag: n // 2 in last}))
+    assert (failed(decision), decision.questions_judged) == ([flag], 16)
+
+
+@pytest.mark.parametrize(
+    ("state", "error"), [("unparsed", UsageError), ("failed", Unavailable), ("-", Unavailable)]
+)
+def test_a_missing_verdict_is_no_pass(state, error):
+    sides = night(1, change=lambda n, share: state if n == 2 * int(ROUNDS[0][0]) else share)
+    with pytest.raises(error, match="1 game of new against base"):
+        gate(sides)
+    assert gate(sides, allow_missing=1).missing == 1
+
+
+@pytest.mark.parametrize(("state", "error"), [("refused", UsageError), ("failed", Unavailable)])
+def test_nor_is_a_missing_answer_in_a_round_that_was_not_played(state, error):
+    with pytest.raises(error):
+        gate(night(1, row=lambda n: {"state": state} if n // 2 == int(ROUNDS[-1][0]) else {}))
+
+
+def test_nor_are_rounds_that_stopped_before_the_result_was_clear():
+    with pytest.raises(Unavailable, match="not clear yet"):
+        decide(*night(-0.8), ROUNDS, 1, tolerance=0, allow_missing=0)
+
+
+def test_more_questions_catch_a_smaller_drop():
+    drops = [catchable_drop(count, MODES["one-token"]) for count in (3, 80, 320)]
+    assert drops[0] == 0.5 and drops[1] == pytest.approx(2 * drops[2], rel=0.03)
