@@ -31,6 +31,10 @@ class Model(ABC):
     # is empty where only the identity can say. `engine` is what runs them, such as "vLLM 0.36.0".
     weights: str = ""
     engine: str = ""
+    thinks: bool = False  # A sign that it thinks first, once it is identified and checked.
+    opens_thinking: bool | None = None  # Whether its chat template does. None if we cannot see it.
+    # The #REV that resumes an unfinished run for free, where the server itself cannot say.
+    revision: str = ""
 
     @abstractmethod
     async def identify(self) -> str:
@@ -38,6 +42,13 @@ class Model(ABC):
 
     @abstractmethod
     async def __call__(self, request: Request) -> Reply: ...
+
+    async def likely_identity(self) -> str:
+        """For estimates, which must ask nothing again and pay for nothing."""
+        return await self.identify()
+
+    async def confirm(self) -> None:  # noqa: B027
+        """Raise if the replies so far may not be the identified weights'. More calls may come."""
 
     def trusts(self, place: Place, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
@@ -56,7 +67,7 @@ class Model(ABC):
     def expect(self, calls: int) -> None:  # noqa: B027
         """About this many more calls are coming."""
 
-    def estimate(self, usage: Usage) -> Usage:
+    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
         """Calls and tokens, with the dollars and wall seconds that they would take, if known."""
         return replace(usage, dollars=None)
 
