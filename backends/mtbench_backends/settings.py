@@ -1,15 +1,19 @@
 """What a user can set about calling one model, and about what calls may cost."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import orjson
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 Count = Annotated[int, Meta(gt=0, le=10**12)]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 # The most sequences that vLLM batches by default, on its largest GPUs.
 DEFAULT_CONCURRENCY = 1024
+_DEEPEST = 32
 _ONLY_PRICE = ("service_tier", "prompt_cache_options")
 
 
@@ -32,12 +36,33 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     price: tuple[Dollars, Dollars] | None = None  # Per million input and output tokens.
     headers: dict[str, str] = {}
 
-    def affecting_replies(self) -> dict[str, Any]:
-        return without_prices(self.affecting_replies_in_format_1())
+    def __post_init__(self) -> None:
+        for name in ("extra", "chat_template_kwargs"):
+            force_setattr(self, name, _as_json(getattr(self, name), name))
 
-    def affecting_replies_in_format_1(self) -> dict[str, Any]:
+    def affecting_replies(self) -> dict[str, Any]:
         names = ("effort", "extra", "chat_template_kwargs")
-        return {name: value for name in names if (value := getattr(self, name))}
+        return without_prices({name: getattr(self, name) for name in names})
+
+
+def _as_json(value: Any, name: str, depth: int = 0) -> Any:
+    """The value as it can be sent and stored. Numbers as keys, as in logit_bias, become text."""
+    if depth > _DEEPEST:
+        raise ValueError(f"{name} is nested more than {_DEEPEST} levels deep")
+    if isinstance(value, dict):
+        keys = (_as_json(str(key), name) for key in value)
+        return dict(zip(keys, _as_json(list(value.values()), name, depth), strict=True))
+    if isinstance(value, list | tuple):
+        return [_as_json(each, name, depth + 1) for each in value]
+    with suppress(TypeError):
+        if (orjson.dumps(value) == b"null") == (value is None):  # NaN would turn into null.
+            return value
+    what = (
+        "a number that is too large"
+        if isinstance(value, int | float)
+        else "a value that JSON lacks"
+    )
+    raise ValueError(f"{name} holds {what}")
 
 
 def without_prices(settings: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--judge", action="store_true", help="every model judges")
     parser.add_argument("--lengths", choices=ANSWER_TOKENS, default="mt-bench", help="of answers")
+    parser.add_argument("--flex-refusals", type=float, default=0.0, help="a share, such as 0.3")
     for limit in fields(Limits):
         parser.add_argument(f"--{limit.name.replace('_', '-')}", type=int)
     options = parser.parse_args()
@@ -40,6 +41,7 @@ def main() -> None:
         pace=PACES[options.pace](),
         judge=options.judge,
         lengths=options.lengths,
+        flex_refusals=options.flex_refusals,
         record=False,
     )
     asyncio.run(serve(simulator))

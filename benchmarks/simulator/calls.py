@@ -17,6 +17,8 @@ class Call:
     messages: Messages
     prompt_tokens: int
     cap: int | None
+    flex: bool = False
+    cache_write_tokens: int = 0
 
 
 @dataclass(slots=True)

@@ -24,6 +24,7 @@ class Provider:
     chat_paths: tuple[str, ...] = ("/v1/chat/completions",)
     models_paths: tuple[str, ...] = ("/v1/models",)
     key_header = "Authorization"  # accepted beside a bearer token
+    writes_cache = False  # unless it is told not to
     faults: ClassVar[dict[str, Fault]] = {
         "bad_key": (401, "Unauthorized", "Unauthorized"),
         "unknown_model": (404, "NotFoundError", "The model does not exist."),
@@ -47,7 +48,10 @@ class Provider:
             messages.insert(0, ("system", _text(body["system"])))
         prompt_tokens = count_tokens(sum(len(text) for _, text in messages))
         cap = body.get("max_completion_tokens") or body.get("max_tokens")
-        return Call(body["model"], messages, prompt_tokens, cap)
+        flex = "no_capacity" in self.faults and body.get("service_tier") == "flex"
+        implicit = body.get("prompt_cache_options", {}).get("mode") != "explicit"
+        cached = self.writes_cache and implicit and prompt_tokens >= 1024
+        return Call(body["model"], messages, prompt_tokens, cap, flex, prompt_tokens * cached)
 
     def invalid(self, request: web.Request, body: Json) -> web.Response | None:
         """The answer to a request that this provider takes for no model."""
@@ -66,10 +70,12 @@ class Provider:
             "created": int(time.time()),
             "model": call.model,
             "choices": [choice],
+            "service_tier": "flex" if call.flex else "default",
             "usage": {
                 "prompt_tokens": call.prompt_tokens,
                 "completion_tokens": reply.tokens,
                 "total_tokens": call.prompt_tokens + reply.tokens,
+                "prompt_tokens_details": {"cache_write_tokens": call.cache_write_tokens},
                 "completion_tokens_details": {"reasoning_tokens": reply.thinking_tokens},
             },
         }
@@ -128,12 +134,14 @@ class Provider:
 class OpenAI(Provider):
     """Charges the larger of the cap and the prompt, and refunds nothing."""
 
+    writes_cache = True
     faults: ClassVar[dict[str, Fault]] = {
         "bad_key": (401, "invalid_api_key", "Incorrect API key provided."),
         "unknown_model": (404, "model_not_found", "The model does not exist."),
         "no_credit": (429, "insufficient_quota", "You exceeded your current quota."),
         "spend_limit": (429, "project_spend_limit_exceeded", "The spend limit was reached."),
         "rate_limit": (429, "rate_limit_exceeded", "Rate limit reached."),
+        "no_capacity": (429, "resource_unavailable", "Resource Unavailable"),
         "too_large": (429, "rate_limit_exceeded", "Request too large on tokens per min (TPM)."),
         "context": (400, "context_length_exceeded", "The maximum context length is exceeded."),
         "bad_request": (400, None, "The request is not valid."),
@@ -149,7 +157,8 @@ class OpenAI(Provider):
     def error_body(self, status: int, code: str | None, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         if status == 429:
-            kind = "tokens" if code == "rate_limit_exceeded" else "insufficient_quota"
+            kinds = {"rate_limit_exceeded": "tokens", "resource_unavailable": code}
+            kind = kinds.get(code or "") or "insufficient_quota"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def rejected(self, field: str) -> web.Response:
@@ -339,6 +348,7 @@ class Gemini(Provider):
         "too_large": (400, "INVALID_ARGUMENT", "The input token count exceeds the maximum."),
         "context": (400, "INVALID_ARGUMENT", "The input token count exceeds the maximum."),
         "bad_request": (400, "INVALID_ARGUMENT", "Request contains an invalid argument."),
+        "no_capacity": (503, "UNAVAILABLE", "The model is overloaded."),
         "overloaded": (503, "UNAVAILABLE", "The model is overloaded."),
         "server_error": (500, "INTERNAL", "An internal error has occurred."),
     }
@@ -388,6 +398,7 @@ class OpenRouter(Provider):
         "in_flight_budget": (402, "openrouter_in_flight_budget", "Too much is in flight."),
         "daily_quota": (429, None, "Rate limit exceeded: free-models-per-day"),
         "rate_limit": (429, None, "The model is temporarily rate-limited upstream."),
+        "no_capacity": (429, None, "Provider returned error"),
         "too_large": (400, None, "Request too large."),
         "context": (400, None, "This endpoint's maximum context length is exceeded."),
         "filter": (403, None, "The input was flagged by moderation."),
@@ -418,6 +429,7 @@ class DeepSeek(OpenAI):
 
     chat_paths = ("/v1/chat/completions", "/chat/completions")
     models_paths = ("/v1/models", "/models")
+    writes_cache = False
     faults: ClassVar[dict[str, Fault]] = OpenAI.faults | {
         "bad_key": (401, "invalid_request_error", "Authentication Fails"),
         "unknown_model": (400, "invalid_request_error", "Model Not Exist"),

@@ -1,5 +1,6 @@
 """The simulator's HTTP server."""
 
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -43,6 +44,8 @@ class Stats:
     cut_off_output_tokens: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    flex: int = 0  # replies on that tier
+    cache_write_tokens: int = 0
     peak_in_flight: int = 0
 
 
@@ -64,6 +67,9 @@ class Simulator:
     rejects: Collection[str] = ()  # request fields, or "system" for that role
     thinking_tokens: int = 0  # spent out of the cap before any text
     context_tokens: int | None = None
+    cuts_prompts: bool = False  # to half the context, in silence, as Ollama does
+    flex_refusals: float = 0.0  # the share of flex calls that find no capacity
+    headers: Mapping[str, str] = field(default_factory=dict)  # that every request must carry
     intercept: Intercept | None = None  # sees each chat request first; None lets it through
     record: bool = True
     batches: Batches = field(default_factory=Batches)
@@ -74,6 +80,7 @@ class Simulator:
         self.requests: list[Seen] = []  # chat requests
         self.lookups: list[Seen] = []  # requests to the models routes
         self._in_flight = 0
+        self._luck = random.Random(0)
         self._first_admitted = self._last_admitted = self._busy_seconds = 0.0
         self._busy_so_far = self._counted_at = 0.0  # in-flight requests, integrated over time
 
@@ -140,6 +147,8 @@ class Simulator:
             return scripted
         if (rejection := self._rejection(request, body, call)) is not None:
             return rejection
+        if call.flex and self._luck.random() < self.flex_refusals:
+            return self.error("no_capacity")
         refusal = self.dialect.admit(call, self._in_flight)
         headers = self.dialect.headers()  # as of arrival, so they are stale by the reply
         if refusal is not None:
@@ -177,7 +186,9 @@ class Simulator:
             if name in body or any(role == name for role, _ in call.messages):
                 return self.dialect.rejected(name)
         if self.context_tokens and call.prompt_tokens >= self.context_tokens:
-            return self.error("context")
+            if not self.cuts_prompts:
+                return self.error("context")
+            call.prompt_tokens = self.context_tokens // 2 + 2
         return None
 
     def denial(self, request: web.Request, model: str | None) -> web.Response | None:
@@ -186,6 +197,8 @@ class Simulator:
             bearer = sent("Authorization") == f"Bearer {self.key}"
             if not bearer and sent(self.dialect.key_header) != self.key:
                 return self.error("bad_key")
+        if any(request.headers.get(name) != value for name, value in self.headers.items()):
+            return self.error("bad_key")
         if model and self.models is not None and model not in self.models:
             return self.error("unknown_model")
         return None
@@ -233,6 +246,8 @@ class Simulator:
         stats = self.stats
         stats.input_tokens += call.prompt_tokens
         stats.output_tokens += reply.tokens
+        stats.flex += call.flex
+        stats.cache_write_tokens += call.cache_write_tokens
         if body.get("logprobs") and reply.text not in ("A", "B", "m", "M"):  # not a verdict
             stats.probes += 1
         elif not self._judges(call.model):

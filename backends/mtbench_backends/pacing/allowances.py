@@ -83,12 +83,10 @@ class Reported:
             refill = 0 if self._windowed else (now - sent_at) * reading.limit / 60
             await self._set(min(reading.limit, reading.remaining + refill) - charged_since)
 
-    def explains_refusal(self, reading: Reading | None, amount: float) -> bool:
-        if reading is None or reading.remaining > 2 * amount:
-            return False
-        if not self._windowed:  # Someone else is spending it too, so keep more in hand.
+    def keep_more_in_hand(self) -> None:
+        """It ran out before our count did, so someone else is spending it too."""
+        if not self._windowed:
             self._margin = min(0.2, self._margin * 1.5)
-        return True
 
     async def _set(self, remaining: float) -> None:
         from aiolimiter import AsyncLimiter  # Slow to import, and most servers report no limits.
@@ -132,6 +130,10 @@ class Guessed:
     def count(self, requests: int, tokens: float) -> None:
         self._requests += requests
         self._tokens += tokens
+
+    def expects_refusal(self, run: int) -> bool:
+        """After a good run we go faster than the measured rate, to see whether it still holds."""
+        return self._per_minute is not None and run >= _GOOD_RUN / 2
 
     def refused(self, pause: float) -> None:
         self.suspected = True

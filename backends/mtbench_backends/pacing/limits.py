@@ -11,10 +11,11 @@ from mtbench_backends.calls import Request, Usage
 from mtbench_backends.pacing.allowances import Guessed, Pace, Reported
 from mtbench_backends.pacing.line import Line
 from mtbench_backends.pacing.stop import Stop
+from mtbench_backends.pacing.strays import Strays
 from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire import headers
-from mtbench_backends.wire.exchange import characters
 from mtbench_backends.wire.failures import RateLimited
+from mtbench_backends.wire.fields import characters
 from mtbench_backends.wire.providers import Provider
 
 _DEFAULT_PAUSE = 1.0
@@ -57,6 +58,7 @@ class Limits:
         self._tokens = Reported(provider.resets_each_minute)
         self._output = Reported(resets_each_minute=False)
         self._guessed = Guessed()
+        self._strays = Strays()
         self._pace = Pace(self._rpm)
         # Some providers count requests by the second, and show it only by refusing a burst.
         self._bursts = not provider.resets_each_minute
@@ -95,6 +97,11 @@ class Limits:
             tokens / min(self._tpm.per_minute, self._tokens.limit or math.inf),
             usage.output_tokens / min(self._output_tpm.per_minute, self._output.limit or math.inf),
         )
+
+    def take_freely(self) -> Turn:
+        """While it is not `active`."""
+        self._sent += 1
+        return Turn(time.monotonic(), all_requests=self._sent)
 
     async def take(self, request: Request, cap: int, stop: Stop) -> Turn:
         """For the attempt at the head of `line`: wait until it may leave."""
@@ -168,26 +175,33 @@ class Limits:
         self._pace.per_minute = min(self._rpm, rpm or math.inf)
 
     def _refused(self, turn: Turn, said: Mapping[str, str], refusal: RateLimited) -> None:
+        """A limit holds every call back. A stray refusal delays only its own."""
         self.active = True
-        sent_at, tokens, output = turn.time, turn.tokens, turn.output
+        if turn.tokens:
+            self._guessed.count(-1, -turn.tokens)
+        charges = (
+            (self._requests, headers.REQUESTS, 1),
+            (self._tokens, headers.TOKENS, turn.tokens),
+            (self._output, headers.OUTPUT_TOKENS, turn.output),
+        )
+        used_up = [
+            allowance
+            for allowance, names, amount in charges
+            if (reading := headers.reading(said, names)) and reading.remaining <= 2 * amount
+        ]
+        expected = self._guessed.expects_refusal(self._strays.calls_since_last(turn.all_requests))
+        if self._strays.is_stray(turn.all_requests) and not (used_up or expected):
+            return
+
         now = time.monotonic()
         pause = _DEFAULT_PAUSE if refusal.after is None else refusal.after
-        if tokens:
-            self._guessed.count(-1, -tokens)
-        if sent_at > self._refused_at:  # Those already on their way tell us nothing new.
+        if turn.time > self._refused_at:  # Those already on their way tell us nothing new.
             if pause and self._sent - self._sent_when_refused < 3:
                 pause = max(pause, _DEFAULT_PAUSE)  # Let some allowance gather.
             self._refused_at, self._sent_when_refused = now, self._sent
-            charges = (
-                (self._requests, headers.REQUESTS, 1),
-                (self._tokens, headers.TOKENS, tokens),
-                (self._output, headers.OUTPUT_TOKENS, output),
-            )
-            explained = any(
-                allowance.explains_refusal(headers.reading(said, names), amount)
-                for allowance, names, amount in charges
-            )
-            if not explained:
+            if used_up:
+                used_up[0].keep_more_in_hand()
+            else:
                 self._bursts = self._bursts and not self._requests.limit
                 if not (self._requests.limit and self._tokens.limit):
                     self._guessed.refused(pause)

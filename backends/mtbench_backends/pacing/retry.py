@@ -7,7 +7,7 @@ import time
 from msgspec import Struct
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Transient, Unavailable
+from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.wire.failures import (
     Down,
@@ -16,6 +16,7 @@ from mtbench_backends.wire.failures import (
     Overloaded,
     RateLimited,
     Retry,
+    SharedContext,
     TimedOut,
 )
 
@@ -25,6 +26,8 @@ FIRST_BACKOFF = 0.05
 LONGEST_BACKOFF = 8.0
 # A call that keeps timing out is not worth sixteen long timeouts.
 _MOST_SILENCE = 1800
+# Each failure in a shared context halves the calls at once, so by then this one filled it.
+_UNTIL_ALONE = 5
 # A server that has had no calls for this long gets a fresh start.
 _IDLE = 60
 
@@ -77,6 +80,8 @@ class Retries(Struct, frozen=True):
         now, down = time.monotonic(), isinstance(failure, Down)
         if down and self.launched:
             raise Transient(str(failure))
+        if isinstance(failure, SharedContext) and before.tries >= _UNTIL_ALONE:
+            raise Refused(str(failure))
         # While a server turns everyone away, the clock decides and not the count.
         closed = down or isinstance(failure, Overloaded | RateLimited)
         weight = int(not closed or self.health.successes > before.successes)
@@ -98,8 +103,6 @@ class Retries(Struct, frozen=True):
         return after
 
     async def _back_off(self, failure: Retry, tries: int, failing: float, stop: Stop) -> None:
-        if isinstance(failure, RateLimited) and tries == 1:
-            return  # The limits hold every call back, and this one keeps its place.
         # Trying a closed port is free, and a server that has just loaded should not stand idle.
         longest = 1.0 if isinstance(failure, Down) else LONGEST_BACKOFF
         backoff = min(longest, FIRST_BACKOFF * 2 ** min(tries - 1, 20)) * _jitter.uniform(0.5, 1)

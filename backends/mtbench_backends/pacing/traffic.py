@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from mtbench_backends.calls import Usage
 from mtbench_backends.pacing.line import Line, Rank
-from mtbench_backends.wire.failures import Lost, Overloaded, RateLimited, TimedOut
+from mtbench_backends.wire.failures import Lost, Overloaded, RateLimited, SharedContext, TimedOut
 
 # Fewer failures in a row than this are taken for strays.
 _STREAK = 4
@@ -61,6 +61,9 @@ class Traffic:
                 self._resize()
             case Lost():
                 self.losses += 1
+            case SharedContext():
+                self._bearable, self._successes = max(1, min(self._bearable, crowd) // 2), 0
+                self._resize()
             case Overloaded():
                 self._overloaded(others)
             case RateLimited() if self._limits_concurrency:

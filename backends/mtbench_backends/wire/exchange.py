@@ -13,7 +13,7 @@ from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.decoding import decode
 from mtbench_backends.wire.dialects import Completion
 from mtbench_backends.wire.failures import Lost, Response, Retry, classify
-from mtbench_backends.wire.fields import Fields, Written
+from mtbench_backends.wire.fields import Fields, Written, characters
 from mtbench_backends.wire.prices import Prices
 from mtbench_backends.wire.providers import Provider
 from mtbench_backends.wire.transport import Transport
@@ -21,7 +21,7 @@ from mtbench_backends.wire.transport import Transport
 _WHOLE = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"}
 _CUT = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
 _FAILED = {"error", "aborted", "insufficient_system_resource", "pause_turn"}
-CHARACTERS_PER_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 _SECONDS = 600.0
 FLEX_SECONDS = 900.0  # For one flex call, and for the tier to have room for it.
 _SLOWEST_TOKENS_PER_SECOND = 15
@@ -62,6 +62,7 @@ class Exchange(Struct, frozen=True):
 
         tier = tier or completion.tier or asked
         self.prices.note(tier)
+        self.fields.note_reply(request)
         usage = Usage(
             1, *_tokens(request, completion), self.prices.of(completion, tier), response.seconds
         )
@@ -93,16 +94,12 @@ class Exchange(Struct, frozen=True):
         raise kind(f"{where} ended its reply with {self.address.quote(str(reason))}", paid=paid)
 
 
-def characters(request: Request) -> int:
-    return sum([len(message["content"]) for message in request.messages])
-
-
 def _tokens(request: Request, completion: Completion) -> tuple[int, int]:
     """Without a bill the price is unknown, and lengths are judged from the text, never as zero."""
     if billed := completion.billed:
         return billed.input, billed.output
     lengths = characters(request), len(completion.text or "") + len(completion.reasoning)
-    prompt, output = (math.ceil(length / CHARACTERS_PER_TOKEN) for length in lengths)
+    prompt, output = (math.ceil(length / _CHARACTERS_PER_TOKEN) for length in lengths)
     return prompt, output
 
 

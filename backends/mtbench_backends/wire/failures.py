@@ -9,6 +9,7 @@ from msgspec import Struct
 from mtbench_backends.calls import NOTHING, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.wire.address import Address
+from mtbench_backends.wire.bounds import OVERFLOW
 from mtbench_backends.wire.decoding import decode
 from mtbench_backends.wire.headers import duration, number, retry_after
 
@@ -54,6 +55,10 @@ class Overloaded(Retry):
     """Too busy, paused or still loading."""
 
 
+class SharedContext(Overloaded):
+    """llama.cpp's calls share one context. When it is full they all fail, whichever filled it."""
+
+
 class RateLimited(Retry):
     pass
 
@@ -86,12 +91,24 @@ _NO_CREDIT = _any_of(
 )
 _DAILY_QUOTA = _any_of("per[ _-]?day", r"\bdaily\b", r"limit: 0\b")
 _BAD_KEY = _any_of("api[ _]key[ _](not valid|invalid|expired)", "(invalid|valid)[ _]api[ _]key")
-_NO_MODEL = _any_of(
+_NO_SUCH = _any_of(
     "model_not_found",
     "DeploymentNotFound",
     "not a valid model",
     "invalid model",
     "model not exist",
+    "no models loaded",
+    "unexpected endpoint",
+    "(unknown|invalid|no such) (route|endpoint|path|url)",
+)
+# Some servers give these under any status, 200 and 500 included.
+_NO_MEMORY = _any_of("requires more system memory")
+_THIS_REQUEST = _any_of(
+    OVERFLOW,
+    "jinja|raise_exception|template.{0,20}(error|fail)|(apply|render|pars).{0,40}template",
+    "roles? (must|is|are|not) ",
+    "unsupported (param|value)",
+    "logprobs",
 )
 _FILTERED = _any_of("content_filter", "ResponsibleAIPolicy", "moderation", "flagged")
 _UNUSABLE = _any_of("FAILED_PRECONDITION", "chat[ _]template.{0,80}(not set|must provide|not def)")
@@ -128,15 +145,19 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
         return UsageError(f"{said} ({_about_the_key(address)})")
     if status == 403 and not mentions("logprobs"):
         return UsageError(f"{said} ({_about_the_key(address)})")
-    if status in (404, 405, 410) or (status == 400 and mentions(_NO_MODEL)):
+    if status in (404, 405, 410) or (status in (200, 400, 500) and mentions(_NO_SUCH)):
         return UsageError(f"{said} (check the address and the model's name, or choose another)")
-    if status == 400 and mentions(_UNUSABLE):
+    if (status == 400 and mentions(_UNUSABLE)) or mentions(_NO_MEMORY):
         return UsageError(said)
 
-    if status in (500, 501) and mentions("logprobs"):  # Some servers fail on what they lack.
+    if mentions("Context size has been exceeded"):
+        return SharedContext(said)
+    if status == 429 and mentions(r'"error_type": ?"overloaded"'):  # TGI
+        status = 503
+    if status in (200, 500, 501) and mentions(_THIS_REQUEST):
         status = 400
     advice = headers.get("x-should-retry")
-    if 400 <= status < 500 and status not in (408, 409, 425, 429, 499) and advice != "true":
+    if 400 <= status < 500 and status not in (408, 409, 424, 425, 429, 499) and advice != "true":
         return Rejected(said, str(error.get("param") or ""), words[:2000])
     if advice == "false" and status != 429:
         return Transient(said)

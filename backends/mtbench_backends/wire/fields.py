@@ -3,11 +3,13 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Message, Request
 from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.settings import ModelSettings
+from mtbench_backends.wire import bounds
 from mtbench_backends.wire.dialects import Body
 from mtbench_backends.wire.failures import Rejected
 from mtbench_backends.wire.providers import Provider
@@ -15,7 +17,10 @@ from mtbench_backends.wire.providers import Provider
 _CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _OURS = {"model", "messages", "stream", "n", *_CAP_NAMES}
 # A user has no need to hear that these were left out.
-_UNSEEN = ("cache_salt", "cache_prompt")
+_UNSEEN = ("cache_salt", "cache_prompt", "prompt_cache_options")
+# Shorter prompts are never cached.
+_CACHED_FROM_CHARACTERS = 1024
+_FEW_ALTERNATIVES = 5
 _UNSUPPORTED = (
     r"(?i)unsupported|n[o']t (be )?(support|permitted|allowed|enabled|available)|deprecated"
     r"|unknown|unrecognized|unexpected|only .{0,30}(allowed|supported)"
@@ -48,8 +53,8 @@ class Fields:
         self._provider = provider
         self._activity = activity
         self._cap_field = provider.cap_field
-        self._highest_cap = 2**31
-        self._merge_system = False
+        self._lowest_cap, self.highest_cap, self._most_alternatives = 1, 2**31, 2**31
+        self._takes_system: bool | None = None
         self._dropped = set(provider.omits)
         # What the user asked for is never adapted away.
         self._chosen: Body = {}
@@ -66,6 +71,11 @@ class Fields:
             self._chosen["service_tier"] = "flex"
         self.tier = str(self._chosen.get("service_tier", ""))
 
+    @property
+    def gives_logprobs(self) -> bool:
+        """As far as is known."""
+        return "logprobs" not in self._dropped
+
     def write(self, request: Request, cap: int | None, salt: str = "") -> Written:
         """With no cap, the reply may run to the end of the context.
 
@@ -76,13 +86,18 @@ class Fields:
             fields["temperature"] = request.temperature
             fields |= self._provider.neutral
         if cap is not None:
-            fields[self._cap_field] = cap = min(cap, self._highest_cap)
+            fields[self._cap_field] = cap = min(max(cap, self._lowest_cap), self.highest_cap)
         if request.seed is not None:
             fields["seed"] = request.seed
-        if request.logprobs is not None and "logprobs" not in self._dropped:
+        if request.logprobs is not None and self.gives_logprobs:
             fields["logprobs"] = True
             if request.logprobs:
-                fields["top_logprobs"] = request.logprobs
+                fields["top_logprobs"] = min(request.logprobs, self._most_alternatives)
+        elif request.logprobs and request.max_tokens == 1:  # A verdict, which is nothing else.
+            raise Refused(f"{self._name} gives no logprobs, which a verdict of one token needs")
+        if self._provider.writes_cache and characters(request) >= _CACHED_FROM_CHARACTERS:
+            # Writing costs a quarter more, and no two of our prompts share a start long enough.
+            fields["prompt_cache_options"] = {"mode": "explicit"}
         if salt and self._provider.may_be_vllm:
             fields["cache_salt"] = salt
             if not self._provider.continues_replies:  # It may also be llama.cpp.
@@ -93,7 +108,7 @@ class Fields:
             self._activity.tell(f"{self._name} takes no temperature, so it samples in its own way.")
         fields |= self._chosen
 
-        messages = _without_system(request.messages) if self._merge_system else request.messages
+        messages = (without_system(request) if self._takes_system is False else request).messages
         if request.frame and self._provider.continues_replies:
             start, end = request.frame
             messages = [*messages, {"role": "assistant", "content": start}]
@@ -109,8 +124,8 @@ class Fields:
     def adapt(self, written: Written, rejected: Rejected) -> int | None:
         """Change what the server dislikes and give the cap to send now, or else raise."""
         cap = written.cap if _CAP_NAMES.keys() & written.fields.keys() else None
-        if re.search(r"maximum context length|max_model_len", rejected.words):
-            cap = cap and _cap_that_fits(cap, rejected.words)
+        if re.search(bounds.OVERFLOW, rejected.words, re.IGNORECASE):
+            cap = cap and bounds.cap_that_fits(cap, rejected.words)
         else:
             self._change(written, rejected)
         # Another call in flight may have made the change first, which is as good.
@@ -119,15 +134,34 @@ class Fields:
             raise Refused(str(rejected)) from None
         return cap
 
+    def may_dislike_system(self, request: Request, rejected: Rejected) -> bool:
+        """Whether only a try without that role can tell. Servers word it in too many ways."""
+        overflow = re.search(bounds.OVERFLOW, rejected.words, re.IGNORECASE)
+        return self._takes_system is None and without_system(request) != request and not overflow
+
+    def note_reply(self, request: Request) -> None:
+        if self._takes_system is None and request.messages[0]["role"] == "system":
+            self._takes_system = True
+
+    def move_system(self) -> None:
+        self._takes_system = False
+        self._tell("rejects the system role, so that text now opens the first user message")
+
     def _change(self, written: Written, rejected: Rejected) -> None:
         words, body = rejected.words, written.body
         mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
         harmless = {"seed", *_UNSEEN, "logprobs", "top_logprobs", *self._provider.neutral}
 
-        if most := re.search(r"at most (\d+) completion|max_tokens: \d+ > (\d+)", words):
-            self._highest_cap = int(most[1] or most[2])
-            self._tell(f"writes at most {self._highest_cap:,} tokens, so that is its cap")
+        if (most := bounds.highest_cap(words)) and most < written.cap:
+            self.highest_cap = most
+            self._tell(f"writes at most {most:,} tokens, so that is its cap")
+        elif (least := bounds.lowest_cap(words)) and least > written.cap:
+            self._lowest_cap = least
+        elif (most := bounds.most_alternatives(words)) and most < body.get("top_logprobs", 0):
+            self._most_alternatives = most
+        elif "top_logprobs" in mentioned and body["top_logprobs"] > _FEW_ALTERNATIVES:
+            self._most_alternatives = _FEW_ALTERNATIVES
         elif fields := (mentioned & harmless) - self._chosen.keys():
             if fields & {"logprobs", "top_logprobs"}:
                 fields = fields - {"top_logprobs"} | {"logprobs"}
@@ -141,8 +175,12 @@ class Fields:
             self._dropped.add("temperature")
             self._tell("rejects temperature, so it samples in its own way")
         elif _dislikes_system(rejected) and written.request.messages[0]["role"] == "system":
-            self._merge_system = True
-            self._tell("rejects the system role, so that text now opens the first user message")
+            self.move_system()
+        elif self.tier == "flex" and re.search(
+            r"(?i)service.tier|\bflex\b", rejected.param + words
+        ):
+            way_on = "--batch is the other way to half price"
+            raise UsageError(f"{self._name} has no flex tier ({way_on}): {rejected}")
         elif chosen := sorted(mentioned & self._chosen.keys()):
             raise UsageError(f"{rejected} (change or remove your setting of {chosen[0]})")
 
@@ -156,23 +194,13 @@ def _dislikes_system(rejected: Rejected) -> bool:
     return all(re.search(pattern, rejected.words) for pattern in (_NO_SYSTEM_ROLE, _UNSUPPORTED))
 
 
-def _without_system(messages: list[Message]) -> list[Message]:
-    if len(messages) < 2 or messages[0]["role"] != "system":
-        return messages
-    system, first, *rest = messages
-    return [{"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+def without_system(request: Request) -> Request:
+    if len(request.messages) < 2 or request.messages[0]["role"] != "system":
+        return request
+    system, first, *rest = request.messages
+    both: Message = {"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}
+    return replace(request, messages=[both, *rest])
 
 
-def _cap_that_fits(cap: int, words: str) -> int | None:
-    """Older servers reject a cap that runs past the context, where newer ones shorten it."""
-    context = re.search(r"(?:context length is |max_model_len=(?:\w+=)?)(\d+)", words)
-    prompt = re.search(r"(at least )?(\d+) (?:in the messages|input tokens)", words)
-    if not context:
-        return cap
-    room = int(context[1]) - (int(prompt[2]) if prompt else 0)
-    if not 0 < room < cap:
-        return cap
-    if prompt and not prompt[1]:
-        return room
-    # The room is not stated, but is less than the cap.
-    return None if prompt or "max_model_len" in words else cap
+def characters(request: Request) -> int:
+    return sum([len(message["content"]) for message in request.messages])

@@ -78,7 +78,9 @@ class Transport:
             raise
         except Retry:
             return None
-        return response.body if response.status == 200 else None
+        # LM Studio answers 200 for a route that it lacks.
+        found = response.status == 200 and not response.body.startswith(b'{"error"')
+        return response.body if found else None
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
