@@ -1,27 +1,39 @@
-"""Check the intervals, the gate and --best in seeded simulations on published judgments."""
+"""Check the statistics in seeded simulations on published judgments."""
 
 import argparse
+from itertools import product
 from pathlib import Path
+from statistics import NormalDist, fmean
 
-from benchmarks.statistics import coverage, judgments, nights, racing, timing
+from benchmarks.statistics import coverage, gating, judgments, nights, parts, racing, timing
 from benchmarks.tables import seconds, table, target
+
+PARTS = ("coverage", "compare", "gate", "best", "speed")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.statistics", description=__doc__)
     parser.add_argument("--data", type=Path, default=judgments.DATA, help="the judgments' folder")
     parser.add_argument("--trials", type=int, default=10_000, help="a tenth for the slow ones")
+    parser.add_argument("--only", choices=PARTS, action="append", help="the default is all")
     arguments = parser.parse_args()
     data, trials = arguments.data, arguments.trials
     if not (data / "judged").is_dir():
         parser.error(f"{data} holds no published judgments; docs/numbers.md names their sources")
     real, categories = judgments.real_scores(data), judgments.categories(data)
-    games = judgments.real_games(data)
-    table("Coverage", ["95% interval of", "Holds the truth"], _coverage(real, games, trials))
-    table("The gate", ["Nights", "Fail"], _gate(real, trials))
-    headings = ["Field", "Same winner", "Winner, or within noise", "Calls", "Mean loss"]
-    table("--best 1", headings, _races(real, categories, trials // 10))
-    table("200 checkpoints", ["Command", "Time", "Target"], _speed(real, categories))
+    only = arguments.only or PARTS
+    if "coverage" in only:
+        rows = _coverage(real, judgments.real_games(data), trials)
+        table("Coverage", ["95% interval of", "Holds the truth"], rows)
+    if "compare" in only:
+        table("compare", ["Nights", "Fail"], _compare(real, trials))
+    if "gate" in only:
+        _gate(data, trials // 5)
+    if "best" in only:
+        headings = ["Field", "Rounds", "Same winner", "Or within noise", "Calls", "Mean loss"]
+        table("--best 1", headings, _races(real, categories, trials // 10))
+    if "speed" in only:
+        table("200 checkpoints", ["Command", "Time", "Target"], _speed(real, categories))
 
 
 def _coverage(real, games, trials):
@@ -34,18 +46,95 @@ def _coverage(real, games, trials):
     yield "A rating", f"{coverage.of_ratings(games, trials // 10):.1%}"
 
 
-def _gate(real, trials):
+def _compare(real, trials):
     yield "Equal quality", f"{nights.alarms(real, trials):.1%}"
     yield "Equal quality, with all ten tests busy", f"{nights.alarms(real, trials, noisy=True):.1%}"
     drop, caught = nights.power(real, trials // 10)
     yield f"Worse by the stated detectable drop ({drop:.2f} on average)", f"{caught:.1%}"
 
 
+def _gate(data, trials):
+    every = judgments.one_token_duels(data)
+    close = judgments.near_equals(every)
+    kinds = {"one-token": close, "pairwise": judgments.near_equals(judgments.explained_duels(data))}
+    rows, calls, kept = [], {}, {}
+    for mode, duels in kinds.items():
+        equal = gating.Nights(duels, mode)
+        level = equal.replay(trials)
+        drop = fmean(decision.detectable for decision in level)
+        worse = [equal._replace(drop=drop, looks=n).replay(trials) for n in ("usual", "one")]
+        replays = {
+            "No drop": level,
+            "No drop, and eleven tests at once": equal._replace(busy=True).replay(trials),
+            "No drop, in three rounds": equal._replace(looks="few").replay(trials),
+            f"Worse by the stated drop ({drop:.1%})": worse[0],
+            "The same, with one look at the end": worse[1],
+        }
+        rows += [
+            (mode, name, f"{gating.fails(found):.1%}", f"{gating.calls(found):.0%}")
+            for name, found in replays.items()
+        ]
+        # A test's power gives the drop in its own standard errors.
+        early, whole = (2 + NormalDist().inv_cdf(gating.fails(found)) for found in worse)
+        calls[mode], kept[mode] = gating.calls(level), early / whole
+    table("The gate", ["Mode", "Nights", "Fail", "Judge calls"], rows)
+    table(
+        "Length",
+        [
+            "Candidate",
+            "Win rate",
+            "Controlled",
+            "Fails",
+            "On the plain test",
+            "Length named as the cause",
+        ],
+        _length(close, trials // 2),
+    )
+
+    games, by_judge = parts.of_games_over_ratings(data)
+    odds = parts.of_log_odds(close)
+    gains = {
+        f"Direct games ({min(by_judge):.2f} to {max(by_judge):.2f} by judge)": games,
+        "Log-odds, in direct games": odds,
+        "Log-odds, where both play a third": parts.of_log_odds_through_a_baseline(every),
+        "Stopping early": kept["one-token"],
+        "The product of games, log-odds and stopping": games * odds * kept["one-token"],
+    }
+    table("Gains", ["Part", "Gain"], [(name, f"{gain:.2f}") for name, gain in gains.items()])
+    prices = {mode: parts.price_of_games(data, mode) for mode in kinds}
+    rows = [(mode, f"{price:.2f}", f"{price * calls[mode]:.2f}") for mode, price in prices.items()]
+    table("Dollars, over rating the candidate", ["Mode", "Every game", "No drop"], rows)
+
+
+def _length(duels, trials):
+    for name, factor, hiding in (
+        ("Twice as long, and worse by what that gains", 2, True),
+        ("Half as long, and as good", 0.5, False),
+    ):
+        alter = gating.with_length(duels, factor, hiding=hiding)
+        found = gating.Nights(duels, "one-token", alter=alter).replay(trials)
+        shares = [
+            fmean(decision.win_rate.value for decision in found),
+            fmean(decision.controlled_win_rate.value for decision in found),
+            gating.fails(found),
+            fmean(not decision.tests[0].passed for decision in found),
+            fmean(decision.length_explains for decision in found),
+        ]
+        yield name, *(f"{share:.0%}" for share in shares)
+
+
 def _races(real, categories, trials):
-    for run in (*racing.RUNS, "real"):
-        same, close, calls, loss = racing.replay(real, categories, run, 30, trials)
+    for run, few in product((*racing.RUNS, "real"), (False, True)):
+        same, close, calls, loss = racing.replay(real, categories, run, 30, trials, few=few)
         name = f"The {len(real)} real models" if run == "real" else f"30 checkpoints, a {run} run"
-        yield name, f"{same:.0%}", f"{close:.1%}", f"{calls:.1%}", f"{loss:.2f}"
+        yield (
+            name,
+            "3" if few else "7",
+            f"{same:.0%}",
+            f"{close:.1%}",
+            f"{calls:.1%}",
+            f"{loss:.2f}",
+        )
 
 
 def _speed(real, categories):

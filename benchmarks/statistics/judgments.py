@@ -1,11 +1,15 @@
 """Published judgments, read in place, and results made up from them."""
 
+import csv
 import json
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.questions.checks import style_of
 from mtbench_backends.calls import Usage
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -17,6 +21,29 @@ _SINGLE = (
 
 # For each question, the scores of its turns.
 Scores = dict[str, tuple[float, ...]]
+
+
+class Played(NamedTuple):
+    """A game from one side: its share, and both answers' styles."""
+
+    share: float
+    style: tuple[int, ...]
+    other_style: tuple[int, ...]
+
+    def from_other_side(self) -> "Played":
+        return Played(1 - self.share, self.other_style, self.style)
+
+
+# Two models' games: for each question, those of its turns.
+Duel = list[list[Played]]
+
+
+def table(path: Path) -> list[dict]:
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def answers(path: Path) -> dict[str, list[str]]:
+    return {str(row["question_id"]): row["choices"][0]["turns"] for row in rows(path)}
 
 
 def rows(path: Path) -> list[dict]:
@@ -49,6 +76,36 @@ def real_games(data: Path) -> dict[str, list[tuple[str, str, int, float]]]:
         game = (a, b, row["turn"], points) if a < b else (b, a, row["turn"], 1 - points)
         games[str(row["question_id"])].append(game)
     return dict(games)
+
+
+def one_token_duels(data: Path) -> list[Duel]:
+    """AlpacaEval's 51 models against its baseline: one order, one turn, and lengths only."""
+    duels = defaultdict(list)
+    for row in table(data / "alpaca_eval/preferences.csv"):
+        styles = [(int(row[side]), 0, 0, 0) for side in ("model_chars", "baseline_chars")]
+        duels[row["model"]].append([Played(float(row["preference"]) - 1, *styles)])
+    return list(duels.values())
+
+
+def explained_duels(data: Path) -> list[Duel]:
+    """GPT-4's verdicts in both orders, on each pair of six models."""
+    texts = {path.stem: answers(path) for path in data.glob("judged/lmsys/model_answer/*")}
+    duels = defaultdict(lambda: defaultdict(list))
+    for question, games in real_games(data).items():
+        for a, b, turn, share in sorted(games):
+            styles = [style_of(texts[model][question][turn - 1]) for model in (a, b)]
+            duels[a, b][question].append(Played(share, *styles))
+    return [list(duel.values()) for duel in duels.values()]
+
+
+def near_equals(duels: list[Duel]) -> list[Duel]:
+    """Those with a win rate from 25% to 75%, each from the weaker model's side."""
+    rates = [fmean(game.share for turns in duel for game in turns) for duel in duels]
+    return [
+        duel if rate < 0.5 else [[game.from_other_side() for game in turns] for turns in duel]
+        for duel, rate in zip(duels, rates, strict=True)
+        if 0.25 <= rate <= 0.75
+    ]
 
 
 def mean(scores: Scores) -> float:

@@ -1,4 +1,4 @@
-"""The gate on made-up nights.
+"""`compare` on made-up nights.
 
 A night deals two real models' scores on each question to A and B by the toss of a coin. So the
 two differ as real weights do, and neither is better.
@@ -12,15 +12,12 @@ from mtbench.statistics.gate import Comparison, compare
 FIELDS = 5
 
 
-def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> Comparison:
-    """`noisy` adds chance failures that are equally likely on both sides, to busy every test."""
-    _, *models = real.values()  # The worst is broken, and no checkpoint's neighbour.
-    one, other = random.sample(models, 2)
-    dealt = {question: random.sample([one[question], other[question]], 2) for question in one}
-    hardness = {question: random.betavariate(1, 4) for question in one}
+def chance_failures(questions: list[str], random: Random):
+    """Makes either side's answers: empty, truncated and wrong by chance, to busy every test."""
+    hardness = {question: random.betavariate(1, 4) for question in questions}
 
-    def side(label, index, drop):
-        luck = {question: 2 * random.random() * hardness[question] for question in one}
+    def side():
+        luck = {question: 2 * random.random() * hardness[question] for question in questions}
 
         def answer(question, turn):
             fields = {f"field:{n}": random.random() > luck[question] / 2 for n in range(FIELDS)}
@@ -30,8 +27,20 @@ def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> 
                 "checks": {"valid_json": random.random() > luck[question] / 4, **fields},
             }
 
+        return answer
+
+    return side
+
+
+def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> Comparison:
+    _, *models = real.values()  # The worst is broken, and no checkpoint's neighbour.
+    one, other = random.sample(models, 2)
+    dealt = {question: random.sample([one[question], other[question]], 2) for question in one}
+    failures = chance_failures(list(one), random)
+
+    def side(label, index, drop):
         scores = {q: tuple(score - drop for score in pair[index]) for q, pair in dealt.items()}
-        return result_of(label, scores, answer) if noisy else result_of(label, scores)
+        return result_of(label, scores, failures()) if noisy else result_of(label, scores)
 
     return compare(side("a", 0, 0.0), side("b", 1, drop))
 

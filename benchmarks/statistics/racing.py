@@ -25,11 +25,11 @@ def checkpoints(real: dict[str, Scores], run: str, count: int, random: Random) -
     return {str(n): at(first + (last - first) * (n / (count - 1)) ** 0.5) for n in range(count)}
 
 
-def race(field: dict[str, Scores], categories: dict[str, str], random: Random):
+def race(field: dict[str, Scores], categories: dict[str, str], random: Random, few: bool):
     """Whether the pick is the full run's winner, whether it is within noise, and the calls used."""
     # The order of the questions follows from their ids, so new ids give a new order.
     ids = {f"{random.random()}": question for question in categories}
-    schedule = rounds([(name, categories[question]) for name, question in ids.items()])
+    schedule = rounds([(name, categories[question]) for name, question in ids.items()], few=few)
     seen: dict[str, dict[str, float]] = {label: {} for label in field}
     calls = 0
     for index, names in enumerate(schedule):
@@ -45,11 +45,11 @@ def race(field: dict[str, Scores], categories: dict[str, str], random: Random):
     return gap.value <= 0, gap.value <= gap.margin(), calls / len(field) / len(ids), gap.value
 
 
-def replay(real, categories, run: str, count: int, trials: int, seed: int = 0) -> list[float]:
+def replay(real, categories, run: str, count: int, trials: int, *, few=False) -> list[float]:
     """The means of what `race` returns. The run "real" races the nine real models themselves."""
-    random = Random(seed)
-    outcomes = [
-        race(real if run == "real" else checkpoints(real, run, count, random), categories, random)
-        for _ in range(trials)
-    ]
+    random = Random(0)
+    fields = (
+        real if run == "real" else checkpoints(real, run, count, random) for _ in range(trials)
+    )
+    outcomes = [race(field, categories, random, few) for field in fields]
     return [sum(column) / trials for column in zip(*outcomes, strict=True)]

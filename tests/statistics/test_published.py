@@ -3,7 +3,7 @@
 import pytest
 
 import mtbench
-from benchmarks.statistics import coverage, judgments, nights, racing
+from benchmarks.statistics import coverage, gating, judgments, nights, racing
 from benchmarks.statistics.judgments import DATA
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs the published judgments")
@@ -49,12 +49,22 @@ def test_intervals_cover(real):
     assert all(0.93 <= share <= 0.97 for share in shares), shares
 
 
-def test_the_gate_seldom_cries_wolf_and_catches_what_it_says(real):
+def test_compare_seldom_cries_wolf_and_catches_what_it_says(real):
     assert nights.alarms(real, 500, noisy=True) <= 0.05
     assert 0.7 < nights.power(real, 150)[1] < 0.9
 
 
+def test_the_gate_seldom_cries_wolf_stops_early_and_catches_what_it_says():
+    equal = gating.Nights(judgments.near_equals(judgments.one_token_duels(DATA)), "one-token")
+    level = equal._replace(busy=True).replay(300)
+    assert gating.fails(level) <= 0.05 and gating.calls(level) <= 0.55
+    drop = sum(decision.detectable for decision in level) / len(level)
+    assert 0.72 < gating.fails(equal._replace(drop=drop).replay(150)) < 0.92
+
+
 @pytest.mark.parametrize("run", racing.RUNS)
-def test_best_one_of_thirty(real, run):
-    _, within_noise, calls, _ = racing.replay(real, judgments.categories(DATA), run, 30, 60)
-    assert within_noise >= 0.95 and calls <= 1 / 3
+@pytest.mark.parametrize(("few", "most"), [(False, 1 / 3), (True, 1 / 2)])
+def test_best_one_of_thirty(real, run, few, most):
+    categories = judgments.categories(DATA)
+    _, within_noise, calls, _ = racing.replay(real, categories, run, 30, 60, few=few)
+    assert within_noise >= 0.95 and calls <= most

@@ -3,7 +3,6 @@ from random import Random
 
 import pytest
 
-from mtbench.grading.modes import MODES
 from mtbench.statistics.sequential import catchable_drop, decide, gate_rounds, goes_on
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.statistics.results import answers, played
@@ -116,5 +115,5 @@ def test_nor_are_rounds_that_stopped_before_the_result_was_clear():
 
 
 def test_more_questions_catch_a_smaller_drop():
-    drops = [catchable_drop(count, MODES["one-token"]) for count in (3, 80, 320)]
+    drops = [catchable_drop(count) for count in (3, 80, 320)]
     assert drops[0] == 0.5 and drops[1] == pytest.approx(2 * drops[2], rel=0.03)

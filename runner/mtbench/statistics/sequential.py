@@ -5,19 +5,17 @@ docs/numbers.md explains the rule, and benchmarks/statistics measures it.
 
 import math
 from collections.abc import Iterator
-from statistics import correlation
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.grading.mode import Mode
 from mtbench.statistics import comparable, gate
 from mtbench.statistics.gaps import sides_of
 from mtbench.statistics.gate import Comparison, Fall, Test
 from mtbench.statistics.intervals import Mean, by_question, on_scale
-from mtbench.statistics.measures import Measured, answered, mode_of, scored, verdict_values
+from mtbench.statistics.measures import answered, mode_of, scored, verdict_values
 from mtbench.statistics.pairwise import styles_of
 from mtbench.statistics.race import rounds as race_rounds
 from mtbench.statistics.screening import on_questions, screened
@@ -36,9 +34,8 @@ FOR_POWER = 0.95
 # The first look waits for this share of the questions, and for this many.
 FIRST_LOOK = (0.2, 16)
 FEWEST_QUESTIONS = 5  # With fewer, losing them all would still be within noise.
-# Between near equals, the spread of a question's share: of won and lost games, and of a judge's
-# probabilities as far as the test on their log-odds feels it.
-_SPREAD = {False: 0.40, True: 0.33}
+# Of a question's share between near equals. Real games gave from 0.31 to 0.44.
+_TYPICAL_SPREAD = 0.38
 _NOTABLE_LENGTH = 0.1
 
 
@@ -151,10 +148,7 @@ def decide(
         raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
     if done < len(rounds) and not _is_clear(looks):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
-    games = verdict_values(pair)
-    tests = [
-        _test(look, _noise_left(games, mode_of(pair.grading)), len(games.values)) for look in looks
-    ]
+    tests = [_test(look, len(scored(pairs))) for look in looks]
     checks = gate.checked(baseline, candidate)
     tests += gate.side_tests(baseline, candidate, checks, FREE_RISK, tolerance)
     passed = all(test.passed for test in tests)
@@ -189,9 +183,9 @@ def decide(
     return replace(decision, advice=[*decision.advice, *_advice(decision)])
 
 
-def catchable_drop(questions: int, mode: Mode) -> float:
+def catchable_drop(questions: int) -> float:
     """Before any game: the drop in win rate that would be caught between typical near equals."""
-    error = _SPREAD[bool(mode.logprobs)] / math.sqrt(max(questions, 1))
+    error = _TYPICAL_SPREAD / math.sqrt(max(questions, 1))
     return _catchable(error, questions, BARS["win_rate"], 0.0)
 
 
@@ -260,17 +254,10 @@ def _missing(
     return len(hopeless)
 
 
-def _noise_left(games: Measured, mode: Mode) -> float:
-    """How much of the win rate's noise is left in the test, where that is on another scale."""
-    tested = by_question({item: mode.evidence(share) for item, share in games.values.items()})
-    columns = list(by_question(games.values).values()), list(tested.values())
-    return correlation(*columns) if all(max(c) - min(c) > 1e-9 for c in columns) else 1.0
-
-
-def _test(look: _Look, noise_left: float, items: int) -> Test:
+def _test(look: _Look, items: int) -> Test:
     share, bar = look.share, BARS[look.name]
     low, high = look.interval
-    at_the_end = share.error * noise_left * math.sqrt(look.progress)
+    at_the_end = share.error * math.sqrt(look.progress)
     return Test(
         name=look.name,
         a=0.5,

@@ -1,0 +1,117 @@
+"""`mtbench gate` on replayed nights, through the product's own rule.
+
+A night draws 80 questions from two models' real games, and a coin for each says which of the two
+answers is the candidate's. So the two differ as real weights do, and neither is better. For a
+drop, some questions skip the coin, and the candidate gets the weaker model's answer.
+"""
+
+import math
+from collections.abc import Callable
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks.statistics.judgments import Duel, Played, result_of
+from benchmarks.statistics.nights import chance_failures
+from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import Verdict, winner_by
+from mtbench.grading.one_token import log_odds
+from mtbench.statistics.sequential import Decision, decide, gate_rounds, goes_on
+
+QUESTIONS = 80
+
+
+class Nights(NamedTuple):
+    duels: list[Duel]
+    mode: str
+    drop: float = 0.0  # In win rate.
+    busy: bool = False  # With chance failures that are as likely on either side.
+    looks: str = "usual"  # Or "few", or "one".
+    alter: Callable[[Played], Played] = lambda game: game
+
+    def replay(self, count: int) -> list[Decision]:
+        # Only those in which the weaker model is weak enough to make up the drop.
+        duels = [duel for duel in self.duels if 0.5 - win_rate(duel) >= self.drop]
+        skipping = [self.drop and self.drop / (0.5 - win_rate(duel)) for duel in duels]
+        return [
+            self._night(duels[n % len(duels)], skipping[n % len(duels)], Random(n))
+            for n in range(count)
+        ]
+
+    def _night(self, duel: Duel, skipping: float, random: Random) -> Decision:
+        games = {}
+        for number, turns in enumerate(random.choices(duel, k=QUESTIONS)):
+            swap = random.random() >= skipping and random.random() < 0.5
+            games[str(number)] = [self.alter(g.from_other_side() if swap else g) for g in turns]
+        more = chance_failures(list(games), random) if self.busy else None
+        sides = _results(games, self.mode, more)
+        rounds = gate_rounds([(id, "") for id in games], "", few=self.looks == "few")
+        rounds, done = [list(games)] if self.looks == "one" else rounds, 1
+        while goes_on(*sides, rounds, done, tolerance=0):
+            done += 1
+        return decide(*sides, rounds, done, tolerance=0, allow_missing=0)
+
+
+def win_rate(duel: Duel) -> float:
+    return fmean(game.share for turns in duel for game in turns)
+
+
+def fails(decisions: list[Decision]) -> float:
+    return fmean(not decision.passed for decision in decisions)
+
+
+def calls(decisions: list[Decision]) -> float:
+    return fmean(decision.questions_judged / decision.questions for decision in decisions)
+
+
+def _results(games: dict[str, list[Played]], mode: str, more) -> tuple[Result, Result]:
+    def side(label: str, style: str) -> Result:
+        other = more() if more else lambda question, turn: {}
+        return result_of(
+            label,
+            {question: (0.0,) * len(turns) for question, turns in games.items()},
+            lambda q, turn: {"style": getattr(games[q][turn - 1], style), **other(q, turn)},
+        )
+
+    baseline, candidate = side("baseline", "other_style"), side("candidate", "style")
+    grading = candidate.single.grading
+    grading = replace(grading, opponent="baseline", protocol=grading.protocol | {"mode": mode})
+    row = {"v": 2, "grading": "", "category": "", "state": "scored"}
+    verdicts = [
+        Verdict(question=q, turn=turn, share=game.share, winner=winner_by(game.share), **row)
+        for q, turns in games.items()
+        for turn, game in enumerate(turns, 1)
+    ]
+    theirs = {answer.item: answer for answer in baseline.answers}
+    pair = Graded(grading, verdicts, opponent=baseline.plan, opponent_answers=theirs)
+    return replace(baseline, single=None), replace(candidate, single=None, pairs=[pair])
+
+
+def _longer(game: Played) -> float:
+    return (game.style[0] - game.other_style[0]) / (game.style[0] + game.other_style[0])
+
+
+def with_length(duels: list[Duel], factor: float, *, hiding: bool) -> Callable[[Played], Played]:
+    """Make the candidate's answers longer, before a judge that likes length as the real one did.
+
+    With `hiding`, the candidate is also worse by as much as its length gains.
+    """
+    games = [game for duel in duels for turns in duel for game in turns]
+    liking = np.polyfit([*map(_longer, games)], [log_odds(game.share) for game in games], 1)[0]
+
+    def stretched(game: Played) -> Played:
+        return game._replace(style=(round(game.style[0] * factor), *game.style[1:]))
+
+    def gain(game: Played) -> float:
+        return liking * (_longer(stretched(game)) - _longer(game))
+
+    loss = fmean(map(gain, games)) if hiding else 0.0
+
+    def alter(game: Played) -> Played:
+        odds = log_odds(game.share) + gain(game) - loss
+        return stretched(game)._replace(share=1 / (1 + math.exp(-odds)))
+
+    return alter
