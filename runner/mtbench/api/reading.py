@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
+    from mtbench.folder.results import Result
+    from mtbench.folder.store import RunFolder
+    from mtbench.statistics.history import History
     from mtbench.folder.evidence import Evidence
     from mtbench.statistics.gate import Comparison
     from mtbench.statistics.types import Report
@@ -15,6 +18,24 @@ if TYPE_CHECKING:
 from mtbench.api.shared import Globs, Location, selected, tell
 
 
+class ReportOptions(TypedDict, total=False):
+    only: Globs
+    judge: str | None
+    benchmark: str | None
+    gpu_hour_price: float | None
+    html: Location | None
+    markdown: Location | None
+    csv: Location | None
+    items_csv: Location | None
+    text: bool
+    tensorboard: Location | None
+    wandb: str | None
+
+
+@overload
+def report(folder: Location, *, history: str, **options: Unpack[ReportOptions]) -> History: ...
+@overload
+def report(folder: Location, **options: Unpack[ReportOptions]) -> Report: ...
 def report(
     folder: Location,
     *,
@@ -22,32 +43,43 @@ def report(
     judge: str | None = None,
     benchmark: str | None = None,
     gpu_hour_price: float | None = None,
+    history: str | None = None,
     html: Location | None = None,
+    markdown: Location | None = None,
     csv: Location | None = None,
     items_csv: Location | None = None,
+    text: bool = False,
     tensorboard: Location | None = None,
     wandb: str | None = None,
-) -> Report:
-    """Show a finished or unfinished run, with no model call."""
-    from mtbench.folder.select import benchmarks_in, by_judge, open_existing, select
+) -> Report | History:
+    """Show a finished or unfinished run, or with `history` one label's nights. It calls no model."""
+    from mtbench.folder.select import by_judge
     from mtbench.statistics.overview import overview
 
-    opened, globs = open_existing(Path(folder), tell), [only] if isinstance(only, str) else only
-    names = [benchmark] if benchmark else benchmarks_in(opened)
-    results = [result for name in names for result in select(opened, globs, judge, name)]
+    opened, results = _on_every_benchmark(folder, only, judge, benchmark)
     judged = {} if judge else by_judge(opened, results)
     numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
+    nights = _nights(opened, history, judge, benchmark) if history else None
     if html:
         from mtbench.reports.page import write_page
 
-        write_page(Path(html), numbers, results, opened)
+        gated = [r.plan for r in results if len(opened.nights.get(r.label, ())) > 1]
+        every = [nights] if nights else [_nights(opened, p.label, judge, p.benchmark) for p in gated]
+        write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
+    if markdown:
+        from mtbench.reports import history as past
+        from mtbench.reports import summary
+        from mtbench.reports.files import save
+        from mtbench.reports.markdown import markdown as drawn
+
+        save(Path(markdown), drawn(past.described(nights) if nights else summary.described(numbers)))
     if csv or items_csv:
-        from mtbench.reports.csv_files import write_items, write_summary
+        from mtbench.reports.csv_files import ITEM_COLUMNS, item_rows, write_rows
 
         if csv:
-            write_summary(Path(csv), numbers)
+            write_rows(Path(csv), (nights or numbers).rows())
         if items_csv:
-            write_items(Path(items_csv), results)
+            write_rows(Path(items_csv), item_rows(results, opened if text else None), ITEM_COLUMNS)
     if tensorboard or wandb:
         from mtbench.reports.trackers import to_tensorboard, to_wandb
 
@@ -55,16 +87,25 @@ def report(
             to_tensorboard(Path(tensorboard), numbers)
         if wandb:
             to_wandb(wandb, numbers)
-    return numbers
+    return nights or numbers
 
 
 def items(
-    folder: Location, *, only: Globs = (), judge: str | None = None, benchmark: str | None = None
+    folder: Location,
+    *,
+    only: Globs = (),
+    judge: str | None = None,
+    benchmark: str | None = None,
+    text: bool = False,
 ) -> list[dict[str, Any]]:
-    """One flat row for each item: `pandas.DataFrame(mtbench.items(folder))`."""
+    """One flat row for each item: `pandas.DataFrame(mtbench.items(folder))`.
+
+    With `text`, each also carries its question, its answer and the judge's reasons.
+    """
     from mtbench.reports.csv_files import item_rows
 
-    return item_rows(selected(folder, only, judge, benchmark)[1])
+    opened, results = _on_every_benchmark(folder, only, judge, benchmark)
+    return item_rows(results, opened if text else None)
 
 
 def compare(
@@ -83,29 +124,14 @@ def compare(
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
     from mtbench.folder.select import open_existing
     from mtbench.folder.sides import sides
-    from mtbench.reports.files import save
-    from mtbench.reports.junit import junit as as_junit
-    from mtbench.reports.junit import junit_error
-    from mtbench.reports.markdown import markdown as as_markdown
-    from mtbench.reports.markdown import markdown_error
+    from mtbench.reports.gate_files import GateFiles
     from mtbench.reports.reasons import with_reasons
     from mtbench.statistics import gate
 
-    try:
-        opened = open_existing(Path(folder), tell)
-        first, second = sides(opened, a, b, judge, held_out, benchmark)
+    with GateFiles(markdown, junit) as files:
+        first, second = sides(open_existing(Path(folder), tell), a, b, judge, held_out, benchmark)
         found = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
-        comparison = with_reasons(found, first, second)
-    except UsageError as error:
-        # Last night's pass must not stay on show.
-        for path, form in ((markdown, markdown_error), (junit, junit_error)):
-            if path:
-                save(Path(path), form(str(error)))
-        raise
-    for path, written in ((markdown, as_markdown), (junit, as_junit)):
-        if path:
-            save(Path(path), written(comparison))
-    return comparison
+        return files.written(with_reasons(found, first, second))
 
 
 def show(
@@ -132,3 +158,26 @@ def show(
         evidence(*find_asked(opened, n, str(question), judge, benchmark), str(question))
         for n in names
     ]
+
+
+def _on_every_benchmark(
+    folder: Location, only: Globs, judge: str | None, benchmark: str | None
+) -> tuple[RunFolder, list[Result]]:
+    from mtbench.folder.select import benchmarks_in, open_existing, select
+
+    opened, globs = open_existing(Path(folder), tell), [only] if isinstance(only, str) else only
+    names = [benchmark] if benchmark else benchmarks_in(opened)
+    return opened, [result for name in names for result in select(opened, globs, judge, name)]
+
+
+def _nights(folder: RunFolder, label: str, judge: str | None, benchmark: str | None) -> History:
+    from mtbench.folder import select
+    from mtbench.statistics.history import history
+
+    latest = select.find(folder, label, judge, benchmark=benchmark)[1]
+    plan, accept = latest.plan, select.judged_by(folder, judge)
+    nights = [n for n in folder.nights.get(plan.label, ()) if n.benchmark == plan.benchmark]
+    gated = {night.plan for night in nights}
+    earlier = select.history(folder, plan.label, plan.held_out, plan.benchmark)[1:]
+    results = [select.result_of(folder, each, accept) for each in earlier if each.id not in gated]
+    return history([latest, *results], nights)

@@ -67,7 +67,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
         outcome = call(**{name: value for name, value in options.items() if name != "json"})
         # A reader that has seen enough, such as `head`, does not change the status.
         with suppress(BrokenPipeError):
-            _write(_as_json(outcome) if options.get("json") else _as_text(command, outcome))
+            _write(_as_json(outcome) if options.get("json") else _as_text(outcome))
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
@@ -91,10 +91,10 @@ def _set_up_process() -> None:
     log.propagate = False
 
 
-def _as_text(command: str, outcome: object) -> bytes:
+def _as_text(outcome: object) -> bytes:
     from mtbench.cli.printing import printed  # --json needs none of rich.
 
-    return printed(command, outcome)
+    return printed(outcome)
 
 
 def _as_json(outcome: object) -> bytes:

@@ -104,6 +104,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--history", metavar="LABEL", help="List one label's nights.")
     add("--csv", metavar="FILE", help="Write one row for each model.")
     add("--items-csv", metavar="FILE", help="Write one row for each item.")
+    add("--text", action="store_true", help="Give those rows their questions, answers and reasons.")
     add("--tensorboard", metavar="DIR", help="Write scores by step for TensorBoard.")
     add("--wandb", metavar="PROJECT", help="Send scores by step to Weights & Biases.")
     add("--gpu-hour-price", type=float, metavar="X", help="Dollars for an hour of one GPU.")

@@ -1,38 +1,44 @@
 """What each command prints for a person to read."""
 
-from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
 
-from mtbench.reports.forecast import print_forecast
-from mtbench.reports.terminal import print_report
-from mtbench.reports.terminal_agreement import print_agreement
-from mtbench.reports.terminal_comparison import print_comparison
-from mtbench.reports.terminal_evidence import print_evidence
+from mtbench.reports import agreement, comparison, forecast, history, summary
+from mtbench.reports.conversation import print_evidence
+from mtbench.reports.document import Document
+from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
+from mtbench.running.forecast import Forecast
+from mtbench.statistics.agreement import Agreement
+from mtbench.statistics.gate import Comparison
+from mtbench.statistics.history import History
+from mtbench.statistics.types import Report
 
 
-def _print_lines(lines: list[str], console: Console) -> None:
-    for line in lines:
-        console.out(plain(line), highlight=False)
-
-
-_PRINTERS: dict[str, Callable[[Any, Console], None]] = {
-    "run": print_report,
-    "dry-run": print_forecast,
-    "report": print_report,
-    "compare": print_comparison,
-    "show": print_evidence,
-    "agreement": print_agreement,
-    "import": lambda summary, console: _print_lines(summary.lines(), console),
-    "export": lambda summary, console: _print_lines(summary.lines(), console),
-    "fetch": lambda fetched, console: _print_lines([fetched["folder"]], console),
-}
-
-
-def printed(command: str, outcome: object) -> bytes:
+def printed(outcome: Any) -> bytes:
     console = Console()
     with console.capture() as capture:
-        _PRINTERS[command](outcome, console)
+        if isinstance(outcome, list):
+            print_evidence(outcome, console)
+        elif (document := _described(outcome)) is not None:
+            draw(document, console)
+        else:  # Paths, which must not be wrapped.
+            for line in outcome.values() if isinstance(outcome, dict) else outcome.lines():
+                console.out(plain(line), highlight=False)
     return capture.get().encode(console.encoding, "replace")
+
+
+def _described(outcome: object) -> Document | None:
+    match outcome:
+        case Report():
+            return summary.described(outcome)
+        case Comparison():
+            return comparison.described(outcome, brief=True)
+        case History():
+            return history.described(outcome)
+        case Agreement():
+            return agreement.described(outcome)
+        case Forecast():
+            return forecast.described(outcome)
+    return None

@@ -36,15 +36,17 @@ class Judgment(Struct, frozen=True):
     score: float | None
     winner: Winner | None
     orders: list[Winner]
-    # For each order (this model's answer as A, and then as B): the judgment, and then any request
-    # for the verdict alone.
+    # For each order: the judgment, and then any request for the verdict alone.
     exchanges: list[list[Exchange]]
+    swapped: list[bool]  # For each order, whether this model's answer stood second.
+    share: float | None = None  # Of a game that is more than won, tied or lost.
 
     @property
     def outcome(self) -> str:
         if self.winner:
             verb = {"model": "beat", "tie": "tied with", "opponent": "lost to"}[self.winner]
-            return f"{verb} {self.opponent}"
+            share = "" if self.share is None else f" ({self.share:.0%} of the game)"
+            return f"{verb} {self.opponent}{share}"
         if self.score is not None:
             return f"rated {self.score:g}"
         return f"no verdict ({self.error or self.state})"
@@ -52,8 +54,8 @@ class Judgment(Struct, frozen=True):
     @property
     def reasons(self) -> str:
         """The judge's words, with a note of which assistant this model was in each order."""
-        notes = ["(As Assistant A) ", "(As Assistant B) "] if self.opponent else [""]
-        orders = zip(notes, self.exchanges, strict=False)
+        notes = [f"(As Assistant {'AB'[each]}) " if self.opponent else "" for each in self.swapped]
+        orders = zip(notes, self.exchanges, strict=True)
         return "\n\n".join(note + order[0].text for note, order in orders if order)
 
 
@@ -72,30 +74,32 @@ class Evidence(Struct, frozen=True):
     question: Question
     doubt: str
     turns: list[Turn]  # By sample, and then by turn.
+    failed: str = ""  # As in Result.
 
 
 def evidence(folder: RunFolder, result: Result, question_id: str) -> Evidence:
-    gradings = [*([result.single] if result.single else []), *result.pairs]
-    # A grading's inputs hold the references that the judge really saw.
-    inputs = gradings[0].grading.inputs if gradings else result.plan.inputs
-    questions = {question.id: question for question in folder.benchmark(inputs).questions}
+    questions = questions_of(folder, result)
     if question_id not in questions:
         nearest = ", ".join(get_close_matches(question_id, questions, n=5, cutoff=0))
         raise UsageError(f"{result.label} has no question {question_id}; the nearest: {nearest}")
     question = questions[question_id]
     answers = {(a.turn, a.sample): a for a in result.answers if a.question == question_id}
     judgments: dict[tuple[int, int], list[Judgment]] = {}
-    for graded in gradings:
+    for graded in result.gradings:
         for verdict in graded.verdicts:
             if verdict.question == question_id:
                 item = verdict.turn, verdict.sample
-                judgments.setdefault(item, []).append(_judgment(folder, graded, verdict))
+                judgments.setdefault(item, []).append(judgment_of(folder, graded, verdict))
     turns = [
         _turn(folder, turn, sample, answers.get((turn, sample)), judgments.get((turn, sample), []))
-        for sample in range(int(result.plan.protocol["samples"]))
+        for sample in range(result.plan.samples)
         for turn in range(1, len(question.turns) + 1)
     ]
-    return Evidence(result.label, question, result.doubt, turns)
+    return Evidence(result.label, question, result.doubt, turns, result.failed)
+
+
+def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
+    return {question.id: question for question in folder.benchmark(result.inputs).questions}
 
 
 def exchange(folder: RunFolder, place: Place) -> Exchange:
@@ -124,7 +128,7 @@ def _turn(
     return Turn(turn, sample, answer.state, answer.error, call, answer.checks, judgments)
 
 
-def _judgment(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment:
+def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment:
     return Judgment(
         judge=graded.grading.judge,
         opponent=graded.grading.opponent_label,
@@ -135,4 +139,6 @@ def _judgment(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment:
         winner=verdict.winner,
         orders=verdict.orders,
         exchanges=[[exchange(folder, place) for place in order] for order in verdict.calls],
+        swapped=verdict.swapped,
+        share=verdict.share,
     )

@@ -39,6 +39,7 @@ class Graded(Struct, frozen=True):
                 share=None if verdict.share is None else 1 - verdict.share,
                 readings=[(1 - share, weight) for share, weight in reversed(verdict.readings)],
                 calls=verdict.calls[::-1],
+                first_swapped=verdict.first_swapped != (len(verdict.calls) == 1),
             )
             for verdict in self.verdicts
         ]
@@ -61,3 +62,8 @@ class Result(Struct, frozen=True):
     @property
     def gradings(self) -> list[Graded]:
         return [self.single, *self.pairs] if self.single else self.pairs
+
+    @property
+    def inputs(self) -> str:
+        """A grading's inputs hold the references that the judge really saw."""
+        return (self.gradings[0].grading if self.gradings else self.plan).inputs

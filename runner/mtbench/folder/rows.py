@@ -140,6 +140,7 @@ class Verdict(Row, frozen=True, kw_only=True):
     share: float | None = None
     readings: list[tuple[float, float]] = []
     weight: float = 1.0
+    first_swapped: bool = False  # The first order showed the opponent first. A second is its mirror.
     text: str = ""  # The `text` of the answers that it judged. It stands for no others.
     generation: int = 0
     edition: int = 0
@@ -147,6 +148,11 @@ class Verdict(Row, frozen=True, kw_only=True):
     @property
     def item(self) -> tuple[str, int, int, int]:
         return self.question, self.turn, self.sample, self.judge_sample
+
+    @property
+    def swapped(self) -> list[bool]:
+        """For each order of `calls`, whether the opponent's answer stood first."""
+        return [self.first_swapped != bool(at) for at in range(len(self.calls))]
 
     @property
     def value(self) -> float | None:

@@ -1,14 +1,46 @@
-"""A comparison in words and cells, for the terminal, Markdown and JUnit alike. Not yet escaped."""
+"""A comparison, or the gate's decision."""
 
-from mtbench.reports.summary_tables import Rows, check_title
-from mtbench.reports.text import span
+from mtbench.reports.document import Document, Line, Quote, table_of
+from mtbench.reports.sentences import spending_of
+from mtbench.reports.text import check_title, plain, shortened, span
+from mtbench.statistics.sequential import Decision
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
-from mtbench.statistics.types import JUDGE_DRIFT
+from mtbench.statistics.types import Estimate, drift_on
 from mtbench.words import counted
 
 
+def described(comparison: Comparison, *, brief: bool = False) -> Document:
+    """A terminal gets it `brief`, with the outcome last, where the eye is."""
+    judge = f", judged by {comparison.judge}" if comparison.judge else ""
+    document: Document = [
+        Line(f"A is {comparison.a} and B is {comparison.b}{judge}.", "strong"),
+        table_of(["Test", "A", "B", "Change", "Interval", "Result"], _test_rows(comparison)),
+        *map(Line, notes_of(comparison)),
+    ]
+    gated = isinstance(comparison, Decision)
+    if comparison.falls:
+        document.append(Line("The worst games" if gated else "The questions that fell most", "heading"))
+    for fall in comparison.falls:
+        document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
+        quotes = [Quote("Asked", fall.text)] if fall.text else []
+        # Why B lost points is the news; A's side is in the Markdown and in `mtbench show`.
+        reasons = [reason for reason in fall.reasons if reason.side == "b" or not brief]
+        quotes += [Quote(_reason_title(fall, reason), reason.text) for reason in reasons]
+        for title, text in quotes:
+            room = 120 if title == "Asked" else 280 if comparison.passed else 560
+            document.append(Quote(title, shortened(plain(text), room) if brief else text))
+    if isinstance(comparison, Decision) and (spending := spending_of(comparison.spending)):
+        document += [Line(), Line(spending)]
+    outcome = Line(outcome_of(comparison), "good" if comparison.passed else "bad")
+    return [*document, Line(), outcome] if brief else [outcome, *document]
+
+
+def not_compared(message: str) -> Document:
+    return [Line("NOT COMPARED", "bad"), Quote("Why", message)]
+
+
 def title_of(test: Test) -> str:
-    titles = {"win_rate": "adjusted win rate", "empty": "empty", "truncated": "truncated"}
+    titles = {"win_rate": "adjusted win rate", "controlled_win_rate": "controlled win rate"}
     return titles.get(test.name) or check_title(test.name.removeprefix("check:"))
 
 
@@ -17,15 +49,15 @@ def outcome_of(comparison: Comparison) -> str:
     if failed := [title_of(test) for test in comparison.tests if not test.passed]:
         return f"FAILED: {b} is worse than {a} ({', '.join(failed)})."
     main = comparison.tests[0]
-    if main.interval[0] > 0 and (main.name != "score" or main.difference > JUDGE_DRIFT):
+    if main.interval[0] > 0 and (main.name != "score" or main.difference > drift_on(comparison.scale)):
         return f"PASSED: {b} is better than {a}, beyond noise."
     if main.interval[1] < 0:
         return f"PASSED: {b} is below {a}, but within the tolerance."
     return f"PASSED: {b} is within noise of {a}."
 
 
-def test_rows(comparison: Comparison) -> Rows:
-    rows = [["Test", "A", "B", "Change", "Interval", "Result"]]
+def _test_rows(comparison: Comparison) -> list[list[str]]:
+    rows = []
     for test in comparison.tests:
         form = _form(test)
         levels = [format(test.a, form), format(test.b, form), format(test.difference, f"+{form}")]
@@ -62,7 +94,30 @@ def notes_of(comparison: Comparison) -> list[str]:
         else "."
     )
     left_out = f"Left out of both sides: {counted(comparison.missing, 'missing item')}."
-    return [method, *([left_out] if comparison.missing else []), *comparison.advice]
+    if isinstance(comparison, Decision):
+        method = _games_in_words(comparison)
+    differences = [f"They differ in more than weights: {way}." for way in comparison.differences]
+    return [method, *([left_out] if comparison.missing else []), *differences, *comparison.advice]
+
+
+def _games_in_words(decision: Decision) -> str:
+    def rate(estimate: Estimate) -> str:
+        return f"{estimate.value:.1%} (95% interval {span(estimate.interval, '.1%')})"
+
+    kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
+    words = f"{kind}, in both orders, on {decision.questions_judged:,} of "
+    words += f"{counted(decision.questions, 'question')}. {decision.b} won {rate(decision.win_rate)}"
+    if decision.controlled_win_rate:
+        words += f", or {rate(decision.controlled_win_rate)} at equal length and style"
+    words += "; equals win 50%."
+    if (change := decision.length_change) is not None:
+        words += f" Its answers' length changed by {change:+.0%}."
+    if tolerance := decision.tests[0].tolerance:
+        words += f" The tolerance is {tolerance:.1%}."
+    caught = 0.5 - decision.detectable
+    if caught <= 0:
+        return f"{words} These questions are too few to catch any drop reliably."
+    return f"{words} On these questions, the gate catches a fall to {caught:.0%} four nights in five."
 
 
 def fall_in_words(comparison: Comparison, fall: Fall) -> str:
@@ -70,7 +125,7 @@ def fall_in_words(comparison: Comparison, fall: Fall) -> str:
     return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
 
 
-def reason_title(fall: Fall, reason: Reason) -> str:
+def _reason_title(fall: Fall, reason: Reason) -> str:
     return f"{reason.side.upper()}, turn {fall.turn}: {reason.verdict}"
 
 

@@ -3,10 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mtbench.folder.evidence import exchange, judgment_of, questions_of
+from mtbench.folder.store import RunFolder
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
 from mtbench.reports.files import save
@@ -19,36 +21,60 @@ Row = dict[str, Any]
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
 _OUTCOMES = {"model": "win", "tie": "tie", "opponent": "loss", None: None}
 _FLAGS = ("empty", "truncated", "thinking")
-_ITEM_COLUMNS = (  # noqa: SIM905
-    "label step held_out question category turn sample judge opponent judge_sample score outcome "
+_TEXT_COLUMNS = ["question_text", "reference", "answer", "thinking_text", "reasons"]
+ITEM_COLUMNS = (  # noqa: SIM905
+    "label step held_out benchmark failed question category turn sample judge opponent judge_sample score outcome "
+    "value weight "
     "answer_state verdict_state error empty truncated thinking stage "
     "answer_input_tokens answer_output_tokens answer_dollars answer_seconds "
     "judge_input_tokens judge_output_tokens judge_dollars judge_seconds"
 ).split()
 
 
-def write_summary(path: Path, report: Report) -> None:
-    _write(path, report.rows(), ["label"])
+def write_rows(path: Path, rows: list[Row], columns_if_empty: Sequence[str] = ("label",)) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, rows[0] if rows else columns_if_empty))
+    writer.writerows(map(_inert, row.values()) for row in rows)
+    # Without a byte order mark, Excel reads UTF-8 in the local code page.
+    save(path, ["\N{BYTE ORDER MARK}", text.getvalue()])
 
 
-def write_items(path: Path, results: list[Result]) -> None:
-    _write(path, item_rows(results), _ITEM_COLUMNS)
+def item_rows(results: list[Result], folder: RunFolder | None = None) -> list[Row]:
+    """One flat row for each verdict, and for each answer that has none, all with the same keys.
 
-
-def item_rows(results: list[Result]) -> list[Row]:
-    """One flat row for each verdict, and for each answer that has none, all with the same keys."""
-    rows = [row for result in results for row in _items(result)]
-    blank = dict.fromkeys(_ITEM_COLUMNS) | {key: None for row in rows for key in row}
+    With `folder`, they carry the words behind their numbers.
+    """
+    rows = [row for result in results for row in _items(result, folder)]
+    blank = dict.fromkeys(ITEM_COLUMNS + _TEXT_COLUMNS * bool(folder))
+    blank |= {key: None for row in rows for key in row}
     return [blank | row for row in rows]
 
 
-def _items(result: Result) -> Iterator[Row]:
-    model = {"label": result.label, "step": result.plan.step, "held_out": result.plan.held_out}
+def _items(result: Result, folder: RunFolder | None) -> Iterator[Row]:
+    plan = result.plan
+    model = {"label": result.label, "step": plan.step, "held_out": plan.held_out}
+    model |= {"benchmark": plan.benchmark, "failed": result.failed or None}
     answers = {answer.item: _answer(answer, result.doubt) for answer in result.answers}
     verdicts: dict[tuple[str, int, int], list[Row]] = {}
-    for graded in filter(None, [result.single, *result.pairs]):
+    for graded in result.gradings:
         for verdict in graded.verdicts:
-            verdicts.setdefault(verdict.item[:3], []).append(_verdict(graded.grading, verdict))
+            row = _verdict(graded.grading, verdict)
+            if folder:
+                row["reasons"] = judgment_of(folder, graded, verdict).reasons or None
+            verdicts.setdefault(verdict.item[:3], []).append(row)
+    if folder:
+        calls = {answer.item: answer.call for answer in result.answers}
+        questions = questions_of(folder, result)
+        for item in answers | verdicts:
+            question, turn, call = questions[item[0]], item[1], calls.get(item)
+            reply = exchange(folder, call) if call else None
+            answers.setdefault(item, {}).update(
+                question_text=question.turns[turn - 1],
+                reference="".join(question.references[turn - 1 : turn]) or None,
+                answer=reply and reply.text,
+                thinking_text=(reply and reply.thinking) or None,
+            )
     # Imported judgments may have no answers.
     for item in answers | verdicts:
         where = dict(zip(("question", "turn", "sample"), item, strict=True))
@@ -75,6 +101,8 @@ def _verdict(grading: Grading, verdict: Verdict) -> Row:
         "judge_sample": verdict.judge_sample,
         "score": verdict.score,
         "outcome": _OUTCOMES[verdict.winner],
+        "value": verdict.value,
+        "weight": None if verdict.value is None else verdict.weight,
         "verdict_state": verdict.state,
         **({"error": verdict.error} if verdict.error else {}),
         **_usage("judge", verdict.usage),
@@ -87,15 +115,6 @@ def _usage(whose: str, usage: Usage) -> Row:
         return {}
     names = ("input_tokens", "output_tokens", "dollars", "seconds")
     return {f"{whose}_{name}": getattr(usage, name) for name in names}
-
-
-def _write(path: Path, rows: list[Row], columns_if_empty: list[str]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_inert, rows[0] if rows else columns_if_empty))
-    writer.writerows(map(_inert, row.values()) for row in rows)
-    # Without a byte order mark, Excel reads UTF-8 in the local code page.
-    save(path, "\N{BYTE ORDER MARK}" + text.getvalue())
 
 
 def _inert(value: object) -> object:

@@ -2,6 +2,8 @@
 
 import re
 
+from mtbench.questions.types import MT_BENCH
+from mtbench.reports.view import reports_in
 from mtbench.statistics.types import Group, ModelSummary, Report
 
 Curve = dict[int, dict[str, float]]  # By step, and then by metric.
@@ -11,7 +13,7 @@ _ANSWERS = r"check:.*|empty|truncated"
 _METRICS = {
     "answers": _ANSWERS,
     "single": rf"score.*|turn_.*|category:.*|{_ANSWERS}",
-    "pairwise": rf"(adjusted_)?win_rate.*|(style_controlled_)?rating.*|{_ANSWERS}",
+    "pairwise": rf"(adjusted_|benchmark_|controlled_)?win_rate.*|(style_controlled_)?rating.*|{_ANSWERS}",
 }
 
 
@@ -19,12 +21,13 @@ def curves(report: Report) -> dict[str, Curve]:
     """One curve for each training run. A model with no step is a curve of one point, at 0."""
     found: dict[str, Curve] = {}
     protocols: dict[tuple[str, bool], list[Group]] = {}
-    for group in report.groups:
+    for own, group in ((own, group) for own in reports_in(report) for group in own.groups):
         # A tracker cannot show that a number is partial, so it gets none.
-        for model in report.members(group):
+        for model in own.members(group):
             if model.state not in ("complete", "unscorable"):
                 continue
             name = run_of(model) or "checkpoints"
+            name += "" if own.benchmark == MT_BENCH else f"-{own.benchmark}"
             name += "-held-out" if group.held_out else ""
             # Scores that cannot be compared never share a line.
             seen = protocols.setdefault((name, group.mode == "pairwise"), [])

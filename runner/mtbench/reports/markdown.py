@@ -1,49 +1,45 @@
-"""A comparison as Markdown, for a CI job's summary or a pull request."""
+"""Drawing a document as Markdown, for a CI job's summary, a pull request or a wiki."""
 
 import re
 
-from mtbench.reports import comparison as words
+from mtbench.reports.document import Document, Line, Quote, Table
 from mtbench.reports.text import plain, shortened
-from mtbench.statistics.gate import Comparison
 
-# Besides markup, what would make a link, a mention, an emoji or a formula.
-_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?! )|(?<=www)\.", re.IGNORECASE)
+# Besides markup, what would make a link, a mention, an emoji, a formula or a list.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?! )|(?<=www)\.|^[-+=](?!\d)", re.IGNORECASE)
 LONGEST_QUOTE = 4000
 
 
-def markdown(comparison: Comparison) -> str:
-    judge = f", judged by {comparison.judge}" if comparison.judge else ""
-    headings, *rows = words.test_rows(comparison)
-    table = [_row(headings), "|---" + "|--:" * (len(headings) - 1) + "|", *map(_row, rows)]
-    blocks = [
-        f"## {_text(words.outcome_of(comparison))}",
-        _text(f"A is {comparison.a} and B is {comparison.b}{judge}."),
-        "\n".join(table),
-        *map(_text, words.notes_of(comparison)),
-    ]
-    if comparison.falls:
-        blocks.append("### The questions that fell most")
-    for fall in comparison.falls:
-        blocks.append(f"#### {_text(words.fall_in_words(comparison, fall))}")
-        if fall.text:
-            blocks += [_fenced(fall.text), "<details><summary>Why</summary>"]
-            for reason in fall.reasons:
-                blocks += [_text(words.reason_title(fall, reason)), _fenced(reason.text)]
-            blocks.append("</details>")
+def markdown(document: Document) -> str:
+    blocks = []
+    for block in document:
+        if isinstance(block, Table):
+            blocks += _table(block)
+        elif isinstance(block, Quote):
+            blocks += [_text(block.title), _fenced(block.text)]
+        elif block.text:
+            blocks.append(_line(block))
     return "\n\n".join(blocks) + "\n"
 
 
-def markdown_error(message: str) -> str:
-    """For results that could not be compared."""
-    return f"## NOT COMPARED\n\n{_fenced(message)}\n"
+def _line(line: Line) -> str:
+    text = _text((line.prefix + line.text).strip())
+    if line.tone in ("heading", "good", "bad") and not line.prefix:
+        return f"## {text}"
+    return f"**{text}**" if line.tone in ("strong", "bad") else text
+
+
+def _table(table: Table) -> list[str]:
+    columns = [column for column in table.columns if not column.page_only]
+    rule = ["---" if {"name", "words"} & {*column.cells[0].look.split()} else "--:" for column in columns]
+    rows = [[_text(column.title) for column in columns], rule]
+    rows += [[_text(cell.in_words) for cell in row] for row in Table(columns).rows]
+    drawn = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return [f"### {_text(table.title)}", drawn] if table.title else [drawn]
 
 
 def _text(text: str) -> str:
     return _SPECIAL.sub(r"\\\g<0>", plain(text))
-
-
-def _row(cells: list[str]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
 
 
 def _fenced(text: str) -> str:

@@ -40,3 +40,8 @@ def dollars(amount: float | None) -> str:
     if 0 < amount < 0.0001:
         return "<$0.0001"
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def check_title(name: str) -> str:
+    titles = {"all": "all checks", "valid_json": "valid JSON", "exact": "exact answer"}
+    return titles.get(name, name.replace(":", " ", 1))

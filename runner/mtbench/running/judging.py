@@ -16,7 +16,7 @@ from mtbench.questions.types import Question
 from mtbench.running.context import Run, all_of
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
-from mtbench_backends.errors import CALL_ERRORS, Doubt, UsageError
+from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused, Transient, UsageError
 from mtbench_backends.journal import Call
 from mtbench_backends.jsonl import FORMAT
 
@@ -62,7 +62,8 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
         state="failed",
     )
     cap = int(item.grading.protocol["judge_max_tokens"])
-    asking = [hear(judge, mode, order, item, cap) for order in mode.orders(shown(run.folder, item))]
+    orders = mode.orders(shown(run.folder, item))
+    asking = [hear(judge, mode, order, item, cap) for order in orders]
     try:
         heard = [await asking[0]] if len(asking) == 1 else await all_of(asking)
     except CALL_ERRORS as error:
@@ -71,19 +72,26 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
     verdict = replace(
         verdict,
         calls=[[call.place for call in each.calls] for each in heard],
+        first_swapped=bool(orders and orders[0].swapped),
         usage=sum((each.usage for each in heard), NOTHING),
         asked_again=any(len(each.calls) > 1 for each in heard),
         served_as=sorted({call.reply.model for each in heard for call in each.calls} - {""}),
     )
-    if unread := next((each for each in heard if each.reading is None), None):
+    if unread := [(o, each) for o, each in zip(orders, heard, strict=True) if not each.reading]:
         run.progress.failed += 1
-        if unread.calls[0].reply.finish == "length" and not mode.logprobs:
-            error_text = "the judge hit its cap before a verdict; raise --judge-max-tokens"
-            return replace(verdict, state="truncated", error=error_text)
+        order, each = unread[0]
+        which = _shown_first(item.grading, order) if len(unread) < len(orders) else ""
+        if each.calls[0].reply.finish == "length" and not mode.logprobs:
+            cause = f"the judge hit its cap before a verdict{which}; raise --judge-max-tokens"
+            return replace(verdict, state="truncated", error=cause)
         alone = ", even when asked for that alone" if mode.follow_up else ""
-        return replace(verdict, state="unparsed", error=f"the judge gave no verdict{alone}")
+        return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
     run.progress.judged += 1
     return scored(verdict, mode, [each.reading for each in heard if each.reading])
+
+
+def _shown_first(grading: Grading, order: Order) -> str:
+    return f" with {grading.opponent_label if order.swapped else grading.label} shown first"
 
 
 def shown(folder: RunFolder, item: ToJudge) -> Shown:
@@ -108,7 +116,10 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
         try:
             call = await judge(replace(request, priority=item.priority))
         except CALL_ERRORS as error:
-            raise type(error)(str(error), paid=error.paid + usage) from error
+            # Any other failure has nothing to do with what the judge was shown.
+            own = mode.players == 2 and isinstance(error, Refused | Transient)
+            which = f" ({_shown_first(item.grading, order).strip()})" if own else ""
+            raise type(error)(f"{error}{which}", paid=error.paid + usage) from error
         usage += call.usage
         return call
 

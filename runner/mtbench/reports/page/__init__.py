@@ -11,14 +11,21 @@ from mtbench.folder.results import Result
 from mtbench.folder.store import RunFolder
 from mtbench.reports.files import save
 from mtbench.reports.page.conversations import pack
-from mtbench.reports.page.sections import sections
+from collections.abc import Sequence
+from mtbench.reports import history, sentences, tables
+from mtbench.reports.page import figures
+from mtbench.reports.summary import MOST_COLUMNS, sections_of
+from mtbench.reports.view import View, reports_in
+from mtbench.statistics.history import History
+from mtbench.statistics.types import Gap, ModelSummary
+from mtbench.words import counted
 from mtbench.statistics.types import Report
 from mtbench.version import VERSION
 
 _ASSETS = Path(__file__).parent / "assets"
 
 
-def write_page(path: Path, report: Report, results: list[Result], folder: RunFolder) -> None:
+def write_page(path: Path, report: Report, results: list[Result], folder: RunFolder, histories: Sequence[History] = ()) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -27,23 +34,59 @@ def write_page(path: Path, report: Report, results: list[Result], folder: RunFol
         lstrip_blocks=True,
     )
     style = _read("page.css")
-    scripts = [_read("tables.js"), _read("conversations.js")]
+    scripts = [_read("tables.js"), _read("prose.js") + _read("conversations.js")]
     # Should any markup get past the escaping, it can still neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src {' '.join(map(_hash, scripts))}; "
         f"style-src {_hash(style)}; base-uri 'none'; form-action 'none'"
     )
-    page = templates.get_template("page.html").render(
+    reports = reports_in(report)
+    sections = [
+        section
+        for own in reports
+        # A group that has an answer goes before one that has none.
+        for section in sorted(
+            sections_of(own), key=lambda each: (each.view.group.held_out, not each.view.ranks)
+        )
+    ]
+    page = templates.get_template("page.html").generate(
         name=folder.path.resolve().name,
         version=VERSION,
         policy=policy,
         style=style,
         scripts=scripts,
         report=report,
-        sections=sections(report, results),
-        blocks=map(Markup, pack(report, results, folder)),
+        reports=reports,
+        sections=sections,
+        troubled=_troubled([section.view for section in sections]),
+        histories=histories,
+        blocks=((name, Markup(text)) for name, text in pack(report, results, folder)),
+        figures=figures,
+        tables=tables,
+        sentences=sentences,
+        nights=history.nights,
+        counted=counted,
+        most_columns=MOST_COLUMNS,
     )
     save(path, page)
+
+
+def _troubled(views: list[View]) -> list[tuple[View, ModelSummary, str, list[Gap]]]:
+    """Missing verdicts belong to the group of their kind, and all else to a model's first."""
+    troubled, seen = [], set()
+    for view in views:
+        games = view.group.mode == "pairwise"
+        for model in view.models:
+            first = id(model) not in seen
+            seen.add(id(model))
+            gaps = [
+                gap
+                for gap in model.gaps
+                if (first if gap.stage == "answer" else bool(gap.opponent) == games)
+            ]
+            if (trouble := sentences.trouble_of(model) * first) or gaps:
+                troubled.append((view, model, trouble, gaps))
+    return troubled
 
 
 def _read(name: str) -> Markup:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
-COLOURS = 6  # As many as page.css has.
+COLOURS, DASHES = 12, 3  # As many as page.css has.
 _SIZES = {"wide": (1120, 380), "narrow": (390, 300)}
 _NAME_LENGTH, _LETTER_WIDTH, _LINE_HEIGHT = 26, 6.5, 14
 
@@ -30,7 +30,7 @@ class Series(NamedTuple):
     band: bool = False  # Intervals as one band, in place of a whisker for each point.
 
 
-def chart(series: list[Series], x_title: str, y_title: str, *, whole_x: bool) -> Markup:
+def chart(series: list[Series], x_title: str, y_title: str, *, whole_x: bool, shares: bool) -> Markup:
     """The same chart for a wide screen and a narrow one, since text must not shrink with it."""
     points = [point for one in series for point in one.points]
     drawings = []
@@ -44,7 +44,7 @@ def chart(series: list[Series], x_title: str, y_title: str, *, whole_x: bool) ->
             return "" if crowded or (whole_x and value % 1) else _tick(value)
 
         plot.add_x_axis(name=x_title, tick_formatter=x_tick)
-        plot.add_y_axis(name=y_title, tick_formatter=lambda value, *_: _tick(value))
+        plot.add_y_axis(name=y_title, tick_formatter=lambda y, *_: f"{_tick(100 * y)}%" if shares else _tick(y))
         plot.add_series(leather.Series(points), _Marks(series))
         # leather's margin is a share of the width, which is too much above and below.
         trim = max(width * leather.theme.margin - 22, 0)
@@ -76,7 +76,7 @@ class _Marks(leather.Shape):  # type: ignore[misc]
 
         root = ET.Element("g")
         lines, dots = ET.SubElement(root, "g"), ET.SubElement(root, "g")
-        named: list[tuple[float, ...]] = []
+        names: list[tuple[bool, ET.Element, str, float, float]] = []
         for series in self._series:
             points = series.points
             if series.band:
@@ -95,7 +95,10 @@ class _Marks(leather.Shape):  # type: ignore[misc]
                 radius = 4.5 if p.look == "best" or width / len(points) > 14 else 2
                 ET.SubElement(link, "circle", cx=str(x), cy=str(y), r=str(radius))
                 if p.name:
-                    _write_name(link, p.name, x, y - 10, width, named)
+                    names.append((p.look != "best", link, p.name, x, y - 10))
+        taken: list[tuple[float, ...]] = []
+        for _, link, name, x, y in sorted(names, key=lambda each: each[0]):  # The best goes first.
+            _write_name(link, name, x, y, width, taken)
         return root
 
 

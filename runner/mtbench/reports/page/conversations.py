@@ -1,11 +1,11 @@
 """The text behind the numbers, packed into blocks that the browser opens only when asked.
 
-conversations.js reads these shapes. A text is a pair: as it was written, and as HTML.
+conversations.js reads these shapes.
 """
 
 import base64
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,40 +14,49 @@ from mtbench.folder.evidence import exchange
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.reports.page.markdown import to_html
+from mtbench.grading.modes import MODES
+from mtbench.reports.view import reports_in, set_of
 from mtbench.statistics.types import Report
 
 Data = dict[str, Any]
 
 
-def pack(report: Report, results: list[Result], folder: RunFolder) -> list[str]:
-    """Every block, as base64 of deflated JSON. The last lists the models and names the others."""
+def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[tuple[str, str]]:
+    """Every block's name, and base64 of its deflated JSON. The first lists the models.
+
+    They are made one at a time, so that the text of a large sweep is never all in memory.
+    """
     packer = _Packer(folder)
-    numbers = {result.plan.id: number for number, result in enumerate(results)}
+    numbers = {result.plan.id: number for number, result in reversed(list(enumerate(results)))}
     # Only models of one group may be subtracted from each other.
     groups = {
-        (group.held_out, label): number
-        for number, group in enumerate(report.groups)
+        (own.benchmark, group.held_out, label): f"{own.benchmark} {number}"
+        for own in reports_in(report)
+        for number, group in enumerate(own.groups)
         if group.mode != "pairwise"
         for label in group.labels
     }
     models: list[Data] = []
     opponents: list[Data] = []  # Those that `--only` left out, or whose label has moved on.
     for result in results:
-        plan, gradings = result.plan, [*filter(None, [result.single]), *result.pairs]
-        for grading in (pair.grading for pair in result.pairs):
-            if grading.opponent not in numbers:
-                numbers[grading.opponent] = len(results) + len(opponents)
-                answers = packer.answers(grading.opponent)
-                opponents.append({"label": f"{grading.opponent_label} (opponent)", **answers})
+        plan = result.plan
+        which = set_of(plan.benchmark, plan.held_out)
+        for pair in result.pairs:
+            if (opponent := pair.grading.opponent) not in numbers:
+                numbers[opponent] = len(results) + len(opponents)
+                label, samples = pair.grading.opponent_label, (pair.opponent or plan).samples
+                named = {"label": label, "set": which, "title": f"{label} (opponent)"}
+                opponents.append(named | {"samples": samples, **packer.answers(opponent)})
         models.append(
             {
-                "label": result.label + (" (held out)" if plan.held_out else ""),
-                "group": groups.get((plan.held_out, result.label)),
+                "label": result.label,
+                "set": which,
+                "title": result.label + (f" ({which})" if which else ""),
+                "group": groups.get((plan.benchmark, plan.held_out, result.label)),
                 "doubt": result.doubt,
-                "samples": int(plan.protocol["samples"]),
-                # A grading's inputs hold the references that the judge really saw.
-                "questions": packer.questions((gradings[0].grading if gradings else plan).inputs),
+                "failed": result.failed,
+                "samples": plan.samples,
+                "questions": packer.questions(result.inputs),
                 **packer.answers(plan.id),
                 "ratings": packer.verdicts(result.single) if result.single else None,
                 "games": [
@@ -56,50 +65,41 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> list[str]:
                 ],
             }
         )
-    return [*packer.blocks, _block(models + opponents)]
+    yield "models", _block(models + opponents)
+    for number, rows in enumerate(packer.blocks):
+        yield str(number), _block(list(rows))
 
 
 class _Packer:
     def __init__(self, folder: RunFolder) -> None:
-        self.blocks: list[str] = []
+        self.blocks: list[Iterable[Data]] = []
         self._folder = folder
         self._numbers: dict[str, int] = {}
         self._sides: dict[str, str] = {}
 
     def questions(self, inputs: str) -> int:
-        return self._once(
-            inputs,
-            lambda: (
-                {
-                    "id": question.id,
-                    "category": question.category,
-                    "system": question.system,
-                    "rubric": question.rubric,
-                    "turns": [_text(turn) for turn in question.turns],
-                    "references": [_text(reference) for reference in question.references],
-                    "checks": question.checks,
-                }
-                for question in self._folder.benchmark(inputs).questions
-            ),
-        )
+        fields = ("id", "category", "system", "rubric", "turns", "references", "checks")
+        questions = self._folder.benchmark(inputs).questions
+        return self._once(inputs, ({name: getattr(q, name) for name in fields} for q in questions))
 
     def answers(self, plan: str) -> Data:
         rows = self._folder.answers[plan].values()
-        return {"answers": self._once(plan, lambda: map(self._answer, rows))}
+        return {"answers": self._once(plan, map(self._answer, rows))}
 
     def verdicts(self, graded: Graded) -> Data:
         """A game stands in both players' results, and is packed from the side that comes first."""
         grading = graded.grading
         return {
-            "block": self._once(grading.id, lambda: map(self._verdict, graded.verdicts)),
+            "block": self._once(grading.id, map(self._verdict, graded.verdicts)),
             "flipped": self._sides.setdefault(grading.id, grading.plan) != grading.plan,
             "judge": grading.judge,
+            "scale": MODES[grading.protocol["mode"]].scale,
         }
 
-    def _once(self, name: str, rows: Callable[[], Iterable[Data]]) -> int:
+    def _once(self, name: str, rows: Iterable[Data]) -> int:
         if name not in self._numbers:
             self._numbers[name] = len(self.blocks)
-            self.blocks.append(_block(list(rows())))
+            self.blocks.append(rows)
         return self._numbers[name]
 
     def _answer(self, answer: Answer) -> Data:
@@ -113,7 +113,7 @@ class _Packer:
         return _item(answer) | {
             "tags": tags,
             "checks": answer.checks,
-            "text": call and _text(call.text),
+            "text": call and call.text,
             "thinking": call and call.thinking,
         }
 
@@ -127,9 +127,10 @@ class _Packer:
             "tags": [tag for tag, holds in tags.items() if holds],
             "score": verdict.score,
             "winner": verdict.winner,
+            "share": verdict.share,
             "reasons": [
-                [_text(exchange(self._folder, place).text) for place in order]
-                for order in verdict.calls
+                {"swapped": swapped, "texts": [exchange(self._folder, at).text for at in order]}
+                for swapped, order in zip(verdict.swapped, verdict.calls, strict=True)
             ],
         }
 
@@ -138,9 +139,5 @@ def _item(row: Answer | Verdict) -> Data:
     return {name: getattr(row, name) for name in ("question", "turn", "sample", "state", "error")}
 
 
-def _text(markdown: str) -> tuple[str, str]:
-    return markdown, to_html(markdown)
-
-
 def _block(rows: list[Data]) -> str:
-    return base64.b64encode(zlib.compress(msgspec.json.encode(rows), level=2)).decode()
+    return base64.b64encode(zlib.compress(msgspec.json.encode(rows), level=1)).decode()

@@ -2,23 +2,23 @@
 
 const naturally = new Intl.Collator(undefined, { numeric: true }).compare;
 const controlOf = (cell) => cell?.querySelector("a, button");
-const nameOf = (row) => row.querySelector(".name > :first-child").textContent;
+const nameOf = (row) => row.querySelector(".name > :first-child")?.textContent;
 
 function sortBy(table, heading) {
   const rows = [...table.tBodies[0].rows];
   const cellOf = (row) => row.cells[heading.cellIndex];
-  const byName = heading.matches(".name");
+  const byName = heading.matches(".name, .words, .heading");
   const smallFirst = byName || cellOf(rows[0]).matches(".rank");
   const ascending = heading.ariaSort ? heading.ariaSort === "descending" : smallFirst;
   const sign = ascending ? 1 : -1;
   rows.sort((one, other) => {
-    if (byName) return sign * naturally(nameOf(one), nameOf(other));
+    if (byName) return sign * naturally(...[one, other].map((row) => cellOf(row).firstChild.textContent));
     const [a, b] = [one, other].map((row) => cellOf(row).dataset.sort);
     return a && b ? sign * (a - b) : !a - !b; // An empty cell goes last either way.
   });
   for (const cell of heading.parentElement.cells) cell.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-  table.tBodies[0].append(...rows);
+  for (const row of rows) table.tBodies[0].append(row);
 }
 
 function move(table, event) {
@@ -46,7 +46,7 @@ for (const input of document.querySelectorAll("input.filter")) {
   input.addEventListener("input", () => {
     const wanted = input.value.trim().toLowerCase();
     for (const row of input.closest(".group").querySelectorAll("tbody tr")) {
-      row.hidden = !nameOf(row).toLowerCase().includes(wanted);
+      row.hidden = nameOf(row)?.toLowerCase().includes(wanted) === false;
     }
   });
 }

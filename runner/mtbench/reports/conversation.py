@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
-from mtbench.reports.layout import say, wrapped
+from mtbench.reports.document import Line
+from mtbench.reports.terminal import Styled, draw, show, wrapped
 from mtbench.reports.text import dollars, plain
 
 # A heading, and the text under it. With no heading, it is a footnote to the block before.
@@ -19,17 +20,20 @@ Block = tuple[str, str]
 def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool = True) -> None:
     """`prompts` adds the judge's prompts, which repeat the conversation."""
     question = sides[0].question
-    say(console, f"Question {question.id} ({question.category})", "bold")
+    draw([Line(f"Question {question.id} ({question.category})", "strong")], console)
     for side in sides:
         if side.doubt:
-            say(console, f"{side.label} is in doubt: {side.doubt}", "yellow")
+            draw([Line(f"{side.label} is in doubt: {side.doubt}", "warn")], console)
+        if side.failed:
+            earlier = f"The last run of {side.label} failed, so this is an earlier one"
+            draw([Line(f"{earlier}: {side.failed}", "warn")], console)
     systems = [side.question.system for side in sides]
     _print_blocks(console, [[("System prompt", system)] if system else [] for system in systems])
     by_item = [{(turn.sample, turn.turn): turn for turn in side.turns} for side in sides]
     items = sorted({item for turns in by_item for item in turns})
     for sample, number in items:
-        say(console)
-        say(console, f"Turn {number}" + (f", sample {sample + 1}" if items[-1][0] else ""), "bold")
+        title = f"Turn {number}" + (f", sample {sample + 1}" if items[-1][0] else "")
+        draw([Line(), Line(title, "strong")], console)
         turns = [found.get((sample, number)) for found in by_item]
         both = list(zip(sides, turns, strict=True))
         _print_blocks(console, [list(_asked(s, number)) if t else [] for s, t in both])
@@ -77,8 +81,8 @@ def _prompts(label: str, turn: Turn) -> Iterator[Block]:
 
 
 def _calls(judgment: Judgment) -> Iterator[tuple[str, Exchange]]:
-    for assistant, calls in zip("AB", judgment.exchanges, strict=False):
-        note = f", shown as Assistant {assistant}" if judgment.opponent else ""
+    for swapped, calls in zip(judgment.swapped, judgment.exchanges, strict=True):
+        note = f", shown as Assistant {'AB'[swapped]}" if judgment.opponent else ""
         for index, call in enumerate(calls):
             yield note + (", asked again" if index else ""), call
 
@@ -109,22 +113,18 @@ def _print_blocks(console: Console, sides: list[list[Block]]) -> None:
     """What the sides share is printed once, and what differs in two columns."""
     for row in zip_longest(*sides, fillvalue=("", "")):
         blocks = list(dict.fromkeys(row))
-        if any(heading for heading, _ in blocks):
-            say(console)
+        pieces: Styled = [("\n", "")] if any(heading for heading, _ in blocks) else []
         width = (console.width - 2 * (len(blocks) - 1)) // len(blocks)
-        columns = [list(_lines(console, block, width)) for block in blocks]
-        text = Text()
-        for cells in zip_longest(*columns, fillvalue=("", "")):
-            for line, style in cells[:-1]:
-                text.append(set_cell_size(line, width + 2), style)
-            text.append(*cells[-1]).rstrip()
-            text.append("\n")
-        console.print(text, soft_wrap=True, end="")
+        for cells in zip_longest(*(_lines(block, width) for block in blocks), fillvalue=("", "")):
+            last = max((at for at, (line, _) in enumerate(cells) if line), default=0)
+            pieces += [(set_cell_size(line, width + 2), style) for line, style in cells[:last]]
+            pieces += [cells[last], ("\n", "")]
+        show(pieces, console)
 
 
-def _lines(console: Console, block: Block, width: int) -> Iterator[tuple[str, str]]:
+def _lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
     heading, body = block
-    for line in wrapped(console, plain(heading), width) if heading else []:
+    for line in wrapped(plain(heading), width) if heading else []:
         yield line, "cyan"
-    for line in wrapped(console, plain(body.strip("\n"), lines=True), width - 2) if body else []:
+    for line in wrapped(plain(body.strip("\n"), lines=True), width - 2) if body else []:
         yield (f"| {line}".rstrip(), "") if heading else (f"* {line}", "dim")

@@ -1,14 +1,13 @@
-"""What `agreement` prints."""
+"""How often a judge agrees with others."""
 
-from rich.console import Console
-
-from mtbench.reports.layout import say, table
+from mtbench.reports.document import Document, Line, table_of
 from mtbench.reports.text import number, span
 from mtbench.statistics.agreement import Agreement
 from mtbench.words import counted
 
 
-def print_agreement(agreement: Agreement, console: Console) -> None:
+def described(agreement: Agreement) -> Document:
+    document: Document = []
     titles = {
         "judge": f"{agreement.judge} against {agreement.others}",
         "others": f"The {agreement.others} against each other",
@@ -25,12 +24,11 @@ def print_agreement(agreement: Agreement, console: Console) -> None:
             if tally.between == between
         ]
         if rows:
-            say(console, title, "bold")
-            table(console, [["Votes", "Agreeing/compared", "Agreement", "95% interval"], *rows])
-            say(console)
+            headings = ["Votes", "Agreeing/compared", "Agreement", "95% interval"]
+            document += [Line(title, "heading"), table_of(headings, rows)]
     notes = [f"Chance alone gives 50% without ties. Read {counted(agreement.votes, 'vote')}."]
     if agreement.unmatched:
         notes.append(f"The judge has no verdict for {agreement.unmatched:,} of them.")
     if agreement.authors_left_out:
         notes.append(f"Left out {agreement.authors_left_out:,} more by voters named author_*.")
-    say(console, " ".join(notes))
+    return [*document, Line(" ".join(notes))]

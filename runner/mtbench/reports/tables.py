@@ -1,0 +1,297 @@
+"""A report's tables, for every form of it."""
+
+from collections.abc import Callable
+
+from mtbench.reports.document import BLANK, Cell, Column, Table, table
+from mtbench.reports.text import check_title, dollars, shortened
+from mtbench.reports.view import MEASURES, Measure, View
+from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
+from mtbench.words import names_in
+
+_STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
+_SHADES = 4  # page.css has this many on each side of the middle.
+# The other figure that stands beside the one that ranks a group.
+_BESIDE = {
+    "rating": "style",
+    "benchmark_win_rate": "controlled_win_rate",
+    "controlled_win_rate": "benchmark_win_rate",
+}
+
+
+def ranking(view: View) -> Table:
+    ranks = [_number(view.ranks.get(model.label), look="rank") for model in view.models]
+    beside = _BESIDE.get(view.group.measure or "")
+    found = table(
+        Column("Rank", ranks, page_only=True),
+        _names(view),
+        Column("Step", [_number(model.step) for model in view.models], page_only=True),
+        *_with_bars(view),
+        *([_measured(view, MEASURES[beside])] if beside else []),
+        Column(
+            "Answered" if view.group.mode == "answers" else "Judged",
+            [_progress(view, model) for model in view.models],
+        ),
+        _counts(view, "Empty", "empty", lambda m: m.empty or None),
+        _counts(view, "Truncated", "truncated", lambda m: m.truncated or None),
+        _counts(view, "Thinking", "thinking", lambda m: m.thinking or None),
+        title="Ranking" if view.group.ranking else "Models",
+        hint="Click a number for the conversations behind it, or a heading to sort."
+        + " Coloured bars are the best and those within noise of it." * bool(view.group.lead),
+    )
+    assert found
+    return found
+
+
+def win_rates(view: View) -> Table | None:
+    if view.group.mode != "pairwise":
+        return None
+    # A benchmark's own win rate is in the ranking, and two more would only confuse.
+    rates = ["win_rate", "adjusted"] if view.measure is MEASURES["rating"] else []
+    return table(
+        _names(view),
+        _counts(view, "Wins", "won", lambda m: m.wins),
+        _counts(view, "Ties", "tied", lambda m: m.ties),
+        _counts(view, "Losses", "lost", lambda m: m.losses),
+        *(_measured(view, MEASURES[name]) for name in rates),
+        _counts(view, "Order flips", "changed with the order", lambda m: m.order_flips or None),
+        title="Win rates" if rates else "Games",
+        hint="Over all of a model's games. An order flip is a verdict that changed with the order "
+        "of the answers." + " The adjusted rate counts a tie as half a win." * bool(rates),
+    )
+
+
+def breakdown(view: View) -> Table | None:
+    scores = [score for m in view.models for score in (*m.categories.values(), *m.turns.values())]
+    if view.group.mode != "single" or not scores:
+        return None
+    low, high = min(scores), max(scores)
+
+    def cell(model: ModelSummary, score: float | None, **filters: str) -> Cell:
+        if score is None:
+            return BLANK
+        link = view.link(model.label, None, **filters)
+        return Cell(f"{score:.2f}", score, link, look=_shade(score, low, high))
+
+    turns = sorted(names_in(model.turns for model in view.models), key=int)
+    categories = sorted(names_in(model.categories for model in view.models))
+    return table(
+        _names(view),
+        *(
+            Column(f"Turn {turn}", [cell(m, m.turns.get(turn), turn=turn) for m in view.models])
+            for turn in (turns if len(turns) > 1 else [])
+        ),
+        *(
+            Column(name, [cell(m, m.categories.get(name), category=name) for m in view.models])
+            for name in (categories if len(categories) > 1 else [])
+        ),
+        title="Turns and categories",
+        hint="Mean scores. A category holds few questions, so small differences in it are noise.",
+    )
+
+
+def checks(view: View) -> Table | None:
+    names = sorted(names_in(model.checks for model in view.models), key=lambda name: name != "all")
+    names = names[1:] if len(names) == 2 else names  # "all" would only repeat the one check.
+    shown = {name: "failed a check" if name == "all" else f"failed {name}" for name in names}
+    return table(
+        *_shares(view, shown, lambda model: model.checks),
+        title="Checks",
+        hint="The share of answers that pass. Click one for those that fail.",
+    )
+
+
+def stages(view: View) -> Table | None:
+    shown = {name: f"stage {name}" for name in names_in(model.stages for model in view.models)}
+    return table(
+        *_shares(view, shown, lambda model: model.stages),
+        title="Cascade stages",
+        hint="The share of turns that end at each stage.",
+    )
+
+
+def matrix(view: View) -> Table | None:
+    games, rate = view.group.matrix, MEASURES["adjusted"]
+    if not games or view.group.baseline:  # Against a baseline, the win rates say it all.
+        return None
+
+    def cell(player: str, opponent: str, record: Record | None) -> Cell:
+        if record is None or record.adjusted_win_rate is None:
+            return BLANK
+        value, link = record.adjusted_win_rate.value, view.link(player, opponent)
+        note = f"{record.wins}–{record.ties}–{record.losses}"
+        return Cell(rate.show(value), value, link, note, _shade(value, 0, 1))
+
+    players = [model.label for model in view.models]
+    absent = [name for name in names_in(games.values()) if name not in games]
+    return table(
+        _names(view),
+        *(
+            Column(other, [cell(one, other, games.get(one, {}).get(other)) for one in players])
+            for other in players + absent
+        ),
+        title="Head to head",
+        hint="How often the row's model beat the column's, with a tie counted as half; and "
+        "wins–ties–losses.",
+    )
+
+
+def costs(view: View) -> Table | None:
+    if not any(model.cost.calls for model in view.models):
+        return None
+    group, names = view.group, _names(view)
+    marked = [
+        name._replace(badge="best value", look="name good") if name.text in group.frontier else name
+        for name in names.cells
+    ]
+    quality = _measured(view, view.measure)
+    cost = (group.frontier_by or "").replace("_", " ")
+    return table(
+        names._replace(cells=marked),
+        quality._replace(cells=[cell._replace(note="") for cell in quality.cells]),
+        *_costs([(model.cost, view.link(model.label)) for model in view.models]),
+        title="Quality against cost",
+        hint="What each model's answers cost."
+        + f" Best value means that no other beats it on both quality and {cost}." * bool(cost),
+    )
+
+
+def origins(view: View) -> Table | None:
+    def column(title: str, of: Callable[[ModelSummary], str]) -> Column:
+        return Column(title, [Cell(of(model), look="words") for model in view.models])
+
+    return table(
+        Column("Model", [Cell(model.label, look="name") for model in view.models]),
+        column("Source", lambda m: m.provenance.source),
+        column("Date (UTC)", lambda m: m.provenance.date[:16].replace("T", " ")),
+        column("Engine", lambda m: m.provenance.engine),
+        column("Same weights as", lambda m: shortened(", ".join(m.same_as), 60)),
+        title="Where these came from",
+        hint="The date is when its answers were first asked for.",
+    )
+
+
+def judges(report: Report) -> Table | None:
+    spent = {name: cost for each in (report, *report.by_judge.values()) for name, cost in each.judges.items()}
+    return table(
+        Column("Judge", [Cell(name, look="name") for name in spent]),
+        Column("Calls", [_number(cost.calls or None) for cost in spent.values()]),
+        *_costs([(cost, "") for cost in spent.values()]),
+        title="What judging cost",
+    )
+
+
+def side_by_side(report: Report) -> Table | None:
+    labels = names_in(each.models for each in report.by_judge.values())
+    columns = []
+    for judge, own in report.by_judge.items():
+        cells: dict[str, Cell] = {}
+        for view in (View(own, group) for group in reversed(own.groups) if not group.held_out):
+            for model, cell in zip(view.models, _measured(view, view.measure).cells, strict=True):
+                rank = view.ranks.get(model.label)
+                cells[model.label] = cell._replace(link="", badge=f"#{rank}" if rank else "unranked")
+        columns.append(Column(judge, [cells.get(label, BLANK) for label in labels]))
+    return table(
+        Column("Model", [Cell(label, look="name") for label in labels]),
+        *columns,
+        title="The judges side by side",
+        hint="Each judge has a scale of its own, so compare their rankings and not their figures.",
+    )
+
+
+def _names(view: View) -> Column:
+    def cell(model: ModelSummary) -> Cell:
+        # What is unfinished may be its other group's work.
+        done, expected = model.progress(view.group.mode)
+        badge = _STATES.get(model.state, "") if done < expected else ""
+        badge = "out of room" if model.out_of_room else badge
+        badge = "last run failed" if model.failed else badge
+        lead = view.group.lead
+        look = "name best" if lead and lead.best == model.label else "name"
+        return Cell(model.label, link=view.link(model.label), look=look, badge=badge)
+
+    return Column("Model", [cell(model) for model in view.models])
+
+
+def _measured(view: View, measure: Measure) -> Column:
+    def cell(model: ModelSummary) -> Cell:
+        if (found := measure.of(model)) is None:
+            return BLANK
+        note = measure.between(found.interval)
+        return Cell(measure.show(found.value), found.value, view.link(model.label), note)
+
+    return Column(measure.title, [cell(model) for model in view.models])
+
+
+def _with_bars(view: View) -> list[Column]:
+    """The group's measure, and its intervals drawn on one scale."""
+    title, cells, _ = _measured(view, view.measure)
+    estimates = [view.measure.of(model) for model in view.models]
+    ends = [end for found in estimates if found and found.interval for end in found.interval]
+    low, high = min(ends, default=0), max(ends, default=0)
+    lead = view.group.lead
+    close = {lead.best, *lead.within_noise} if lead else set(view.ranks)
+    bars = []
+    for model, cell, found in zip(view.models, cells, estimates, strict=True):
+        if found and found.interval and high > low:
+            marks = found.interval[0], found.value, found.interval[1]
+            bar = tuple(round(4 + 92 * (mark - low) / (high - low), 1) for mark in marks)
+            look = "interval close" if model.label in close else "interval"
+            bars.append(Cell(sort=found.value, note=cell.note, look=look, bar=bar))
+        else:
+            bars.append(BLANK)
+    main = [cell._replace(look="main", note="") for cell in cells]
+    return [Column(title, main), Column("95% interval", bars)]
+
+
+def _counts(view: View, title: str, show: str, of: Callable[[ModelSummary], int | None]) -> Column:
+    return Column(title, [_number(of(m), view.link(m.label, show=show)) for m in view.models])
+
+
+def _progress(view: View, model: ModelSummary) -> Cell:
+    done, expected = model.progress(view.group.mode)
+    lacking = "no answer" if view.group.mode == "answers" else "no verdict"
+    text = f"{done:,} of {expected:,}"
+    if done == expected:
+        return Cell(text, done, view.link(model.label))
+    return Cell(text, done, view.link(model.label, show=lacking), look="short")
+
+
+def _shares(
+    view: View, shown: dict[str, str], of: Callable[[ModelSummary], dict[str, Share]]
+) -> list[Column]:
+    def cell(model: ModelSummary, name: str) -> Cell:
+        if (share := of(model).get(name)) is None:
+            return BLANK
+        link = view.link(model.label, show=shown[name])
+        return Cell(f"{share.share:.1%}", share.share, link, f"{share.count:,} of {share.total:,}")
+
+    having = [(m, name) for m, name in zip(view.models, _names(view).cells, strict=True) if of(m)]
+    return [
+        Column("Model", [name for _, name in having]),
+        *(Column(check_title(name), [cell(m, name) for m, _ in having]) for name in shown),
+    ]
+
+
+def _costs(spent: list[tuple[Cost, str]]) -> list[Column]:
+    """Each cost comes with its link."""
+
+    def column(title: str, field: str, show: Callable[[float], str]) -> Column:
+        values = [(getattr(cost, field), link) for cost, link in spent]
+        return Column(title, [BLANK if v is None else Cell(show(v), v, link) for v, link in values])
+
+    return [
+        column("Dollars", "dollars", dollars),
+        column("Tokens in", "input_tokens", "{:,}".format),
+        column("Tokens out", "output_tokens", "{:,}".format),
+        column("Latency", "latency", "{:,.2f} s".format),
+        column("GPU time", "gpu_seconds", lambda seconds: f"{seconds / 60:,.1f} min"),
+    ]
+
+
+def _number(value: int | None, link: str = "", look: str = "") -> Cell:
+    return BLANK if value is None else Cell(f"{value:,}", value, link, look=look)
+
+
+def _shade(value: float, low: float, high: float) -> str:
+    along = (value - low) / (high - low) if high > low else 0.5
+    return f"heat heat-{round(along * 2 * _SHADES)}"
