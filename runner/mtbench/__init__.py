@@ -2,7 +2,16 @@
 
 from mtbench.api.files import agreement, export, fetch, import_files
 from mtbench.api.reading import compare, items, report, show
-from mtbench.api.running import dry_run, dry_run_async, run, run_async
+from mtbench.api.running import (
+    dry_gate,
+    dry_gate_async,
+    dry_run,
+    dry_run_async,
+    gate,
+    gate_async,
+    run,
+    run_async,
+)
 from mtbench.progress import Progress
 from mtbench.statistics.types import Report
 from mtbench.version import VERSION as __version__
@@ -22,10 +31,14 @@ __all__ = [
     "__version__",
     "agreement",
     "compare",
+    "dry_gate",
+    "dry_gate_async",
     "dry_run",
     "dry_run_async",
     "export",
     "fetch",
+    "gate",
+    "gate_async",
     "import_files",
     "items",
     "report",

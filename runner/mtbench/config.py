@@ -14,24 +14,27 @@ import msgspec
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
 from mtbench.questions.files import read_text
-from mtbench.settings import ModelTable, RunSettings
+from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
 
 Settings = TypeVar("Settings", bound=RunSettings)
 Checked = TypeVar("Checked")
+MAX_DEPTH = 50
 
 
 def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     """The config file's settings, if `options` names one, with `options` over them."""
-    given = {name: _plain(value) for name, value in options.items()}
+    given = {name: _plain(value, name) for name, value in options.items()}
     from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
-    merged = from_file | _known(given, _names(kind), "")
+    merged = from_file | _known(given, _names(kind), "", kind.NOT_TAKEN)
     merged["model"] = from_file.get("model", {}) | (given.get("model") or {})
     settings = _checked(merged, kind, "")
     for benchmark in settings.benchmark:
         refuse_unknown(benchmark, BENCHMARKS, "benchmark")
     if settings.mode:
         refuse_unknown(settings.mode, MODES, "mode")
+    if isinstance(settings, GateSettings):
+        _refuse_for_the_gate(settings)
     _refuse_contradictions(settings)
     return settings
 
@@ -54,11 +57,12 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         values = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         hint = " (put a Windows path in 'single quotes')" if "\\" in text else ""
         raise UsageError(f"{path}: {error}{hint}") from error
     try:
-        values = _known(values, _names(kind) - {"config"}, "")
+        values = _known(values, _names(kind) - {"config"}, "", kind.NOT_TAKEN)
+        values = {name: _plain(value, name) for name, value in values.items()}
         for name, table in _checked(values, kind, "").model.items():
             model_table(table, f"[model.{name.partition('@')[0]}]: ")
     except _BadKey as error:
@@ -76,11 +80,15 @@ class _BadKey(UsageError):
         self.key = key
 
 
-def _known(values: Mapping[str, Any], names: Collection[str], where: str) -> dict[str, Any]:
+def _known(
+    values: Mapping[str, Any], names: Collection[str], where: str, refused: Mapping[str, str] = {}
+) -> dict[str, Any]:
     """`values` under their proper names, which must be among `names`."""
     known: dict[str, Any] = {}
     for written, value in values.items():
         name = proper_name(written)
+        if name in refused:
+            raise _BadKey(written, f"the gate takes no --{name.replace('_', '-')}: {refused[name]}")
         if name not in names:
             nearest = get_close_matches(name, names, n=1, cutoff=0.5)
             advice = f"; did you mean {nearest[0]}?" if nearest else ""
@@ -95,7 +103,7 @@ def _known(values: Mapping[str, Any], names: Collection[str], where: str) -> dic
 def _checked(values: Mapping[str, Any], kind: type[Checked], where: str) -> Checked:
     try:
         return msgspec.convert(values, kind, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, OverflowError) as error:
         problem, _, path = str(error).partition(" - at `$.")
         key = re.split(r"\W", path)[0]
         raise _BadKey(key, f"{where}{key}: {problem[0].lower()}{problem[1:]}") from error
@@ -105,10 +113,25 @@ def _names(kind: type[RunSettings]) -> set[str]:
     return {field.name for field in fields(kind)}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, name: str, depth: int = 0) -> Any:
+    """With paths as text, and nothing that a path, a process or a request could not hold."""
+    if depth > MAX_DEPTH:
+        raise _BadKey(name, f"{name} is nested more than {MAX_DEPTH} deep")
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return fspath(value) if isinstance(value, PathLike) else value
+        return [_plain(item, name, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {_plain(k, name): _plain(item, name, depth + 1) for k, item in value.items()}
+    value = fspath(value) if isinstance(value, PathLike) else value
+    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise _BadKey(name, f"{name} holds a NUL character, or bytes that are not text")
+    return value
+
+
+def _refuse_for_the_gate(settings: GateSettings) -> None:
+    if len(settings.models) != 2 or len(settings.judges) != 1 or len(settings.benchmark) > 1:
+        raise UsageError("the gate takes a BASELINE, a CANDIDATE, one --judge and one benchmark")
+    if settings.mode not in (None, "one-token", "pairwise"):
+        raise UsageError("the gate's --mode is one-token or pairwise")
 
 
 def _refuse_contradictions(settings: RunSettings) -> None:
@@ -122,8 +145,8 @@ def _refuse_contradictions(settings: RunSettings) -> None:
         ),
         (settings.all_pairs and settings.best, "--best cannot be used with --all-pairs"),
         (
-            len(settings.judges) > 1 and (settings.judge_key_env or settings.judge_price),
-            "with several judges, give each its own key_env and price, in a [model.NAME] table",
+            len(settings.judges) > 1 and (settings.judge_key_env or settings.judge_headers or settings.judge_price),
+            "with several judges, give each its own key_env, headers and price, in a [model.NAME] table",
         ),
         (
             len(settings.benchmark) > 1

@@ -1,12 +1,23 @@
 """What a run can be told. Each field is a flag, a key of the config file and an API argument."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from os import PathLike
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    get_args,
+    get_origin,
+)
 
 from msgspec import Meta
 
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.modes import MODES
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.settings import CostSettings, Count, Dollars, ModelSettings
@@ -30,6 +41,7 @@ Temperature = Annotated[float, Meta(ge=0, le=2)] | Literal["own"]
 MAX_SAMPLES = 100
 MAX_THINKING_TOKENS = 16_384
 _CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
+_WHICH_BENCHMARK = f"Which benchmark: {', '.join(BENCHMARKS)}. Default: mt-bench."
 SUGGESTED_JUDGES = (
     "MT-Bench's original judge is retired, so there is no default. Current ones include "
     "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
@@ -74,6 +86,8 @@ class ModelTable(ModelSettings, frozen=True, kw_only=True):
 @dataclass(frozen=True)
 class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
     COMMAND: ClassVar[str] = "run"
+    NOT_TAKEN: ClassVar[dict[str, str]] = {}  # Settings that its command refuses, and why.
+    OWN_HELP: ClassVar[dict[str, str]] = {}
 
     models: Sequence[Written] = ()
     _: KW_ONLY
@@ -88,10 +102,10 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
 
     benchmark: Annotated[
         Sequence[str],
-        _help("Which benchmark: {benchmarks}. Repeat it for several. Default: mt-bench."),
+        _help(f"{_WHICH_BENCHMARK} Repeat it for several."),
     ] = ()
     mode: Annotated[
-        str | None, _help("How to grade: {modes}. Default: the benchmark's own way.")
+        str | None, _help(f"How to grade: {', '.join(MODES)}. Default: the benchmark's own way.")
     ] = None
     max_tokens: Annotated[
         Tokens | None, _help("The cap on each answer. Default: the benchmark's own.")
@@ -140,6 +154,10 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
     judge_extra: Annotated[
         dict[str, Any] | None, _help("More fields for the judge's requests, as JSON.")
     ] = None
+    judge_headers: Annotated[
+        dict[str, str] | None,
+        _help('More headers for the judge, as JSON. A value such as "$NAME" reads that variable.'),
+    ] = None
     judge_price: Annotated[
         tuple[float, float] | None, _help("The judge's dollars a million input and output tokens.")
     ] = None
@@ -162,3 +180,52 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
             names = ModelSettings.__struct_fields__
             given |= {n: getattr(self, prefix + n) for n in names if hasattr(self, prefix + n)}
         return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateSettings(RunSettings):
+    """`models` are the baseline and then the candidate."""
+
+    COMMAND: ClassVar[str] = "gate"
+    NOT_TAKEN: ClassVar[dict[str, str]] = {
+        "tolerance": "it measures a share of games and not points. Use --win-rate-tolerance, "
+        "where 0.05 accepts a win rate of 45%",
+        **dict.fromkeys(
+            ("only", "baseline", "all_pairs", "best", "watch", "watch_idle"),
+            "it plays the two models that you name, the baseline first",
+        ),
+    }
+
+    OWN_HELP: ClassVar[dict[str, str]] = {
+        "judge": "The judge.",
+        "benchmark": _WHICH_BENCHMARK,
+        "mode": "one-token or pairwise. Default: one-token, if the judge gives logprobs.",
+    }
+
+    win_rate_tolerance: Annotated[
+        float,
+        Meta(
+            ge=0, lt=0.5, description="A drop that is acceptable: 0.05 accepts a win rate of 45%."
+        ),
+    ] = 0.0
+    allow_missing: Annotated[int, Meta(ge=0, description="Items that may be missing.")] = 0
+    markdown: Annotated[Location | None, _help("Write the decision as Markdown.")] = None
+    junit: Annotated[Location | None, _help("Write the decision as JUnit XML.")] = None
+
+
+class Option(NamedTuple):
+    name: str
+    kind: Any
+    default: Any
+    help: str
+
+
+def options_of(settings: type[RunSettings]) -> list[Option]:
+    """The fields that are flags."""
+    options = []
+    for each in fields(settings):
+        if get_origin(each.type) is Annotated and each.name not in settings.NOT_TAKEN:
+            kind, *_, meta = get_args(each.type)
+            text = settings.OWN_HELP.get(each.name) or meta.description
+            options.append(Option(each.name, kind, each.default, text))
+    return options

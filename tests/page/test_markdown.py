@@ -4,7 +4,6 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from mtbench.reports.page.markdown import to_html
 
 HARMLESS = re.compile(

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from junitparser import Error, JUnitXml
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
+from mtbench.reports.terminal_comparison import print_comparison
 from rich.cells import cell_len
 from rich.console import Console
 
 from mtbench.reports.junit import junit, junit_error
 from mtbench.reports.markdown import markdown
 from mtbench.reports.terminal import print_report
-from mtbench.reports.terminal_comparison import print_comparison
 from mtbench.reports.text import plain
 from mtbench.statistics.gate import Reason, compare
 from mtbench.statistics.summary import summarise

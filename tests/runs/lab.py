@@ -46,7 +46,7 @@ def reply(text, finish="stop", **more):
     message = {"role": "assistant", "content": text, **more}
     usage = {"prompt_tokens": 10, "completion_tokens": 5}
     choices = [{"index": 0, "message": message, "finish_reason": finish}]
-    return web.json_response({"model": "scripted", "choices": choices, "usage": usage})
+    return web.json_response({"choices": choices, "usage": usage})
 
 
 def is_work(body):

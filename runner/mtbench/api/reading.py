@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
+    from mtbench.folder.evidence import Evidence
     from mtbench.folder.results import Result
     from mtbench.folder.store import RunFolder
-    from mtbench.statistics.history import History
-    from mtbench.folder.evidence import Evidence
     from mtbench.statistics.gate import Comparison
+    from mtbench.statistics.history import History
     from mtbench.statistics.types import Report
 
-from mtbench.api.shared import Globs, Location, selected, tell
+from mtbench.api.shared import Globs, Location, tell
 
 
 class ReportOptions(TypedDict, total=False):
@@ -52,7 +52,7 @@ def report(
     tensorboard: Location | None = None,
     wandb: str | None = None,
 ) -> Report | History:
-    """Show a finished or unfinished run, or with `history` one label's nights. It calls no model."""
+    """A finished or unfinished run, or with `history` one label's nights. It calls no model."""
     from mtbench.folder.select import by_judge
     from mtbench.statistics.overview import overview
 
@@ -64,7 +64,9 @@ def report(
         from mtbench.reports.page import write_page
 
         gated = [r.plan for r in results if len(opened.nights.get(r.label, ())) > 1]
-        every = [nights] if nights else [_nights(opened, p.label, judge, p.benchmark) for p in gated]
+        every = (
+            [nights] if nights else [_nights(opened, p.label, judge, p.benchmark) for p in gated]
+        )
         write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
     if markdown:
         from mtbench.reports import history as past
@@ -72,7 +74,9 @@ def report(
         from mtbench.reports.files import save
         from mtbench.reports.markdown import markdown as drawn
 
-        save(Path(markdown), drawn(past.described(nights) if nights else summary.described(numbers)))
+        save(
+            Path(markdown), drawn(past.described(nights) if nights else summary.described(numbers))
+        )
     if csv or items_csv:
         from mtbench.reports.csv_files import ITEM_COLUMNS, item_rows, write_rows
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import wraps
+from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from mtbench.settings import RunSettings
+from mtbench.settings import GateSettings, RunSettings, Written, options_of
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
     from mtbench.progress import Progress
     from mtbench.running.forecast import Forecast
+    from mtbench.running.gate import GateForecast
+    from mtbench.statistics.sequential import Decision
     from mtbench.statistics.types import Report
 
 from mtbench.api.shared import tell
@@ -29,12 +33,24 @@ class RunArguments(RunSettings):
 
 
 def _taking(
-    signature: Callable[Arguments, object],
+    settings: Callable[Arguments, object],
 ) -> Callable[[Callable[..., Outcome]], Callable[Arguments, Outcome]]:
-    """Show type checkers and editors the settings as a function's own arguments."""
+    """Show type checkers, editors and `help` the settings as a function's own arguments."""
 
     def decorate(function: Callable[..., Outcome]) -> Callable[Arguments, Outcome]:
-        function.__wrapped__ = signature  # type: ignore[attr-defined]
+        assert isinstance(settings, type) and issubclass(settings, RunSettings)
+        signature, options = inspect.signature(function), options_of(settings)
+        own = [
+            p.replace(annotation=p.empty)
+            for p in signature.parameters.values()
+            if p.kind != p.VAR_KEYWORD
+        ]
+        keywords = [Parameter(o.name, Parameter.KEYWORD_ONLY, default=o.default) for o in options]
+        keywords.append(Parameter("model", Parameter.KEYWORD_ONLY, default=None))
+        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+        lines = [f"{option.name}: {option.help}" for option in options]
+        lines.append("model: Settings for single models, by label, as in the config file.")
+        function.__doc__ = f"{inspect.getdoc(function)}\n\n" + "\n".join(lines)
         return function
 
     return decorate
@@ -49,6 +65,7 @@ def _blocking(
 
         return wait_for(function(*args, **kwargs))
 
+    blocking.__name__ = blocking.__qualname__ = function.__name__.removesuffix("_async")
     return blocking
 
 
@@ -63,11 +80,16 @@ def checked_settings(kind: type[Settings], options: Mapping[str, Any]) -> Settin
             from mtbench.running.last_run import record_wrong_usage
 
             record_wrong_usage(options, error)
+            if options.get("markdown") or options.get("junit"):
+                from mtbench.reports.gate_files import GateFiles
+
+                with GateFiles(options.get("markdown"), options.get("junit")):
+                    raise
         raise
 
 
 @_taking(RunArguments)
-async def run_async(models: object = (), on_progress: Any = None, **options: Any) -> Report:
+async def run_async(models: object = (), *, on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
     from mtbench.running.session import Session
 
@@ -85,5 +107,47 @@ async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     return await forecast(settings_from(RunSettings, given), tell)
 
 
+class _GateArguments(GateSettings):
+    def __init__(
+        self,
+        baseline: Written,
+        candidate: Written,
+        *,
+        on_progress: Callable[[Progress], None] | None = None,
+        **options: Any,
+    ) -> None: ...
+
+
+@_taking(_GateArguments)
+async def gate_async(
+    baseline: object, candidate: object, *, on_progress: Any = None, **options: Any
+) -> Decision:
+    """Answer, judge and decide whether the candidate is worse: see `passed`.
+
+    Raises UsageError if the two cannot be compared, and Error if running it again can decide.
+    """
+    from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.gate import Gate, as_a_run
+    from mtbench.running.session import Session
+
+    given = options | {"models": [baseline, candidate]}
+    settings = as_a_run(checked_settings(GateSettings, given))
+    with GateFiles(settings.markdown, settings.junit) as files:
+        session = Session(settings, Path(settings.out), tell, on_progress)
+        return files.written(await Gate(settings, session).decide())
+
+
+@_taking(_GateArguments)
+async def dry_gate_async(baseline: object, candidate: object, **options: Any) -> GateForecast:
+    """The most that `gate` would cost, and the drop that it can catch. Nothing is spent."""
+    from mtbench.config import settings_from
+    from mtbench.running.gate import as_a_run, forecast_of
+
+    given = options | {"models": [baseline, candidate]}
+    return await forecast_of(as_a_run(settings_from(GateSettings, given)), tell)
+
+
+gate = _blocking(gate_async)
+dry_gate = _blocking(dry_gate_async)
 run = _blocking(run_async)
 dry_run = _blocking(dry_run_async)

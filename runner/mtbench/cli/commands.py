@@ -4,8 +4,9 @@ import atexit
 import gc
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,27 +14,34 @@ import msgspec
 from mtbench.api import files, reading, running
 from mtbench.api.shared import log
 from mtbench.cli.display import RESUME, Notices, ProgressDisplay, say
-from mtbench.cli.parser import RunCommand
+from mtbench.cli.parser import GateCommand, RunCommand
 from mtbench.cli.signals import until_signalled
-from mtbench_backends.errors import Error, UsageError
-
-WORK_REMAINS = 3
+from mtbench.settings import RunSettings
+from mtbench_backends.errors import Error, Status, UsageError
 
 
 class Command(NamedTuple):
     call: Callable[..., object]  # Takes the options, and returns the outcome.
-    status: Callable[[Any], int] = lambda outcome: 0
+    status: Callable[[Any], int] = lambda outcome: Status.DONE
 
 
-def _run(**options: Any) -> object:
+def _with_progress(
+    work: Callable[..., Coroutine[Any, Any, object]], *models: Any, **options: Any
+) -> object:
     with closing(ProgressDisplay()) as display:
-        return until_signalled(
-            running.run_async(on_progress=display.update, **options), display.close
-        )
+        return until_signalled(work(*models, on_progress=display.update, **options), display.close)
+
+
+def _gate(models: Sequence[str], **options: Any) -> object:
+    return _with_progress(running.gate_async, *models, **options)
 
 
 def _dry_run(**options: Any) -> object:
     return until_signalled(running.dry_run_async(**options))
+
+
+def _dry_gate(models: Sequence[str], **options: Any) -> object:
+    return until_signalled(running.dry_gate_async(*models, **options))
 
 
 def _show(folder: str, question: str, labels: Sequence[str] = (), **options: Any) -> object:
@@ -45,24 +53,30 @@ def _fetch(**options: Any) -> object:
 
 
 _COMMANDS = {
-    "run": Command(_run, lambda report: report.status),
+    "run": Command(partial(_with_progress, running.run_async), lambda report: report.status),
     "dry-run": Command(_dry_run, lambda forecast: forecast.status),
+    "gate": Command(_gate, lambda decision: decision.status),
+    "dry-gate": Command(_dry_gate, lambda forecast: forecast.status),
     "report": Command(reading.report),
-    "compare": Command(reading.compare, lambda comparison: 0 if comparison.passed else 1),
+    "compare": Command(
+        reading.compare, lambda comparison: Status.DONE if comparison.passed else Status.WORSE
+    ),
     "show": Command(_show),
     "agreement": Command(files.agreement),
     "import": Command(files.import_files),
     "export": Command(files.export),
     "fetch": Command(_fetch),
 }
+_SETTINGS: dict[str, type[RunSettings]] = {"run": RunCommand, "gate": GateCommand}
 
 
 def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
     try:
-        if command == "run":  # Its config file may ask for --json or --dry-run too.
-            options = vars(running.checked_settings(RunCommand, options)) | {"config": None}
-            command = "dry-run" if options.pop("dry_run", False) else "run"
+        if kind := _SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
+            settings = vars(running.checked_settings(kind, options)) | {"config": None}
+            options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
+            command = f"dry-{command}" if options.pop("dry_run") else command
         call, status_of = _COMMANDS[command]
         outcome = call(**{name: value for name, value in options.items() if name != "json"})
         # A reader that has seen enough, such as `head`, does not change the status.
@@ -71,7 +85,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
-        if command == "run" and error.status == WORK_REMAINS:
+        if command in _SETTINGS and error.status == Status.WORK_REMAINS:
             say(RESUME)
         if options.get("json"):
             with suppress(OSError):
@@ -79,7 +93,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
         return error.status
 
     status = status_of(outcome)
-    if command == "run" and status == WORK_REMAINS:
+    if command == "run" and status == Status.WORK_REMAINS:
         say(f"Work remains. {RESUME}")
     return status
 

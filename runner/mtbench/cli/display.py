@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,8 @@ RESUME = "Every reply so far is saved. Run the same command again to resume."
 
 
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A closed or full log must not end the run.
+        print(plain(message), file=sys.stderr, flush=True)
 
 
 class Notices(logging.Handler):

@@ -3,45 +3,67 @@
 import argparse
 import json
 import sys
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, NoReturn, get_args, get_origin
+from dataclasses import dataclass
+from typing import Annotated, Any, NoReturn, get_args
 
 from msgspec import Meta
 
-from mtbench.grading.benchmarks import BENCHMARKS
-from mtbench.grading.modes import MODES
-from mtbench.settings import RunSettings
+from mtbench.settings import GateSettings, RunSettings, options_of
 from mtbench.version import VERSION
+from mtbench_backends.errors import Status
 
 _MODELS = """a model is written as:
   NAME@URL                a running OpenAI-compatible server
   openai:NAME             a provider (also anthropic, azure, gemini, openrouter, deepseek)
   a folder or a hub id    a checkpoint, LoRA adapter or training run, which mtbench serves
   FILE.jsonl              FastChat answers, to be judged only
-  LABEL=MODEL#REV         with its name in results, and a stated revision
-
-exit status: 0 done, 2 wrong usage, input or key, 3 work remains, 4 items that cannot be scored"""
+  LABEL=MODEL#REV         with its name in results, and a stated revision"""
+_RUN_STATUSES = "exit status: 0 done, 2 wrong usage, key or file, 3 work remains, 4 unscorable"
+_GATE_STATUSES = "exit status: 0 pass, 1 worse, 2 cannot compare, 3 run it again"
 
 # The first flag of each section of `run --help`.
 _SECTIONS = {
     "judge": "the run",
     "questions": "questions",
+    "max_tokens": "answers and judgments",
     "baseline": "comparing models",
     "engine": "serving checkpoints",
     "watch": "following a trainer",
     "max_cost": "cost",
     "key_env": "servers and providers",
+    "win_rate_tolerance": "the decision",
     "dry_run": "output",
 }
 _JSON = "Print one JSON document on standard output."
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunCommand(RunSettings):
+class _Output:
     dry_run: Annotated[
         bool, Meta(description="List the calls still to make and their cost, and spend nothing.")
     ] = False
     json: Annotated[bool, Meta(description=_JSON)] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunCommand(_Output, RunSettings):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateCommand(_Output, GateSettings):
+    pass
+
+
+class _Once(argparse.Action):
+    """For options that name a model or an input, where the last must not silently win."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, given: Any, value: Any, flag: str | None = None
+    ) -> None:
+        if getattr(given, self.dest, value) != value:
+            parser.error(f"{flag} is given twice, and this command takes one")
+        setattr(given, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,8 +73,8 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if "--json" in sys.argv:
-            print(json.dumps({"complete": False, "status": 2, "error": message}))
-        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+            print(json.dumps({"complete": False, "status": Status.WRONG_USAGE, "error": message}))
+        self.exit(Status.WRONG_USAGE, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
 def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
@@ -60,7 +82,7 @@ def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
     known, rest = parser.parse_known_args(arguments)
     if known.command is None:
         parser.print_help()
-        parser.exit(2)
+        parser.exit(Status.WRONG_USAGE)
     return known.command, vars(commands[known.command].parse_intermixed_args(_joined(rest)))
 
 
@@ -75,15 +97,17 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         # Subparsers cannot take options between their positionals, so they only list the names.
         listing.add_parser(name, help=summary, add_help=False)
         commands[name] = _Parser(prog=f"mtbench {name}", description=summary, **more)
-        if name != "run":
+        if name not in ("run", "gate"):
             commands[name].add_argument("--json", action="store_true", help=_JSON)
         return commands[name]
 
     def reading(name: str, summary: str, *, only: bool = True) -> argparse.ArgumentParser:
         parser = command(name, summary)
         parser.add_argument("folder", metavar="DIR", help="The run folder.")
-        parser.add_argument("--judge", help="Which judge, where there are several.")
-        parser.add_argument("--benchmark", metavar="NAME", help="Which, where there are several.")
+        parser.add_argument("--judge", action=_Once, help="Which judge, where there are several.")
+        parser.add_argument(
+            "--benchmark", action=_Once, metavar="NAME", help="Which, where there are several."
+        )
         if only:
             parser.add_argument("--only", action="append", metavar="GLOB", help="Which labels.")
         return parser
@@ -92,11 +116,25 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         "run",
         "Answer and judge. With no MODEL, judge the answers in the run folder.",
         usage="mtbench run [MODEL ...] [--judge MODEL] [--out DIR] [options]",
-        epilog=_MODELS,
+        epilog=f"{_MODELS}\n\n{_RUN_STATUSES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     run.add_argument("models", nargs="*", metavar="MODEL", help="The models to evaluate.")
-    _add_settings(run)
+    _add_settings(run, RunCommand)
+
+    gate = command(
+        "gate",
+        "Answer, judge and decide: is CANDIDATE worse than BASELINE? Exits 1 if so.",
+        usage="mtbench gate BASELINE CANDIDATE --judge MODEL [--out DIR] [options]",
+        epilog=f"{_MODELS}\n\n{_GATE_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    gate.add_argument(
+        "models", nargs="*", metavar="MODEL", help="The baseline, then the candidate."
+    )
+    _add_settings(gate, GateCommand)
+    for name in GateCommand.NOT_TAKEN:  # So that the refusal can say why.
+        gate.add_argument(f"--{name.replace('_', '-')}", nargs="?", help=argparse.SUPPRESS)
 
     add = reading("report", "Show a finished or unfinished run, with no model call.").add_argument
     add("--html", metavar="FILE", help="Write the report as one page that opens offline.")
@@ -129,9 +167,14 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("files", nargs="+", metavar="FILE", help="Answers, single or pairwise judgments.")
     add("--out", required=True, metavar="DIR", help="The run folder.")
     add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
-    add("--judge", help="A label for the files' judge.")
-    add("--questions", metavar="FILE", help="Their questions, if not the official ones.")
-    add("--benchmark", metavar="NAME", help="Their benchmark. Default: mt-bench.")
+    add("--judge", action=_Once, help="A label for the files' judge.")
+    add(
+        "--questions",
+        action=_Once,
+        metavar="FILE",
+        help="Their questions, if not the official ones.",
+    )
+    add("--benchmark", action=_Once, metavar="NAME", help="Their benchmark. Default: mt-bench.")
     add("--data-dir", metavar="DIR", help="Where the benchmark's files are kept.")
 
     add = reading("export", "Write the files of the benchmark's own tool.").add_argument
@@ -143,10 +186,19 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     return top, commands
 
 
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError("this is not JSON that a request can hold") from None
+
+
 _METAVARS = {
     "MODEL": ("judge", "baseline"),
     "DIR": ("out", "data_dir"),
-    "FILE": ("config", "questions", "judge_prompts", "chat_template"),
+    "FILE": ("config", "questions", "judge_prompts", "chat_template", "markdown", "junit"),
+    "SHARE": ("win_rate_tolerance",),
+    "NAME": ("mode",),
     "GLOB": ("only",),
     "VARIABLE": ("key_env", "judge_key_env"),
     "SECONDS": ("timeout", "wait", "watch_idle"),
@@ -157,34 +209,28 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "judge": {"action": "append"},
     "benchmark": {"action": "append", "metavar": "NAME"},
     "engine": {"choices": ["vllm", "transformers"], "metavar": None},
-    "judge_extra": {"type": json.loads, "metavar": "JSON"},
+    "baseline": {"action": _Once},
+    "questions": {"action": _Once},
+    "config": {"action": _Once},
+    "judge_extra": {"type": _json, "metavar": "JSON"},
+    "judge_headers": {"type": _json, "metavar": "JSON"},
     "judge_price": {"nargs": 2, "metavar": ("IN", "OUT")},
 }
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_settings(parser: argparse.ArgumentParser, settings: type[RunSettings]) -> None:
     """Values stay text here. They are converted and checked with the config file's."""
     metavars = {name: metavar for metavar, names in _METAVARS.items() for name in names}
     groups = {first: parser.add_argument_group(title) for first, title in _SECTIONS.items()}
     group = groups["judge"]
-    for field in fields(RunCommand):
-        if get_origin(field.type) is not Annotated:
-            continue
-        group = groups.get(field.name, group)
-        kind, meta = get_args(field.type)[0], get_args(field.type)[-1]
-        default = f" Default: {field.default}." if field.default else ""
+    for name, kind, default, text in options_of(settings):
+        group = groups.get(name, group)
         shape: dict[str, Any] = {"action": "store_true"}
         if kind is not bool:
-            shape = {"metavar": metavars.get(field.name, "N" if _counts(kind) else "TEXT")}
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}",
-            help=_with_choices(f"{meta.description}{default}").replace("%", "%%"),
-            **shape | _SHAPES.get(field.name, {}),
-        )
-
-
-def _with_choices(text: str) -> str:
-    return text.replace("{benchmarks}", ", ".join(BENCHMARKS)).replace("{modes}", ", ".join(MODES))
+            shape = {"metavar": metavars.get(name, "N" if _counts(kind) else "TEXT")}
+        text += f" Default: {default}." if default else ""
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, help=text.replace("%", "%%"), **shape | _SHAPES.get(name, {}))
 
 
 def _counts(kind: Any) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from mtbench.cli.display import RESUME, say
+from mtbench_backends.errors import Status
 
 Outcome = TypeVar("Outcome")
 STOP_SECONDS = 1.5
@@ -32,6 +33,6 @@ def until_signalled(
         say(f"Stopped. {RESUME}")
         # Every row is already written, and a thread that is hashing or downloading must not
         # hold us up. Servers that we launched end when we do.
-        os._exit(128 + signalled.result())
+        os._exit(Status(128 + signalled.result()))
 
     return asyncio.run(main())

@@ -1,4 +1,4 @@
-"""Labels whose run has begun, and does not yet know their weights.
+"""Labels and plans whose run has begun, and is not yet sure of their weights.
 
 A run that is killed can write nothing afterwards, so it says so first. An empty file is used and
 not a row, so that a run with nothing new to say leaves the folder as it was.
@@ -10,6 +10,7 @@ from pathlib import Path
 from mtbench_backends.jsonl import digest
 
 NOT_FINISHED = "it was stopped, or is still going, before its weights were known"
+NOT_CONFIRMED = "it was stopped before it had confirmed that its weights stayed the same"
 
 
 def begin(folder: Path, target: str) -> None:

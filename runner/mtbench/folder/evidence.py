@@ -104,13 +104,11 @@ def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
 
 def exchange(folder: RunFolder, place: Place) -> Exchange:
     request, reply = folder.journal.read(place)
-    text = reply.answer
-    inline_thinking = reply.text[: len(reply.text) - len(text)]
     return Exchange(
         messages=request.messages,
         sent=reply.sent,
-        text=text,
-        thinking=(reply.reasoning + inline_thinking).strip(),
+        text=reply.answer,
+        thinking=reply.thinking.strip(),
         finish=reply.finish,
         served_as=reply.model,
         usage=reply.usage,

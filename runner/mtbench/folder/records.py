@@ -1,6 +1,5 @@
 """Making rows: what a plan's id covers, and what is measured of an answer."""
 
-import re
 import time
 from typing import Any, Literal
 
@@ -33,8 +32,7 @@ from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import Error
 from mtbench_backends.journal import Call
 from mtbench_backends.jsonl import FORMAT, digest
-
-_STEP = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_=]?([0-9]{1,15})$", re.IGNORECASE)
+from mtbench_backends.steps import step_in
 
 
 def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> Protocol:
@@ -61,8 +59,6 @@ def add_plan(
     origin: Origin | None = None,
 ) -> Plan:
     questions, protocol = benchmark.questions, protocol_of(benchmark, max_tokens, samples)
-    if step is None and (numbered := _STEP.search(label)):
-        step = int(numbered[1])
     plan = Plan(
         v=FORMAT,
         id=digest([identity, settings or {}, protocol]),
@@ -75,7 +71,7 @@ def add_plan(
         questions=benchmark.names["questions"],
         expected=samples * sum(len(question.turns) for question in questions),
         held_out=all(question.held_out for question in questions),
-        step=step,
+        step=step_in(label) if step is None else step,
         benchmark=benchmark.name,
         trial=benchmark.trial,
         weights=weights,
@@ -158,7 +154,7 @@ def answer_row(
         served_as=reply.model,
         empty=not text.strip(),
         truncated=reply.finish == "length",
-        thinking=bool(reply.reasoning) or text != reply.text,
+        thinking=reply.thought,
         style=style_of(text),
         checks=check_answer(question, turn, text),
         stage=reply.stage,

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mtbench.questions.types import MT_BENCH
-from mtbench_backends.calls import NOTHING, Place, Usage
+from mtbench_backends.calls import NOTHING, Amount, Place, Usage, Whole
 from mtbench_backends.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
@@ -34,7 +34,7 @@ class Plan(Row, frozen=True, kw_only=True):
 
     id: str  # The label is no part of it, so renaming costs nothing.
     label: str
-    at: float
+    at: Amount
     identity: str
     # The model's own settings that change its replies: effort, extra, chat_template_kwargs,
     # system, max_tokens, temperature (a number, or "own") and max_thinking_tokens.
@@ -42,9 +42,9 @@ class Plan(Row, frozen=True, kw_only=True):
     protocol: Protocol  # questions, max_tokens, samples
     inputs: str  # The Benchmark under `inputs/`.
     questions: str  # What the user would call them.
-    expected: int
+    expected: Whole
     held_out: bool = False
-    step: int | None = None
+    step: Whole | None = None
     version: str
     benchmark: str = MT_BENCH
     trial: bool = False  # --limit left some questions out.
@@ -70,7 +70,7 @@ class Grading(Row, frozen=True, kw_only=True):
     """A judge is to grade a plan's answers: alone, or against an opponent's."""
 
     id: str
-    at: float
+    at: Amount
     plan: str
     label: str
     opponent: str = ""  # A plan's id.
@@ -83,8 +83,8 @@ class Grading(Row, frozen=True, kw_only=True):
     inputs: str
     names: dict[str, str]  # As in Benchmark.
     departures: list[str] = []  # Every way in which this is not the official protocol.
-    unreferenced: int = 0
-    expected: int
+    unreferenced: Whole = 0
+    expected: Whole
     version: str
 
 
@@ -92,8 +92,8 @@ class Answer(Row, frozen=True, kw_only=True):
     plan: str
     question: str
     category: str
-    turn: int  # From 1.
-    sample: int = 0
+    turn: Whole  # From 1.
+    sample: Whole = 0
     # "failed" may succeed on the next run, and "refused" will not.
     state: Literal["answered", "failed", "refused"]
     error: str = ""
@@ -103,14 +103,19 @@ class Answer(Row, frozen=True, kw_only=True):
     empty: bool = False
     truncated: bool = False
     thinking: bool = False
-    style: tuple[int, int, int, int] = (0, 0, 0, 0)  # Length, headings, list items, bold spans.
+    style: tuple[Whole, Whole, Whole, Whole] = (
+        0,
+        0,
+        0,
+        0,
+    )  # Length, headings, list items, bold spans.
     checks: dict[str, bool] = {}  # "exact", "pattern", "valid_json" and "field:NAME".
     stage: str = ""  # Of a cascade.
-    official_style: tuple[int, ...] = ()  # What its benchmark's controlled figure counts.
+    official_style: tuple[Whole, ...] = ()  # What its benchmark's controlled figure counts.
     own_temperature: bool = False  # The server would not take the one that was asked for.
     text: str = ""  # A hash of the conversation's answers so far. Format 1 has none.
-    generation: int = 0  # One more whenever a success is withdrawn.
-    edition: int = 0  # One more than that of the row that it corrects.
+    generation: Whole = 0  # One more whenever a success is withdrawn.
+    edition: Whole = 0  # One more than that of the row that it corrects.
 
     @property
     def item(self) -> tuple[str, int, int]:
@@ -121,12 +126,12 @@ class Verdict(Row, frozen=True, kw_only=True):
     grading: str
     question: str
     category: str
-    turn: int
-    sample: int = 0
-    judge_sample: int = 0
+    turn: Whole
+    sample: Whole = 0
+    judge_sample: Whole = 0
     state: VerdictState
     error: str = ""
-    score: float | None = None
+    score: Amount | None = None
     winner: Winner | None = None
     orders: list[Winner] = []  # In the mode's order. None, if equal answers tied with no call.
     asked_again: bool = False
@@ -137,13 +142,15 @@ class Verdict(Row, frozen=True, kw_only=True):
     served_as: list[str] = []
     # Where a game is more than won, tied or lost: the model's share of it, and each order's share
     # and weight, from the model's side.
-    share: float | None = None
-    readings: list[tuple[float, float]] = []
-    weight: float = 1.0
-    first_swapped: bool = False  # The first order showed the opponent first. A second is its mirror.
+    share: Amount | None = None
+    readings: list[tuple[Amount, Amount]] = []
+    weight: Amount = 1.0
+    first_swapped: bool = (
+        False  # The first order showed the opponent first. A second is its mirror.
+    )
     text: str = ""  # The `text` of the answers that it judged. It stands for no others.
-    generation: int = 0
-    edition: int = 0
+    generation: Whole = 0
+    edition: Whole = 0
 
     @property
     def item(self) -> tuple[str, int, int, int]:
@@ -166,7 +173,7 @@ class Mark(Row, frozen=True, kw_only=True):
     """The standing of a plan, a grading or a label. The latest mark holds."""
 
     target: str  # An id, or what `label_target` or `unjudged_target` gives.
-    at: float
+    at: Amount
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
     # "failed": the label's last run ended before it had a plan, or before its judge began.
     state: Standing
@@ -177,24 +184,24 @@ class GpuTime(Row, frozen=True, kw_only=True):
     """Time on GPUs that we leased for a plan. The rows of its runs add up."""
 
     plan: str
-    at: float
-    seconds: float
-    dollars: float | None = None
+    at: Amount
+    seconds: Amount
+    dollars: Amount | None = None
 
 
 class Night(Row, frozen=True, kw_only=True):
     """What the gate decided about a label."""
 
     label: str
-    at: float
+    at: Amount
     benchmark: str = MT_BENCH
     plan: str
     identity: str
     baseline: str
     judge: str
-    status: int
-    win_rate: float | None = None
-    interval: tuple[float, float] | None = None
+    status: Whole
+    win_rate: Amount | None = None
+    interval: tuple[Amount, Amount] | None = None
 
 
 def label_target(label: str, benchmark: str = MT_BENCH) -> str:

@@ -173,6 +173,8 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
     pairs = [_graded(folder, by_label[label]) for label in sorted(by_label, key=natural)]
     pairs = [pair if pair.grading.plan == plan.id else pair.from_other_side() for pair in pairs]
     unjudged = None if folder.gradings[plan.id] else folder.standing(unjudged_target(plan.id))
+    whole = len(folder.answers[plan.id]) >= plan.expected
+    unconfirmed = whole and begun.has_begun(folder.path, plan.id)
     return Result(
         label=plan.label,
         plan=plan,
@@ -181,7 +183,7 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
         pairs=[_with_opponent(folder, pair, plan) for pair in pairs],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
-        failed=unjudged.reason if unjudged else "",
+        failed=begun.NOT_CONFIRMED if unconfirmed else unjudged.reason if unjudged else "",
     )
 
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import Plan
 from mtbench.folder.select import find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
@@ -55,3 +56,9 @@ def _on_trial(folder: RunFolder, result: Result, other: Result, judge: str | Non
                     result_of(folder, plan, judged_by(folder, judge)), label=result.label
                 )
     return result
+
+
+def alike(folder: RunFolder, one: Plan, other: Plan) -> bool:
+    """Whether two plans in a folder are the same weights with the same settings."""
+    same = same_weights(folder.path, one.identity, folder.path, other.identity)
+    return one.player == other.player or (same and one.settings == other.settings)

@@ -3,8 +3,8 @@
 from mtbench.reports.document import Document, Line, Quote, table_of
 from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
-from mtbench.statistics.sequential import Decision
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
+from mtbench.statistics.sequential import Decision
 from mtbench.statistics.types import Estimate, drift_on
 from mtbench.words import counted
 
@@ -19,7 +19,9 @@ def described(comparison: Comparison, *, brief: bool = False) -> Document:
     ]
     gated = isinstance(comparison, Decision)
     if comparison.falls:
-        document.append(Line("The worst games" if gated else "The questions that fell most", "heading"))
+        document.append(
+            Line("The worst games" if gated else "The questions that fell most", "heading")
+        )
     for fall in comparison.falls:
         document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
         quotes = [Quote("Asked", fall.text)] if fall.text else []
@@ -49,7 +51,9 @@ def outcome_of(comparison: Comparison) -> str:
     if failed := [title_of(test) for test in comparison.tests if not test.passed]:
         return f"FAILED: {b} is worse than {a} ({', '.join(failed)})."
     main = comparison.tests[0]
-    if main.interval[0] > 0 and (main.name != "score" or main.difference > drift_on(comparison.scale)):
+    if main.interval[0] > 0 and (
+        main.name != "score" or main.difference > drift_on(comparison.scale)
+    ):
         return f"PASSED: {b} is better than {a}, beyond noise."
     if main.interval[1] < 0:
         return f"PASSED: {b} is below {a}, but within the tolerance."
@@ -106,7 +110,9 @@ def _games_in_words(decision: Decision) -> str:
 
     kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
     words = f"{kind}, in both orders, on {decision.questions_judged:,} of "
-    words += f"{counted(decision.questions, 'question')}. {decision.b} won {rate(decision.win_rate)}"
+    words += (
+        f"{counted(decision.questions, 'question')}. {decision.b} won {rate(decision.win_rate)}"
+    )
     if decision.controlled_win_rate:
         words += f", or {rate(decision.controlled_win_rate)} at equal length and style"
     words += "; equals win 50%."
@@ -117,7 +123,9 @@ def _games_in_words(decision: Decision) -> str:
     caught = 0.5 - decision.detectable
     if caught <= 0:
         return f"{words} These questions are too few to catch any drop reliably."
-    return f"{words} On these questions, the gate catches a fall to {caught:.0%} four nights in five."
+    return (
+        f"{words} On these questions, the gate catches a fall to {caught:.0%} four nights in five."
+    )
 
 
 def fall_in_words(comparison: Comparison, fall: Fall) -> str:

@@ -6,7 +6,6 @@ from itertools import zip_longest
 import msgspec
 from rich.cells import set_cell_size
 from rich.console import Console
-from rich.text import Text
 
 from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
 from mtbench.reports.document import Line

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mtbench.folder.evidence import exchange, judgment_of, questions_of
-from mtbench.folder.store import RunFolder
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
+from mtbench.folder.store import RunFolder
 from mtbench.reports.files import save
-from mtbench.statistics.types import Report
 from mtbench_backends.calls import Usage
 
 Row = dict[str, Any]
@@ -23,8 +22,8 @@ _OUTCOMES = {"model": "win", "tie": "tie", "opponent": "loss", None: None}
 _FLAGS = ("empty", "truncated", "thinking")
 _TEXT_COLUMNS = ["question_text", "reference", "answer", "thinking_text", "reasons"]
 ITEM_COLUMNS = (  # noqa: SIM905
-    "label step held_out benchmark failed question category turn sample judge opponent judge_sample score outcome "
-    "value weight "
+    "label step held_out benchmark failed question category turn sample judge opponent "
+    "judge_sample score outcome value weight "
     "answer_state verdict_state error empty truncated thinking stage "
     "answer_input_tokens answer_output_tokens answer_dollars answer_seconds "
     "judge_input_tokens judge_output_tokens judge_dollars judge_seconds"

@@ -13,7 +13,7 @@ _ANSWERS = r"check:.*|empty|truncated"
 _METRICS = {
     "answers": _ANSWERS,
     "single": rf"score.*|turn_.*|category:.*|{_ANSWERS}",
-    "pairwise": rf"(adjusted_|benchmark_|controlled_)?win_rate.*|(style_controlled_)?rating.*|{_ANSWERS}",
+    "pairwise": rf"\w*win_rate.*|(style_controlled_)?rating.*|{_ANSWERS}",
 }
 
 
@@ -21,7 +21,7 @@ def curves(report: Report) -> dict[str, Curve]:
     """One curve for each training run. A model with no step is a curve of one point, at 0."""
     found: dict[str, Curve] = {}
     protocols: dict[tuple[str, bool], list[Group]] = {}
-    for own, group in ((own, group) for own in reports_in(report) for group in own.groups):
+    for own, group in [(r, g) for r in reports_in(report) for g in r.groups]:
         # A tracker cannot show that a number is partial, so it gets none.
         for model in own.members(group):
             if model.state not in ("complete", "unscorable"):
@@ -35,11 +35,17 @@ def curves(report: Report) -> dict[str, Curve]:
                 seen.append(group)
             name += f"-protocol-{len(seen)}" if len(seen) > 1 else ""
             found.setdefault(name, {}).setdefault(model.step or 0, {}).update(
-                (metric.replace(":", "/", 1), value)
-                for metric, value in model.row().items()
-                if value is not None and re.fullmatch(_METRICS[group.mode], metric, re.DOTALL)
+                metrics_of(model, group)
             )
     return {name: dict(sorted(curve.items())) for name, curve in found.items()}
+
+
+def metrics_of(model: ModelSummary, group: Group) -> dict[str, float]:
+    return {
+        metric.replace(":", "/", 1): value
+        for metric, value in model.row().items()
+        if value is not None and re.fullmatch(_METRICS[group.mode], metric, re.DOTALL)
+    }
 
 
 def run_of(model: ModelSummary) -> str:

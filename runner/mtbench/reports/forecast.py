@@ -14,6 +14,8 @@ def described(forecast: Forecast) -> Document:
         time = "unknown" if model.seconds is None else str(timedelta(seconds=round(model.seconds)))
         rows.append([model.label, *(f"{n:,}" for n in counts), dollars(model.dollars), time])
     return [
-        table_of(["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Time"], rows),
+        table_of(
+            ["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Time"], rows
+        ),
         Line("Nothing was spent. Tokens, dollars and time assume replies of typical length."),
     ]

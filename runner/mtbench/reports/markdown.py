@@ -31,7 +31,10 @@ def _line(line: Line) -> str:
 
 def _table(table: Table) -> list[str]:
     columns = [column for column in table.columns if not column.page_only]
-    rule = ["---" if {"name", "words"} & {*column.cells[0].look.split()} else "--:" for column in columns]
+    rule = [
+        "---" if {"name", "words"} & {*column.cells[0].look.split()} else "--:"
+        for column in columns
+    ]
     rows = [[_text(column.title) for column in columns], rule]
     rows += [[_text(cell.in_words) for cell in row] for row in Table(columns).rows]
     drawn = "\n".join(f"| {' | '.join(row)} |" for row in rows)

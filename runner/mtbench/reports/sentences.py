@@ -35,7 +35,9 @@ def protocol_of(view: View) -> str:
     group = view.group
     parts = [f"{part.capitalize()}: {name}." for part, name in group.names.items() if name]
     repeats = {"samples": "answers for each turn", "judge_samples": "verdicts for each answer"}
-    settings = [f"answers of up to {cap} tokens" for cap in [group.protocol.get("max_tokens")] if cap]
+    settings = [
+        f"answers of up to {cap} tokens" for cap in [group.protocol.get("max_tokens")] if cap
+    ]
     settings += [
         f"{count} {what}"
         for part, what in repeats.items()

@@ -39,14 +39,14 @@ class Section(NamedTuple):
 
 def sections_of(report: Report, *, as_text: bool = False) -> list[Section]:
     """Of one benchmark. Text is kept short, and has checkpoints in the order of their steps."""
-    sections, described = [], set()
+    sections, seen = [], set[tuple[bool, str]]()
     for group in report.groups:
         view = View(report, group, by_step=as_text)
         few = View(report, group, by_step=True, most=DETAILED) if as_text else view
         # A model that was judged both alone and in games has its answers described once.
         labels = {(group.held_out, label) for label in group.labels}
-        fresh = bool(labels - described)
-        described |= labels
+        fresh = bool(labels - seen)
+        seen |= labels
         details = [tables.breakdown(few), tables.win_rates(view), tables.matrix(few)]
         details += [tables.checks(few), tables.stages(few)] if fresh else []
         sections.append(

@@ -171,7 +171,11 @@ def origins(view: View) -> Table | None:
 
 
 def judges(report: Report) -> Table | None:
-    spent = {name: cost for each in (report, *report.by_judge.values()) for name, cost in each.judges.items()}
+    spent = {
+        name: cost
+        for each in (report, *report.by_judge.values())
+        for name, cost in each.judges.items()
+    }
     return table(
         Column("Judge", [Cell(name, look="name") for name in spent]),
         Column("Calls", [_number(cost.calls or None) for cost in spent.values()]),
@@ -188,7 +192,9 @@ def side_by_side(report: Report) -> Table | None:
         for view in (View(own, group) for group in reversed(own.groups) if not group.held_out):
             for model, cell in zip(view.models, _measured(view, view.measure).cells, strict=True):
                 rank = view.ranks.get(model.label)
-                cells[model.label] = cell._replace(link="", badge=f"#{rank}" if rank else "unranked")
+                cells[model.label] = cell._replace(
+                    link="", badge=f"#{rank}" if rank else "unranked"
+                )
         columns.append(Column(judge, [cells.get(label, BLANK) for label in labels]))
     return table(
         Column("Model", [Cell(label, look="name") for label in labels]),

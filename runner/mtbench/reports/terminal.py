@@ -47,7 +47,9 @@ def show(pieces: Styled, console: Console) -> None:
 
 def wrapped(text: str, width: int) -> list[str]:
     # A model that has lost its way can write blank lines until its cap.
-    text = re.sub(r"\n(?: *+\n){8,}+", lambda run: f"\n[{run[0].count(chr(10)) - 1:,} blank lines]\n", text)
+    text = re.sub(
+        r"\n(?: *+\n){8,}+", lambda run: f"\n[{run[0].count(chr(10)) - 1:,} blank lines]\n", text
+    )
     console, lines = Console(width=max(10, width)), []
     for line in text.split("\n"):
         if cell_len(line) <= console.width:

@@ -27,7 +27,9 @@ def _estimate(value: float | None, interval: Interval | None = None) -> Estimate
 
 
 def _share(title: str, field: str) -> Measure:
-    return Measure(title, ".1%", lambda m: _estimate(getattr(m, field), getattr(m, f"{field}_interval")))
+    return Measure(
+        title, ".1%", lambda m: _estimate(getattr(m, field), getattr(m, f"{field}_interval"))
+    )
 
 
 def _passed(model: ModelSummary) -> Estimate | None:

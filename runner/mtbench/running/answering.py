@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
+from mtbench.folder import begun
 from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_row
 from mtbench.folder.rows import Answer, GpuTime, Origin, Plan
 from mtbench.folder.select import history
@@ -43,6 +44,9 @@ async def begin_answering(run: Run, model: Candidate) -> list[Plan]:
         )
         for benchmark in run.asked
     ]
+    for plan in plans:  # Until `finish_answering` has confirmed whose the new answers are.
+        if sum(bool(row.call) for row in run.folder.answers[plan.id].values()) < plan.expected:
+            begun.begin(run.folder.path, plan.id)
     run.plans += plans
     run.progress.answers_expected += sum(plan.expected for plan in plans)
     return plans
@@ -100,7 +104,8 @@ async def finish_answering(run: Run, candidate: Candidate, plans: list[Plan]) ->
             elif all(row.state != "failed" for row in folder.answers[plan.id].values()):
                 add_mark(folder, plan.id, "doubt", f"its weights could not be confirmed: {error}")
     for plan in plans:
-        if model.engine != plan.origin.engine:  # A server that we start tells only then.
+        begun.end(folder.path, plan.id)
+        if model.engine not in ("", plan.origin.engine):  # A server that we start tells only then.
             latest = history(folder, plan.label, plan.held_out, plan.benchmark)[0]
             if latest.id == plan.id:
                 folder.add(replace(latest, origin=replace(latest.origin, engine=model.engine)))

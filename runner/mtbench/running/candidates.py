@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.records import protocol_of
 from mtbench.folder.rows import Plan
-from mtbench.folder.select import doubt_about, find, latest_plans
+from mtbench.folder.select import benchmarks_in, doubt_about, find, latest_plans
 from mtbench.formats.pairing import STAND_IN
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
@@ -48,6 +48,9 @@ class Candidates:
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
         for benchmark, mode in self._modes.items():
+            notice = BENCHMARKS[benchmark].notice
+            if notice and benchmark not in benchmarks_in(self._folder):
+                self._tell(notice)
             if settings.models:
                 judged = mode if settings.judge else None
                 load = partial(load_benchmark, BENCHMARKS[benchmark], judged, settings, self._tell)
@@ -71,6 +74,11 @@ class Candidates:
             else each
             for each in self._known
         ]
+
+    @property
+    def labels(self) -> list[str]:
+        """The baseline's comes first."""
+        return [each.label for each in self._known]
 
     async def __aiter__(self) -> AsyncIterator[Candidate | Plan]:
         for each in self._known:
@@ -172,6 +180,11 @@ class Candidates:
             )
         if stored:
             _, result = find(self._folder, text, held_out=self._settings.held_out, benchmark=name)
+            if result.failed:
+                raise UsageError(
+                    f"the last run of {text} gave no result ({result.failed}). To play its earlier "
+                    f"one, write {text}~0"
+                )
             return replace(result.plan, label=result.label)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")

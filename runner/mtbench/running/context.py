@@ -15,7 +15,7 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.models import Labelled
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Error, Pending, Refused, Transient
+from mtbench_backends.errors import Doubt, Error, Pending, Refused, Transient
 
 Outcome = TypeVar("Outcome")
 
@@ -44,7 +44,10 @@ class Run:
     problems: dict[str, Error] = field(default_factory=dict)
 
     def give_up(self, label: str, error: Error) -> None:
-        if self.problems.setdefault(label, error) is error:
+        """The first cause is kept, unless a later one puts all that went before in doubt."""
+        known = self.problems.get(label)
+        if not known or (isinstance(error, Doubt) and not isinstance(known, Doubt)):
+            self.problems[label] = error
             self.activity.tell(f"{label}: {error}")
 
     def state_after(self, label: str, error: Error) -> Literal["failed", "refused"]:

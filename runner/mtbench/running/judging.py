@@ -136,6 +136,15 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
     return Heard(reading.from_other_side() if reading and order.swapped else reading, calls, usage)
 
 
+async def confirmed(run: Run, judge: Judge) -> bool:
+    try:
+        await judge.model.confirm()
+    except CALL_ERRORS as error:
+        run.give_up(judge.label, error)
+        return False
+    return True
+
+
 async def finish_judging(
     run: Run, judge: Judge, gradings: list[Grading], dropped: Collection[str]
 ) -> None:
@@ -144,8 +153,6 @@ async def finish_judging(
         await judge.model.finish()
     except CALL_ERRORS as error:
         run.give_up(judge.label, error)
-        if isinstance(error, Doubt):
-            run.problems[judge.label] = error
     problem = run.problems.get(judge.label)
     for grading in gradings:
         if isinstance(problem, Doubt):

@@ -1,7 +1,7 @@
 """From models as the user wrote them to models that can be called."""
 
 import inspect
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,6 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.grading.mode import Mode
-from mtbench.grading.modes import share_of_scale
 from mtbench.running.context import Run
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.names import ModelName, parse_name
@@ -19,10 +18,12 @@ from mtbench.running.origin import source_of
 from mtbench.running.rehearsing import rehearsed_candidate, rehearsed_judge
 from mtbench.running.tables import Tables
 from mtbench.settings import ModelTable, Role, Written
+from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.function import Function, FunctionModel
-from mtbench_backends.identity.known import hosted_model
+from mtbench_backends.identity.known import hosted_model, on_trust
+from functools import partial
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model import Model
 from mtbench_backends.network import Network
@@ -76,21 +77,26 @@ class Lineup:
         checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
         return checkpoint and not self.tables.of(name, "candidate").small
 
-    async def judges(self, modes: list[Mode], effort: str | None = None) -> list[Judge]:
-        """Call before any other model is made. `effort` holds where the user has set none."""
-        self._judges = []
+    async def judges(self, modes: list[Mode]) -> list[Judge]:
+        """Call before any other model is made."""
         for written in self._settings.judges:
-            found = await self._find(written, "judge", modes, effort)
-            if len(found) != 1 or isinstance(one := found[0], AnswersFile):
-                raise UsageError("the judge must be one model that can be called")
-            if any(one.label == other.label for other in self._judges):
-                raise UsageError(f"two judges are labelled {one.label}; write each as LABEL=MODEL")
-            model = one.model
-            if self._rehearse:
-                model = rehearsed_judge(model, self._run.folder.journal, modes)
-            self._judges.append(Judge(self._run.folder.journal, model, one.label, one.table, modes))
-        self._run.models += self._judges
+            self.take(await self.judge(written, modes))
         return self._judges
+
+    async def judge(self, written: Written, modes: list[Mode], effort: str | None = None) -> Judge:
+        """One that is not yet of the run. `effort` holds where the user has set none."""
+        found, journal = await self._find(written, "judge", modes, effort), self._run.folder.journal
+        if len(found) != 1 or isinstance(one := found[0], AnswersFile):
+            raise UsageError("the judge must be one model that can be called")
+        model = rehearsed_judge(one.model, journal, modes) if self._rehearse else one.model
+        return Judge(journal, model, one.label, one.table, modes, one.path)
+
+    def take(self, judge: Judge) -> Judge:
+        if any(judge.label == other.label for other in self._judges):
+            raise UsageError(f"two judges are labelled {judge.label}; write each as LABEL=MODEL")
+        self._judges.append(judge)
+        self._run.models.append(judge)
+        return judge
 
     async def candidates(self, written: Written) -> list[Candidate | AnswersFile]:
         found = await self._find(written, "candidate")
@@ -120,7 +126,15 @@ class Lineup:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            return [_Found(label, FunctionModel(name, table), table, "a Python function")]
+            model = on_trust(
+                FunctionModel(name, table),
+                self._revisions,
+                self._run.folder.journal,
+                label=label,
+                settings=table.affecting_replies(),
+                judge=bool(modes),
+            )
+            return [_Found(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
         if table.small or table.large:
@@ -136,14 +150,12 @@ class Lineup:
         )
         return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
 
-    def _hosted(
-        self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]
-    ) -> Model:
-        """Only a judge has `modes`."""
+    def _hosted(self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]) -> Model:
+        judge = bool(modes)
         if name.kind == "server":
-            remote = self._network.server(name.name, name.where, table, judge=bool(modes))
+            remote = self._network.server(name.name, name.where, table, judge=judge)
         else:
-            remote = self._network.provider(name.where, name.name, table, judge=bool(modes))
+            remote = self._network.provider(name.where, name.name, table, judge=judge)
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
@@ -151,7 +163,8 @@ class Lineup:
             self._run.folder.journal,
             label=label,
             stated=name.revision,
-            grade=share_of_scale if modes else None,
+            grade=partial(_share_of_scale, modes) if judge else None,
+            settings=table.affecting_replies(),
         )
 
     async def _cascade(self, label: str, table: ModelTable, role: Role) -> Model:
@@ -193,3 +206,12 @@ class Lineup:
         )
         self._run.models.append(candidate)
         return candidate
+
+
+def _share_of_scale(modes: Sequence[Mode], reply: Reply) -> float | None:
+    """A judge's verdict from 0 to 1, if one of this run's modes can read it."""
+    for mode in modes:
+        if reading := mode.read(reply):
+            low, high = mode.scale
+            return (reading.value - low) / (high - low)
+    return None

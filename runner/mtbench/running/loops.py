@@ -7,7 +7,7 @@ text, so a GPU never waits for a judge and memory does not grow with the backlog
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable
 from itertools import count
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from mtbench.folder.rows import Answer, Plan
 from mtbench.questions.types import Question
 from mtbench.running.answering import answers_to, begin_answering, finish_answering
 from mtbench.running.context import Run
-from mtbench.running.judging import ToJudge, begin_judging, finish_judging, verdict_on
-from mtbench.running.models import Candidate, Judge
+from mtbench.running.judging import ToJudge, begin_judging, confirmed, finish_judging, verdict_on
+from mtbench.running.models import Candidate
 from mtbench.running.schedule import Schedule
 
 # A plan goes ahead of all answers, so that its judge knows early how much is to come.
@@ -88,18 +88,25 @@ class Evaluation:
                     ready = schedule.ready_after(queued.plan, queued.answer)
                 else:
                     ready = schedule.enter(queued.plan)
-                await self._send(schedule.judge, ready, verdicts)
+                await self._send(schedule, ready, verdicts)
         for ready in schedule.later_rounds():
             async with asyncio.TaskGroup() as verdicts:
-                await self._send(schedule.judge, ready, verdicts)
+                await self._send(schedule, ready, verdicts)
         await finish_judging(self._run, schedule.judge, schedule.gradings, schedule.dropped)
 
-    async def _send(self, judge: Judge, items: Iterable[ToJudge], tasks: asyncio.TaskGroup) -> None:
+    async def _send(
+        self, schedule: Schedule, items: list[ToJudge], tasks: asyncio.TaskGroup
+    ) -> None:
+        run, judge = self._run, schedule.judge
+
         async def grade(item: ToJudge) -> None:
             try:
-                self._run.folder.add(await verdict_on(self._run, judge, item), withdraw=True)
+                verdict = await verdict_on(run, judge, item)
             finally:
                 judge.model.room.release()
+            # A score must not look whole before its judge is known to have stayed the same.
+            if not schedule.completed_by(item) or await confirmed(run, judge):
+                run.folder.add(verdict, withdraw=True)
 
         for item in items:
             await judge.model.room.acquire()

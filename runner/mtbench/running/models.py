@@ -29,10 +29,17 @@ class Labelled(Remembered):
 
 class Judge(Labelled):
     def __init__(
-        self, journal: Journal, model: Model, label: str, table: ModelTable, modes: Sequence[Mode]
+        self,
+        journal: Journal,
+        model: Model,
+        label: str,
+        table: ModelTable,
+        modes: Sequence[Mode],
+        path: Path | None,
     ) -> None:
         super().__init__(journal, model, label, table, thinking_tokens=0)
-        self._modes = modes
+        self.path = path  # Of a checkpoint that we serve.
+        self._needs_logprobs = next((mode for mode in modes if mode.logprobs), None)
         self._checking, self._checked = asyncio.Lock(), False
         self._wrong: WrongJudge | None = None
 
@@ -49,18 +56,20 @@ class Judge(Labelled):
     def wrong(self, error: UsageError) -> WrongJudge:
         return WrongJudge(f"cannot judge with {self.label}: {error}\n{SUGGESTED_JUDGES}")
 
+    def no_logprobs(self, mode: Mode) -> WrongJudge:
+        return WrongJudge(
+            f"{self.label} gives no logprobs for its first token, and the {mode.name} mode reads "
+            "nothing else. Add --judge-effort none if it reasons first, or choose another judge "
+            "or --mode"
+        )
+
     async def _check(self) -> None:
-        needy = next((mode.name for mode in self._modes if mode.logprobs), None)
         try:
             # An outage or an empty account shows again at the first judgment.
             with suppress(Transient, Unavailable, Refused):
                 await self.model.check()
-                if needy and not await self.model.gives_logprobs():
-                    self._wrong = WrongJudge(
-                        f"{self.label} gives no logprobs for its first token, and the {needy} mode "
-                        "reads nothing else. Add --judge-effort none if it reasons first, or "
-                        "choose another judge or --mode"
-                    )
+                if self._needs_logprobs and not await self.model.gives_logprobs():
+                    self._wrong = self.no_logprobs(self._needs_logprobs)
         except UsageError as error:
             self._wrong = self.wrong(error)
 

@@ -1,6 +1,7 @@
 """When another judge stands behind an old name, the stored sides of comparisons meet it too."""
 
-from mtbench.folder.rows import Grading, Plan
+from mtbench.folder.rows import Grading, Plan, Protocol
+from mtbench_backends.jsonl import digest
 from mtbench.folder.select import doubt_about, history
 from mtbench.grading.modes import MODES
 from mtbench.running.context import Run, Setup
@@ -10,6 +11,7 @@ from mtbench.words import some_of
 
 # A nightly folder has a baseline or two. A sweep's hundreds are not paid for again unasked.
 MOST_OTHER_LABELS = 8
+_TIERS = ("flex", "default", "auto", "priority")
 
 Stale = list[tuple[Grading, Plan, Plan | None]]
 
@@ -18,8 +20,18 @@ def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> 
     """The result before each of this run's, and each other label's latest."""
     folder = run.folder
     protocols = [g.protocol for g in tonight if g.protocol["judge"] == judge.identity]
+    if not protocols:
+        return []
     ours = {(plan.label, plan.held_out, plan.benchmark) for plan in run.plans}
     kinds = {(held_out, benchmark) for _, held_out, benchmark in ours}
+
+    def brought_up_to_date(protocol: Protocol) -> Protocol:
+        """Format 1 took a service tier for a setting. Its verdicts come from the journal, free."""
+        extra = judge.settings.get("extra", {})
+        priced = [judge.settings | {"extra": extra | {"service_tier": tier}} for tier in _TIERS]
+        if protocol["judge_settings"] in map(digest, priced):
+            protocol = protocol | {"judge_settings": protocols[0]["judge_settings"]}
+        return protocol | {"judge": judge.identity}
 
     def stale(plans: list[Plan]) -> Stale:
         found: Stale = []
@@ -29,8 +41,8 @@ def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> 
                 mark = folder.standing(old.id)
                 if (
                     old.plan == plan.id
-                    and old.protocol["judge"] != judge.identity
-                    and old.protocol | {"judge": judge.identity} in protocols
+                    and old.protocol not in protocols
+                    and brought_up_to_date(old.protocol) in protocols
                     and not doubt_about(folder, old.plan, old.opponent)
                     and not (mark and mark.state == "dropped")
                 ):
@@ -53,7 +65,7 @@ def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> 
         )
         names, others = {}, []
     if again := [*(f"{plan.label}~1" for _, plan, _ in before), *names]:
-        run.activity.tell(f"{judge.label} has changed, so it also judges {some_of(again)} again.")
+        run.activity.tell(f"To keep them comparable, {judge.label} also judges {some_of(again)} again.")
     return before + others
 
 

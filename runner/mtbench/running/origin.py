@@ -6,7 +6,7 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 
 from mtbench.running.names import ModelName
-from mtbench.settings import RunSettings
+from mtbench.settings import GateSettings, RunSettings
 
 
 def source_of(name: ModelName) -> str:
@@ -19,8 +19,10 @@ def source_of(name: ModelName) -> str:
 def command_of(settings: RunSettings) -> str:
     """The command that has these settings, whether flags, a config file or the API gave them."""
     words = ["mtbench", settings.COMMAND]
-    for field in fields(settings):
+    for field in sorted(fields(settings), key=lambda field: field.name not in ("models", "judge")):
         value = getattr(settings, field.name)
+        if isinstance(settings, GateSettings) and field.name in ("baseline", "models"):
+            value = [settings.baseline, settings.models[-1]] if field.name == "models" else None
         if field.default is MISSING or value == field.default or value in (None, (), []):
             continue
         flag = [] if field.name == "models" else [f"--{field.name.replace('_', '-')}"]

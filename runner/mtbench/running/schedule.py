@@ -1,6 +1,6 @@
 """Who meets whom before one judge, when an item is ready, and when to stop."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
@@ -46,6 +46,7 @@ class Schedule:
             for inputs, setup in setups.items()
         }
         self._round_of: dict[str, dict[str, int]] = {}  # By grading, and then by question.
+        self._judged: Counter[str] = Counter()  # By grading.
         self._held: dict[int, list[ToJudge]] = defaultdict(list)
         # A judge that answers hours later had better get everything at once.
         # And one on our GPUs must not hold them while a candidate takes that long.
@@ -92,6 +93,11 @@ class Schedule:
             for each in range(sample, meeting.plan.samples, plan.samples):
                 ready += self._if_ready(meeting, question, turn, each)
         return ready
+
+    def completed_by(self, item: ToJudge) -> bool:
+        """Call once for each item that has been judged."""
+        self._judged[item.grading.id] += 1
+        return self._judged[item.grading.id] == item.grading.expected
 
     def later_rounds(self) -> Iterator[list[ToJudge]]:
         """Call when every answer is in, and judge each round before taking the next."""

@@ -30,7 +30,7 @@ class Tables:
         values: dict[str, Any] = {}
         for name in present:
             table = {proper_name(key): value for key, value in self._settings.model[name].items()}
-            if written and "key_env" in table:
+            if written and {"key_env", "headers"} & table.keys():
                 self._refuse_shared_key(name, written)
             values |= table
         options = self._settings.shorthands(role)
@@ -53,7 +53,7 @@ class Tables:
         owner = name.where if name.kind == "provider" else "a server"
         if (first := self._key_owners.setdefault(table, owner)) != owner:
             raise UsageError(
-                f"the key_env of [model.{table}] would go to both {first} and {owner}; "
+                f"the key or headers of [model.{table}] would go to both {first} and {owner}; "
                 'name the table by a label, or in full, such as [model."openai:NAME"]'
             )
 

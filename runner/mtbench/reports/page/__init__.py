@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -9,23 +10,27 @@ from markupsafe import Markup
 
 from mtbench.folder.results import Result
 from mtbench.folder.store import RunFolder
-from mtbench.reports.files import save
-from mtbench.reports.page.conversations import pack
-from collections.abc import Sequence
 from mtbench.reports import history, sentences, tables
+from mtbench.reports.files import save
 from mtbench.reports.page import figures
+from mtbench.reports.page.conversations import pack
 from mtbench.reports.summary import MOST_COLUMNS, sections_of
 from mtbench.reports.view import View, reports_in
 from mtbench.statistics.history import History
-from mtbench.statistics.types import Gap, ModelSummary
-from mtbench.words import counted
-from mtbench.statistics.types import Report
+from mtbench.statistics.types import Gap, ModelSummary, Report
 from mtbench.version import VERSION
+from mtbench.words import counted
 
 _ASSETS = Path(__file__).parent / "assets"
 
 
-def write_page(path: Path, report: Report, results: list[Result], folder: RunFolder, histories: Sequence[History] = ()) -> None:
+def write_page(
+    path: Path,
+    report: Report,
+    results: list[Result],
+    folder: RunFolder,
+    histories: Sequence[History] = (),
+) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,

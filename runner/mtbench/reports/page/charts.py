@@ -30,7 +30,9 @@ class Series(NamedTuple):
     band: bool = False  # Intervals as one band, in place of a whisker for each point.
 
 
-def chart(series: list[Series], x_title: str, y_title: str, *, whole_x: bool, shares: bool) -> Markup:
+def chart(
+    series: list[Series], x_title: str, y_title: str, *, whole_x: bool, shares: bool
+) -> Markup:
     """The same chart for a wide screen and a narrow one, since text must not shrink with it."""
     points = [point for one in series for point in one.points]
     drawings = []
@@ -44,7 +46,9 @@ def chart(series: list[Series], x_title: str, y_title: str, *, whole_x: bool, sh
             return "" if crowded or (whole_x and value % 1) else _tick(value)
 
         plot.add_x_axis(name=x_title, tick_formatter=x_tick)
-        plot.add_y_axis(name=y_title, tick_formatter=lambda y, *_: f"{_tick(100 * y)}%" if shares else _tick(y))
+        plot.add_y_axis(
+            name=y_title, tick_formatter=lambda y, *_: f"{_tick(100 * y)}%" if shares else _tick(y)
+        )
         plot.add_series(leather.Series(points), _Marks(series))
         # leather's margin is a share of the width, which is too much above and below.
         trim = max(width * leather.theme.margin - 22, 0)
@@ -97,7 +101,9 @@ class _Marks(leather.Shape):  # type: ignore[misc]
                 if p.name:
                     names.append((p.look != "best", link, p.name, x, y - 10))
         taken: list[tuple[float, ...]] = []
-        for _, link, name, x, y in sorted(names, key=lambda each: each[0]):  # The best goes first.
+        for _other, link, name, x, y in sorted(
+            names, key=lambda each: each[0]
+        ):  # The best goes first.
             _write_name(link, name, x, y, width, taken)
         return root
 

@@ -40,7 +40,16 @@ def by_step(view: View) -> Figure | None:
         legend.append((look, run or "checkpoints"))
     if any(point.look == "partial" for one in series for point in one.points):
         legend.append(("partial", "not fully judged"))
-    return Figure(chart(series, "Training step", view.measure.title, whole_x=True, shares="%" in view.measure.format), legend)
+    return Figure(
+        chart(
+            series,
+            "Training step",
+            view.measure.title,
+            whole_x=True,
+            shares="%" in view.measure.format,
+        ),
+        legend,
+    )
 
 
 def by_cost(view: View) -> Figure | None:
@@ -58,7 +67,13 @@ def by_cost(view: View) -> Figure | None:
     series = [Series(best, "run-0", joined=True), Series(others, "beaten")]
     title = "Dollars" if by == "dollars" else "Output tokens"
     return Figure(
-        chart(series, title, view.measure.title, whole_x=by != "dollars", shares="%" in view.measure.format),
+        chart(
+            series,
+            title,
+            view.measure.title,
+            whole_x=by != "dollars",
+            shares="%" in view.measure.format,
+        ),
         [("run-0", "best value"), ("beaten", "another is better and cheaper")],
     )
 
@@ -81,7 +96,9 @@ def by_night(history: History) -> Figure | None:
         series.append(Series(points, "run-0", joined=True))
     worse = any(night.outcome == "worse" for _, night in measured)
     legend = [("run-0", history.label), *[("worse", "the gate failed")] * worse]
-    return Figure(chart(series, "Night", measure.title, whole_x=True, shares="%" in measure.format), legend)
+    return Figure(
+        chart(series, "Night", measure.title, whole_x=True, shares="%" in measure.format), legend
+    )
 
 
 def _point(view: View, model: ModelSummary, x: float, beside: str | None = None) -> Point:

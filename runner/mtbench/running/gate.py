@@ -1,0 +1,244 @@
+"""The gate: two models answer, and play each other until the result is clear either way."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from mtbench.folder.results import Result
+from mtbench.folder.rows import Grading, Night, Plan
+from mtbench.folder.select import result_of
+from mtbench.folder.sides import alike
+from mtbench.folder.store import RunFolder
+from mtbench.grading.benchmarks import for_grading
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES
+from mtbench.running.context import all_of
+from mtbench.running.forecast import Forecast, forecast
+from mtbench.running.judging import ToJudge, hear, shown
+from mtbench.running.lineup import Lineup
+from mtbench.running.models import Judge
+from mtbench.running.session import Session
+from mtbench.settings import GateSettings
+from mtbench.statistics import sequential
+from mtbench.statistics.gate import Fall, Reason
+from mtbench.statistics.sequential import Decision
+from mtbench.words import date_of, some_of
+from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
+from mtbench_backends.jsonl import FORMAT
+
+ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
+
+
+def as_a_run(settings: GateSettings) -> GateSettings:
+    """With its first model as the baseline. That one may also be a label in the run folder."""
+    baseline, candidate = settings.models
+    stored = False
+    if isinstance(baseline, str) and baseline not in settings.model and not Path(baseline).exists():
+        with RunFolder(Path(settings.out)) as folder:
+            plans = folder.plans.get(baseline.partition("~")[0])
+        stored = bool(plans and plans[-1].origin.source != baseline)  # A hub id is its own label.
+    models = [candidate] if stored else [baseline, candidate]
+    return dataclasses.replace(settings, models=models, baseline=baseline)
+
+
+class Gate:
+    """It is also the rule for its own rounds."""
+
+    def __init__(self, settings: GateSettings, session: Session) -> None:
+        self._settings, self._session, self._run = settings, session, session.run
+        self.mode, self._slow_judge = ONE_TOKEN, False
+        self._labels: list[str] = []  # The baseline's, and the candidate's.
+        self._rounds: list[list[str]] = []
+        self._done = 0
+        self._grading: Grading | None = None
+
+    async def decide(self) -> Decision:
+        session, run = self._session, self._run
+        async with session.opened() as lineup:
+            judge = await self.play(lineup)
+            try:
+                decision = self._decision()
+            except Error as error:
+                if not isinstance(error, Pending):
+                    self._record_night(judge, error.status)
+                raise
+            self._record_night(judge, decision.status, decision)
+            if not decision.passed:
+                decision = await self._explained(decision, judge)
+        return replace(decision, notices=run.activity.notices, spending=session.spending())
+
+    async def play(self, lineup: Lineup) -> Judge:
+        session, (benchmark,) = self._session, self._session.benchmarks
+        judge, self.mode = await self._judge_and_mode(lineup)
+        self._slow_judge = lineup.take(judge).model.deferred
+        candidates = await session.gather(lineup, {benchmark: self.mode})
+        self._labels = candidates.labels
+        if len(self._labels) != 2:
+            raise UsageError(f"the gate takes two models, not {some_of(self._labels, 4)}")
+        await session.answer_and_judge(candidates, candidates.setups, {judge: self})
+        return judge
+
+    def of(self, grading: Grading) -> list[list[str]]:
+        questions = self._run.folder.benchmark(grading.inputs).questions
+        # By the candidate, so that the same few questions do not decide every night.
+        self._rounds = sequential.gate_rounds(
+            [(question.id, question.category) for question in questions],
+            grading.plan,
+            few=self._slow_judge,
+        )
+        self._grading, self._done = grading, len(self._rounds)
+        return self._rounds
+
+    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
+        tolerance = self._settings.win_rate_tolerance
+        if gradings and (
+            self._run.problems  # A night that cannot be decided is not worth more verdicts.
+            or not sequential.goes_on(*self._results(), self._rounds, done, tolerance=tolerance)
+        ):
+            self._done = done
+            return []
+        return gradings
+
+    async def _judge_and_mode(self, lineup: Lineup) -> tuple[Judge, Mode]:
+        """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
+        named, tell = self._settings.mode, self._run.activity.tell
+        (written,) = self._settings.judges
+        if named == EXPLAINED.name or (self._settings.judge_prompts and not named):
+            return await lineup.judge(written, [EXPLAINED]), EXPLAINED
+        judge = await lineup.judge(written, [ONE_TOKEN, EXPLAINED])
+        try:
+            await judge.model.check()
+            if await judge.model.gives_logprobs():
+                return judge, ONE_TOKEN
+        except UsageError as error:
+            raise judge.wrong(error) from error
+        if not judge.table.effort and not judge.path:
+            with suppress(UsageError, Refused):  # It cannot do without reasoning.
+                terse = await lineup.judge(written, [ONE_TOKEN], effort="none")
+                if await terse.model.gives_logprobs():
+                    tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
+                    return terse, ONE_TOKEN
+        if named:
+            raise judge.no_logprobs(ONE_TOKEN)
+        tell(f"{judge.label} gives no logprobs, so it explains each game.")
+        return Judge(
+            self._run.folder.journal, judge.model, judge.label, judge.table, [EXPLAINED], judge.path
+        ), EXPLAINED
+
+    def _plans(self) -> list[Plan]:
+        by_label = {plan.label: plan for plan in self._run.plans}
+        return [by_label[label] for label in self._labels if label in by_label]
+
+    def _results(self) -> tuple[Result, Result]:
+        """Tonight's, whatever else the folder holds."""
+        ours = self._grading.id if self._grading else ""
+        a, b = (result_of(self._run.folder, p, lambda g: g.id == ours) for p in self._plans())
+        return a, b
+
+    def _decision(self) -> Decision:
+        if problems := self._run.problems:
+            label, error = min(problems.items(), key=lambda problem: problem[1].status)
+            raise type(error)(f"{label}: {error}")
+        baseline, candidate = self._results()
+        if alike(self._run.folder, baseline.plan, candidate.plan):
+            raise UsageError(
+                f"{baseline.label} and {candidate.label} are the same weights, so there is nothing "
+                "to compare. Was the new checkpoint really loaded?"
+            )
+        return sequential.decide(
+            baseline,
+            candidate,
+            self._rounds,
+            self._done,
+            tolerance=self._settings.win_rate_tolerance,
+            allow_missing=self._settings.allow_missing,
+        )
+
+    def _record_night(self, judge: Judge, status: int, decision: Decision | None = None) -> None:
+        (baseline, label), plans = self._labels, self._plans()
+        plan = next((plan for plan in plans if plan.label == label), None)
+        night = Night(
+            v=FORMAT,
+            label=label,
+            at=time.time(),
+            benchmark=self._session.benchmarks[0],
+            plan=plan.id if plan else "",
+            identity=plan.identity if plan else "",
+            baseline=baseline,
+            judge=judge.label,
+            status=Status(status),
+            win_rate=decision.win_rate.value if decision else None,
+            interval=decision.win_rate.interval if decision else None,
+        )
+        # Running it again the same day is no new night.
+        last = self._run.folder.nights.get(label, [])[-1:]
+        if not any(replace(night, at=old.at) == old and _same_day(old, night) for old in last):
+            self._run.folder.add(night)
+
+    async def _explained(self, decision: Decision, judge: Judge) -> Decision:
+        """Games that were explained already come from the journal."""
+        run, grading = self._run, self._grading
+        assert grading
+        stored = run.folder.benchmark(grading.inputs)
+        questions = {question.id: question for question in stored.questions}
+        cap = (
+            EXPLAINED.max_tokens
+            if self.mode is ONE_TOKEN
+            else int(grading.protocol["judge_max_tokens"])
+        )
+
+        async def explained(fall: Fall) -> Fall:
+            item = ToJudge(grading, questions[fall.question], fall.turn, fall.sample)
+            # With the baseline as Assistant A and the candidate as B, as the report calls them.
+            orders = EXPLAINED.orders(replace(shown(run.folder, item), benchmark=benchmark))
+            fall = replace(fall, text=item.question.turns[fall.turn - 1])
+            if not orders:
+                return fall
+            heard = await hear(judge, EXPLAINED, orders[1], item, cap)
+            outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "no verdict"}
+            outcome = outcomes[heard.reading.value if heard.reading else None]
+            return replace(fall, reasons=[Reason("b", outcome, heard.calls[0].reply.answer)])
+
+        try:
+            benchmark = for_grading(stored, EXPLAINED, self._settings, run.activity.tell)
+            falls = await all_of(map(explained, decision.falls))
+            await judge.model.finish()
+        except CALL_ERRORS as error:  # The decision stands without them.
+            return replace(decision, advice=[*decision.advice, f"No reasons are shown: {error}"])
+        return replace(decision, falls=falls)
+
+
+def _same_day(one: Night, other: Night) -> bool:
+    return date_of(one.at)[:10] == date_of(other.at)[:10]
+
+
+class GateForecast(Forecast, frozen=True, kw_only=True):
+    """Of a night that judges every question. One with no drop stops about half way."""
+
+    mode: str
+    questions: int
+    detectable: float  # As in Decision.
+
+
+async def forecast_of(settings: GateSettings, tell: Callable[[str], None]) -> GateForecast:
+    found: dict[str, Any] = {}
+
+    async def rehearse(session: Session) -> None:
+        gate = _ToTheEnd(settings, session)
+        async with session.opened() as lineup:
+            await gate.play(lineup)
+        questions = len(session.run.asked[0].questions)
+        detectable = sequential.catchable_drop(questions, gate.mode)
+        found.update(mode=gate.mode.name, questions=questions, detectable=detectable)
+
+    return GateForecast(**asdict(await forecast(settings, tell, rehearse)), **found)
+
+
+class _ToTheEnd(Gate):
+    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
+        return gradings
