@@ -145,8 +145,9 @@ def _refuse_contradictions(settings: RunSettings) -> None:
         ),
         (settings.all_pairs and settings.best, "--best cannot be used with --all-pairs"),
         (
-            len(settings.judges) > 1 and (settings.judge_key_env or settings.judge_headers or settings.judge_price),
-            "with several judges, give each its own key_env, headers and price, in a [model.NAME] table",
+            len(settings.judges) > 1
+            and (settings.judge_key_env or settings.judge_headers or settings.judge_price),
+            "with several judges, each takes key_env, headers and price in a [model.NAME] table",
         ),
         (
             len(settings.benchmark) > 1

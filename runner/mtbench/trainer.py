@@ -26,7 +26,9 @@ class MTBenchCallback(TrainerCallback):
         # A misspelt option should show now, and not hours later at the first save.
         settings = settings_from(RunSettings, options | {"models": ["checkpoint"]})
         beside = {"out": Path(trainer.args.output_dir or ".", "mtbench")}
-        self._options: dict[str, Any] = (beside if settings.out == RunSettings.out else {}) | options
+        self._options: dict[str, Any] = (
+            beside if settings.out == RunSettings.out else {}
+        ) | options
 
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if not state.is_world_process_zero:

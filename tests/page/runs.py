@@ -45,7 +45,9 @@ class Run:
                 self.folder.add(Answer(**item, plan=plan.id, state="failed", error=str(given)))
                 continue
             given = replace(given if isinstance(given, Reply) else Reply(given), usage=usage)
-            self.folder.add(answer_row(plan, question, turn, 0, self._call(plan.id, given)))
+            self.folder.add(
+                answer_row(plan, question, [given.answer] * turn, 0, self._call(plan.id, given))
+            )
         return plan
 
     def rate(self, plan, score, *, judge="judge", reason="Worth {}."):
@@ -54,7 +56,15 @@ class Run:
             self._judge(grading, question, turn, given, [reason.replace("{}", str(given))], "score")
 
     def play(self, plan, opponent, winner, *, judge="judge"):
-        grading = add_grading(self.folder, self.benchmark, plan, judge, judge, opponent=opponent)
+        grading = add_grading(
+            self.folder,
+            self.benchmark,
+            plan,
+            judge,
+            judge,
+            opponent=opponent,
+            is_baseline=opponent.label == "base",
+        )
         reasons = [f"Shown first: {side.label}" for side in (plan, opponent)]
         for question, turn, given in self._items(winner):
             self._judge(grading, question, turn, given, reasons, "winner")

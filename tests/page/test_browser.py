@@ -3,12 +3,13 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from mtbench import api
+import mtbench as api
 from mtbench.questions.types import Check, Question
 from mtbench_backends.calls import Reply
 from tests.page.runs import QUESTIONS, Run, training
@@ -145,10 +146,9 @@ def test_failures_are_named_and_never_shown_as_scores(run, visit):
         expect(page.locator("#gaps")).to_contain_text(cause)
     assert "10.00" not in page.inner_text("#overview")
     page.locator("#gaps li", has_text="judge is down").get_by_role("link", name="q2").click()
-    expect(ids(page)).to_have_text(["q2"])
-    expect(page.locator(".absent").first).to_have_text("judge is down")
-    expect(page.locator("summary .chip")).to_have_text(["–", "–"])
-    page.get_by_role("link", name="Show all").click()
+    expect(page.locator(".question[open] .id > bdi")).to_have_text(["q2"])
+    expect(page.locator(".question[open] .absent").first).to_have_text("judge is down")
+    expect(page.locator(".question[open] summary .chip")).to_have_text(["–", "–"])
     expect(ids(page)).to_have_count(12)
 
 
@@ -258,7 +258,8 @@ def test_markup_in_every_field_stays_text(tmp_path, visit, listener):
     page = visit(run.page())
     assert markup in page.inner_text(".answer h2")
     planted = "img, link, iframe, body meta, [onerror], a:not([href^='#']), main script"
-    for address in ("model=1&vs=2&by=games", "model=0", "model=1&vs=2"):
+    pair = {"model": f"{markup}/1", "vs": f"{markup}/2"}
+    for address in map(urlencode, (pair | {"by": "games"}, {"model": markup}, pair)):
         page.click("#to-overview")
         page.evaluate("address => { location.hash = address }", address)
         expect(page.locator("#conversations")).to_be_visible()
@@ -271,14 +272,67 @@ def test_markup_in_every_field_stays_text(tmp_path, visit, listener):
     assert listener.connections == 0
 
 
-def test_the_policy_stops_markup_that_got_past_the_escaping(run, visit, listener, monkeypatch):
-    monkeypatch.setattr("mtbench.reports.page.conversations.to_html", lambda text: text)
-    run.rate(run.answer("a", f"<img src={listener.url} onerror=window.ran=1>"), 5)
+def test_the_policy_stops_markup_that_got_past_the_escaping(run, visit, listener):
+    run.rate(run.answer("a"), 5)
     page = visit(run.page(), strict=False)
+    markup = f"<img src={listener.url} onerror=window.ran=1>"
     with page.expect_console_message(lambda message: "inline event handler" in message.text):
-        page.click("#to-conversations")
+        page.evaluate("markup => { document.body.innerHTML = markup }", markup)
     assert page.evaluate("window.ran") is None
     assert listener.connections == 0
+
+
+def test_an_address_names_the_model_and_the_question_in_a_rebuilt_report_too(run, visit):
+    run.rate(run.answer("m/b"), 5)
+    page = visit(run.page())
+    page.click("#to-conversations")
+    page.locator(".question", has_text="q7").locator("summary").click()
+    page.wait_for_url("**question=q7")
+    assert page.url.endswith("#model=m/b&question=q7")
+    run.rate(run.answer("a"), 9)
+    run.page()
+    page.reload()
+    expect(page.locator("#status")).to_contain_text("m/b")
+    expect(page.locator(".question[open] .reply .prose").first).to_have_text("m/b on q7, turn 1")
+    page.evaluate("location.hash = 'model=gone'")
+    expect(page.locator("#questions .banner")).to_have_text("This report has no model gone.")
+
+
+def test_a_turn_or_loss_filter_opens_that_turn_or_game_with_both_answers(run, visit):
+    a, b, c = (run.answer(label) for label in "abc")
+    run.play(a, b, "model")
+    run.play(a, c, lambda number, turn: "opponent" if (number, turn) == (4, 2) else "model")
+    run.play(b, c, "tie")
+    page = visit(run.page())
+    table(page, "Win rates").locator('a[href*="model=a"][href*="show=lost"]').click()
+    answers = page.locator(".question[open] .reply .prose")
+    expect(answers).to_have_text(["a on q4, turn 2", "c on q4, turn 2"])
+    page.evaluate("location.hash = 'model=a&vs=b&turn=2'")
+    expect(answers).to_have_text(["a on q0, turn 2", "b on q0, turn 2"])
+
+
+def test_search_marks_its_hits_in_thinking_too(run, visit):
+    thought = Reply("Yes.", reasoning="Perhaps a Zebra (striped)?")
+    run.rate(run.answer("a", lambda number, turn: thought if number == 3 else None), 5)
+    page = visit(run.page())
+    page.click("#to-conversations")
+    page.get_by_label("Search").fill("zebra (")
+    expect(ids(page)).to_have_text(["q3"])
+    expect(page.locator("mark:visible")).to_have_text(["Zebra ("] * 2)
+
+
+def test_many_runs_stay_distinct_and_the_best_is_named_on_the_cost_chart(run, visit):
+    for number in range(14):
+        for step in (1, 2):
+            plan = run.answer(
+                f"run{number}/ckpt-{step}", step=step, dollars=1 + number / 1000 * step
+            )
+            run.rate(plan, 1 + number / 2 + step / 4)
+    page = visit(run.page())
+    steps, cost = page.locator(".chart.wide").all()
+    look = "line => ['stroke', 'strokeDasharray'].map(name => getComputedStyle(line)[name]).join()"
+    assert len(set(steps.locator(".line").evaluate_all(f"lines => lines.map({look})"))) == 14
+    expect(cost.locator(".dot.best text")).to_have_text("run13/ckpt-2")
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the published runs are not beside this checkout")

@@ -3,7 +3,7 @@ import csv
 import pytest
 from msgspec.structs import replace
 
-from mtbench.reports.csv_files import item_rows, write_items, write_summary
+from mtbench.reports.csv_files import item_rows, write_rows
 from mtbench_backends.errors import UsageError
 from tests.page.runs import QUESTIONS, Run, training
 
@@ -15,7 +15,7 @@ def read(path):
 
 def test_the_summary_opens_in_excel(run, tmp_path):
     run.rate(training(run).answer('模型, "new"'), -1.5)
-    write_summary(path := tmp_path / "new" / "summary.csv", run.report())
+    write_rows(path := tmp_path / "new" / "summary.csv", run.report().rows())
     assert path.read_bytes().startswith(b"\xef\xbb\xbflabel,")
     assert path.read_bytes().count(b"\r\n") == 5
     scores = {row["label"]: row["score"] for row in read(path)}
@@ -26,8 +26,8 @@ def test_the_summary_opens_in_excel(run, tmp_path):
 def test_formulas_stay_text(tmp_path, text):
     run = Run(tmp_path, [replace(QUESTIONS[0], id=text, category=text)])
     run.rate(run.answer(text), OSError(text), judge=text)
-    write_items(tmp_path / "items.csv", run.results())
-    write_summary(tmp_path / "summary.csv", run.report())
+    write_rows(tmp_path / "items.csv", item_rows(run.results()))
+    write_rows(tmp_path / "summary.csv", run.report().rows())
     item = read(tmp_path / "items.csv")[0]
     cells = [item[column] for column in ("label", "question", "category", "judge", "error")]
     assert {*cells, read(tmp_path / "summary.csv")[0]["label"]} == {f"'{text}"}
@@ -59,7 +59,7 @@ def test_answers_in_doubt_give_no_item_a_score(run):
 
 def test_a_path_that_cannot_be_written_is_named(run, tmp_path):
     with pytest.raises(UsageError, match=f"cannot write {tmp_path}"):
-        write_summary(tmp_path, training(run).report())
+        write_rows(tmp_path, training(run).report().rows())
 
 
 def test_a_folder_without_its_calls_leaves_the_old_page_whole(run):

@@ -2,7 +2,7 @@
 
 import shutil
 
-from mtbench import api
+import mtbench as api
 from tests.runs.lab import about, reply
 
 

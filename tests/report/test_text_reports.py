@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 from junitparser import Error, JUnitXml
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
-from mtbench.reports.terminal_comparison import print_comparison
 from rich.cells import cell_len
 from rich.console import Console
 
+from mtbench.reports import comparison as comparing
+from mtbench.reports import summary
 from mtbench.reports.junit import junit, junit_error
 from mtbench.reports.markdown import markdown
-from mtbench.reports.terminal import print_report
+from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
 from mtbench.statistics.gate import Reason, compare
 from mtbench.statistics.summary import summarise
@@ -21,6 +22,14 @@ from mtbench_backends.calls import Usage
 from tests.statistics.results import answers, noisy, played, scored
 
 ODD = "[red]x[/] \x1b[2J <b>|*y* [z](http://example.test) ```"
+
+
+def print_report(report, console):
+    draw(summary.described(report), console)
+
+
+def print_comparison(comparison, console):
+    draw(comparing.described(comparison, brief=True), console)
 
 
 def printed(printer, value):
@@ -38,7 +47,7 @@ def words(report):
 def test_the_usual_report_is_short():
     text = printed(print_report, summarise([scored("模型", [8, 6, 4, 2])]))
     assert "模型 5.00" in " ".join(text.split()) and "4 of 4" in text
-    assert "0 empty, 0 truncated" in text and len(text.splitlines()) < 20
+    assert "0 empty, 0 truncated" in text and len(text.splitlines()) < 25
 
 
 def test_long_labels_stay_whole_and_in_the_order_of_their_steps():
@@ -58,7 +67,7 @@ def test_what_is_missing_is_named_beside_the_score():
 def test_a_dropped_checkpoint_is_marked():
     results = [scored("kept", [5] * 8), scored("gone", [9] * 4 + [None] * 4, dropped=True)]
     text = words(summarise(results))
-    assert "gone partial 9.00" in text and "kept is the only one" in text
+    assert "gone (partly judged) 9.00" in text and "kept is the only one" in text
 
 
 def test_pairwise_tables_and_the_cache():
@@ -66,7 +75,12 @@ def test_pairwise_tables_and_the_cache():
     report = summarise(played([answers(label, 4) for label in "abc"], games))
     spending = {"a": Spending(Usage(2, 5, 5, None), Usage(7, 60, 40, 1.5))}
     text = words(replace(report, spending=spending, problems=["no credit"], notices=["hidden"]))
-    assert "a 5 3 0 62.5%" in text and "1 a - 75% 88%" in text and "in 1 of 12 games" in text
+    assert (
+        "a 5 3 0" in text
+        and "62.5%" in text
+        and "87.5% (3–1–0)" in text
+        and "in 1 game: 8%" in text
+    )
     assert (
         "made 2 calls (10 tokens); 7 came from the cache, which saved 100 tokens and $1.50" in text
     )
@@ -89,7 +103,12 @@ def test_text_stays_text_in_a_terminal(odd_comparison):
 
 
 def test_text_stays_text_in_markdown(odd_comparison):
-    html = MarkdownIt().enable("table").render(markdown(odd_comparison))
+    render = MarkdownIt().enable("table").render
+    report = render(
+        markdown(summary.described(summarise([scored(ODD, [1, 2]), scored("- b", [2, 3])])))
+    )
+    assert "<table>" in report and not any(tag in report for tag in ("<b>", "<a ", "<em>", "<li>"))
+    html = render(markdown(comparing.described(odd_comparison)))
     assert html.startswith("<h2>FAILED") and html.count("<tr>") == 4
     assert not any(tag in html for tag in ("<script", "<b>", "<a ", "<em>"))
 

@@ -111,7 +111,12 @@ class Lab:
         return ["run", *flags, "--json", *more]
 
     def start(self, *arguments, **options):
-        command = [sys.executable, "-P", "-m", "mtbench", *map(str, arguments)]
+        command = [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("both_outputs.py"),
+            *map(str, arguments),
+        ]
         pipe = subprocess.PIPE
         return subprocess.Popen(
             command, stdout=pipe, stderr=pipe, text=True, cwd=self.home, **options

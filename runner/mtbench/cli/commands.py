@@ -74,7 +74,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
     try:
         if kind := _SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
-            settings = vars(running.checked_settings(kind, options)) | {"config": None}
+            settings = vars(running.checked_settings(kind, options))
             options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
             command = f"dry-{command}" if options.pop("dry_run") else command
         call, status_of = _COMMANDS[command]

@@ -227,6 +227,10 @@ def doubt_about(folder: RunFolder, *targets: str) -> str:
     return next((mark.reason for mark in marks if mark and mark.state == "doubt"), "")
 
 
+def among(ids: Collection[str]) -> Accept:
+    return lambda grading: grading.id in ids
+
+
 def judged_by(folder: RunFolder, judge: str | None) -> Accept:
     if judge is None:
         return lambda grading: True

@@ -1,12 +1,9 @@
 """--best K: stop judging the models that fall behind."""
 
-from collections import defaultdict
-from math import fsum
-
 from mtbench.folder.rows import Grading
-from mtbench.folder.select import doubt_about
+from mtbench.folder.select import among, doubt_about, result_of
 from mtbench.running.context import Run
-from mtbench.statistics.race import rounds, survivors
+from mtbench.statistics.race import going_on, rounds
 
 
 class Best:
@@ -23,26 +20,19 @@ class Best:
 
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
         """Each benchmark has a race of its own."""
-        behind: set[str] = set()
+        folder, behind = self._run.folder, set[str]()
+        plans = {plan.id: plan for plan in self._run.plans}
         for asked, every in self._rounds.items():
-            judged = {question for ids in every[:done] for question in ids}
-            values = {
-                grading.id: self._by_question(grading, judged)
-                for grading in gradings
-                if grading.protocol["questions"] == asked and self._can_win(grading)
+            racing = {
+                g.plan: g for g in gradings if g.protocol["questions"] == asked and self._can_win(g)
             }
-            behind |= values.keys() - survivors(values, self._k, done - 1, len(every))
+            ids = {grading.id for grading in racing.values()}
+            results = [result_of(folder, plans[id], among(ids)) for id in racing]
+            ahead = going_on(results, every, done, self._k)
+            behind |= {grading.id for id, grading in racing.items() if id not in ahead}
         return [grading for grading in gradings if grading.id not in behind]
 
     def _can_win(self, grading: Grading) -> bool:
         """One that cannot must not knock another out."""
         run = self._run
         return not doubt_about(run.folder, grading.plan) and grading.label not in run.problems
-
-    def _by_question(self, grading: Grading, judged: set[str]) -> dict[str, float]:
-        """Only from the rounds so far, so that a resumed race drops the same models."""
-        values = defaultdict(list)
-        for verdict in self._run.folder.verdicts_of(grading).values():
-            if verdict.value is not None and verdict.question in judged:
-                values[verdict.question].append(verdict.value)
-        return {question: fsum(each) / len(each) for question, each in values.items()}

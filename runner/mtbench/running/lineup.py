@@ -1,9 +1,10 @@
 """From models as the user wrote them to models that can be called."""
 
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,7 +24,6 @@ from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.function import Function, FunctionModel
 from mtbench_backends.identity.known import hosted_model, on_trust
-from functools import partial
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model import Model
 from mtbench_backends.network import Network
@@ -150,7 +150,9 @@ class Lineup:
         )
         return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
 
-    def _hosted(self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]) -> Model:
+    def _hosted(
+        self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]
+    ) -> Model:
         judge = bool(modes)
         if name.kind == "server":
             remote = self._network.server(name.name, name.where, table, judge=judge)

@@ -1,13 +1,13 @@
 """When another judge stands behind an old name, the stored sides of comparisons meet it too."""
 
 from mtbench.folder.rows import Grading, Plan, Protocol
-from mtbench_backends.jsonl import digest
 from mtbench.folder.select import doubt_about, history
 from mtbench.grading.modes import MODES
 from mtbench.running.context import Run, Setup
 from mtbench.running.models import Judge
 from mtbench.running.schedule import Schedule
 from mtbench.words import some_of
+from mtbench_backends.jsonl import digest
 
 # A nightly folder has a baseline or two. A sweep's hundreds are not paid for again unasked.
 MOST_OTHER_LABELS = 8
@@ -65,7 +65,9 @@ def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> 
         )
         names, others = {}, []
     if again := [*(f"{plan.label}~1" for _, plan, _ in before), *names]:
-        run.activity.tell(f"To keep them comparable, {judge.label} also judges {some_of(again)} again.")
+        run.activity.tell(
+            f"To keep them comparable, {judge.label} also judges {some_of(again)} again."
+        )
     return before + others
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.folder.rows import Grading, Plan
-from mtbench.folder.select import benchmarks_in, by_judge, result_of
+from mtbench.folder.select import among, benchmarks_in, by_judge, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.mode import Mode
@@ -25,6 +25,7 @@ from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Evaluation
 from mtbench.running.models import Candidate, Judge, WrongJudge
 from mtbench.running.new_judge import Again, judged_by_its_forerunner
+from mtbench.running.origin import command_of
 from mtbench.running.references import with_written_references
 from mtbench.running.schedule import Rounds, Schedule
 from mtbench.settings import SUGGESTED_JUDGES, RunSettings
@@ -90,6 +91,7 @@ class Session:
                 await stack.enter_async_context(network)
                 lineup = Lineup(run, network, stack, rehearse=self._rehearse)
                 stack.callback(self._show_progress)
+                stack.callback(self._tell_how_to_resume)
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
                 yield lineup
         except (BaseExceptionGroup, WrongJudge) as failure:
@@ -159,10 +161,7 @@ class Session:
             latest.values(),
             key=lambda p: (self.benchmarks.index(p.benchmark), order.get(p.label, -1)),
         )
-
-        def ours(grading: Grading) -> bool:
-            return grading.id in asked
-
+        ours = among(asked)
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
         if judged:  # The first judge's stand at the top, whichever began last.
@@ -188,6 +187,21 @@ class Session:
             overhead = replace(each.model.overhead, calls=0, seconds=0.0)
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
+
+    def _tell_how_to_resume(self) -> None:
+        """A server that cannot show its weights would otherwise be asked everything again."""
+        run = self.run
+        revisions = {
+            each.source: each.model.revision
+            for each in run.models
+            if isinstance(each, Candidate) and each.model.revision
+        }
+        unfinished = (
+            run.problems or run.progress.failed or run.progress.done < run.progress.expected
+        )
+        if revisions and unfinished and not self._rehearse:
+            command = command_of(self._settings, revisions)
+            run.activity.tell(f"To resume and reuse every stored answer, run: {command}")
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:

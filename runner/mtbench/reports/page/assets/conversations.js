@@ -325,12 +325,14 @@ function drawRow(chosen, pair) {
 
 // Following the address
 
+const hashOf = (address) => `#${address}`.replaceAll("%2F", "/"); // Labels are often paths.
+
 function keepInAddress(row) {
   const address = new URLSearchParams(location.hash.slice(1));
   if (!row.isConnected || !address.has("model")) return;
   if (row.open) address.set("question", row.dataset.question);
   else if (address.get("question") === row.dataset.question) address.delete("question");
-  history.replaceState(null, "", `#${address}`);
+  history.replaceState(null, "", hashOf(address));
   byId("to-conversations").href = location.hash;
 }
 
@@ -407,7 +409,7 @@ form.addEventListener("input", ({ target }) => {
   if (!["model", "vs", "by"].includes(target.name)) address.delete("question");
   address.set(target.name, model ? model.label : target.value);
   if (target.name === "model") model.set ? address.set("set", model.set) : address.delete("set");
-  location.replace(`#${address}`);
+  location.replace(hashOf(address));
 });
 byId("plain").addEventListener("change", ({ target }) => {
   byId("questions").classList.toggle("plain", target.checked);

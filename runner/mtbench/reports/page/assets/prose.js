@@ -65,7 +65,8 @@ function drawText(text) {
       const [, fence, language] = found;
       const closes = new RegExp(`^\\s*${fence}${fence[0]}*\\s*$`);
       const end = until(at + 1, (later) => closes.test(later));
-      add(make("pre", language.trim() && make("small", language), make("code", lines.slice(at + 1, end).join("\n"))));
+      if (language.trim()) add(make("small", language));
+      add(make("pre", make("code", lines.slice(at + 1, end).join("\n"))));
       at = end;
     } else if (line.includes("|") && lines[at + 1]?.includes("-") && RULE.test(lines[at + 1])) {
       const end = until(at + 2, (later) => !later.includes("|"));
