@@ -61,8 +61,9 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
         hint = " (put a Windows path in 'single quotes')" if "\\" in text else ""
         raise UsageError(f"{path}: {error}{hint}") from error
     try:
-        values = _known(values, _names(kind) - {"config"}, "", kind.NOT_TAKEN)
-        values = {name: _plain(value, name) for name, value in values.items()}
+        # One file may serve the command and the API, which has no use for the command's output.
+        values = _known(values, _names(kind) - {"config"} | {"json", "dry_run"}, "", kind.NOT_TAKEN)
+        values = {n: _plain(value, n) for n, value in values.items() if n in _names(kind)}
         for name, table in _checked(values, kind, "").model.items():
             model_table(table, f"[model.{name.partition('@')[0]}]: ")
     except _BadKey as error:

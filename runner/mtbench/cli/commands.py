@@ -76,7 +76,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
         if kind := _SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
             settings = vars(running.checked_settings(kind, options))
             options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
-            command = f"dry-{command}" if options.pop("dry_run") else command
+            command = f"dry-{command}" if options.pop("dry_run", False) else command
         call, status_of = _COMMANDS[command]
         outcome = call(**{name: value for name, value in options.items() if name != "json"})
         # A reader that has seen enough, such as `head`, does not change the status.

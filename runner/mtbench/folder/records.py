@@ -79,6 +79,8 @@ def add_plan(
         version=VERSION,
     )
     folder.add(plan)
+    # A rerun that changes nothing keeps the date and the command that made the result.
+    plan = next(stored for stored in reversed(folder.plans[label]) if stored.id == plan.id)
     add_mark(folder, label_target(label, benchmark.name), "clear")
     begun.end(folder.path, label_target(label, benchmark.name))
     return plan

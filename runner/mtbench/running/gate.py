@@ -17,6 +17,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import for_grading
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
+from mtbench.questions.types import Benchmark
 from mtbench.running.context import all_of
 from mtbench.running.forecast import Forecast, forecast
 from mtbench.running.judging import ToJudge, hear, shown
@@ -80,19 +81,19 @@ class Gate:
         self._labels = candidates.labels
         if len(self._labels) != 2:
             raise UsageError(f"the gate takes two models, not {some_of(self._labels, 4)}")
+        self._rounds = self._rounds_of(session.run.asked[0], "")  # Refuses too few questions now.
         await session.answer_and_judge(candidates, candidates.setups, {judge: self})
         return judge
 
     def of(self, grading: Grading) -> list[list[str]]:
-        questions = self._run.folder.benchmark(grading.inputs).questions
-        # By the candidate, so that the same few questions do not decide every night.
-        self._rounds = sequential.gate_rounds(
-            [(question.id, question.category) for question in questions],
-            grading.plan,
-            few=self._slow_judge,
-        )
+        # Seeded by the candidate, so that the same few questions do not decide every night.
+        self._rounds = self._rounds_of(self._run.folder.benchmark(grading.inputs), grading.plan)
         self._grading, self._done = grading, len(self._rounds)
         return self._rounds
+
+    def _rounds_of(self, benchmark: Benchmark, seed: str) -> list[list[str]]:
+        questions = [(question.id, question.category) for question in benchmark.questions]
+        return sequential.gate_rounds(questions, seed, few=self._slow_judge)
 
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
         tolerance = self._settings.win_rate_tolerance
@@ -233,7 +234,7 @@ async def forecast_of(settings: GateSettings, tell: Callable[[str], None]) -> Ga
         async with session.opened() as lineup:
             await gate.play(lineup)
         questions = len(session.run.asked[0].questions)
-        detectable = sequential.catchable_drop(questions, gate.mode)
+        detectable = sequential.catchable_drop(questions)
         found.update(mode=gate.mode.name, questions=questions, detectable=detectable)
 
     return GateForecast(**asdict(await forecast(settings, tell, rehearse)), **found)
