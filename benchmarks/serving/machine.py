@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 SETTINGS_VARIABLE = "SIMULATED_VLLM"
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+GPU_MIB = 81_920
 _WEIGHT_BYTES = 64
 
 
@@ -18,7 +19,12 @@ class Behaviour:
     start_seconds: float = 0.0
     reload_seconds: float = 0.0
     time_scale: float = 0.0  # Of the engine's steps; 0 replies at once.
-    reload: Literal["works", "absent", "fails", "ignored", "partial", "keeps-cache"] = "works"
+    # A stale reload keeps some of the old weights, and neither its reply nor its log says so.
+    reload: Literal["works", "absent", "fails", "ignored", "partial", "keeps-cache", "stale"] = (
+        "works"
+    )
+    release: Literal["0.32.0", "0.36.0"] = "0.36.0"
+    device: str = "NVIDIA H100 80GB HBM3"
     record_load: bool = False
 
 
@@ -36,13 +42,17 @@ class Machine:
     @property
     def environment(self) -> dict[str, str]:
         path = f"{self.folder}{os.pathsep}{os.environ['PATH']}"
-        return {"PATH": path, SETTINGS_VARIABLE: str(self.folder)}
+        # What is proved of simulated swaps must stay with the simulated machine.
+        cache = str(self.folder / "cache")
+        return {"PATH": path, SETTINGS_VARIABLE: str(self.folder), "XDG_CACHE_HOME": cache}
 
     def behave(self, **behaviour: Any) -> None:
         (self.folder / "behaviour.json").write_text(json.dumps(asdict(Behaviour(**behaviour))))
 
     def set_memory_used(self, mib: list[int]) -> None:
-        rows = (f"echo '{index}, GPU-{index}abc, {used}'" for index, used in enumerate(mib))
+        rows = (
+            f"echo '{index}, GPU-{index}abc, {used}, {GPU_MIB}'" for index, used in enumerate(mib)
+        )
         self._script("nvidia-smi", "\n".join(rows))
 
     def events(self, *kinds: str) -> list[dict[str, Any]]:
@@ -65,6 +75,13 @@ def save_checkpoint(folder: Path, weights: str, **config: Any) -> Path:
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     (folder / "tokenizer_config.json").write_text("{}")
     (folder / "tokenizer.json").write_text('{"added_tokens": []}')
+    return folder
+
+
+def save_experts(folder: Path, weights: str) -> Path:
+    """A mixture of experts."""
+    save_checkpoint(folder, weights, model_type="qwen3_moe")
+    save_weights(folder / "model.safetensors", weights, "model.layers.0.mlp.experts.0.up.weight")
     return folder
 
 

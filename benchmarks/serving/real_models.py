@@ -11,6 +11,57 @@ def load(**changes: object):
     return AutoModelForCausalLM.from_pretrained(SMALL_MODEL, **changes)
 
 
+# Tiny models of the kinds whose swaps must be proved: a model type and its own sizes.
+KINDS = {
+    "experts": (
+        "qwen3_moe",
+        {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
+    ),
+    "hybrid": (
+        "qwen3_next",
+        {
+            "layer_types": ["linear_attention", "full_attention"],
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 2,
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 128,
+            "shared_expert_intermediate_size": 128,
+        },
+    ),
+}
+
+
+def save_random(folder: Path, seed: int, kind: str) -> Path:
+    """Every tensor differs between seeds, so any that a swap leaves behind will show."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    torch.manual_seed(seed)
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    model_type, sizes = KINDS[kind]
+    config = AutoConfig.for_model(
+        model_type,
+        vocab_size=len(tokenizer),
+        eos_token_id=tokenizer.eos_token_id,
+        max_position_embeddings=2048,
+        num_hidden_layers=2,
+        hidden_size=128,
+        intermediate_size=256,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        head_dim=64,
+        **sizes,
+    )
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def save_perturbed(folder: Path, seed: int, **changes: object) -> Path:
     """With noise of 2% of each matrix's deviation, as a stand-in for some steps of training."""
     import torch

@@ -26,6 +26,8 @@ class Vllm:
         self.name = options.served_model_name
         self.weights = weights_in(Path(options.model))
         self.paused = False
+        self.unused_layers: list[str] = []
+        self.template = Path(options.chat_template).read_text()
         scale = behaviour.time_scale
         self.simulator = Simulator(
             pace=BatchedEngine(0.007 * scale, 0.00004 * scale) if scale else Instant(),
@@ -53,7 +55,7 @@ class Vllm:
             arguments=sys.argv[1:],
             variables=sorted(os.environ),
             files=sorted(file.name for file in Path(self.options.model).iterdir()),
-            template=Path(self.options.chat_template).read_text(),
+            template=self.template,
         )
         await asyncio.sleep(self.behaviour.start_seconds)
         if "too-large" in self.weights:
@@ -62,13 +64,18 @@ class Vllm:
         if "long-context" in self.weights:
             if "auto" not in sys.argv:
                 sys.exit("ValueError: the KV cache is too small for the model's max seq len")
-            self.simulator.context_tokens = 8
-            print("INFO Auto-fit max_model_len: reduced from 131072 to 8 to fit", flush=True)
-        app = self.simulator.app()
+            print("INFO Auto-fit max_model_len: reduced from 131072 to 4096 to fit", flush=True)
+            self.simulator.context_tokens = 8  # It is fitted again after the warm-up.
+        elif (self.options.max_model_len or "").isdigit():
+            self.simulator.context_tokens = int(self.options.max_model_len)
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/v1/chat/completions", self.chat)
+        for path in ("/health", "/version", "/v1/models"):
+            app.router.add_get(path, self.describe)
         if os.environ.get("VLLM_SERVER_DEV_MODE") == "1" and self.behaviour.reload != "absent":
             app.router.add_post("/pause", self.pause)
             app.router.add_post("/resume", self.pause)
-            app.router.add_post("/collective_rpc", self.reload)
+            app.router.add_post("/collective_rpc", self.in_workers)
             app.router.add_post("/reset_prefix_cache", self.reset_prefix_cache)
         if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and self.options.enable_lora:
             app.router.add_post("/v1/load_lora_adapter", self.load_adapter)
@@ -78,29 +85,72 @@ class Vllm:
         self.note("ready")
         await asyncio.Event().wait()
 
+    async def describe(self, request: web.Request) -> web.Response:
+        config = json.loads(Path(self.options.model, "config.json").read_text())
+        context = self.simulator.context_tokens or config.get("max_position_embeddings", 4096)
+        models = {"data": [{"id": self.name, "max_model_len": context}]}
+        replies = {"/version": {"version": self.behaviour.release}, "/v1/models": models}
+        return (
+            web.json_response(replies[request.path]) if request.path in replies else web.Response()
+        )
+
+    async def chat(self, request: web.Request) -> web.StreamResponse:
+        response = await self.simulator.chat(request)
+        if response.status != 200 or not self.options.reasoning_parser:
+            return response
+        # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
+        reply = json.loads(response.body)
+        message = reply["choices"][0]["message"]
+        message["reasoning"], _, answer = message["content"].partition("</think>")
+        message["content"] = answer or None
+        return web.json_response(reply)
+
     async def intercept(self, request: web.Request, body: dict) -> web.Response | None:
         if self.paused:
             return web.json_response({"error": {"message": "paused"}}, status=503)
         if "crashing" in self.weights and not body.get("logprobs"):
             print("RuntimeError: CUDA error: an illegal memory access", flush=True)
             os._exit(1)
+        if self.weights.startswith("thinker") and not body.get("logprobs"):
+            return self.think(body)
         return None
+
+    def think(self, body: dict) -> web.Response:
+        """A token is a word here, and the reply does not repeat a tag that the prompt ends with."""
+        opening = "" if "<think>" in self.template[-30:] else "<think>"
+        words = [f"{opening}Hmm.", *["Well."] * 30, "</think>\n\nThe", "answer."]
+        said = words[: body["max_tokens"]]
+        finish = "stop" if said == words else "length"
+        choice = {
+            "message": {"role": "assistant", "content": " ".join(said)},
+            "finish_reason": finish,
+        }
+        usage = {"prompt_tokens": 5, "completion_tokens": len(said)}
+        return web.json_response({"choices": [choice], "usage": usage})
 
     async def pause(self, request: web.Request) -> web.Response:
         self.paused = request.path == "/pause"
         return web.json_response({"status": "paused" if self.paused else "resumed"})
 
-    async def reload(self, request: web.Request) -> web.Response:
+    async def in_workers(self, request: web.Request) -> web.Response:
         call = await request.json()
-        if call["method"] == "refresh_tied_heads" and self.options.worker_extension_cls:
-            return web.json_response({"results": [{"tied": False}]})
-        folder = Path(call["kwargs"]["weights_path"])
+        extension = {
+            "describe": {"name": self.behaviour.device},
+            "refresh_tied_heads": {"tied": False},
+            "unused_adapter_layers": self.unused_layers,
+        }
+        if call["method"] in extension and self.options.worker_extension_cls:
+            return web.json_response({"results": [extension[call["method"]]]})
+        return await self.reload(Path(call["kwargs"]["weights_path"]))
+
+    async def reload(self, folder: Path) -> web.Response:
         await asyncio.sleep(self.behaviour.reload_seconds)
         if self.behaviour.reload == "fails" or "too-large" in weights_in(folder):
             return web.json_response({"error": {"message": "reload failed"}}, status=500)
         print("WARNING RotaryEmbedding: Failed to load weights", flush=True)  # Always, harmlessly.
         if self.behaviour.reload == "partial":
             print("WARNING ParallelLMHead: Failed to load weights", flush=True)
+        if self.behaviour.reload in ("partial", "stale"):
             self.weights += weights_in(folder)
         elif self.behaviour.reload != "ignored":
             self.weights = weights_in(folder)
@@ -120,7 +170,13 @@ class Vllm:
             return web.json_response({"error": {"message": "name or rank"}}, status=400)
         if config.get("use_dora"):
             return web.json_response({"error": {"message": "no support for DoRA"}}, status=500)
-        added = weights_in(folder).strip("\0").replace("misnamed", "")
+        added = weights_in(folder).strip("\0")
+        skips = (
+            self.behaviour.release != "0.32.0" and not self.options.enable_lora_embedding_modules
+        )
+        self.unused_layers = ["model.layers.0.q_proj"] if "misnamed" in added else []
+        if skips and b"lora_embedding_A" in (folder / "adapter_model.safetensors").read_bytes():
+            self.unused_layers, added = ["model.embed_tokens"], f"part of {added}"
         self.simulator.weights[name] = f"{self.weights}+{added}".rstrip("+")
         self.simulator.models = set(self.simulator.weights)
         self.note("adapter", weights=weights_in(folder))
@@ -145,7 +201,8 @@ def main() -> None:
     parser.add_argument("model")
     for name in ("uds", "served-model-name", "chat-template", "generation-config"):
         parser.add_argument(f"--{name}", required=True)
-    parser.add_argument("--worker-extension-cls")
+    for name in ("worker-extension-cls", "reasoning-parser", "max-num-seqs"):
+        parser.add_argument(f"--{name}")
     for name in ("dtype", "quantization", "gpu-memory-utilization", "max-model-len"):
         parser.add_argument(f"--{name}")
     for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):
@@ -154,6 +211,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", action="store_true")
     folder = Path(os.environ[SETTINGS_VARIABLE])
     behaviour = Behaviour(**json.loads((folder / "behaviour.json").read_text()))
+    if behaviour.release != "0.32.0":
+        parser.add_argument("--enable-lora-embedding-modules", action="store_true")
     asyncio.run(Vllm(parser.parse_args(), behaviour, folder / "events.jsonl").serve())
 
 

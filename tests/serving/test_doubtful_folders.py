@@ -64,6 +64,13 @@ async def test_a_long_context_is_fitted_and_a_reply_that_it_cuts_is_no_answer(tm
             await evaluate(pool.model(folder))
 
 
+async def test_a_context_that_the_user_shortened_cuts_no_answer_either(tmp_path, machine):
+    folder = save_checkpoint(tmp_path / "small", "a", max_position_embeddings=4096)
+    async with using(tmp_path, vllm_args="--max-model-len 70") as pool:
+        with pytest.raises(Refused, match="room for only 70 tokens"):
+            await evaluate(pool.model(folder))
+
+
 def test_watched_runs_cannot_share_a_label(lab, machine):
     runs = [save_run(lab.home / team / "sft", team) for team in "AB"]
     done = lab.run(*runs, "--watch", "--watch-idle=0")

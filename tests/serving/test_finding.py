@@ -13,6 +13,7 @@ from mtbench_backends.errors import UsageError
 from mtbench_backends.serving.checkpoints import find_checkpoints
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.serving.weights import tensors_in
+from mtbench_backends.steps import step_in
 from tests.serving.using import save_run, using
 
 
@@ -78,6 +79,61 @@ async def test_verl_keeps_the_actor_inside_each_step(tmp_path):
         assert await ten.identify() == await pool.model(merged).identify()
         with pytest.raises(UsageError, match=r"verl.model_merger merge .*global_step_20/actor "):
             await twenty.identify()
+
+
+@pytest.mark.parametrize(
+    ("name", "inside", "beside"),
+    [
+        ("global_step{}_hf", ".", "_actor/global_step{}/mp_rank_00_model_states.pt"),  # OpenRLHF.
+        ("global_step{}_hf", ".", "_critic/global_step{}/mp_rank_00_model_states.pt"),
+        ("global_step{}_hf", ".", "global_step{}/zero_pp_rank_0_mp_rank_00_model_states.pt"),
+        ("global_step_{}", "actor/model/huggingface", "global_step_{}/actor/model/dist_ckpt/a"),
+        ("checkpoint-{}", "hf_model", "checkpoint-{}/model/__0_0.distcp"),  # LLaMA-Factory.
+        ("checkpoint-{}", "model", "checkpoint-{}/optimizer/state_dict.pt"),
+        ("epoch_{}", ".", "recipe_state/recipe_state.pt"),  # torchtune.
+        ("epoch_0_step_{}", "model/consolidated", "epoch_0_step_{}/model/consolidate.sh"),  # NeMo.
+        ("step_{}", "policy/weights/model/consolidated", "tmp_step_11/training_info.json"),
+    ],
+)
+async def test_other_trainers_steps_are_in_order_and_their_state_is_no_error(
+    tmp_path, name, inside, beside
+):
+    run = tmp_path / "run"
+    for step in (10, 2):
+        save_checkpoint(run / name.format(step) / inside, str(step))
+        touch(run / beside.format(step))
+    (run / "LATEST").symlink_to(name.format(10))
+    assert found(run) == [(f"run/{name.format(step)}", step) for step in (2, 10)]
+    async with using(tmp_path) as pool:
+        assert len({await model.identify() for model in pool.models(run)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("_actor/global_step2/mp_rank_00_model_states.pt", "_actor/zero_to_fp32.py"),
+        ("global_step2/mp_rank_00_model_states.pt", "run/zero_to_fp32.py"),
+        ("epoch_0_step_2/model/consolidate.sh", "bash .*model/consolidate.sh"),
+    ],
+)
+async def test_state_with_no_export_says_how_to_merge_it(tmp_path, file, words):
+    touch(tmp_path / "run" / file)
+    with pytest.raises(UsageError, match=words):
+        await identity(tmp_path, tmp_path / "run")
+
+
+async def test_torchtunes_full_weights_have_the_adapter_beside_them_merged_in(tmp_path):
+    merged = await identity(tmp_path, folder := save_checkpoint(tmp_path / "epoch_0", "merged"))
+    touch(save_adapter(folder, "a", "/no/such/base") / "adapter_model.pt")
+    assert await identity(tmp_path, folder) == merged
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("sft-step=500", 500), ("a/best_global_step7_hf", 7), ("sft-epoch3", None), ("llama-3", None)],
+)
+def test_a_label_may_end_with_its_step(name, step):
+    assert step_in(name) == step
 
 
 def test_a_sweep_is_taken_run_by_run_and_no_two_labels_are_equal(tmp_path):

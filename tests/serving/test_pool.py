@@ -1,10 +1,12 @@
 """The pool, against the simulated `vllm` and `nvidia-smi`."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
 import stat
+import struct
 from pathlib import Path
 
 import pytest
@@ -12,11 +14,17 @@ import pytest
 from benchmarks.serving.machine import save_adapter, save_checkpoint, save_weights
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving import leases
-from tests.serving.using import answer_of, ask, evaluate, left_running, save_run, until, using
-
-
-def history(machine):
-    return [(row["event"], row["weights"]) for row in machine.events("start", "swap")]
+from tests.serving.using import (
+    answer_of,
+    ask,
+    evaluate,
+    flags,
+    history,
+    left_running,
+    save_run,
+    until,
+    using,
+)
 
 
 async def test_a_run_is_swapped_through_one_server_in_order(tmp_path, machine):
@@ -72,21 +80,18 @@ async def test_any_doubt_about_a_swap_restarts_the_server(tmp_path, machine, rel
 
 
 @pytest.mark.parametrize(
-    ("steps", "change"),
+    "change",
     [
-        ([2], lambda f: save_checkpoint(f, f.name, hidden_size=8)),
-        ([2], lambda f: save_weights(f / "model.safetensors", f.name, tensor="lm_head.weight")),
-        ([2], lambda f: (f / "tokenizer.json").write_text("{}")),
-        ([2], lambda f: (f / "chat_template.jinja").write_text("{{ messages }}")),
-        ([2], lambda f: (f / "generation_config.json").write_text('{"eos_token_id": 7}')),
-        ([1, 2], lambda f: save_checkpoint(f, f.name, quantization_config={})),
-        ([1, 2], lambda f: save_weights(f / "model.safetensors", f.name, tensor="mixer.A_log")),
+        lambda f: save_checkpoint(f, f.name, hidden_size=8),
+        lambda f: save_weights(f / "model.safetensors", f.name, tensor="lm_head.weight"),
+        lambda f: (f / "tokenizer.json").write_text("{}"),
+        lambda f: (f / "chat_template.jinja").write_text("{{ messages }}"),
+        lambda f: (f / "generation_config.json").write_text('{"eos_token_id": 7}'),
     ],
 )
-async def test_what_a_reload_cannot_change_restarts_it(tmp_path, machine, steps, change):
+async def test_what_a_reload_cannot_change_restarts_it(tmp_path, machine, change):
     run = save_run(tmp_path / "run", "checkpoint-1", "checkpoint-2")
-    for step in steps:
-        change(run / f"checkpoint-{step}")
+    change(run / "checkpoint-2")
     async with using(tmp_path) as pool:
         await pool.evaluate(run)
     assert history(machine) == [("start", "checkpoint-1"), ("start", "checkpoint-2")]
@@ -126,7 +131,42 @@ async def test_an_adapter_that_has_no_effect_gives_no_answers(tmp_path, machine)
     async with using(tmp_path) as pool:
         untrained, error = await pool.evaluate(tmp_path / "run")
     assert untrained == answer_of("base")
-    assert "answers exactly as the base model does" in str(error)
+    assert "would leave out model.layers.0.q_proj" in str(error)
+
+
+@pytest.mark.parametrize("release", ["0.32.0", "0.36.0"])
+async def test_an_adapters_matrices_for_the_embeddings_are_applied(tmp_path, machine, release):
+    machine.behave(release=release)
+    adapter = save_adapter(tmp_path / "lora", "", save_checkpoint(tmp_path / "base", "base"))
+    save_weights(adapter / "adapter_model.safetensors", "a", "embed_tokens.lora_embedding_A")
+    async with using(tmp_path) as pool:
+        assert await pool.evaluate(adapter) == [answer_of("base+a")]
+
+
+@pytest.mark.parametrize(
+    ("saved", "refused"), [([1.001, -2.0], False), ([1.0, -2.1], True), ([1.0, -2.0, 3.0], True)]
+)
+async def test_embeddings_that_come_with_an_adapter_must_be_the_bases(
+    tmp_path, machine, saved, refused
+):
+    def save(file, name, dtype, count, data):
+        entry = {"dtype": dtype, "shape": [count], "data_offsets": [0, len(data)]}
+        rest = {"dtype": "U8", "shape": [64], "data_offsets": [len(data), len(data) + 64]}
+        header = json.dumps({name: entry, "rest": rest}).encode()
+        file.write_bytes(len(header).to_bytes(8, "little") + header + data + b"w" * 64)
+
+    base = save_checkpoint(tmp_path / "base", "")
+    save(base / "model.safetensors", "lm_head.weight", "BF16", 2, b"\x80\x3f\x00\xc0")  # 1 and -2.
+    adapter, name = save_adapter(tmp_path / "lora", "", base), "lm_head.base_layer.weight"
+    values = struct.pack(f"<{len(saved)}f", *saved)
+    save(
+        adapter / "adapter_model.safetensors", f"base_model.model.{name}", "F32", len(saved), values
+    )
+    async with using(tmp_path) as pool:
+        (outcome,) = await pool.evaluate(adapter)
+    assert (
+        isinstance(outcome, UsageError) == ("it brings its own lm_head" in str(outcome)) == refused
+    )
 
 
 async def test_an_adapter_that_is_deleted_does_not_take_the_others_along(tmp_path, machine):
@@ -163,6 +203,32 @@ async def test_only_idle_visible_gpus_are_taken(
     async with using(tmp_path, **settings) as pool:
         assert await pool.evaluate(save_run(tmp_path / "run", *"abcd")) == [*map(answer_of, "abcd")]
     assert sorted(start["gpus"] for start in machine.events("start")) == sorted(used)
+
+
+@pytest.mark.parametrize(
+    ("used", "given", "share"),
+    [
+        (0, "", None),
+        (30_000, "", "0.15"),  # 4 GiB to work in, and 8 GiB for 65,536 tokens of cache.
+        (66_560, "", "0.087"),  # All but a tenth of the GPU.
+        (80_000, "--gpu-memory-utilization 0.02", "0.02"),
+    ],
+)
+async def test_of_a_busy_gpu_only_what_is_needed_is_taken(tmp_path, machine, used, given, share):
+    machine.set_memory_used([used])
+    model = save_checkpoint(tmp_path / "model", "a", num_key_value_heads=8)
+    async with using(tmp_path, gpus="0", vllm_args=given) as pool:
+        assert await pool.evaluate(model) == [answer_of("a")]
+    assert flags(machine).get("--gpu-memory-utilization") == share
+
+
+async def test_a_gpu_with_too_little_to_spare_is_left_to_the_trainer(tmp_path, machine):
+    machine.set_memory_used([70_000])
+    async with using(tmp_path, gpus="0") as pool:
+        (error,) = await pool.evaluate(save_checkpoint(tmp_path / "model", "a"))
+    assert isinstance(error, Unavailable)
+    assert "GPU 0 is busy: this model needs 8 GiB, and only 4 can be spared" in str(error)
+    assert not history(machine)
 
 
 @pytest.mark.parametrize(

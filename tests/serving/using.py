@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from dataclasses import dataclass
 
@@ -28,9 +29,9 @@ class Using:
     def notices(self):
         return "\n".join(self.activity.notices)
 
-    def models(self, source, **options):
+    def models(self, source, settings=None, **options):
         found = find_checkpoints(str(source), self.settings, self.activity)
-        return [self.pool.model(each, ModelSettings(), **options) for each in found]
+        return [self.pool.model(each, settings or ModelSettings(), **options) for each in found]
 
     def model(self, source, **options):
         (model,) = self.models(source, **options)
@@ -72,6 +73,15 @@ async def evaluate(model):
 def answer_of(weights):
     """What the simulator says to `ask` when it has these weights."""
     return writing.answer(weights, writing.default_quality(weights), [("user", "Hello")], None)
+
+
+def history(machine):
+    return [(row["event"], row["weights"]) for row in machine.events("start", "swap")]
+
+
+def flags(machine):
+    """Each word of the last start's command, with the word after it."""
+    return dict(itertools.pairwise(machine.events("start")[-1]["arguments"]))
 
 
 def save_run(folder, *weights):

@@ -9,16 +9,20 @@ from pathlib import Path
 from mtbench_backends.jsonl import digest
 from mtbench_backends.serving.contents import Contents, read_json
 from mtbench_backends.serving.host import Engine, Launch, View
+from mtbench_backends.serving.sharing import SharedGpu, memory_arguments
+from mtbench_backends.serving.template import Thinking, tokenizer_showing_markers
 from mtbench_backends.serving.vllm_args import VllmArgs
 
 SERVED_NAME = "checkpoint"
 REPLY_START = "mtbench_reply_start"
+# vLLM 0.36 skips an adapter's matrices for the embeddings without this.
+EMBEDDINGS_FLAG = "--enable-lora-embedding-modules"
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # Those that vLLM accepts.
 _MOST_ADAPTERS = 16
 _LONG_CONTEXT = 8192
 # Latent attention, experts and state-space layers: vLLM has had bugs in reloading each.
-_UNSAFE_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
+_RISKY_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
 _VLLM_ENVIRONMENT = {
     "VLLM_SERVER_DEV_MODE": "1",  # For the routes that swap weights.
     "VLLM_LOGGING_LEVEL": "INFO",  # The log is part of the proof of a swap.
@@ -41,6 +45,7 @@ class Blueprint:
     engine: Engine
     vllm_args: VllmArgs
     tensor_parallel: int
+    thinking: Thinking
 
     @cached_property
     def identity(self) -> str:
@@ -57,58 +62,83 @@ class Blueprint:
     @cached_property
     def family(self) -> str:
         """Equal for checkpoints whose servers differ in nothing but the values of the weights."""
-        return digest([self._fixed_at_launch, self.contents.layout, self._lora_rank])
+        return digest([self._fixed_at_launch, self.shape, self.thinking.opened])
+
+    @cached_property
+    def shape(self) -> str:
+        """All that decides which layers and kernels a server has."""
+        contents = self.contents
+        adapters = [self._lora_rank, contents.adapts_embeddings]
+        launch = [self.tensor_parallel, self.vllm_args.words]
+        return digest([contents.config, contents.layout, adapters, launch])
 
     @cached_property
     def loaded(self) -> str:
         """Equal for checkpoints that one server can answer for as it stands."""
         if self._lora_rank:
             return digest([self.family, self._hashes_of(self.contents.weights)])
-        return digest(self.identity)
+        return digest([self.family, self.identity])
+
+    @property
+    def can_swap(self) -> bool:
+        # Only safetensors files show their shapes.
+        return self.engine == "vllm" and not self._lora_rank and bool(self.contents.tensor_names)
 
     @cached_property
-    def can_swap(self) -> bool:
-        config, tensors = self.contents.config, self.contents.tensor_names
-        return (
-            self.engine == "vllm"
-            and self.vllm_args.allow_swaps
-            and not self._lora_rank
-            and bool(tensors)  # Only safetensors files show their shapes.
-            and not any("quant" in name for name in (*config, *config.get("text_config", ())))
-            and not any("quant" in file.name for file in self.contents.support)
-            and not any(map(_UNSAFE_TENSORS.search, tensors))
+    def is_plain(self) -> bool:
+        """Dense and unquantised."""
+        contents = self.contents
+        names = (*contents.config, *contents.text_config, *(f.name for f in contents.support))
+        return not (
+            self.vllm_args.risky_for_swaps
+            or any("quant" in name for name in names)
+            or any(map(_RISKY_TENSORS.search, contents.tensor_names))
         )
+
+    def is_shortened(self, context: int) -> bool:
+        """Whether a server with this context was given less than the model's own."""
+        chosen = self._own_context > _LONG_CONTEXT or self.vllm_args.sets("max-model-len")
+        return chosen and context != self._own_context
 
     @property
     def seats(self) -> int:
         """How many such checkpoints answer on one server at once. Each seat takes GPU memory."""
         return min(_MOST_ADAPTERS, _LORA_RANKS[-1] // self._lora_rank) if self._lora_rank else 1
 
-    def launch(self, gpus: int) -> Launch:
-        if self.engine == "transformers":
-            return self._transformers_launch(gpus)
+    def launch(self, gpus: int, shared: SharedGpu | None) -> Launch:
+        """It reads the tokenizer, which takes a while."""
+        contents, given = self.contents, self.vllm_args
         # The path is part of the key of vLLM's compile cache, so a family keeps one name.
-        model = self.weights_view(f"model-{self.family}")
+        view = self.weights_view(f"model-{self.family if self.engine == 'vllm' else self.loaded}")
+        model = View(
+            view.name, view.links, view.texts | tokenizer_showing_markers(contents.support)
+        )
+        if self.engine == "transformers":
+            return self._transformers_launch(model, gpus)
         arguments = [
             *("--served-model-name", SERVED_NAME),
             *("--generation-config", "vllm"),
             *("--chat-template", f"{model.name}/chat_template.jinja"),
             *("--tensor-parallel-size", str(self.tensor_parallel)),
+            *("--worker-extension-cls", "mtbench_worker.Extension"),
         ]
-        config = self.contents.config.get("text_config") or self.contents.config
-        if (config.get("max_position_embeddings") or 0) > _LONG_CONTEXT:
+        if self._own_context > _LONG_CONTEXT:
             # vLLM would not start without memory for one request of the full length.
             arguments += ["--max-model-len", "auto"]
-        environment, modules = _VLLM_ENVIRONMENT, None
-        if self.can_swap:
-            source = Path(__file__).with_name("vllm_worker.py").read_text()
-            modules = View("modules", [], {"mtbench_worker.py": source})
-            arguments += ["--worker-extension-cls", "mtbench_worker.Extension"]
+        if shared and not given.sets("gpu-memory-utilization", "kv-cache-memory-bytes"):
+            arguments += memory_arguments(contents, shared, gpus)
+        if parser := self.thinking.parser(contents.support):
+            arguments += ["--reasoning-parser", parser]
+        environment = _VLLM_ENVIRONMENT
         if self._lora_rank:
             arguments += ["--enable-lora", "--max-loras", str(self.seats)]
             arguments += ["--max-lora-rank", str(self._lora_rank)]
+            arguments += [EMBEDDINGS_FLAG] if contents.adapts_embeddings else []
             environment = environment | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
-        return Launch("vllm", model, arguments + self.vllm_args.words, environment, modules)
+        source = Path(__file__).with_name("vllm_worker.py").read_text()
+        modules = View("modules", [], {"mtbench_worker.py": source})
+        # The user's arguments come last, where they win.
+        return Launch("vllm", model, arguments + given.words, environment, modules)
 
     def weights_view(self, name: str) -> View:
         contents = self.contents
@@ -128,9 +158,8 @@ class Blueprint:
         texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
         return View(name, self.contents.adapter_weights, texts)
 
-    def _transformers_launch(self, gpus: int) -> Launch:
+    def _transformers_launch(self, view: View, gpus: int) -> Launch:
         contents = self.contents
-        view = self.weights_view(f"model-{self.loaded}")
         sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
         # The server cannot continue a reply, but a template can begin one. Jinja drops a last
         # newline, and must still do so.
@@ -155,6 +184,10 @@ class Blueprint:
                 self.vllm_args.affecting_replies,
             ]
         )
+
+    @property
+    def _own_context(self) -> int:
+        return int(self.contents.text_config.get("max_position_embeddings") or 0)
 
     @cached_property
     def _lora_rank(self) -> int | None:

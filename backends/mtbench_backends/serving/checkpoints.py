@@ -76,12 +76,9 @@ class Finder:
         found = {
             folder: place
             for root in roots
-            if root == named or not _is_staging(root)
+            if root == named or not _is_passed_over(root)
             for folder, place in _walk(root, _DEEPEST)
         }
-        # Trainers link names such as LATEST or best to a checkpoint.
-        real = {folder.resolve() for folder in found if not folder.is_symlink()}
-        found = {f: p for f, p in found.items() if not (f.is_symlink() and f.resolve() in real)}
         runs = {folder.parent for folder in found}
         labels = _labels(list(found), named)
         checkpoints = {
@@ -109,7 +106,7 @@ def _walk(folder: Path, depth: int) -> list[tuple[Path, Path]]:
     try:
         if depth < _DEEPEST and _is_never_a_model(folder):
             return []
-        step = is_step(folder.name) and folder.is_dir()
+        step = folder.is_dir() and (is_step(folder.name) or is_step(folder.resolve().name))
         inside = _INSIDE_A_STEP if step else _INSIDE_ANY
         places = [folder / name for name in inside if (folder / name).is_dir()]
         place = next(filter(weights.has_weights, places), None)
@@ -126,7 +123,7 @@ def _walk(folder: Path, depth: int) -> list[tuple[Path, Path]]:
     found = [(folder, place or folder)] if place or step else []
     for child in children:
         own = place and (child in places or _TRAINER_STATE.fullmatch(child.name))
-        if child.is_dir() and not (own or _is_staging(child)):
+        if child.is_dir() and not (own or _is_passed_over(child)):
             found += _walk(child, depth - 1)
     if any(each.parent == folder and each.name.endswith("_hf") for each, _ in found):
         # OpenRLHF keeps the state to resume from beside its exports.
@@ -142,8 +139,10 @@ def _is_never_a_model(folder: Path) -> bool:
     )
 
 
-def _is_staging(folder: Path) -> bool:
-    """Trainers save here first, and rename the folder when it is complete."""
+def _is_passed_over(folder: Path) -> bool:
+    """Where a trainer saves until all is there, or its link (LATEST, say) to one of the steps."""
+    if folder.is_symlink() and is_step((target := folder.resolve()).name):
+        return target.is_relative_to(folder.parent.resolve())
     return folder.name.startswith((".", "tmp-checkpoint", "tmp_step_"))
 
 

@@ -15,17 +15,19 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 from aiohttp import web
 from anyio import to_thread
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error, Transient, Unavailable, UsageError
-from mtbench_backends.serving.host import Address, Launch, LocalHost, View, private_folder
+from mtbench_backends.network import Network
+from mtbench_backends.serving.host import Launch, Listener, LocalHost, View, private_folder
+from mtbench_backends.serving.sharing import SharedGpu
 
 _CONNECT_SECONDS = 60.0
 _POLL_SECONDS = 0.5
 _MOST_CALLS = 100_000
+_NO_LIMIT_SECONDS = 1e9  # The driver's own limit cancels the call.
 
 
 class Cluster:
@@ -95,7 +97,8 @@ class Node:
 
     def __init__(self) -> None:
         self._host = LocalHost(0, {})  # Ray has set CUDA_VISIBLE_DEVICES.
-        self._session: aiohttp.ClientSession | None = None
+        self._network = Network(Activity())
+        self._listener: Listener | None = None
         self._log: Any = None
 
     async def ready(self) -> None:
@@ -104,16 +107,10 @@ class Node:
     async def start(self, launch: Launch) -> None:
         folder = private_folder()
         try:
-            address = await self._host.start(launch, folder / "log")
+            self._listener = await self._host.start(launch, folder / "log")
             self._log = (folder / "log").open("rb")
         finally:
             shutil.rmtree(folder)  # The open file lives on, and no kill can leave it behind.
-        self._session = aiohttp.ClientSession(
-            address.origin,
-            connector=aiohttp.UnixConnector(str(address.socket), limit=0),
-            timeout=aiohttp.ClientTimeout(),
-            headers={"Content-Type": "application/json"},
-        )
 
     async def show(self, view: View) -> str:
         return await self._host.show(view)
@@ -121,36 +118,36 @@ class Node:
     async def news(self) -> tuple[int | None, bytes]:
         return await self._host.exit_status(), self._log.read() if self._log else b""
 
-    async def request(self, method: str, path: str, body: bytes) -> tuple[int, bytes]:
-        with contextlib.suppress(aiohttp.ClientError):
-            if self._session:
-                async with self._session.request(method, path, data=body) as response:
-                    return response.status, await response.read()
+    async def request(self, path: str, body: bytes | None) -> tuple[int, bytes]:
+        with contextlib.suppress(Transient):
+            if self._listener:
+                reply = await self._network.route(*self._listener, path, body, _NO_LIMIT_SECONDS)
+                return reply.status, reply.body
         return 502, b"the server is not answering"
 
     async def stop(self) -> None:
         await self._host.stop()
-        if self._session:
-            await self._session.close()
+        if self._log:
             self._log.close()
-        self._session = self._log = None
+        self._listener = self._log = None
 
 
 class RayHost:
     def __init__(self, ray: Any, actor: Any, gpus: int) -> None:
         self.gpus = gpus
+        self.shared: SharedGpu | None = None  # Ray gives us whole GPUs.
         self._ray, self._actor = ray, actor
         self._log = Path()
         self._status: int | None = -signal.SIGTERM
         self._relay: asyncio.Task[None] | None = None
         self._asking = asyncio.Lock()
 
-    async def start(self, launch: Launch, log: Path) -> Address:
+    async def start(self, launch: Launch, log: Path) -> Listener:
         await self.call("start", launch)
         self._log, self._status = log, None
         socket = private_folder() / "socket"
         self._relay = asyncio.create_task(self._relay_while_running(socket))
-        return Address("http://localhost", socket)
+        return Listener("http://localhost", socket)
 
     async def show(self, view: View) -> str:
         return str(await self.call("show", view))
@@ -216,8 +213,8 @@ class RayHost:
 
     async def _forward(self, request: web.Request) -> web.Response:
         try:
-            sent = await request.read()
-            status, body = await self.call("request", request.method, request.path_qs, sent)
+            sent = await request.read() if request.method == "POST" else None
+            status, body = await self.call("request", request.path_qs, sent)
         except Transient as error:
             return web.Response(status=502, text=str(error))
         return web.Response(status=status, body=body, content_type="application/json")

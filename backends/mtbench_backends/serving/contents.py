@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +27,32 @@ _LARGEST_TEMPLATE = 16 << 20
 _LARGEST_JSON = 512 << 20
 # These differ between saves of one model, and no engine's reply depends on them.
 _BOOKKEEPING = ("transformers_version", "_name_or_path", "use_cache")
+_SAMPLING = (
+    *("temperature", "top_p", "top_k", "min_p"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+)
 
 
 class Contents(msgspec.Struct, frozen=True):
-    """For an adapter, the first four are its base model's."""
+    """For an adapter, the first five are its base model's."""
 
     config: dict[str, Any]
     tensor_names: list[str]
+    weight_bytes: int  # On a GPU, where vLLM holds 32-bit weights in 16 bits.
     layout: str  # A hash of what a reload cannot change about the tensors.
     weights: list[Path]
     support: list[Path]  # The tokenizer, and other small files that an engine reads.
     template: str
     token_ids: dict[str, Any]
+    sampling: dict[str, float]  # What its makers recommend. It always has a temperature.
     adapter_config: dict[str, Any]
     adapter_weights: list[Path]
+    adapts_embeddings: bool
     stamps: dict[Path, Stamp | None]
+
+    @property
+    def text_config(self) -> dict[str, Any]:
+        return self.config.get("text_config") or self.config
 
     def verify(self, *, loaded: bool = False) -> None:
         """Raise if a file has changed since it was read. Once `loaded`, it may be deleted."""
@@ -54,25 +64,40 @@ class Contents(msgspec.Struct, frozen=True):
                 raise UsageError(f"{file} changed while in use. Run again for the new weights.")
 
 
-def read_contents(
-    folder: Path,
-    *,
-    spare_tokenizer: Path | None,
-    choose_template: Callable[[str | None], str | None],
-    find_base: Callable[[str, str | None], Path],
-) -> Contents:
-    """Raises UsageError, saying what to do, unless an engine can serve the folder."""
-    base, adapter_config = folder, {}
-    adapter_weights = weights.weight_files(folder, weights.ADAPTER_WEIGHTS)
-    adapters = adapter_weights or _matching(folder, "lora_adapter/adapter_model.*")
+def adapter_config_in(folder: Path) -> dict[str, Any] | None:
+    """None unless the model in this folder is an adapter."""
+    files = weights.weight_files(folder, weights.ADAPTER_WEIGHTS)
+    adapters = files or _matching(folder, "lora_adapter/adapter_model.*")
     if adapters and weights.weight_files(folder, weights.MODEL_WEIGHTS):
+        if (folder / "adapter_model.pt").exists():  # torchtune's, which merges it into the weights.
+            return None
         raise UsageError(
             f"{folder} holds both full weights and an adapter, and either could be the model. "
             f"Move {adapters[0].name} away if it is merged in, or the full weights if it is not."
         )
-    if adapter_weights:
-        adapter_config = read_json(folder / "adapter_config.json")
-        base = _base_of(folder, adapter_config, find_base)
+    config = read_json(folder / "adapter_config.json") if files else None
+    if config and (kind := config.get("peft_type", "LORA")) != "LORA":
+        raise UsageError(
+            f"{folder} is a {kind} adapter, and only LoRA can be served. "
+            "Merge it into its base with PEFT's merge_and_unload()."
+        )
+    return config
+
+
+def read_contents(
+    folder: Path,
+    base: Path,
+    adapter_config: dict[str, Any],
+    spare_tokenizer: Path | None,
+    template: str | None,
+) -> Contents:
+    """Raises UsageError, saying what to do, unless an engine can serve the folder.
+
+    Unless it holds an adapter, `base` is the folder itself.
+    """
+    adapter_weights = (
+        weights.weight_files(folder, weights.ADAPTER_WEIGHTS) if adapter_config else []
+    )
     if not (shards := weights.weight_files(base, weights.MODEL_WEIGHTS)):
         if command := weights.merge_command(base):
             raise UsageError(f"{base} holds sharded trainer state. Merge it with: {command}")
@@ -86,18 +111,16 @@ def read_contents(
         raise UsageError(f"{folder} has no tokenizer. Name one with --tokenizer FOLDER_OR_ID.")
     support = _matching(base, *_MODEL_EXTRAS, *(["*.py"] if "auto_map" in config else []))
     support += _matching(tokenizer, *_VOCABULARIES, *_TOKENIZER_EXTRAS)
-    template = choose_template(next(filter(None, map(_template_in, places)), None))
     if not template:
         raise UsageError(
             f"{folder} has no chat template. Give the one that it was trained with: "
             "--chat-template FILE."
         )
-    generation = _matching(base, "generation_config.json") + _matching(
-        folder, "generation_config.json"
-    )
+    files = (place / "generation_config.json" for place in dict.fromkeys((base, folder)))
+    generation = [read_json(file) for file in files if file.is_file()]
     token_ids = {
         name: value
-        for source in (config.get("text_config") or {}, config, *map(read_json, generation))
+        for source in (config.get("text_config") or {}, config, *generation)
         for name in ("bos_token_id", "eos_token_id", "pad_token_id")
         if (value := source.get(name)) is not None
     }
@@ -105,22 +128,26 @@ def read_contents(
     stamps = {file: stamp(file) for file in shards + adapter_weights + support}
     tables = {file: weights.tensors_in(file) for file in shards}
     shapes = {name: [t.dtype, t.shape] for table in tables.values() for name, t in table.items()}
-    for file in adapter_weights:
-        weights.tensors_in(file)
+    adapted = [name for file in adapter_weights for name in weights.tensors_in(file)]
+    tensors = (tensor for table in tables.values() for tensor in table.values())
+    halved = sum(t.data_offsets[1] - t.data_offsets[0] for t in tensors if t.dtype == "F32") // 2
     for file in support:
         if file.suffix == ".json" and not _ends_like_json(file):
             raise weights.half_written(file)
     return Contents(
         {name: value for name, value in config.items() if name not in _BOOKKEEPING},
         [sys.intern(name) for name in shapes],
+        sum(file.stat().st_size for file in shards) - halved,
         # vLLM ties the two at launch if they are equal, and a reload would leave them tied.
         digest([shapes, weights.has_copied_head(tables)]),
         shards,
         support,
         template,
         token_ids,
+        _sampling(generation[-1] if generation else {}),
         adapter_config,
         adapter_weights,
+        weights.adapts_embeddings(adapted),
         stamps,
     )
 
@@ -150,28 +177,16 @@ def read_template(file: Path) -> str | None:
     return template.get("default") if isinstance(template, dict) else template
 
 
-def _template_in(folder: Path) -> str | None:
+def template_in(folder: Path) -> str | None:
     files = (folder / name for name in _TEMPLATE_FILES)
     return next(filter(None, (read_template(file) for file in files if file.exists())), None)
 
 
-def _base_of(
-    folder: Path, adapter_config: dict[str, Any], find_base: Callable[[str, str | None], Path]
-) -> Path:
-    if (kind := adapter_config.get("peft_type", "LORA")) != "LORA":
-        raise UsageError(
-            f"{folder} is a {kind} adapter, and only LoRA can be served. "
-            "Merge it into its base with PEFT's merge_and_unload()."
-        )
-    try:
-        if not (name := adapter_config.get("base_model_name_or_path")):
-            raise UsageError("none is named")
-        return find_base(name, adapter_config.get("revision"))
-    except UsageError as error:
-        raise UsageError(
-            f"The base model of {folder} cannot be found ({error}). "
-            "Correct base_model_name_or_path in its adapter_config.json."
-        ) from None
+def _sampling(generation: dict[str, Any]) -> dict[str, float]:
+    """As vLLM reads a generation config, except that it would sample where that says not to."""
+    stated = {n: generation[n] for n in _SAMPLING if isinstance(generation.get(n), int | float)}
+    greedy = {"temperature": 0.0} if generation.get("do_sample") is False else {}
+    return {"temperature": 1.0} | stated | greedy
 
 
 def _matching(folder: Path, *patterns: str) -> list[Path]:

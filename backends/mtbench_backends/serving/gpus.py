@@ -10,6 +10,7 @@ from anyio import to_thread
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving.host import LocalHost
+from mtbench_backends.serving.sharing import SharedGpu
 
 # The driver and a desktop take some hundreds; any job that has loaded a model takes more.
 _IDLE_MIB = 1024
@@ -20,6 +21,7 @@ class Gpu(NamedTuple):
     number: str
     uuid: str
     used_mib: int
+    total_mib: int
 
     def is_called(self, name: str) -> bool:
         return name == self.number or (name.startswith("GPU-") and self.uuid.startswith(name))
@@ -38,23 +40,28 @@ class LocalGpus:
     async def acquire(self) -> LocalHost:
         if not self._groups:
             self._groups = self._choose_groups(await _look())
+        looked_again = False
         while True:
             hosts = self._hosts
             free = [group for group in self._groups if group not in hosts or hosts[group].released]
             # Another job may have taken a GPU since we last looked.
-            gpus = await _look() if free and hosts and not self._chosen else []
-            for group in free:
-                if all(_is_idle(name, gpus) for name in group):
-                    return self._take(group)
+            gpus = await _look() if free and free[0] else []
+            shared = {group: _fullest_if_busy(group, gpus) for group in free}
+            if idle := [group for group in free if not shared[group]]:
+                return self._take(idle[0], None)
+            # The memory of a server that we have just stopped may still show.
+            if free and self._chosen and (looked_again or free[0] not in hosts):
+                return self._take(free[0], shared[free[0]])
+            looked_again = bool(free)
             await asyncio.sleep(_LOOK_AGAIN_SECONDS if free else 0.05)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.release() for host in self._hosts.values()))
 
-    def _take(self, group: tuple[str, ...]) -> LocalHost:
+    def _take(self, group: tuple[str, ...], shared: SharedGpu | None) -> LocalHost:
         # CUDA's own order is fastest first, which on a mixed machine is not nvidia-smi's.
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(group), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        self._hosts[group] = LocalHost(len(group), visible if group else {})
+        self._hosts[group] = LocalHost(len(group), visible if group else {}, shared)
         return self._hosts[group]
 
     def _choose_groups(self, gpus: list[Gpu]) -> list[tuple[str, ...]]:
@@ -78,7 +85,7 @@ class LocalGpus:
             if len(names) < size:
                 raise Unavailable(
                     f"too few idle GPUs (busy: {','.join(busy)}). Wait, or share one with "
-                    f'--gpus {busy[0]} --vllm-args="--gpu-memory-utilization 0.3"'
+                    f"--gpus {busy[0]}"
                 )
             self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
         return [tuple(names[i : i + size]) for i in range(0, len(names) - size + 1, size)]
@@ -92,12 +99,22 @@ def _is_idle(name: str, gpus: list[Gpu]) -> bool:
     return all(gpu.used_mib <= _IDLE_MIB for gpu in gpus if gpu.is_called(name))
 
 
+def _fullest_if_busy(group: tuple[str, ...], gpus: list[Gpu]) -> SharedGpu | None:
+    busy = [
+        SharedGpu(gpu.number, gpu.total_mib << 20, (gpu.total_mib - gpu.used_mib) << 20)
+        for gpu in gpus
+        if gpu.used_mib > _IDLE_MIB and any(map(gpu.is_called, group))
+    ]
+    return min(busy, key=lambda gpu: gpu.free_bytes, default=None)
+
+
 async def _look() -> list[Gpu]:
     return await to_thread.run_sync(_query, abandon_on_cancel=True)
 
 
 def _query() -> list[Gpu]:
-    command = ["nvidia-smi", "--query-gpu=index,uuid,memory.used", "--format=csv,noheader,nounits"]
+    columns = "index,uuid,memory.used,memory.total"
+    command = ["nvidia-smi", f"--query-gpu={columns}", "--format=csv,noheader,nounits"]
     try:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
     except OSError:
@@ -106,7 +123,8 @@ def _query() -> list[Gpu]:
         raise Unavailable("nvidia-smi gave no answer in 60 s") from None
     rows = ([cell.strip() for cell in line.split(",")] for line in listing.splitlines())
     return [
-        Gpu(row[0], row[1], int(row[2]) if row[2].isdigit() else 0)  # "[N/A]" on shared memory.
+        # The sizes are "[N/A]" where the GPU uses the machine's own memory.
+        Gpu(row[0], row[1], *(int(size) if size.isdigit() else 0 for size in row[2:]))
         for row in rows
-        if len(row) == 3 and row[0].isdigit()
+        if len(row) == 4 and row[0].isdigit()
     ]

@@ -10,11 +10,13 @@ import signal
 import socket
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.serving import shared_memory
+from mtbench_backends.serving.sharing import SharedGpu
 
 Engine = Literal["vllm", "transformers"]
 
@@ -23,8 +25,9 @@ _STOP_SECONDS = 0.6
 # A watchdog in the server's process group, which vLLM's engine and workers also belong to.
 # Its input closes when our process ends, even by SIGKILL, and it then takes the group down.
 _GUARDED = """
-folder=$1; shift; exec 3<&0 </dev/null
-(trap '' TERM; read -r _ <&3; kill -s TERM 0; sleep 1; rm -rf "$folder"; kill -s KILL 0) &
+folder=$1 python=$2 cleaner=$3; shift 3; exec 3<&0 </dev/null
+(trap '' TERM; read -r _ <&3; "$python" -I -S "$cleaner" $$
+ kill -s TERM 0; sleep 1; rm -rf "$folder"; kill -s KILL 0) &
 exec "$@" 3<&-
 """
 
@@ -35,7 +38,7 @@ class View:
 
     name: str
     links: list[Path]
-    texts: dict[str, str]
+    texts: dict[str, str]  # Each replaces any link of its name.
 
 
 @dataclass(frozen=True)
@@ -46,17 +49,20 @@ class Launch:
     environment: dict[str, str]
     modules: View | None = None  # Python files for the engine to import.
 
+    def without(self, flag: str) -> Self:
+        return replace(self, arguments=[word for word in self.arguments if word != flag])
 
-@dataclass(frozen=True)
-class Address:
+
+class Listener(NamedTuple):
     origin: str
     socket: Path | None
 
 
 class Host(Protocol):
     gpus: int
+    shared: SharedGpu | None  # The fullest of them, if another job is there.
 
-    async def start(self, launch: Launch, log: Path) -> Address: ...
+    async def start(self, launch: Launch, log: Path) -> Listener: ...
 
     async def show(self, view: View) -> str:
         """Make the folder for the running server, and give its path there."""
@@ -78,15 +84,17 @@ class Hosts(Protocol):
 
 
 class LocalHost:
-    def __init__(self, gpus: int, environment: dict[str, str]) -> None:
-        self.gpus = gpus
+    def __init__(
+        self, gpus: int, environment: dict[str, str], shared: SharedGpu | None = None
+    ) -> None:
+        self.gpus, self.shared = gpus, shared
         self.released = False
         self._environment = environment
         self._child: asyncio.subprocess.Process | None = None
         self._lifeline: int | None = None
         self._folder: Path | None = None
 
-    async def start(self, launch: Launch, log: Path) -> Address:
+    async def start(self, launch: Launch, log: Path) -> Listener:
         program = program_for(launch.engine)
         inherited = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
         try:
@@ -97,18 +105,19 @@ class LocalHost:
                 inherited["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             if launch.engine == "vllm":
                 # The routes that swap weights take no key, so only we may reach them.
-                address = Address("http://localhost", self._folder / "socket")
-                listen = ["--uds", str(address.socket)]
+                listener = Listener("http://localhost", self._folder / "socket")
+                listen = ["--uds", str(listener.socket)]
             else:
                 port = _free_port()
-                address = Address(f"http://127.0.0.1:{port}", None)
+                listener = Listener(f"http://127.0.0.1:{port}", None)
                 listen = ["--host", "127.0.0.1", "--port", str(port)]
             command = [*program, "serve", launch.model.name, *listen, *launch.arguments]
             log.parent.mkdir(parents=True, exist_ok=True)
             their_end, self._lifeline = os.pipe()
             with os.fdopen(their_end, "rb") as lifeline, log.open("ab") as output:
                 self._child = await asyncio.create_subprocess_exec(
-                    *("/bin/sh", "-c", _GUARDED, "mtbench-guard", str(self._folder), *command),
+                    *("/bin/sh", "-c", _GUARDED, "mtbench-guard", str(self._folder)),
+                    *(sys.executable, shared_memory.__file__, *command),
                     stdin=lifeline,
                     stdout=output,
                     stderr=output,
@@ -118,7 +127,7 @@ class LocalHost:
                 )
         except OSError as error:
             raise Unavailable(f"cannot start {launch.engine}: {error}") from error
-        return address
+        return listener
 
     async def show(self, view: View) -> str:
         if self._folder is None:
@@ -130,7 +139,8 @@ class LocalHost:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             for name, file in {file.name: file for file in view.links}.items():
-                (folder / name).symlink_to(file)
+                if name not in view.texts:
+                    (folder / name).symlink_to(file)
             for name, text in view.texts.items():
                 (folder / name).write_text(text, encoding="utf-8")
         except OSError as error:
@@ -146,6 +156,7 @@ class LocalHost:
         lifeline, self._lifeline = self._lifeline, None
         try:
             if child:
+                shared_memory.remove_shared_memory(child.pid)
                 _signal_group(child.pid, signal.SIGTERM)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(child.wait(), _STOP_SECONDS)

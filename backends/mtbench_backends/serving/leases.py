@@ -7,15 +7,17 @@ so models that call each other in turn cannot deadlock, however few GPUs there a
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error, Unavailable
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host, Hosts
+from mtbench_backends.serving.loader import Loader
 from mtbench_backends.serving.server import Server
-from mtbench_backends.serving.slot import Slot, Tally
+from mtbench_backends.serving.slot import Slot
 
 GRACE_SECONDS = 0.5  # Without a call for this long, a holder gives way to a waiter.
 IDLE_SECONDS = 30.0  # Without any call for this long, every holder lets go.
@@ -41,22 +43,27 @@ class Claim:
     start_seconds: float
     calls: int = 0  # Including those that wait for the lease.
     last_call: float = 0.0
-    gpu_seconds: float = 0.0
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
+            self.last_call = time.monotonic()
 
 
 class Leases:
     def __init__(
-        self,
-        hosts: Hosts,
-        make_slot: Callable[[Host], Slot],
-        activity: Activity,
-        tally: Tally,
-        linger_seconds: float,
+        self, hosts: Hosts, loader: Loader, activity: Activity, linger_seconds: float
     ) -> None:
-        self._hosts, self._make_slot = hosts, make_slot
-        self._activity, self._tally = activity, tally
+        self.held_seconds = 0.0  # Summed over the hosts, like the next.
+        self.generating_seconds = 0.0
+        self.gpu_seconds: dict[Claim, float] = defaultdict(float)
+        self._hosts, self._loader, self._activity = hosts, loader, activity
         self._linger_seconds = linger_seconds
-        self._slots: list[Slot] = []
+        self._slots: dict[Slot, float] = {}  # With when each last had a holder.
         self._held: dict[Claim, Lease] = {}
         self._waiting: dict[Claim, tuple[Blueprint, asyncio.Future[Lease]]] = {}
         self._expected: dict[Claim, float] = {}  # Until when each is likely to ask.
@@ -149,7 +156,7 @@ class Leases:
             self._acquiring = None
         if not (self._waiting or self._expected):
             for slot in self._free_slots():
-                if now - slot.last_used > self._linger_seconds:
+                if now - self._slots[slot] > self._linger_seconds:
                     self._retire(slot)
 
     def _should_let_go(self, claim: Claim, now: float) -> bool:
@@ -194,7 +201,7 @@ class Leases:
             with contextlib.nullcontext() if self._slots else self._activity.waiting_for("a GPU"):
                 host = await self._next_host()
             self._count_time()
-            self._slots.append(self._make_slot(host))
+            self._slots[Slot(host, self._loader)] = time.monotonic()
         except Error as error:
             self._no_host, self._no_host_until = error, time.monotonic() + _NO_HOST_MEMORY_SECONDS
             for _, granted in self._waiting.values():
@@ -213,8 +220,8 @@ class Leases:
                 raise Unavailable(f"no GPU became free in {NO_GPU_SECONDS:g} s")
 
     def _retire(self, slot: Slot) -> None:
-        slot.broken = True
-        self._slots.remove(slot)
+        slot.give_up()
+        del self._slots[slot]
         self._held = {claim: held for claim, held in self._held.items() if held.slot is not slot}
         self._keep(asyncio.create_task(slot.close()))
 
@@ -228,11 +235,10 @@ class Leases:
         for slot in self._slots:
             holders = [claim for claim, lease in self._held.items() if lease.slot is slot]
             for claim in holders:
-                claim.gpu_seconds += seconds * slot.host.gpus / len(holders)
-                slot.last_used = now
-            self._tally.on_gpus |= slot.host.gpus > 0
-            self._tally.held_seconds += seconds
-            self._tally.generating_seconds += seconds if slot.calls else 0.0
+                self.gpu_seconds[claim] += seconds * slot.host.gpus / len(holders)
+                self._slots[slot] = now
+            self.held_seconds += seconds
+            self.generating_seconds += seconds if slot.calls else 0.0
 
 
 def _likeness(loaded: Blueprint | None, wanted: Blueprint) -> int:

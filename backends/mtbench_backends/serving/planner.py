@@ -5,6 +5,7 @@ import contextlib
 import math
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from anyio import to_thread
 
@@ -19,7 +20,9 @@ from mtbench_backends.serving.host import Engine, program_for
 from mtbench_backends.serving.leases import GRACE_SECONDS, Claim, Leases
 from mtbench_backends.serving.reader import Reader
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.serving.template import thinking_in
 from mtbench_backends.serving.vllm_args import VllmArgs
+from mtbench_backends.settings import ModelSettings
 
 
 class Planner:
@@ -41,7 +44,9 @@ class Planner:
             program_for(self._engine)
         await self._read(checkpoint, claim)
 
-    async def plan(self, checkpoint: Checkpoint, revision: str | None, claim: Claim) -> Blueprint:
+    async def plan(
+        self, checkpoint: Checkpoint, revision: str | None, settings: ModelSettings, claim: Claim
+    ) -> Blueprint:
         self._leases.expect(claim, math.inf)
         try:
             contents = await self._read(checkpoint, claim)
@@ -50,9 +55,18 @@ class Planner:
             hashes = await self._hashes(contents, stated, claim)
         finally:
             self._leases.expect(claim, GRACE_SECONDS)
-        return Blueprint(
-            contents, hashes, self._engine, self._vllm_args, self._settings.tensor_parallel
-        )
+        thinking = thinking_in(contents.template, self._template_variables(settings))
+        gpus = self._settings.tensor_parallel
+        return Blueprint(contents, hashes, self._engine, self._vllm_args, gpus, thinking)
+
+    def _template_variables(self, settings: ModelSettings) -> dict[str, Any]:
+        """As the engine puts them together."""
+        variables = self._vllm_args.template_variables
+        effort = settings.extra.get("reasoning_effort") or settings.effort
+        if effort and self._engine == "vllm":
+            variables |= {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        given = settings.extra.get("chat_template_kwargs", settings.chat_template_kwargs)
+        return variables | (given if isinstance(given, dict) else {})
 
     async def _read(self, checkpoint: Checkpoint, claim: Claim) -> Contents:
         async with self._reading:

@@ -1,6 +1,5 @@
 """Checkpoints as models. A model's first call leases a server, so a cached rerun starts nothing."""
 
-import itertools
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +11,11 @@ from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.gpus import LocalGpus
 from mtbench_backends.serving.host import Hosts
 from mtbench_backends.serving.leases import Claim, Leases
+from mtbench_backends.serving.loader import Loader
 from mtbench_backends.serving.planner import Planner
-from mtbench_backends.serving.served import Served
+from mtbench_backends.serving.served import Served, Wanted
 from mtbench_backends.serving.server import START_SECONDS
 from mtbench_backends.serving.settings import ServingSettings
-from mtbench_backends.serving.slot import Slot, Tally
 from mtbench_backends.settings import ModelSettings
 
 # How long a server that nobody wants is kept. A trainer's next save may be worth waiting for.
@@ -34,20 +33,14 @@ class Pool:
         *,
         watching: bool = False,
     ) -> None:
-        self._activity = activity
+        self._network, self._activity = network, activity
         self._settings = settings
         if settings.ray and settings.gpus:
             raise UsageError("--gpus names this machine's GPUs, and with --ray the cluster chooses")
-        self._tally = Tally()
-        self._leases = Leases(
-            self._hosts(),
-            lambda host: Slot(host, network, activity, log_folder.absolute(), self._tally),
-            activity,
-            self._tally,
-            WATCHING_LINGER_SECONDS if watching else LINGER_SECONDS,
-        )
+        self._loader = Loader(network, activity, log_folder.absolute())
+        linger = WATCHING_LINGER_SECONDS if watching else LINGER_SECONDS
+        self._leases = Leases(self._hosts(), self._loader, activity, linger)
         self._planner = Planner(settings, self._leases, activity)
-        self._order = itertools.count()
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,21 +55,29 @@ class Pool:
         *,
         revision: str | None = None,
         judge: bool = False,
+        own_sampling: bool = False,
     ) -> Model:
+        """With `own_sampling`, the checkpoint's generation config is part of its identity."""
         seconds = max(START_SECONDS, model_settings.wait or 0)
-        claim = Claim(next(self._order), checkpoint.label, judge, seconds)
+        claim = Claim(self._loader.enrol(), checkpoint.label, judge, seconds)
         return Served(
-            checkpoint, revision, model_settings, claim, self._planner, self._leases, self._activity
+            Wanted(checkpoint, revision, model_settings, own_sampling),
+            claim,
+            self._planner,
+            self._leases,
+            self._network,
+            self._activity,
         )
 
     def summary(self) -> str | None:
-        tally = self._tally
-        if not (tally.starts and tally.held_seconds):
+        loader, leases = self._loader, self._leases
+        if not (loader.starts and leases.held_seconds):
             return None
-        share = tally.generating_seconds / tally.held_seconds
+        share = leases.generating_seconds / leases.held_seconds
+        device = "GPU" if any(leases.gpu_seconds.values()) else "server"
         return (
-            f"{_count(tally.starts, 'server start')}, {_count(tally.swaps, 'swap')} of weights; "
-            f"{share:.0%} of {'GPU' if tally.on_gpus else 'server'} time spent generating"
+            f"{_count(loader.starts, 'server start')}, {_count(loader.swaps, 'swap')} of weights; "
+            f"{share:.0%} of {device} time spent generating"
         )
 
     def _hosts(self) -> Hosts:

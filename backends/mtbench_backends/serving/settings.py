@@ -15,8 +15,8 @@ class ServingSettings:
     gpus: Annotated[
         str | None,
         Meta(
-            description="Use exactly these GPUs, even when busy, such as 0,1 (as nvidia-smi "
-            "numbers them). Default: the idle ones in CUDA_VISIBLE_DEVICES."
+            description="Use exactly these GPUs, such as 0,1 (as nvidia-smi numbers them), and "
+            "of a busy one only what is needed. Default: the idle ones in CUDA_VISIBLE_DEVICES."
         ),
     ] = None
     tensor_parallel: Annotated[int, Meta(gt=0, description="GPUs for each vLLM server.")] = 1

@@ -1,9 +1,12 @@
 """The user's own arguments for `vllm serve`."""
 
+import contextlib
 import hashlib
+import json
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from mtbench_backends.errors import UsageError
 
@@ -14,6 +17,7 @@ _OURS = {
     "data-parallel-size|dp": "each GPU gets its own server",
     "tokenizer": "use --tokenizer",
     "chat-template": "use --chat-template",
+    "worker-extension-cls": "mtbench sets it",
     "config": "write its settings out as arguments",
 }
 # These change speed or memory, and a reply only as far as the batch that it shares does.
@@ -27,7 +31,7 @@ _ONLY_SPEED = re.compile(
     r"|shutdown-timeout|(.*-)?log(-.*)?|trust-remote-code)"
 )
 # After a reload under these, vLLM may go on with old weights or stale CUDA graphs.
-_SPOILS_SWAPS = re.compile(
+_RISKY_FOR_SWAPS = re.compile(
     r"q|quantization.*|.*offload.*|enable-lora|load-format|speculative.*|hf-overrides|model-impl"
 )
 
@@ -56,7 +60,17 @@ class VllmArgs:
             is_file = file and file.is_file()
             values.append(hashlib.sha256(Path(word).read_bytes()).hexdigest() if is_file else word)
         self.affecting_replies = {n: v for n, v in options.items() if not _ONLY_SPEED.fullmatch(n)}
-        self.allow_swaps = not any(map(_SPOILS_SWAPS.fullmatch, options))
+        self.risky_for_swaps = any(map(_RISKY_FOR_SWAPS.fullmatch, options))
+        self._options = options
+
+    def sets(self, *names: str) -> bool:
+        return not self._options.keys().isdisjoint(names)
+
+    @property
+    def template_variables(self) -> dict[str, Any]:
+        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):  # vLLM will object.
+            return dict(json.loads(self._options["default-chat-template-kwargs"][0]))
+        return {}
 
 
 def _checked_name(flag: str) -> str:

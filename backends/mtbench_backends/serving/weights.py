@@ -3,8 +3,9 @@
 import re
 import shlex
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from mtbench_backends.errors import UsageError
 MODEL_WEIGHTS = (r"model(-.+)?\.safetensors(-.+\.safetensors)?", r"pytorch_model(-.+)?\.bin")
 ADAPTER_WEIGHTS = (r"adapter_model\.safetensors", r"adapter_model\.bin")
 _LARGEST_HEADER = 100_000_000  # The safetensors format's own limit.
+_FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # NumPy has no bfloat16.
 
 _MEGATRON = (
     "python -m verl.model_merger merge --backend megatron "
@@ -120,17 +122,40 @@ def has_copied_head(tables: dict[Path, dict[str, Tensor]]) -> bool:
     return len(set(starts)) < len(starts)
 
 
-def is_untrained(adapter_file: Path) -> bool:
-    """LoRA begins with every B matrix at zero, and then changes nothing."""
-    starts = _starts({adapter_file: tensors_in(adapter_file)}, "lora_B.weight")
-    return {start.strip(b"\0") for start in starts} == {b""}
+def adapts_embeddings(adapter_tensors: Iterable[str]) -> bool:
+    return any(re.search(r"lora_embedding_|(lm_head|embed_out)\.lora_", n) for n in adapter_tensors)
 
 
-def adapts_only(adapter_file: Path, base_tensors: list[str]) -> bool:
-    """Whether each of an adapter's matrices names a layer that the base's files have."""
-    layers = {f"base_model.model.{name.rpartition('.')[0]}" for name in base_tensors}
-    adapted = {name.partition(".lora_")[0] for name in tensors_in(adapter_file)}
-    return bool(adapted) and adapted <= layers
+def replaced_embeddings(adapter_file: Path, base_files: list[Path]) -> str | None:
+    """A whole matrix that PEFT saved with an adapter, if it is not the base's (new tokens, say)."""
+    for name, tensor in tensors_in(adapter_file).items():
+        if not name.endswith(".base_layer.weight"):
+            continue
+        layer = name.removeprefix("base_model.model.").removesuffix(".base_layer.weight")
+        for file in base_files:
+            base = tensors_in(file).get(f"{layer}.weight")
+            if base and not _are_alike(adapter_file, tensor, file, base):
+                return layer
+    return None
+
+
+def _are_alike(file: Path, tensor: Tensor, other_file: Path, other: Tensor) -> bool:
+    """Up to rounding, as the trainer may have held the base in another precision."""
+    import numpy as np
+
+    if tensor.shape != other.shape or not {tensor.dtype, other.dtype} <= _FLOATS.keys():
+        return tensor.shape == other.shape
+    pairs = zip(_values(file, tensor), _values(other_file, other), strict=True)
+    return all(np.allclose(mine, theirs, rtol=2**-7, atol=1e-6) for mine, theirs in pairs)
+
+
+def _values(file: Path, tensor: Tensor) -> Iterator[Any]:
+    import numpy as np
+
+    kind = np.dtype(_FLOATS[tensor.dtype])
+    for chunk in _chunks(file, tensor, kind.itemsize << 20):
+        values = np.frombuffer(chunk, kind)
+        yield (values.astype("<u4") << 16).view("<f4") if tensor.dtype == "BF16" else values
 
 
 def _starts(tables: dict[Path, dict[str, Tensor]], *endings: str) -> Iterator[bytes]:
@@ -138,10 +163,15 @@ def _starts(tables: dict[Path, dict[str, Tensor]], *endings: str) -> Iterator[by
     for file, tensors in tables.items():
         for name, tensor in tensors.items():
             if name.endswith(endings):
-                begin, end = tensor.data_offsets
-                with file.open("rb") as stream:
-                    stream.seek(8 + int.from_bytes(stream.read(8), "little") + begin)
-                    yield stream.read(min(end - begin, 65_536))
+                yield next(_chunks(file, tensor, 65_536), b"")
+
+
+def _chunks(file: Path, tensor: Tensor, size: int) -> Iterator[bytes]:
+    begin, end = tensor.data_offsets
+    with file.open("rb") as stream:
+        stream.seek(8 + int.from_bytes(stream.read(8), "little") + begin)
+        for at in range(begin, end, size):
+            yield stream.read(min(size, end - at))
 
 
 def half_written(file: Path) -> UsageError:

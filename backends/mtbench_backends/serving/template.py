@@ -1,0 +1,125 @@
+"""What a checkpoint's chat template says about its thinking."""
+
+import json
+import re
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mtbench_backends.serving.contents import read_json
+
+
+class Markers(NamedTuple):
+    opening: str
+    closing: str
+    parser: str = ""  # vLLM's name for it.
+    # Such a parser takes a reply without markers for thinking. It would empty every answer of a
+    # model that was tuned not to think, so it is only for a prompt that has opened the thinking.
+    begins_inside: bool = False
+
+
+_MARKERS = (
+    Markers("<think>", "</think>", "deepseek_r1", begins_inside=True),
+    Markers("<seed:think>", "</seed:think>", "seed_oss", begins_inside=True),
+    Markers("<|channel>", "<channel|>", "gemma4"),
+    Markers("<|channel|>", "<|channel|>final<|message|>", "openai_gptoss"),
+    Markers("[THINK]", "[/THINK]"),
+    Markers("<|START_THINKING|>", "<|END_THINKING|>"),
+)
+PARSERS = [markers.parser for markers in _MARKERS if markers.parser]
+# These must show in a reply's text, since no parser may be there to see their tokens.
+_SHOWN = {text for each in _MARKERS if each.begins_inside or not each.parser for text in each[:2]}
+
+
+class Thinking(NamedTuple):
+    markers: Markers | None = None
+    opened: bool = False  # The prompt ends inside the thinking, so a reply only closes it.
+    closed: bool = False  # The prompt ends after an empty thinking, which turns it off.
+    switched_on: bool = False
+
+    @property
+    def possible(self) -> bool:
+        return bool(self.markers) and not self.closed
+
+    @property
+    def certain(self) -> bool:
+        return self.opened or (self.possible and self.switched_on)
+
+    def parser(self, support: list[Path]) -> str | None:
+        """The reasoning parser to start vLLM with."""
+        markers = self.markers
+        if not (markers and markers.parser) or (markers.begins_inside and not self.opened):
+            return None
+        if not markers.begins_inside:
+            return markers.parser
+        # vLLM would not start with this parser unless its markers are tokens.
+        added = _tokenizer_files(support).get("tokenizer.json", {}).get("added_tokens", [])
+        return markers.parser if set(markers[:2]) <= {each["content"] for each in added} else None
+
+
+def thinking_in(template: str, variables: dict[str, Any]) -> Thinking:
+    """`variables` are those that the engine will give the template."""
+    markers = next((m for m in _MARKERS if m.opening in template or m.closing in template), None)
+    if markers is None:
+        return Thinking()
+    prompt = _prompt(template, json.dumps(variables, default=str)).rstrip()
+    return Thinking(
+        markers,
+        opened=prompt.endswith(markers.opening),
+        closed=prompt.endswith(markers.closing),
+        switched_on=markers.parser == "openai_gptoss"
+        or ("enable_thinking" in template and variables.get("enable_thinking") is not False),
+    )
+
+
+def tokenizer_showing_markers(support: list[Path]) -> dict[str, str]:
+    """Texts to replace tokenizer files that call a marker special, which hides it from replies."""
+    changed = {}
+    for name, content in _tokenizer_files(support).items():
+        tokens = [
+            *content.get("added_tokens", ()),
+            *content.get("added_tokens_decoder", {}).values(),
+        ]
+        hidden = [token for token in tokens if token.get("special") and token["content"] in _SHOWN]
+        for token in hidden:
+            token["special"] = False
+        for key in ("additional_special_tokens", "extra_special_tokens"):
+            if isinstance(listed := content.get(key), list):
+                hidden += [token for token in listed if _text_of(token) in _SHOWN]
+                content[key] = [token for token in listed if _text_of(token) not in _SHOWN]
+        if hidden:
+            changed[name] = json.dumps(content)
+    return changed
+
+
+def _text_of(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _tokenizer_files(support: list[Path]) -> dict[str, dict[str, Any]]:
+    names = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+    return {file.name: read_json(file) for file in support if file.name in names}
+
+
+@lru_cache(maxsize=16)  # A run's checkpoints share one template, which is slow to compile.
+def _prompt(template: str, variables: str) -> str:
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    jinja.filters["tojson"] = lambda value, **options: json.dumps(value)
+    given = {
+        "messages": [{"role": "user", "content": "Hello"}],
+        "add_generation_prompt": True,
+        "tools": None,
+        "strftime_now": time.strftime,
+        **dict.fromkeys(("bos_token", "eos_token", "pad_token"), ""),
+    }
+    # Transformers' own tag only marks the text to train on.
+    source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template)
+    try:
+        return jinja.from_string(source).render(given | json.loads(variables))
+    except Exception:  # A template can raise anything, and the engine will say what is wrong.
+        return ""
