@@ -1,18 +1,51 @@
+import hashlib
+import json
+
 import pytest
 
+from mtbench import download
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
 from mtbench.formats.importing import import_files
-from tests.questions.conftest import data, loaded, standard, write  # noqa: F401
+from mtbench.questions import official
+from tests.formats.files import ASKED, arena_answers, outputs
+from tests.questions.conftest import data, loaded, settings_of, standard, write  # noqa: F401
 
 
 @pytest.fixture
-def imported(tmp_path):
+def imported(tmp_path, request):
     """Import as one command would, and return its summary and the folder's results by label."""
 
-    def imported(benchmark, *paths, out="run", **options):
+    def imported(*paths, out="run", benchmark=None, reparse=False, judge=None, **settings):
+        if "data_dir" not in settings:
+            settings["data_dir"] = request.getfixturevalue("standard")
+        chosen = settings_of(**{"limit": 4} | settings)
         with RunFolder(tmp_path / out) as folder:
-            summary = import_files(folder, benchmark, paths, tell=print, **options)
-        return summary, {result.label: result for result in select(RunFolder(tmp_path / out))}
+            summary = import_files(
+                folder, paths, chosen, benchmark=benchmark, reparse=reparse, judge=judge, tell=print
+            )
+        results = select(RunFolder(tmp_path / out), benchmark=benchmark)
+        return summary, {result.label: result for result in results}
 
     return imported
+
+
+@pytest.fixture
+def others(standard, write, monkeypatch):  # noqa: F811
+    """Stand-ins for Arena-Hard v0.1 and AlpacaEval, beside that for MT-Bench."""
+    files = {
+        official.ARENA_1: [
+            {"uid": uid, "category": "arena-hard-v0.1", "prompt": text}
+            for uid, text in ASKED.items()
+        ],
+        official.ARENA_1_BASELINE: arena_answers("gpt-4-0314"),
+        official.ARENA_SYSTEM: '"Say [[A>>B]], [[A>B]], [[A=B]], [[B>A]] or [[B>>A]]."',
+        official.ARENA_TEMPLATE: '"Q: {QUESTION} A: {ANSWER_A} B: {ANSWER_B}"',
+        official.ALPACA: json.dumps(outputs("gpt4_1106_preview"), indent=2),
+        official.ALPACA_PROMPT: "<|im_start|>user\n{instruction} m: {output_1} M: {output_2}",
+    }
+    for name, rows in files.items():
+        content = write(f"standard/{name}", rows).read_bytes()
+        monkeypatch.setitem(official.SHA256, name, hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(download, "length_table", lambda data_dir: None)
+    return standard

@@ -1,8 +1,10 @@
-"""Rows as FastChat writes them, for the stand-in benchmark."""
+"""Rows as other tools write them, for the stand-in benchmarks."""
 
 from statistics import mean
 
 from mtbench.grading.templates import filled_in
+
+ASKED = {f"u{n}": f"Hard question {n}?" for n in range(4)}
 
 
 def answers(benchmark, model):
@@ -55,6 +57,32 @@ def pairs(benchmark, winner, loser):
         }
         for question in benchmark.questions
         for turn in (1, 2)
+    ]
+
+
+def arena_answers(model):
+    return [
+        {
+            "uid": uid,
+            "model": model,
+            "messages": [
+                {"role": "user", "content": text},
+                {"role": "assistant", "content": {"answer": f"{model} on {text}"}},
+            ],
+        }
+        for uid, text in ASKED.items()
+    ]
+
+
+def outputs(model):
+    return [
+        {
+            "dataset": "koala",
+            "instruction": text,
+            "output": f"{model} on {text}",
+            "generator": model,
+        }
+        for text in ASKED.values()
     ]
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 from itertools import permutations
 
 import pytest
@@ -7,10 +8,8 @@ from hypothesis import strategies as st
 
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
-from mtbench.questions.load import load
-from mtbench.questions.settings import BenchmarkSettings
 from mtbench_backends.errors import UsageError
-from tests.formats.files import answers, pairs, score, singles, winners
+from tests.formats.files import answers, pairs, said, score, singles, winners
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_an_error_or_a_gap_is_never_an_answer(benchmark, write, imported):
     rows = answers(benchmark, "a")[:3]
     rows[0]["choices"][0]["turns"][0] = "$ERROR$"
     rows[1]["choices"][0]["turns"] = ["<think>hm</think>", "ERROR"]
-    summary, results = imported(benchmark, write("a.jsonl", rows))
+    summary, results = imported(write("a.jsonl", rows))
     found = results["a"].answers
     assert [answer.state[0] for answer in found] == list("rraraarr")
     assert "an error in place of" in found[0].error
@@ -62,13 +61,79 @@ def test_an_error_or_a_gap_is_never_an_answer(benchmark, write, imported):
 )
 def test_answers_to_other_questions_are_refused(benchmark, write, imported, change, message):
     with pytest.raises(UsageError, match=message):
-        imported(benchmark, write("a.jsonl", [change(row) for row in answers(benchmark, "a")]))
+        imported(write("a.jsonl", [change(row) for row in answers(benchmark, "a")]))
 
 
-def test_the_question_file_above_the_answers_is_believed(benchmark, write, imported):
-    write("set/question.jsonl", [{"question_id": 81, "turns": ["Another", "wording"]}])
-    with pytest.raises(UsageError, match="question 81 is worded differently"):
-        imported(benchmark, write("set/model_answer/a.jsonl", answers(benchmark, "a")))
+@pytest.fixture
+def translated(benchmark, write):
+    """A fork's folder: the official questions, a translation, and answers to one of them."""
+    for name, word in ("question", ""), ("question_fi", "Suomeksi "):
+        rows = [
+            {"question_id": q.id, "turns": [word + turn for turn in q.turns]}
+            for q in benchmark.questions
+        ]
+        write(f"fork/{name}.jsonl", rows)
+    return write("fork/model_answer/a.jsonl", answers(benchmark, "a"))
+
+
+def test_among_translations_the_named_questions_win(translated, imported, tmp_path):
+    with pytest.raises(UsageError, match=r"question\.jsonl or question_fi\.jsonl.*--questions"):
+        imported(translated)
+    for name in "question", "question_fi":
+        _, results = imported(translated, questions=tmp_path / f"fork/{name}.jsonl")
+        assert results["a"].plan.questions.endswith(f"{name}.jsonl")
+
+
+def test_a_run_of_translated_answers_asks_too(benchmark, loaded, translated, tmp_path):
+    finnish = loaded(tmp_path / "fork/question_fi.jsonl")
+    with RunFolder(tmp_path / "run") as folder:
+        with pytest.raises(UsageError, match=r"in question_fi\.jsonl question 81 is worded"):
+            import_answers(folder, benchmark, translated, "a", tell=print)
+        plan = import_answers(folder, finnish, translated, "a", questions_named=True, tell=print)
+    assert (plan.questions, plan.origin.source) == ("question_fi.jsonl", str(translated))
+
+
+def test_a_forks_layout(benchmark, write, imported, tmp_path):
+    """A folder for each model, whole replies for turns, and other keys for the judge."""
+    for model in "ab":
+        rows = answers(benchmark, model)
+        for row in rows:
+            first, second = row["choices"][0]["turns"]
+            whole = {"object": "chat.completion", "choices": [{"message": {"content": first}}]}
+            row["choices"][0]["turns"] = [whole, {"role": "assistant", "content": second}]
+        write(f"fork/model_answer/{model}/results.jsonl", rows)
+    games = [
+        {
+            "question_id": q.id,
+            "question": q.turns[0],
+            "judge_model": "gpt-4",
+            "judge_prompt": "pair",
+        }
+        | {"model_1": "a", "answer_1": said("a", q)[0], "g1_winner": "model_2"}
+        | {"model_2": "b", "answer_2": said("b", q)[0], "g2_winner": "model_2"}
+        for q in benchmark.questions
+    ]
+    write("fork/model_judgment/pairwise/gpt-4/pairwise:a_b.jsonl", games)
+    summary, results = imported(tmp_path / "fork")
+    assert (summary.models, summary.judges, summary.answers) == (["a", "b"], ["gpt-4"], 16)
+    assert (len(results["b"].answers), winners(results["b"])) == (8, ["model"] * 4)
+    assert "other prompts" in results["b"].pairs[0].grading.departures[-1]
+
+
+def test_a_file_that_has_grown_keeps_its_judgments(benchmark, write, imported):
+    rows = answers(benchmark, "a")
+    imported(write("a.jsonl", rows[:3]), write("single.jsonl", singles(benchmark, "a", 7)[:6]))
+    assert score(imported(write("a.jsonl", rows))[1]["a"]) == (7, 6)
+    rows[0]["choices"][0]["turns"][1] = "on"  # Other text, though the judge's prompt holds it.
+    assert imported(write("a.jsonl", rows))[1]["a"].single is None
+
+
+def test_stored_answers_are_put_back_if_their_calls_are_lost(benchmark, write, imported, tmp_path):
+    path = write("a.jsonl", answers(benchmark, "a"))
+    imported(path)
+    shutil.rmtree(tmp_path / "run/calls")
+    first = imported(path)[1]["a"].answers[0]
+    assert RunFolder(tmp_path / "run").journal.read(first.call)[1].text == "a on First 0?"
 
 
 def test_files_in_any_order_and_in_separate_commands(benchmark, write, imported, tmp_path):
@@ -77,12 +142,12 @@ def test_files_in_any_order_and_in_separate_commands(benchmark, write, imported,
     files.append(write("pair.jsonl", pairs(benchmark, "a", "b")))
     for number, order in enumerate(permutations(files)):
         for path in order:
-            _, results = imported(benchmark, path, out=str(number))
+            _, results = imported(path, out=str(number))
         assert [len(result.answers) for result in results.values()] == [8, 8]
         assert score(results["a"]) == (7, 8)
         assert (winners(results["a"]), winners(results["b"])) == (["model"] * 8, ["opponent"] * 8)
         written = size(tmp_path / str(number))
-        imported(benchmark, *order, out=str(number))
+        imported(*order, out=str(number))
         assert size(tmp_path / str(number)) == written
 
 
@@ -92,35 +157,35 @@ def test_failures_and_duplicates_are_counted(benchmark, write, imported):
     rows[2] |= {"score": -1, "judgment": "Rating: 5"}
     rows[3] |= {"user_prompt": rows[3]["user_prompt"] + "\n$ERROR$\n"}
     path = write("single.jsonl", rows)
-    summary, results = imported(benchmark, path)
+    summary, results = imported(path)
     assert (summary.scores, summary.failed, summary.duplicates) == (5, 3, 2)
     assert score(results["a"]) == (6, 5)
     assert results["a"].single.grading.protocol["judge"] == "imported:gpt-4"
-    assert score(imported(benchmark, path, reparse=True)[1]["a"]) == (5, 6)
+    assert score(imported(path, reparse=True)[1]["a"]) == (5, 6)
 
 
 @pytest.mark.parametrize("together", [True, False])
 def test_a_pair_may_come_in_either_order(benchmark, write, imported, together):
     first, second = pairs(benchmark, "a", "b")[:5], pairs(benchmark, "b", "a")[5:]
     for rows in [first + second] if together else [first, second]:
-        _, results = imported(benchmark, write("pair.jsonl", rows), reparse=True)
+        _, results = imported(write("pair.jsonl", rows), reparse=True)
     assert winners(results["a"]) == ["model"] * 5 + ["opponent"] * 3
 
 
 def test_judgments_stay_with_the_answers_that_were_judged(benchmark, write, imported):
-    imported(benchmark, write("old.jsonl", singles(benchmark, "a", 9, judged="older")))
-    _, results = imported(benchmark, write("new.jsonl", singles(benchmark, "a", 4, "old")[:3]))
+    imported(write("old.jsonl", singles(benchmark, "a", 9, judged="older")))
+    _, results = imported(write("new.jsonl", singles(benchmark, "a", 4, "old")[:3]))
     assert score(results["a"]) == (4, 3)
-    _, results = imported(benchmark, write("a.jsonl", answers(benchmark, "a")))
+    _, results = imported(write("a.jsonl", answers(benchmark, "a")))
     assert results["a"].single is None
-    _, results = imported(benchmark, write("newer.jsonl", singles(benchmark, "a", 2, "newer")))
+    _, results = imported(write("newer.jsonl", singles(benchmark, "a", 2, "newer")))
     assert (results["a"].answers, score(results["a"])) == ([], (2, 8))
 
 
 def test_judgments_by_other_prompts_cannot_be_compared(benchmark, write, imported):
     other = singles(benchmark, "b", 7)
     other = [row | {"user_prompt": row["user_prompt"].replace("answer", "reply")} for row in other]
-    _, results = imported(benchmark, write("single.jsonl", singles(benchmark, "a", 7) + other))
+    _, results = imported(write("single.jsonl", singles(benchmark, "a", 7) + other))
     assert results["a"].single.grading.protocol != results["b"].single.grading.protocol
 
 
@@ -128,7 +193,7 @@ def test_a_bad_file_leaves_the_folder_untouched(benchmark, write, imported, tmp_
     good = write("a.jsonl", answers(benchmark, "a"))
     elsewhere = [row | {"user_prompt": "Why?"} for row in singles(benchmark, "a", 7)]
     with pytest.raises(UsageError, match="judges other questions"):
-        imported(benchmark, good, write("single.jsonl", elsewhere))
+        imported(good, write("single.jsonl", elsewhere))
     assert not (tmp_path / "run").exists()
 
 
@@ -145,16 +210,29 @@ odd = st.sampled_from([None, True, -1, 0, 3, 1.5, float("nan"), 10**400, "", "x"
 def test_any_row_is_imported_or_refused_with_a_message(benchmark, write, imported, tmp_path, data):
     kinds = [answers(benchmark, "a"), singles(benchmark, "a", 7), pairs(benchmark, "a", "b")]
     first, *rest = data.draw(st.sampled_from(kinds))
-    changed = first | {data.draw(st.sampled_from([*first, "sample", "samples"])): data.draw(odd)}
+    changed = first | {
+        data.draw(
+            st.sampled_from(
+                [
+                    *first,
+                    "sample",
+                    "samples",
+                    "mtbench_readings",
+                    "mtbench_mode",
+                    "answer",
+                    "judge_prompt",
+                ]
+            )
+        ): data.draw(odd)
+    }
     with contextlib.suppress(UsageError):
         out = str(len(list(tmp_path.iterdir())))
-        assert "a" in imported(benchmark, write("a.jsonl", [changed, *rest]), out=out)[1]
+        assert "a" in imported(write("a.jsonl", [changed, *rest]), out=out)[1]
 
 
 @pytest.fixture
 def real(data, imported):
-    benchmark = load(BenchmarkSettings(), lambda: data)
-    return lambda files: imported(benchmark, *sorted((data / "judged").glob(files)))
+    return lambda files: imported(*sorted((data / "judged").glob(files)), data_dir=data, limit=None)
 
 
 def test_published_scores(real):
@@ -180,10 +258,3 @@ def test_published_scores_with_failures_and_another_scale(real):
 def test_published_pairwise_counts(real, files, counts):
     summary, _ = real(files)
     assert (summary.model_1_wins, summary.model_2_wins, summary.ties, summary.failed) == counts
-
-
-def test_arena_hards_answers(data, imported):
-    folder = data / "arena_hard/v0.1"
-    benchmark = load(BenchmarkSettings(questions=str(folder / "question.jsonl")), lambda: data)
-    summary, _ = imported(benchmark, *folder.glob("model_answer/*"))
-    assert (summary.answers, summary.missing_answers) == (150, 1350)

@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from mtbench.settings import RunSettings
-
-if TYPE_CHECKING:
-    from mtbench.formats.exporting import ExportSummary
-    from mtbench.formats.importing import ImportSummary
-    from mtbench.statistics.agreement import Agreement, Vote
+from typing import TYPE_CHECKING, TypeVar
 
 from mtbench.api.shared import Globs, Location, selected, tell
+from mtbench_backends.errors import UsageError
+
+if TYPE_CHECKING:
+    from mtbench.folder.results import Result
+    from mtbench.formats.blind import SheetSummary
+    from mtbench.formats.exporting import ExportSummary
+    from mtbench.formats.importing import ImportSummary
+    from mtbench.grading.benchmarks import Official
+    from mtbench.statistics.agreement import Agreement
+
+Told = TypeVar("Told", "SheetSummary", "Agreement", "ExportSummary")
+
+
+def sheet(
+    folder: Location,
+    to: Location,
+    *,
+    ratings: bool = False,
+    limit: int | None = None,
+    only: Globs = (),
+    judge: str | None = None,
+    benchmark: str | None = None,
+) -> SheetSummary:
+    """Write a blind sheet of games, or of answers to rate, which `agreement` reads back."""
+    from mtbench.formats.blind import write_sheet
+
+    opened, results = selected(folder, only, judge, benchmark)
+    summary = write_sheet(opened, results, Path(to), ratings, limit)
+    return _with_failed_runs(summary, results)
 
 
 def agreement(
@@ -26,17 +47,18 @@ def agreement(
     judge: str | None = None,
     benchmark: str | None = None,
 ) -> Agreement:
-    """How often a judge agrees with a file of votes, or with another judge in the folder."""
-    from mtbench.formats.votes import read_votes
-    from mtbench.statistics import agreement as measure
+    """How far a judge agrees with a file of votes, or with another judge in the folder."""
+    from mtbench.formats import comparing
+    from mtbench.statistics.agreement import agreement as measure
 
-    def judged(name: str | None, against: Sequence[Vote] = ()) -> list[Vote]:
-        return measure.votes_of(selected(folder, only, name, benchmark)[1], against)
-
-    is_file = Path(votes).exists() or Path(votes).suffix in (".jsonl", ".json", ".csv")
-    theirs = read_votes(Path(votes)) if is_file else judged(fspath(votes))
-    ours = read_votes(Path(folder)) if Path(folder).is_file() else judged(judge, theirs)
-    return measure.agreement(ours, theirs)
+    if Path(folder).is_file():
+        return measure(comparing.named_votes(Path(folder)), comparing.named_votes(Path(votes)))
+    opened, results = selected(folder, only, judge, benchmark)
+    if Path(votes).is_file() or Path(votes).suffix.lower() in (".jsonl", ".json", ".csv", ".xlsx"):
+        sides = comparing.with_file(opened, results, judge, Path(votes), narrowed=bool(only))
+    else:
+        sides = comparing.with_judge(opened, results, judge, fspath(votes))
+    return _with_failed_runs(measure(*sides), results)
 
 
 def import_files(
@@ -45,20 +67,21 @@ def import_files(
     *,
     reparse: bool = False,
     judge: str | None = None,
+    benchmark: str | None = None,
     questions: Location | None = None,
     data_dir: Location | None = None,
 ) -> ImportSummary:
-    """Read FastChat's answer and judgment files into a run folder."""
+    """Read FastChat's, Arena-Hard's or AlpacaEval's answers and judgments into a run folder."""
     from mtbench.folder.store import RunFolder
     from mtbench.formats import importing
-    from mtbench.questions.load import load
+    from mtbench.questions.settings import BenchmarkSettings
 
-    settings = RunSettings(questions=fspath(questions) if questions else None)
-    benchmark = load(settings, partial(fetch, data_dir))
     paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
+    settings = BenchmarkSettings(questions=_text(questions), data_dir=_text(data_dir))
+    name = benchmark and _official(benchmark).name
     with RunFolder(Path(out), tell) as folder:
         return importing.import_files(
-            folder, benchmark, paths, reparse=reparse, judge=judge, tell=tell
+            folder, paths, settings, benchmark=name, reparse=reparse, judge=judge, tell=tell
         )
 
 
@@ -70,15 +93,49 @@ def export(
     judge: str | None = None,
     benchmark: str | None = None,
 ) -> ExportSummary:
-    """Write FastChat's files, by default to `fastchat/` in the run folder."""
+    """Write the files of the benchmark's own tool, by default in the run folder."""
+    from mtbench.folder.select import by_judge
     from mtbench.formats import exporting
+    from mtbench.questions.types import MT_BENCH
 
     opened, results = selected(folder, only, judge, benchmark)
-    return exporting.export(opened, results, Path(to or Path(folder, "fastchat")), tell=tell)
+    if not results:
+        raise UsageError(f"{folder} holds no results of these labels on this benchmark")
+    name = results[0].plan.benchmark
+    place = Path(to or Path(folder, "fastchat" if name == MT_BENCH else name))
+    judged = {} if judge else by_judge(opened, results)
+    every = results + [result for each in judged.values() for result in each]
+    return _with_failed_runs(exporting.export(opened, every, place, tell), results)
 
 
-def fetch(data_dir: Location | None = None) -> Path:
-    """Download the benchmark's files unless they are there, and return their folder."""
-    from mtbench.download import fetch as download
+def fetch(data_dir: Location | None = None, *, benchmark: str | Sequence[str] = ()) -> Path:
+    """Download each benchmark's files unless they are there, and return their folder."""
+    from mtbench.grading.benchmarks import fetch_benchmark
+    from mtbench.questions.types import MT_BENCH
 
-    return download(fspath(data_dir) if data_dir else None, tell)
+    names = [benchmark] if isinstance(benchmark, str) else benchmark or [MT_BENCH]
+    officials = [_official(name) for name in names]
+    folders = [fetch_benchmark(official, _text(data_dir), tell) for official in officials]
+    return folders[0]
+
+
+def _official(name: str) -> Official:
+    from mtbench.config import refuse_unknown
+    from mtbench.grading.benchmarks import BENCHMARKS
+
+    refuse_unknown(name, BENCHMARKS, "benchmark")
+    return BENCHMARKS[name]
+
+
+def _text(location: Location | None) -> str | None:
+    return fspath(location) if location else None
+
+
+def _with_failed_runs(outcome: Told, results: list[Result]) -> Told:
+    """What was read of a label whose last run failed is an earlier run's."""
+    from msgspec.structs import replace
+
+    failed = {result.label: result.failed for result in results if result.failed}
+    for label, reason in failed.items():
+        tell(f"The last run of {label} failed ({reason}), so this uses its earlier result.")
+    return replace(outcome, failed_runs=failed)

@@ -1,1 +1,1 @@
-"""FastChat's answer and judgment files, into a run folder and out of it."""
+"""Files of other tools and of people. `tool.py` is a tool's contract, and `tools.py` lists them."""

@@ -1,35 +1,52 @@
 """Putting a file of answers in a run folder, as if a model had just given them."""
 
 from collections.abc import Callable
-from itertools import product
+from functools import cached_property
+from itertools import product, takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
 from mtbench.folder.records import add_plan, answer_row, failed_answer_row
-from mtbench.folder.rows import Plan
+from mtbench.folder.rows import Origin, Plan
 from mtbench.folder.store import RunFolder
-from mtbench.formats.pairing import FILE, adopt_judgments, latest_plan, remember, squeeze
+from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, squeeze
+from mtbench.formats.pairing import FILE, adopt_verdicts, latest_plan, remember
 from mtbench.questions.answers import StoredAnswer, failed, read_answer
 from mtbench.questions.files import Rows, at_line, json_rows, read_text
-from mtbench.questions.reading import read_questions
 from mtbench.questions.requests import answer_request
-from mtbench.questions.types import MAX_TOKENS, Benchmark, Question
+from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.errors import Refused, UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.jsonl import FORMAT, digest
 
-OTHER_QUESTIONS = "name the questions that were asked with --questions FILE"
+OTHER_QUESTIONS = f"name its --benchmark, or {NAME_THE_QUESTIONS}"
+
+
+class QuestionIndex:
+    """The questions that files are read against."""
+
+    def __init__(self, name: str, questions: list[Question]) -> None:
+        self.name = name
+        self.by_id = {question.id: question for question in questions}
+
+    def find(self, id_or_text: str) -> Question | None:
+        return self.by_id.get(id_or_text) or self._by_text.get(squeeze(id_or_text))
+
+    @cached_property
+    def _by_text(self) -> dict[str, Question]:
+        return {squeeze(question.turns[0]): question for question in self.by_id.values()}
 
 
 class AnswerFile(Struct, frozen=True):
     path: Path
-    answers: dict[str, StoredAnswer]  # By question.
-    duplicates: int
+    identity: str
+    answers: dict[str, StoredAnswer]  # By the id of one of our questions.
+    duplicates: int = 0
+    skipped: int = 0  # Answers to other questions.
 
     @property
-    def identity(self) -> str:
-        """Only the answers count, so a sorted or re-saved copy is the same model."""
-        return FILE + digest({key: answer.samples for key, answer in self.answers.items()})
+    def samples(self) -> int:
+        return max(len(answer.samples) for answer in self.answers.values())
 
 
 def import_answers(
@@ -40,44 +57,50 @@ def import_answers(
     *,
     samples: int = 1,
     revision: str | None = None,
+    questions_named: bool = False,
+    command: str = "",
     tell: Callable[[str], None],
 ) -> Plan:
-    file = read_answers(path, json_rows(path, read_text(path)), benchmark)
+    """A model of `run` that is a file. `questions_named` says that the user chose the questions."""
+    if not questions_named:
+        refuse_other_wording(path, benchmark.questions)
+    index = QuestionIndex(benchmark.names["questions"], benchmark.questions)
+    file = read_answers(path, json_rows(path, read_text(path)), index)
     if file.duplicates:
         tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each counts")
-    if samples < max(len(answer.samples) for answer in file.answers.values()):
+    if samples < file.samples:
         tell(f"{path}: only the first {samples} of its choices count; --samples N uses more")
-    return record_answers(folder, benchmark, file, label, samples, revision)
+    return record_answers(folder, benchmark, file, label, samples, revision, command)
 
 
-def read_answers(path: Path, rows: Rows, benchmark: Benchmark) -> AnswerFile:
-    questions = {question.id: question for question in benchmark.questions}
-    answers: dict[str, StoredAnswer] = {}
+def read_answers(path: Path, rows: Rows, index: QuestionIndex) -> AnswerFile:
+    every: dict[str, StoredAnswer] = {}
     duplicates = 0
     for line, row in rows:
         with at_line(path, line):
             answer = read_answer(row)
-            if question := questions.get(answer.question):
+            if question := index.find(answer.question):
                 _verify(answer, question)
-            if (earlier := answers.get(answer.question)) and earlier.model != answer.model:
+            if (earlier := every.get(answer.question)) and earlier.model != answer.model:
                 raise ValueError(f"this file mixes {earlier.model} and {answer.model}; split it")
         duplicates += earlier is not None
-        answers[answer.question] = answer
-    if not answers:
+        every[answer.question] = answer
+    if not every:
         raise UsageError(f"{path} holds no answers")
-    whole = sum(
-        len(answer.samples[0]) == len(questions[key].turns)
-        for key, answer in answers.items()
-        if key in questions
-    )
+    ours = {question.id: each for key, each in every.items() if (question := index.find(key))}
+    whole = sum(len(each.samples[0]) == len(index.by_id[key].turns) for key, each in ours.items())
     # Some may be missing, as from a crashed run, or extra, as under --limit; but not most of both.
-    if not whole or 2 * whole < min(len(questions), len(answers)):
+    if not whole or 2 * whole < min(len(index.by_id), len(every)):
         raise UsageError(
-            f"{path} answers only {whole} of the {len(questions)} questions of "
-            f"{benchmark.names['questions']}; {OTHER_QUESTIONS}"
+            f"{path} answers only {whole} of the {len(index.by_id)} questions of {index.name}; "
+            f"{OTHER_QUESTIONS}"
         )
-    _verify_wording(path, questions)
-    return AnswerFile(path, answers, duplicates)
+    return AnswerFile(path, identity_of(every), ours, duplicates, len(every) - len(ours))
+
+
+def identity_of(answers: dict[str, StoredAnswer]) -> str:
+    """Only the answers count, so a sorted or re-saved copy is the same model."""
+    return FILE + digest({answer.question: answer.samples for answer in answers.values()})
 
 
 def record_answers(
@@ -87,33 +110,48 @@ def record_answers(
     label: str,
     samples: int,
     revision: str | None = None,
+    command: str = "",
 ) -> Plan:
-    if samples > (most := max(len(answer.samples) for answer in file.answers.values())):
-        raise UsageError(f"{file.path} holds {most} sample(s) of each answer, not {samples}")
+    if samples > file.samples:
+        raise UsageError(
+            f"{file.path} holds {file.samples} sample(s) of each answer, not {samples}"
+        )
     # The content is always known, so a revision can tell two copies apart but never hide an edit.
     identity = file.identity + (f"#{revision}" if revision else "")
     before = latest_plan(folder, label, benchmark)
-    plan = add_plan(folder, benchmark, label, identity, samples=samples)
+    origin = Origin(str(file.path.resolve()), command)
+    plan = add_plan(folder, benchmark, label, identity, samples=samples, origin=origin)
     for question, sample in product(benchmark.questions, range(samples)):
-        answer = file.answers.get(question.id)
-        texts = answer.samples[sample] if answer and sample < len(answer.samples) else []
-        earlier: list[str] = []
-        for text in texts:
-            if text is None or failed(text):
-                break
-            request = answer_request(question, earlier, sample=sample, max_tokens=MAX_TOKENS)
-            call = remember(folder, identity, request, text)
-            earlier.append(call.reply.answer)
-            folder.add(answer_row(plan, question, earlier, sample, call))
-        first_lost = len(earlier) + 1
-        what = "an error in place of this answer" if len(texts) >= first_lost else "no such answer"
-        error = Refused(f"{file.path.name} holds {what}")
-        for turn in range(first_lost, len(question.turns) + 1):
-            row = failed_answer_row(plan, question, turn, sample, "refused", error, first_lost)
-            folder.add(row)
-    if before:
-        adopt_judgments(folder, before, plan)
+        if not _is_stored(folder, plan, question, sample):
+            _record_conversation(folder, plan, file, question, sample)
+    if before and before.id != plan.id:
+        adopt_verdicts(folder, before, plan)
     return plan
+
+
+def _is_stored(folder: RunFolder, plan: Plan, question: Question, sample: int) -> bool:
+    """A stock baseline is put in on every run, and measuring its answers is the slow part."""
+    turns = range(1, len(question.turns) + 1)
+    rows = [folder.answers[plan.id].get((question.id, turn, sample)) for turn in turns]
+    return all(r and r.v == FORMAT and r.call and folder.journal.find(r.call.key) for r in rows)
+
+
+def _record_conversation(
+    folder: RunFolder, plan: Plan, file: AnswerFile, question: Question, sample: int
+) -> None:
+    answer = file.answers.get(question.id)
+    texts = answer.samples[sample] if answer and sample < len(answer.samples) else []
+    answers: list[str] = []
+    for text in texts if answer and answer.exported else takewhile(lambda t: not failed(t), texts):
+        request = answer_request(question, answers, sample=sample, max_tokens=plan.cap)
+        call = remember(folder, plan.identity, request, text or "")
+        answers.append(call.reply.answer)
+        folder.add(answer_row(plan, question, answers, sample, call))
+    lost = len(answers) + 1
+    for turn in range(lost, len(question.turns) + 1):
+        what = "an error in place of this answer" if len(texts) >= lost else "no such answer"
+        error = Refused(f"{file.path.name} holds {what}")
+        folder.add(failed_answer_row(plan, question, turn, sample, "refused", error, lost))
 
 
 def _verify(answer: StoredAnswer, question: Question) -> None:
@@ -122,18 +160,6 @@ def _verify(answer: StoredAnswer, question: Question) -> None:
             f"this row answers {turns} turns, but question {question.id} has "
             f"{len(question.turns)}; {OTHER_QUESTIONS}"
         )
-    if any(squeeze(a) != squeeze(b) for a, b in zip(answer.asked, question.turns, strict=False)):
-        raise ValueError(f"this row answers another question {question.id}; {OTHER_QUESTIONS}")
-
-
-def _verify_wording(path: Path, questions: dict[str, Question]) -> None:
-    """Many sets share their ids, and in FastChat's layout the true one lies above its answers."""
-    folder = path.absolute().parent
-    if folder.name == "model_answer" and (asked := folder.with_name("question.jsonl")).is_file():
-        for question in read_questions(asked)[0]:
-            ours = questions.get(question.id, question)
-            if squeeze("".join(ours.turns)) != squeeze("".join(question.turns)):
-                raise UsageError(
-                    f"{path} answers {asked}, whose question {question.id} is worded differently; "
-                    f"{OTHER_QUESTIONS}"
-                )
+    for theirs, ours in zip(answer.asked, question.turns, strict=False):
+        if theirs != ours and squeeze(theirs) != squeeze(ours):
+            raise ValueError(f"this row answers another question {question.id}; {OTHER_QUESTIONS}")

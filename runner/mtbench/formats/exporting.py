@@ -1,31 +1,33 @@
-"""`mtbench export`: results as the files under FastChat's `data/mt_bench`."""
+"""`mtbench export`: results as the files of the benchmark's own tool."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import orjson
 from msgspec import Struct, to_builtins
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import POINTS, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.grading.templates import prompt_name
+from mtbench.formats.layout import QUESTIONS, ExportedQuestions
+from mtbench.formats.tool import MARK, JsonRow, StoredOrder, StoredVerdict
+from mtbench.formats.tools import tool_for
+from mtbench.formats.verdicts import OurKeys
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.mode import Reading
+from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Question
 from mtbench_backends.calls import Place
 from mtbench_backends.errors import UsageError
-from mtbench_backends.files import write_whole
 from mtbench_backends.jsonl import digest
 
-Rows = Iterator[dict[str, Any]]
-
-# Every row that we write has this key. A file with any other row is someone's work, and is kept.
-_MARK = "exported_by_mtbench"
-_WINNERS = {"model": "model_1", "opponent": "model_2", "tie": "tie"}
+# Rows are made only as they are written, so no more than one is ever in memory.
+LazyRows = Iterator[JsonRow]
 
 
 class ExportSummary(Struct, kw_only=True):
@@ -34,16 +36,17 @@ class ExportSummary(Struct, kw_only=True):
     scores: int = 0
     pairwise: int = 0
     left_out: int = 0  # Conversations and judgments that failed, are unfinished or are in doubt.
+    failed_runs: dict[str, str] = {}  # As Result.failed, by label.
 
     def lines(self) -> list[str]:
         return [
             *(f"Wrote {file}" for file in self.files),
-            f"{self.answers} conversations, {self.scores} scores and {self.pairwise} pairwise "
-            f"verdicts; {self.left_out} failed or unfinished items were left out.",
+            f"{self.answers} conversations, {self.scores} scores and {self.pairwise} games; "
+            f"{self.left_out} failed or unfinished items were left out.",
         ]
 
 
-class _Names(dict[object, str]):
+class _FileNames(dict[object, str]):
     """A file name for each thing: safe, and its own even where letter case is ignored."""
 
     def of(self, wanted: str, thing: object = None) -> str:
@@ -58,137 +61,157 @@ class _Names(dict[object, str]):
 def export(
     folder: RunFolder, results: list[Result], to: Path, tell: Callable[[str], None]
 ) -> ExportSummary:
+    """A label may have a result for each judge."""
     summary = ExportSummary()
     by_questions = defaultdict(list)
     for result in results:
         by_questions[result.plan.held_out, result.plan.protocol["questions"]].append(result)
-    # Rows are made only as they are written, so no more than one is ever in memory.
-    files: dict[Path, list[Callable[[], Rows]]] = defaultdict(list)
-    places = _Names()
-    for number, (key, group) in enumerate(by_questions.items()):
-        # FastChat keeps one set of questions in a folder.
-        place = to / places.of("held_out" if key[0] else "other_questions", key) if number else to
-        for path, rows in _Exporter(folder, summary, tell).files(group, place):
-            files[path].append(rows)
+    files: dict[Path, list[LazyRows]] = defaultdict(list)
+    places = _FileNames()
     try:
-        for path in files:
-            if not _replaceable(path):
-                raise UsageError(f"{path} holds rows that we did not write; choose another --to")
-        for path, sources in files.items():
-            _write(path, chain.from_iterable(rows() for rows in sources))
-            summary.files.append(str(path))
-        for path in sorted(set(to.glob("model_*/*.jsonl")) - set(files)):
-            tell(f"{path} was there before, and is no part of this export")
+        for number, (key, group) in enumerate(by_questions.items()):
+            # Each tool keeps one set of questions in a folder.
+            name = places.of("held_out" if key[0] else "other_questions", key) if number else ""
+            for path, rows in _Export(folder, group, summary, tell).files(to / name):
+                files[path].append(rows)
+        summary.files = list(map(str, _write_all(to, files)))
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+        raise UsageError(f"cannot write to {to}: {error.strerror}") from error
+    for path in sorted(set(to.glob("model_*/**/*.jsonl")) - set(files)):
+        tell(f"{path} was there before, and is no part of this export")
     return summary
 
 
-class _Exporter:
+class _Export:
     """The files of results that share their questions."""
 
     def __init__(
-        self, folder: RunFolder, summary: ExportSummary, tell: Callable[[str], None]
+        self,
+        folder: RunFolder,
+        results: list[Result],
+        summary: ExportSummary,
+        tell: Callable[[str], None],
     ) -> None:
-        self._folder, self._summary, self._tell = folder, summary, tell
-        self._models = _Names()
+        self._folder, self._results, self._summary, self._tell = folder, results, summary, tell
+        self._benchmark = folder.benchmark(results[0].plan.inputs)
+        self._official = BENCHMARKS[self._benchmark.name]
+        self._tool = tool_for(self._official.mode)
+        self._models = _FileNames()
 
-    def files(self, results: list[Result], to: Path) -> Iterator[tuple[Path, Callable[[], Rows]]]:
-        questions = self._folder.benchmark(results[0].plan.inputs).questions
-        if not _already_there(to / "question.jsonl", questions):
-            yield to / "question.jsonl", partial(_question_rows, questions)
-        judged: dict[object, Graded] = {}
-        for result in results:
+    def files(self, to: Path) -> Iterator[tuple[Path, LazyRows]]:
+        if not _already_there(to / QUESTIONS, self._benchmark.questions):
+            yield to / QUESTIONS, self._question_rows()
+        for result in {result.label: result for result in self._results}.values():
             name = self._models.of(result.label)
             if name != result.label:
                 self._tell(f"{result.label} is exported as {name}, as it must name a file")
             if result.doubt:
                 self._tell(f"{result.label} is left out: {result.doubt}")
-                self._summary.left_out += len(questions)
+                self._summary.left_out += len(self._benchmark.questions)
             elif result.answers:
-                rows = partial(self._answer_rows, result, questions)
-                yield to / "model_answer" / f"{name}.jsonl", rows
-            for graded in filter(None, [result.single, *result.pairs]):
-                # A game stands in the results of both its players.
-                sides = frozenset([graded.grading.label, graded.grading.opponent_label])
-                judged.setdefault((graded.grading.id, sides), graded)
-        # show_result.py ranks all that a file holds, so each protocol gets its own.
-        judges = {"single": _Names(), "pair": _Names()}
-        for graded in judged.values():
+                yield to / self._tool.answers_path(name), self._answer_rows(result)
+        judged: dict[object, Graded] = {}
+        for graded in chain.from_iterable(result.gradings for result in self._results):
+            # A game stands in the results of both its players.
+            sides = frozenset([graded.grading.label, graded.grading.opponent_label])
+            judged.setdefault((graded.grading.id, sides), graded)
+        # The tools rank all that one judge gave, so each protocol gets a name of its own.
+        judges: dict[bool, _FileNames] = defaultdict(_FileNames)
+        for graded in map(self._as_played, judged.values()):
             grading = graded.grading
-            mode = "pair" if grading.opponent else "single"
-            judge = judges[mode].of(grading.judge, digest(grading.protocol))
-            path = to / "model_judgment" / f"{judge}_{mode}.jsonl"
-            yield path, partial(self._judgment_rows, self._as_played(graded))
+            judge = judges[bool(grading.opponent)].of(grading.judge, digest(grading.protocol))
+            labels = filter(None, (grading.label, grading.opponent_label))
+            models = tuple(map(self._models.of, labels))
+            path = tool_for(grading.protocol["mode"]).verdicts_path(judge, models)
+            yield to / path, self._verdict_rows(graded, judge, models)
 
     def _as_played(self, graded: Graded) -> Graded:
         stored = self._folder.gradings[graded.grading.plan]
         first = next(grading.plan for grading in stored if grading.id == graded.grading.id)
         return graded if first == graded.grading.plan else graded.from_other_side()
 
-    def _answer_rows(self, result: Result, questions: list[Question]) -> Rows:
+    def _question_rows(self) -> LazyRows:
+        official = self._benchmark.names["questions"] == self._official.title
+        about = to_builtins(ExportedQuestions(self._official.name, official))
+        for question in self._benchmark.questions:
+            row = to_builtins(question)
+            row.pop("open_ended", None)
+            row["required_temperature"] = row.pop("temperature")
+            named = {"question_id": _id(row.pop("id"))}
+            yield named | row | self._tool.question_row(question) | about
+
+    def _answer_rows(self, result: Result) -> LazyRows:
         plan, name = result.plan, self._models.of(result.label)
-        places = {answer.item: answer.call for answer in result.answers if answer.call}
-        samples = int(plan.protocol["samples"])
-        for question in questions:
+        rows = {answer.item: answer for answer in result.answers if answer.call}
+        for question in self._benchmark.questions:
             turns = range(1, len(question.turns) + 1)
-            items = [[(question.id, turn, sample) for turn in turns] for sample in range(samples)]
-            if not all(item in places for item in chain(*items)):
+            items = [[(question.id, turn, n) for turn in turns] for n in range(plan.samples)]
+            if not all(item in rows for item in chain(*items)):
                 self._summary.left_out += 1
                 continue
             self._summary.answers += 1
-            yield {
-                "question_id": _id(question.id),
-                "answer_id": digest([plan.id, question.id]),
-                "model_id": name,
-                "choices": [
-                    {"index": index, "turns": [self._reply(places[item]) for item in sample]}
-                    for index, sample in enumerate(items)
-                ],
-                "tstamp": plan.at,
-                **({"samples": samples} if samples > 1 else {}),
-            }
+            samples = [[self._reply(rows[item].call) for item in sample] for sample in items]
+            answer = StoredAnswer(question.id, name, [list(each) for each in samples])
+            row: JsonRow = {"question_id": _id(question.id)}
+            if plan.samples > 1:
+                row |= {"samples": plan.samples, "choices": [{"turns": each} for each in samples]}
+            row |= self._tool.answer_row(question, answer, rows[items[0][0]].official_style)
+            yield row | {"tstamp": plan.at}
 
-    def _judgment_rows(self, graded: Graded) -> Rows:
-        grading, summary = graded.grading, self._summary
-        questions = {q.id: q for q in self._folder.benchmark(grading.inputs).questions}
-        scored = [verdict for verdict in graded.verdicts if verdict.state == "scored"]
-        summary.left_out += grading.expected - len(scored)
-        for verdict in scored:
-            row: dict[str, Any] = {"question_id": _id(verdict.question)}
-            if grading.opponent:
-                summary.pairwise += 1
-                row["model_1"] = self._models.of(grading.label)
-                row["model_2"] = self._models.of(grading.opponent_label)
-                for game, winner, calls in zip("12", verdict.orders, verdict.calls, strict=True):
-                    row |= {f"g{game}_winner": _WINNERS[winner], **self._texts(calls, f"g{game}_")}
-            else:
-                summary.scores += 1
-                row["model"] = self._models.of(grading.label)
-                row |= {**self._texts(verdict.calls[0], ""), "score": verdict.score}
-            prompt = prompt_name(questions[verdict.question], verdict.turn, bool(grading.opponent))
-            row |= {"judge": [grading.judge, prompt], "turn": verdict.turn, "tstamp": grading.at}
-            if verdict.sample or verdict.judge_sample:
-                row |= {"sample": verdict.sample, "judge_sample": verdict.judge_sample}
-            yield row
+    def _verdict_rows(self, graded: Graded, judge: str, models: tuple[str, ...]) -> LazyRows:
+        grading, mode = graded.grading, graded.grading.protocol["mode"]
+        tool, questions = tool_for(mode), self._folder.benchmark(grading.inputs).questions
+        numbers = {question.id: number for number, question in enumerate(questions)}
+        verdicts = [verdict for verdict in graded.verdicts if verdict.state == "scored"]
+        self._summary.left_out += grading.expected - len(verdicts)
+        self._summary.pairwise += len(verdicts) * bool(grading.opponent)
+        self._summary.scores += len(verdicts) * (not grading.opponent)
+        for verdict in sorted(verdicts, key=lambda verdict: numbers[verdict.question]):
+            readings = _readings(verdict)
+            orders = zip(readings, verdict.calls, verdict.swapped, strict=False)
+            plans = (grading.plan, grading.opponent) if tool.keeps_answers else ()
+            stored = StoredVerdict(
+                judge=judge,
+                mode=mode,
+                models=models,
+                question=verdict.question,
+                turn=verdict.turn,
+                orders=tuple(self._order(*order) for order in orders),
+                answers=tuple(self._answer_to(plan, verdict) for plan in plans),
+            )
+            known = mode in tool.modes
+            ours = OurKeys(verdict.sample, verdict.judge_sample, "" if known else mode)
+            if grading.opponent and not (known and readings):
+                ours.mtbench_readings = [(each.value, each.weight) for each in readings]
+            number = numbers[verdict.question]
+            row = tool.verdict_row(stored, questions[number], number)
+            yield {"question_id": _id(verdict.question), **row, "tstamp": grading.at} | to_builtins(
+                ours
+            )
 
-    def _texts(self, calls: list[Place], prefix: str) -> dict[str, str]:
-        """The judge's prompt, and its judgment followed by any verdict that it was asked for."""
+    def _order(self, reading: Reading, calls: list[Place], swapped: bool) -> StoredOrder:
+        """The judgment is followed by any verdict that the judge was then asked for."""
         request, reply = self._folder.journal.read(calls[0])
         judgment = "\n\n".join([reply.answer, *map(self._reply, calls[1:])])
-        prompt = request.messages[-1]["content"]
-        return {f"{prefix}user_prompt": prompt, f"{prefix}judgment": judgment}
+        return StoredOrder(reading, request.messages[-1]["content"], judgment, swapped)
 
-    def _reply(self, place: Place) -> str:
-        return self._folder.journal.read(place)[1].answer
+    def _answer_to(self, plan: str, verdict: Verdict) -> str:
+        row = self._folder.answer_in(plan, *verdict.item[:3])
+        return self._reply(row.call if row else None)
+
+    def _reply(self, place: Place | None) -> str:
+        return self._folder.journal.read(place)[1].answer if place else ""
 
 
-def _question_rows(questions: list[Question]) -> Rows:
-    for question in questions:
-        row = to_builtins(question)
-        row.pop("open_ended", None)
-        row["required_temperature"] = row.pop("temperature")
-        yield {"question_id": _id(row.pop("id")), **row}
+def _readings(verdict: Verdict) -> list[Reading]:
+    if verdict.score is not None:
+        return [Reading(verdict.score)]
+    exact = [Reading(*reading) for reading in verdict.readings]
+    return exact or [Reading(POINTS[winner]) for winner in verdict.orders]
+
+
+def _id(question: str) -> int | str:
+    return int(question) if re.fullmatch(r"0|[1-9][0-9]{0,14}", question) else question
 
 
 def _already_there(path: Path, questions: list[Question]) -> bool:
@@ -199,16 +222,39 @@ def _already_there(path: Path, questions: list[Question]) -> bool:
     return all(theirs.get(question.id) == question.turns for question in questions)
 
 
-def _id(question: str) -> int | str:
-    return int(question) if re.fullmatch(r"0|[1-9][0-9]{0,14}", question) else question
-
-
 def _replaceable(path: Path) -> bool:
     if not path.exists():
         return True
     with path.open("rb") as file:
-        return all(f'"{_MARK}":'.encode() in line for line in file if line.strip())
+        return all(f'"{MARK}":'.encode() in line for line in file if line.strip(b"[] \r\n"))
 
 
-def _write(path: Path, rows: Rows) -> None:
-    write_whole(path, (orjson.dumps(row | {_MARK: True}) + b"\n" for row in rows))
+def _write_all(to: Path, files: dict[Path, list[LazyRows]]) -> list[Path]:
+    """No file is replaced until all are written. One that would have no rows is not kept."""
+    for path in files:
+        if not _replaceable(path):
+            raise UsageError(f"{path} holds rows that we did not write; choose another --to")
+    to.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=to) as aside:
+        drafts = {path: Path(aside, f"{number}{path.suffix}") for number, path in enumerate(files)}
+        written = [path for path in files if _write(drafts[path], chain(*files[path]))]
+        for path in written:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        for path in written:
+            drafts[path].replace(path)
+    for path in files.keys() - written:
+        path.unlink(missing_ok=True)
+    return written
+
+
+def _write(path: Path, rows: LazyRows) -> int:
+    """A row to a line, in a JSON array too. Returns their number."""
+    opening, between, closing = (
+        (b"[\n", b",\n", b"\n]\n") if path.suffix == ".json" else (b"", b"\n", b"\n")
+    )
+    count = 0
+    with path.open("wb") as file:
+        for count, row in enumerate(rows, 1):
+            file.writelines([opening if count == 1 else between, orjson.dumps(row | {MARK: True})])
+        file.write(closing)
+    return count

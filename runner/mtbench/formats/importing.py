@@ -1,34 +1,39 @@
-"""`mtbench import`: any mix of FastChat's answer, single and pairwise files."""
+"""`mtbench import`: any mix of answer and judgment files, of any tool."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace as changed
 from itertools import chain
 from pathlib import Path
 
-from msgspec import Struct, to_builtins
-from msgspec.structs import asdict, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mtbench.folder.records import add_grading, add_plan
-from mtbench.folder.rows import Grading, Plan, Verdict
+from mtbench.folder.rows import Grading, Origin, Plan
 from mtbench.folder.store import RunFolder
-from mtbench.formats import pairing
-from mtbench.formats.answers import OTHER_QUESTIONS, AnswerFile, read_answers, record_answers
-from mtbench.formats.judgments import (
-    Judgment,
-    follows_protocol,
-    outcome_of,
-    read_judgment,
-    shows_question,
+from mtbench.formats import layout, pairing
+from mtbench.formats.answers import (
+    AnswerFile,
+    QuestionIndex,
+    identity_of,
+    read_answers,
+    record_answers,
 )
-from mtbench.questions.answers import is_answer
-from mtbench.questions.files import Rows, at_line, json_rows, read_text
-from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
-from mtbench_backends.calls import Request, Usage
+from mtbench.formats.tool import StoredVerdict
+from mtbench.formats.verdicts import Wording, failure_of, read_again, read_verdicts, verdict_row
+from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
+from mtbench.grading.modes import MODES
+from mtbench.questions.answers import StoredAnswer, is_answer
+from mtbench.questions.files import json_rows, read_text
+from mtbench.questions.reading import read_questions
+from mtbench.questions.settings import BenchmarkSettings
+from mtbench.questions.types import MT_BENCH, Benchmark
+from mtbench_backends.calls import Reply
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import FORMAT, digest
+from mtbench_backends.jsonl import digest
 
-# One judge's judgments of one model or pair, by item.
-Match = dict[tuple[str, int, int, int], Judgment]
+_COMMAND = "mtbench import"
 
 
 class ImportSummary(Struct, kw_only=True):
@@ -37,34 +42,35 @@ class ImportSummary(Struct, kw_only=True):
     answers: int = 0
     missing_answers: int = 0
     scores: int = 0
-    # Pairwise games, from the side of each pair's first row.
+    # Games, from the side of each pair's first row.
     model_1_wins: int = 0
     model_2_wins: int = 0
     ties: int = 0
-    failed: int = 0  # Judgments with no verdict: -1, or "error" in either order.
+    failed: int = 0  # Judgments with no verdict in some order.
     duplicates: int = 0  # Rows that a later row replaced.
     replaced_failures: int = 0  # Those of them that were failed judgments.
     skipped: int = 0  # Rows for other questions than the benchmark's.
 
     def lines(self) -> list[str]:
         games = self.model_1_wins + self.model_2_wins + self.ties
-        lines = [f"Imported {', '.join(self.models)}."]
+        lines = [f"Imported {', '.join(self.models) or 'nothing'}."]
         if self.answers:
             lines.append(f"{self.answers} answers; {self.missing_answers} missing or failed.")
         if self.judges:
             lines.append(
-                f"{self.scores} scores and {games} pairwise verdicts by {', '.join(self.judges)}; "
+                f"{self.scores} scores and {games} games by {', '.join(self.judges)}; "
                 f"{self.failed} failed judgments, which give no score."
             )
         if games:
             lines.append(
-                f"model_1 won {self.model_1_wins}, model_2 won {self.model_2_wins}, "
-                f"and {self.ties} were ties."
+                f"The first model of each pair won {self.model_1_wins}, its opponent won "
+                f"{self.model_2_wins}, and {self.ties} were ties."
             )
-        lines.append(
-            f"{self.duplicates} duplicate rows were replaced by later ones; "
-            f"{self.replaced_failures} of them had failed."
-        )
+        if self.duplicates:
+            lines.append(
+                f"{self.duplicates} duplicate rows were replaced by later ones; "
+                f"{self.replaced_failures} of them had failed."
+            )
         if self.skipped:
             lines.append(f"{self.skipped} rows for other questions were left out.")
         return lines
@@ -72,192 +78,273 @@ class ImportSummary(Struct, kw_only=True):
 
 def import_files(
     folder: RunFolder,
-    benchmark: Benchmark,
     paths: Iterable[Path],
+    settings: BenchmarkSettings,
     *,
+    benchmark: str | None = None,
     reparse: bool = False,
     judge: str | None = None,
     tell: Callable[[str], None],
 ) -> ImportSummary:
     """`judge` names the judge, in place of the name in the rows."""
-    importer = _Importer(folder, benchmark, reparse, judge, tell)
+    by_root: dict[Path | None, list[Path]] = defaultdict(list)
+    for path in chain.from_iterable(map(layout.files_in, paths)):
+        by_root[layout.root_of(path)].append(path)
+    summary = ImportSummary()
+    imports: dict[tuple[str, str | None], _Import] = {}
     # Every file is read before anything is written, so a bad one leaves the folder as it was.
-    for path in paths:
-        importer.read(path)
-    importer.record()
-    return importer.summary
+    for root, files in by_root.items():
+        name, questions = benchmark or MT_BENCH, settings.questions
+        if root and (exported := layout.exported_questions(root)):
+            name = benchmark or exported.benchmark
+            questions = questions or (None if exported.official else str(root / layout.QUESTIONS))
+        if (name, questions) not in imports:
+            chosen = changed(settings, questions=questions)
+            imports[name, questions] = _Import(folder, name, chosen, summary, tell)
+        current = imports[name, questions]
+        if not questions:
+            layout.refuse_other_wording(files[0], list(current.index.by_id.values()))
+        for path in files:
+            current.read(path, judge, reparse)
+    if not any(each.files for each in imports.values()):
+        raise UsageError("these files hold no answers and no judgments")
+    for each in imports.values():
+        each.add_baseline()
+    for each in imports.values():
+        each.record(reparse)
+    summary.models, summary.judges = sorted(set(summary.models)), sorted(set(summary.judges))
+    return summary
 
 
-class _Importer:
+class _Match(Struct, frozen=True):
+    """What one grading's verdicts share."""
+
+    judge: str
+    mode: str
+    models: tuple[str, ...]
+    held_out: bool
+
+
+class _Import:
+    """The files that share a benchmark and its questions."""
+
     def __init__(
         self,
         folder: RunFolder,
-        benchmark: Benchmark,
-        reparse: bool,
-        judge: str | None,
+        benchmark: str,
+        settings: BenchmarkSettings,
+        summary: ImportSummary,
         tell: Callable[[str], None],
     ) -> None:
-        self.summary = ImportSummary()
-        self._folder, self._benchmark = folder, benchmark
-        self._reparse, self._judge, self._tell = reparse, judge, tell
-        self._questions: dict[str, Question] = {q.id: q for q in benchmark.questions}
+        self._folder, self._settings, self._summary, self._tell = folder, settings, summary, tell
+        self._official = BENCHMARKS[benchmark]
+        if self._official.notice:
+            tell(self._official.notice)
+        kinds = {False}
+        if settings.questions:
+            every, _ = read_questions(Path(settings.questions), benchmark)
+            kinds = {question.held_out for question in every}
+        # By whether they are held out. The two kinds never share a result.
+        self._sets = {
+            kind: load_benchmark(self._official, None, changed(settings, held_out=kind), tell)
+            for kind in sorted(kinds)
+        }
+        name = self._sets[min(kinds)].names["questions"]
+        self.index = QuestionIndex(
+            name, [q for each in self._sets.values() for q in each.questions]
+        )
+        self.files = 0
         self._answers: dict[str, AnswerFile] = {}  # By label.
-        self._matches: dict[tuple[str, tuple[str, ...]], Match] = defaultdict(dict)
-        self._variants: dict[tuple[str, ...], Benchmark] = {}
+        self._matches: dict[_Match, dict[object, StoredVerdict]] = defaultdict(dict)
+        self._sources: dict[str, Path] = {}  # By label, the first file that judges it.
+        self._wordings: dict[tuple[str, bool], Wording] = {}  # By mode and kind.
+        self._variants: dict[tuple[str, bool, str], Benchmark] = {}  # And by remarks.
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, judge: str | None, reparse: bool) -> None:
         rows = json_rows(path, read_text(path))
         if (first := next(rows, None)) is None:
-            raise UsageError(f"{path} is empty")
-        if not is_answer(first[1]):
-            self._read_judgments(path, chain([first], rows))
+            self._tell(f"{path} is empty")
             return
-        file = read_answers(path, chain([first], rows), self._benchmark)
-        # FastChat's judgments name a model by its answer file, whatever "model_id" says.
-        if (other := self._answers.setdefault(path.stem, file)).identity != file.identity:
-            raise UsageError(f"{other.path} and {path} would both be {path.stem}; rename one")
+        self.files += 1
+        rows = chain([first], rows)
+        if is_answer(first[1]):
+            self._take_answers(read_answers(path, rows, self.index), "choices" in first[1])
+            return
+        file = read_verdicts(path, rows, self.index, self._official.baseline or "baseline")
+        self._summary.skipped += file.skipped
+        for verdict in file.verdicts:
+            verdict = replace(verdict, judge=judge) if judge else verdict
+            self._take_verdict(read_again(verdict) if reparse else verdict)
+            for label in verdict.models:
+                self._sources.setdefault(label, path)
 
-    def record(self) -> None:
-        summary = self.summary
-        for label, file in self._answers.items():
-            samples = max(answer.judged_samples for answer in file.answers.values())
-            plan = record_answers(self._folder, self._benchmark, file, label, samples)
-            answered = sum(bool(row.call) for row in self._folder.answers[plan.id].values())
-            summary.answers += answered
-            summary.missing_answers += plan.expected - answered
-            summary.duplicates += file.duplicates
-            summary.skipped += len(file.answers.keys() - self._questions.keys())
-        by_label: dict[str, list[Judgment]] = defaultdict(list)
-        for (_, models), match in self._matches.items():
-            for label in models:
-                by_label[label] += match.values()
-        plans = {label: self._plan_for(label, judged) for label, judged in by_label.items()}
-        for (judge, models), match in self._matches.items():
-            self._record_match(judge, [plans[label] for label in models], list(match.values()))
-        summary.models = sorted({*self._answers, *plans})
-        summary.judges = sorted({judge for judge, _ in self._matches})
+    def _take_answers(self, file: AnswerFile, by_path: bool) -> None:
+        """The label is the name that the same tool's judgments use."""
+        named = "" if by_path else next(iter(file.answers.values())).model
+        label = named or layout.label_of(file.path)
+        if (other := self._answers.setdefault(label, file)).identity != file.identity:
+            raise UsageError(f"{other.path} and {file.path} would both be {label}; rename one")
+        self._summary.duplicates += file.duplicates
+        self._summary.skipped += file.skipped
 
-    def _read_judgments(self, path: Path, rows: Rows) -> None:
-        counts: Counter[bool] = Counter()  # By whether the row is about one of our questions.
-        for line, row in rows:
-            with at_line(path, line):
-                judgment = read_judgment(row, path, self._reparse)
-            question = self._questions.get(judgment.item[0])
-            if question is None:
-                self.summary.skipped += 1
+    def _take_verdict(self, verdict: StoredVerdict) -> None:
+        held_out = self.index.by_id[verdict.question].held_out
+        match = _Match(verdict.judge, verdict.mode, verdict.models, held_out)
+        mirrored = replace(match, models=match.models[::-1])
+        if mirrored != match and mirrored in self._matches:
+            match, verdict = mirrored, verdict.from_other_side()
+        if replaced := self._matches[match].get(verdict.item):
+            self._summary.duplicates += 1
+            self._summary.replaced_failures += failure_of(replaced) is not None
+        self._matches[match][verdict.item] = verdict
+        if (match.mode, held_out) not in self._wordings:
+            graded = for_grading(
+                self._sets[held_out], MODES[match.mode], self._settings, self._tell
+            )
+            self._wordings[match.mode, held_out] = Wording(graded, match.mode)
+
+    def add_baseline(self) -> None:
+        """Games against the stock baseline get its answers, as in a run."""
+        label = self._official.baseline
+        if label in self._answers or label not in self._sources:
+            return
+        if (path := baseline_file(self._official, self._settings, self._tell)) is None:
+            return
+        stock = read_answers(path, json_rows(path, read_text(path)), self.index)
+        for match in [match for match in self._matches if label in match.models]:
+            if all(_shows(each, label, stock) for each in self._matches[match].values()):
+                self._answers[label] = stock
                 continue
-            if judgment.item[1] > len(question.turns):
-                raise UsageError(
-                    f"{path}:{line}: question {question.id} has no turn {judgment.item[1]}; "
-                    f"{OTHER_QUESTIONS}"
-                )
-            counts[shows_question(judgment, question)] += 1
-            judgment = replace(judgment, judge=self._judge or judgment.judge)
-            if (judgment.judge, judgment.models[::-1]) in self._matches:
-                judgment = judgment.from_other_side()
-            match = self._matches[judgment.judge, judgment.models]
-            if replaced := match.get(judgment.item):
-                self.summary.duplicates += 1
-                self.summary.replaced_failures += outcome_of(replaced).state != "scored"
-            match[judgment.item] = judgment
-        if counts[True] <= counts[False]:
-            name = self._benchmark.names["questions"]
-            raise UsageError(f"{path} judges other questions than {name}; {OTHER_QUESTIONS}")
+            # A file may take the name for granted, and then its figure is not the benchmark's.
+            other = f"not-{label}"
+            self._tell(f"the opponent of {match.models[0]} is not {label}, so it is named {other}")
+            models = tuple(other if name == label else name for name in match.models)
+            self._sources.setdefault(other, self._sources[label])
+            self._matches[replace(match, models=models)] = {
+                item: replace(each, models=models)
+                for item, each in self._matches.pop(match).items()
+            }
 
-    def _plan_for(self, label: str, judgments: list[Judgment]) -> Plan:
-        """The label's latest plan if these judgments are of its answers, or else a stand-in."""
-        folder, benchmark = self._folder, self._benchmark
-        samples = 1 + max(judgment.item[2] for judgment in judgments)
-        plan = pairing.latest_plan(folder, label, benchmark)
-        if plan is not None:
-            asked = {q.id: q.turns for q in folder.benchmark(plan.inputs).questions}
-            fits = asked == {q.id: q.turns for q in benchmark.questions}
-            if fits and samples <= int(plan.protocol["samples"]) and self._are_of(plan, judgments):
+    def record(self, reparsed: bool) -> None:
+        for held_out, benchmark in self._sets.items():
+            ids = {question.id for question in benchmark.questions}
+            for label, file in self._answers.items():
+                if not ids.isdisjoint(file.answers):
+                    self._record_answers(benchmark, file, label)
+            matches = {
+                m: list(v.values()) for m, v in self._matches.items() if m.held_out == held_out
+            }
+            by_label: dict[str, list[StoredVerdict]] = defaultdict(list)
+            for match, verdicts in matches.items():
+                for label in match.models:
+                    by_label[label] += verdicts
+            plans = {
+                name: self._plan_for(benchmark, name, found) for name, found in by_label.items()
+            }
+            for match, verdicts in matches.items():
+                self._record_match(
+                    match, [plans[name] for name in match.models], verdicts, reparsed
+                )
+            self._summary.models += plans
+
+    def _record_answers(self, benchmark: Benchmark, file: AnswerFile, label: str) -> Plan:
+        samples = max(answer.judged_samples for answer in file.answers.values())
+        plan = record_answers(self._folder, benchmark, file, label, samples, command=_COMMAND)
+        answered = sum(bool(row.call) for row in self._folder.answers[plan.id].values())
+        self._summary.answers += answered
+        self._summary.missing_answers += plan.expected - answered
+        self._summary.models.append(label)
+        return plan
+
+    def _plan_for(self, benchmark: Benchmark, label: str, verdicts: list[StoredVerdict]) -> Plan:
+        """The label's latest plan if these verdicts are about its answers, or else a new one."""
+        folder, source = self._folder, self._sources[label]
+        # An opponent with one sample meets every sample with it.
+        samples = 1 + max((each.sample for each in verdicts if each.models[0] == label), default=0)
+        if plan := pairing.latest_plan(folder, label, benchmark):
+            stored = folder.benchmark(plan.inputs)
+            fits = stored is benchmark or _turns(stored) == _turns(benchmark)
+            if fits and samples <= plan.samples and pairing.are_about(folder, plan, verdicts):
                 return plan
             self._tell(
                 f"these judgments of {label} are not of the answers that {folder.path} holds, "
                 f"so they stand alone as {label}, and those answers are now {label}~1"
             )
-        content = digest([label, to_builtins(sorted(judgments, key=lambda j: (j.models, j.item)))])
-        return add_plan(folder, benchmark, label, pairing.STAND_IN + content, samples=samples)
-
-    def _are_of(self, plan: Plan, judgments: list[Judgment]) -> bool:
-        folder = self._folder
-        if plan.identity.startswith(pairing.STAND_IN):
-            # There are no answers to look at, but a judge's prompt changes when they do.
-            known = defaultdict(list)
-            for grading in folder.gradings[plan.id]:
-                models = tuple(filter(None, (grading.label, grading.opponent_label)))
-                for item, verdict in folder.verdicts_of(grading).items():
-                    known[grading.judge, models, item].append(verdict)
-            return all(
-                prompt == new.games[0].prompt and (prompt or reply == new.games[0].reply)
-                for new in judgments
-                for old in known[new.judge, new.models, new.item]
-                for prompt, reply in [pairing.judged_texts(folder, old)]
-            )
-        # A name alone ties judgments to a file of answers, but not to a model that we ran.
-        prompts = [(judgment.item[:3], judgment.games[0].prompt) for judgment in judgments]
-        if not plan.identity.startswith(pairing.FILE) and not all(text for _, text in prompts):
-            return False
-        return not any(pairing.shows_other_answer(folder, plan, *shown) for shown in prompts)
-
-    def _record_match(self, judge: str, plans: list[Plan], judgments: list[Judgment]) -> None:
-        folder, summary = self._folder, self.summary
-        # Games of one pair belong together, whichever model an earlier file named first.
-        swapped = len(plans) > 1 and any(
-            (old.plan, old.judge) == (plans[1].id, judge) for old in folder.gradings[plans[0].id]
+        if samples == 1 and all(each.answers and each.turn == 1 for each in verdicts):
+            return self._record_answers(benchmark, _answers_in(source, label, verdicts), label)
+        judged = sorted(
+            [each.models, each.item, [[o.prompt, o.reply] for o in each.orders]]
+            for each in verdicts
         )
-        grading = self._grading(judge, plans[::-1] if swapped else plans, judgments)
-        for judgment in judgments:
-            outcome = outcome_of(judgment)
-            summary.failed += outcome.state != "scored"
-            summary.scores += outcome.score is not None
-            summary.model_1_wins += outcome.winner == "model"
-            summary.model_2_wins += outcome.winner == "opponent"
-            summary.ties += outcome.winner == "tie"
-            folder.add(self._verdict(grading, judgment.from_other_side() if swapped else judgment))
+        identity, origin = pairing.STAND_IN + digest([label, judged]), str(source.resolve())
+        return add_plan(
+            folder, benchmark, label, identity, samples=samples, origin=Origin(origin, _COMMAND)
+        )
 
-    def _grading(self, judge: str, plans: list[Plan], judgments: list[Judgment]) -> Grading:
-        # Whatever sets these judgments apart goes into the judge's identity, so that they are never
+    def _record_match(
+        self, match: _Match, plans: list[Plan], verdicts: list[StoredVerdict], reparsed: bool
+    ) -> None:
+        folder, summary = self._folder, self._summary
+        # Games of one pair belong together, whichever model an earlier file named first.
+        mirrored = plans[0].id != plans[-1].id and any(
+            (old.plan, old.judge) == (plans[-1].id, match.judge)
+            for old in folder.gradings[plans[0].id]
+        )
+        grading = self._grading(match, plans[::-1] if mirrored else plans, verdicts, reparsed)
+        summary.judges.append(match.judge)
+        ours, theirs = ("opponent", "model") if mirrored else ("model", "opponent")
+        for verdict in verdicts:
+            verdict = verdict.from_other_side() if mirrored else verdict
+            row = verdict_row(folder, grading, self.index.by_id[verdict.question], verdict)
+            folder.add(row)
+            summary.failed += row.state != "scored"
+            summary.scores += row.score is not None
+            summary.model_1_wins += row.winner == ours
+            summary.model_2_wins += row.winner == theirs
+            summary.ties += row.winner == "tie"
+
+    def _grading(
+        self, match: _Match, plans: list[Plan], verdicts: list[StoredVerdict], reparsed: bool
+    ) -> Grading:
+        # Whatever sets these verdicts apart goes into the judge's identity, so that they are never
         # compared with others.
-        remarks = ["read again by our parser"] if self._reparse else []
-        names = self._benchmark.names
-        if not all(
-            follows_protocol(judgment, self._benchmark, self._questions[judgment.item[0]])
-            for judgment in judgments
-        ):
-            remarks.append("made with other prompts, references or wording")
+        remarks = ", read again by our parser" if reparsed else ""
+        wording = self._wordings[match.mode, match.held_out]
+        names = wording.benchmark.names
+        if not all(wording.fits(each, self.index.by_id[each.question]) for each in verdicts):
+            remarks += ", made with other prompts, references or wording"
             names = names | dict.fromkeys(["references", "prompts"], "the imported file's own")
-        if (key := tuple(remarks)) not in self._variants:
-            departures = [*self._benchmark.departures, ", ".join(["imported judgments", *remarks])]
-            self._variants[key] = replace(self._benchmark, names=names, departures=departures)
+        if (key := (match.mode, match.held_out, remarks)) not in self._variants:
+            departures = [*wording.benchmark.departures, "imported judgments" + remarks]
+            self._variants[key] = replace(wording.benchmark, names=names, departures=departures)
         return add_grading(
             self._folder,
             self._variants[key],
             plans[0],
-            judge,
-            ", ".join([pairing.IMPORTED_JUDGE + judge, *remarks]),
+            match.judge,
+            pairing.IMPORTED_JUDGE + match.judge + remarks,
+            mode=MODES[match.mode],
             opponent=plans[1] if len(plans) > 1 else None,
-            samples=1 + max(judgment.item[3] for judgment in judgments),
+            is_baseline=plans[-1].label == self._official.baseline,
+            samples=1 + max(each.judge_sample for each in verdicts),
         )
 
-    def _verdict(self, grading: Grading, judgment: Judgment) -> Verdict:
-        question, turn, sample, judge_sample = judgment.item
-        calls = []
-        for game in judgment.games:
-            request = Request([{"role": "user", "content": game.prompt}], 0.0, JUDGE_MAX_TOKENS)
-            identity = pairing.IMPORTED_JUDGE + grading.judge
-            calls.append([pairing.remember(self._folder, identity, request, game.reply).place])
-        return Verdict(
-            v=FORMAT,
-            grading=grading.id,
-            question=question,
-            category=self._questions[question].category,
-            turn=turn,
-            sample=sample,
-            judge_sample=judge_sample,
-            calls=calls,
-            usage=Usage(dollars=None),
-            **asdict(outcome_of(judgment)),
+
+def _turns(benchmark: Benchmark) -> dict[str, list[str]]:
+    return {question.id: question.turns for question in benchmark.questions}
+
+
+def _shows(verdict: StoredVerdict, label: str, file: AnswerFile) -> bool:
+    answer = file.answers.get(verdict.question)
+    return not answer or pairing.shows(verdict, label, Reply(answer.samples[0][0] or "").answer)
+
+
+def _answers_in(path: Path, label: str, verdicts: list[StoredVerdict]) -> AnswerFile:
+    """Keyed by their questions' text, so that they equal AlpacaEval's own file of them."""
+    answers = {
+        each.question: StoredAnswer(
+            each.asked or each.question, label, [[each.answers[each.models.index(label)]]]
         )
+        for each in verdicts
+    }
+    return AnswerFile(path, identity_of(answers), answers)

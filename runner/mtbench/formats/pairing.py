@@ -1,8 +1,10 @@
-"""Which answers imported judgments belong to, whichever of the two files comes first.
+"""Which answers imported verdicts belong to, whichever of the two files comes first.
 
-Judgments that come without answers get a stand-in plan. Answers that arrive later take them over,
+Verdicts that come without answers get a stand-in plan. Answers that arrive later take them over,
 unless the judge's prompts show that other answers were judged.
 """
+
+from collections import defaultdict
 
 from msgspec.structs import replace
 
@@ -10,6 +12,9 @@ from mtbench.folder.records import add_grading
 from mtbench.folder.rows import Plan, Verdict
 from mtbench.folder.select import history
 from mtbench.folder.store import RunFolder
+from mtbench.formats.layout import holds, squeeze
+from mtbench.formats.tool import StoredVerdict
+from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.journal import Call, key_of
@@ -19,63 +24,97 @@ FILE = "file:"
 STAND_IN = "judgments-only:"
 IMPORTED_JUDGE = "imported:"
 
-_UNKNOWN_COST = Usage(dollars=None)
+UNKNOWN_COST = Usage(dollars=None)
 
 
 def remember(folder: RunFolder, identity: str, request: Request, text: str) -> Call:
     """Put a reply from a file in the journal, once."""
     key = key_of(identity, {"text": text}, request)
-    reply = Reply(text, usage=_UNKNOWN_COST)
+    reply = Reply(text, usage=UNKNOWN_COST)
     return folder.journal.find(key) or folder.journal.write(key, identity, request, reply)
-
-
-def squeeze(text: str) -> str:
-    return "".join(text.split())
 
 
 def latest_plan(folder: RunFolder, label: str, benchmark: Benchmark) -> Plan | None:
     return next(iter(history(folder, label, benchmark.questions[0].held_out, benchmark.name)), None)
 
 
-def shows_other_answer(
-    folder: RunFolder, plan: Plan, item: tuple[str, int, int], prompt: str
-) -> bool:
-    answer = folder.answers[plan.id].get(item)
-    if not prompt or answer is None or answer.call is None:
+def shows(verdict: StoredVerdict, label: str, answer: str | None) -> bool:
+    """Whether all that a file keeps of a verdict fits this answer, or this lack of one."""
+    if verdict.answers:
+        judged = Reply(verdict.answers[verdict.models.index(label)]).answer
+        return judged == answer or squeeze(judged) == squeeze(answer or "")
+    return not verdict.prompt or holds(verdict.prompt, answer or "")
+
+
+def are_about(folder: RunFolder, plan: Plan, verdicts: list[StoredVerdict]) -> bool:
+    if plan.identity.startswith(STAND_IN):
+        return _agree_with_stored(folder, plan, verdicts)
+    # A name alone ties verdicts to a file of answers, but not to a model that we ran.
+    by_name = any(each.orders and not (each.prompt or each.answers) for each in verdicts)
+    if by_name and not plan.identity.startswith(FILE):
         return False
-    return squeeze(folder.journal.read(answer.call)[1].answer) not in squeeze(prompt)
+    return all(shows(each, plan.label, _answer(folder, plan, each.item)) for each in verdicts)
 
 
-def judged_texts(folder: RunFolder, verdict: Verdict) -> tuple[str, str]:
-    """The prompt and the reply of a verdict's first call."""
-    if not verdict.calls or not verdict.calls[0]:
-        return "", ""
-    request, reply = folder.journal.read(verdict.calls[0][0])
-    return request.messages[-1]["content"], reply.text
+def _agree_with_stored(folder: RunFolder, stand_in: Plan, verdicts: list[StoredVerdict]) -> bool:
+    """There are no answers to look at, but a judge's prompt changes when they do."""
+    known = defaultdict(list)
+    for grading in folder.gradings[stand_in.id]:
+        models = tuple(filter(None, (grading.label, grading.opponent_label)))
+        for item, verdict in folder.verdicts_of(grading).items():
+            known[grading.judge, models, item].append(verdict)
+    return all(
+        prompt == new.prompt and (prompt or not new.orders or reply == new.orders[0].reply)
+        for new in verdicts
+        for old in known[new.judge, new.models, new.item]
+        for prompt, reply in [_first_call(folder, old)]
+    )
 
 
-def adopt_judgments(folder: RunFolder, stand_in: Plan, plan: Plan) -> None:
-    """Give `plan` the judgments that were imported before its answers."""
-    if not stand_in.identity.startswith(STAND_IN) or stand_in.protocol != plan.protocol:
+def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
+    """Give `plan` the imported verdicts of its label's plan before, if they judged its answers."""
+    if not before.identity.startswith((STAND_IN, FILE)) or before.protocol != plan.protocol:
         return
-    gradings = list(folder.gradings[stand_in.id])
-    if any(
-        shows_other_answer(folder, plan, verdict.item[:3], judged_texts(folder, verdict)[0])
-        for grading in gradings
-        for verdict in folder.verdicts_of(grading).values()
-    ):
+    gradings = [
+        grading
+        for grading in folder.gradings[before.id]
+        if grading.protocol["judge"].startswith(IMPORTED_JUDGE)
+    ]
+    # A file may have grown since, as when its first rows came with AlpacaEval's annotations.
+    now = folder.answers[plan.id]
+    if any(r.call and r.text != now[item].text for item, r in folder.answers[before.id].items()):
         return
-    plans = {known.id: known for label in folder.plans for known in folder.plans[label]}
-    plans[stand_in.id] = plan
+    for grading in gradings:
+        for item, verdict in folder.verdicts_of(grading).items():
+            prompt, _ = _first_call(folder, verdict)
+            if prompt and not holds(prompt, _answer(folder, plan, item) or ""):
+                return
+    plans = {(known.id, label): known for label in folder.plans for known in folder.plans[label]}
+    plans[before.id, plan.label] = plan
     for old in gradings:
         new = add_grading(
             folder,
             folder.benchmark(old.inputs),
-            plans[old.plan],
+            plans[old.plan, old.label],
             old.judge,
             old.protocol["judge"],
-            opponent=plans.get(old.opponent),
+            mode=MODES[old.protocol["mode"]],
+            opponent=plans.get((old.opponent, old.opponent_label)),
+            is_baseline=bool(old.baseline),
             samples=int(old.protocol["judge_samples"]),
         )
         for verdict in list(folder.verdicts_of(old).values()):
             folder.add(replace(verdict, grading=new.id))
+
+
+def _answer(folder: RunFolder, plan: Plan, item: tuple[str, int, int, int]) -> str | None:
+    row = folder.answer_in(plan.id, *item[:3])
+    return folder.journal.read(row.call)[1].answer if row and row.call else None
+
+
+def _first_call(folder: RunFolder, verdict: Verdict) -> tuple[str, str]:
+    """Its prompt and its reply."""
+    if not verdict.calls or not verdict.calls[0]:
+        return "", ""
+    request, reply = folder.journal.read(verdict.calls[0][0])
+    return request.messages[-1]["content"], reply.text

@@ -1,4 +1,4 @@
-"""Rows of FastChat's and Arena-Hard's answer files, which is also how references are kept."""
+"""Rows of FastChat's, Arena-Hard's and AlpacaEval's answer files. References are kept so too."""
 
 from typing import Annotated, Any
 
@@ -8,35 +8,40 @@ from mtbench.questions.files import as_id
 
 
 class StoredAnswer(Struct, frozen=True):
-    question: str
+    question: str  # Its id; or its text, since AlpacaEval has no ids.
     model: str
     samples: list[list[str | None]]  # For each sample, the text of each turn.
-    asked: list[str]  # The questions' text, which only Arena-Hard keeps.
+    asked: list[str] = []  # The questions' text, which FastChat does not keep.
     # FastChat judges only the first sample. Our export says how many count.
-    judged_samples: int
+    judged_samples: int = 1
+    exported: bool = False  # By us, so no text in it stands for a failure.
 
 
 class _Choice(Struct):
     turns: list[str | dict[str, Any] | None]
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     role: str
     content: str | dict[str, Any] | None
 
 
-class _Row(Struct):
+class _AnswerRow(Struct):
     question_id: Any = None
     uid: Any = None
+    instruction: str = ""
     model_id: str = ""
     model: str = ""
+    generator: str = ""
     choices: list[_Choice] = []
-    messages: list[_Message] = []
-    samples: Annotated[int, Meta(gt=0)] = 1
+    messages: list[_ChatMessage] = []
+    output: str | None = None
+    samples: Annotated[int, Meta(gt=0, le=10_000)] = 1
+    exported_by_mtbench: bool = False
 
 
 def is_answer(row: dict[str, Any]) -> bool:
-    return "choices" in row or "messages" in row
+    return "choices" in row or "messages" in row or ("instruction" in row and "output" in row)
 
 
 def failed(text: str | None) -> bool:
@@ -46,22 +51,29 @@ def failed(text: str | None) -> bool:
 
 def read_answer(row: dict[str, Any]) -> StoredAnswer:
     if not is_answer(row):
-        raise ValueError('this row is no answer: it has neither "choices" nor "messages"')
-    parsed = convert(row, _Row)
+        raise ValueError('this row is no answer: it has no "choices", "messages" or "output"')
+    parsed = convert(row, _AnswerRow)
+    named = parsed.uid if parsed.question_id is None else parsed.question_id
     samples = [[_text(turn) for turn in choice.turns] for choice in parsed.choices]
+    said = [_text(m.content) for m in parsed.messages if m.role == "assistant"]
+    asked = [_text(m.content) or "" for m in parsed.messages if m.role == "user"]
     return StoredAnswer(
-        question=as_id(parsed.uid if parsed.question_id is None else parsed.question_id),
-        model=parsed.model_id or parsed.model,
-        samples=samples or [[_text(m.content) for m in parsed.messages if m.role == "assistant"]],
-        asked=[_text(m.content) or "" for m in parsed.messages if m.role == "user"],
+        question=parsed.instruction if named is None and parsed.instruction else as_id(named),
+        model=parsed.model_id or parsed.model or parsed.generator,
+        samples=samples or [said or [parsed.output]],
+        asked=[parsed.instruction] if parsed.instruction else asked,
         judged_samples=parsed.samples,
+        exported=parsed.exported_by_mtbench,
     )
 
 
 def _text(content: str | dict[str, Any] | None) -> str | None:
-    if not isinstance(content, dict):
-        return content
-    text = content.get("answer", content.get("content"))
-    if not isinstance(text, str):
-        raise ValueError("an answer must be text")
-    return text
+    match content:
+        case str() | None:
+            return content
+        case {"answer": str() as text} | {"content": str() | None as text}:
+            return text
+        # Some forks of FastChat keep the server's whole reply, or one choice of it.
+        case {"choices": [dict() as inner, *_]} | {"message": dict() as inner}:
+            return _text(inner)
+    raise ValueError("an answer must be text")

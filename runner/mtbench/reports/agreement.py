@@ -1,9 +1,9 @@
-"""How often a judge agrees with others."""
+"""How far a judge agrees with others."""
 
-from mtbench.reports.document import Document, Line, table_of
+from mtbench.reports.document import Document, Line, Table, table_of
 from mtbench.reports.text import number, span
-from mtbench.statistics.agreement import Agreement
-from mtbench.words import counted
+from mtbench.statistics.agreement import Agreement, Closeness, Disagreement, Tally
+from mtbench.words import counted, some_of
 
 
 def described(agreement: Agreement) -> Document:
@@ -13,22 +13,71 @@ def described(agreement: Agreement) -> Document:
         "others": f"The {agreement.others} against each other",
     }
     for between, title in titles.items():
-        rows = [
-            [
-                f"Turn {tally.turn}, {'with' if tally.with_ties else 'without'} ties",
-                f"{tally.agreeing}/{tally.compared}",
-                number(tally.share, ".1%"),
-                span(tally.interval, ".1%"),
-            ]
-            for tally in agreement.tallies
-            if tally.between == between
+        if tallies := [tally for tally in agreement.tallies if tally.between == between]:
+            document += [Line(title, "heading"), _games(tallies)]
+        for closeness in agreement.ratings:
+            if closeness.between == between:
+                document += [Line(title, "heading"), _ratings(closeness)]
+    if agreement.disagreements:
+        document += [Line("Where they disagree most", "heading"), _disagreements(agreement)]
+    return [*document, Line(" ".join(_notes(agreement)))]
+
+
+def _games(tallies: list[Tally]) -> Table:
+    rows = [
+        [
+            f"Turn {tally.turn}, {'with' if tally.with_ties else 'without'} ties",
+            f"{tally.agreeing}/{tally.compared}",
+            number(tally.share, ".1%"),
+            span(tally.interval, ".1%"),
         ]
-        if rows:
-            headings = ["Votes", "Agreeing/compared", "Agreement", "95% interval"]
-            document += [Line(title, "heading"), table_of(headings, rows)]
-    notes = [f"Chance alone gives 50% without ties. Read {counted(agreement.votes, 'vote')}."]
+        for tally in tallies
+    ]
+    return table_of(["Votes", "Agreeing/compared", "Agreement", "95% interval"], rows)
+
+
+def _ratings(found: Closeness) -> Table:
+    rows = [
+        ["Compared", f"{found.compared:,}"],
+        ["Within one point", f"{found.within_one:.1%}"],
+        ["Mean distance", f"{found.distance:.2f}"],
+        ["Correlation", number(found.correlation, ".2f")],
+    ]
+    if found.bias is not None:
+        rows.append(["The judge rates higher by", f"{found.bias:+.2f}"])
+        rows.append(["Its 95% interval", span(found.interval, "+.2f")])
+    return table_of(["Ratings", "Value"], rows)
+
+
+def _disagreements(agreement: Agreement) -> Table:
+    rows = [
+        [
+            each.question,
+            str(each.turn),
+            " vs ".join(each.models),
+            *(_in_words(each, value) for value in (each.judge, each.others)),
+            str(each.votes),
+        ]
+        for each in agreement.disagreements
+    ]
+    return table_of(["Question", "Turn", "Answers", "Judge", "Others", "Votes"], rows, words=5)
+
+
+def _in_words(item: Disagreement, value: float) -> str:
+    if len(item.models) == 1:
+        return f"{value:.3g}"
+    return "tie" if value == 0.5 else item.models[value < 0.5]
+
+
+def _notes(agreement: Agreement) -> list[str]:
+    notes = ["Chance alone gives 50% without ties."] if agreement.tallies else []
+    notes.append(f"Read {counted(agreement.votes, 'vote')}.")
     if agreement.unmatched:
         notes.append(f"The judge has no verdict for {agreement.unmatched:,} of them.")
+    if agreement.unknown_models:
+        notes.append(f"It has none at all for {some_of(agreement.unknown_models, 6)}.")
     if agreement.authors_left_out:
         notes.append(f"Left out {agreement.authors_left_out:,} more by voters named author_*.")
-    return [*document, Line(" ".join(notes))]
+    if agreement.disagreements:
+        notes.append("`mtbench show DIR QUESTION LABEL` gives the judge's reasons.")
+    return notes

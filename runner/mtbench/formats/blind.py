@@ -1,0 +1,197 @@
+"""The blind sheet: answers for people to vote on, with no names.
+
+A row names each answer only by a code made from its text. So there is no key to lose, and a vote
+stays with the text that was seen, whatever its label has come to mean.
+"""
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from mtbench.folder.results import Result
+from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.folder.store import RunFolder
+from mtbench.formats.votes import read_votes
+from mtbench.questions.types import Question
+from mtbench.words import counted
+from mtbench_backends.errors import UsageError
+from mtbench_backends.files import write_whole
+from mtbench_backends.jsonl import digest
+
+MAX_CELL = 32_767  # Excel's limit, in UTF-16 units. A longer text would spill into new rows.
+_GAMES = ["code", "conversation A", "conversation B", "guidance", "winner (A, B or tie)"]
+_RATINGS = ["code", "conversation", "guidance", "rating (1 to 10)"]
+
+
+class SheetSummary(Struct, frozen=True):
+    file: str
+    rows: int
+    ratings: bool
+    too_long: int  # Rows that were left out, since a spreadsheet's cell cannot hold them.
+    failed_runs: dict[str, str] = {}  # As Result.failed, by label.
+
+    def lines(self) -> list[str]:
+        task = "a rating from 1 to 10" if self.ratings else "the winner (A, B or tie)"
+        lines = [
+            f"Wrote {counted(self.rows, 'row')} to {self.file}.",
+            f"Fill in {task} for each last answer, and give the file to `mtbench agreement`.",
+        ]
+        if self.too_long:
+            lines.append(
+                f"Left out {self.too_long} with more text than a spreadsheet's cell holds."
+            )
+        return lines
+
+
+class Said(NamedTuple):
+    """One model's conversation up to a turn."""
+
+    code: str
+    question: Question
+    answer: Answer
+
+
+ByItem = dict[tuple[str, int, int], Said]
+
+
+def write_sheet(
+    folder: RunFolder, results: list[Result], to: Path, ratings: bool, limit: int | None
+) -> SheetSummary:
+    _verify(to, limit)
+    sound = [result for result in results if not result.doubt]
+    items = _to_rate(folder, sound) if ratings else _games(folder, sound)
+    rows: list[list[str]] = []
+    too_long = 0
+    for item in _shuffled(items):
+        if len(rows) == limit:
+            break
+        cells = [_conversation(folder, said) for said in item]
+        cells.append(_guidance(item[0].question, item[0].answer.turn))
+        if all(len(cell.encode("utf-16-le")) <= 2 * MAX_CELL for cell in cells):
+            rows.append(["-".join(said.code for said in item), *cells, "", "", ""])
+        else:
+            too_long += 1
+    if not rows:
+        need = "answers" if ratings else "two models whose answers differ; or add --ratings"
+        raise UsageError(f"{folder.path} holds nothing to vote on: a sheet needs {need}")
+    text = io.StringIO()
+    csv.writer(text).writerows([[*(_RATINGS if ratings else _GAMES), "voter", "notes"], *rows])
+    try:
+        write_whole(to, [text.getvalue().encode("utf-8-sig")])  # Excel needs the BOM.
+    except OSError as error:
+        raise UsageError(f"cannot write {to}: {error.strerror}") from error
+    return SheetSummary(str(to), len(rows), ratings, too_long)
+
+
+def _verify(to: Path, limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise UsageError("--limit must be at least 1")
+    if to.suffix.lower() != ".csv":
+        raise UsageError(f"the sheet is a CSV file, so name it {to.with_suffix('.csv')}")
+    if to.exists():
+        with suppress(UsageError):
+            if not read_votes(to):
+                return
+        raise UsageError(f"{to} is already there and is no blank sheet; choose another --to")
+
+
+def said_in(folder: RunFolder, plan: Plan) -> ByItem:
+    questions = {question.id: question for question in folder.benchmark(plan.inputs).questions}
+    found = {}
+    for item, answer in folder.answers[plan.id].items():
+        if answer.call:
+            question = questions[answer.question]
+            text = answer.text or digest(_answers_so_far(folder, answer))[:12]
+            seen = [question.id, question.system, question.turns[: answer.turn], text]
+            # It starts with a letter, so that no spreadsheet takes it for a number.
+            found[item] = Said("k" + digest(seen)[:11], question, answer)
+    return found
+
+
+def _judged(folder: RunFolder, result: Result) -> ByItem:
+    """Votes are wasted on answers that a judge passed over, unless it is still to come."""
+    said = said_in(folder, result.plan)
+    if not result.single:
+        return said
+    scored = {row.item[:3] for row in result.single.verdicts if row.state == "scored"}
+    return {item: each for item, each in said.items() if item in scored}
+
+
+def _to_rate(folder: RunFolder, results: list[Result]) -> Iterator[tuple[Said, ...]]:
+    for result in results:
+        yield from ((said,) for said in _judged(folder, result).values())
+
+
+def _games(folder: RunFolder, results: list[Result]) -> Iterator[tuple[Said, ...]]:
+    """Those that were played; or else, on each turn, all the models paired off at random."""
+    if not any(result.pairs for result in results):
+        rivals: dict[object, dict[str, Said]] = defaultdict(dict)
+        for result in results:
+            for item, said in _judged(folder, result).items():
+                rivals[result.plan.protocol["questions"], item][said.code] = said
+        for found in rivals.values():
+            shuffled = [found[code] for code in sorted(found)]
+            yield from zip(shuffled[::2], shuffled[1::2], strict=False)
+    plans = {plan.id: plan for each in folder.plans.values() for plan in each}
+    pairs = [pair for result in results for pair in result.pairs]
+    sides = {plan for pair in pairs for plan in (pair.grading.plan, pair.grading.opponent)}
+    by_plan = {plan: said_in(folder, plans[plan]) for plan in sides}
+    for pair in pairs:
+        for row in pair.verdicts:
+            if row.state == "scored" and (game := shown_in(by_plan, pair.grading, row)):
+                yield game
+
+
+def shown_in(by_plan: dict[str, ByItem], grading: Grading, verdict: Verdict) -> tuple[Said, ...]:
+    """What a verdict judged; or nothing, if `by_plan` lacks any of it."""
+    question, turn, sample, _ = verdict.item
+    sides = [by_plan.get(plan, {}) for plan in (grading.plan, grading.opponent) if plan]
+    # An opponent with one sample meets every sample with it.
+    found = [side.get((question, turn, sample)) or side.get((question, turn, 0)) for side in sides]
+    return tuple(filter(None, found)) if all(found) else ()
+
+
+def _answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
+    assert answer.call
+    request, reply = folder.journal.read(answer.call)
+    return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+
+
+def _shuffled(items: Iterator[tuple[Said, ...]]) -> list[tuple[Said, ...]]:
+    """Hashes order the sides and the rows. Every question comes once before any comes twice."""
+    distinct = {}
+    for item in items:
+        codes = sorted({said.code for said in item})
+        if len(codes) == len(item):  # Equal answers need no vote.
+            distinct[digest(codes)] = tuple(sorted(item, key=lambda s: digest([s.code, codes])))
+    seen: Counter[str] = Counter()
+    rounds = {}
+    for key in sorted(distinct):
+        seen[question := distinct[key][0].question.id] += 1
+        rounds[key] = seen[question]
+    return [distinct[key] for key in sorted(rounds, key=rounds.__getitem__)]
+
+
+def _conversation(folder: RunFolder, said: Said) -> str:
+    question = said.question
+    parts = [("SYSTEM", question.system)] if question.system else []
+    for asked, answer in zip(question.turns, _answers_so_far(folder, said.answer), strict=False):
+        parts += [("USER", asked), ("ASSISTANT", answer)]
+    return _cell(parts)
+
+
+def _guidance(question: Question, turn: int) -> str:
+    """What the judge is given besides."""
+    parts = [("REFERENCE", text) for text in question.references[turn - 1 : turn]]
+    return _cell([part for part in [*parts, ("RUBRIC", question.rubric)] if part[1]])
+
+
+def _cell(parts: list[tuple[str, str]]) -> str:
+    """It starts with a word of ours, so no spreadsheet takes it for a formula, number or date."""
+    return "\n\n".join(f"{title}:\n{text}" for title, text in parts).replace("\0", "\ufffd")

@@ -1,0 +1,100 @@
+"""What a file's place says about it: whose answers it holds, and to which questions."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, convert
+
+from mtbench.formats.tool import MARK
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.files import at_line, json_rows, read_text
+from mtbench.questions.reading import read_questions
+from mtbench.questions.types import Question
+from mtbench_backends.errors import UsageError
+
+QUESTIONS = "question.jsonl"
+NAME_THE_QUESTIONS = "name the questions that were asked with --questions FILE"
+
+# Names that say nothing of a model, which its folder then names.
+_ANYONES = ("results", "result", "answers", "outputs", "model_outputs", "annotations")
+_FILES = [
+    "model_answer/**/[!.]*.jsonl",
+    "model_judgment/**/[!.]*.jsonl",
+    "model_outputs.json",
+    "annotations.json",
+]
+_FOLDERS = ("model_answer", "model_judgment", "results")
+
+
+class ExportedQuestions(Struct, frozen=True):
+    """What the rows of a question file that we wrote say of it."""
+
+    benchmark: str
+    official: bool  # They are all the benchmark's own questions.
+
+
+def label_of(path: Path) -> str:
+    """FastChat's judgments name a model by its answer file, whatever the rows say."""
+    folder = path.absolute().parent.name
+    return folder if path.stem in _ANYONES and folder not in ("", *_FOLDERS) else path.stem
+
+
+def files_in(path: Path) -> list[Path]:
+    """The answers and judgments that a path stands for."""
+    if not path.is_dir():
+        return [] if path.name == QUESTIONS else [path]
+    found = sorted(file for pattern in _FILES for file in path.rglob(pattern))
+    if not found:
+        raise UsageError(f"{path} holds no model_answer, model_judgment or AlpacaEval results")
+    return found
+
+
+def root_of(path: Path) -> Path | None:
+    """The folder in which a tool keeps this file's questions."""
+    parents = path.absolute().parents
+    return next((folder.parent for folder in parents if folder.name in _FOLDERS), None)
+
+
+def exported_questions(root: Path) -> ExportedQuestions | None:
+    path = root / QUESTIONS
+    if not path.is_file():
+        return None
+    with suppress(UsageError):  # Then it is not as we wrote it.
+        for line, row in json_rows(path, read_text(path)):
+            with at_line(path, line):
+                known = MARK in row and row.get("benchmark") in list(BENCHMARKS)
+                return convert(row, ExportedQuestions) if known else None
+    return None
+
+
+def refuse_other_wording(path: Path, assumed: list[Question]) -> None:
+    """Translations share their ids, so a neighbouring set may be the one that was asked."""
+    root = root_of(path)
+    if root is None:
+        return
+    wording = {question.id: squeeze("".join(question.turns)) for question in assumed}
+    files = sorted(root.glob("*question*.jsonl"))
+    for file in files:
+        for question in _readable(file):
+            theirs = squeeze("".join(question.turns))
+            if wording.get(question.id, theirs) != theirs:
+                which = " or ".join(other.name for other in files)
+                raise UsageError(
+                    f"{path} may be about {which} in {root}, and in {file.name} question "
+                    f"{question.id} is worded differently; {NAME_THE_QUESTIONS}"
+                )
+
+
+def _readable(file: Path) -> Iterator[Question]:
+    with suppress(UsageError):
+        yield from read_questions(file)[0]
+
+
+def squeeze(text: str) -> str:
+    """Tools tidy white space in their own ways."""
+    return "".join(text.split())
+
+
+def holds(text: str, part: str) -> bool:
+    return part in text or squeeze(part) in squeeze(text)

@@ -1,0 +1,85 @@
+"""The contract of another tool's files. A tool only turns rows into these types and back."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.grading.mode import Reading
+from mtbench.questions.answers import StoredAnswer
+from mtbench.questions.files import Rows
+from mtbench.questions.types import Question
+
+JsonRow = dict[str, Any]
+
+# Every row that we write has this key. A file with any other row is someone's work, and is kept.
+MARK = "exported_by_mtbench"
+
+
+class StoredOrder(Struct, frozen=True, gc=False):
+    """One call to the judge. A file may keep neither its prompt nor its reply."""
+
+    reading: Reading | None  # From the model's side. None is a failure.
+    prompt: str = ""
+    reply: str = ""
+    swapped: bool = False  # The opponent's answer stood first.
+
+    def from_other_side(self) -> "StoredOrder":
+        reading = self.reading and self.reading.from_other_side()
+        return replace(self, reading=reading, swapped=not self.swapped)
+
+
+class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
+    judge: str  # "" where the file does not say.
+    mode: str
+    models: tuple[str, ...]  # The model, then any opponent. "" is the benchmark's baseline.
+    question: str  # As in StoredAnswer.
+    orders: tuple[StoredOrder, ...]  # In the mode's order. Equal answers tie with none.
+    turn: int = 1
+    sample: int = 0
+    judge_sample: int = 0
+    # The texts of the question and of each model's answer, where they are kept apart.
+    asked: str = ""
+    answers: tuple[str, ...] = ()
+    other_prompt: bool = False  # The file names a prompt that is not the mode's.
+    exported: bool = False  # As in StoredAnswer.
+
+    @property
+    def item(self) -> tuple[str, int, int, int]:
+        return self.question, self.turn, self.sample, self.judge_sample
+
+    @property
+    def prompt(self) -> str:
+        return self.orders[0].prompt if self.orders else ""
+
+    def from_other_side(self) -> "StoredVerdict":
+        orders = tuple(order.from_other_side() for order in reversed(self.orders))
+        return replace(self, models=self.models[::-1], orders=orders, answers=self.answers[::-1])
+
+
+class Tool(Struct, frozen=True, kw_only=True):
+    name: str
+    modes: tuple[str, ...]  # Those whose verdicts its files hold.
+
+    # In. Answers are read by `questions/answers.py`, since references come in the same rows.
+    is_verdict: Callable[[JsonRow], bool]
+    read: Callable[[JsonRow, Path], StoredVerdict]  # Raises ValueError for a bad row.
+    # One row for each verdict, where a file spreads one over several.
+    joined: Callable[[Path, Rows], Rows] = lambda path, rows: rows
+
+    # Out. A path is relative, and is given names that are safe in it.
+    question_row: Callable[[Question], JsonRow] = lambda question: {}  # Besides FastChat's keys.
+    answer_row: Callable[[Question, StoredAnswer, tuple[int, ...]], JsonRow]  # With its style.
+    verdict_row: Callable[[StoredVerdict, Question, int], JsonRow]  # With the question's number.
+    keeps_answers: bool = False  # Its verdicts hold the answers apart from the prompt.
+    answers_path: Callable[[str], str] = "model_answer/{}.jsonl".format
+    verdicts_path: Callable[[str, tuple[str, ...]], str]  # Of the judge and the models.
+
+
+def folder_for(judge: str, opponent: str) -> str:
+    """For tools that take all in a judge's folder for games against the stock baseline."""
+    stock = any(opponent == official.baseline for official in BENCHMARKS.values())
+    return judge if stock else f"{judge}/against/{opponent}"

@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+import mtbench
+from mtbench.folder.store import RunFolder
+from mtbench.formats.answers import import_answers
+from mtbench.questions import official
+from tests.formats.files import outputs
+
+NAME, BASELINE = "alpaca-eval-2.0", "gpt4_1106_preview"
+ANNOTATOR = "weighted_alpaca_eval_gpt4_turbo"
+
+
+def annotations(preferences, model="m", baseline=BASELINE, annotator=ANNOTATOR):
+    rows = [
+        {"instruction": ours["instruction"], "annotator": annotator, "preference": preference}
+        | {"generator_1": baseline, "output_1": theirs["output"]}
+        | {"generator_2": model, "output_2": ours["output"]}
+        for ours, theirs, preference in zip(outputs(model), outputs(baseline), preferences)  # noqa: B905
+    ]
+    return json.dumps(rows, indent=2)
+
+
+def values(result):
+    return sorted(row.value for row in result.pairs[0].verdicts if row.state == "scored")
+
+
+def test_annotations_bring_their_answers(others, write, imported):
+    path = write("annotations.json", annotations([1.25, 2, None, 1.5]))
+    summary, results = imported(path, benchmark=NAME)
+    assert (values(results["m"]), summary.failed, summary.answers) == ([0.25, 0.5, 1], 1, 8)
+    assert results["m"].pairs[0].grading.departures == ["imported judgments"]
+
+
+def test_outputs_that_come_later_keep_the_annotations(others, write, imported):
+    imported(write("annotations.json", annotations([1.25, 2])), benchmark=NAME)
+    _, results = imported(write("x/model_outputs.json", json.dumps(outputs("m"))), benchmark=NAME)
+    assert values(results["m"]) == [0.25, 1]
+    assert [row.state for row in results["m"].answers] == ["answered"] * 4
+
+
+def test_version_1_is_no_official_figure(others, write, imported):
+    old = annotations([1, 2, 0, 2], baseline="text_davinci_003", annotator="alpaca_eval_gpt4")
+    _, results = imported(write("annotations.json", old), benchmark=NAME)
+    assert values(results["m"]) == [0, 0.5, 1, 1]
+    departures = " ".join(results["m"].pairs[0].grading.departures)
+    assert all(words in departures for words in ("other prompts", "text_davinci", "another judge"))
+
+
+def test_a_whole_results_folder(others, write, imported, tmp_path):
+    for model in "m", BASELINE:  # The baseline is annotated against itself.
+        write(f"results/{model}/model_outputs.json", json.dumps(outputs(model)))
+        write(f"results/{model}/{ANNOTATOR}/annotations.json", annotations([1.5] * 4, model))
+    summary, _ = imported(tmp_path / "results", benchmark=NAME)
+    assert (summary.models, summary.ties, summary.skipped) == ([BASELINE, "m"], 4, 4)
+
+
+def test_the_baseline_under_a_limit_is_put_in_once(others, loaded, tmp_path):
+    def put_in(**settings):
+        with RunFolder(tmp_path / "run") as folder:
+            benchmark = loaded(benchmark=NAME, **settings)
+            plan = import_answers(
+                folder, benchmark, others / official.ALPACA, "b", tell=pytest.fail
+            )
+            return (
+                plan.identity,
+                len(folder.answers[plan.id]),
+                len([*tmp_path.glob("run/*/*.jsonl")]),
+            )
+
+    identity, answers, files = put_in(limit=1)
+    assert (answers, put_in(limit=1)[2]) == (1, files)
+    assert put_in()[:2] == (identity, 4)
+
+
+def test_the_export_has_its_layout_and_keys(others, write, imported, tmp_path):
+    given = annotations([1.25, None, 2, 1.75])
+    imported(write("annotations.json", given), benchmark=NAME)
+    mtbench.export(tmp_path / "run")
+    place = tmp_path / "run" / NAME / "results/m"
+    rows = json.loads((place / "gpt-4-1106-preview/annotations.json").read_text())
+    assert [row["index"] for row in rows] == [0, 2, 3]
+    for row in rows:
+        old = json.loads(given)[row["index"]] | {"annotator": "gpt-4-1106-preview"}
+        assert old.items() <= row.items()
+    rows = json.loads((place / "model_outputs.json").read_text())
+    assert all(old.items() <= new.items() for old, new in zip(outputs("m"), rows, strict=True))
+
+
+def test_published_annotations(data, others, write, imported):
+    path = data / "alpaca_eval/annotations.json"
+    rows = json.loads(path.read_bytes())
+    questions = write("q.jsonl", [{"question": row["instruction"]} for row in rows])
+    _, results = imported(path, benchmark=NAME, questions=questions, limit=None)
+    assert values(results[rows[0]["generator_2"]]) == sorted(row["preference"] - 1 for row in rows)

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+import mtbench
+from mtbench_backends.errors import UsageError
+from tests.formats.files import ASKED, arena_answers
+
+V1, BASELINE = "arena-hard-v0.1", "gpt-4-0314"
+# The baseline stands first in the first game. From the model's side: the share and the battles.
+GAMES = [("B>>A", "A>B"), ("A>B", "A=B"), ("A>>B", "A>>B"), ("B<A", "B>>A")]
+VALUES = [(1, 4), (0.25, 2), (0.5, 6), (0, 4)]
+
+
+def judgments(year, opponent=BASELINE):
+    rows = []
+    for (uid, text), labels in zip(ASKED.items(), GAMES, strict=True):
+        games = []
+        for label, (a, b) in zip(labels, [(opponent, "m"), ("m", opponent)], strict=True):
+            prompt, reply = f"Q: {text} A: {a} on {text} B: {b} on {text}", f"So [[{label}]]"
+            old = {"user_prompt": prompt, "judgment": reply}
+            new = {"prompt": [{"role": "user", "content": prompt}], "judgment": {"answer": reply}}
+            games.append({"score": label} | (old if year == 2024 else new))
+        named = {"question_id": uid} if year == 2024 else {"uid": uid, "baseline": BASELINE}
+        rows.append(named | {"model": "m", "judge": "gpt-4-1106-preview", "games": games})
+    return rows
+
+
+def battles(*winners):
+    names = {"a": "model_a", "b": "model_b", "t": "tie"}
+    return [
+        {"question_id": uid, "model_a": BASELINE, "model_b": "m", "winner": names[letter]}
+        for uid, letters in zip(ASKED, winners, strict=False)
+        for letter in letters
+    ]
+
+
+def values(result):
+    return [(row.value, row.weight) for row in result.pairs[0].verdicts if row.state == "scored"]
+
+
+@pytest.mark.parametrize("reparse", [False, True])
+@pytest.mark.parametrize("year", [2024, 2025])
+def test_judgments_of_either_year(others, write, imported, year, reparse):
+    files = write("answers.jsonl", arena_answers("m")), write("j.jsonl", judgments(year))
+    _, results = imported(*files, benchmark=V1, reparse=reparse)
+    assert values(results["m"]) == VALUES
+    assert [len(result.answers) for result in results.values()] == [4, 4]
+    assert reparse or results["m"].pairs[0].grading.departures == ["imported judgments"]
+
+
+def test_battles_become_games_again(others, write, imported):
+    path = write("battles.jsonl", battles("bbbb", "at", "aaabbb", "aaaa"))
+    assert values(imported(path, benchmark=V1)[1]["m"]) == VALUES
+    with pytest.raises(UsageError, match=r"battles\.jsonl:3: the 5 battles"):
+        imported(write("battles.jsonl", battles("ab", "aaaaa")), benchmark=V1)
+
+
+def test_an_unread_game_drops_its_question(others, write, imported):
+    rows = judgments(2025)
+    rows[0]["games"][0], rows[1]["games"][1]["score"] = None, None
+    for path in write("j.jsonl", rows), write("b.jsonl", battles("bbb", "a", "aaabbb", "aaaa")):
+        summary, results = imported(path, benchmark=V1, out=path.stem)
+        assert (summary.failed, values(results["m"])) == (2, VALUES[2:])
+
+
+def test_another_opponent_never_passes_for_the_baseline(others, write, imported):
+    _, results = imported(write("j.jsonl", judgments(2024, "mine")), benchmark=V1)
+    assert (
+        f"played against not-{BASELINE}, not {BASELINE}" in results["m"].pairs[0].grading.departures
+    )
+
+
+def test_its_files_are_not_taken_for_mt_benchs(write, imported):
+    for rows in judgments(2025), arena_answers("m"):
+        with pytest.raises(UsageError, match="name its --benchmark"):
+            imported(write("m.jsonl", rows))
+
+
+def test_the_export_has_the_layout_and_keys_of_its_scripts(others, write, imported, tmp_path):
+    imported(write("m.jsonl", arena_answers("m")), write("j.jsonl", judgments(2024)), benchmark=V1)
+    mtbench.export(tmp_path / "run")
+
+    def rows(name):
+        return [*map(json.loads, (tmp_path / "run" / V1 / name).read_bytes().splitlines())]
+
+    games = rows("model_judgment/gpt-4-1106-preview/m.jsonl")
+    assert [tuple(game["score"] for game in row["games"]) for row in games[:3]] == GAMES[:3]
+    assert [games[0][key] for key in ("uid", "question_id", "category")] == ["u0", "u0", V1]
+    answer = rows("model_answer/m.jsonl")[0]
+    assert answer["messages"] == arena_answers("m")[0]["messages"]
+    assert list(answer["metadata"].values()) == [7, 0, 0, 0]
+
+
+def test_published_win_rates(data, tmp_path):
+    path = data / "arena_hard/judged/battles.jsonl"
+    mtbench.import_files(path, tmp_path, benchmark=V1, data_dir=data)
+    models = mtbench.report(tmp_path).models
+    found = [models[name].benchmark_win_rate for name in ("gpt-4-0613", "gpt-3.5-turbo-0125")]
+    assert [round(100 * rate, 2) for rate in found] == [37.90, 23.34]
+
+
+def test_published_answers_and_replies(data, imported):
+    files = *data.glob("arena_hard/v0.1/model_answer/*"), data / "arena_hard/judged/replies.jsonl"
+    summary, _ = imported(*files, benchmark=V1, data_dir=data, limit=None)
+    games = summary.model_1_wins + summary.model_2_wins + summary.ties
+    assert (games, summary.failed) == (59, 1)
