@@ -11,6 +11,7 @@ from mtbench_backends import markers
 # The numbers of stored rows. A row with a wilder one is damaged, and is skipped as unreadable.
 Whole = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Moment = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds since 1970.
 
 
 class Message(TypedDict):
@@ -37,6 +38,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     priority: int = 0
     # The part of `max_tokens` that was added for thinking. The rest is the answer's cap.
     thinking_tokens: Whole = 0
+    # Its key in the journal, by which a batch knows it again. It is neither sent nor stored.
+    key: str = ""
 
     def with_room(self, thinking_tokens: int) -> "Request":
         max_tokens = self.max_tokens - self.thinking_tokens + thinking_tokens

@@ -5,15 +5,31 @@ import time
 from asyncio import Event
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Moment, Place, Reply, Request, Usage
 from mtbench_backends.errors import Error, UsageError
-from mtbench_backends.jsonl import FORMAT, Appender, digest, read_rows
+from mtbench_backends.jsonl import FORMAT, UNREADABLE, Appender, CannotRead, cannot_read, digest
+from mtbench_backends.shelf import Shelf
+
+Trusts = Callable[[Place, float], bool]
+
+_TIERS = (
+    None,
+    "flex",
+    "priority",
+    "default",
+    "auto",
+    "scale",
+    "standard",
+    "standard_only",
+    "on_demand",
+)
 
 
 class CallRow(Struct, frozen=True, omit_defaults=True):
@@ -21,7 +37,7 @@ class CallRow(Struct, frozen=True, omit_defaults=True):
 
     v: int
     key: str
-    at: float
+    at: Moment
     identity: str
     request: Request
     reply: Reply | None = None
@@ -29,13 +45,33 @@ class CallRow(Struct, frozen=True, omit_defaults=True):
     paid: Usage | None = None
 
 
+class _Pricing(Struct, gc=False, omit_defaults=True):
+    """Format 1 had these in the key, where the user had set them."""
+
+    service_tier: Any = None
+    prompt_cache_options: Any = None
+
+
+class _Sent(Struct, gc=False):
+    sent: _Pricing | None = None
+
+
 class _Head(Struct, gc=False):
-    """The part of a CallRow that the index needs, so that no text is decoded for it."""
+    """The part of a CallRow by which it is found, so that no text is decoded for that."""
 
     v: int
     key: str
-    at: float
+    at: Moment
+    identity: str
+    reply: _Sent | None = None
     paid: Usage | None = None
+
+    def names(self) -> tuple[str, ...]:
+        if self.paid is not None:
+            return (self.key,)
+        if self.v == 1 and self.reply and (sent := self.reply.sent) and sent != _Pricing():
+            return self.key, self.identity, f"{self.identity} at {sent.service_tier}"
+        return self.key, self.identity
 
 
 class Call(Struct, frozen=True):
@@ -45,6 +81,7 @@ class Call(Struct, frozen=True):
     usage: Usage
     # Written by an earlier run, or by another job.
     old: bool
+    thinking_tokens: int = 0  # The room that it had.
 
 
 _HEADS = msgspec.json.Decoder(_Head)
@@ -55,7 +92,13 @@ _encode = msgspec.json.Encoder().encode
 def key_of(identity: str, settings: dict[str, Any], request: Request) -> str:
     asked = msgspec.to_builtins(request)
     asked.pop("priority", None)
+    asked.pop("key", None)
+    asked["max_tokens"] -= asked.pop("thinking_tokens", 0)
     return digest([identity, settings, asked])
+
+
+def _always(place: Place, at: float) -> bool:
+    return True
 
 
 class Journal:
@@ -64,77 +107,128 @@ class Journal:
         self._warn = warn
         self._file = Appender(folder)
         self.file_name = self._file.path.name
-        self._wasted: dict[str, Usage] = {}
         # Keys being asked for now. A second caller leaves an event here, and waits.
-        self.in_flight: dict[str, Event | None] = {}
+        self._claimed: dict[str, Event | None] = {}
 
     @cached_property
-    def _index(self) -> dict[str, list[tuple[float, Place]]]:
-        """Each key's replies, with when they came."""
-        index: dict[str, list[tuple[float, Place]]] = {}
-        for head, file, offset, size in read_rows(self._folder, _HEADS, self._warn):
-            if head.paid is not None:
-                self._wasted[head.key] = self._wasted.get(head.key, NOTHING) + head.paid
-            else:
-                place = Place(head.key, file, offset, size)
-                index.setdefault(head.key, []).append((head.at, place))
-        return index
+    def _heads(self) -> Shelf[_Head]:
+        try:
+            return Shelf(self._folder, _HEADS, _Head.names, self._warn)
+        except UsageError as error:  # It would pass for the failure of one call.
+            raise CannotRead(str(error)) from error
 
-    def find(
-        self, key: str, trusts: Callable[[Place, float], bool] = lambda place, at: True
-    ) -> Call | None:
+    async def claim(self, key: str) -> None:
+        """Two checkpoints often give one answer, whose judgment is then paid for once."""
+        while key in self._claimed:
+            released = self._claimed[key] = self._claimed[key] or Event()
+            await released.wait()
+        self._claimed[key] = None
+
+    def release(self, key: str) -> None:
+        if waiting := self._claimed.pop(key):
+            waiting.set()
+
+    def find(self, key: str, trusts: Trusts = _always) -> Call | None:
         """The earliest reply that `trusts` accepts."""
-        for at, place in sorted(self._index.get(key, ()), key=lambda entry: entry[0]):
-            if trusts(place, at) and (row := self._row_at(place)) and row.reply is not None:
-                return self._call(place, row.reply)
-        return None
+        return next(iter(self.find_all(key, trusts)), None)
 
-    def replies_of(self, identity: str) -> Iterator[tuple[Place, CallRow]]:
-        """The replies that are stored under an identity, the latest first, read as needed."""
-        entries = [entry for found in self._index.values() for entry in found]
-        for _, place in sorted(entries, key=lambda entry: -entry[0]):
-            if (row := self._row_at(place)) and row.identity == identity:
-                yield place, row
+    def find_all(self, key: str, trusts: Trusts = _always) -> list[Call]:
+        """The earliest first."""
+        calls = []
+        heads = self._heads.named(key)
+        if len(heads) > 1:
+            heads.sort(key=lambda shelved: shelved[0].at)
+        for head, file, offset, size in heads:
+            place = Place(key, file, offset, size)
+            if head.paid is None and trusts(place, head.at):
+                row = self._row_at(place)
+                if row and row.reply is not None:
+                    usage = row.reply.usage
+                    usage = usage + self._wasted_on(key) if len(heads) > 1 else usage
+                    room = row.request.thinking_tokens
+                    calls.append(Call(place, row.reply, usage, file != self.file_name, room))
+        return calls
+
+    def former_settings(self, identity: str, settings: dict[str, Any]) -> list[dict[str, Any]]:
+        """What else the keys of this model's stored replies were made with."""
+        return [
+            settings | {"extra": settings.get("extra", {}) | msgspec.to_builtins(head.reply.sent)}
+            for tier in _TIERS
+            for head, *_ in islice(self._heads.browse(f"{identity} at {tier}", backwards=True), 1)
+            if head.reply
+        ]
+
+    def replies_of(
+        self, identity: str, settings: dict[str, Any] | None = None, *, oldest_first: bool = False
+    ) -> Iterator[tuple[Place, CallRow]]:
+        """A model's stored replies, the latest first, read as they are needed."""
+        ours = [] if settings is None else [settings, *self.former_settings(identity, settings)]
+        for head, file, offset, size in self._heads.browse(identity, backwards=not oldest_first):
+            row = self._row_at(place := Place(head.key, file, offset, size))
+            if row and row.reply is not None:
+                keys = (key_of(identity, each, row.request) for each in ours)
+                if settings is None or row.key in keys:
+                    yield place, row
+
+    def parts_of(self, place: Place) -> list[tuple[Place, CallRow]]:
+        """The calls behind a cascade's reply."""
+        row = self._row_at(place)
+        parts = row.reply.parts if row and row.reply else []
+        return [(part, found) for part in parts if (found := self._row_at(part))]
 
     def read(self, place: Place) -> tuple[Request, Reply]:
         """The call at `place`. Only that line is read, unless the files were rewritten."""
         row = self._row_at(place)
-        if row is None and (moved := self.find(place.key)):
-            row = self._row_at(moved.place)
+        if row is None and (moved := [call.place for call in self.find_all(place.key)]):
+            row = self._row_at(min(moved, key=lambda each: abs(each.size - place.size)))
         if row is None or row.reply is None:
-            raise UsageError(f"{self._folder} lacks the call {place.key}: copy the whole folder")
+            raise UsageError(f"{self._folder} lacks a reply that a result needs: copy all of it")
         return row.request, row.reply
 
     def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
-        at = time.time()
-        line = _encode(CallRow(FORMAT, key, at, identity, request, reply))
-        offset = self._file.append(line)
-        place = Place(key, self.file_name, offset, len(line) + len(b"\n"))
-        self._index.setdefault(key, []).append((at, place))
-        return self._call(place, reply)
+        wasted = self._wasted_on(key)
+        place = self._append(CallRow(FORMAT, key, time.time(), identity, request, reply))
+        usage = reply.usage if wasted is NOTHING else reply.usage + wasted
+        return Call(place, reply, usage, False, request.thinking_tokens)
 
-    def write_failure(self, key: str, identity: str, request: Request, error: Error) -> None:
-        wasted = self._wasted.get(key, NOTHING) + error.paid
-        row = CallRow(FORMAT, key, time.time(), identity, request, None, str(error), error.paid)
-        self._file.append(_encode(row))
-        self._wasted[key] = error.paid = wasted
+    def write_failure(self, key: str, identity: str, request: Request, error: Error) -> Usage:
+        """Returns what all the failures of this request were billed."""
+        at = time.time()
+        self._append(CallRow(FORMAT, key, at, identity, request, None, str(error), error.paid))
+        return self._wasted_on(key)
 
     def close(self) -> None:
         self._file.close()
+        if self._file.has_written:
+            self._heads.update_index()
 
-    def _call(self, place: Place, reply: Reply) -> Call:
-        wasted = self._wasted.get(place.key)
-        usage = reply.usage + wasted if wasted else reply.usage
-        return Call(place, reply, usage, old=place.file != self.file_name)
+    def _append(self, row: CallRow) -> Place:
+        heads, line = self._heads, _encode(row)  # Listed before this file is among them.
+        offset, size = self._file.append(line), len(line) + len(b"\n")
+        head = _Head(FORMAT, row.key, row.at, row.identity, None, row.paid)
+        heads.add((head, self.file_name, offset, size))
+        return Place(row.key, self.file_name, offset, size)
+
+    def _wasted_on(self, key: str) -> Usage:
+        wasted = NOTHING
+        for head, *_ in self._heads.named(key):
+            if head.paid is not None:
+                wasted += head.paid
+        return wasted
 
     def _row_at(self, place: Place) -> CallRow | None:
+        # Only the name is trusted, so a row can never point outside the folder.
+        path = f"{self._folder}/{place.file.rpartition('/')[2]}"
         try:
-            # Only the name is trusted, so a row can never point outside the folder.
-            descriptor = os.open(f"{self._folder}/{place.file.rpartition('/')[2]}", os.O_RDONLY)
+            descriptor = os.open(path, os.O_RDONLY)
             try:
-                row = _decode(os.pread(descriptor, place.size, place.offset))
+                # A damaged size must not take all memory.
+                size = place.size if place.size < 1 << 24 else os.fstat(descriptor).st_size
+                row = _decode(os.pread(descriptor, min(size, place.size), place.offset))
             finally:
                 os.close(descriptor)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        except (FileNotFoundError, IsADirectoryError, ValueError, *UNREADABLE):
             return None
+        except OSError as error:
+            raise cannot_read(path, error) from error
         return row if row.key == place.key else None

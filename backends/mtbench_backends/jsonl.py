@@ -1,8 +1,10 @@
 """Append-only JSONL that many processes share without a lock: each writes a file of its own."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -10,9 +12,11 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 import orjson
 
-from mtbench_backends.errors import CannotWrite, UsageError
+from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
 FORMAT = 2
+# What decoding a damaged line may raise.
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Versioned(Protocol):
@@ -27,39 +31,84 @@ class _Version(msgspec.Struct):
     v: int = FORMAT
 
 
+class CannotRead(Error):
+    """Unlike a failed call it ends the run, or what is stored would be paid for again."""
+
+    status = Status.WRONG_USAGE
+
+
 def digest(value: Any) -> str:
     """A hash of JSON data. Stored keys depend on it, so it can never change."""
-    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    try:
+        data = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # A number beyond 64 bits, deep nesting, or half an emoji.
+        try:
+            data = json.dumps(value, sort_keys=True).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"a setting or a question cannot be stored as JSON: {error}") from None
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def cannot_read(path: Path | str, error: OSError) -> CannotRead:
+    cause = f"cannot read {error.filename or path}: {error.strerror}"
+    return CannotRead(f"{cause}. Make it readable, and run the same command again")
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_read(path, error) from error
+
+
+def sizes_in(folder: Path) -> dict[str, int]:
+    """Each file of rows, in the order in which their writers started."""
+    with reading(folder):
+        try:
+            entries = list(os.scandir(folder))
+        except FileNotFoundError:
+            if folder.is_symlink():  # To a disk that is not mounted, say.
+                raise
+            return {}
+        # Hidden files are a copying tool's leftovers, such as macOS's "._name".
+        files = [each for each in entries if each.name.endswith(".jsonl") and each.name[0] != "."]
+        return dict(sorted((file.name, file.stat().st_size) for file in files))
 
 
 def read_rows(
     folder: Path, decoder: "msgspec.json.Decoder[Row]", warn: Callable[[str], None]
 ) -> Iterator[tuple[Row, str, int, int]]:
     """Every readable row in `folder`, with its file's name, its offset and its size."""
-    # Hidden files are a copying tool's leftovers, such as macOS's "._name".
-    for path in sorted(folder.glob("[!.]*.jsonl")):
-        name, offset, unreadable = path.name, 0, []
-        with path.open("rb", buffering=1 << 20) as file:
-            for number, line in enumerate(file, 1):
-                row = None
-                try:
-                    row = decoder.decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    if line.strip():
-                        unreadable.append(number)
-                if (row.v if row is not None else _version(line)) > FORMAT:
-                    raise UsageError(f"{path}:{number} is from a newer mtbench; upgrade to read it")
-                if row is not None:
-                    yield row, name, offset, len(line)
-                offset += len(line)
-        if unreadable:
-            warn(f"{path}:{unreadable[0]}: skipped {len(unreadable)} torn or unreadable line(s)")
+    for name in sizes_in(folder):
+        yield from read_file(folder / name, decoder, warn)
+
+
+def read_file(
+    path: Path, decoder: "msgspec.json.Decoder[Row]", warn: Callable[[str], None]
+) -> Iterator[tuple[Row, str, int, int]]:
+    name, offset, unreadable = path.name, 0, []
+    with reading(path), path.open("rb", buffering=1 << 20) as file:
+        for number, line in enumerate(file, 1):
+            row = None
+            try:
+                row = decoder.decode(line)
+            except UNREADABLE:
+                if line.strip():
+                    unreadable.append(number)
+            if (row.v if row is not None else _version(line)) > FORMAT:
+                raise UsageError(f"{path}:{number} is from a newer mtbench; upgrade to read it")
+            if row is not None:
+                yield row, name, offset, len(line)
+            offset += len(line)
+    if unreadable:
+        warn(f"{path}:{unreadable[0]}: skipped {len(unreadable)} torn or unreadable line(s)")
 
 
 def _version(line: bytes) -> int:
     try:
         return msgspec.json.decode(line, type=_Version).v
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except UNREADABLE:
         return FORMAT
 
 
@@ -72,6 +121,10 @@ class Appender:
         self._descriptor: int | None = None
         self._size = 0
         self._failure: CannotWrite | None = None
+
+    @property
+    def has_written(self) -> bool:
+        return self._size > 0
 
     def append(self, row: bytes) -> int:
         """Write a row and return its offset. It never yields, so no cancellation can lose it."""

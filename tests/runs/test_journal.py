@@ -1,9 +1,8 @@
-"""Properties of the journal, and of the text that is kept from a reply."""
+"""Properties of the journal."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -80,18 +79,3 @@ def test_the_key_covers_all_that_can_change_a_reply_and_nothing_else():
     others = [key_of("m", {}, request("a", **{name: 1})) for name in ("seed", "sample", "attempt")]
     others += [key_of("n", {}, request("a")), key_of("m", {"effort": "low"}, request("a"))]
     assert len({plain, *others}) == 6
-
-
-@pytest.mark.parametrize(
-    ("text", "answer"),
-    [
-        (" Plain. ", " Plain. "),
-        ("\n<think>a\nb</think>\n\nDone.", "Done."),
-        ("<think>never closed", ""),
-        ("opened by the template</think>\nDone.", "Done."),
-        ("Write `</think>` to close it.", "Write `</think>` to close it."),
-        ("Use <think> and </think>.", "Use <think> and </think>."),
-    ],
-)
-def test_thinking_is_no_part_of_the_answer(text, answer):
-    assert Reply(text).answer == answer

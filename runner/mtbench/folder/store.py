@@ -1,11 +1,18 @@
-"""A run folder on disk: merges every process's rows, and appends this one's."""
+"""A run folder on disk: merges every process's rows, and appends this one's.
 
+Answers and verdicts, which are nearly all of it, are read only when they are used.
+"""
+
+import os
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Self, TypeVar
 
 import msgspec
+import orjson
 from msgspec.structs import replace
 
 from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Night, Plan, Verdict
@@ -13,12 +20,24 @@ from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.files import write_whole
 from mtbench_backends.journal import Journal
-from mtbench_backends.jsonl import Appender, digest, read_rows
+from mtbench_backends.jsonl import UNREADABLE, Appender, digest
+from mtbench_backends.shelf import Shelf
 
 Judged = tuple[str, int, int, int]
 Dated = TypeVar("Dated", Plan, Grading, Mark, Night)
 Item = TypeVar("Item", Answer, Verdict)
+Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
+_ALWAYS_READ = ""  # The name of all rows but answers and verdicts.
+
+
+class _OnDemand(dict[str, Value]):
+    def __init__(self, load: Callable[[str], Value]) -> None:
+        self._load = load
+
+    def __missing__(self, id: str) -> Value:
+        value = self[id] = self._load(id)
+        return value
 
 
 class RunFolder:
@@ -30,16 +49,20 @@ class RunFolder:
         self.gradings: dict[str, list[Grading]] = defaultdict(list)  # By the plan on either side.
         self.marks: dict[str, list[Mark]] = defaultdict(list)
         self.gpu_time: dict[str, list[GpuTime]] = defaultdict(list)
-        self.answers: dict[str, dict[tuple[str, int, int], Answer]] = defaultdict(dict)
+        self.answers = _OnDemand(self._read_answers)  # By plan.
         self.nights: dict[str, list[Night]] = defaultdict(list)  # By label.
         # By grading, and then by item and the text that was judged.
-        self._verdicts: dict[str, dict[tuple[Judged, str], Verdict]] = defaultdict(dict)
+        self._verdicts = _OnDemand(self._read_verdicts)
         self._gradings: dict[str, Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
-        for row, *_ in read_rows(path / "results", decoder, warn):
-            self._merge(row)
+        self._rows = Shelf(path / "results", decoder, _names_of, warn)
+        for row in self._rows.take(_ALWAYS_READ):
+            if isinstance(row, Plan) and not _is_plain(row.settings):
+                warn(f"{path / 'results'}: skipped a result of {row.label} with damaged settings")
+            else:
+                self._merge(row)
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +70,8 @@ class RunFolder:
     def __exit__(self, *exception: object) -> None:
         self._file.close()
         self.journal.close()
+        if self._file.has_written:
+            self._rows.update_index()
 
     def add(self, row: AnyRow, *, withdraw: bool = False) -> None:
         """Record a row, unless the folder already says the same: a resume writes nothing new.
@@ -98,22 +123,35 @@ class RunFolder:
             return _latest(plans, row, lambda p: (p.id, p.inputs, p.weights, p.origin.engine))
         if isinstance(row, Grading):
             gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
-            return _latest(gradings, row, lambda old: (old.id, old.judge, old.opponent_label))
+            meaning = attrgetter(
+                "id", "judge", "opponent_label", "inputs", "baseline", "departures"
+            )
+            return _latest(gradings, row, meaning)
         if isinstance(row, Mark):
             if row.state == "clear" and not self.standing(row.target):
                 return None  # That is how everything starts.
             return _latest(self.marks[row.target], row, lambda mark: (mark.state, mark.reason))
         return row
 
+    def _read_answers(self, plan: str) -> dict[tuple[str, int, int], Answer]:
+        answers: dict[tuple[str, int, int], Answer] = {}
+        for row in self._rows.take(f"a{plan}"):
+            assert isinstance(row, Answer)
+            _keep_best(answers, row.item, row)
+        return answers
+
+    def _read_verdicts(self, grading: str) -> dict[tuple[Judged, str], Verdict]:
+        verdicts: dict[tuple[Judged, str], Verdict] = {}
+        for row in self._rows.take(f"v{grading}"):
+            assert isinstance(row, Verdict)
+            _keep_best(verdicts, (row.item, row.text), row)
+        return verdicts
+
     def _merge(self, row: AnyRow) -> None:
         if isinstance(row, Answer):
-            answers, item = self.answers[row.plan], row.item
-            if item not in answers or _rank(row) > _rank(answers[item]):
-                answers[item] = row
+            _keep_best(self.answers[row.plan], row.item, row)
         elif isinstance(row, Verdict):
-            verdicts, judged = self._verdicts[row.grading], (row.item, row.text)
-            if judged not in verdicts or _rank(row) > _rank(verdicts[judged]):
-                verdicts[judged] = row
+            _keep_best(self._verdicts[row.grading], (row.item, row.text), row)
         elif isinstance(row, Plan):
             _insert(self.plans[row.label], row)
         elif isinstance(row, Grading):
@@ -140,7 +178,7 @@ class RunFolder:
         name = digest(msgspec.to_builtins(benchmark))
         path, content = self.path / "inputs" / f"{name}.json", _encode(benchmark)
         try:
-            if not path.exists() or path.read_bytes() != content:
+            if not os.access(path, os.R_OK) or path.read_bytes() != content:
                 write_whole(path, [content])
         except OSError as error:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
@@ -151,10 +189,36 @@ class RunFolder:
         if name not in self._benchmarks:
             path = self.path / "inputs" / f"{Path(name).name}.json"
             try:
-                self._benchmarks[name] = msgspec.json.decode(path.read_bytes(), type=Benchmark)
-            except (OSError, msgspec.DecodeError) as error:
-                raise UsageError(f"cannot read {path} ({error}): copy the whole folder") from error
+                content = path.read_bytes()
+                if digest(orjson.loads(content)) != name:
+                    raise ValueError("it was changed")
+                self._benchmarks[name] = msgspec.json.decode(content, type=Benchmark)
+            except (OSError, ValueError, *UNREADABLE) as error:
+                raise UsageError(
+                    f"cannot read {path} ({getattr(error, 'strerror', error)}). Copy the whole "
+                    "folder, or repeat the command that made it, which restores this file"
+                ) from error
         return self._benchmarks[name]
+
+
+def _names_of(row: AnyRow) -> tuple[str]:
+    if isinstance(row, Answer):
+        return ("a" + row.plan,)
+    return ("v" + row.grading,) if isinstance(row, Verdict) else (_ALWAYS_READ,)
+
+
+def _is_plain(data: object) -> bool:
+    """No number is too large, nor any nesting too deep, for a report to hold it."""
+    try:
+        orjson.dumps([[[[[[[[data]]]]]]]])
+    except orjson.JSONEncodeError:
+        return False
+    return True
+
+
+def _keep_best(rows: dict[Value, Item], key: Value, row: Item) -> None:
+    if (old := rows.setdefault(key, row)) is not row and _rank(row) > _rank(old):
+        rows[key] = row
 
 
 def _rank(row: Answer | Verdict) -> tuple[int, bool, int]:
@@ -184,5 +248,4 @@ def _latest(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]
 
 
 def _insert(history: list[Dated], row: Dated) -> None:
-    history.append(row)
-    history.sort(key=lambda dated: dated.at)
+    insort(history, row, key=attrgetter("at"))

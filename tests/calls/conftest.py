@@ -1,0 +1,1 @@
+from tests.runs.conftest import lab  # noqa: F401
