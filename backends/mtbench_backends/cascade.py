@@ -3,16 +3,18 @@
 The stages are the paper's. The prompts and the use of perplexity as confidence are ours.
 """
 
+import asyncio
 import math
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Reply, Request
+from mtbench_backends.calls import NOTHING, Place, Reply, Request
 from mtbench_backends.errors import UsageError
 from mtbench_backends.journal import Call
 from mtbench_backends.jsonl import digest
 from mtbench_backends.model import Model
 from mtbench_backends.remembered import Remembered
+from mtbench_backends.settings import DEFAULT_CONCURRENCY
 
 _GOAL = "{}\n\nDo not answer yet. In one or two sentences, state what a good answer must achieve."
 _GUIDELINE = (
@@ -30,25 +32,44 @@ class Cascade(Model):
         self, small: Remembered, large: Remembered, thresholds: tuple[float, float]
     ) -> None:
         self._small, self._large, self._thresholds = small, large, thresholds
-        self.room = small.model.room
-        self.free = True  # Its parts answer for themselves.
+        parts = small.model, large.model
+        if any(model.deferred for model in parts):
+            from mtbench_backends.serving.served import Served
+
+            if any(isinstance(model, Served) for model in parts):
+                raise UsageError(
+                    "a cascade would hold its GPUs for hours while its other model waits for a "
+                    "batch; leave out --half-price and --batch"
+                )
+        # Its parts answer for themselves: for their limits, their cost and their thinking.
+        self.room = asyncio.Semaphore(DEFAULT_CONCURRENCY)
+        self.free, self.opens_thinking = True, False
 
     async def identify(self) -> str:
         models = [[await part.identify(), part.settings] for part in (self._small, self._large)]
         prompts = [_GOAL, _GUIDELINE, _WITH_PLAN, _PLAN_TOKENS]
         return f"cope:{digest([models, self._thresholds, prompts])}"
 
+    def trusts(self, place: Place, at: float) -> bool:
+        """A part's reply is voided if its server's weights turn out to have changed."""
+        return all(
+            part.model.trusts(its_place, row.at)
+            for its_place, row in self._small.journal.parts_of(place)
+            for part in (self._small, self._large)
+            if part.identity == row.identity
+        )
+
     async def __call__(self, request: Request) -> Reply:
-        calls: list[Call] = []
+        request, calls = request.with_room(0), list[Call]()
         stages = [("small", self._small, _GOAL), ("guided", self._large, _GUIDELINE)]
         for (stage, planner, prompt), threshold in zip(stages, self._thresholds, strict=True):
             cap = min(request.max_tokens, _PLAN_TOKENS)
-            plan = await planner(replace(_reworded(request, prompt), max_tokens=cap))
+            plan = await _ask(planner, replace(_reworded(request, prompt), max_tokens=cap))
             planned = _reworded(request, _WITH_PLAN, plan.reply.answer)
-            calls += [plan, await self._small(replace(planned, logprobs=0))]
+            calls += [plan, await _ask(self._small, replace(planned, logprobs=0))]
             if perplexity(calls[-1].reply) <= threshold:
                 return _ending(stage, calls)
-        return _ending("large", [*calls, await self._large(request)])
+        return _ending("large", [*calls, await _ask(self._large, request)])
 
     async def finish(self) -> None:
         try:
@@ -56,6 +77,11 @@ class Cascade(Model):
         finally:
             await self._large.model.finish()
             self.gpu_seconds = self._small.model.gpu_seconds + self._large.model.gpu_seconds
+
+
+async def _ask(part: Remembered, request: Request) -> Call:
+    async with part.model.room:
+        return await part(request)
 
 
 def perplexity(reply: Reply) -> float:
@@ -79,6 +105,8 @@ def _ending(stage: str, calls: list[Call]) -> Reply:
         last.finish,
         usage=sum((call.usage for call in calls), NOTHING),
         reasoning=last.reasoning,
+        reasoning_tokens=last.reasoning_tokens,
+        kept=last.kept,
         stage=stage,
         parts=[call.place for call in calls],
     )

@@ -33,14 +33,16 @@ class FunctionModel(Model):
         self._function = function
         self._timeout = settings.timeout
         self.room = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
+        # One place in the room may make several calls, as a game's two orders do.
+        self._calling = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
 
     async def identify(self) -> str:
         return f"function:{self._function.label}#{self._function.revision or os.urandom(6).hex()}"
 
     async def __call__(self, request: Request) -> Reply:
-        started = time.monotonic()
         try:
-            async with asyncio.timeout(self._timeout):
+            async with self._calling, asyncio.timeout(self._timeout):
+                started = time.monotonic()
                 reply = await self._function.call(request)
             reply = reply if isinstance(reply, Reply) else Reply(reply)
             reply = decode(encode(reply), type=Reply)  # Fails on what the journal could not keep.

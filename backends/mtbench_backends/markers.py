@@ -49,7 +49,7 @@ _MOST_QUOTED = 50  # Markers in one text.
 class Split(NamedTuple):
     thinking: str  # With its markers.
     answer: str
-    unopened: bool = False  # The chat template opened the thinking, so the text only closes it.
+    unopened: bool = False  # Only its end is marked, as where the chat template opened it.
 
 
 def split(text: str) -> Split:
@@ -59,7 +59,8 @@ def split(text: str) -> Split:
         closed = re.compile(_FORMS[opened.lastindex - 1][1]).search(text, opened.end())
         if not closed:
             return Split(text, "")
-        end = closed.end()
+        # Cut short, "analysis" and the next word look like any text.
+        end, unopened = closed.end(), closed[0] == "assistantfinal"
     if not end:
         # Most texts, and far quicker to see than a marker.
         if "<" not in text and "[/" not in text and "◁" not in text:

@@ -1,12 +1,25 @@
-"""A model behind the journal: it is only called for what the journal lacks."""
+"""A model behind the journal: it is only called for what the journal lacks.
+
+A request's cap is for the answer. A model that is known to think gets room for that on top, and
+one that turns out to is asked again. Either way the key is that of the plain request.
+"""
 
 import asyncio
+import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from mtbench_backends.calls import NOTHING, Request
-from mtbench_backends.errors import CALL_ERRORS
+from msgspec.structs import replace
+
+from mtbench_backends.calls import NOTHING, Reply, Request
+from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.journal import Call, Journal, key_of
 from mtbench_backends.model import Model
+from mtbench_backends.thinking import Habit, checks_like
+
+_LEAST_ROOM = 256
+_MOST_RECALLED = 500  # Stored replies, in search of some that show the model's habit.
 
 
 class Remembered:
@@ -20,41 +33,165 @@ class Remembered:
         # What this run paid for, and what it found in the journal.
         self.new = NOTHING
         self.cached = NOTHING
-        self._journal = journal
+        self.journal = journal
+        self._former_settings: list[dict[str, Any]] = []
+        self._habit, self._learning = Habit(None), asyncio.Lock()
+        self._has_looked = self._has_recalled = False
+        self._asking, self._replied = 0, asyncio.Event()
 
     async def identify(self) -> str:
         self.identity = await self.model.identify()
+        self._habit = Habit(self.model.opens_thinking)
+        self._has_looked = self._has_recalled = False
+        self._former_settings = self.journal.former_settings(self.identity, self.settings)
         return self.identity
 
     async def __call__(self, request: Request) -> Call:
         key = key_of(self.identity, self.settings, request)
-        in_flight = self._journal.in_flight
-        # Two checkpoints often give one answer, whose judgment is then paid for once.
-        while key in in_flight:
-            landed = in_flight[key] = in_flight[key] or asyncio.Event()
-            await landed.wait()
-        if call := self._journal.find(key, self.model.trusts):
-            self.cached += call.usage
-            return call
-        in_flight[key] = None
+        await self.journal.claim(key)
         try:
-            return await self._ask(key, request)
+            call = stored = self._find(key, request)
+            if call:
+                self._habit.see(request, call.reply)
+            else:
+                await self.before_asking()
+                if self.thinking_tokens and not self._has_looked:
+                    await self._look_for_thinking(request)
+                room = self.thinking_tokens if self._habit.thinks else 0
+                call = await self._ask(key, request.with_room(room) if room else request)
+            if call.reply.finish == "length" and not (call.reply.kept or request.logprobs):
+                call = await self._after_cut(key, request, call)
+            if call is stored:
+                self.cached += call.usage
+            return call
         finally:
-            if waiting := in_flight.pop(key):
-                waiting.set()
+            self.journal.release(key)
 
     async def before_asking(self) -> None:
         """Awaited for each call that the journal lacks."""
 
-    async def _ask(self, key: str, request: Request) -> Call:
+    def _find(self, key: str, request: Request) -> Call | None:
+        """The earliest reply, unless it was cut off and a later one took its place."""
+        calls = self.journal.find_all(key, self.model.trusts)
+        for settings in self._former_settings:
+            former = key_of(self.identity, settings, request)
+            calls = self.journal.find_all(former, self.model.trusts) + calls
+        found, room = None, self.thinking_tokens
+        for call in calls:
+            used = call.reply.usage.output_tokens
+            if call.thinking_tokens > room and not 0 < used <= request.max_tokens + room:
+                continue  # It needed more room than there is now.
+            if found is None:
+                found = call
+            elif (
+                found.reply.finish == "length"
+                and not found.reply.kept
+                and (
+                    call.thinking_tokens > found.thinking_tokens
+                    or call.reply.parts == [found.place]
+                )
+            ):
+                found = _in_place_of(found, call)
+        return found
+
+    async def _after_cut(self, key: str, request: Request, call: Call) -> Call:
+        reply = call.reply
+        thought = self._habit.thought_in(reply)
+        if not thought and not await self._leaves_thinking_unopened(request):
+            return call
+        if call.thinking_tokens < self.thinking_tokens:
+            await self.before_asking()
+            again = await self._ask(key, request.with_room(self.thinking_tokens))
+            return _in_place_of(call, again)
+        if thought:
+            return call
+        # Whoever reads the row later must see no answer in it either.
+        scratch = replace(reply, kept=0, usage=NOTHING, parts=[call.place])
+        asked = request.with_room(call.thinking_tokens)
+        return _in_place_of(call, self.journal.write(key, self.identity, asked, scratch))
+
+    async def _look_for_thinking(self, request: Request) -> None:
+        """Before the first calls leave, or they would all be paid for twice."""
+        async with self._learning:
+            if not self._has_looked:
+                self._recall()
+                if not (self.model.thinks or self.model.free or self._habit.is_known):
+                    await self.model.check()  # Its first call would make this one anyway.
+                if self.model.thinks and not self._habit.is_known:
+                    await self._try_a_sum(request)
+                self._has_looked = True
+
+    async def _leaves_thinking_unopened(self, request: Request) -> bool:
+        """A reply that was cut off cannot say, but any of the model's that ended can."""
+        if self.model.opens_thinking is not None:
+            return self._habit.unopened
+        async with self._learning:
+            self._recall()
+            while self._asking and not self._habit.is_known:
+                self._replied.clear()
+                await self._replied.wait()
+            if not self._habit.is_known:
+                await self._try_a_sum(request)
+        return self._habit.unopened
+
+    def _recall(self) -> None:
+        if not self._has_recalled:
+            self._has_recalled = True
+            stored = self.journal.replies_of(self.identity, self.settings)
+            for _, row in islice(stored, _MOST_RECALLED):
+                if self._habit.is_settled:
+                    break
+                assert row.reply
+                self._habit.see(row.request, row.reply)
+
+    async def _try_a_sum(self, request: Request) -> None:
+        if self.model.deferred:  # It would take hours, and providers mark all thinking.
+            self._habit.count(Reply("", reasoning_tokens=int(self.model.thinks)))
+            return
         await self.before_asking()
+        reply = Reply("")
+        with suppress(Refused):
+            for check in checks_like(request):
+                key = key_of(self.identity, self.settings, check)
+                reply = (self._find(key, check) or await self._ask(key, check)).reply
+                if self._habit.is_known:
+                    return
+        self._habit.count_endless(reply)
+
+    async def _ask(self, key: str, request: Request) -> Call:
+        self._asking += 1
         try:
-            reply = await self.model(request)
+            keyed = replace(request, key=key)
+            reply = await (self._fitting(keyed) if keyed.thinking_tokens else self.model(keyed))
         except CALL_ERRORS as error:
-            if error.paid.input_tokens or error.paid.output_tokens:
-                self.new += error.paid
-                self._journal.write_failure(key, self.identity, request, error)
-            raise
-        if not reply.parts:  # A cascade's calls were counted where they were made.
+            if not (error.paid.input_tokens or error.paid.output_tokens):
+                raise
+            self.new += error.paid
+            paid = self.journal.write_failure(key, self.identity, request, error)
+            raise type(error)(str(error), paid=paid) from error
+        finally:
+            self._asking -= 1
+            self._replied.set()
+        self._habit.see(request, reply)
+        if not reply.parts:  # A cascade's calls were counted, and held, where they were made.
             self.new += reply.usage
-        return self._journal.write(key, self.identity, request, reply)
+            if request.thinking_tokens:
+                reply = self._habit.held(request, reply)
+        return self.journal.write(key, self.identity, request, reply)
+
+    async def _fitting(self, request: Request) -> Reply:
+        """A server with a small context may refuse the room in words that give no size."""
+        while True:
+            try:
+                return await self.model(request)
+            except Refused as error:
+                too_long = re.search(r"(?i)token|context|length", str(error))
+                if error.paid.input_tokens or not (too_long and request.thinking_tokens):
+                    raise
+            half = request.thinking_tokens // 2
+            request = request.with_room(half if half >= _LEAST_ROOM else 0)
+
+
+def _in_place_of(cut: Call, call: Call) -> Call:
+    """What was cut off was paid for too. A cascade's usage has that from its parts."""
+    return call if call.reply.stage else replace(call, usage=call.usage + cut.reply.usage)

@@ -1,0 +1,187 @@
+"""The cap is for the answer. Thinking gets its own room, and costs a plain model nothing."""
+
+import json
+from dataclasses import dataclass, field
+
+import pytest
+from aiohttp import web
+
+import mtbench
+from mtbench_backends.calls import Request
+from mtbench_backends.journal import key_of
+from tests.runs.lab import about, is_work, rows, work
+
+CAP = 40
+
+
+@dataclass
+class Thinker:
+    """A server's model whose every token is a word of four letters."""
+
+    form: str
+    thinking: int = 100
+    answer: int = 30
+    context: int = 10**6
+    first_words: str = "Okay, "
+    billed: list = field(default_factory=list)
+
+    async def __call__(self, request, body):
+        cap = body.get("max_tokens") or body["max_completion_tokens"]
+        if cap > self.context:
+            error = {"message": "Input validation error: inputs tokens + max_new_tokens too many"}
+            return web.json_response({"error": error}, status=422)
+        wanted = 0 if self.form == "plain" else self.thinking
+        length = self.answer if is_work(body) else 1
+        thought, said = min(wanted, cap), max(0, min(length, cap - wanted))
+        scratch, text = self.first_words + "hmm " * thought, "yes " * said
+        closed = thought == wanted
+        message = {
+            "plain": {"content": text},
+            "tags": {"content": f"<think>{scratch}" + f"</think>{text}" * closed},
+            "magistral": {"content": f"[THINK]{scratch}" + f"[/THINK]{text}" * closed},
+            "unopened": {"content": scratch + f"</think>{text}" * closed},
+            "field": {"content": text or None, "reasoning": scratch},
+            "echo": {"content": text or scratch, "reasoning_content": scratch},
+            "hidden": {"content": text},
+            "unreported": {"content": text},
+        }[self.form]
+        usage = {"prompt_tokens": 50, "completion_tokens": thought + said}
+        if self.form == "hidden":
+            usage["completion_tokens_details"] = {"reasoning_tokens": thought}
+        if is_work(body):
+            self.billed.append(thought + said)
+        choice = {"message": message, "finish_reason": "length" if said < length else "stop"}
+        return web.json_response({"choices": [choice], "usage": usage})
+
+
+FORMS = ["tags", "magistral", "unopened", "field", "echo", "hidden", "unreported"]
+
+
+def run(lab, name="a#1", **options):
+    name, _, revision = name.partition("#")
+    written = lab.model(name) + f"#{revision}" * bool(revision)
+    return mtbench.run(written, **lab.options | {"max_tokens": CAP} | options).models[name]
+
+
+def shown_to_judge(lab):
+    return json.dumps(work(lab.judge))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_thinking_gets_room_and_a_resume_is_free(lab, form):
+    lab.server.intercept = Thinker(form)
+    model = run(lab)
+    assert (model.judged, model.empty, model.truncated) == (16, 0, 0)
+    assert model.thinking == 16 or form == "unreported"
+    assert "hmm" not in shown_to_judge(lab) + json.dumps(work(lab.server))
+    stored = rows(lab.out, "calls"), rows(lab.out, "results")
+    lab.forget_requests()
+    assert run(lab).score == model.score
+    assert (lab.server.requests, work(lab.judge)) == ([], [])
+    assert (rows(lab.out, "calls"), rows(lab.out, "results")) == stored
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_probed_server_is_asked_once_for_each_answer(lab, form):
+    lab.server.intercept = thinker = Thinker(form)
+    run(lab, "a")
+    assert thinker.billed == [130] * 16
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_providers_model_is_paid_once_for_each_answer(lab, monkeypatch, form):
+    lab.server.intercept = thinker = Thinker(form)
+    monkeypatch.setenv("OPENAI_BASE_URL", lab.server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    assert mtbench.run("openai:a", max_tokens=CAP, **lab.options).complete
+    assert thinker.billed == [130] * 16
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_answer_is_held_to_the_cap_as_a_plain_models_is(lab, form):
+    lab.server.intercept = Thinker(form, answer=300, thinking=2000)
+    assert run(lab).truncated == 16
+    answer = mtbench.show(lab.out, 1, "a")[0].turns[0].answer.text
+    assert answer.split()[:-1] == ["yes"] * (len(answer.split()) - 1)
+    assert len(answer) / 4 == pytest.approx(CAP, abs=0 if form == "hidden" else 1)
+    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
+
+
+@pytest.mark.parametrize("room", [0, 500])
+@pytest.mark.parametrize("form", FORMS)
+def test_row_37_thinking_that_is_cut_off_is_no_answer(lab, form, room):
+    lab.server.intercept = Thinker(form, thinking=1000)
+    model = run(lab, max_thinking_tokens=room)
+    assert (model.empty, model.truncated) == (16, 16)
+    assert "hmm" not in shown_to_judge(lab) + json.dumps(work(lab.server))
+    lab.forget_requests()
+    assert run(lab, max_thinking_tokens=room).empty == 16
+    assert lab.server.requests == []
+    assert run(lab).empty == 0
+
+
+def test_thinking_that_never_ends_and_shows_no_marker_is_no_answer(lab):
+    lab.server.intercept = Thinker("unopened", thinking=10**5)
+    assert run(lab, max_thinking_tokens=100).empty == 16
+
+
+@pytest.mark.parametrize("answer", [30, 300])
+def test_a_plain_model_is_asked_what_it_always_was(lab, answer):
+    lab.server.intercept = thinker = Thinker("plain", answer=answer)
+    assert run(lab).empty == 0
+    assert thinker.billed == [min(answer, CAP)] * 16
+    assert {body["max_tokens"] for body in work(lab.server)} == {CAP}
+    # Only when every answer is cut off does one token show that none of them was thinking.
+    assert len(lab.server.requests) == 16 + (answer > CAP)
+
+
+def test_only_replies_that_thinking_cut_short_are_asked_again(lab):
+    short, long = Thinker("unopened", thinking=5), Thinker("unopened")
+
+    async def long_about_two(request, body):
+        return await (long if about(body, 2) else short)(request, body)
+
+    lab.server.intercept = long_about_two
+    assert run(lab, max_thinking_tokens=0).empty == 2
+    # As format 1 stored them, with no word of which were scratch work.
+    for path in (lab.out / "calls").glob("*.jsonl"):
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(line for line in lines if '"kept"' not in line))
+    lab.forget_requests()
+    assert run(lab).empty == 0
+    assert [about(body, 2) for body in work(lab.server)] == [True, True]
+
+
+def test_less_room_keeps_the_replies_that_fit_in_it(lab):
+    lab.server.intercept = Thinker("tags")
+    run(lab)
+    lab.forget_requests()
+    assert (run(lab, max_thinking_tokens=200).empty, lab.calls()) == (0, (0, 0))
+    assert run(lab, max_thinking_tokens=20).empty == 16
+
+
+def test_a_small_context_gives_what_room_it_has(lab):
+    lab.server.intercept = Thinker("tags", context=2048)
+    assert (run(lab).judged, run(lab).empty) == (16, 0)
+
+
+def test_a_judges_unmarked_scratch_work_gives_no_score(lab):
+    lab.judge.intercept = Thinker("unopened", thinking=10**5, first_words="Okay, maybe [[9]]. ")
+    assert run(lab).judged == 0
+    assert "hmm" not in shown_to_judge(lab)
+
+
+def test_replies_that_were_stored_with_a_service_tier_are_reused(lab):
+    model = run(lab, judge_extra={"user": "me"})
+    for path in (lab.out / "calls").glob("*.jsonl"):
+        stored = [json.loads(line) for line in path.read_text().splitlines()]
+        for row in stored:
+            if "user" in row["reply"]["sent"]:
+                settings = {"extra": {"user": "me", "service_tier": "flex"}}
+                row |= {"v": 1, "key": key_of(row["identity"], settings, Request(**row["request"]))}
+                row["reply"]["sent"]["service_tier"] = "flex"
+        path.write_text("".join(json.dumps(row) + "\n" for row in stored))
+    lab.forget_requests()
+    for tier in ({}, {"service_tier": "flex"}):
+        assert run(lab, judge_extra={"user": "me"} | tier).score == model.score
+    assert lab.calls() == (0, 0)
