@@ -1,21 +1,57 @@
 """What --dry-run prints."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 from mtbench.reports.document import Document, Line, table_of
 from mtbench.reports.text import dollars
-from mtbench.running.forecast import Forecast
+from mtbench.running.forecast import Forecast, GateForecast, Remaining
+from mtbench.words import some_of
+
+_TITLES = ["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Range", "Time"]
 
 
 def described(forecast: Forecast) -> Document:
-    rows = []
-    for model in forecast.models:
-        counts = model.cached_calls, model.calls, model.input_tokens, model.output_tokens
-        time = "unknown" if model.seconds is None else str(timedelta(seconds=round(model.seconds)))
-        rows.append([model.label, *(f"{n:,}" for n in counts), dollars(model.dollars), time])
-    return [
-        table_of(
-            ["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Time"], rows
-        ),
-        Line("Nothing was spent. Tokens, dollars and time assume replies of typical length."),
-    ]
+    models = [model for model in forecast.models if model.calls]
+    lines = ["Nothing was spent."]
+    if learned := [model.label for model in models if model.learned_from]:
+        lines.append(f"Lengths for {some_of(learned)} come from replies in the folder.")
+    if unseen := [model.label for model in models if not model.learned_from]:
+        lines.append(
+            f"Lengths for {some_of(unseen)} are typical ones, and the range allows for thinking "
+            "where there may be any. A run with --limit 10 narrows it."
+        )
+    if any(model.fewest_calls < model.calls for model in models):
+        lines.append("Judging stops once the result is clear, so Dollars is for its longest run.")
+    if isinstance(forecast, GateForecast):
+        lines.append(_sharpness(forecast))
+    table = table_of(_TITLES, [_row(model) for model in forecast.models])
+    return [table, *map(Line, [*_prices(models), *lines])]
+
+
+def _row(model: Remaining) -> list[str]:
+    calls = _between(f"{model.fewest_calls:,}", f"{model.calls:,}")
+    tokens = f"{model.input_tokens:,}", f"{model.output_tokens:,}"
+    spread = _between(*map(dollars, model.dollars_range)) if model.dollars_range else ""
+    time = "unknown" if model.seconds is None else str(timedelta(seconds=round(model.seconds)))
+    cached = f"{model.cached_calls:,}"
+    return [model.label, cached, calls, *tokens, dollars(model.dollars), spread, time]
+
+
+def _between(least: str, most: str) -> str:
+    return most if least == most else f"{least} to {most}"
+
+
+def _prices(models: list[Remaining]) -> Iterator[str]:
+    for model in models:
+        if model.full_price_dollars:
+            half = model.half_price_dollars
+            other = f"{dollars(half)} with --half-price" if half else "it has no half price"
+            yield f"{model.label}: {dollars(model.full_price_dollars)} at full price, and {other}."
+
+
+def _sharpness(forecast: GateForecast) -> str:
+    games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
+    if (rate := 0.5 - forecast.detectable) <= 0:
+        return f"{games} are too few to catch any drop four nights in five."
+    return f"{games} catch a fall in win rate from 50% to {rate:.0%} four nights in five."

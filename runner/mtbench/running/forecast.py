@@ -1,15 +1,22 @@
 """--dry-run: the real pipeline, on stand-ins for the models and a throwaway view of the folder."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, to_builtins
 
-from mtbench.running.models import Judge
+from mtbench.running.models import Judge, Labelled
 from mtbench.settings import RunSettings
-from mtbench_backends.calls import NOTHING
+from mtbench_backends.jsonl import reading
+from mtbench_backends.rehearsal import Rehearsal
+
+if TYPE_CHECKING:
+    from mtbench.running.session import Session
+
+# What a run reads of its folder.
+_STORED = ("calls", "calls/index", "results", "results/index", "revisions", "inputs")
 
 
 class Remaining(Struct, frozen=True):
@@ -30,6 +37,8 @@ class Remaining(Struct, frozen=True):
     # How many of its stored replies the lengths come from. With none, they are typical ones.
     learned_from: int = 0
     thinks: bool = False
+    # With --best or the gate, `calls` is the most, and it may stop after this many.
+    fewest_calls: int = 0
 
 
 class Forecast(Struct, frozen=True):
@@ -41,31 +50,69 @@ class Forecast(Struct, frozen=True):
         return [to_builtins(model) for model in self.models]
 
 
-async def forecast(settings: RunSettings, on_notice: Callable[[str], None]) -> Forecast:
-    from mtbench.running.session import Session
+class GateForecast(Forecast, frozen=True, kw_only=True):
+    mode: str
+    questions: int
+    detectable: float  # As in Decision.
 
-    out = Path(settings.out).absolute()
+
+async def forecast(
+    settings: RunSettings,
+    on_notice: Callable[[str], None],
+    evaluate: Callable[["Session"], Awaitable[object]] = lambda session: session.evaluate(),
+) -> Forecast:
+    from mtbench.running.dry_run import DryRun
+
     with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:
-        # Rows only ever go to new files, so nothing is written through these links.
-        for stored in out.glob("*/*.json*"):
-            link = Path(scratch, stored.relative_to(out))
-            link.parent.mkdir(exist_ok=True)
-            link.symlink_to(stored)
-        session = Session(settings, Path(scratch), on_notice, rehearse=True)
-        report = await session.evaluate()
+        _link(Path(settings.out).absolute(), Path(scratch))
+        session = DryRun(settings, Path(scratch), on_notice)
+        await evaluate(session)
+    run = session.run
+    fewest = {rounds.judge: rounds.fewest_calls for rounds in session.rounds}
+    models = sorted(run.models, key=lambda each: isinstance(each, Judge))
+    return Forecast(
+        [_remaining(model, fewest.get(model)) for model in models],
+        [f"{label}: {error}" for label, error in run.problems.items()],
+        min((error.status for error in run.problems.values()), default=0),
+    )
 
-    models = []
-    for model in sorted(session.run.models, key=lambda each: isinstance(each, Judge)):
-        new = model.model.estimate(model.new) if model.new.calls else NOTHING
-        models.append(
-            Remaining(
-                model.label,
-                model.cached.calls,
-                new.calls,
-                new.input_tokens,
-                new.output_tokens,
-                new.dollars,
-                None if new.calls and not new.seconds else new.seconds,
-            )
-        )
-    return Forecast(models, report.problems, report.status if report.problems else 0)
+
+def _link(out: Path, scratch: Path) -> None:
+    """Rows only ever go to new files, so nothing is written through these links."""
+    for part in _STORED:
+        with reading(out / part):
+            if (out / part).is_symlink() or (out / part).exists():
+                (scratch / part).mkdir()
+                for file in (out / part).iterdir():
+                    if file.suffix in (".jsonl", ".json", ".sqlite"):
+                        (scratch / part / file.name).symlink_to(file)
+
+
+def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
+    model, label, cached, calls = (
+        labelled.model,
+        labelled.label,
+        labelled.cached,
+        labelled.new.calls,
+    )
+    if not (calls and isinstance(model, Rehearsal)):
+        return Remaining(label, cached.calls, 0, 0, 0, 0.0, 0.0, (0, 0), (0.0, 0.0), 0.0, 0.0)
+    likely, least, most = map(model.estimate, (labelled.new, model.least, model.most))
+    share = (fewest_calls or calls) / calls
+    priced = least.dollars is not None and most.dollars is not None
+    return Remaining(
+        label,
+        cached.calls,
+        calls,
+        likely.input_tokens,
+        likely.output_tokens,
+        likely.dollars,
+        likely.seconds or None,
+        output_tokens_range=(round(least.output_tokens * share), most.output_tokens),
+        dollars_range=((least.dollars or 0) * share, most.dollars or 0) if priced else None,
+        full_price_dollars=model.estimate(labelled.new, half_price=False).dollars,
+        half_price_dollars=model.estimate(labelled.new, half_price=True).dollars,
+        learned_from=sum(lengths.learned_from for lengths in model.lengths.values()),
+        thinks=any(lengths.thinking.likely for lengths in model.lengths.values()),
+        fewest_calls=fewest_calls or calls,
+    )
