@@ -53,7 +53,7 @@ class Official(Struct, frozen=True, kw_only=True):
 _ARENA_2 = Official(
     name="arena-hard-v2.0",
     mode="five-way",
-    max_tokens=8192,  # It sets none. The longest answer of its baseline has 5,200 tokens.
+    max_tokens=8192,  # It sets none, and this holds the longest answer of its baseline.
     judge_max_tokens=16000,
     baseline="o3-mini-2025-01-31",
     baseline_answers=own_files.ARENA_2_BASELINE,

@@ -1,6 +1,6 @@
 """Win rates with style or length held equal, by Arena-Hard's and AlpacaEval's own fits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ Side = tuple[list[Verdict], list[Answer], list[Answer]]
 
 # With fewer, some mix of the features explains every game, and the fit says nothing.
 LEAST_QUESTIONS = 20
-_RIDGE = 1e-4  # Keeps a term finite where a model wins or loses every game.
+_RIDGE = 1e-4  # Keeps a Hessian invertible where a model wins or loses every game.
 _GAMED_WEIGHT = 0.1
 _FOLDS = 5
 _PENALTIES = np.logspace(4, -4, 10)
@@ -99,40 +99,68 @@ def _style_controlled(games: dict[str, _Games]) -> dict[str, Controlled]:
     weights = np.concatenate([each.weights for each in every])
     features = np.concatenate([_style_features(each) for each in every])
     features -= np.average(features, axis=0, weights=weights)
-    spread = np.sqrt(np.average(features**2, axis=0, weights=weights))
+    spread = np.sqrt(weights @ features**2 / (weights.sum() - 1))
     features = features[:, spread > 1e-12] / spread[spread > 1e-12]
 
     def by_model(values: Array) -> Array:
         return np.bincount(model, values, count).astype(float)
 
-    terms = np.zeros(count + features.shape[1])
-    for _ in range(100):
-        chances = _logistic(terms[model] + features @ terms[count:])
-        errors, bend = weights * (shares - chances), weights * chances * (1 - chances)
-        # The models' block is diagonal, so no matrix of games by models is ever built.
-        hessian = np.diag(np.append(by_model(bend), np.zeros(features.shape[1])) + _RIDGE)
-        for index, feature in enumerate(features.T, count):
-            hessian[:count, index] = hessian[index, :count] = by_model(bend * feature)
-        hessian[count:, count:] += features.T @ (features * bend[:, None])
-        step = np.linalg.solve(
-            hessian, np.append(by_model(errors), errors @ features) - _RIDGE * terms
-        )
-        terms += step / max(1.0, np.abs(step).max() / 2)
-        if np.abs(step).max() < 1e-8:
-            break
+    def errors_at(terms: Array) -> Array:
+        """The terms are the models', the features', and last the baseline's."""
+        return weights * (shares - _logistic(terms[model] - terms[-1] + features @ terms[count:-1]))
+
+    def gradient(terms: Array) -> Array:
+        errors = errors_at(terms)
+        return np.concatenate([-by_model(errors), -errors @ features, [errors.sum()]])
+
+    terms = _arena_fit(gradient, count + features.shape[1] + 1)
+    rates, slopes, errors = _logistic(terms[:count] - terms[-1]), terms[count:-1], errors_at(terms)
+    chances = shares - errors / weights
+    bend = weights * chances * (1 - chances)
+    # The models' block is diagonal, so no matrix of games by models is ever built.
+    hessian = np.diag(np.append(by_model(bend), 0 * slopes) + _RIDGE)
+    for index, feature in enumerate(features.T, count):
+        hessian[:count, index] = hessian[index, :count] = by_model(bend * feature)
+    hessian[count:, count:] += features.T @ (features * bend[:, None])
 
     ids, question = np.unique([id for each in every for id in each.questions], return_inverse=True)
-    pulls = np.zeros((len(ids), len(terms)))
+    pulls = np.zeros((len(ids), len(hessian)))
     np.add.at(pulls, (question, model), errors)
     np.add.at(pulls[:, count:], question, features * errors[:, None])
     # Other questions would also move the centre, and every model's term with it.
-    centre = np.bincount(question, weights * (features @ terms[count:])) / weights.sum()
-    moves = np.linalg.solve(hessian, pulls.T)[:count] + centre
+    centre = np.bincount(question, weights * (features @ slopes)) / weights.sum()
+    moves = np.linalg.solve(hessian, (pulls - pulls.mean(axis=0)).T)[:count] + centre
     names = ids.tolist()
     return {
         label: Controlled(rate, dict(zip(names, (rate * (1 - rate) * move).tolist(), strict=True)))
-        for label, rate, move in zip(games, _logistic(terms[:count]).tolist(), moves, strict=True)
+        for label, rate, move in zip(games, rates.tolist(), moves, strict=True)
     }
+
+
+def _arena_fit(gradient: Callable[[Array], Array], size: int) -> Array:
+    """Fifty steps of L-BFGS from 0.5, each a tenth of the way, as the official code takes them.
+
+    That stops short of the best fit, by enough to move a win rate by some tenths of a point.
+    """
+    terms = np.full(size, 0.5)
+    slope, scale = gradient(terms), 1.0
+    history: list[tuple[Array, Array]] = []  # Each step, and how the gradient changed over it.
+    for number in range(50):
+        step, parts = -slope, []
+        for moved, change in reversed(history):
+            parts.append(moved @ step / (moved @ change))
+            step = step - parts[-1] * change
+        step = step * scale
+        for (moved, change), part in zip(history, reversed(parts), strict=True):
+            step = step + (part - change @ step / (moved @ change)) * moved
+        step = step * 0.1 / (1.0 if number else max(1.0, np.abs(slope).sum()))
+        terms = terms + step
+        change = gradient(terms) - slope
+        slope = slope + change
+        if step @ change > 1e-10:
+            history.append((step, change))
+            scale = step @ change / (change @ change)
+    return terms
 
 
 def _style_features(games: _Games) -> Array:
