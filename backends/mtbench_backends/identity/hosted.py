@@ -1,112 +1,67 @@
-"""A model that someone else serves."""
+"""A model that someone else serves, taken on trust: a provider's, or one with the user's #REV."""
 
-import time
-
-from msgspec.structs import replace
-
-from mtbench_backends.calls import NOTHING, Reply, Request, Usage
-from mtbench_backends.errors import Doubt
-from mtbench_backends.identity.recognition import Recognition, Sighting
-from mtbench_backends.identity.revisions import Revisions
-from mtbench_backends.model import Model
+from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.errors import Refused
+from mtbench_backends.identity.named import Known, Named
+from mtbench_backends.model import LOGPROBS_CHECK, has_alternatives
 from mtbench_backends.remote import Remote
 
 
-class Hosted(Model):
-    """Known by its name alone, as a provider's models are."""
+class Hosted(Named):
+    def __init__(self, remote: Remote, name: str, known: Known) -> None:
+        super().__init__(known)
+        self.remote, self.name = remote, name
+        self.room, self.free = remote.room, not remote.paid
+        self._follow_remote()
 
-    def __init__(self, remote: Remote, name: str) -> None:
-        self.remote = remote
-        self.room = remote.room
-        self.name = name
-        self.free = not remote.paid
-
-    async def identify(self) -> str:
-        return self.name
-
-    async def __call__(self, request: Request) -> Reply:
-        return await self.remote(request)
+    async def likely_identity(self) -> str:
+        return (await self._recognise()).identity
 
     async def check(self) -> None:
         await self.remote.check()
+        self._follow_remote()
+
+    async def gives_logprobs(self) -> bool:
+        try:
+            return has_alternatives(await self.remote.probe(LOGPROBS_CHECK))
+        except Refused:
+            return False
 
     def expect(self, calls: int) -> None:
         self.remote.expect(calls)
 
-    def estimate(self, usage: Usage) -> Usage:
-        return self.remote.estimate(usage)
+    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
+        return self.remote.estimate(usage, half_price)
 
     @property
     def overhead(self) -> Usage:
-        return self.remote.overhead if self.remote.paid else NOTHING
+        return self.remote.overhead + super().overhead if self.remote.paid else NOTHING
 
+    async def _name(self) -> str:
+        return self.name
 
-class Probed(Hosted):
-    """Known by its name and a revision, which a probe finds or the user states."""
-
-    def __init__(
-        self,
-        remote: Remote,
-        name: str,
-        revisions: Revisions,
-        *,
-        label: str,
-        stated: str | None,
-        judge: bool,
-    ) -> None:
-        super().__init__(remote, name)
-        self._revisions, self._recognition = revisions, Recognition(remote, name, label, revisions)
-        self._label, self._stated, self._judge = label, stated, judge
-        self._seen: Sighting | None = None
-        self._called = False
-        self._doubt = ""  # Once set, no further call is made.
-
-    async def identify(self) -> str:
-        if self._stated:
-            self._seen = self._recognition.on_trust(self._stated)
-        else:
-            self._seen = await self._recognition.by_probe(judge=self._judge)
-        if self._seen and self._seen.can_be_confirmed:
-            self.remote.on_reconnect = self._confirm
-        return self._identity(self._seen.revision.id if self._seen else None)
-
-    def likely_identity(self) -> str:
-        """For estimates, which must not pay for a probe."""
-        latest = next((row.id for row in self._recognition.stored), None)
-        return self._identity(self._stated or latest)
-
-    async def __call__(self, request: Request) -> Reply:
-        if self._doubt:
-            raise Doubt(self._doubt)
-        if not self._called:
-            # Not before: a revision with no replies would only make a later run stop and ask.
-            if self._seen and self._seen.revision not in self._recognition.stored:
-                self._revisions.add(self._seen.revision)
-            self._called = True
+    async def _ask(self, request: Request) -> Reply:
         return await self.remote(request)
 
-    async def finish(self) -> None:
-        if self._called and self._seen and self._seen.can_be_confirmed:
-            await self._confirm()
+    def _follow_remote(self) -> None:
+        self.deferred, self.thinks = self.remote.deferred, self.remote.thinks
 
-    async def _confirm(self) -> None:
-        """Raise unless the server still has the weights that were identified."""
-        assert self._seen
-        if not self._doubt and not await self._seen.still_holds(self.remote):
-            revision = self._seen.revision
-            self._revisions.add(replace(revision, at=time.time(), doubt=True))
-            self._doubt = (
-                "the server's weights changed during the run, so its replies are kept but give no "
-                "score. Run again to evaluate the weights that it has now, or add "
-                f"#{revision.id} to the model if you know that they are the same"
-            )
-        if self._doubt:
-            raise Doubt(self._doubt)
 
-    def _identity(self, revision: str | None) -> str:
-        if revision:
-            return f"{self.name}#{revision}"
-        if self.name.endswith(f":{self._label}"):
-            return self.name
-        # Two judges that cannot be probed may share a name, such as "default", but not a label.
-        return f"{self.name} as {self._label}"
+class Stated(Hosted):
+    """The user's word stands in for every probe."""
+
+    def __init__(self, remote: Remote, name: str, known: Known, stated: str) -> None:
+        super().__init__(remote, f"{name}#{stated}", known)
+        self._plain_name, self._stated = name, stated
+
+    def trusts(self, place: Place, at: float) -> bool:
+        row = self._known.revisions.of_run(self._plain_name, place.file).get(self._identity)
+        return not (row and row.doubt and row.until is not None and at >= row.until)
+
+    async def identify(self) -> str:
+        # Only the last run's doubt is cleared: a later run has replaced an earlier one's replies.
+        revisions = self._known.revisions
+        run, row = revisions.latest(self._plain_name, self._stated) or ("", None)
+        if run and row and row.doubt:
+            revisions.amend(row, run, until=None, doubt=False)
+        return await super().identify()

@@ -1,18 +1,17 @@
 """What the rest of the program asks about weights."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from mtbench_backends.calls import Reply
-from mtbench_backends.identity.hosted import Hosted, Probed
-from mtbench_backends.identity.probe import TOLERANCE, distance
+from mtbench_backends.identity.candidate import ProbedCandidate
+from mtbench_backends.identity.hosted import Hosted, Stated
+from mtbench_backends.identity.judge import ProbedJudge, Regraded
+from mtbench_backends.identity.named import Known, OnTrust
+from mtbench_backends.identity.probe import Probe
+from mtbench_backends.identity.regrading import Grade
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.journal import Journal
 from mtbench_backends.model import Model
 from mtbench_backends.remote import Remote
-
-# A judge's reply as a share of its scale, or None if it holds no verdict.
-Grade = Callable[[Reply], float | None]
 
 
 def hosted_model(
@@ -24,13 +23,16 @@ def hosted_model(
     label: str,
     stated: str | None,
     grade: Grade | None,
-    settings: dict[str, object] | None = None,
+    settings: dict[str, object],
 ) -> Model:
     """A model that someone else serves. Only a judge has a `grade`."""
-    judge = grade is not None
-    if not name.startswith("server:") and (remote.official or judge) and not stated:
-        return Hosted(remote, name)
-    return Probed(remote, name, revisions, label=label, stated=stated, judge=judge)
+    known = Known(label, settings, grade is not None, revisions, journal)
+    served = name.startswith("server:")
+    if stated:
+        return Stated(remote, name, known, stated)
+    if grade:
+        return (ProbedJudge if served else Regraded)(remote, name, known, grade)
+    return (ProbedCandidate if served or not remote.official else Hosted)(remote, name, known)
 
 
 def on_trust(
@@ -43,14 +45,19 @@ def on_trust(
     judge: bool,
 ) -> Model:
     """A model whose identity is the user's word."""
-    return model
+    return OnTrust(model, Known(label, settings, judge, revisions, journal))
 
 
 def same_weights(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
     """Whether two identities, each from a run folder, are surely one set of weights."""
     if identity == other_identity:
         return True
-    ours, theirs = (
-        Revisions(each / "revisions", lambda _: None) for each in (folder, other_folder)
-    )
-    return distance(ours.probe_of(identity), theirs.probe_of(other_identity)) <= TOLERANCE
+    ours = _logprobs_of(folder, identity)
+    return bool(ours) and ours == _logprobs_of(other_folder, other_identity)
+
+
+def _logprobs_of(folder: Path, identity: str) -> Probe | None:
+    name, _, id = identity.rpartition("#")
+    found = Revisions(folder / "revisions", lambda _: None).latest(name, id)
+    probe = found[1].probe if found else None
+    return probe if probe and all(sample.tokens for sample in probe) else None

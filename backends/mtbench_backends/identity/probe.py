@@ -1,7 +1,11 @@
-"""Telling a running server's weights apart by their logprobs for a few fixed prompts."""
+"""What a server says to a few fixed prompts, and how far apart two such probes are."""
 
 import asyncio
-import math
+from collections import Counter
+from collections.abc import Awaitable, Iterable
+from itertools import combinations
+from statistics import fmean, median
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,18 +13,22 @@ from msgspec.structs import replace
 from mtbench_backends.calls import Backend, Request, Token
 from mtbench_backends.errors import Refused
 
+Outcome = TypeVar("Outcome")
+
 # Stored probes answer these, so they can never change. They are open-ended, since a model that
 # is unsure of its next word shows more of its weights.
-_REQUESTS = [
-    Request([{"role": "user", "content": prompt}], temperature=0.0, max_tokens=2, logprobs=20)
-    for prompt in ("Name any animal.", "Begin a story about a harbour.", "Why is 17 interesting?")
-]
-# The same weights repeat almost exactly, and neighbouring checkpoints differ by 0.06 or more.
-TOLERANCE = 0.01
+_PROMPTS = ("Name any animal.", "Begin a story about a harbour.", "Why is 17 interesting?")
+_FOR_LOGPROBS = [Request([{"role": "user", "content": p}], 0.0, 2, logprobs=20) for p in _PROMPTS]
+_FOR_TEXT = [replace(request, max_tokens=16, logprobs=None) for request in _FOR_LOGPROBS]
+
+# Three times the most that rounding has been seen to move logprobs. A close checkpoint moves
+# them less, so a smaller distance shows nothing unless it is zero.
+ROUNDING = 0.3
 # A model that is this sure of every token shown could be any checkpoint of its run.
 _TOO_SURE = -0.1
 # Servers write minus infinity as -9999 or the like, which says nothing about the weights.
 _FLOOR = -1000.0
+_REPEATS, _REPEATS_IF_SPLIT = 3, 8
 
 
 class Sample(Struct, frozen=True):
@@ -28,48 +36,88 @@ class Sample(Struct, frozen=True):
     tokens: list[Token]
 
 
-Probe = list[Sample]
+Probe = list[Sample]  # One for each prompt.
 
 
-async def probe_in_turn(ask: Backend) -> Probe | None:
-    """Send each prompt alone. None if the server gives no usable logprobs."""
-    probe = []
-    for request in _REQUESTS:
-        probe.append(await _sample(ask, request))
-        if not probe[-1].tokens:
-            return None
-    values = [value for sample in probe for value in _logprobs(sample).values()]
-    return probe if sum(values) < _TOO_SURE * len(values) else None
+class Look(Struct, frozen=True):
+    """Each prompt's samples, from asking it several times."""
+
+    repeats: list[list[Sample]]
+    models: list[str]  # What the replies named.
+
+    @property
+    def probe(self) -> Probe:
+        return [samples[0] for samples in self.repeats]
+
+    @property
+    def has_logprobs(self) -> bool:
+        return all(sample.tokens for sample in self.probe)
+
+    @property
+    def steady(self) -> bool:
+        return all(sample == samples[0] for samples in self.repeats for sample in samples)
+
+    def shows(self, probe: Probe | None) -> bool:
+        """Whether the logprobs of `probe` came again, bit for bit, which only its weights do."""
+        if not (probe and self.has_logprobs):
+            return False
+        return all(sample in samples for sample, samples in zip(probe, self.repeats, strict=False))
+
+    @property
+    def of_several_models(self) -> bool:
+        if len(self.models) > 1:
+            return True
+        if self.has_logprobs:  # One prompt alone may sit on a near tie between two experts.
+            return median(map(_split, self.repeats)) > 0
+        # Replicas repeat their own texts, unlike a server that samples whatever it is asked.
+        return all(
+            _split([sample for sample in samples if counts[sample.text] > 1])
+            and 2 * len(counts) <= len(samples)
+            for samples in self.repeats
+            for counts in [Counter(sample.text for sample in samples)]
+        )
 
 
-async def probe_at_once(ask: Backend) -> Probe:
-    """Quicker, and as good when it matches. A mismatch may only be noise from the batch."""
-    return await _at_once(ask, _REQUESTS)
+async def look(ask: Backend) -> Look:
+    """Ask one prompt by itself, and then all of them in a crowd, as rounding follows the batch."""
+    first = await _sample(ask, _FOR_LOGPROBS[0])
+    values = [value for token in first[0].tokens for value in _top(token).values()]
+    requests = _FOR_LOGPROBS
+    if sum(values) >= _TOO_SURE * len(values):
+        requests = _FOR_TEXT
+        first = await _sample(ask, requests[0])
+    rest = await _samples(ask, requests * _REPEATS)
+    seen = _gathered(rest, first)
+    if len(seen.models) > 1 or any(map(_split, seen.repeats)):
+        # Afresh, since the weights may only have been swapped as we looked.
+        return _gathered(await _samples(ask, requests * _REPEATS_IF_SPLIT))
+    return seen
 
 
-async def greedy_texts(ask: Backend) -> list[str]:
-    """For a server with no logprobs. Other texts show other weights, but equal ones show little."""
-    requests = [replace(request, max_tokens=16, logprobs=None) for request in _REQUESTS]
-    return [sample.text for sample in await _at_once(ask, requests)]
+async def look_in_turn(ask: Backend, like: Look) -> Look:
+    """One prompt at a time. With a server to itself, no batch then moves the rounding."""
+    taken = []
+    for request in _requests_of(like) * _REPEATS:
+        taken.append(await _sample(ask, request))
+        if len(taken) > len(_PROMPTS) and not _gathered(taken).steady:
+            break
+    return _gathered(taken)
+
+
+async def glance(ask: Backend, like: Look) -> Probe:
+    """Each prompt once, and all at once."""
+    return [sample for sample, _ in await _samples(ask, _requests_of(like))]
 
 
 def distance(one: Probe | None, other: Probe | None) -> float:
-    """The mean difference of the logprobs, or infinity where there is no likeness to measure."""
-    if not one or not other:
-        return math.inf
-    differences = []
-    for mine, theirs in zip(one, other, strict=True):
-        a, b = _logprobs(mine), _logprobs(theirs)
-        shared = a.keys() & b.keys()
-        # The last of the top 20 may come and go, but not most of them.
-        if mine.text != theirs.text or 2 * len(shared) <= max(len(a), len(b)):
-            return math.inf
-        differences += [abs(a[token] - b[token]) for token in shared]
-    return sum(differences) / len(differences)
+    """How far logprobs lie apart, on the middle prompt. Zero where there are none to compare."""
+    gaps = [_gap(mine, theirs) for mine, theirs in zip(one or [], other or [], strict=False)]
+    return median(gaps) if gaps else 0.0
 
 
-async def _at_once(ask: Backend, requests: list[Request]) -> list[Sample]:
-    tasks = [asyncio.ensure_future(_sample(ask, request)) for request in requests]
+async def together(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
+    """As `gather`, but a failure leaves no call running."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
     try:
         return await asyncio.gather(*tasks)
     finally:
@@ -77,18 +125,59 @@ async def _at_once(ask: Backend, requests: list[Request]) -> list[Sample]:
             task.cancel()
 
 
-async def _sample(ask: Backend, request: Request) -> Sample:
+def _requests_of(like: Look) -> list[Request]:
+    return _FOR_LOGPROBS if like.has_logprobs else _FOR_TEXT
+
+
+async def _samples(ask: Backend, requests: list[Request]) -> list[tuple[Sample, str]]:
+    return await together(_sample(ask, request) for request in requests)
+
+
+async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
     try:
         reply = await ask(request)
-    except Refused:  # Some servers reject logprobs without saying that it is those.
-        reply = await ask(replace(request, logprobs=None))
-    return Sample(reply.reasoning + reply.text, reply.tokens)
+    except Refused:  # Some servers reject logprobs, or so small a cap, and do not say which.
+        return Sample("", []), ""
+    return Sample(
+        reply.reasoning + reply.text, reply.tokens if request.logprobs else []
+    ), reply.model
 
 
-def _logprobs(sample: Sample) -> dict[tuple[int, str], float]:
-    return {
-        (position, text): logprob
-        for position, token in enumerate(sample.tokens)
-        for text, logprob in (token.top or {"": token.logprob}).items()
-        if logprob > _FLOOR
-    }
+def _gathered(rounds: list[tuple[Sample, str]], first: tuple[Sample, str] | None = None) -> Look:
+    """`rounds` go through the prompts in order, and `first` is one more of the first prompt."""
+    count = len(_PROMPTS)
+    by_prompt = [rounds[prompt::count] for prompt in range(count)]
+    by_prompt[0] += [first] if first else []
+    models = {model for taken in by_prompt for _, model in taken} - {""}
+    return Look([[sample for sample, _ in taken] for taken in by_prompt], sorted(models))
+
+
+def _split(samples: list[Sample]) -> bool:
+    """Whether two of these differ by more than rounding: with no logprobs, from the start."""
+    return any(
+        _gap(a, b) > ROUNDING if a.tokens and b.tokens else a.text[:8] != b.text[:8]
+        for a, b in combinations(samples, 2)
+    )
+
+
+def _gap(one: Sample, other: Sample) -> float:
+    """The mean difference of the logprobs that follow the same text."""
+    differences = []
+    for mine, theirs in zip(map(_top, one.tokens), map(_top, other.tokens), strict=False):
+        if not (mine and theirs):
+            break
+        # A token that one side does not show is at most as likely as the last that it does.
+        my_last, their_last = min(mine.values()), min(theirs.values())
+        for text in mine.keys() | theirs.keys():
+            a = mine[text] if text in mine else min(my_last, theirs[text])
+            b = theirs[text] if text in theirs else min(their_last, mine[text])
+            differences.append(abs(a - b))
+        # After a near tie has fallen the other way, the next token has another past.
+        if one.text != other.text:
+            break
+    return fmean(differences) if differences else 0.0
+
+
+def _top(token: Token) -> dict[str, float]:
+    shown = token.top or {"": token.logprob}
+    return {text: logprob for text, logprob in shown.items() if logprob > _FLOOR}

@@ -1,47 +1,122 @@
-"""The weights that have been seen behind each served name."""
+"""The weights that have been seen behind each name, and how far each run confirmed them.
 
-from collections import defaultdict
-from collections.abc import Callable
+A name has a folder, which holds one for each run that called it, named as that run's calls are.
+So a night reads the latest few runs and those whose replies it uses, however many there are.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mtbench_backends.identity.probe import Probe
-from mtbench_backends.jsonl import Appender, read_rows
+from mtbench_backends.identity.probe import Look, Probe
+from mtbench_backends.jsonl import FORMAT, Appender, digest, read_rows, reading
 
 
 class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One line under `revisions/`. The latest line for a name and id holds."""
+    """One line under `revisions/`. Within a run, the latest line for an identity holds."""
 
     v: int
     name: str
     id: str
     at: float
     label: str
-    probe: Probe | None = None
-    stated: bool = False  # By the user, as #REV.
-    doubt: bool = False
+    probe: Probe | None = None  # Only on a run's first line.
+    process: str = ""  # As in `Server`.
+    # The run's replies from this time on were not confirmed. With `doubt`, they are void.
+    until: float | None = None
+    doubt: bool = False  # Format 1 has no `until`, and doubts every reply of the revision.
+    stated: bool = False  # Format 1 also kept those that the user gave as #REV.
+
+    @classmethod
+    def of(cls, name: str, id: str, label: str) -> "Revision":
+        return cls(v=FORMAT, name=name, id=id, at=time.time(), label=label)
+
+    @property
+    def identity(self) -> str:
+        if self.id:
+            return f"{self.name}#{self.id}"
+        # Format 1 knew a served judge that it could not probe by its name and label.
+        served = self.name.startswith("server:") and "#" not in self.name
+        unlabelled = not served or self.name.endswith(f":{self.label}")
+        return self.name if unlabelled else f"{self.name} as {self.label}"
+
+
+class Sighting(Struct, frozen=True):
+    label: str
+    name: str
+    where: str
+    identity: str
+    judge: bool
+    look: Look
+
+
+_ROWS = msgspec.json.Decoder(Revision)
+_FORMAT_1 = ""  # It kept the lines of every run and name together, at the top.
 
 
 class Revisions:
-    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
-        self._file = Appender(folder)
-        self._stored: dict[str, dict[str, Revision]] = defaultdict(dict)
-        rows = [row for row, *_ in read_rows(folder, msgspec.json.Decoder(Revision), warn)]
-        for row in sorted(rows, key=lambda row: row.at):
-            self._stored[row.name][row.id] = row
+    def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
+        self.tell = tell
+        self.present: list[Sighting] = []  # The served models of this run.
+        self._folder = folder
+        self._runs: dict[tuple[str, str], dict[str, Revision]] = {}
+        self._files: dict[Path, Appender] = {}
 
-    def stored(self, name: str) -> list[Revision]:
-        """Those that earlier runs left, the latest first."""
-        return sorted(self._stored[name].values(), key=lambda row: -row.at)
+    def of_run(self, name: str, run: str) -> dict[str, Revision]:
+        """By identity. A run is named by its file of calls."""
+        if (name, run) not in self._runs:
+            self._runs[name, run] = {}
+            rows = self._read(self._path(name, run)) if run else self._format_1
+            for row in rows:
+                if row.name == name:
+                    self._merge(row, run)
+        return self._runs[name, run]
 
-    def probe_of(self, identity: str) -> Probe | None:
-        name, _, id = identity.rpartition("#")
-        return row.probe if (row := self._stored[name].get(id)) else None
+    def history(self, name: str) -> Iterator[tuple[str, Revision]]:
+        """Each run with its revisions, the latest first, read as needed."""
+        folder = self._path(name, "")
+        with reading(folder):
+            runs = [f"{each.name}.jsonl" for each in folder.iterdir()] if folder.exists() else []
+        for run in [*sorted((run for run in runs if run[0] != "."), reverse=True), _FORMAT_1]:
+            for row in sorted(self.of_run(name, run).values(), key=lambda row: -row.at):
+                yield run, row
 
-    def add(self, revision: Revision) -> None:
-        self._file.append(msgspec.json.encode(revision))
+    def latest(self, name: str, id: str) -> tuple[str, Revision] | None:
+        return next(((run, row) for run, row in self.history(name) if row.id == id), None)
+
+    def add(self, row: Revision, run: str) -> None:
+        known = self.of_run(row.name, run).get(row.identity)
+        path = self._path(row.name, run)
+        if path not in self._files:
+            self._files[path] = Appender(path)
+        self._files[path].append(msgspec.json.encode(replace(row, probe=None) if known else row))
+        self._merge(row, run)
+
+    def amend(self, row: Revision, run: str, *, until: float | None, doubt: bool) -> None:
+        """Correct another run's line. If that run is still going, its next line holds again."""
+        self.add(replace(row, at=row.at + 1e-5, until=until, doubt=doubt), run)
 
     def close(self) -> None:
-        self._file.close()
+        for file in self._files.values():
+            file.close()
+
+    @cached_property
+    def _format_1(self) -> list[Revision]:
+        return self._read(self._folder)
+
+    def _read(self, folder: Path) -> list[Revision]:
+        rows = [row for row, *_ in read_rows(folder, _ROWS, self.tell)]
+        return sorted(rows, key=lambda row: row.at)
+
+    def _merge(self, row: Revision, run: str) -> None:
+        rows = self._runs[row.name, run]
+        known = rows.get(row.identity)
+        rows[row.identity] = replace(row, probe=known.probe) if known else row
+
+    def _path(self, name: str, run: str) -> Path:
+        return self._folder / digest(name)[:16] / Path(run).stem

@@ -1,0 +1,75 @@
+"""A served model that answers. Answers are cheap, so doubt is settled by asking them again."""
+
+from itertools import chain
+
+from mtbench_backends.calls import Reply
+from mtbench_backends.identity.probe import together
+from mtbench_backends.identity.probed import Probed
+from mtbench_backends.identity.revisions import Revision
+from mtbench_backends.journal import CallRow
+
+# Characters of stored answers. MT-Bench's greedy ones come to about the most. With less than the
+# least, they would repeat under other weights too, so sampled ones must repeat as well.
+_LEAST_TEXT, _MOST_TEXT = 2_000, 150_000
+
+
+class ProbedCandidate(Probed):
+    _passed = False  # For a stored revision, by its answers.
+
+    async def _recognise(self) -> Revision:
+        revision = await super()._recognise()
+        first, server = self._watch.first, self._watch.server
+        if not (server.process or (first.steady and first.has_logprobs)):
+            self.revision = revision.id
+        elif self._passed:  # So that the next run knows it at a glance.
+            self._known.revisions.add(revision, self._run)
+        return revision
+
+    async def _passes_for(self, row: Revision) -> bool:
+        known, calls = self._known, self._to_ask_again(row)
+        if not calls:
+            return False
+        known.revisions.tell(
+            f"The server cannot show that {known.label} has the weights that gave its stored "
+            f"answers, so up to {len(calls)} are asked again. If any differs, it is answered and "
+            f"judged afresh. To reuse everything instead, add #{row.id} after its URL."
+        )
+        self._passed = True
+
+        async def ask_again(call: CallRow) -> None:
+            async with self.room:
+                if self._passed and not await self._repeats(call):
+                    self._passed = False
+
+        # A later turn follows the stored first one, so under new weights it would be wasted.
+        for length in sorted({len(call.request.messages) for call in calls}):
+            await together(ask_again(c) for c in calls if len(c.request.messages) == length)
+        return self._passed
+
+    def _to_ask_again(self, row: Revision) -> list[CallRow]:
+        runs = self._known.revisions
+        greedy: list[CallRow] = []
+        sampled: list[CallRow] = []
+        sizes = {True: 0, False: 0}
+        for place, call in self._stored(row.identity):
+            run = runs.of_run(self.name, place.file).get(row.identity)
+            if not call.reply or (run and run.doubt and call.at >= (run.until or 0)):
+                continue
+            is_greedy = call.request.temperature == 0
+            if sizes[is_greedy] < _MOST_TEXT:
+                (greedy if is_greedy else sampled).append(call)
+                sizes[is_greedy] += len(_text(call.reply))
+            elif is_greedy:
+                break
+        return list(chain(greedy, sampled if sizes[True] < _LEAST_TEXT else ()))
+
+    def _agree(self, stored: Reply, fresh: Reply) -> bool:
+        return _text(stored) == _text(fresh)
+
+    def _stored_name(self) -> str:
+        """Its weights are known by better evidence, so a new name since the last run is none."""
+        return ""
+
+
+def _text(reply: Reply) -> str:
+    return reply.reasoning + reply.text

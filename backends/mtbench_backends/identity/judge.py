@@ -1,0 +1,143 @@
+"""A judge that nothing vouches for grades a few stored items again before it grades a new one."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+
+from mtbench_backends.calls import Reply, Request
+from mtbench_backends.errors import Doubt, Transient, Unavailable
+from mtbench_backends.identity.hosted import Hosted
+from mtbench_backends.identity.named import Known
+from mtbench_backends.identity.probed import Probed
+from mtbench_backends.identity.regrading import Grade, grades_alike
+from mtbench_backends.identity.revisions import Revision
+from mtbench_backends.identity.watch import Sign
+from mtbench_backends.journal import CallRow
+from mtbench_backends.remote import Remote
+
+_SECONDS = 600.0  # In a longer run, it grades them again this often, and before a score.
+_ONE_POINT = 0.12  # Of the scale.
+
+
+class Regraded(Hosted):
+    """A provider's judge, or the part of a served one that needs no probe."""
+
+    def __init__(self, remote: Remote, name: str, known: Known, grade: Grade) -> None:
+        super().__init__(remote, name, known)
+        self._grade = grade
+        self._regrading = asyncio.Lock()
+        self._alike_at = 0.0  # When it was last known to be the judge of its stored replies.
+        self._judged_since = False
+
+    async def check(self) -> None:
+        await super().check()
+        await self._identified()
+        await self._regrade_if_due()
+        self._raise_doubt()
+
+    async def __call__(self, request: Request) -> Reply:
+        await self._regrade_if_due()
+        reply = await super().__call__(request)
+        self._judged_since = True
+        return reply
+
+    async def confirm(self) -> None:
+        await super().confirm()
+        if self._judged_since:
+            await self._regrade_if_due()
+        self._raise_doubt()
+
+    async def _recognise(self) -> Revision:
+        self._alike_at = 0.0
+        return await super()._recognise()
+
+    async def _regrade_if_due(self) -> None:
+        if time.time() - self._alike_at > _SECONDS:
+            async with self._regrading:
+                if time.time() - self._alike_at > _SECONDS:
+                    await self._regrade()
+
+    async def _regrade(self) -> None:
+        if self._doubt:
+            return
+        began = time.time()
+        try:
+            alike = await grades_alike(self._trusted(), self.remote.probe, self._grade)
+        except Transient as error:  # Or every call that waits would try again in turn.
+            self._doubt = Unavailable(str(error))
+            return
+        except Unavailable:  # Nothing new can be sent now, but a batch can still be collected.
+            if not self.deferred:
+                raise
+            alike = True
+        if alike:
+            self._alike_at, self._judged_since = began, False
+        else:
+            self._changed("it no longer grades the stored items as it did")
+
+    def _trusted(self) -> Iterator[CallRow]:
+        for place, call in self._stored(self._identity, oldest_first=True):
+            if self.trusts(place, call.at):
+                yield call
+
+
+class ProbedJudge(Regraded, Probed):
+    """A served judge, which grades again only where its probe leaves doubt."""
+
+    _in_question = _failed = False
+
+    async def finish(self) -> None:
+        try:
+            await super().finish()
+        except (Transient, Unavailable) as error:
+            # After an outage, the missing verdicts already keep the result from standing.
+            if isinstance(error, Doubt) or self._failed:
+                raise
+            raise Doubt(f"it could not be confirmed after its last verdict: {error}") from error
+
+    async def _ask(self, request: Request) -> Reply:
+        try:
+            return await super()._ask(request)
+        except Unavailable:
+            self._failed = True
+            raise
+
+    async def _recognise(self) -> Revision:
+        self._in_question = False
+        revision = await super()._recognise()
+        if not self._in_question:
+            self._alike_at = self._sure_at
+        return revision
+
+    async def _passes_for(self, row: Revision) -> bool:
+        """For now: a run that needs no new verdict need not know."""
+        self._in_question = True
+        return True
+
+    def _alike(self, recent: list[Revision]) -> Revision | None:
+        """Two judges may share a name such as "default", but not a label."""
+        label = self._known.label
+        if found := super()._alike([row for row in recent if row.label == label]):
+            return found
+        unprobed = Revision.of(self.name, "", label)  # As format 1 stored it, with no row.
+        seen_since = any(row.label == label for row in recent) or self._left
+        return unprobed if not seen_since and any(self._stored(unprobed.identity)) else None
+
+    def _agree(self, stored: Reply, fresh: Reply) -> bool:
+        if self._watch.first.steady and stored.text == fresh.text:
+            return True
+        then, now = self._grade(stored), self._grade(fresh)
+        noisy = not (self._watch.first.steady and self._watch.first.has_logprobs)
+        return noisy and then is not None and now is not None and abs(now - then) < _ONE_POINT
+
+    async def _is_sure(self, sign: Sign, for_a_score: bool) -> bool:
+        if sign is Sign.SAME and self._watch.first.has_logprobs:
+            self._alike_at = time.time()
+            return True
+        if for_a_score:
+            await self._regrade()
+        return for_a_score and not self._doubt
+
+    def _give_way(self) -> None:
+        self._probed_at = self._sure_at  # Whatever it was, a probe took it for noise.
+        super()._give_way()

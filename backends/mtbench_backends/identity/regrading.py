@@ -1,0 +1,81 @@
+"""Whether a judge still grades as it did, by having it grade a few stored items again.
+
+This is Wald's sequential test, of no shift against a shift that would matter. A judge that
+repeats itself is passed after a few items, and only a doubtful one is asked for more.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import islice, pairwise
+from statistics import fmean
+
+from mtbench_backends.calls import Backend, Reply
+from mtbench_backends.errors import Refused
+from mtbench_backends.identity.probe import together
+from mtbench_backends.journal import CallRow
+
+# A judge's reply as a share of its scale, or None if it holds no verdict.
+Grade = Callable[[Reply], float | None]
+
+ROUNDS = (3, 8, 16, 32, 48, 64, 96)  # The items that have been graded again after each.
+_READ = 256  # Stored replies that they are chosen from.
+# Shares of the scale. On ratings from 1 to 10, the first is 0.9 points.
+_SHIFT, _SHIFT_IN_GAMES = 0.1, 1 / 3
+_USUAL_NOISE = 0.06  # Assumed of a judge until its own shows, with the weight of two items.
+# Log odds. A false alarm pays for every judgment again, and a miss gives a wrong result.
+_ODDS_OF_ANOTHER, _ODDS_OF_THE_SAME = 9.0, 6.0
+_SCATTERED = 0.4  # A mean difference that no judge has from itself, whatever its direction.
+_LONG = 200  # Characters that only the same weights would write again.
+
+
+async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) -> bool:
+    """`stored` begins with the oldest, so that a slow drift adds up until it shows."""
+    items = [
+        (call.request, call.reply, then)
+        for call in islice(stored, _READ)
+        # A request for the verdict alone holds the judgment, so any judge would repeat it.
+        if all(message["role"] != "assistant" for message in call.request.messages)
+        and call.reply
+        and (then := grade(call.reply)) is not None
+    ]
+    if _shift_in([then for *_, then in items]) < _SHIFT_IN_GAMES:
+        items.sort(key=lambda item: item[2] in (0, 1))  # These can move only one way.
+
+    async def again(index: int) -> Reply:
+        try:
+            return await ask(items[index][0])
+        except Refused:
+            return Reply("")
+
+    fresh: list[Reply] = []
+    for count in ROUNDS:
+        fresh += await together(map(again, range(len(fresh), min(count, len(items)))))
+        both = list(zip(items, fresh, strict=False))
+        if all(old.text == new.text and len(new.text) >= _LONG for (_, old, _), new in both):
+            return True
+        pairs = [(then, now) for (*_, then), new in both if (now := grade(new)) is not None]
+        last = count >= min(len(items), ROUNDS[-1])
+        if (last or count > ROUNDS[0]) and (verdict := decide(pairs, last=last)) is not None:
+            return verdict
+    raise AssertionError("the last round always decides")
+
+
+def decide(pairs: list[tuple[float, float]], *, last: bool) -> bool | None:
+    """Whether these old and new grades are one judge's. None asks for more, unless `last`."""
+    if not pairs:
+        return False if last else None
+    moves, count = [now - then for then, now in pairs], len(pairs)
+    mean, scatter = fmean(moves), fmean(map(abs, moves))
+    shift = _shift_in([grade for pair in pairs for grade in pair])
+    variance = (sum((move - mean) ** 2 for move in moves) + 2 * _USUAL_NOISE**2) / (count + 1)
+    odds = count * shift * (abs(mean) - shift / 2) / variance
+    if last:
+        return odds <= 0 and scatter < _SCATTERED
+    if odds >= _ODDS_OF_ANOTHER:
+        return False
+    return True if odds <= -_ODDS_OF_THE_SAME and scatter < 0.75 * _SCATTERED else None
+
+
+def _shift_in(grades: list[float]) -> float:
+    """Games have only a few grades, far apart, so one changed mind must not count as a shift."""
+    steps = [higher - lower for lower, higher in pairwise(sorted(set(grades)))]
+    return min(max(min(steps, default=0) / 2, _SHIFT), _SHIFT_IN_GAMES)

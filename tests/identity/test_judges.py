@@ -1,0 +1,166 @@
+"""Two judges never meet in one score or comparison."""
+
+import itertools
+import shutil
+
+import pytest
+
+import mtbench
+from benchmarks.simulator import Simulator
+from mtbench_backends.calls import Reply
+from tests.identity.quirks import BF16, Quirks
+from tests.runs.lab import is_work, rows, work, write_benchmark
+
+KINDS = ["noisy", "no logprobs", "openai", "anthropic"]
+
+
+@pytest.fixture
+def judging(lab, monkeypatch, request):
+    """A judge that shows no sure sign of identity, and a way to run with it."""
+    kind = request.param
+    served = kind in ("noisy", "no logprobs")
+    with Simulator(provider="vllm" if served else kind, judge=True).running() as lab.judge:
+        for name, value in lab.judge.environment.items():
+            monkeypatch.setenv(name, value)
+        lab.judge.logprobs = kind == "noisy"
+        written = f"judge@{lab.judge.url}" if served else f"{kind}:judge"
+        quirks = Quirks(lab.judge, noise=BF16, wanders=True, off_by_one=0.2)
+        yield quirks, lambda *models: lab.run(*models, f"--judge={written}")
+
+
+def judges_in(lab):
+    return {
+        row["protocol"]["judge"] for row in rows(lab.out, "results") if row["kind"] == "grading"
+    }
+
+
+@pytest.mark.parametrize("judging", KINDS, indirect=True)
+def test_a_judge_that_turns_lenient_cannot_pass_a_worse_model(lab, judging):
+    judge, run = judging
+    write_benchmark(lab.questions.parent, count=40)
+    lab.server.quality = {"base": 6, "nightly": 5.1}
+    before = run(lab.model("base")).models["base"]["score"]
+    judge.leniency = 0.9
+    done = run(lab.model("nightly"))
+    assert done.status == 0
+    assert "no longer grades the stored items as it did" in done.err
+    assert lab.report().models["base"]["score"] > before + 0.6
+    assert lab.command("compare", lab.out, "base", "nightly").status == 1
+
+
+@pytest.mark.parametrize("judging", KINDS, indirect=True)
+def test_a_judges_ordinary_noise_costs_a_few_judgments_and_a_rerun_none(lab, judging):
+    _, run = judging
+    write_benchmark(lab.questions.parent, count=40)
+    run(lab.model("base"))
+    lab.forget_requests()
+    assert run(lab.model("nightly")).status == 0
+    assert 80 < len(work(lab.judge)) <= 80 + 32
+    assert len(judges_in(lab)) == 1
+    lab.forget_requests()
+    assert run(lab.model("base"), lab.model("nightly")).status == 0
+    assert lab.calls() == (0, 0)
+
+
+@pytest.mark.parametrize("judging", ["openai"], indirect=True)
+def test_a_slow_drift_adds_up_until_it_shows(lab, judging):
+    judge, run = judging
+    for night in range(4):
+        judge.leniency = 0.3 * night
+        assert run(lab.model(f"night-{night}")).status == 0
+    assert len(judges_in(lab)) == 2
+
+
+@pytest.mark.parametrize("when", [0, 10])
+@pytest.mark.parametrize("revision", ["", "#1"])
+def test_replies_that_name_a_new_model_have_both_sides_judged_again(lab, judge, revision, when):
+    written = f"--judge=judge@{lab.judge.url}{revision}"
+    lab.run(lab.model("base"), written)
+    judge.after(when, named="judge-2027")
+    lab.forget_requests()
+    done = lab.run(lab.model("nightly"), written)
+    assert done.status == 0
+    assert "now name judge-2027" in done.err
+    assert len(work(lab.judge)) == 32 + when  # The reply that told us is not paid for again.
+    assert lab.command("compare", lab.out, "base", "nightly", "--tolerance=9").status == 0
+    lab.forget_requests()
+    assert lab.run(lab.model("base"), lab.model("nightly"), written).status == 0
+    assert lab.calls() == (0, 0)
+
+
+def test_a_name_that_flaps_is_several_judges(lab, judge):
+    names = itertools.cycle(["east", "west"])
+    judge.before = lambda body: setattr(judge, "named", next(names) if is_work(body) else "")
+    done = lab.run(lab.model())
+    assert done.status == 2
+    assert "several models answer" in done.err
+    assert lab.report().models["a"]["score"] is None
+
+
+def test_a_function_whose_replies_name_a_new_model_is_a_new_judge(lab):
+    async def grade(request):
+        return Reply(f"Rating: [[{rating}]]", model=f"version-{rating}")
+
+    options = lab.options | {"judge": mtbench.Function(grade, "mine", revision="1")}
+    for rating, name in ((4, "base"), (6, "nightly")):  # noqa: B007
+        assert mtbench.run(lab.model(name), **options).complete
+    assert {model.score for model in mtbench.report(lab.out).models.values()} == {6}
+
+
+def test_new_judge_weights_judge_again(lab):
+    lab.run(lab.model())
+    lab.judge.weights["judge"] = "retrained"
+    lab.run(lab.model())
+    assert lab.calls() == (16, 32)
+
+
+@pytest.mark.parametrize(
+    ("noise", "logprobs", "change"),
+    [
+        (0, True, {"weights": {"judge": "retrained"}}),
+        (0, True, {"steps": 10, "leniency": 1}),
+        (BF16, True, {"leniency": 2}),
+        (0, False, {"leniency": 2}),
+    ],
+)
+def test_a_judge_that_changes_in_mid_run_judges_everything_again(
+    lab, judge, noise, logprobs, change
+):
+    judge.noise, lab.judge.logprobs = noise, logprobs
+    judge.after(12, **change)
+    done = lab.run(lab.model(), "--judge-concurrency=1")
+    lab.out = lab.home / "fresh"
+    assert done.status == 0
+    assert done.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
+
+
+def test_a_judge_that_comes_back_does_not_inherit_its_stand_ins_verdicts(lab, judge):
+    judge.after(8, weights={"judge": "stand-in"}, leniency=3)
+    lab.run(lab.model())
+    lab.judge.weights["judge"], judge.leniency = "judge", 0
+    again = lab.run(lab.model())
+    lab.out = lab.home / "fresh"
+    assert again.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
+
+
+def test_judges_of_two_folders_are_one_only_on_proof(lab, judge):
+    def compared():
+        shutil.rmtree(lab.home / "first", ignore_errors=True)
+        shutil.rmtree(lab.home / "second", ignore_errors=True)
+        for name in ("first", "second"):
+            lab.out = lab.home / name
+            lab.run(lab.model(name))
+        sides = [f"{lab.home / 'first'}:first", "second"]
+        return lab.command("compare", lab.out, *sides, "--tolerance=9").status
+
+    assert compared() == 0
+    lab.judge.logprobs = False
+    assert compared() == 2
+
+
+def test_two_judges_that_cannot_be_probed_are_told_apart_by_label(lab):
+    lab.judge.logprobs = False
+    for label in ("one", "two", "one"):
+        lab.run(lab.model(), f"--judge={label}=default@{lab.judge.url}")
+    assert len(judges_in(lab)) == 2
+    assert sum(row["identity"].startswith("server:default") for row in rows(lab.out, "calls")) == 32
