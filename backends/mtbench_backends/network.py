@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import os
 import resource
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
+from urllib.parse import quote
 
 from mtbench_backends.activity import Activity
+from mtbench_backends.batching.ledger import Ledger
 from mtbench_backends.errors import UsageError
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import Limits
@@ -27,6 +30,9 @@ from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
 from mtbench_backends.wire.seeds import SeedCheck
 from mtbench_backends.wire.transport import Transport
 
+if TYPE_CHECKING:
+    from mtbench_backends.batching.courier import Courier
+
 _OPEN_FILES = 65_536
 
 
@@ -41,6 +47,9 @@ class Network:
         self._places: dict[Hashable, tuple[Traffic, Health]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
         self._transport = Transport()
+        self._folder = folder
+        self._ledgers: dict[Path, Ledger] = {}
+        self._couriers: list[Courier] = []
 
     async def __aenter__(self) -> Self:
         # Each call in flight is a socket, and the usual soft limit is 1,024.
@@ -51,8 +60,13 @@ class Network:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self._transport.close()
+    async def __aexit__(self, kind: object, *exception: object) -> None:
+        try:
+            await asyncio.gather(*(each.close(tidy=kind is None) for each in self._couriers))
+        finally:
+            for ledger in self._ledgers.values():
+                ledger.close()
+            await self._transport.close()
 
     def server(
         self, name: str, url: str, settings: ModelSettings, *, judge: bool = False
@@ -130,11 +144,20 @@ class Network:
             self._transport,
             self._activity,
         )
-        return Remote(
+        wait = wait if settings.wait is None else settings.wait
+        account = Account(budget, prices) if budget else None
+        make: Callable[..., Remote] = Remote
+        if ledger := self._ledger(name, provider, way):
+            from mtbench_backends.batching.batched import Batched
+            from mtbench_backends.batching.courier import Courier
+
+            self._couriers.append(Courier(exchange, ledger, account, self._cost, settings, wait))
+            make = partial(Batched, courier=self._couriers[-1])
+        return make(
             exchange,
             self._endpoint(name, address, provider, settings, judge),
-            Account(budget, prices) if budget else None,
-            wait=wait if settings.wait is None else settings.wait,
+            account,
+            wait=wait,
             way=way,
             judge=judge,
             thinks=settings.effort not in (None, "none"),
@@ -142,6 +165,15 @@ class Network:
             paid=paid,
             launched=launched,
         )
+
+    def _ledger(self, name: str, provider: Provider, way: Way) -> Ledger | None:
+        """Batches that an earlier run sent are collected, however this one pays."""
+        if not (provider.batches and self._folder):
+            return None
+        folder = self._folder / "batches" / f"{provider.batches}-{quote(name, safe='')}"
+        if folder not in self._ledgers and (way == "batch" or folder.is_dir()):
+            self._ledgers[folder] = Ledger(folder, self._budget, self._activity)
+        return self._ledgers.get(folder)
 
     def _endpoint(
         self, name: str, address: Address, provider: Provider, settings: ModelSettings, judge: bool

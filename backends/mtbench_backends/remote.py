@@ -101,6 +101,8 @@ class Remote:
         self.official = official
         self.paid = paid
         self.deferred = way == "batch"
+        # An Azure deployment takes either batches or single calls, so it cannot be probed.
+        self.only_batches = self.deferred and exchange.provider.batches == "azure"
         self.thinks = thinks  # Or may, by a check or a probe.
         self.overhead = NOTHING  # What checks and probes have cost.
         self.vouched: int | None = None

@@ -1,0 +1,1 @@
+"""Calls at half price, whose replies come hours later."""

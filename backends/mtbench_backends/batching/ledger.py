@@ -1,0 +1,177 @@
+"""What a run folder knows of one model's batches. Each step is written before the next is taken."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.errors import CannotWrite, UsageError
+from mtbench_backends.files import write_whole
+from mtbench_backends.jsonl import FORMAT, Appender, read_rows
+from mtbench_backends.pacing.budget import Budget
+
+
+class Sent(Struct, frozen=True, array_like=True):
+    """A request in a batch, without its text."""
+
+    cap: int
+    fields: dict[str, Any]
+    body: str  # A digest.
+
+
+class Outcome(Struct, frozen=True):
+    """What the provider would have answered to the request, had it come alone."""
+
+    key: str
+    status: int
+    body: Any
+
+
+class Batch(Struct, frozen=True, omit_defaults=True):
+    """A row holds a name and what one step added, so a batch's rows can be read in any order."""
+
+    v: int
+    name: str  # Ours, since the provider's comes too late.
+    # The intent.
+    number: int = 0  # Counts up, where the clocks of two machines may not.
+    at: float = 0.0
+    requests: dict[str, Sent] = {}  # By their keys in the journal.
+    settings: str = ""  # A digest of those that change replies.
+    most_dollars: float = 0.0
+    # By this it can be found if we never learn its id. Without one it surely does not exist.
+    clue: str = ""
+    id: str = ""
+    # Once it has ended and its outcomes are in the folder.
+    ended: bool = False
+    answered: int = 0  # The outcomes, good or bad.
+    dollars: float = 0.0
+    cancelled: bool = False
+    problem: str = ""  # Why the provider would not run it.
+    rejections: dict[str, str] = {}  # What was said against a field, by that field.
+    files: list[str] = []  # At the provider.
+    deleted: bool = False
+
+
+_ROWS = msgspec.json.Decoder(Batch)
+_OUTCOMES = msgspec.json.Decoder(Outcome)
+
+
+class Ledger:
+    """Whoever adds to it holds its lock, and has called `refresh` since taking that."""
+
+    def __init__(self, folder: Path, budget: Budget | None, activity: Activity) -> None:
+        self.lock_path = folder / ".lock"
+        self.batches: dict[str, Batch] = {}
+        self._folder, self._budget, self._activity = folder, budget, activity
+        self._file = Appender(folder)
+        self._sizes: dict[Path, int] = {}
+        self._latest: dict[str, str] = {}
+        self._outcomes: dict[str, dict[str, Outcome]] = {}
+        self._rejections: dict[str, dict[str, str]] = {}
+        self._counted: dict[str, float] = {}  # Against the spending cap.
+        self.refresh()
+        self.resumed = bool(self.pending)
+
+    @property
+    def pending(self) -> list[Batch]:
+        return [batch for batch in self.batches.values() if not batch.ended]
+
+    def latest(self, key: str) -> Batch | None:
+        """A request is sent again only once its earlier batches have ended with nothing for it."""
+        return self.batches.get(self._latest.get(key, ""))
+
+    def seen_pending(self, batch: Batch) -> bool:
+        """Whether its end is news to this command."""
+        return batch.name in self._counted
+
+    def rejections(self, settings: str) -> dict[str, str]:
+        """A field that is rejected under some settings may be welcome under others."""
+        return self._rejections.get(settings, {})
+
+    def refresh(self) -> None:
+        """Take in what other jobs have added."""
+        others = (path for path in self._folder.glob("*.jsonl") if path != self._file.path)
+        if (sizes := {path: path.stat().st_size for path in others}) != self._sizes:
+            self._sizes = sizes
+            for row, *_ in read_rows(self._folder, _ROWS, self._activity.tell):
+                self._take(row)
+            for batch in self.batches.values():
+                self._count(batch)
+
+    def intend(self, requests: dict[str, Sent], settings: str, most_dollars: float) -> Batch:
+        return self.note(
+            Batch(FORMAT, os.urandom(8).hex()),
+            number=len(self.batches) + 1,
+            at=time.time(),
+            requests=requests,
+            settings=settings,
+            most_dollars=most_dollars,
+        )
+
+    def note(self, batch: Batch, **news: Any) -> Batch:
+        row = Batch(FORMAT, batch.name, **news)
+        self._file.append(msgspec.json.encode(row))
+        _make_durable(self._file.path)
+        self._count(batch := self._take(row))
+        return batch
+
+    def keep(self, batch: Batch, outcomes: list[Outcome]) -> None:
+        """All of them, as the provider will forget even those that no command has asked for yet."""
+        path = self._path_of_outcomes(batch)
+        try:
+            write_whole(path, (msgspec.json.encode(outcome) + b"\n" for outcome in outcomes))
+        except OSError as error:
+            raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
+        _make_durable(path)
+
+    def outcome(self, batch: Batch, key: str) -> Outcome | None:
+        if batch.name not in self._outcomes:
+            path = self._path_of_outcomes(batch)
+            try:
+                outcomes = _OUTCOMES.decode_lines(path.read_bytes()) if batch.answered else []
+            except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+                raise UsageError(
+                    f"{path} is missing or damaged, and holds replies that were paid for: copy it "
+                    "again, or put an empty file there to pay for them anew"
+                ) from None
+            self._outcomes[batch.name] = {outcome.key: outcome for outcome in outcomes}
+        return self._outcomes[batch.name].get(key)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _take(self, row: Batch) -> Batch:
+        news = {field: value for field, value in asdict(row).items() if value}
+        batch = self.batches[row.name] = replace(self.batches.get(row.name, row), **news)
+        if batch.rejections:
+            self._rejections[batch.settings] = self.rejections(batch.settings) | batch.rejections
+        for key in row.requests:
+            if not (known := self.latest(key)) or known.number < batch.number:
+                self._latest[key] = batch.name
+        return batch
+
+    def _count(self, batch: Batch) -> None:
+        """A pending batch counts as spent in full, and what it did not cost is given back."""
+        if not batch.ended or batch.name in self._counted:
+            dollars = batch.dollars if batch.ended else batch.most_dollars
+            if self._budget:
+                self._budget.spend(dollars - self._counted.get(batch.name, 0.0))
+            self._counted[batch.name] = dollars
+
+    def _path_of_outcomes(self, batch: Batch) -> Path:
+        # Only the name is trusted, so a row can never point outside the folder.
+        return self._folder / "outcomes" / Path(f"{batch.name}.jsonl").name
+
+
+def _make_durable(path: Path) -> None:
+    """Against a power cut, and so that other machines see it as soon as they have the lock."""
+    try:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
