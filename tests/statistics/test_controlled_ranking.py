@@ -70,6 +70,8 @@ def test_without_its_table_there_is_no_length_controlled_figure():
 
 
 def test_compare_tests_both_figures():
-    wordy, good, _ = field("arena-hard-v2.0")
+    wordy, good, stock = field("arena-hard-v2.0")
     for sides, failing in (((good, wordy), "controlled_win_rate"), ((wordy, good), "win_rate")):
         assert [test.name for test in compare(*sides).tests if not test.passed] == [failing]
+    there, back = compare(stock, wordy).tests[1], compare(wordy, stock).tests[1]
+    assert (there.a, back.a, there.b + back.b) == (0.5, 0.5, pytest.approx(1))

@@ -219,20 +219,28 @@ def _played(a: Result, b: Result, a_pairs: list[Graded], b_pairs: list[Graded]) 
     plain = _paired("win_rate", ours, theirs, sum(pair.grading.expected for pair in b_pairs))
     if len(b_pairs) > 1:
         return [plain]
-    meetings = [(b, b_pairs[0]), *((a, pair) for pair in a_pairs)]
-    baseline = rival_in(b_pairs[0])
-    if b_pairs[0].grading.baseline == b.plan.id and not a_pairs:  # It is fitted from A's side.
-        mirrored = [pair for pair in a.pairs if pair.grading.id == b_pairs[0].grading.id]
-        meetings, baseline = [(a, pair) for pair in mirrored], b.plan.player
-    shared = [
+    if not a_pairs and b_pairs[0].grading.baseline == b.plan.id:
+        # A benchmark's fit takes the side of the model that met the baseline.
+        mirrored = _controlled(b, a, *games_in_common(b, a), plain)
+        fitted = mirrored and (mirrored[0], Mean.of(1.0, {}) - mirrored[1])
+    else:
+        fitted = _controlled(a, b, a_pairs, b_pairs, plain)
+    return [plain, replace(plain, name="controlled_win_rate", fitted=fitted)] if fitted else [plain]
+
+
+def _controlled(
+    a: Result, b: Result, a_pairs: list[Graded], b_pairs: list[Graded], plain: Paired
+) -> tuple[Mean, Mean] | None:
+    """Both sides' figures against one baseline, on the games that the plain test has."""
+    meetings = [
         (side, replace(pair, verdicts=[r for r in pair.verdicts if (*r.item, 0) in plain.a.values]))
-        for side, pair in meetings
+        for side, pairs in ((a, a_pairs), (b, b_pairs))
+        for pair in pairs
     ]
-    fitted = win_rates(shared, baseline).controlled
-    if not {a.plan.player, b.plan.player} <= fitted.keys():
-        return [plain]
-    both = fitted[a.plan.player], fitted[b.plan.player]
-    return [plain, replace(plain, name="controlled_win_rate", fitted=both)]
+    fitted = win_rates(meetings, rival_in(b_pairs[0])).controlled if b_pairs else {}
+    if a.plan.player in fitted and b.plan.player in fitted:
+        return fitted[a.plan.player], fitted[b.plan.player]
+    return None
 
 
 def checked(a: Result, b: Result) -> list[Paired]:
