@@ -44,20 +44,14 @@ jobs:
           key: mtbench-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: mtbench-
 
-      - name: Answer and judge
+      - name: Gate
         # Shorter than the job's, so that a slow night is still saved.
         timeout-minutes: 100
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-        # Status 4 means that some items cannot be scored. The gate decides whether they matter.
         run: |
-          mtbench run "baseline=$BASELINE" "nightly=$CANDIDATE" --judge "$JUDGE" \
-            --out mtbench-run || test "$?" -eq 4
-
-      - name: Gate
-        run: |
-          mtbench compare mtbench-run baseline nightly \
-            --markdown reports/gate.md --junit reports/gate.xml
+          mtbench gate "baseline=$BASELINE" "nightly=$CANDIDATE" --judge "$JUDGE" \
+            --out mtbench-run --markdown reports/gate.md --junit reports/gate.xml
 
       - name: Save the run folder
         if: always()

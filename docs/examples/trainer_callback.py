@@ -6,36 +6,16 @@ The config names the judge and any other option of `mtbench run`.
 """
 
 import sys
-from pathlib import Path
 
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     DataCollatorForLanguageModeling,
     Trainer,
-    TrainerCallback,
     TrainingArguments,
 )
 
-import mtbench
-
-
-class MTBench(TrainerCallback):
-    def __init__(self, **options):
-        self.options = options
-
-    def on_save(self, args, state, control, **kwargs):
-        if not state.is_world_process_zero:
-            return
-        checkpoint = Path(args.output_dir, f"checkpoint-{state.global_step}")
-        report = mtbench.run(checkpoint, out=Path(args.output_dir, "mtbench"), **self.options)
-        # An unfinished run has a partial score, which must not pass for a whole one.
-        if report.complete:
-            (model,) = report.models.values()
-            state.log_history.append({"step": state.global_step, "mtbench": model.score})
-            print(f"MT-Bench at step {state.global_step}: {model.score:.2f}")
-        else:
-            print(f"MT-Bench at step {state.global_step} is unfinished: {report.problems}")
+from mtbench.trainer import MTBenchCallback
 
 
 def train(output_dir, config):
@@ -48,16 +28,17 @@ def train(output_dir, config):
         ]
         for n in range(8)
     ]
-    Trainer(
+    trainer = Trainer(
         model=AutoModelForCausalLM.from_pretrained(name),
         args=TrainingArguments(
-            output_dir, max_steps=2, save_steps=1, save_only_model=True, report_to="none"
+            output_dir, max_steps=2, save_steps=1, save_only_model=True, report_to="tensorboard"
         ),
         train_dataset=[tokenizer.apply_chat_template(chat, return_dict=True) for chat in sums],
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,  # So each checkpoint is saved with its chat template.
-        callbacks=[MTBench(config=config)],
-    ).train()
+    )
+    trainer.add_callback(MTBenchCallback(trainer, config=config))
+    trainer.train()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mtbench
 from benchmarks.simulator import Simulator
@@ -28,4 +29,6 @@ def test_a_real_training_run_is_scored_as_it_saves(tmp_path):
     models = list(mtbench.report(tmp_path / "tiny" / "mtbench").models.values())
     assert [(model.step, model.judged) for model in models] == [(1, 4), (2, 4)]
     assert models[0].identity != models[1].identity
-    assert f"MT-Bench at step 2: {models[1].score:.2f}" in done.stdout
+    (events,) = (tmp_path / "tiny").glob("runs/*")  # The trainer's own tracker.
+    logged = EventAccumulator(str(events)).Reload().Scalars("eval/mtbench_score")
+    assert [(each.step, each.value) for each in logged] == [(m.step, m.score) for m in models]

@@ -30,7 +30,9 @@ def night(lab, candidate):
     }
     command = shlex.join([sys.executable, "-P", "-m", "mtbench"])
     own = shlex.join(["--questions", str(lab.questions), "--references", "none"])
-    shim = f'pip() {{ :; }}; mtbench() {{ [ "$1" = run ] && set -- "$@" {own}; {command} "$@"; }}\n'
+    shim = (
+        f'pip() {{ :; }}; mtbench() {{ [ "$1" = gate ] && set -- "$@" {own}; {command} "$@"; }}\n'
+    )
     failed = []
     for step in yaml.safe_load(RECIPE.read_text())["jobs"]["gate"]["steps"]:
         if "run" in step and (not failed or step.get("if") == "always()"):
@@ -48,8 +50,9 @@ def test_good_bad_and_broken_nights(lab):
     lab.forget_requests()
     failed, summary = night(lab, "bad")
     assert failed == ["Gate"] and summary.startswith("## FAILED")
-    assert lab.calls() == (16, 16)  # The baseline costs nothing again.
+    assert lab.calls()[0] == 16  # The baseline costs nothing again.
     assert (lab.home / "reports/report.html").exists()
 
     lab.server.models = {"release"}
-    assert night(lab, "absent") == (["Answer and judge"], "")
+    failed, summary = night(lab, "absent")
+    assert failed == ["Gate"] and summary.startswith("## NOT COMPARED")

@@ -18,11 +18,12 @@ def described(comparison: Comparison, *, brief: bool = False) -> Document:
         *map(Line, notes_of(comparison)),
     ]
     gated = isinstance(comparison, Decision)
-    if comparison.falls:
+    falls = [] if gated and comparison.passed else comparison.falls
+    if falls:
         document.append(
             Line("The worst games" if gated else "The questions that fell most", "heading")
         )
-    for fall in comparison.falls:
+    for fall in falls:
         document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
         quotes = [Quote("Asked", fall.text)] if fall.text else []
         # Why B lost points is the news; A's side is in the Markdown and in `mtbench show`.
@@ -130,6 +131,8 @@ def _games_in_words(decision: Decision) -> str:
 
 def fall_in_words(comparison: Comparison, fall: Fall) -> str:
     form = _form(comparison.tests[0])
+    if isinstance(comparison, Decision):
+        return f"Question {fall.question} ({fall.category}): B won {fall.b:.1%} of the game"
     return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
 
 

@@ -1,0 +1,155 @@
+"""`mtbench gate`: one command that answers, judges and decides."""
+
+import inspect
+import pydoc
+
+import pytest
+from aiohttp import web
+
+import mtbench
+from benchmarks.simulator import Simulator
+from tests.runs.lab import is_work, rows, work, write_benchmark
+
+
+@pytest.fixture
+def night(lab):
+    write_benchmark(lab.home / "bench", count=40)
+    lab.server.quality = {"base": 7, "good": 9, "bad": 3.5}
+
+    def night(candidate, *more, baseline=None, json=True):
+        _, *flags = lab.arguments(*more)
+        flags = [flag for flag in flags if json or flag != "--json"]
+        return lab.command("gate", baseline or lab.model("base"), candidate, *flags)
+
+    return night
+
+
+def explained(judge):
+    return [body for body in work(judge) if not body.get("logprobs")]
+
+
+def test_a_better_model_passes_early_on_one_token_verdicts(lab, night):
+    done = night(lab.model("good"))
+    decision = done.json
+    assert (done.status, decision["passed"], decision["mode"]) == (0, True, "one-token")
+    assert decision["win_rate"]["value"] > 0.7
+    assert decision["questions_judged"] < decision["questions"] == 40
+    assert len(work(lab.judge)) == 4 * decision["questions_judged"]  # Two turns, in two orders.
+    assert {body["max_tokens"] for body in work(lab.judge)} == {1}
+    assert lab.report().json["complete"]
+
+    lab.forget_requests()
+    assert night(lab.model("good")).json["tests"] == decision["tests"]
+    assert lab.calls() == (0, 0)
+
+
+def test_a_worse_model_fails_with_the_judges_reasons_for_five_games(lab, night):
+    done = night(lab.model("bad"), "--markdown=gate.md", "--junit=gate.xml", json=False)
+    assert done.status == 1
+    assert done.out.rstrip().splitlines()[-1].startswith("FAILED: bad is worse than base")
+    assert "One-token verdicts" in done.out and done.out.count(": lost") == 5
+    assert len(explained(lab.judge)) == 5
+    assert (lab.home / "gate.md").read_text().startswith("## FAILED")
+    assert 'failures="0"' not in (lab.home / "gate.xml").read_text()
+
+
+def test_a_tolerance_is_a_share_of_games_and_never_points(lab, night):
+    done = night(lab.model("bad"), "--tolerance", "0.3")
+    assert (done.status, lab.calls()) == (2, (0, 0))
+    assert "--win-rate-tolerance" in done.err
+    assert night(lab.model("bad"), "--win-rate-tolerance=0.499").status == 0
+    with pytest.raises(mtbench.UsageError, match="win-rate-tolerance"):
+        mtbench.gate(lab.model("base"), lab.model("bad"), tolerance=0.3, **lab.options)
+
+
+@pytest.mark.parametrize("why", ["no logprobs", "asked for"])
+def test_explained_games(lab, night, why):
+    lab.judge.logprobs = why != "no logprobs"
+    done = night(lab.model("bad"), *(["--mode=pairwise"] if why == "asked for" else []))
+    assert (done.status, done.json["mode"]) == (1, "pairwise")
+    assert all(fall["reasons"][0]["text"] for fall in done.json["falls"])
+    assert len(work(lab.judge)) == 4 * done.json["questions_judged"]  # The reasons came free.
+
+
+def test_a_judge_that_reasons_is_asked_not_to(lab, night, monkeypatch):
+    async def reasoning(request, body):
+        if body.get("logprobs") and body.get("reasoning_effort") != "none":
+            return lab.judge.dialect.rejected("logprobs")
+        return None
+
+    with Simulator(provider="openai", judge=True, intercept=reasoning).running() as lab.judge:
+        for name, value in lab.judge.environment.items():
+            monkeypatch.setenv(name, value)
+        done = night(lab.model("good"), "--judge=openai:thinker")
+    assert (done.status, done.json["mode"]) == (0, "one-token")
+    assert {body["reasoning_effort"] for body in work(lab.judge)} == {"none"}
+
+
+def test_the_same_weights_cannot_be_compared(lab, night):
+    lab.server.weights["copy"] = "base"
+    done = night(lab.model("copy"))
+    assert (done.status, work(lab.judge)) == (2, [])
+    assert "same weights" in done.err
+
+
+def test_no_earlier_night_stands_in_for_a_broken_one(lab, night):
+    assert night(f"nightly={lab.model('good')}", "--markdown=gate.md").status == 0
+    assert night("nightly=./no/such/folder", "--markdown=gate.md").status == 2
+    assert (lab.home / "gate.md").read_text().startswith("## NOT COMPARED")
+    assert lab.report().models["nightly"]["state"] == "failed"
+
+
+def test_an_outage_asks_for_another_run_which_then_decides(lab, night):
+    async def outage(request, body):
+        if is_work(body) and len(work(lab.judge)) > 10:
+            return web.json_response({"error": {"message": "insufficient_quota"}}, status=429)
+        return None
+
+    lab.judge.intercept = outage
+    assert night(lab.model("bad")).status == 3
+    lab.judge.intercept = None
+    assert night(lab.model("bad")).status == 1
+
+
+def test_an_early_pass_still_tests_the_empty_answers(lab, night):
+    async def silent(request, body):
+        last = body["messages"][-1]["content"]
+        if body["model"] == "good" and last.startswith("Shorten") and int(last[8:-1]) % 4 == 0:
+            choice = {"message": {"content": ""}, "finish_reason": "stop"}
+            return web.json_response({"choices": [choice]})
+        return None
+
+    lab.server.intercept = silent
+    done = night(lab.model("good"))
+    failed = [test["name"] for test in done.json["tests"] if not test["passed"]]
+    assert (done.status, failed) == (1, ["empty"])
+
+
+def test_a_stored_label_may_be_the_baseline_and_nights_are_listed(lab, night):
+    night(f"nightly={lab.model('good')}")
+    assert night(f"nightly={lab.model('bad')}", baseline="base").status == 1
+    shown = lab.command("report", lab.out, "--history=nightly", "--html=page.html")
+    outcomes = [line.split()[3] for line in shown.out.splitlines() if line[:2] == "20"]
+    assert outcomes == ["passed", "worse"]
+    assert "The nights of nightly" in (lab.home / "page.html").read_text()
+    assert len(mtbench.report(lab.out, history="nightly").rows()) == 2
+
+
+def test_a_dry_run_gives_the_most_calls_and_the_drop_that_it_can_catch(lab, night):
+    forecast = night(lab.model("good"), "--dry-run").json
+    assert {model["label"]: model["calls"] for model in forecast["models"]} == {
+        "base": 80,
+        "good": 80,
+        "judge": 160,
+    }
+    assert 0.05 < forecast["detectable"] < 0.3
+    assert (lab.calls(), rows(lab.out, "calls")) == ((0, 0), [])
+
+
+def test_help_shows_each_functions_own_options():
+    assert "run(models=(), *, on_progress=None" in pydoc.plaintext.document(mtbench.run)
+    assert "judge_effort: The judge's reasoning effort." in mtbench.run.__doc__
+    assert {"baseline", "candidate", "win_rate_tolerance"} <= {
+        *inspect.signature(mtbench.gate).parameters
+    }
+    assert "best" not in inspect.signature(mtbench.gate).parameters
