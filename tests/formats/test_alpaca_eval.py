@@ -40,6 +40,13 @@ def test_outputs_that_come_later_keep_the_annotations(others, write, imported):
     assert [row.state for row in results["m"].answers] == ["answered"] * 4
 
 
+def test_more_annotations_bring_more_answers(others, write, imported):
+    imported(write("annotations.json", annotations([1.25, 2])), benchmark=NAME)
+    _, results = imported(write("annotations.json", annotations([1] * 4)), benchmark=NAME)
+    assert [row.state for row in results["m"].answers] == ["answered"] * 4
+    assert values(results["m"]) == [0] * 4
+
+
 def test_version_1_is_no_official_figure(others, write, imported):
     old = annotations([1, 2, 0, 2], baseline="text_davinci_003", annotator="alpaca_eval_gpt4")
     _, results = imported(write("annotations.json", old), benchmark=NAME)

@@ -153,7 +153,7 @@ class _Export:
             samples = [[self._reply(rows[item].call) for item in sample] for sample in items]
             answer = StoredAnswer(question.id, name, [list(each) for each in samples])
             row: JsonRow = {"question_id": _id(question.id)}
-            if plan.samples > 1:
+            if plan.samples > 1 or len(turns) > 1:  # Not every tool has room for these.
                 row |= {"samples": plan.samples, "choices": [{"turns": each} for each in samples]}
             row |= self._tool.answer_row(question, answer, rows[items[0][0]].official_style)
             yield row | {"tstamp": plan.at}

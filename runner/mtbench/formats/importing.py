@@ -261,16 +261,18 @@ class _Import:
         folder, source = self._folder, self._sources[label]
         # An opponent with one sample meets every sample with it.
         samples = 1 + max((each.sample for each in verdicts if each.models[0] == label), default=0)
-        if plan := pairing.latest_plan(folder, label, benchmark):
-            stored = folder.benchmark(plan.inputs)
-            fits = stored is benchmark or _turns(stored) == _turns(benchmark)
-            if fits and samples <= plan.samples and pairing.are_about(folder, plan, verdicts):
+        bring_answers = samples == 1 and all(each.answers and each.turn == 1 for each in verdicts)
+        plan = pairing.latest_plan(folder, label, benchmark)
+        if plan and samples <= plan.samples and _fits(folder, plan, benchmark, verdicts):
+            answered = {row.question for row in folder.answers[plan.id].values() if row.call}
+            if not (bring_answers and answered < {each.question for each in verdicts}):
                 return plan
+        elif plan:
             self._tell(
                 f"these judgments of {label} are not of the answers that {folder.path} holds, "
                 f"so they stand alone as {label}, and those answers are now {label}~1"
             )
-        if samples == 1 and all(each.answers and each.turn == 1 for each in verdicts):
+        if bring_answers:
             return self._record_answers(benchmark, _answers_in(source, label, verdicts), label)
         judged = sorted(
             [each.models, each.item, [[o.prompt, o.reply] for o in each.orders]]
@@ -330,13 +332,19 @@ class _Import:
         )
 
 
-def _turns(benchmark: Benchmark) -> dict[str, list[str]]:
-    return {question.id: question.turns for question in benchmark.questions}
+def _fits(
+    folder: RunFolder, plan: Plan, benchmark: Benchmark, verdicts: list[StoredVerdict]
+) -> bool:
+    ours, theirs = (
+        {question.id: question.turns for question in each.questions}
+        for each in (benchmark, folder.benchmark(plan.inputs))
+    )
+    return ours == theirs and pairing.are_about(folder, plan, verdicts)
 
 
 def _shows(verdict: StoredVerdict, label: str, file: AnswerFile) -> bool:
     answer = file.answers.get(verdict.question)
-    return not answer or pairing.shows(verdict, label, Reply(answer.samples[0][0] or "").answer)
+    return answer is None or pairing.shows(verdict, label, Reply(answer.samples[0][0] or "").answer)
 
 
 def _answers_in(path: Path, label: str, verdicts: list[StoredVerdict]) -> AnswerFile:

@@ -39,11 +39,13 @@ def latest_plan(folder: RunFolder, label: str, benchmark: Benchmark) -> Plan | N
 
 
 def shows(verdict: StoredVerdict, label: str, answer: str | None) -> bool:
-    """Whether all that a file keeps of a verdict fits this answer, or this lack of one."""
+    """Whether all that a file keeps of a verdict fits this answer, if there is one."""
+    if answer is None:
+        return True
     if verdict.answers:
         judged = Reply(verdict.answers[verdict.models.index(label)]).answer
-        return judged == answer or squeeze(judged) == squeeze(answer or "")
-    return not verdict.prompt or holds(verdict.prompt, answer or "")
+        return judged == answer or squeeze(judged) == squeeze(answer)
+    return not verdict.prompt or holds(verdict.prompt, answer)
 
 
 def are_about(folder: RunFolder, plan: Plan, verdicts: list[StoredVerdict]) -> bool:
