@@ -8,7 +8,7 @@ from statistics import NormalDist, fmean
 from benchmarks.statistics import coverage, gating, judgments, nights, parts, racing, timing
 from benchmarks.tables import seconds, table, target
 
-PARTS = ("coverage", "compare", "gate", "best", "speed")
+PARTS = ("coverage", "compare", "one-token", "pairwise", "best", "speed")
 
 
 def main() -> None:
@@ -27,8 +27,16 @@ def main() -> None:
         table("Coverage", ["95% interval of", "Holds the truth"], rows)
     if "compare" in only:
         table("compare", ["Nights", "Fail"], _compare(real, trials))
-    if "gate" in only:
-        _gate(data, trials // 5)
+    if "one-token" in only:
+        every = judgments.one_token_duels(data)
+        close = judgments.near_equals(every)
+        stopping = _gate(data, close, "one-token", trials // 10)
+        table("Gains", ["Part", "Gain"], _gains(data, every, stopping))
+        headings = ["Candidate", "Win rate", "Controlled", "Fails", "Plain test", "Length blamed"]
+        table("Length", headings, _length(close, trials // 20))
+    if "pairwise" in only:
+        close = judgments.near_equals(judgments.explained_duels(data))
+        _gate(data, close, "pairwise", trials // 10)
     if "best" in only:
         headings = ["Field", "Rounds", "Same winner", "Or within noise", "Calls", "Mean loss"]
         table("--best 1", headings, _races(real, categories, trials // 10))
@@ -53,57 +61,38 @@ def _compare(real, trials):
     yield f"Worse by the stated detectable drop ({drop:.2f} on average)", f"{caught:.1%}"
 
 
-def _gate(data, trials):
-    every = judgments.one_token_duels(data)
-    close = judgments.near_equals(every)
-    kinds = {"one-token": close, "pairwise": judgments.near_equals(judgments.explained_duels(data))}
-    rows, calls, kept = [], {}, {}
-    for mode, duels in kinds.items():
-        equal = gating.Nights(duels, mode)
-        level = equal.replay(trials)
-        drop = fmean(decision.detectable for decision in level)
-        worse = [equal._replace(drop=drop, looks=n).replay(trials) for n in ("usual", "one")]
-        replays = {
-            "No drop": level,
-            "No drop, and eleven tests at once": equal._replace(busy=True).replay(trials),
-            "No drop, in three rounds": equal._replace(looks="few").replay(trials),
-            f"Worse by the stated drop ({drop:.1%})": worse[0],
-            "The same, with one look at the end": worse[1],
-        }
-        rows += [
-            (mode, name, f"{gating.fails(found):.1%}", f"{gating.calls(found):.0%}")
-            for name, found in replays.items()
-        ]
-        # A test's power gives the drop in its own standard errors.
-        early, whole = (2 + NormalDist().inv_cdf(gating.fails(found)) for found in worse)
-        calls[mode], kept[mode] = gating.calls(level), early / whole
-    table("The gate", ["Mode", "Nights", "Fail", "Judge calls"], rows)
-    table(
-        "Length",
-        [
-            "Candidate",
-            "Win rate",
-            "Controlled",
-            "Fails",
-            "On the plain test",
-            "Length named as the cause",
-        ],
-        _length(close, trials // 2),
-    )
-
-    games, by_judge = parts.of_games_over_ratings(data)
-    odds = parts.of_log_odds(close)
-    gains = {
-        f"Direct games ({min(by_judge):.2f} to {max(by_judge):.2f} by judge)": games,
-        "Log-odds, in direct games": odds,
-        "Log-odds, where both play a third": parts.of_log_odds_through_a_baseline(every),
-        "Stopping early": kept["one-token"],
-        "The product of games, log-odds and stopping": games * odds * kept["one-token"],
+def _gate(data, duels, mode, trials):
+    """Returns the gain of stopping early, which is a loss."""
+    equal, price = gating.Nights(duels, mode), parts.price_of_games(data, mode)
+    level = equal.replay(trials)
+    drop = fmean(decision.detectable for decision in level)
+    worse = [equal._replace(drop=drop, looks=looks).replay(trials) for looks in ("usual", "one")]
+    replays = {
+        "No drop": level,
+        "No drop, and eleven tests at once": equal._replace(busy=True).replay(trials),
+        "No drop, in three rounds": equal._replace(looks="few").replay(trials),
+        f"Worse by the stated drop ({drop:.1%})": worse[0],
+        "The same, with one look at the end": worse[1],
     }
-    table("Gains", ["Part", "Gain"], [(name, f"{gain:.2f}") for name, gain in gains.items()])
-    prices = {mode: parts.price_of_games(data, mode) for mode in kinds}
-    rows = [(mode, f"{price:.2f}", f"{price * calls[mode]:.2f}") for mode, price in prices.items()]
-    table("Dollars, over rating the candidate", ["Mode", "Every game", "No drop"], rows)
+    rows = [
+        (name, f"{gating.fails(found):.1%}", f"{calls:.0%}", f"{calls * price:.2f}")
+        for name, found in replays.items()
+        for calls in [gating.calls(found)]
+    ]
+    table(f"The gate, {mode}", ["Nights", "Fail", "Judge calls", "Dollars, over ratings"], rows)
+    # A test's power gives the drop in its own standard errors.
+    early, whole = (2 + NormalDist().inv_cdf(min(gating.fails(n), 0.999)) for n in worse)
+    return early / whole
+
+
+def _gains(data, duels, stopping):
+    games, by_judge = parts.of_games_over_ratings(data)
+    odds = parts.of_log_odds(judgments.near_equals(duels))
+    yield "Direct games", f"{games:.2f} ({min(by_judge):.2f} to {max(by_judge):.2f} by judge)"
+    yield "Log-odds, in direct games", f"{odds:.2f}"
+    yield "Stopping early", f"{stopping:.2f}"
+    yield "Their product", f"{games * odds * stopping:.2f}"
+    yield "Log-odds, where both play a third", f"{parts.of_log_odds_through_a_baseline(duels):.2f}"
 
 
 def _length(duels, trials):

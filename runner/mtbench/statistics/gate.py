@@ -256,14 +256,9 @@ def checked(a: Result, b: Result) -> list[Paired]:
         _paired(f"check:{n}", Measured(a_checks.get(n, {})), Measured(b_checks.get(n, {})), 0)
         for n in names
     ]
-    return [replace(measure, missing=unanswered(a, b)) for measure in measures]
-
-
-def unanswered(a: Result, b: Result) -> int:
-    """How many of B's items either side has no answer to."""
     ours = {row.item for row in answered(a)}
-    both = [r for r in answered(b) if (r.question, r.turn, r.sample % a.plan.samples) in ours]
-    return b.plan.expected - len(both)
+    both = sum((r.question, r.turn, r.sample % a.plan.samples) in ours for r in answered(b))
+    return [replace(measure, missing=b.plan.expected - both) for measure in measures]
 
 
 def _test(measure: Paired, risk: float, tolerance: float) -> Test | None:
