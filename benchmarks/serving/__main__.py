@@ -13,12 +13,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.processes import MTBENCH, timed
-from benchmarks.serving.machine import Machine, save_adapter, save_checkpoint
+from benchmarks.serving.machine import Machine, save_adapter, save_checkpoint, save_experts
 from benchmarks.serving.real_models import save_perturbed
 from benchmarks.tables import seconds, table, target
 
 # Published for vLLM: a start with a warm compile cache, and the reload of an 8B model.
 START_SECONDS, RELOAD_SECONDS = 44.0, 3.7
+SLOW_RELOAD_SECONDS = 20.0  # Published for Qwen3-30B-A3B in FP8.
 FULL_BATCH, NEARLY_IDLE = 80, 8
 HEADER = ["Work", "Baseline", "mtbench", "Ratio", "Target"]
 
@@ -72,26 +73,55 @@ def sweep(scale: float) -> None:
         machine = Machine(home / "ours", 4, time_scale=scale, record_load=True, **times)
         ours = answer([home / "run"], home / "out", **machine.environment)
         shares = list(time_shares(machine, 4 * ours))
-
-        other = Machine(home / "baseline", 4, time_scale=scale, **times)
-
-        def one_by_one(gpu: int) -> None:
-            for each in run[gpu::4]:
-                answer([each], home / f"out-{each.name}", f"--gpus={gpu}", **other.environment)
-
-        began = time.perf_counter()
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(one_by_one, range(4)))
-        baseline = time.perf_counter() - began
+        again = answer([home / "run"], home / "again", **machine.environment)
+        baseline = restarting(run, Machine(home / "baseline", 4, time_scale=scale, **times), 4)
     title = f"Simulated GPUs, times scaled by {scale:g}"
-    table(title, HEADER, [row("64 checkpoints on 4 GPUs", baseline, ours, 2.5)])
+    table(
+        title,
+        HEADER,
+        [
+            row("64 checkpoints on 4 GPUs, with the proof", baseline, ours, 2.5),
+            row("The same, once proved", baseline, again, 2.5),
+        ],
+    )
     table("Where the GPU time of that run went", ["Part", "Share"], shares)
+
+
+def experts(scale: float) -> None:
+    """32 checkpoints of a mixture of experts on one simulated GPU."""
+    rows, start = [], {"start_seconds": START_SECONDS * scale, "time_scale": scale}
+    with scratch() as home:
+        run = [save_experts(home / f"run/checkpoint-{n}", f"step {n}") for n in range(32)]
+        baseline = restarting(run, Machine(home / "baseline", **start), 1)
+        machine = Machine(home / "ours")
+        for work, reload in (
+            ("with the proof", RELOAD_SECONDS),
+            ("once proved", RELOAD_SECONDS),
+            ("once proved", SLOW_RELOAD_SECONDS),
+        ):
+            machine.behave(reload_seconds=reload * scale, **start)
+            ours = answer([home / "run"], home / f"out-{len(rows)}", **machine.environment)
+            rows.append(row(f"32 checkpoints, {reload:g} s reloads, {work}", baseline, ours, 2.5))
+    table(f"Simulated experts, times scaled by {scale:g}", HEADER, rows)
+
+
+def restarting(run: list[Path], machine: Machine, gpus: int) -> float:
+    """Seconds for one command for each checkpoint, on all GPUs at once."""
+
+    def one_by_one(gpu: int) -> None:
+        for each in run[gpu::gpus]:
+            answer([each], machine.folder / each.name, f"--gpus={gpu}", **machine.environment)
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(gpus) as threads:
+        list(threads.map(one_by_one, range(gpus)))
+    return time.perf_counter() - began
 
 
 def time_shares(machine: Machine, gpu_seconds: float) -> Iterator[list[str]]:
     changes = defaultdict(list)
     for sequence in machine.events("sequence"):
-        if sequence["tokens"] > 2:  # Not a probe.
+        if sequence["tokens"] > 8:  # Not a fingerprint.
             changes[sequence["pid"]] += [(sequence["began"], 1), (sequence["time"], -1)]
     seconds_at: dict[int, float] = defaultdict(float)  # By the number of sequences running.
     for steps in changes.values():
@@ -134,7 +164,7 @@ def adapters(scale: float) -> None:
     table(title, HEADER, [row("16 adapters on 1 GPU", baseline, ours, 2)])
 
 
-SUITES = {"sweep": sweep, "adapters": adapters, "real": real}
+SUITES = {"sweep": sweep, "experts": experts, "adapters": adapters, "real": real}
 
 
 def main() -> None:

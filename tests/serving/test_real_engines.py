@@ -2,13 +2,15 @@
 
 import asyncio
 import importlib.util
+import itertools
 import json
 import shutil
+from pathlib import Path
 
 import psutil
 import pytest
 
-from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed
+from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed, save_random
 from mtbench_backends.calls import Request
 from tests.runs.lab import rows
 from tests.serving.using import still_running, until, using
@@ -33,14 +35,14 @@ def descendants(pid=None):
     return [child.pid for child in psutil.Process(pid).children(recursive=True)]
 
 
-def save_lora(folder, seed):
+def save_lora(folder, seed, layers="all-linear"):
     """Returns the adapter's own greedy text and first logprob, as PEFT computes them."""
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoTokenizer
 
     torch.manual_seed(seed)
-    config = LoraConfig(r=8, lora_alpha=64, init_lora_weights=False, target_modules="all-linear")
+    config = LoraConfig(r=8, lora_alpha=64, init_lora_weights=False, target_modules=layers)
     model, tokenizer = get_peft_model(load(), config), AutoTokenizer.from_pretrained(SMALL_MODEL)
     model.save_pretrained(folder)
     prompt = tokenizer.apply_chat_template(
@@ -49,6 +51,27 @@ def save_lora(folder, seed):
     with torch.no_grad():
         logprobs = model(**prompt).logits[0, -1].float().log_softmax(-1)
     return lambda text: logprobs[tokenizer.encode(text, add_special_tokens=False)[0]].item()
+
+
+def save_reciter(folder, words):
+    """A model for which each of these tokens leads to the next. Its prompt ends with the first."""
+    import torch
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
+    tokenizer.chat_template = "{{ messages[-1].content }}" + words[0]
+    ids = [tokenizer.encode(word, add_special_tokens=False)[-1] for word in words]
+    model = load(num_hidden_layers=1, tie_word_embeddings=False)
+    model.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64, mean_resizing=False)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.fill_("norm" in name)
+        for n, (token, following) in enumerate(itertools.pairwise(ids)):
+            model.model.embed_tokens.weight[token, n] = model.lm_head.weight[following, n] = 1
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
 
 async def greedy(model, tokens=16):
@@ -79,10 +102,30 @@ async def test_a_swap_equals_a_fresh_start_and_another_shape_restarts(tmp_path):
 
 
 @needs_vllm
-async def test_real_adapters_share_a_server_and_agree_with_peft(tmp_path):
-    expected = [save_lora(tmp_path / f"run/checkpoint-{step}", step) for step in (1, 2)]
+@pytest.mark.parametrize("kind", ["experts", "hybrid"])
+async def test_other_kinds_are_swapped_only_once_that_is_proved(tmp_path, kind):
+    for step in (1, 2, 3):
+        save_random(tmp_path / f"run/checkpoint-{step}", step, kind)
     async with using(tmp_path, vllm_args=EAGER) as pool:
-        replies = await asyncio.gather(*(greedy(each, 1) for each in pool.models(tmp_path / "run")))
+        replies = await asyncio.gather(*map(greedy, pool.models(tmp_path / "run")))
+    assert pool.pool.summary().startswith("2 server starts, 1 swap of weights"), pool.notices
+    assert replies[0] != replies[1] != replies[2]
+
+
+@needs_vllm
+async def test_real_adapters_share_a_server_and_agree_with_peft(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    run, layers = tmp_path / "run", ["embed_tokens", "q_proj", "v_proj", "down_proj"]
+    expected = [save_lora(run / f"checkpoint-{step}", step, layers) for step in (1, 2)]
+    # Only some of this one's matrices name a layer that the base has, so it does change logprobs.
+    file = shutil.copytree(run / "checkpoint-1", run / "checkpoint-3") / "adapter_model.safetensors"
+    tensors = load_file(run / "checkpoint-1" / file.name)
+    save_file({name.replace(".layers.7.", ".blocks.7."): t for name, t in tensors.items()}, file)
+    async with using(tmp_path, vllm_args=EAGER) as pool:
+        calls = (greedy(each, 1) for each in pool.models(run))
+        *replies, error = await asyncio.gather(*calls, return_exceptions=True)
+    assert "would leave out model.blocks.7." in str(error)
     assert pool.pool.summary().startswith("1 server start, 0 swaps")
 
     def distance(top, logprob_of):
@@ -98,10 +141,25 @@ async def test_sigkill_leaves_no_real_engine_running(lab):
     command = lab.start(*lab.arguments(model, f"--vllm-args={EAGER}", "--max-tokens=900"))
     await until(lambda: rows(lab.out, "calls") or command.poll() is not None, 400)
     started = descendants(command.pid)
+    maps = [entry.path for pid in started for entry in psutil.Process(pid).memory_maps()]
+    shared = [Path(path) for path in maps if path.startswith("/dev/shm/psm_")]
     command.kill()
     assert lab.finish(command).status == -9
     assert len(started) >= 3
     assert not still_running(started)
+    assert shared and not any(path.exists() for path in shared)
+
+
+@pytest.mark.parametrize("engine", [pytest.param("vllm", marks=needs_vllm), "transformers"])
+async def test_thinking_that_the_template_opens_is_no_answer(tmp_path, engine):
+    """The model is wired to say " Hmm", to close its thinking with a special token, and " Yes"."""
+    folder = save_reciter(tmp_path / "model", ["<think>", " Hmm", "</think>", " Yes", "<|im_end|>"])
+    (folder / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 1}')
+    async with using(tmp_path, engine=engine, vllm_args=EAGER * (engine == "vllm")) as pool:
+        model = pool.model(folder, own_sampling=True)
+        whole, cut = [await model(Request(MESSAGES, None, tokens)) for tokens in (9, 1)]
+    assert (whole.answer, whole.finish, cut.answer, cut.finish) == ("Yes", "stop", "", "length")
+    assert bool(whole.reasoning) == (engine == "vllm")
 
 
 async def test_transformers_lets_a_small_model_score_its_own_answers(lab):

@@ -13,7 +13,7 @@ _LOAD_SECONDS = 900.0
 _HEALTH_SECONDS = 30.0
 # Long and varied, so that many experts have a part in the first token. The later tokens take
 # the path that decoding does, with its own kernels and CUDA graphs.
-_FINGERPRINT_REQUEST = {
+FINGERPRINT_REQUEST = {
     "messages": [
         {
             "role": "user",
@@ -50,7 +50,7 @@ class Control:
 
     async def fingerprint(self, model: str) -> str:
         """A hash of logprobs. On an idle server with nothing cached, equal weights repeat it."""
-        reply = await self._json("/v1/chat/completions", {"model": model, **_FINGERPRINT_REQUEST})
+        reply = await self._json("/v1/chat/completions", {"model": model, **FINGERPRINT_REQUEST})
         if not (tokens := (reply["choices"][0].get("logprobs") or {}).get("content")):
             raise UsageError("it gave no logprobs by which to tell")
         return digest(tokens)

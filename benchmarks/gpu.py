@@ -1,0 +1,176 @@
+"""Check on this machine's real vLLM what simulated GPUs cannot show. It takes one GPU, or none.
+
+It compares swaps with fresh starts, times a sweep against restarts, and measures how far the
+logprobs of unchanged weights move. The status is 1 if a check fails.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.serving.real_models import KINDS, save_perturbed, save_random
+from benchmarks.tables import seconds, table
+from mtbench_backends.activity import Activity
+from mtbench_backends.calls import Request, Token
+from mtbench_backends.errors import Error
+from mtbench_backends.identity import probe
+from mtbench_backends.model import Model
+from mtbench_backends.network import Network
+from mtbench_backends.serving.checkpoints import Checkpoint, find_checkpoints
+from mtbench_backends.serving.pool import Pool
+from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.settings import ModelSettings
+
+PROBES = 8
+
+
+@dataclass
+class Bench:
+    settings: ServingSettings
+    logs: Path
+    conversations: int
+    tokens: int
+
+    def find(self, run: Path) -> list[Checkpoint]:
+        return find_checkpoints(str(run), self.settings, Activity())
+
+    @contextlib.asynccontextmanager
+    async def serving(self, *checkpoints: Checkpoint) -> AsyncIterator[tuple[Pool, list[Model]]]:
+        activity = Activity(lambda notice: print(notice, file=sys.stderr))
+        async with (
+            Network(activity) as network,
+            Pool(self.settings, network, activity, self.logs) as pool,
+        ):
+            yield pool, [pool.model(each, ModelSettings()) for each in checkpoints]
+
+    async def answer(self, model: Model) -> list[Token]:
+        """A checkpoint's work. Gives the logprobs of a first reply, for which it was alone."""
+        alone = await model(_request("Begin a story about a lighthouse.", 16, logprobs=20))
+        await self.crowd(model)
+        return alone.tokens
+
+    async def crowd(self, model: Model) -> None:
+        prompts = (f"Write {n + 2} paragraphs on bridges." for n in range(self.conversations))
+        await asyncio.gather(*(model(_request(prompt, self.tokens)) for prompt in prompts))
+
+    async def noise(self, model: Model) -> dict[str, float]:
+        """The largest distance from a first probe, on an idle server and on a busy one."""
+        first = await probe.at_once(model)
+
+        async def largest() -> float:
+            return max([probe.distance(first, await probe.at_once(model)) for _ in range(PROBES)])
+
+        async def keep_busy() -> None:
+            while True:
+                await self.crowd(model)
+
+        idle, load = await largest(), asyncio.create_task(keep_busy())
+        try:
+            return {"Idle": idle, "Under load": await largest()}
+        finally:
+            load.cancel()
+            await asyncio.wait([load])
+
+
+def _request(prompt: str, tokens: int, logprobs: int | None = None) -> Request:
+    return Request([{"role": "user", "content": prompt}], 0.0, tokens, logprobs=logprobs)
+
+
+async def sweep(bench: Bench, run: list[Checkpoint]) -> bool:
+    # The sweep goes first, so it is the one that pays for a cold compile cache.
+    began, swapped = time.perf_counter(), []
+    async with bench.serving(*run) as (pool, models):
+        for model in models:
+            swapped.append(await bench.answer(model))
+            await model.finish()
+        ours = time.perf_counter() - began
+    print(f"\n{models[0].engine}: {pool.summary()}")
+    restarts, fresh = 0.0, []
+    for checkpoint in run:
+        began = time.perf_counter()
+        async with bench.serving(checkpoint) as (_, (model,)):
+            fresh.append(await bench.answer(model))
+            restarts += time.perf_counter() - began
+            if checkpoint is run[-1]:
+                noise = await bench.noise(model)
+
+    equal = [one == other for one, other in zip(swapped, fresh, strict=True)]
+    outcomes = ["equal" if each else "**different**" for each in equal]
+    rows = [[each.label, outcome] for each, outcome in zip(run, outcomes, strict=True)]
+    table("In a sweep, against a fresh start", ["Checkpoint", "Logprobs, bit for bit"], rows)
+    row = [str(len(run)), seconds(restarts), seconds(ours), f"{restarts / ours:.2f}x"]
+    table("A sweep against restarts", ["Checkpoints", "Restarts", "Sweep", "Ratio"], [row])
+    rows = [[when, f"{value:.4f}", f"{probe.ROUNDING}"] for when, value in noise.items()]
+    table("The probe's noise", ["Server", f"Largest of {PROBES}", "Taken for rounding"], rows)
+    return all(equal) and max(noise.values()) < probe.ROUNDING
+
+
+async def prove(bench: Bench, run: list[Checkpoint]) -> str:
+    """mtbench's own proof is made at the second checkpoint, and decides how the third is loaded."""
+    try:
+        async with bench.serving(*run) as (pool, models):
+            for model in models:
+                await model(_request("Hello", 2))
+                await model.finish()
+    except Error as error:
+        return f"not served: {error}"
+    return str(pool.summary()).partition(";")[0]
+
+
+async def check(options: argparse.Namespace, home: Path) -> bool:
+    on_gpu = bool(shutil.which("nvidia-smi"))
+    # Without the prefix cache, each probe is computed anew, as its salt would make it.
+    words = f"--no-enable-prefix-caching {'' if on_gpu else '--enforce-eager'} {options.vllm_args}"
+    settings = ServingSettings(
+        engine="vllm", gpus=options.gpus, tensor_parallel=options.tensor_parallel, vllm_args=words
+    )
+    bench = Bench(settings, options.logs, *((80, 256) if on_gpu else (8, 16)))
+    for step in range(0 if options.run else options.checkpoints):
+        save_perturbed(home / f"dense/checkpoint-{step}", step)
+    kinds = [] if options.run else options.kinds
+    for kind in kinds:
+        for step in range(3):
+            save_random(home / kind / f"checkpoint-{step}", step, kind)
+    os.environ.setdefault("VLLM_CACHE_ROOT", str(Path.home() / ".cache/vllm"))
+    os.environ["XDG_CACHE_HOME"] = str(home / "cache")  # So that no earlier proof is remembered.
+
+    run = bench.find(options.run or home / "dense")[: options.checkpoints]
+    passed = await sweep(bench, run)
+    if rows := [[kind, await prove(bench, bench.find(home / kind))] for kind in kinds]:
+        table("Three tiny random checkpoints (a swap shows a proof)", ["Kind", "Loaded by"], rows)
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--run", type=Path, help="a training run of your own, in place of ours")
+    parser.add_argument("--checkpoints", type=int, default=3, choices=range(2, 100), metavar="N")
+    parser.add_argument("--kinds", nargs="*", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--gpus", help="as for `mtbench run`, like the next two")
+    parser.add_argument("--tensor-parallel", type=int, default=1)
+    parser.add_argument("--vllm-args", default="")
+    parser.add_argument("--logs", type=Path, help="default: a new temporary folder")
+    options = parser.parse_args()
+    if not shutil.which("vllm"):
+        sys.exit("`vllm` is not on PATH")
+    options.logs = options.logs or Path(tempfile.mkdtemp(prefix="mtbench-gpu-logs-"))
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as home:
+        try:
+            passed = asyncio.run(check(options, Path(home)))
+        except Error as error:
+            sys.exit(str(error))
+    print(f"\n{'Passed' if passed else 'Failed'} in {seconds(time.perf_counter() - began)}.")
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
