@@ -10,6 +10,7 @@ Node.start_api_server = lambda *arguments, **options: None
 
 cluster = Cluster()
 options = {"num_gpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+options["resources"] = {"TPU": 0}  # A node that finds a TPU asks Google's service about it.
 cluster.add_node(no_monitor=True, **options)
 worker = cluster.add_node(**options)
 print(cluster.address, flush=True)
