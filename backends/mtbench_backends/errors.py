@@ -8,6 +8,7 @@ Error
 │       └── Changed    a judge is now another one; identify it again, and it can go on
 ├── Transient      this attempt failed, and another may succeed
 ├── Refused        this one request can never succeed (a context overflow, a filter)
+├── CannotRead     the run folder may hold what we cannot see, so nothing may be paid for
 └── CannotWrite    the run folder takes no more, so no more may be paid for
 """
 
@@ -63,6 +64,10 @@ class Transient(Error):
 
 class Refused(Error):
     pass
+
+
+class CannotRead(Error):
+    status = Status.WRONG_USAGE
 
 
 class CannotWrite(Error):

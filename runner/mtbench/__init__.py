@@ -1,6 +1,6 @@
 """Run MT-Bench from Python. See docs/api.md."""
 
-from mtbench.api.files import agreement, export, fetch, import_files
+from mtbench.api.files import agreement, export, fetch, import_files, sheet
 from mtbench.api.reading import compare, items, report, show
 from mtbench.api.running import (
     dry_gate,
@@ -44,5 +44,6 @@ __all__ = [
     "report",
     "run",
     "run_async",
+    "sheet",
     "show",
 ]

@@ -63,6 +63,7 @@ _COMMANDS = {
     ),
     "show": Command(_show),
     "agreement": Command(files.agreement),
+    "sheet": Command(files.sheet),
     "import": Command(files.import_files),
     "export": Command(files.export),
     "fetch": Command(_fetch),

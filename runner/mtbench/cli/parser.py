@@ -16,7 +16,7 @@ _MODELS = """a model is written as:
   NAME@URL                a running OpenAI-compatible server
   openai:NAME             a provider (also anthropic, azure, gemini, openrouter, deepseek)
   a folder or a hub id    a checkpoint, LoRA adapter or training run, which mtbench serves
-  FILE.jsonl              FastChat answers, to be judged only
+  FILE.jsonl              another tool's answers, to be judged only
   LABEL=MODEL#REV         with its name in results, and a stated revision"""
 _RUN_STATUSES = "exit status: 0 done, 2 wrong usage, key or file, 3 work remains, 4 unscorable"
 _GATE_STATUSES = "exit status: 0 pass, 1 worse, 2 cannot compare, 3 run it again"
@@ -163,8 +163,13 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add = reading("agreement", "Measure a judge against human votes or another judge.").add_argument
     add("votes", metavar="VOTES", help="A file of votes, or a second judge in DIR.")
 
+    add = reading("sheet", "Write a blind sheet for people's own votes.").add_argument
+    add("--to", required=True, metavar="FILE", help="The CSV to write.")
+    add("--ratings", action="store_true", help="Ask for ratings from 1 to 10, and not for games.")
+    add("--limit", type=int, metavar="N", help="The most rows.")
+
     add = command("import", "Read FastChat's, Arena-Hard's or AlpacaEval's files.").add_argument
-    add("files", nargs="+", metavar="FILE", help="Answers, single or pairwise judgments.")
+    add("files", nargs="+", metavar="FILE", help="Answers, judgments, or a folder of them.")
     add("--out", required=True, metavar="DIR", help="The run folder.")
     add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
     add("--judge", action=_Once, help="A label for the files' judge.")
@@ -178,7 +183,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--data-dir", metavar="DIR", help="Where the benchmark's files are kept.")
 
     add = reading("export", "Write the files of the benchmark's own tool.").add_argument
-    add("--to", metavar="DIR", help="Where. Default: fastchat/ in the run folder.")
+    add("--to", metavar="DIR", help="Where. Default: a folder in the run folder.")
 
     add = command("fetch", "Download the benchmark's files now.").add_argument
     add("--benchmark", action="append", metavar="NAME", help="Which. Default: mt-bench.")

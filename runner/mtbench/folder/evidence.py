@@ -98,6 +98,13 @@ def evidence(folder: RunFolder, result: Result, question_id: str) -> Evidence:
     return Evidence(result.label, question, result.doubt, turns, result.failed)
 
 
+def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
+    """The earlier ones are those that the model itself saw."""
+    assert answer.call
+    request, reply = folder.journal.read(answer.call)
+    return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+
+
 def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 

@@ -168,6 +168,31 @@ def answer_row(
     )
 
 
+def failed_answer_rows(
+    plan: Plan,
+    question: Question,
+    sample: int,
+    state: Literal["failed", "refused"],
+    error: Error,
+    failed_turn: int,
+) -> list[Answer]:
+    """For that turn, and for each one after it."""
+    first = Answer(
+        v=FORMAT,
+        plan=plan.id,
+        question=question.id,
+        category=question.category,
+        turn=failed_turn,
+        sample=sample,
+        state=state,
+        error=str(error),
+        usage=error.paid,
+    )
+    unasked = f"not asked, since turn {failed_turn} has no answer"
+    later = range(failed_turn + 1, len(question.turns) + 1)
+    return [first, *(replace(first, turn=turn, error=unasked, usage=NOTHING) for turn in later)]
+
+
 def failed_answer_row(
     plan: Plan,
     question: Question,

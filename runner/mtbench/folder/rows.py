@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mtbench.questions.types import MT_BENCH
-from mtbench_backends.calls import NOTHING, Amount, Place, Usage, Whole
+from mtbench_backends.calls import NOTHING, Amount, Moment, Place, Usage, Whole
 from mtbench_backends.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
@@ -34,7 +34,7 @@ class Plan(Row, frozen=True, kw_only=True):
 
     id: str  # The label is no part of it, so renaming costs nothing.
     label: str
-    at: Amount
+    at: Moment
     identity: str
     # The model's own settings that change its replies: effort, extra, chat_template_kwargs,
     # system, max_tokens, temperature (a number, or "own") and max_thinking_tokens.
@@ -70,7 +70,7 @@ class Grading(Row, frozen=True, kw_only=True):
     """A judge is to grade a plan's answers: alone, or against an opponent's."""
 
     id: str
-    at: Amount
+    at: Moment
     plan: str
     label: str
     opponent: str = ""  # A plan's id.
@@ -173,7 +173,7 @@ class Mark(Row, frozen=True, kw_only=True):
     """The standing of a plan, a grading or a label. The latest mark holds."""
 
     target: str  # An id, or what `label_target` or `unjudged_target` gives.
-    at: Amount
+    at: Moment
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
     # "failed": the label's last run ended before it had a plan, or before its judge began.
     state: Standing
@@ -184,7 +184,7 @@ class GpuTime(Row, frozen=True, kw_only=True):
     """Time on GPUs that we leased for a plan. The rows of its runs add up."""
 
     plan: str
-    at: Amount
+    at: Moment
     seconds: Amount
     dollars: Amount | None = None
 
@@ -193,7 +193,7 @@ class Night(Row, frozen=True, kw_only=True):
     """What the gate decided about a label."""
 
     label: str
-    at: Amount
+    at: Moment
     benchmark: str = MT_BENCH
     plan: str
     identity: str

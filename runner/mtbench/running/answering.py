@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from mtbench.folder import begun
-from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_row
+from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_rows
 from mtbench.folder.rows import Answer, GpuTime, Origin, Plan
 from mtbench.folder.select import history
 from mtbench.questions.requests import answer_request
@@ -81,10 +81,8 @@ async def answers_to(
             run.progress.answered += 1
             yield row
     except CALL_ERRORS as error:
-        failed_turn = len(answers) + 1
-        for turn in range(failed_turn, len(question.turns) + 1):
-            state = run.state_after(model.label, error)
-            row = failed_answer_row(plan, question, turn, sample, state, error, failed_turn)
+        state = run.state_after(model.label, error, items=len(question.turns) - len(answers))
+        for row in failed_answer_rows(plan, question, sample, state, error, len(answers) + 1):
             run.folder.add(row, withdraw=True)
 
 

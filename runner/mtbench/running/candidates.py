@@ -20,6 +20,7 @@ from mtbench.running.context import Run, Setup
 from mtbench.running.lineup import AnswersFile, Lineup
 from mtbench.running.models import Candidate
 from mtbench.running.names import ModelName
+from mtbench.running.origin import command_of
 from mtbench.settings import Written
 from mtbench_backends.errors import Unavailable, UsageError
 
@@ -218,6 +219,7 @@ class Candidates:
     def _read(self, file: AnswersFile, benchmark: Benchmark, samples: int) -> Plan:
         from mtbench.formats.answers import import_answers
 
+        stock = file.label == BENCHMARKS[benchmark.name].baseline
         return import_answers(
             self._folder,
             benchmark,
@@ -225,6 +227,8 @@ class Candidates:
             file.label,
             samples=samples,
             revision=file.revision,
+            questions_named=stock or bool(self._settings.questions),
+            command="" if stock else command_of(self._settings),
             tell=self._tell,
         )
 

@@ -50,12 +50,12 @@ class Run:
             self.problems[label] = error
             self.activity.tell(f"{label}: {error}")
 
-    def state_after(self, label: str, error: Error) -> Literal["failed", "refused"]:
+    def state_after(self, label: str, error: Error, items: int = 1) -> Literal["failed", "refused"]:
         """Note a failed call, and give the state of the item that needed it."""
         if isinstance(error, Pending):
-            self.progress.pending += 1
+            self.progress.pending += items
         else:
-            self.progress.failed += 1
+            self.progress.failed += items
         if not isinstance(error, Refused | Transient):
             self.give_up(label, error)
         return "refused" if isinstance(error, Refused) else "failed"

@@ -19,7 +19,7 @@ from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import all_of
-from mtbench.running.forecast import Forecast, forecast
+from mtbench.running.forecast import GateForecast, forecast
 from mtbench.running.judging import ToJudge, hear, shown
 from mtbench.running.lineup import Lineup
 from mtbench.running.models import Judge
@@ -218,19 +218,11 @@ def _same_day(one: Night, other: Night) -> bool:
     return date_of(one.at)[:10] == date_of(other.at)[:10]
 
 
-class GateForecast(Forecast, frozen=True, kw_only=True):
-    """Of a night that judges every question. One with no drop stops about half way."""
-
-    mode: str
-    questions: int
-    detectable: float  # As in Decision.
-
-
 async def forecast_of(settings: GateSettings, tell: Callable[[str], None]) -> GateForecast:
     found: dict[str, Any] = {}
 
     async def rehearse(session: Session) -> None:
-        gate = _ToTheEnd(settings, session)
+        gate = Gate(settings, session)
         async with session.opened() as lineup:
             await gate.play(lineup)
         questions = len(session.run.asked[0].questions)
@@ -238,8 +230,3 @@ async def forecast_of(settings: GateSettings, tell: Callable[[str], None]) -> Ga
         found.update(mode=gate.mode.name, questions=questions, detectable=detectable)
 
     return GateForecast(**asdict(await forecast(settings, tell, rehearse)), **found)
-
-
-class _ToTheEnd(Gate):
-    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
-        return gradings

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench.folder.evidence import answers_so_far
 from mtbench.folder.records import add_mark, scored
 from mtbench.folder.rows import Grading, Verdict
 from mtbench.folder.store import RunFolder
@@ -96,11 +97,9 @@ def _shown_first(grading: Grading, order: Order) -> str:
 
 def shown(folder: RunFolder, item: ToJudge) -> Shown:
     def answers(plan: str) -> list[str]:
-        """The earlier ones are those that the model itself saw."""
         row = folder.answer_in(plan, item.question.id, item.turn, item.sample)
-        assert row and row.call
-        request, reply = folder.journal.read(row.call)
-        return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+        assert row
+        return answers_so_far(folder, row)
 
     grading = item.grading
     theirs = answers(grading.opponent) if grading.opponent else []

@@ -16,7 +16,7 @@ from mtbench.running.context import Run
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.names import ModelName, parse_name
 from mtbench.running.origin import source_of
-from mtbench.running.rehearsing import rehearsed_candidate, rehearsed_judge
+from mtbench.running.rehearsing import rehearsed
 from mtbench.running.tables import Tables
 from mtbench.settings import ModelTable, Role, Written
 from mtbench_backends.calls import Reply
@@ -88,7 +88,7 @@ class Lineup:
         found, journal = await self._find(written, "judge", modes, effort), self._run.folder.journal
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError("the judge must be one model that can be called")
-        model = rehearsed_judge(one.model, journal, modes) if self._rehearse else one.model
+        model = self._callable(one, judge=True)
         return Judge(journal, model, one.label, one.table, modes, one.path)
 
     def take(self, judge: Judge) -> Judge:
@@ -192,17 +192,27 @@ class Lineup:
             settings, activity = self._settings, self._run.activity
             pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
             self.pool = await self._stack.enter_async_context(pool)
-        model = self.pool.model(checkpoint, table, revision=name.revision, judge=role == "judge")
+        model = self.pool.model(
+            checkpoint,
+            table,
+            revision=name.revision,
+            judge=role == "judge",
+            own_sampling=table.temperature == "own",
+        )
         path = checkpoint.path.resolve()
         from_hub = alone and not Path(name.name).exists()
         return _Found(
             label, model, table, name.name if from_hub else str(path), checkpoint.step, path
         )
 
+    def _callable(self, found: _Found, *, judge: bool) -> Model:
+        if self._rehearse and not isinstance(found.model, Cascade):  # Its parts are rehearsed.
+            return rehearsed(found.model, self._run.folder, found.table, judge=judge)
+        return found.model
+
     def _enlist(self, found: _Found) -> Candidate:
-        journal, (label, model, table, source, step, path) = self._run.folder.journal, found
-        if self._rehearse and not isinstance(model, Cascade):
-            model = rehearsed_candidate(model, journal)
+        journal, model = self._run.folder.journal, self._callable(found, judge=False)
+        label, _, table, source, step, path = found
         candidate = Candidate(
             journal, model, label, table, self._judges, source=source, step=step, path=path
         )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from os.path import expanduser, lexists
-from pathlib import PurePath
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -22,7 +22,11 @@ class ModelName(Struct, frozen=True):
 
     @property
     def default_label(self) -> str:
-        return PurePath(self.name).stem if self.kind == "answers" else self.name
+        if self.kind != "answers":
+            return self.name
+        from mtbench.formats.layout import label_of
+
+        return label_of(Path(self.name))
 
     @property
     def bare(self) -> str:
@@ -57,7 +61,7 @@ def parse_name(text: str, providers: Collection[str]) -> ModelName:
             nearest = get_close_matches(provider.lower(), providers) or sorted(providers)
             raise UsageError(f"there is no provider {provider}; try {', '.join(nearest)}")
     kind: Literal["answers", "checkpoint"]
-    kind = "answers" if rest.lower().endswith(".jsonl") else "checkpoint"
+    kind = "answers" if rest.lower().endswith((".jsonl", ".json")) else "checkpoint"
     return ModelName(kind, expanduser(rest), "", label, revision)  # noqa: PTH111
 
 
