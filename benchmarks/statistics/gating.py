@@ -100,6 +100,7 @@ def with_length(duels: list[Duel], factor: float, *, hiding: bool) -> Callable[[
     With `hiding`, the candidate is also worse by as much as its length gains.
     """
     games = [game for duel in duels for turns in duel for game in turns]
+    games += [game.from_other_side() for game in games]  # As the coin deals them.
     liking = np.polyfit([*map(_longer, games)], [log_odds(game.share) for game in games], 1)[0]
 
     def stretched(game: Played) -> Played:
