@@ -1,0 +1,80 @@
+"""A night's CPU time and peak memory, in a run folder of 30 nights and in one of 300.
+
+A few nights run for real, on MT-Bench and the simulator. The folder is then aged with copies of
+one of them under new ids, and the nights after that are measured.
+"""
+
+import argparse
+import re
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.processes import MTBENCH, Timing, timed
+from benchmarks.simulator import Simulator
+from benchmarks.tables import table
+
+_ID = re.compile(rb'(?<=["#])(?:[0-9a-f]{32}|[0-9a-f]{12})(?=")')
+_MEASURED = 3
+
+
+def night(kind: str, number: int, out: Path, engine: Simulator, judge: Simulator) -> list[Timing]:
+    engine.weights["nightly"] = f"night {number}"
+    engine.quality |= {"baseline": 6, f"night {number}": 6}
+    both = [f"{name}@{engine.url}" for name in ("baseline", "nightly")]
+    commands = [[MTBENCH, kind, *both, "--judge=openai:judge", f"--out={out}"]]
+    if kind == "run":
+        commands.append([MTBENCH, "compare", str(out), "baseline", "nightly"])
+    return [timed([command], judge.environment, statuses=(0, 1)) for command in commands]
+
+
+def copy_night(files: dict[Path, bytes], own_ids: set[bytes], number: int) -> None:
+    def renamed(found: re.Match[bytes]) -> bytes:
+        other = sha256(b"%d%s" % (number, found[0])).hexdigest()[: len(found[0])].encode()
+        return other if found[0] in own_ids else found[0]
+
+    names = {path: f"{path.stem[:-8]}{number:08x}.jsonl" for path in files}
+    for path, content in files.items():
+        for old, new in names.items():
+            content = content.replace(old.name.encode(), new.encode())
+        path.with_name(names[path]).write_bytes(_ID.sub(renamed, content))
+
+
+def rows(kind: str, ages: list[int]) -> Iterator[list[str]]:
+    with (
+        TemporaryDirectory() as home,
+        Simulator(record=False).running() as engine,
+        Simulator(provider="openai", judge=True, record=False).running() as judge,
+    ):
+        out = Path(home)
+        night(kind, 1, out, engine, judge)
+        first = {path: path.read_bytes() for path in out.glob("*/*.jsonl")}
+        night(kind, 2, out, engine, judge)
+        second = {path: path.read_bytes() for path in out.glob("*/*.jsonl") if path not in first}
+        old_ids, ids = (set(_ID.findall(b"".join(each.values()))) for each in (first, second))
+        done = 2
+        for age in ages:
+            for number in range(done + 1, age - 1):
+                copy_night(second, ids - old_ids, number)
+            night(kind, age - 1, out, engine, judge)  # It indexes the copies.
+            nights = [night(kind, age + more, out, engine, judge) for more in range(_MEASURED)]
+            done = age + _MEASURED - 1
+            cpu = min(sum(timing.cpu_seconds for timing in each) for each in nights)
+            peak = max(timing.peak_mib for each in nights for timing in each)
+            size = sum(path.stat().st_size for path in out.rglob("*.*")) / 2**20
+            command = "`run`, then `compare`" if kind == "run" else "`gate`"
+            yield [command, str(age), f"{size:.0f} MiB", f"{cpu:.2f} s", f"{peak:.0f} MiB"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.nights", description=__doc__)
+    parser.add_argument("--nights", type=int, nargs="+", default=[30, 300])
+    parser.add_argument("--commands", nargs="+", choices=["run", "gate"], default=["run", "gate"])
+    options = parser.parse_args()
+    measured = (row for kind in options.commands for row in rows(kind, sorted(options.nights)))
+    table("An old folder", ["A night", "Night", "Folder", "CPU time", "Peak memory"], measured)
+
+
+if __name__ == "__main__":
+    main()
