@@ -100,8 +100,10 @@ def _length(duels, trials):
         ("Twice as long, and worse by what that gains", 2, True),
         ("Half as long, and as good", 0.5, False),
     ):
-        alter = gating.with_length(duels, factor, hiding=hiding)
-        found = gating.Nights(duels, "one-token", alter=alter).replay(trials)
+        found = []
+        for duel in duels:
+            alter = gating.with_length(duel, factor, hiding=hiding)
+            found += gating.Nights([duel], "one-token", alter=alter).replay(trials // len(duels))
         shares = [
             fmean(decision.win_rate.value for decision in found),
             fmean(decision.controlled_win_rate.value for decision in found),

@@ -94,12 +94,12 @@ def _longer(game: Played) -> float:
     return (game.style[0] - game.other_style[0]) / (game.style[0] + game.other_style[0])
 
 
-def with_length(duels: list[Duel], factor: float, *, hiding: bool) -> Callable[[Played], Played]:
+def with_length(duel: Duel, factor: float, *, hiding: bool) -> Callable[[Played], Played]:
     """Make the candidate's answers longer, before a judge that likes length as the real one did.
 
     With `hiding`, the candidate is also worse by as much as its length gains.
     """
-    games = [game for duel in duels for turns in duel for game in turns]
+    games = [game for turns in duel for game in turns]
     games += [game.from_other_side() for game in games]  # As the coin deals them.
     liking = np.polyfit([*map(_longer, games)], [log_odds(game.share) for game in games], 1)[0]
 

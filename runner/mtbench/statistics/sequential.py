@@ -24,9 +24,9 @@ from mtbench.words import counted
 from mtbench_backends.errors import Status, Unavailable, UsageError
 
 # With a share f of the questions judged, a test fails if its z exceeds its bar / sqrt(f). Over
-# all looks, these bars raise false alarms on at most 2.5% and 1.25% of nights.
-BARS = {"win_rate": 2.0, "controlled_win_rate": 2.3}
-FREE_RISK = 0.0125  # What is left of 5%, for the tests that need no judge.
+# all looks, these bars raise false alarms on about 2.5% and 1.5% of nights.
+BARS = {"win_rate": 2.0, "controlled_win_rate": 2.2}
+FREE_RISK = 0.01  # What is left of 5%, for the tests that need no judge.
 # It passes early if z is below this line in f.
 PASSES_BELOW = (-1.1, 3.0)
 # A drop this many standard errors beyond the bar is caught four nights in five.
@@ -302,7 +302,10 @@ def _advice(decision: Decision) -> Iterator[str]:
             f"{decision.b} writes {abs(change):.0%} {'more' if change > 0 else 'less'}, and at "
             f"equal length and formatting it would win {controlled.value:.0%} of games"
         )
-        if not decision.length_explains:
+        if decision.passed and change > 0:
+            caught = decision.tests[1].detectable
+            yield f"{fact}. That test is less sharp: it reliably catches a drop of {caught:.0%}."
+        elif not decision.length_explains:
             yield f"{fact}."
         elif change > 0:
             yield f"{fact}. Judges favour length, which hid this drop."
