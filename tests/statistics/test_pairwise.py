@@ -89,6 +89,12 @@ def test_a_benchmark_ranks_by_its_weighted_win_rate_and_not_its_stock_baseline()
     assert strong.benchmark_win_rate_interval[0] < 0.375 < strong.benchmark_win_rate_interval[1]
 
 
+def test_imported_games_know_the_stock_baseline_by_its_name():
+    players = [answers(label, 4, benchmark="arena-hard-v0.1") for label in ("a", "gpt-4-0314")]
+    report = summarise(played(players, {("a", "gpt-4-0314"): "wlll"}, mode="five-way"))
+    assert report.models["a"].benchmark_win_rate == 0.25
+
+
 def test_a_baseline_stays_ranked_when_an_opponent_is_dropped():
     games = {("a", "base"): "wl" * 80, ("b", "base"): "ll" * 8}
     results = played(map(answers, ("a", "b", "base")), games, baseline="base")

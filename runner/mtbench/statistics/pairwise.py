@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict
+from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.statistics.intervals import Mean, estimate
 from mtbench.statistics.measures import scored
 from mtbench.statistics.screening import fuller, rival_in
@@ -100,8 +101,9 @@ class League:
             players = {result.plan.id: result.plan.player, pair.grading.opponent: rival_in(pair)}
             if (named := players.get(pair.grading.baseline, "")) in central:
                 return named
-        if len(met) == 2:  # Of two players, one that is not shown must be named.
-            central -= shown
+        stock = BENCHMARKS[self.members[0].plan.benchmark].baseline
+        if len(met) == 2:  # Of two players, the stock one, or else one that is not shown.
+            central = {p for p in central if stock in self.names[p]} or central - shown
         return central.pop() if len(central) == 1 and len(self._matches) < len(met) else ""
 
     @cached_property
