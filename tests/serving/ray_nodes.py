@@ -5,6 +5,7 @@ import sys
 from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
+# Ray has three ways out: the two closed here, and the search for its own address (see the fixture).
 # Even with the dashboard and usage statistics off, this process asks the clouds' metadata services.
 Node.start_api_server = lambda *arguments, **options: None
 

@@ -8,6 +8,7 @@ from benchmarks.serving.machine import TEMPLATE, save_checkpoint
 from mtbench_backends.calls import Request
 from mtbench_backends.serving.template import thinking_in
 from mtbench_backends.settings import ModelSettings
+from tests.runs.lab import rows, work
 from tests.serving.using import answer_of, flags, using
 
 MESSAGES = [{"role": "user", "content": "Hello"}]
@@ -30,14 +31,17 @@ def save_thinker(folder, template, weights="thinker", tokens=("<think>", "</thin
     ("template", "tokens", "parser"),
     [(OPENS, ("<think>", "</think>"), "deepseek_r1"), (OPENS, (), None), (SWITCHED, (), None)],
 )
-async def test_thinking_is_never_the_answer_even_when_cut(
-    tmp_path, machine, template, tokens, parser
-):
-    async with using(tmp_path) as pool:
-        model = pool.model(save_thinker(tmp_path / "model", template, tokens=tokens))
-        whole, cut = [await model(Request(MESSAGES, 0.0, cap)) for cap in (100, 5)]
+def test_thinking_gets_room_and_is_never_the_answer(lab, machine, template, tokens, parser):
+    model = save_thinker(lab.home / "model", template, tokens=tokens)
+    assert lab.run(model, "--max-tokens=20").status == 0
     assert flags(machine).get("--reasoning-parser") == parser
-    assert (whole.answer, cut.answer, cut.finish) == ("The answer.", "", "length")
+    judged = str(work(lab.judge))
+    assert "A: The answer." in judged and "Well." not in judged
+
+    lab.out = lab.home / "without-room"
+    lab.run(model, "--max-tokens=20", "--max-thinking-tokens=0")
+    assert len(rows(lab.out, "calls")) >= 16
+    assert "Well." not in str(work(lab.judge))
 
 
 async def test_a_model_that_was_tuned_not_to_think_keeps_its_answers(tmp_path, machine):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mtbench_backends.jsonl import digest
 from mtbench_backends.serving.contents import Contents, read_json
-from mtbench_backends.serving.host import Engine, Launch, View
+from mtbench_backends.serving.host import Engine, EngineFolder, Launch
 from mtbench_backends.serving.sharing import SharedGpu, memory_arguments
 from mtbench_backends.serving.template import Thinking, tokenizer_showing_markers
 from mtbench_backends.serving.vllm_args import VllmArgs
@@ -110,7 +110,7 @@ class Blueprint:
         contents, given = self.contents, self.vllm_args
         # The path is part of the key of vLLM's compile cache, so a family keeps one name.
         view = self.weights_view(f"model-{self.family if self.engine == 'vllm' else self.loaded}")
-        model = View(
+        model = EngineFolder(
             view.name, view.links, view.texts | tokenizer_showing_markers(contents.support)
         )
         if self.engine == "transformers":
@@ -136,29 +136,29 @@ class Blueprint:
             arguments += [EMBEDDINGS_FLAG] if contents.adapts_embeddings else []
             environment = environment | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
         source = Path(__file__).with_name("vllm_worker.py").read_text()
-        modules = View("modules", [], {"mtbench_worker.py": source})
+        modules = EngineFolder("modules", [], {"mtbench_worker.py": source})
         # The user's arguments come last, where they win.
         return Launch("vllm", model, arguments + given.words, environment, modules)
 
-    def weights_view(self, name: str) -> View:
+    def weights_view(self, name: str) -> EngineFolder:
         contents = self.contents
         texts = {
             "config.json": json.dumps(contents.config),
             "generation_config.json": json.dumps(contents.token_ids),
             "chat_template.jinja": contents.template,
         }
-        return View(name, contents.weights + contents.support, texts)
+        return EngineFolder(name, contents.weights + contents.support, texts)
 
-    def adapter_view(self) -> View | None:
+    def adapter_view(self) -> EngineFolder | None:
         """For an adapter that is added to a running server."""
         if not self._lora_rank:
             return None
         # vLLM's prefix cache knows an adapter by its name, so the name stands for the content.
         name = self.identity.replace("checkpoint:", "adapter-")
         texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
-        return View(name, self.contents.adapter_weights, texts)
+        return EngineFolder(name, self.contents.adapter_weights, texts)
 
-    def _transformers_launch(self, view: View, gpus: int) -> Launch:
+    def _transformers_launch(self, view: EngineFolder, gpus: int) -> Launch:
         contents = self.contents
         sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
         # The server cannot continue a reply, but a template can begin one. Jinja drops a last
@@ -167,7 +167,7 @@ class Blueprint:
         texts = {"generation_config.json": json.dumps(sampling), "chat_template.jinja": template}
         if contents.adapter_weights:
             texts["adapter_config.json"] = json.dumps(contents.adapter_config)
-        model = View(view.name, view.links + contents.adapter_weights, view.texts | texts)
+        model = EngineFolder(view.name, view.links + contents.adapter_weights, view.texts | texts)
         arguments = ["--continuous-batching", *(() if gpus else _WITHOUT_GPU)]
         # Offline, it does not ask a package index for updates.
         return Launch("transformers", model, arguments, {"HF_HUB_OFFLINE": "1"})

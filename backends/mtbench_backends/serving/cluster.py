@@ -21,7 +21,7 @@ from anyio import to_thread
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error, Transient, Unavailable, UsageError
 from mtbench_backends.network import Network
-from mtbench_backends.serving.host import Launch, Listener, LocalHost, View, private_folder
+from mtbench_backends.serving.host import EngineFolder, Launch, Listener, LocalHost, private_folder
 from mtbench_backends.serving.sharing import SharedGpu
 
 _CONNECT_SECONDS = 60.0
@@ -112,7 +112,7 @@ class Node:
         finally:
             shutil.rmtree(folder)  # The open file lives on, and no kill can leave it behind.
 
-    async def show(self, view: View) -> str:
+    async def show(self, view: EngineFolder) -> str:
         return await self._host.show(view)
 
     async def news(self) -> tuple[int | None, bytes]:
@@ -149,7 +149,7 @@ class RayHost:
         self._relay = asyncio.create_task(self._relay_while_running(socket))
         return Listener("http://localhost", socket)
 
-    async def show(self, view: View) -> str:
+    async def show(self, view: EngineFolder) -> str:
         return str(await self.call("show", view))
 
     async def exit_status(self) -> int | None:

@@ -10,7 +10,7 @@ from mtbench_backends.errors import Refused
 from mtbench_backends.network import Network
 from mtbench_backends.remote import Remote
 from mtbench_backends.serving.blueprint import REPLY_START, Blueprint
-from mtbench_backends.serving.server import Server
+from mtbench_backends.serving.server import OwnServer
 from mtbench_backends.settings import ModelSettings
 
 _VERDICT_TOKENS = 8
@@ -20,7 +20,7 @@ class Connection:
     def __init__(
         self,
         network: Network,
-        server: Server,
+        server: OwnServer,
         name: str,
         blueprint: Blueprint,
         settings: ModelSettings,
@@ -30,8 +30,6 @@ class Connection:
         self._network, self._name, self._blueprint = network, name, blueprint
         self._settings, self._judge = replace(settings, key_env=None), judge
         self._remotes: dict[tuple[bool, str], Remote] = {}
-        thinking = blueprint.thinking
-        self._open = thinking.markers if thinking.opened else None
 
     async def __call__(self, request: Request) -> Reply:
         if own := request.temperature is None:
@@ -48,26 +46,16 @@ class Connection:
                 "a larger or idle GPU, --tensor-parallel, or a higher --max-model-len",
                 paid=reply.usage,
             )
-        # The served name says nothing about the weights.
-        return replace(self._with_thinking_shown(request, reply), model="")
-
-    def _with_thinking_shown(self, request: Request, reply: Reply) -> Reply:
-        if request.frame:
-            if reply.reasoning and reply.text == "".join(request.frame):
-                # A parser that begins inside the thinking takes the bare verdict for it.
-                return replace(reply, text=reply.reasoning.join(request.frame), reasoning="")
-            return reply
-        if reply.reasoning:
-            return replace(reply, text=reply.text.lstrip())
-        # Where the engine's own parser found the thinking empty, the text is the answer.
-        if self._open and not self.server.parses:
-            opening, closing = self._open[:2]
-            if reply.finish == "length" or closing in reply.text:
-                return replace(reply, text=opening + reply.text.lstrip().removeprefix(opening))
-        return reply
+        if reply.reasoning and request.frame and reply.text == "".join(request.frame):
+            # A parser that begins inside the thinking takes the bare verdict for it.
+            reply = replace(reply, text=reply.reasoning.join(request.frame), reasoning="")
+        elif reply.reasoning:  # A parser leaves the blank lines that followed the thinking.
+            reply = replace(reply, text=reply.text.lstrip())
+        return replace(reply, model="")  # The served name says nothing about the weights.
 
     async def _framed(self, request: Request, start: str, end: str) -> Reply:
-        begun = f"{self._open.closing}\n\n{start}" if self._open else start
+        markers, opened = self._blueprint.thinking.markers, self._blueprint.thinking.opened
+        begun = f"{markers.closing}\n\n{start}" if markers and opened else start
         # This server ignores stop strings when it batches, so the cap ends the reply.
         capped = replace(request, max_tokens=min(request.max_tokens, _VERDICT_TOKENS))
         reply = await self._remote(False, begun)(capped)

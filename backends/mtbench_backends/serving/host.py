@@ -33,7 +33,7 @@ exec "$@" 3<&-
 
 
 @dataclass(frozen=True)
-class View:
+class EngineFolder:
     """A folder to show an engine. It can load nothing but these, so the identity covers it all."""
 
     name: str
@@ -44,10 +44,10 @@ class View:
 @dataclass(frozen=True)
 class Launch:
     engine: Engine
-    model: View
+    model: EngineFolder
     arguments: list[str]
     environment: dict[str, str]
-    modules: View | None = None  # Python files for the engine to import.
+    modules: EngineFolder | None = None  # Python files for the engine to import.
 
     def without(self, flag: str) -> Self:
         return replace(self, arguments=[word for word in self.arguments if word != flag])
@@ -64,7 +64,7 @@ class Host(Protocol):
 
     async def start(self, launch: Launch, log: Path) -> Listener: ...
 
-    async def show(self, view: View) -> str:
+    async def show(self, view: EngineFolder) -> str:
         """Make the folder for the running server, and give its path there."""
 
     async def exit_status(self) -> int | None:
@@ -129,7 +129,7 @@ class LocalHost:
             raise Unavailable(f"cannot start {launch.engine}: {error}") from error
         return listener
 
-    async def show(self, view: View) -> str:
+    async def show(self, view: EngineFolder) -> str:
         if self._folder is None:
             raise Unavailable("the server has stopped")
         folder = self._folder / view.name

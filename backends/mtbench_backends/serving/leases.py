@@ -16,7 +16,7 @@ from mtbench_backends.errors import Error, Unavailable
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host, Hosts
 from mtbench_backends.serving.loader import Loader
-from mtbench_backends.serving.server import Server
+from mtbench_backends.serving.server import OwnServer
 from mtbench_backends.serving.slot import Slot
 
 GRACE_SECONDS = 0.5  # Without a call for this long, a holder gives way to a waiter.
@@ -29,7 +29,7 @@ _TICK_SECONDS = 0.05
 @dataclass(frozen=True, eq=False)
 class Lease:
     slot: Slot
-    server: asyncio.Task[Server]
+    server: asyncio.Task[OwnServer]
     loaded_for: "Claim"  # Another, where adapters share the server.
 
 

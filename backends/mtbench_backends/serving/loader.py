@@ -7,7 +7,7 @@ from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host
 from mtbench_backends.serving.proofs import Proofs
-from mtbench_backends.serving.server import FailedStart, Server
+from mtbench_backends.serving.server import FailedStart, OwnServer
 
 # A proof costs one start. Plain models, whose reload is the best tried, owe it in a run this long.
 LONG_RUN = 10
@@ -37,8 +37,13 @@ class Loader:
                 raise FailedStart(str(error))
 
     async def load(
-        self, host: Host, running: Server | None, blueprint: Blueprint, label: str, seconds: float
-    ) -> Server:
+        self,
+        host: Host,
+        running: OwnServer | None,
+        blueprint: Blueprint,
+        label: str,
+        seconds: float,
+    ) -> OwnServer:
         if running and running.blueprint.loaded == blueprint.loaded and await running.is_healthy():
             return running
         if not (running and await self._swapped(running, blueprint, label)):
@@ -54,7 +59,7 @@ class Loader:
             self._proofs.record(running.kind, equal=fresh.fingerprint == running.fingerprint)
         return fresh
 
-    async def _swapped(self, server: Server, blueprint: Blueprint, label: str) -> bool:
+    async def _swapped(self, server: OwnServer, blueprint: Blueprint, label: str) -> bool:
         loaded = server.blueprint
         if not blueprint.can_swap or loaded.family != blueprint.family:
             return False
@@ -73,9 +78,11 @@ class Loader:
             self._activity.tell(f"Restarting vllm, as a swap of weights is in doubt: {doubt}")
         return not doubt
 
-    async def _start(self, host: Host, blueprint: Blueprint, label: str, seconds: float) -> Server:
+    async def _start(
+        self, host: Host, blueprint: Blueprint, label: str, seconds: float
+    ) -> OwnServer:
         await host.stop()
-        server = Server(host, self._network, blueprint, self._logs)
+        server = OwnServer(host, self._network, blueprint, self._logs)
         try:
             with self._activity.waiting_for(f"{blueprint.engine} to start with {label}"):
                 await server.start(seconds)

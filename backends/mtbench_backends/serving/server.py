@@ -15,7 +15,7 @@ from mtbench_backends.jsonl import digest
 from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import EMBEDDINGS_FLAG, SERVED_NAME, Blueprint
 from mtbench_backends.serving.control import Control
-from mtbench_backends.serving.host import Host, Launch, Listener, View
+from mtbench_backends.serving.host import EngineFolder, Host, Launch, Listener
 from mtbench_backends.serving.weights import replaced_embeddings
 
 START_SECONDS = 1800.0
@@ -30,7 +30,7 @@ class FailedStart(UsageError):
     pass
 
 
-class Server:
+class OwnServer:
     def __init__(self, host: Host, network: Network, blueprint: Blueprint, logs: Path) -> None:
         started = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
         self.log = logs / f"{blueprint.engine}-{started}-{os.urandom(3).hex()}.log"
@@ -38,7 +38,6 @@ class Server:
         # These are known once it has started.
         self.listener = Listener("", None)
         self.engine = ""  # With its release.
-        self.parses = False  # Whether the engine itself parts thinking from answers.
         self.shortened_to = 0  # Tokens of context, where it has less than the model's own.
         self.fingerprint: str | None = None
         self._name, self._device = SERVED_NAME, ""
@@ -62,7 +61,6 @@ class Server:
                 raise
             await host.stop()
             await self._launch(launch.without(EMBEDDINGS_FLAG), seconds)
-        self.parses = "--reasoning-parser" in launch.arguments
         if blueprint.engine == "transformers":
             self._name = launch.model.name
             self.engine = f"Transformers {importlib.metadata.version('transformers')}"
@@ -137,7 +135,7 @@ class Server:
                 raise Unavailable(f"{engine} did not start in {seconds:g} s; see {self.log}")
             await asyncio.sleep(0.05)
 
-    async def _add_adapter(self, adapter: View, blueprint: Blueprint) -> None:
+    async def _add_adapter(self, adapter: EngineFolder, blueprint: Blueprint) -> None:
         files = adapter.links[0], blueprint.contents.weights
         try:
             if layer := await to_thread.run_sync(replaced_embeddings, *files):

@@ -8,7 +8,7 @@ from mtbench_backends.errors import Error
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.host import Host
 from mtbench_backends.serving.loader import Loader
-from mtbench_backends.serving.server import Server
+from mtbench_backends.serving.server import OwnServer
 
 
 class Slot:
@@ -18,10 +18,10 @@ class Slot:
         self.broken = False
         self.calls = 0
         self._loader = loader
-        self._server: Server | None = None
-        self._loading: asyncio.Task[Server] | None = None
+        self._server: OwnServer | None = None
+        self._loading: asyncio.Task[OwnServer] | None = None
 
-    def load(self, blueprint: Blueprint, label: str, seconds: float) -> asyncio.Task[Server]:
+    def load(self, blueprint: Blueprint, label: str, seconds: float) -> asyncio.Task[OwnServer]:
         """The load goes on if its caller leaves, so the server is never left half changed."""
         self.blueprint = blueprint
         self._loading = asyncio.create_task(self._load(blueprint, label, seconds, self._loading))
@@ -48,8 +48,12 @@ class Slot:
             await self.host.release()
 
     async def _load(
-        self, blueprint: Blueprint, label: str, seconds: float, earlier: asyncio.Task[Server] | None
-    ) -> Server:
+        self,
+        blueprint: Blueprint,
+        label: str,
+        seconds: float,
+        earlier: asyncio.Task[OwnServer] | None,
+    ) -> OwnServer:
         if earlier:
             with contextlib.suppress(Error):
                 await earlier

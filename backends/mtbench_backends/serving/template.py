@@ -34,7 +34,8 @@ _SHOWN = {text for each in _MARKERS if each.begins_inside or not each.parser for
 
 class Thinking(NamedTuple):
     markers: Markers | None = None
-    opened: bool = False  # The prompt ends inside the thinking, so a reply only closes it.
+    # The prompt ends inside the thinking, so a reply only closes it. None if we cannot tell.
+    opened: bool | None = False
     closed: bool = False  # The prompt ends after an empty thinking, which turns it off.
     switched_on: bool = False
 
@@ -66,7 +67,7 @@ def thinking_in(template: str, variables: dict[str, Any]) -> Thinking:
     prompt = _prompt(template, json.dumps(variables, default=str)).rstrip()
     return Thinking(
         markers,
-        opened=prompt.endswith(markers.opening),
+        opened=prompt.endswith(markers.opening) if prompt else None,
         closed=prompt.endswith(markers.closing),
         switched_on=markers.parser == "openai_gptoss"
         or ("enable_thinking" in template and variables.get("enable_thinking") is not False),

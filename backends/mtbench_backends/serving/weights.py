@@ -41,7 +41,7 @@ class Tensor(msgspec.Struct):
     data_offsets: tuple[int, int] = (0, 0)
 
 
-class _Index(msgspec.Struct):
+class _ShardIndex(msgspec.Struct):
     weight_map: dict[str, str]
 
 
@@ -85,7 +85,7 @@ def with_index(files: list[Path]) -> list[Path]:
     if files == [folder / whole]:
         return files
     try:
-        names = msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values()
+        names = msgspec.json.decode(index.read_bytes(), type=_ShardIndex).weight_map.values()
     except msgspec.DecodeError:
         raise half_written(index) from None
     return [*sorted({folder / Path(name).name for name in names}), index]
