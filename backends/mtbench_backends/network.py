@@ -160,7 +160,7 @@ class Network:
             wait=wait,
             way=way,
             judge=judge,
-            thinks=settings.effort not in (None, "none"),
+            thinks=settings.effort != "none" if settings.effort else None,
             official=official,
             paid=paid,
             launched=launched,

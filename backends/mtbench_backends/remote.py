@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from enum import Enum, auto
 from functools import partial
@@ -22,9 +22,10 @@ from mtbench_backends.pacing.line import FIRST, Line, Rank
 from mtbench_backends.pacing.retry import Failures, Health, Retries
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.traffic import Traffic
+from mtbench_backends.wire.cut_prompts import CutPrompts
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
-from mtbench_backends.wire.fields import Written
+from mtbench_backends.wire.fields import Written, without_system
 from mtbench_backends.wire.half_price import Way, has_half_price
 from mtbench_backends.wire.seeds import NO_SEED, SeedCheck
 
@@ -66,6 +67,7 @@ class Tries(Struct, frozen=True):
     rank: Rank  # Its place in every line. A retry keeps it, so results arrive in order.
     cap: int | None  # None lets the reply run to the end of the context.
     fits_cap: bool = False  # Whether the cap is ours to choose, at the last moment.
+    without_system: bool = False  # To see whether it is that role which the server rejects.
     paid: Usage = NOTHING
     failures: Failures = Failures()
 
@@ -90,7 +92,7 @@ class Remote:
         wait: float,
         way: Way,
         judge: bool,
-        thinks: bool,
+        thinks: bool | None,
         official: bool,
         paid: bool,
         launched: bool,
@@ -103,10 +105,10 @@ class Remote:
         self.deferred = way == "batch"
         # An Azure deployment takes either batches or single calls, so it cannot be probed.
         self.only_batches = self.deferred and exchange.provider.batches == "azure"
-        self.thinks = thinks  # Or may, by a check or a probe.
+        # Or may: by its effort, by its name, or by a check or a probe.
+        self.thinks = exchange.provider.thinks(self.name) if thinks is None else thinks
         self.overhead = NOTHING  # What checks and probes have cost.
         self.vouched: int | None = None
-        self.on_reconnect: Callable[[], Awaitable[None]] | None = None
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
         self._launched, self._way = launched, way
         self._stop = Stop()
@@ -114,7 +116,9 @@ class Remote:
         self._checked = False
         activity = exchange.activity
         self._retries = Retries(self.where, endpoint.health, wait, activity, launched)
-        self._cap = JudgeCap(self.name, endpoint.limits, activity, thinks=thinks) if judge else None
+        self._cap = JudgeCap(exchange, endpoint.limits, thinks=bool(thinks)) if judge else None
+        # Providers, and the servers that we launch, reject a prompt that does not fit.
+        self._cut_prompts = None if official or launched else CutPrompts(self.name)
 
     async def __call__(self, request: Request, tries: Tries | None = None) -> Reply:
         if tries is None:
@@ -124,17 +128,6 @@ class Remote:
                 await self.check()
             if self._cap:
                 self.expect(-1)
-        while self.on_reconnect:
-            if self.vouched is None:
-                self.vouch(self.losses)
-            try:
-                return await self._ask(request, tries, Purpose.WORK)
-            except Reconnected as lost:
-                tries = lost.tries
-                async with self._checking:
-                    if (losses := self.losses) != self.vouched:
-                        await self.on_reconnect()
-                        self.vouch(losses)
         return await self._ask(request, tries, Purpose.WORK)
 
     async def check(self) -> None:
@@ -185,6 +178,11 @@ class Remote:
         """The connections lost at this address, after each of which the weights may differ."""
         return self._endpoint.traffic.losses
 
+    @property
+    def may_give_logprobs(self) -> bool:
+        """As far as is known without a call."""
+        return self._exchange.fields.gives_logprobs
+
     def vouch(self, losses: int) -> None:
         """The weights were right at this count. Once it grows, calls raise `Reconnected`."""
         self.vouched = losses
@@ -227,30 +225,34 @@ class Remote:
 
     async def _ask(self, request: Request, tries: Tries, purpose: Purpose) -> Reply:
         """Try until there is a reply, and put the bill of every attempt on the outcome."""
+        fitter = self._cap if purpose is Purpose.WORK else None
         try:
             while True:
                 written, sent_at, outcome = await self._attempt(request, tries, purpose)
-                if isinstance(outcome, Reply):
-                    fitter = self._cap if tries.fits_cap else None
-                    if not (fitter and fitter.cut_short(request, written.cap, outcome)):
-                        paid = tries.paid
-                        return (
-                            replace(outcome, usage=paid + outcome.usage) if paid.calls else outcome
+                earlier = tries.paid
+                bill = outcome.usage if isinstance(outcome, Reply) else outcome.paid
+                tries = replace(tries, paid=earlier + bill if earlier.calls else bill)
+                match outcome:
+                    case Reply() if (
+                        fitter and fitter.cut_short(written, outcome) and tries.fits_cap
+                    ):
+                        tries = replace(tries, cap=fitter.full(request), fits_cap=False)
+                    case Reply():
+                        if tries.without_system:
+                            self._exchange.fields.move_system()
+                        cut = self._cut_prompts if purpose is Purpose.WORK else None
+                        if cut and cut.suspects(request, bill.input_tokens):
+                            await cut.refuse_if_cut(request, bill.input_tokens, self.probe)
+                        return replace(outcome, usage=tries.paid) if earlier.calls else outcome
+                    case Rejected():
+                        tries = self._adapted(tries, written, outcome)
+                    case Retry():
+                        failures = await self._retries.wait_after(
+                            outcome, tries.failures, sent_at, self._stop
                         )
-                    paid = tries.paid + outcome.usage
-                    tries = replace(tries, cap=fitter.full(request), fits_cap=False, paid=paid)
-                    continue
-                tries = replace(tries, paid=tries.paid + outcome.paid)
-                if isinstance(outcome, Rejected):
-                    if (cap := self._exchange.fields.adapt(written, outcome)) != written.cap:
-                        tries = replace(tries, cap=cap, fits_cap=False)
-                elif isinstance(outcome, Retry):
-                    failures = await self._retries.wait_after(
-                        outcome, tries.failures, sent_at, self._stop
-                    )
-                    tries = replace(tries, failures=failures)
-                else:
-                    raise outcome
+                        tries = replace(tries, failures=failures)
+                    case _:
+                        raise outcome
         except Reconnected:
             raise
         except Error as error:
@@ -269,6 +271,7 @@ class Remote:
             await endpoint.in_flight.enter(tries.rank)
         try:
             cap, turn = await self._wait_turn(request, tries)
+            request = without_system(request) if tries.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
             written = exchange.fields.write(request, cap, salt)
             crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
@@ -301,10 +304,20 @@ class Remote:
             if in_line:
                 endpoint.in_flight.leave()
 
+    def _adapted(self, tries: Tries, written: Written, rejected: Rejected) -> Tries:
+        fields = self._exchange.fields
+        try:
+            cap = fields.adapt(written, rejected)
+        except Refused:
+            if fields.may_dislike_system(written.request, rejected):
+                return replace(tries, without_system=True)
+            raise
+        return tries if cap == written.cap else replace(tries, cap=cap, fits_cap=False)
+
     async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Turn]:
         limits, fitter = self._endpoint.limits, self._cap if tries.fits_cap else None
         if not limits.active:
-            return fitter.full(request) if fitter else tries.cap, Turn(time.monotonic())
+            return fitter.full(request) if fitter else tries.cap, limits.take_freely()
         await limits.line.enter(tries.rank)
         try:
             cap = fitter.fitted(request) if fitter else tries.cap

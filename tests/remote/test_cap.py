@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ from aiohttp import web
 
 from benchmarks.simulator import Hosted, Limits
 from mtbench_backends.calls import NOTHING
-from tests.remote.asking import ask, judgments, run
+from tests.remote.asking import ask, error, judgments, run, script
 
 TIGHT = Limits(tokens_per_minute=100_000)
 PRICED = {"price": (1, 5)}
@@ -44,8 +45,10 @@ async def test_a_fitted_cap_changes_no_reply(serve, provider):
 
     assert [(r.text, r.finish) for r in replies] == [(r.text, r.finish) for r in expected]
     assert caps(sim)[0] < 2048
-    for seen, cap in zip(sim.requests[1:], caps(sim), strict=True):
-        assert cap >= min(2048, len(seen.body["messages"][0]["content"]) / 4)
+    prompts = [len(seen.body["messages"][0]["content"]) / 4 for seen in sim.requests[1:]]
+    # At OpenAI a cap up to the prompt's size is free, and at Azure every token of it counts.
+    below = [cap < min(2048, prompt) for cap, prompt in zip(caps(sim), prompts, strict=True)]
+    assert any(below) == (provider == "azure")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,40 @@ async def test_a_reply_that_outruns_the_full_cap_is_returned_as_cut_off(serve):
     sim, judge = await serve("openai", intercept=writing(lambda _: 5000))
     assert (await judge(ask())).finish == "length"
     assert caps(sim) == [2048]
+
+
+async def test_one_long_judgment_does_not_lift_the_cap(serve):
+    lengths = writing(lambda prompt: 1900 if prompt == "0" else 200)
+    sim, judge = await serve("openai", settings={"tpm": 100_000}, intercept=lengths)
+    await run(judge, [ask(str(number)) for number in range(150)])
+    assert sorted(caps(sim)) == [768] * 150 + [2048]
+
+
+@pytest.mark.parametrize(("cap", "share_of_time"), [(4096, 0.65), (16_000, 0.2)])
+async def test_arena_hards_judgments_are_charged_far_less_than_their_cap(serve, cap, share_of_time):
+    draw = random.Random(0)
+    lengths = {
+        f"{n} " + "x" * draw.randint(4000, 14_000): draw.randint(500, 1500) for n in range(300)
+    }
+    sim, judge = await serve("openai", settings={"tpm": 400_000})
+    sim.intercept = writing(lambda prompt: lengths.get(prompt, 1))
+    replies = await run(judge, [ask(prompt, cap) for prompt in lengths])
+    assert {(reply.finish, reply.usage.calls) for reply in replies} == {("stop", 1)}
+    with_full_cap = 60 * len(lengths) * cap / 400_000
+    assert sim.requests[-1].time - sim.requests[0].time < share_of_time * with_full_cap
+
+
+async def test_a_verdict_of_one_token_gets_no_room_to_think(serve):
+    sim, judge = await serve("openai", settings={"effort": "low"}, thinking_tokens=50)
+    await judge(ask(max_tokens=1, logprobs=5))
+    assert caps(sim) == [1]
+
+
+async def test_a_reply_that_reaches_the_models_own_maximum_is_not_paid_for_twice(serve):
+    words = "max_tokens is too large: 2048. This model supports at most 30 completion tokens"
+    sim, judge = await serve(intercept=script(error(400, words)))
+    assert [(await judge(ask())).usage.calls for _ in range(2)] == [1, 1]
+    assert len(sim.requests) == 3
 
 
 async def extra_bill(serve, tokens_by_prompt):

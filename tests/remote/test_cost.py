@@ -76,6 +76,54 @@ async def test_row_35_the_cap_is_never_passed_by_any_number_of_models(serve, act
     assert batches[0][-1].paid == NOTHING
 
 
+def billing(usage_for):
+    """A judge that takes a while, and whose true bill is kept in the list."""
+    output = []
+
+    async def intercept(request, body):
+        tokens, usage = usage_for(body, len(output))
+        output.append(tokens)
+        await asyncio.sleep(tokens / 70)
+        return chat("Fine. " * 100, usage=usage)
+
+    return intercept, output
+
+
+@pytest.mark.parametrize("dollars", [0.5, 5])
+@pytest.mark.parametrize("check_thinks", [0, 200])
+async def test_thinking_billed_outside_the_cap_does_not_pass_the_spending_cap(
+    serve, activity, dollars, check_thinks
+):
+    def usage_for(body, number):
+        tokens = 10 + (5000 + number * 997 % 4000 if number else check_thinks)
+        return tokens, {"prompt_tokens": 9, "completion_tokens": 10, "total_tokens": 9 + tokens}
+
+    intercept, output = billing(usage_for)
+    async with Network(activity, CostSettings(max_cost=dollars)) as capped:
+        settings = {"price": (0, 10)}
+        _, model = await serve(name="candidate", settings=settings, intercept=intercept, on=capped)
+        outcomes = await run(model, [ask(max_tokens=1024)] * 200)
+    assert 0.5 * dollars < sum(output) * 10e-6 <= dollars
+    assert type(outcomes[-1]) is Unavailable
+
+
+@pytest.mark.parametrize("told", [{}, {"completion_tokens": None}, {"completion_tokens": 0}])
+async def test_a_missing_count_is_unknown_and_counts_as_the_whole_cap(serve, activity, told):
+    intercept, output = billing(lambda body, _: (body["max_tokens"], {"prompt_tokens": 9} | told))
+    async with Network(activity, CostSettings(max_cost=0.5)) as capped:
+        _, judge = await serve(settings=PRICED, intercept=intercept, on=capped)
+        first, *_ = await run(judge, [ask()] * 50)
+    assert 0.3 < sum(output) * 50e-6 <= 0.5
+    assert (first.usage.dollars, first.usage.output_tokens) == (None, 150)
+
+
+async def test_a_roomy_spending_cap_slows_nothing(serve, activity):
+    async with Network(activity, CostSettings(max_cost=50)) as capped:
+        sim, judge = await serve(settings={"price": (1, 5)}, pace=Hosted(), on=capped)
+        await run(judge, judgments(300))
+    assert sim.stats.peak_in_flight == 300
+
+
 async def test_an_attempt_whose_bill_we_never_saw_counts_in_full(serve, activity):
     async def works_then_drops(request, body):
         return hang_up(request)

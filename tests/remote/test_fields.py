@@ -1,3 +1,4 @@
+import functools
 import re
 
 import anthropic
@@ -6,7 +7,7 @@ import pytest
 from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import ValidationError, json
+from msgspec import ValidationError, convert, json
 
 from benchmarks.simulator import Simulator
 from mtbench_backends.calls import Reply, Request
@@ -169,6 +170,39 @@ async def test_extra_fields_cannot_lift_the_cap(serve):
         await serve(settings={"extra": {"n": 4, "max_tokens": 10**6}})
 
 
+@pytest.mark.parametrize(
+    "value",
+    [10**24, float("nan"), {1, 2}, "\ud83d", functools.reduce(lambda x, _: [x], range(5000), 1)],
+    ids=["huge", "nan", "set", "surrogate", "deep"],
+)
+def test_extra_fields_that_json_cannot_hold_are_refused(value):
+    for name in ("extra", "chat_template_kwargs"):
+        with pytest.raises(ValidationError, match=name):
+            convert({name: {"x": value}}, ModelSettings)
+
+
+async def test_numbers_as_keys_are_sent_and_keyed_as_text(serve):
+    given = {"extra": {"logit_bias": {50256: -100}}}
+    _, model = await serve(settings=given)
+    assert (await model(ask())).sent["logit_bias"] == {"50256": -100}
+    assert ModelSettings(**given).affecting_replies() == {"extra": {"logit_bias": {"50256": -100}}}
+
+
+async def test_a_models_own_sampling_is_left_to_it(serve):
+    _, model = await serve(name="candidate")
+    assert (await model(Request([USER], None, 64))).sent == {"model": "candidate", "max_tokens": 64}
+
+
+async def test_a_verdict_of_one_token_is_never_sent_without_logprobs(serve):
+    for provider in ("openai", "anthropic"):
+        sim, judge = await serve(provider, rejects=["logprobs"])
+        await judge.check()
+        outcomes = await run(judge, [ask(max_tokens=1, logprobs=5)] * 3, every=1)
+        assert all("gives no logprobs" in str(outcome) for outcome in outcomes)
+        assert all(seen.body["logprobs"] for seen in sim.requests[1:])
+        assert not judge.may_give_logprobs
+
+
 async def test_logprobs_are_read_or_else_done_without(serve, activity):
     _, model = await serve()
     tokens = (await model.probe(ask(max_tokens=4, logprobs=5))).tokens
@@ -179,32 +213,6 @@ async def test_logprobs_are_read_or_else_done_without(serve, activity):
         _, model = await serve(provider, rejects=["logprobs"])
         reply = await model.probe(ask(logprobs=5))
         assert (bool(reply.text), reply.tokens) == (True, [])
-
-
-CONTEXT = "This model's maximum context length is 2500 tokens"
-
-
-@pytest.mark.parametrize(
-    ("words", "cap"),
-    [
-        (f"{CONTEXT}. However, you requested 4048 tokens (2000 in the messages, 2048 in", 500),
-        (f"'max_tokens' is too large: 2048. {CONTEXT} and your request has 2000 input tokens", 500),
-        (f"{CONTEXT}. You requested 2048 output tokens and have at least 453 input tokens", None),
-        ("max_tokens=2048 cannot be greater than max_model_len=max_total_tokens=1024.", None),
-        ("max_tokens is too large: 2048. This model supports at most 1000 completion tokens", 1000),
-    ],
-)
-async def test_a_cap_that_cannot_fit_is_shortened(serve, words, cap):
-    _, model = await serve(intercept=script(error(400, words)))
-    assert (await model(ask())).sent.get("max_tokens") == cap
-
-
-async def test_a_prompt_that_cannot_fit_is_not_sent_again(serve):
-    words = f"{CONTEXT}. However, your prompt contains at least 2501 input tokens."
-    sim, model = await serve(intercept=script(error(400, words)))
-    with pytest.raises(Refused, match="maximum context length"):
-        await model(ask())
-    assert len(sim.requests) == 1
 
 
 async def test_only_a_launched_vllm_writes_the_frame(network):

@@ -84,6 +84,34 @@ async def test_a_server_gets_a_key_only_when_one_is_named(serve, monkeypatch):
     assert (await model(ask())).text
 
 
+async def test_extra_headers_are_sent_and_never_shown(serve, activity, monkeypatch):
+    monkeypatch.setenv("WORKSPACE", "wrkspc_0123456789")
+    needed = {"anthropic-workspace-id": "wrkspc_0123456789", "Anthropic-Version": "2023-06-01"}
+    settings = {"headers": needed | {"anthropic-workspace-id": "$WORKSPACE"}}
+    sim, judge = await serve("anthropic", headers=needed, settings=settings)
+    assert (await judge(ask())).text
+    assert sim.requests[0].headers.getall("anthropic-version") == ["2023-06-01"]
+    sim.intercept = always(lambda: error(400, "No such workspace: wrkspc_0123456789"))
+    assert "wrkspc" not in await all_that_shows(judge(ask()), activity)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"x-team": "secret\r\nX-Other: 1"},
+        {"x-team: secret": ""},
+        {"x-team": "secret \u2603"},
+        {"Content-Length": "1"},
+        {"x-team": "$secret_not_set"},
+    ],
+)
+async def test_a_header_that_cannot_be_sent_as_it_is_is_refused(serve, headers):
+    with pytest.raises(UsageError, match="header") as caught:
+        _, judge = await serve("openai", settings={"headers": headers})
+        await judge.check()
+    assert "secret" not in str(caught.value)
+
+
 async def test_a_missing_key_matters_only_at_the_first_call(serve):
     sim, judge = await serve("openai", settings={"key_env": "NOT_SET_ANYWHERE"})
     with pytest.raises(UsageError, match="NOT_SET_ANYWHERE"):

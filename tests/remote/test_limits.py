@@ -8,7 +8,7 @@ import pytest
 from benchmarks.simulator import Hosted, Limits
 from mtbench_backends.calls import Reply, Usage
 from mtbench_backends.wire.headers import duration, retry_after
-from tests.remote.asking import ask, chat, error, judgments, run, script
+from tests.remote.asking import always, ask, chat, error, judgments, run, script
 
 
 def far_away():
@@ -72,30 +72,30 @@ async def test_the_rate_recovers_when_another_user_of_the_key_leaves(serve, prov
 
 
 @pytest.mark.parametrize("provider", ["openai", "gemini", "vllm"])
-@pytest.mark.parametrize("share", [0.005, 0.05])
-async def test_stray_refusals_do_not_collapse_the_rate(serve, clock, provider, share):
-    draw, strays = random.Random(1), []
+@pytest.mark.parametrize("share", [0.02, 0.3])
+async def test_a_stray_refusal_delays_only_its_own_call(serve, clock, provider, share):
+    draw = random.Random(1)
 
     async def sometimes(request, body):
-        if draw.random() < share:
-            strays.append(body)
-            return error(429, headers={"retry-after": "1"})
-        return None
+        return error(429, headers={"retry-after": "1"}) if draw.random() < share else None
 
-    _, judge = await serve(provider, pace=Hosted(), intercept=sometimes)
-    all_replies(await run(judge, judgments(1000)))
-    unavoidable = 25 + len(strays)  # The work itself, and the pauses that were asked for.
-    assert clock() < 2.5 * unavoidable
+    seconds = []
+    for intercept in (None, sometimes):
+        _, judge = await serve(provider, pace=Hosted(), intercept=intercept)
+        started = clock()
+        all_replies(await run(judge, judgments(400)))
+        seconds.append(clock() - started)
+    assert seconds[1] < 1.3 * seconds[0]
 
 
-async def test_one_refusal_pauses_the_whole_endpoint(serve):
+async def test_a_limit_pauses_every_call_for_as_long_as_it_asks(serve, clock):
     sim, judge = await serve("openai")
     await judge.check()
-    sim.intercept = script(error(429, headers={"retry-after": "40"}))
-    all_replies(await run(judge, judgments(5), every=1))
-    refused, *later = sim.requests[1:]
-    assert all(seen.time >= refused.time + 40 for seen in later)
-    assert later[0].body["messages"] == refused.body["messages"]
+    sim.intercept = always(
+        lambda: error(429, headers={"retry-after": "40"}) if clock() < 40 else None
+    )
+    all_replies(await run(judge, judgments(100), every=0.1))
+    assert 5 < sum(seen.time < sim.requests[0].time + 39 for seen in sim.requests) < 20
 
 
 async def test_a_stop_releases_the_calls_that_wait_for_a_limit(serve, clock):

@@ -1,6 +1,7 @@
 import asyncio
 import random
 import socket
+import tracemalloc
 
 import pytest
 from aiohttp import web
@@ -219,6 +220,24 @@ async def test_a_reply_that_never_ends_is_cut_short(serve, chunk, gap):
     _, model = await serve(intercept=endless, settings={"timeout": 5})
     with pytest.raises(Transient, match=r"no reply in 5 s|a reply of over"):
         await model(ask())
+
+
+async def test_many_endless_replies_are_not_held_at_once(serve):
+    async def endless(request, body):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        while True:
+            await response.write(chunk)
+            await asyncio.sleep(0.1)
+
+    chunk = b"x" * 2**16
+    sim, model = await serve(name="candidate", intercept=endless)
+    tracemalloc.start()
+    outcomes = await run(model, [ask(max_tokens=4096)] * 120)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (kinds(outcomes), len(sim.requests)) == ({Transient}, 240)
+    assert peak < 100 * 2**20  # Each may grow to 1.25 MiB.
 
 
 async def test_a_server_that_is_loading_is_awaited_visibly(network, activity, clock, closed_port):

@@ -131,10 +131,6 @@ class Guessed:
         self._requests += requests
         self._tokens += tokens
 
-    def expects_refusal(self, run: int) -> bool:
-        """After a good run we go faster than the measured rate, to see whether it still holds."""
-        return self._per_minute is not None and run >= _GOOD_RUN / 2
-
     def refused(self, pause: float) -> None:
         self.suspected = True
         if pause > 10:  # The allowance returns all at once, and one refusal a minute costs little.

@@ -14,7 +14,7 @@ from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.strays import Strays
 from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire import headers
-from mtbench_backends.wire.failures import RateLimited
+from mtbench_backends.wire.failures import NoCapacity, RateLimited
 from mtbench_backends.wire.fields import characters
 from mtbench_backends.wire.providers import Provider
 
@@ -189,8 +189,8 @@ class Limits:
             for allowance, names, amount in charges
             if (reading := headers.reading(said, names)) and reading.remaining <= 2 * amount
         ]
-        expected = self._guessed.expects_refusal(self._strays.calls_since_last(turn.all_requests))
-        if self._strays.is_stray(turn.all_requests) and not (used_up or expected):
+        known = self._guessed.suspected and not isinstance(refusal, NoCapacity)
+        if self._strays.explain(turn.all_requests) and not (used_up or known):
             return
 
         now = time.monotonic()

@@ -8,7 +8,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, Message, Reply, Request
+from mtbench_backends.calls import Backend, Message, Request
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.fields import characters
 
@@ -29,19 +29,15 @@ class CutPrompts:
         self._asking = asyncio.Lock()
 
     def suspects(self, request: Request, tokens: int) -> bool:
-        if tokens < _SMALLEST_CONTEXT:
+        if tokens < _SMALLEST_CONTEXT or self._is_ceiling.get(tokens) is False:
             return False
-        if (known := self._is_ceiling.get(tokens)) is not None:
-            return known
-        if (tokens + _NEAR) % _ROUND > 2 * _NEAR:
+        if (tokens + _NEAR) % _ROUND > 2 * _NEAR and tokens not in self._is_ceiling:
             return characters(request) > _ODD * tokens
         # In bytes, as other scripts have fewer characters for each token.
         size = sum(len(each["content"].encode(errors="replace")) for each in request.messages)
         return size > _ODD_IF_ROUND * tokens
 
-    async def refuse_if_cut(
-        self, request: Request, reply: Reply, tokens: int, ask: Backend
-    ) -> None:
+    async def refuse_if_cut(self, request: Request, tokens: int, ask: Backend) -> None:
         async with self._asking:
             if tokens not in self._is_ceiling:
                 try:
@@ -53,7 +49,6 @@ class CutPrompts:
             raise Refused(
                 f"the server of {self._name} cut the prompt to {tokens:,} tokens; give the model "
                 "a longer context (in Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768)",
-                paid=reply.usage,
             )
 
 

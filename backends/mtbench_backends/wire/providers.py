@@ -1,5 +1,6 @@
 """The hosted providers. To add one, add a row to `PROVIDERS`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -7,6 +8,8 @@ from msgspec import Struct
 
 from mtbench_backends.settings import DEFAULT_CONCURRENCY
 from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI, Dialect
+
+_THINKERS = r"gpt-6|claude-(sonnet|opus)-5|gemini-[34]|deepseek-(flash|pro|v4)"
 
 
 class Provider(Struct, frozen=True, kw_only=True):
@@ -44,6 +47,10 @@ class Provider(Struct, frozen=True, kw_only=True):
     concurrency: int = 500
     # Seconds without a reply after which it counts as down.
     wait: float = 120
+
+    def thinks(self, name: str) -> bool:
+        """Whether a model of this name is known to think unless it is told not to."""
+        return bool(self.url_env and re.search(_THINKERS, name))
 
 
 _ANY_NAME = ("",)
