@@ -8,6 +8,7 @@ import signal
 import pytest
 from aiohttp import web
 
+import mtbench
 from benchmarks.simulator import Simulator
 from tests.identity.quirks import BF16, Quirks, revision_in
 from tests.runs.lab import is_work, rows, work, write_benchmark
@@ -371,10 +372,35 @@ def test_noise_from_our_own_other_calls_costs_no_answer(lab):
     assert len(set(salts)) == len(salts)
 
 
-def test_answers_do_not_wait_for_the_probe_of_a_judge_at_the_same_address(lab):
-    async def hold_the_judge_until_all_is_answered(request, body):
-        while body["model"] == "judge" and len(work(lab.server)) < 16:
+@pytest.mark.parametrize("paid", [False, True])
+def test_answers_do_not_wait_for_the_probe_of_a_judge_at_the_same_address(lab, paid):
+    async def hold_its_probe_until_all_is_answered(request, body):
+        while body["model"] == "judge" and "logprobs" in body and len(work(lab.server)) < 16:
             await asyncio.sleep(0.01)
 
-    lab.server.intercept, lab.judge = hold_the_judge_until_all_is_answered, lab.server
-    assert lab.run(lab.model()).status == 0
+    lab.server.intercept, lab.judge = hold_its_probe_until_all_is_answered, lab.server
+    options = {"model": {"a": {"price": [1, 2]}}} if paid else {}
+    assert mtbench.run(lab.model(), **lab.options, **options, timeout=20).complete
+
+
+def test_a_dry_run_asks_nothing_again_and_writes_no_revision(lab):
+    lab.server.logprobs = False
+    lab.run(lab.model())
+    before = sorted(lab.out.glob("revisions/**/*"))
+    lab.forget_requests()
+    assert lab.run(lab.model(), "--dry-run").status == 0
+    assert (lab.calls(), sorted(lab.out.glob("revisions/**/*"))) == ((0, 0), before)
+
+
+def test_a_night_reads_only_the_latest_revisions_and_still_knows_old_weights(lab):
+    for night in range(20):
+        lab.server.weights["a"] = f"night {night}"
+        lab.run(lab.model(), "--limit=1", judge=False)
+    with min(lab.out.glob("revisions/*/*/*.jsonl")).open("a") as oldest:
+        oldest.write("damaged\n")
+    lab.server.weights["a"] = "tonight"
+    assert "unreadable" not in lab.run(lab.model(), "--limit=1", judge=False).err
+    lab.server.weights["a"] = "night 0"
+    lab.forget_requests()
+    assert "unreadable" in lab.run(lab.model(), "--limit=1", judge=False).err
+    assert lab.calls() == (0, 0)

@@ -2,12 +2,17 @@
 
 import itertools
 import shutil
+from unittest.mock import AsyncMock, patch
 
 import pytest
 
 import mtbench
 from benchmarks.simulator import Simulator
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply
+from mtbench_backends.function import FunctionModel
+from mtbench_backends.network import Network
+from mtbench_backends.settings import ModelSettings
 from tests.identity.quirks import BF16, Quirks
 from tests.runs.lab import is_work, rows, work, write_benchmark
 
@@ -164,3 +169,19 @@ def test_two_judges_that_cannot_be_probed_are_told_apart_by_label(lab):
         lab.run(lab.model(), f"--judge={label}=default@{lab.judge.url}")
     assert len(judges_in(lab)) == 2
     assert sum(row["identity"].startswith("server:default") for row in rows(lab.out, "calls")) == 32
+
+
+def test_a_format_1_judge_that_could_not_be_probed_keeps_its_judgments(lab):
+    """It was known by its name alone, with no row under `revisions/`."""
+
+    async def grade(request):
+        async with Network(Activity()) as network:
+            return await network.server("judge", lab.judge.url, ModelSettings())(request)
+
+    lab.judge.logprobs, function = False, mtbench.Function(grade, "judge")
+    with patch.object(FunctionModel, "identify", AsyncMock(return_value="server:judge")):
+        mtbench.run(lab.model("base"), **lab.options | {"judge": function})
+    lab.forget_requests()
+    assert lab.run(lab.model("base"), lab.model("nightly")).status == 0
+    assert judges_in(lab) == {"server:judge"}
+    assert len(work(lab.judge)) < 32

@@ -22,6 +22,8 @@ class Hosted(Named):
         self._follow_remote()
 
     async def gives_logprobs(self) -> bool:
+        if self.remote.only_batches:  # Asking would take hours.
+            return True
         try:
             return has_alternatives(await self.remote.probe(LOGPROBS_CHECK))
         except Refused:

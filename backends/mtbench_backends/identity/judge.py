@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Doubt, Transient, Unavailable
 from mtbench_backends.identity.hosted import Hosted
@@ -16,6 +18,7 @@ from mtbench_backends.journal import CallRow
 from mtbench_backends.remote import Remote
 
 _SECONDS = 600.0  # In a longer run, it grades them again this often, and before a score.
+_SECONDS_WITH_BATCHES = 12 * 3600.0
 _ONE_POINT = 0.12  # Of the scale.
 
 
@@ -28,12 +31,6 @@ class Regraded(Hosted):
         self._regrading = asyncio.Lock()
         self._alike_at = 0.0  # When it was last known to be the judge of its stored replies.
         self._judged_since = False
-
-    async def check(self) -> None:
-        await super().check()
-        await self._identified()
-        await self._regrade_if_due()
-        self._raise_doubt()
 
     async def __call__(self, request: Request) -> Reply:
         await self._regrade_if_due()
@@ -52,28 +49,45 @@ class Regraded(Hosted):
         return await super()._recognise()
 
     async def _regrade_if_due(self) -> None:
-        if time.time() - self._alike_at > _SECONDS:
+        if self._needs_regrading():
             async with self._regrading:
-                if time.time() - self._alike_at > _SECONDS:
+                if self._needs_regrading():
                     await self._regrade()
+
+    def _needs_regrading(self) -> bool:
+        if self.deferred:  # The runs that send and collect a batch share one, by its row.
+            last = max(self._alike_at, self._revision.at)
+            return time.time() - last > _SECONDS_WITH_BATCHES and not self.remote.only_batches
+        return time.time() - self._alike_at > _SECONDS
 
     async def _regrade(self) -> None:
         if self._doubt:
             return
         began = time.time()
         try:
-            alike = await grades_alike(self._trusted(), self.remote.probe, self._grade)
+            alike = await grades_alike(self._trusted(), self._ask_again, self._grade)
         except Transient as error:  # Or every call that waits would try again in turn.
             self._doubt = Unavailable(str(error))
             return
         except Unavailable:  # Nothing new can be sent now, but a batch can still be collected.
             if not self.deferred:
                 raise
-            alike = True
-        if alike:
-            self._alike_at, self._judged_since = began, False
-        else:
+            self._alike_at = began
+            return
+        if not alike:
             self._changed("it no longer grades the stored items as it did")
+            return
+        self._alike_at, self._judged_since = began, False
+        if self.deferred and not self._doubt:
+            self._known.revisions.add(replace(self._revision, at=began), self._run)
+
+    async def _ask_again(self, request: Request) -> Reply:
+        if self.deferred:
+            self._known.revisions.tell(
+                f"To see that {self._known.label} is the same judge, a few stored items are graded "
+                "again outside the batch, at full price."
+            )
+        return await self.remote.probe(request)
 
     def _trusted(self) -> Iterator[CallRow]:
         for place, call in self._stored(self._identity, oldest_first=True):

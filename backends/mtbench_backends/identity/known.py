@@ -32,7 +32,8 @@ def hosted_model(
         return Stated(remote, name, known, stated)
     if grade:
         return (ProbedJudge if served else Regraded)(remote, name, known, grade)
-    return (ProbedCandidate if served or not remote.official else Hosted)(remote, name, known)
+    probed = served or not (remote.official or remote.only_batches)
+    return (ProbedCandidate if probed else Hosted)(remote, name, known)
 
 
 def on_trust(

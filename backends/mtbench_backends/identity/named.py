@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Changed, Doubt, Error
@@ -45,7 +46,9 @@ class Named(Model):
         async with self._identifying:
             if isinstance(self._doubt, Changed):
                 self._identity, self._doubt, self._served_as = "", None, None
-        await self._identified()
+            if not self._identity:
+                self._revision = await self._recognise()
+                self._identity = self._revision.identity
         return self._identity
 
     async def __call__(self, request: Request) -> Reply:
@@ -76,13 +79,7 @@ class Named(Model):
     async def _recognise(self) -> Revision:
         known, name = self._known, await self._name()
         rows = (row for _, row in known.revisions.history(name) if not row.stated)
-        return next(rows, None) or Revision.of(name, "", known.label)
-
-    async def _identified(self) -> None:
-        async with self._identifying:
-            if not self._identity:
-                self._revision = await self._recognise()
-                self._identity = self._revision.identity
+        return next(rows, None) or replace(Revision.of(name, "", known.label), at=0.0)
 
     def _stored(
         self, identity: str, *, oldest_first: bool = False
