@@ -23,7 +23,7 @@ def data_folder(data_dir: str | None) -> Path:
     return Path(named).expanduser() if named else _cache_folder()
 
 
-def file_named(data_dir: str | None, tell: Tell, name: str) -> Path:
+def fetch(data_dir: str | None, tell: Tell, name: str) -> Path:
     """Where the verified file of that name is, after downloading it if need be."""
     folder = data_folder(data_dir)
     try:
@@ -32,7 +32,7 @@ def file_named(data_dir: str | None, tell: Tell, name: str) -> Path:
         if folder != _cache_folder():
             _refuse_edited(folder, name)
             if _is_read_only(folder):  # Such as a team's shared copy, which may lack a file.
-                return file_named(str(_cache_folder()), tell, name)
+                return fetch(str(_cache_folder()), tell, name)
         # The others come along, unless that would overwrite something.
         wanted = [
             each
@@ -187,10 +187,3 @@ def _from_hub(name: str) -> Path | None:
         )
     except Exception:  # Its errors change with its HTTP client, and may quote a proxy's password.
         return None
-
-
-def fetch(data_dir: str | None, tell: Tell) -> Path:
-    """Until api/files.py calls fetch_benchmark."""
-    for name in (official.QUESTIONS, official.PROMPTS, official.REFERENCES):
-        file_named(data_dir, tell, name)
-    return data_folder(data_dir)

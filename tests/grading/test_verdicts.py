@@ -1,4 +1,5 @@
 import json
+import math
 from collections import defaultdict
 from statistics import mean
 
@@ -6,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtbench.grading.verdicts import Reading, read_rating, read_winner
+from mtbench.grading.modes import MODES
+from mtbench.grading.verdicts import Reading, read_five_way, read_rating, read_winner
+from mtbench_backends.calls import Reply, Token
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
 PIECES = ["[[", "]]", "[", "]", "7", "10", "0", "99", ".", "/", " ", "\n", "```", "-", "A", "B"]
-PIECES += ["Rating: ", "I rate it ", " out of ", "verdict ", "x", "*", "７", "²"]
+PIECES += ["Rating: ", "I rate it ", " out of ", "verdict ", "x", "*", "７", "²", ">", "="]
 noise = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 
 
@@ -81,6 +84,95 @@ def test_winners(text, expected):
     assert winner(read_winner(text)) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My final verdict is: [[A>>B]]", (1, 3)),
+        ("**[[a > b]]**", (1, 1)),
+        ("[[B=A]]", (0.5, 1)),
+        ("[[A<B]]", (0, 1)),
+        ("[[B>>A]]", (0, 3)),
+        ("[[B<<A]]", (1, 3)),
+        ("[[B≫A]]", (0, 3)),
+        (r"\[\[B&gt;A\]\]", (0, 1)),
+        ("Assistant A is slightly better: [A>B]", (1, 1)),
+        ("Final verdict: B>A", (0, 1)),
+        ("[[A>B]]\n```r\nx <- y\n[[B>A]]\n```", (1, 1)),
+        ("Use rows[A>B] where A>B.", None),
+        ("[[A>A]]", None),
+        ("[[A>>>B]]", None),
+        ("[[A]]", None),
+        ('Example output: "My final verdict is tie: [[A=B]]".', None),
+    ],
+)
+def test_five_way_labels(text, expected):
+    assert read_five_way(text) == (expected and Reading(*expected))
+
+
+QUOTED = {
+    "single": ("[[10]]", "Rating: [[3]]", 3),
+    "pairwise": ("[[A]]", "Verdict: [[B]]", 0),
+    "five-way": ("[[A>>B]]", "Verdict: [[B>A]]", 0),
+}
+INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad\u200e\u202e\ufe0f\u034f\u3164\U000e0041\x00\x7f"
+
+
+@pytest.mark.parametrize("mode", QUOTED)
+def test_row_38_an_invisible_character_anywhere_never_lets_a_quotation_win(mode):
+    quoted, own, meant = QUOTED[mode]
+    read = MODES[mode].read
+    for character in INVISIBLE:
+        for place in range(len(own) + 1):
+            written = own[:place] + character + own[place:]
+            assert value(read(Reply(written))) == meant
+            after = value(read(Reply(f'It says "{quoted}". {written}')))
+            assert after == (None if mode == "pairwise" else meant)
+
+
+@pytest.mark.parametrize("mode", QUOTED)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own: own[:-1],
+        lambda own: own[:-2],
+        lambda own: own.replace("[[", "[ ["),
+        lambda own: own.replace("[[", "[").replace("]]", "]"),
+        lambda own: own.replace("[[", "[[\u2009\n"),
+        lambda own: own.replace("]]", "!]]"),
+        lambda own: own.replace("3", "three").replace("B", "В"),  # Cyrillic.
+        lambda own: own.replace("[", "［").replace("]", "］"),
+        lambda own: own.replace("[", "【").replace("]", "】"),
+    ],
+)
+def test_row_38_nor_does_any_other_damage_to_the_judges_own_verdict(mode, damage):
+    quoted, own, meant = QUOTED[mode]
+    assert value(MODES[mode].read(Reply(f'It says "{quoted}". {damage(own)}'))) in (meant, None)
+
+
+@pytest.mark.parametrize(
+    ("chances", "expected"),
+    [
+        ({"m": 0.6, "M": 0.2, "The": 0.2}, 0.75),
+        ({"M": 0.9, "Both": 0.1}, 0),
+        ({" m": 0.3, "m": 0.3, "M": 0.4}, 0.6),
+        ({"<think>": 0.999, "m": 0.001}, None),
+        ({}, None),
+    ],
+)
+def test_a_preference_is_read_from_the_chances_and_never_from_the_text(chances, expected):
+    top = {token: math.log(chance) for token, chance in chances.items()}
+    reply = Reply("M", "length", tokens=[Token(0, top)] if top else [])
+    assert value(MODES["preference"].read(reply)) == pytest.approx(expected)
+
+
+def test_arena_hards_real_judgments_read_as_its_own_code_read_them(data):
+    lines = (data / "arena_hard/judged/replies.jsonl").read_bytes().splitlines()
+    games = [game for line in lines for game in json.loads(line)["games"]]
+    read = [read_five_way(game["judgment"]) for game in games]
+    assert len(games) == 120
+    assert read == [read_five_way(f"[[{game['score']}]]") for game in games]
+
+
 def test_a_bare_verdict_counts_when_it_was_asked_for_alone():
     ratings = ["7", " **7.** ", "7/10", "Rating 7", "[7]", "-7", "7 or 8", "70", ".7", ""]
     assert [value(read_rating(t, alone=True)) for t in ratings] == [7] * 5 + [None] * 5
@@ -93,6 +185,7 @@ def test_a_bare_verdict_counts_when_it_was_asked_for_alone():
 def test_any_text_gives_a_valid_verdict_or_none(text, alone):
     assert 1 <= (value(read_rating(text, alone=alone)) or 1) <= 10
     assert winner(read_winner(text, alone=alone)) in ("A", "B", "tie", None)
+    assert value(read_five_way(text, alone=alone)) in (0, 0.5, 1, None)
 
 
 @quick
@@ -100,13 +193,17 @@ def test_any_text_gives_a_valid_verdict_or_none(text, alone):
 def test_nothing_before_a_closing_verdict_gives_another(text, rating, side):
     assert value(read_rating(f"{text}\nRating: [[{rating}]]")) == rating
     assert winner(read_winner(f"{text}\nVerdict: [[{side}]]")) in (side, None)
+    assert value(read_five_way(f"{text}\nVerdict: [[B>A]]")) == 0
 
 
-@pytest.mark.parametrize("piece", ["[[", "[[1", "1", "rating ", "I rate ", "```", " ", "verdict"])
+@pytest.mark.parametrize(
+    "piece", ["[[", "[[1", "1", "rating ", "I rate ", "```", " ", "verdict", "&", "[[A>"]
+)
 def test_long_repetitive_replies_are_read(piece):
     # Quadratic time would not finish.
     assert read_rating(piece * 100_000, alone=True) is None
     assert read_winner(piece * 100_000, alone=True) is None
+    assert read_five_way(piece * 100_000, alone=True) is None
 
 
 def test_hard_replies_of_real_judges(data):

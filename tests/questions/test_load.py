@@ -133,12 +133,66 @@ def test_own_questions_need_no_download_until_there_is_a_judge(standard, write, 
         ("single-v1", "{answer} {ref_answer_1}", "but not {ref_answer_1}"),
         ("single-v1", "{answer} {answer.__class__}", "but not"),
         ("single-v1", "Rate {answer} on a scale of 1 to 100.", "ratings run from 1 to 10"),
+        ("single-v1", "Rate {answer} from 1 to 5, as [[n]].", "a rating up to 5"),
+        ("single-v1", "Say of {answer}: <score>7</score>", "as in Rating: [[5]]"),
+        ("pair-v2", "{answer_a} or {answer_b}? Say 1 or 2.", "as in [[A]] or [[B]]"),
+        ("five-way", "{answer_a} or {answer_b}? [[A]] or [[B]]", "as in [[A>B]] or [[B>A]]"),
+        ("five-way", "{ANSWER_A}: [[A>B]] or [[B>A]]", "lacks {answer_b}"),
+        ("preference", "{answer_a} or {answer_b}? I'm asking for A or B", "the letter m or M"),
     ],
 )
 def test_a_faulty_prompt_is_refused_before_any_call(loaded, write, name, template, message):
     with pytest.raises(UsageError, match=r"p\.jsonl:1: ") as raised:
-        loaded(judge_prompts=write("p.jsonl", [{"name": name, "prompt_template": template}]))
+        file = write("p.jsonl", [{"name": name, "prompt_template": template}])
+        loaded(judge_prompts=file, mode=name if name in MODES else "pairwise")
     assert message in str(raised.value)
+
+
+def test_row_46_a_neighbouring_file_may_hold_prompts_of_other_names(loaded, standard, write):
+    path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A"]}])
+    theirs = [{"name": "single-v1-ja", "prompt_template": "{kotae}"}, {"name": "safety"}]
+    write("own/judge_prompts.jsonl", theirs)
+    assert (loaded(path).prompts, loaded(path).names["prompts"]) == (loaded().prompts, "official")
+    rows = [json.loads(line) for line in (standard / "judge_prompts.jsonl").open()]
+    rows[0]["system_prompt"] += ", in Finnish"
+    file = write("own/judge_prompts.jsonl", theirs + rows)
+    assert loaded(path).prompts == loaded(judge_prompts=file).prompts != loaded().prompts
+    assert loaded(path).names["prompts"] == "own/judge_prompts.jsonl"
+
+
+def test_a_benchmark_holds_only_its_modes_prompts(loaded, standard, write):
+    template = "{QUESTION} {ANSWER_A} {ANSWER_B} [[A>B]] [[B>A]]"
+    write("own/judge_prompts.jsonl", [{"name": "five-way", "prompt_template": template}])
+    path = write("own/q.csv", "question,reference\nA,R\n")
+    games = load(path, mode="five-way", data_dir=standard / "empty")
+    assert list(games.prompts) == ["five-way"]
+    assert games.names["references"] == "the questions' own"
+    assert regrade(games, data_dir=standard).prompts == loaded(path).prompts == loaded().prompts
+    assert regrade(games, data_dir=standard).names["prompts"] == "official"
+    assert regrade(games, "one-token").prompts == {}
+    with pytest.raises(UsageError, match="no prompt for this mode, which takes five-way"):
+        regrade(games, "five-way", judge_prompts=standard / "judge_prompts.jsonl")
+    with pytest.raises(UsageError, match="takes no --judge-prompts"):
+        regrade(games, "one-token", judge_prompts=standard / "judge_prompts.jsonl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_preference_prompt_may_be_in_alpaca_evals_form(loaded, write, encoding):
+    text = "<|im_start|>system\r\nJudge.\r\n<|im_end|>\r\n<|im_start|>user\r\n"
+    text += '{ "q": {instruction} } m: {output_1} M: {output_2}\r\n<|im_end|>\r\n'
+    benchmark = loaded(mode="preference", judge_prompts=write("mine.txt", text.encode(encoding)))
+    prompt = benchmark.prompts["preference"]
+    assert prompt.system == "Judge."
+    assert prompt.template.format(question=1, answer_a=2, answer_b=3) == '{ "q": 1 } m: 2 M: 3'
+
+
+def test_alpaca_evals_files_are_questions_too(data, write):
+    benchmark = load(data / "alpaca_eval/annotations.json", data_dir=data)
+    assert len(benchmark.questions) == 40
+    assert "not an AlpacaEval score" in benchmark.names["questions"]
+    rows = [{"instruction": "Sum", "input": "1, 2", "output": "3", "dataset": "sums"}]
+    (question,) = load(write("own.json", json.dumps(rows)), data_dir=data).questions
+    assert (question.turns, question.category) == (["Sum\n\n1, 2"], "sums")
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,9 @@ def load_benchmark(
     """Its questions, with the prompts and references of `mode`. None means that nobody judges."""
     files = _files(settings.data_dir, tell)
     if mode is None and settings.questions:  # Own questions need no download until then.
-        return load.read_benchmark(settings, files, official.name, prompts.KINDS)
+        return load.load(settings, files, official.name, prompts.KINDS)
     mode = mode or MODES[official.mode]
-    benchmark = load.read_benchmark(settings, files, official.name, _prompts_of(mode, settings))
+    benchmark = load.load(settings, files, official.name, _prompts_of(mode, settings))
     return _ready(benchmark, mode, settings, files)
 
 
@@ -150,7 +150,7 @@ def fetch_benchmark(official: Official, data_dir: str | None, tell: Tell) -> Pat
 
 
 def _files(data_dir: str | None, tell: Tell) -> Files:
-    return cache(partial(download.file_named, data_dir, tell))
+    return cache(partial(download.fetch, data_dir, tell))
 
 
 def _prompts_of(mode: Mode, settings: BenchmarkSettings) -> tuple[str, ...]:

@@ -70,6 +70,7 @@ _ENTITY = re.compile(r"&#?\w{2,16};")
 _UNUSUAL = re.compile(r"[^\n\t -~]")
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
 _LOOK_ALIKE = {"≫": ">>", "≪": "<<", "⟦": "[[", "⟧": "]]", "〚": "[[", "〛": "]]"}
+_LOOK_ALIKE |= {"【": "[", "】": "]"}
 
 
 def read_rating(text: str, *, alone: bool = False) -> Reading | None:

@@ -1,7 +1,7 @@
 """From the user's settings to a Benchmark: its questions, references and prompts."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from zlib import crc32
 
@@ -14,7 +14,7 @@ from mtbench.questions.types import MT_BENCH, REFERENCED_CATEGORIES, Benchmark, 
 from mtbench_backends.errors import UsageError
 
 
-def read_benchmark(
+def load(
     settings: BenchmarkSettings, files: Files, name: str, wanted: Collection[str]
 ) -> Benchmark:
     """The questions, with any references and `wanted` prompts that are named or lie beside them."""
@@ -132,14 +132,3 @@ def _named(benchmark: Benchmark, **changed: str) -> Benchmark:
     names = {part: merged[part] for part in official if part in merged}
     departures = [f"{part}: {name}" for part, name in names.items() if name != official[part]]
     return replace(benchmark, names=names, departures=departures)
-
-
-def load(settings: BenchmarkSettings, folder: Callable[[], Path]) -> Benchmark:
-    """Until api/files.py calls load_benchmark."""
-    from mtbench.questions.official import places
-
-    def files(name: str) -> Path:
-        return next(filter(Path.is_file, places(folder(), name)))
-
-    wanted = prompts.NAMES.values()
-    return complete(read_benchmark(settings, files, MT_BENCH, wanted), files, wanted)

@@ -145,19 +145,19 @@ def places(folder: Path, name: str) -> list[Path]:
 
     `folder` may also be a clone of its repository or dataset, or a folder of data inside one.
     """
-    top, _, rest = name.rpartition("/") if name == PROMPTS else name.partition("/")
-    found = [folder / name, folder / rest, folder / "mt_bench" / rest]
-    if folder.name in (top, "mt_bench"):
-        found.append(folder.parent / name)
+    top, _, rest = name.partition("/")
+    found = [folder / name, folder / (rest or name), folder / "mt_bench" / (rest or name)]
     for repository in REPOSITORIES:
         if member := repository.members.get(name):
             found.append(folder / member)
-            found += [folder.parent / member] * (folder.name == "data")
-            if repository.name.endswith("arena-hard-auto"):
-                # Collections of several benchmarks keep these by version, or as "official".
-                arena = folder / "arena_hard"
-                version = top.removeprefix("arena-hard-")
-                found += [arena / "official" / Path(member).name, arena / version / rest]
+            # From inside a clone, its prompts are further up.
+            depth = 1 if folder.name == "data" else 2 if folder.parent.name == "data" else 0
+            found += [root / member for root in folder.absolute().parents[:depth]]
+            if top.startswith("arena-hard"):  # As collections of several benchmarks keep it.
+                found.append(folder / "arena_hard" / "official" / Path(member).name)
+                found.append(folder / "arena_hard" / top.removeprefix("arena-hard-") / rest)
+    if folder.name in (top, "mt_bench"):
+        found.append(folder.parent / name)
     return list(dict.fromkeys(found))
 
 

@@ -1,0 +1,183 @@
+"""The named benchmarks, on their real files."""
+
+import hashlib
+import json
+import os
+import shutil
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from benchmarks.simulator import Simulator
+from mtbench import download
+from mtbench.grading.benchmarks import BENCHMARKS, baseline_file
+from mtbench.questions import official
+from tests.questions.conftest import load, settings_of
+from tests.runs.lab import Lab
+
+# How many requests the official tool sent for `answer_to`'s answers, and their `digest`.
+SENT = {
+    "arena-hard-v0.1": (1000, "866328e57de4beef"),
+    "arena-hard-v2.0": (1000, "1ced125ac36c7381"),
+    "arena-hard-v2.0-creative": (500, "fc87a56e5ed21ac1"),
+    "alpaca-eval-2.0": (805, "8d954fda945b8a1f"),
+}
+TABLE = "index,preference,std_delta_len,instruction_difficulty\n" + "".join(
+    f"{n},{0.2 + n % 2 * 0.6},{1 - n % 2 * 2},{n % 7 / 7}\n" for n in range(805)
+)
+
+
+def answer_to(question):
+    return "{braces} \\n “é” 你好\n\n" + question[:60] + " \n"
+
+
+def digest(bodies):
+    rows = sorted(
+        json.dumps(
+            [
+                [[message["role"], message["content"]] for message in body["messages"]],
+                float(body["temperature"]),
+                body.get("max_tokens") or body["max_completion_tokens"],
+                body.get("top_logprobs"),
+            ]
+        )
+        for body in bodies
+    )
+    return len(rows), hashlib.sha256("\n".join(rows).encode()).hexdigest()[:16]
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        place = f"/datasets/{official.ALPACA_DATASET}/resolve/{official.ALPACA_REVISION}"
+        self.send_response(200 if self.server.up and self.path == f"{place}/df_gamed.csv" else 404)
+        self.send_header("X-Repo-Commit", official.ALPACA_REVISION)
+        self.send_header("ETag", '"table"')
+        self.send_header("Content-Length", str(len(TABLE)))
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(TABLE.encode())
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A stand-in for the commands that a test starts. It has no file until it is `up`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.up = False
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        for name in [name for name in os.environ if name.startswith("HF_")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(download, "length_table", lambda data_dir: None)  # In this process.
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def files(real_files, tmp_path):
+    """A copy, so that no stand-in gets into the real folder."""
+    return shutil.copytree(real_files, tmp_path / "data", ignore=lambda *_: ["df_gamed.csv"])
+
+
+@pytest.fixture
+def lab(tmp_path, hub):
+    quality = {"good": 8, "poor": 3}
+    with Simulator(quality=quality).running() as server, Simulator(judge=True).running() as judge:
+        yield Lab(tmp_path, server, judge)
+
+
+def run(lab, files, *more):
+    judge = f"judge@{lab.judge.url}"
+    done = lab.command("run", "--judge", judge, "--out", lab.out, "--data-dir", files, *more)
+    assert done.status == 0, done.err
+    return done
+
+
+def judged(lab, word):
+    return [seen.body for seen in lab.judge.requests if word in str(seen.body["messages"])]
+
+
+@pytest.mark.parametrize("name", SENT)
+def test_the_judge_is_sent_what_the_official_tool_sends(lab, files, write, request, name):
+    if name == "arena-hard-v0.1":  # No package index has it.
+        shutil.copytree(request.getfixturevalue("data") / "arena_hard", files / "arena_hard")
+    rows = [
+        {"question_id": q.id, "model_id": "m", "choices": [{"turns": [answer_to(q.turns[0])]}]}
+        for q in load(benchmark=name, data_dir=files).questions
+    ]
+    run(lab, files, write("m.jsonl", rows), "--benchmark", name)
+    assert digest(judged(lab, "{braces}")) == SENT[name]
+
+
+def test_one_run_gives_both_figures_of_two_benchmarks(lab, files, hub):
+    hub.up = True
+    names = ["arena-hard-v2.0", "alpaca-eval-2.0"]
+    flags = [f"--benchmark={name}" for name in names]
+    first = run(lab, files, lab.model("good"), lab.model("poor"), *flags, "--limit=30")
+    assert first.err.count("non-commercial") == 1
+    asked = Counter((s.body["temperature"], s.body["max_tokens"]) for s in lab.server.requests)
+    assert (asked[0, 8192], asked[0.7, 2048]) == (60, 60)
+    for name in names:
+        models = lab.report("--benchmark", name).models
+        for figure in ("benchmark_win_rate", "controlled_win_rate"):
+            low, high = models["good"][f"{figure}_interval"]
+            assert models["poor"][figure] < low < models["good"][figure] < high
+    hub.up = False
+    lab.forget_requests()
+    again = run(lab, files, lab.model("good"), lab.model("poor"), *flags, "--limit=30")
+    assert "non-commercial" not in again.err
+    assert not judged(lab, "(quality")
+
+
+def test_length_control_waits_for_the_hub_and_then_costs_nothing(lab, files, hub):
+    command = [lab.model("good"), "--benchmark=alpaca-eval-2.0", "--limit=30"]
+    assert "df_gamed.csv" in run(lab, files, *command).out
+    assert lab.report().models["good"]["controlled_win_rate"] is None
+    hub.up = True
+    lab.forget_requests()
+    assert run(lab, files, *command, "--json").models["good"]["controlled_win_rate"] > 0.5
+    assert not judged(lab, "(quality")
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("five-way", 2), ("preference", 1)])
+def test_own_questions_are_graded_in_the_other_modes(lab, files, write, mode, calls):
+    rows = "".join(f"Question {n},Be brief,Reference {n},My rubric\n" for n in range(10))
+    path = write("own.csv", "question,system,reference,rubric\n" + rows)
+    models = [lab.model("good"), "--baseline", lab.model("poor")]
+    done = run(lab, files, *models, "--questions", path, "--mode", mode, "--json")
+    assert done.models["good"]["benchmark_win_rate"] > 0.9
+    for shown in ("Be brief", "Reference ", "My rubric"):
+        assert len(judged(lab, shown)) == 10 * calls
+
+
+def test_arena_hard_is_graded_alone_with_no_baseline(lab, files):
+    flags = ["--benchmark=arena-hard-v2.0-creative", "--mode=single", "--limit=5"]
+    assert "single mode" in " ".join(run(lab, files, lab.model("good"), *flags).out.split())
+    assert list(lab.report().models) == ["good"]
+    assert lab.report().models["good"]["score"] > 6
+
+
+def test_a_limit_draws_from_the_whole_file_and_nests(real_files):
+    rows = map(json.loads, (real_files / official.ARENA_2).read_bytes().splitlines())
+    topics = {row["uid"]: row["subcategory"] for row in rows}
+    few, more = (
+        {q.id for q in load(benchmark="arena-hard-v2.0", limit=n, data_dir=real_files).questions}
+        for n in (10, 50)
+    )
+    assert few < more
+    assert min(Counter(topics[id] for id in more)[topic] for topic in ("coding", "math")) >= 15
+
+
+def test_the_stock_baseline_serves_only_official_questions(real_files, write):
+    rules, whole = BENCHMARKS["arena-hard-v2.0"], real_files / official.ARENA_2
+    assert load(whole, rules.name, data_dir=real_files).departures == []
+    rows = [json.loads(line) for line in whole.read_bytes().splitlines()[:3]]
+    for ending, served in [("", True), (" Why?", False)]:
+        rows[0]["prompt"] += ending
+        settings = settings_of(questions=write("some.jsonl", rows), data_dir=real_files)
+        assert bool(baseline_file(rules, settings, pytest.fail)) == served
