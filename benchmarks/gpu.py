@@ -63,10 +63,11 @@ class Bench:
 
     async def noise(self, model: Model) -> dict[str, float]:
         """The largest distance from a first probe, on an idle server and on a busy one."""
-        first = await probe.at_once(model)
+        first = await probe.look(model)
 
         async def largest() -> float:
-            return max([probe.distance(first, await probe.at_once(model)) for _ in range(PROBES)])
+            glances = [await probe.glance(model, first) for _ in range(PROBES)]
+            return max(probe.distance(first.probe, glance) for glance in glances)
 
         async def keep_busy() -> None:
             while True:

@@ -25,6 +25,7 @@ class Behaviour:
     )
     release: Literal["0.32.0", "0.36.0"] = "0.36.0"
     device: str = "NVIDIA H100 80GB HBM3"
+    shared_memory: str = ""  # The name of a block for the server to make.
     record_load: bool = False
 
 

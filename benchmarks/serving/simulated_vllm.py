@@ -1,8 +1,8 @@
 """`vllm serve` on the simulator, with vLLM's routes for swapping weights and loading adapters.
 
 A checkpoint's "weights" are the text in its safetensors file. Some texts stand for faults.
-It keeps vLLM's traps: an engine process that outlives the server, a prefix cache that outlives a
-reload, and routes that exist only when the environment asks for them.
+It keeps vLLM's traps: an engine process and shared memory that outlive the server, a prefix cache
+that outlives a reload, and routes that exist only when the environment asks for them.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import os
 import subprocess
 import sys
 import time
+from multiprocessing import resource_tracker
+from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 from aiohttp import web
@@ -48,6 +50,10 @@ class Vllm:
 
     async def serve(self) -> None:
         engine = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 3600"])
+        if self.behaviour.shared_memory:
+            self.memory = SharedMemory(self.behaviour.shared_memory, create=True, size=1)
+            # vLLM's engine keeps Python's own cleaner waiting until both are killed.
+            resource_tracker.unregister(f"/{self.memory.name}", "shared_memory")
         self.note(
             "start",
             weights=self.weights,
@@ -207,7 +213,7 @@ def main() -> None:
         parser.add_argument(f"--{name}")
     for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):
         parser.add_argument(f"--{name}", type=int, default=1)
-    for name in ("enable-lora", "enforce-eager"):
+    for name in ("enable-lora", "enforce-eager", "no-enable-prefix-caching"):
         parser.add_argument(f"--{name}", action="store_true")
     folder = Path(os.environ[SETTINGS_VARIABLE])
     behaviour = Behaviour(**json.loads((folder / "behaviour.json").read_text()))

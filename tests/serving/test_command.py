@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.processes import ROOT
 from benchmarks.serving.machine import save_checkpoint
 from tests.serving.using import left_running, save_run, until
 
@@ -59,12 +60,16 @@ def test_answers_from_a_job_array_are_judged_with_no_checkpoint_or_gpu(lab, mach
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["start", "ready"])
 async def test_nothing_outlives_the_command(lab, machine, number, moment):
-    machine.behave(start_seconds=600 * (moment == "start"), time_scale=1000)
+    memory = Path(f"/dev/shm/psm_{os.urandom(8).hex()}")
+    seconds = 600 * (moment == "start")
+    machine.behave(start_seconds=seconds, time_scale=1000, shared_memory=memory.name)
     command = lab.start(*lab.arguments(save_run(lab.home / "sft", "a", "b")))
     await until(lambda: machine.events(moment))
+    assert memory.exists()
     os.kill(command.pid, number)
     assert lab.finish(command).status != 0
     assert not left_running(machine)
+    assert not memory.exists()
     arguments = machine.events("start")[0]["arguments"]
     assert not Path(arguments[arguments.index("--uds") + 1]).parent.exists()
 
@@ -79,3 +84,15 @@ async def test_watch_follows_a_trainer_that_deletes_old_checkpoints(lab, machine
     assert finished.status == 0, finished.err
     assert [row["judged"] for row in finished.models.values()] == [16, 16]
     assert len(machine.events("start")) == 1
+
+
+@pytest.mark.parametrize(
+    ("reload", "status", "word"), [("works", 0, "Passed"), ("stale", 1, "**diff")]
+)
+def test_the_gpu_check_tells_a_good_swap_from_a_bad_one(tmp_path, machine, reload, status, word):
+    machine.behave(reload=reload)
+    options = ["--run", save_run(tmp_path / "run", *"ab"), "--logs", tmp_path / "logs"]
+    command = [sys.executable, "-m", "benchmarks.gpu", *options]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    assert word in done.stdout and "| Under load | 0.0000 |" in done.stdout

@@ -10,16 +10,25 @@ import re
 import sys
 from pathlib import Path
 
-_MADE_BY_PYTHON = re.compile(rb"/dev/shm/psm_[0-9a-f]+$", re.MULTILINE)
+# By inode, since a semaphore is mapped under another name.
+_MAPPED = re.compile(rb" (\d+) +/dev/shm/")
+_MADE_BY_PYTHON = ("psm_", "sem.mp-")
 
 
 def remove_shared_memory(group: int) -> None:
     """The processes can go on using it until they end."""
+    inodes: set[int] = set()
+    by_openmp: list[str] = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if os.getpgid(int(process.name)) == group:
-                for name in set(_MADE_BY_PYTHON.findall((process / "maps").read_bytes())):
-                    Path(os.fsdecode(name)).unlink(missing_ok=True)
+                by_openmp.append(f"__KMP_REGISTERED_LIB_{process.name}_{os.getuid()}")
+                inodes.update(map(int, _MAPPED.findall((process / "maps").read_bytes())))
+    for file in Path("/dev/shm").glob("*"):
+        with contextlib.suppress(OSError):
+            mapped = file.name.startswith(_MADE_BY_PYTHON) and file.stat().st_ino in inodes
+            if mapped or file.name in by_openmp:
+                file.unlink()
 
 
 if __name__ == "__main__":
