@@ -107,7 +107,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     @property
     def answer(self) -> str:
         """The text without its thinking: all that a later turn or a judge may see."""
-        return "" if self._echoes_reasoning else markers.split(self.text).answer[: self.kept]
+        if self.reasoning and self._echoes_reasoning:
+            return ""
+        text = self.text
+        return (text if markers.is_plain(text) else markers.split(text).answer)[: self.kept]
 
     @property
     def thinking(self) -> str:
@@ -120,6 +123,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     @property
     def thought(self) -> bool:
         """Whether it spent tokens on thinking, shown or hidden."""
+        if not (self.reasoning or self.kept == 0) and markers.is_plain(self.text):
+            return bool(self.reasoning_tokens)
         thinking = self.thinking
         if thinking and self.finish == "length" and not self.answer:
             return True

@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, Moment, Place, Reply, Request, Usage
-from mtbench_backends.errors import Error, UsageError
-from mtbench_backends.jsonl import FORMAT, UNREADABLE, Appender, CannotRead, cannot_read, digest
+from mtbench_backends.errors import CannotRead, Error, UsageError
+from mtbench_backends.jsonl import FORMAT, UNREADABLE, Appender, cannot_read, digest
 from mtbench_backends.shelf import Shelf
 
 Trusts = Callable[[Place, float], bool]
@@ -137,7 +137,7 @@ class Journal:
         calls = []
         heads = self._heads.named(key)
         if len(heads) > 1:
-            heads.sort(key=lambda shelved: shelved[0].at)
+            heads = sorted(heads, key=lambda shelved: shelved[0].at)
         for head, file, offset, size in heads:
             place = Place(key, file, offset, size)
             if head.paid is None and trusts(place, head.at):

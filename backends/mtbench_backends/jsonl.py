@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 import orjson
 
-from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
+from mtbench_backends.errors import CannotRead, CannotWrite, UsageError
 
 FORMAT = 2
 # What decoding a damaged line may raise.
@@ -29,12 +29,6 @@ Row = TypeVar("Row", bound=Versioned)
 
 class _Version(msgspec.Struct):
     v: int = FORMAT
-
-
-class CannotRead(Error):
-    """Unlike a failed call it ends the run, or what is stored would be paid for again."""
-
-    status = Status.WRONG_USAGE
 
 
 def digest(value: Any) -> str:

@@ -52,6 +52,12 @@ class Split(NamedTuple):
     unopened: bool = False  # Only its end is marked, as where the chat template opened it.
 
 
+def is_plain(text: str) -> bool:
+    """True of most texts with no thinking, and far quicker to see than a marker."""
+    tagged = "<" in text or "◁" in text or ("[" in text and "THINK]" in text)
+    return not (tagged or text.lstrip().startswith(("analysis", "to=self", "Here")))
+
+
 def split(text: str) -> Split:
     end, unopened = 0, False
     while opened := _OPENING.match(text, end):
@@ -62,10 +68,7 @@ def split(text: str) -> Split:
         # Cut short, "analysis" and the next word look like any text.
         end, unopened = closed.end(), closed[0] == "assistantfinal"
     if not end:
-        # Most texts, and far quicker to see than a marker.
-        if "<" not in text and "[/" not in text and "◁" not in text:
-            return Split("", text)
-        if not (end := _end_of_unopened(text)):
+        if is_plain(text) or not (end := _end_of_unopened(text)):
             return Split("", text)
         unopened = True
     before = re.compile(_BEFORE_ANSWER).match(text, end)

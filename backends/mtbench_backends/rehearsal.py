@@ -1,6 +1,5 @@
 """A stand-in for --dry-run: it counts the calls that a model would get, and makes none."""
 
-import inspect
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -46,10 +45,7 @@ class Rehearsal(Model):
 
     async def identify(self) -> str:
         model = self._model
-        if inspect.iscoroutinefunction(model.likely_identity):  # TEMP
-            identity = await model.likely_identity()
-        else:
-            identity = model.likely_identity() if model.remote.paid else await model.identify()
+        identity = await model.likely_identity()
         self.weights, self.opens_thinking = model.weights, model.opens_thinking
         self._rows = list(self._stored(identity))
         return identity
@@ -61,9 +57,7 @@ class Rehearsal(Model):
         """Only where asking costs nothing is it more than a guess."""
         if self._model.free:
             return await self._model.gives_logprobs()
-        return not isinstance(self._model, Hosted) or getattr(
-            self._model.remote, "may_give_logprobs", True
-        )
+        return not isinstance(self._model, Hosted) or self._model.remote.may_give_logprobs
 
     async def __call__(self, request: Request) -> Reply:
         cap = request.max_tokens - request.thinking_tokens
@@ -87,7 +81,7 @@ class Rehearsal(Model):
         return Reply(text, usage=likely, tokens=tokens, reasoning_tokens=round(thinking.likely))
 
     def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
-        return getattr(self._model, "remote", self._model).estimate(usage, half_price)  # TEMP
+        return self._model.estimate(usage, half_price)
 
     def _lengths_at(self, cap: int) -> Lengths:
         """The cap tells benchmarks and modes apart."""

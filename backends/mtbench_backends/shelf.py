@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
@@ -46,11 +46,11 @@ class Shelf(Generic[Row]):
         for name in self._names_of(shelved[0]):
             self._held[name].append(shelved)
 
-    def named(self, name: str) -> list[Shelved[Row]]:
+    def named(self, name: str) -> Sequence[Shelved[Row]]:
         """In the order of their files."""
-        if indexed := self._files_with(name):
+        if self._index.files and (indexed := self._files_with(name)):
             return list(self._by_file(name, indexed, backwards=False))
-        return sorted(self._held[name], key=_file_of) if name in self._held else []
+        return self._held.get(name, ())
 
     def browse(self, name: str, *, backwards: bool) -> Iterator[Shelved[Row]]:
         """For a name with many rows: a file is read only when its turn comes."""
@@ -90,8 +90,7 @@ class Shelf(Generic[Row]):
                 held[name].append(shelved)
 
     def _by_file(self, name: str, ids: dict[str, int], backwards: bool) -> Iterator[Shelved[Row]]:
-        rows = sorted(self._held.get(name, ()), key=_file_of)
-        held = {file: list(its) for file, its in groupby(rows, _file_of)}
+        held = {file: list(its) for file, its in groupby(self._held.get(name, ()), _file_of)}
         for file in sorted(ids.keys() | held.keys(), reverse=backwards):
             rows = held.get(file) or self._read(name, file, ids[file])
             yield from reversed(rows) if backwards else rows
@@ -117,15 +116,19 @@ class Shelf(Generic[Row]):
         for file in self._index.give_up():
             self._unindexed.append(file)
             self._hold(file)
+        for rows in self._held.values():
+            rows.sort(key=_file_of)
 
 
 def _lines(path: Path, spans: Spans) -> list[tuple[int, bytes]]:
     """Each with its offset."""
     runs: list[Spans] = []
-    for span in spans:
-        if not runs or span[0] - sum(runs[-1][-1]) > _READ_TOGETHER:
+    end = -_READ_TOGETHER
+    for at, size in spans:
+        if at - end >= _READ_TOGETHER:
             runs.append([])
-        runs[-1].append(span)
+        runs[-1].append((at, size))
+        end = at + size
     lines = []
     with reading(path), path.open("rb", buffering=0) as file:
         for run in runs:

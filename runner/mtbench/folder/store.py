@@ -135,16 +135,16 @@ class RunFolder:
 
     def _read_answers(self, plan: str) -> dict[tuple[str, int, int], Answer]:
         answers: dict[tuple[str, int, int], Answer] = {}
-        for row in self._rows.take(f"a{plan}"):
-            assert isinstance(row, Answer)
-            _keep_best(answers, row.item, row)
+        for row in self._rows.take(plan):
+            if type(row) is Answer:
+                _keep_best(answers, row.item, row)
         return answers
 
     def _read_verdicts(self, grading: str) -> dict[tuple[Judged, str], Verdict]:
         verdicts: dict[tuple[Judged, str], Verdict] = {}
-        for row in self._rows.take(f"v{grading}"):
-            assert isinstance(row, Verdict)
-            _keep_best(verdicts, (row.item, row.text), row)
+        for row in self._rows.take(grading):
+            if type(row) is Verdict:
+                _keep_best(verdicts, (row.item, row.text), row)
         return verdicts
 
     def _merge(self, row: AnyRow) -> None:
@@ -202,9 +202,9 @@ class RunFolder:
 
 
 def _names_of(row: AnyRow) -> tuple[str]:
-    if isinstance(row, Answer):
-        return ("a" + row.plan,)
-    return ("v" + row.grading,) if isinstance(row, Verdict) else (_ALWAYS_READ,)
+    if type(row) is Answer:
+        return (row.plan,)
+    return (row.grading,) if type(row) is Verdict else (_ALWAYS_READ,)
 
 
 def _is_plain(data: object) -> bool:

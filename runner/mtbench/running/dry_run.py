@@ -39,6 +39,6 @@ class DryRun(Session):
         setups: dict[str, Setup],
         rounds: Mapping[Judge, Rounds | None],
     ) -> None:
-        ours = {judge: each and _Undecided(each, judge) for judge, each in rounds.items()}
-        self.rounds += filter(None, ours.values())
-        await super().answer_and_judge(candidates, setups, ours)
+        ours = {judge: _Undecided(each, judge) for judge, each in rounds.items() if each}
+        self.rounds += ours.values()
+        await super().answer_and_judge(candidates, setups, {**rounds, **ours})

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from mtbench.folder.store import RunFolder
 from mtbench.settings import ModelTable
-from mtbench_backends.journal import CallRow, Journal
+from mtbench_backends.journal import CallRow
 from mtbench_backends.model import Model
 from mtbench_backends.rehearsal import Rehearsal
 
@@ -40,11 +40,3 @@ def _relatives(folder: RunFolder, identity: str) -> Iterator[str]:
     for other in dict.fromkeys(other for _, other in sorted(known, reverse=True)):
         if other != identity and name(other) == name(identity):
             yield other
-
-
-def rehearsed_candidate(model: Model, journal: Journal) -> Model:
-    return rehearsed(model, RunFolder(journal._folder.parent), ModelTable(), judge=False)
-
-
-def rehearsed_judge(model: Model, journal: Journal, modes: object) -> Model:
-    return rehearsed(model, RunFolder(journal._folder.parent), ModelTable(), judge=True)
