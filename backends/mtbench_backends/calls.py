@@ -133,7 +133,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     @property
     def may_have_thought(self) -> bool:
         """For a reply of a few tokens, too short to close what its chat template opened."""
-        return self.thought or (self.finish == "length" and markers.sounds_like_thinking(self.text))
+        unfinished = not self.text or markers.sounds_like_thinking(self.text)
+        return self.thought or (self.finish == "length" and unfinished)
 
     @property
     def _echoes_reasoning(self) -> bool:
