@@ -83,3 +83,14 @@ def test_the_gate_is_costed_with_no_call(lab, paid):
     assert (done.status, lab.judge.requests, lab.calls()) == (0, [], (0, 0))
     assert "One-token games on 80 questions catch a fall" in " ".join(done.out.split())
     assert re.search(r"\d+ to 320", done.out)
+
+
+def test_a_finished_run_has_nothing_left_also_in_a_folder_that_takes_no_writes(lab):
+    tables = {"cope": {"small": lab.model(), "large": lab.model("b")}}
+    mtbench.run(["cope", lab.model("c")], model=tables, **lab.options)
+    for path in lab.out.rglob("*"):
+        path.chmod(0o555)
+    before = sorted(lab.out.rglob("*"))
+    forecast = mtbench.dry_run(["cope", lab.model("c")], model=tables, **lab.options)
+    assert ({model.calls for model in forecast.models}, forecast.status) == ({0}, 0)
+    assert sorted(lab.out.rglob("*")) == before

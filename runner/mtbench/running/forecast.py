@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from mtbench.running.session import Session
 
 # What a run reads of its folder.
-_STORED = ("calls", "calls/index", "results", "results/index", "revisions", "inputs")
+_STORED = ("calls", "results", "revisions", "inputs")
+# A judge may show that it is still the same by grading about this many stored items again.
+_GRADED_AGAIN = 16
 
 
 class Remaining(Struct, frozen=True):
@@ -64,7 +66,8 @@ async def forecast(
     from mtbench.running.dry_run import DryRun
 
     with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:
-        _link(Path(settings.out).absolute(), Path(scratch))
+        for part in _STORED:
+            _link(Path(settings.out, part).absolute(), Path(scratch, part))
         session = DryRun(settings, Path(scratch), on_notice)
         await evaluate(session)
     run = session.run
@@ -77,15 +80,16 @@ async def forecast(
     )
 
 
-def _link(out: Path, scratch: Path) -> None:
+def _link(folder: Path, scratch: Path) -> None:
     """Rows only ever go to new files, so nothing is written through these links."""
-    for part in _STORED:
-        with reading(out / part):
-            if (out / part).is_symlink() or (out / part).exists():
-                (scratch / part).mkdir()
-                for file in (out / part).iterdir():
-                    if file.suffix in (".jsonl", ".json", ".sqlite"):
-                        (scratch / part / file.name).symlink_to(file)
+    with reading(folder):
+        if folder.is_symlink() or folder.exists():
+            scratch.mkdir()
+            for each in folder.iterdir():
+                if each.is_dir():
+                    _link(each, scratch / each.name)
+                elif each.suffix:
+                    (scratch / each.name).symlink_to(each)
 
 
 def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
@@ -98,7 +102,9 @@ def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
     if not (calls and isinstance(model, Rehearsal)):
         return Remaining(label, cached.calls, 0, 0, 0, 0.0, 0.0, (0, 0), (0.0, 0.0), 0.0, 0.0)
     likely, least, most = map(model.estimate, (labelled.new, model.least, model.most))
+    learned_from = sum(lengths.learned_from for lengths in model.lengths.values())
     share = (fewest_calls or calls) / calls
+    more = 1 + _GRADED_AGAIN / calls if isinstance(labelled, Judge) and learned_from else 1
     priced = least.dollars is not None and most.dollars is not None
     return Remaining(
         label,
@@ -109,10 +115,12 @@ def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
         likely.dollars,
         likely.seconds or None,
         output_tokens_range=(round(least.output_tokens * share), most.output_tokens),
-        dollars_range=((least.dollars or 0) * share, most.dollars or 0) if priced else None,
+        dollars_range=((least.dollars or 0) * share, (most.dollars or 0) * more)
+        if priced
+        else None,
         full_price_dollars=model.estimate(labelled.new, half_price=False).dollars,
         half_price_dollars=model.estimate(labelled.new, half_price=True).dollars,
-        learned_from=sum(lengths.learned_from for lengths in model.lengths.values()),
+        learned_from=learned_from,
         thinks=any(lengths.thinking.likely for lengths in model.lengths.values()),
         fewest_calls=fewest_calls or calls,
     )
