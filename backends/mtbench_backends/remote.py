@@ -149,7 +149,9 @@ class Remote:
             except Refused as error:
                 # OpenAI can answer so when a model thinks for all of its few tokens.
                 if "output limit was reached" not in str(error):
-                    self._stop.set(UsageError(str(error)))
+                    other_way = self._way == "flex" and self._exchange.provider.batches
+                    hint = " (if it takes only batches, use --batch)" if other_way else ""
+                    self._stop.set(UsageError(f"{error}{hint}"))
             except Transient as error:
                 if self._launched:
                     raise

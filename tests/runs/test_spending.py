@@ -47,7 +47,7 @@ def test_row_22_when_the_judge_stops_answering_goes_on(hosted):
     hosted.judge.intercept = None
     hosted.forget_requests()
     assert hosted.run(hosted.model(), *JUDGE).status == 0
-    assert hosted.calls() == (0, 13)
+    assert hosted.calls() == (0, 13 + 3)  # The stored ones show that it is the same judge.
 
 
 def test_row_33_the_key_reaches_no_file_or_message_even_when_echoed(hosted):
@@ -121,3 +121,43 @@ def test_a_listed_price_is_looked_up_once_and_then_remembered(hosted, monkeypatc
     first, second = (run.json["judges"]["gpt-6.1-terra"] for run in runs)
     listed = (first["input_tokens"] + 5 * first["output_tokens"]) / 1e6
     assert first["dollars"] == pytest.approx(listed) == second["dollars"]
+
+
+def test_half_price_halves_the_bill_and_is_no_part_of_the_result(hosted):
+    hosted.judge.flex_refusals = 0.3
+    halved = hosted.run(hosted.model(), *JUDGE, "--half-price")
+    stats = hosted.judge.stats
+    listed = stats.input_tokens * 100e-6 + stats.output_tokens * 500e-6
+    assert (halved.status, "on the flex tier" in halved.err) == (0, True)
+    assert halved.json["spending"]["judge-x"]["new"]["dollars"] == pytest.approx(listed / 2)
+    hosted.forget_requests()
+    for way in ([], ['--judge-extra={"service_tier": "flex"}']):
+        again = hosted.run(hosted.model(), *JUDGE, *way)
+        assert (again.models["a"]["score"], hosted.calls()) == (halved.models["a"]["score"], (0, 0))
+
+
+def test_half_price_is_refused_before_any_call_where_there_is_none(hosted, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", hosted.judge.url)
+    done = hosted.run(hosted.model(), "--judge=deepseek:judge-x", "--half-price")
+    assert (done.status, hosted.judge.requests, hosted.server.requests) == (2, [], [])
+    assert "judge-x has no half price" in done.err
+
+
+def test_a_judges_concurrency_holds_for_both_orders_of_a_game(hosted):
+    hosted.judge.pace = Hosted(0.05, 1e6)
+    games = [hosted.model("a"), "--baseline", hosted.model("b"), "--judge-concurrency=3"]
+    assert hosted.run(*games, *JUDGE).status == 0
+    assert hosted.judge.stats.peak_in_flight <= 3
+
+
+@pytest.mark.parametrize("value", ["1" * 24, "[" * 300 + "]" * 300, "NaN"], ids=len)
+def test_extra_fields_that_cannot_be_sent_are_a_usage_error(hosted, value):
+    done = hosted.run(hosted.model(), *JUDGE, f'--judge-extra={{"x": {value}}}')
+    assert (done.status, "extra" in done.err, hosted.calls()) == (2, True, (0, 0))
+
+
+def test_a_header_is_sent_and_reaches_no_file_or_message(hosted):
+    hosted.judge.headers = {"x-team": "team-0123456789"}
+    done = hosted.run(hosted.model(), *JUDGE, '--judge-headers={"x-team": "team-0123456789"}')
+    stored = "".join(path.read_text() for path in hosted.out.rglob("*.json*"))
+    assert (done.status, "team-0123456789" in stored + done.out + done.err) == (0, False)

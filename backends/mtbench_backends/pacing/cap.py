@@ -60,7 +60,8 @@ class JudgeCap:
 
     def cut_short(self, written: Written, reply: Reply) -> bool:
         """Learn from a reply, and say whether the full cap would give more of it."""
-        self.notice_thinking(reply)
+        if reply.finish == "length" or reply.reasoning_tokens or reply.reasoning:  # Quick to see.
+            self.notice_thinking(reply)
         cut = reply.finish == "length" and written.cap < self.full(written.request)
         if self._limits.active and self._limits.charges_cap:
             # A guess at a cut one's length, so that the next calls need not wait to know.

@@ -58,7 +58,8 @@ class Traffic:
             case Usage():
                 self._streak = 0
                 self._successes += 1
-                self._resize()
+                if self._bearable < math.inf:
+                    self._resize()
             case Lost():
                 self.losses += 1
             case SharedContext():
