@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mtbench.folder.records import add_plan, answer_row, failed_answer_row
+from mtbench.folder.records import add_plan, answer_row, failed_answer_rows
 from mtbench.folder.rows import Origin, Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, squeeze
 from mtbench.formats.pairing import FILE, adopt_verdicts, latest_plan, remember
 from mtbench.questions.answers import StoredAnswer, failed, read_answer
-from mtbench.questions.files import Rows, at_line, json_rows, read_text
+from mtbench.questions.files import Rows, at_line, read_json_rows
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.errors import Refused, UsageError
@@ -65,7 +65,7 @@ def import_answers(
     if not questions_named:
         refuse_other_wording(path, benchmark.questions)
     index = QuestionIndex(benchmark.names["questions"], benchmark.questions)
-    file = read_answers(path, json_rows(path, read_text(path)), index)
+    file = read_answers(path, read_json_rows(path), index)
     if file.duplicates:
         tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each counts")
     if samples < file.samples:
@@ -147,11 +147,11 @@ def _record_conversation(
         call = remember(folder, plan.identity, request, text or "")
         answers.append(call.reply.answer)
         folder.add(answer_row(plan, question, answers, sample, call))
-    lost = len(answers) + 1
-    for turn in range(lost, len(question.turns) + 1):
-        what = "an error in place of this answer" if len(texts) >= lost else "no such answer"
+    if len(answers) < len(question.turns):
+        what = "an error in place of this answer" if texts[len(answers) :] else "no such answer"
         error = Refused(f"{file.path.name} holds {what}")
-        folder.add(failed_answer_row(plan, question, turn, sample, "refused", error, lost))
+        for row in failed_answer_rows(plan, question, sample, "refused", error, len(answers) + 1):
+            folder.add(row)
 
 
 def _verify(answer: StoredAnswer, question: Question) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from mtbench.folder.evidence import answers_so_far
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Plan, Verdict
 from mtbench.folder.store import RunFolder
@@ -107,7 +108,7 @@ def said_in(folder: RunFolder, plan: Plan) -> ByItem:
     for item, answer in folder.answers[plan.id].items():
         if answer.call:
             question = questions[answer.question]
-            text = answer.text or digest(_answers_so_far(folder, answer))[:12]
+            text = answer.text or digest(answers_so_far(folder, answer))[:12]
             seen = [question.id, question.system, question.turns[: answer.turn], text]
             # It starts with a letter, so that no spreadsheet takes it for a number.
             found[item] = Said("k" + digest(seen)[:11], question, answer)
@@ -157,12 +158,6 @@ def shown_in(by_plan: dict[str, ByItem], grading: Grading, verdict: Verdict) -> 
     return tuple(filter(None, found)) if all(found) else ()
 
 
-def _answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
-    assert answer.call
-    request, reply = folder.journal.read(answer.call)
-    return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
-
-
 def _shuffled(items: Iterator[tuple[Said, ...]]) -> list[tuple[Said, ...]]:
     """Hashes order the sides and the rows. Every question comes once before any comes twice."""
     distinct = {}
@@ -181,7 +176,7 @@ def _shuffled(items: Iterator[tuple[Said, ...]]) -> list[tuple[Said, ...]]:
 def _conversation(folder: RunFolder, said: Said) -> str:
     question = said.question
     parts = [("SYSTEM", question.system)] if question.system else []
-    for asked, answer in zip(question.turns, _answers_so_far(folder, said.answer), strict=False):
+    for asked, answer in zip(question.turns, answers_so_far(folder, said.answer), strict=False):
         parts += [("USER", asked), ("ASSISTANT", answer)]
     return _cell(parts)
 

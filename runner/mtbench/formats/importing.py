@@ -25,7 +25,7 @@ from mtbench.formats.verdicts import Wording, failure_of, read_again, read_verdi
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
 from mtbench.grading.modes import MODES
 from mtbench.questions.answers import StoredAnswer, is_answer
-from mtbench.questions.files import json_rows, read_text
+from mtbench.questions.files import read_json_rows
 from mtbench.questions.reading import read_questions
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import MT_BENCH, Benchmark
@@ -49,7 +49,7 @@ class ImportSummary(Struct, kw_only=True):
     failed: int = 0  # Judgments with no verdict in some order.
     duplicates: int = 0  # Rows that a later row replaced.
     replaced_failures: int = 0  # Those of them that were failed judgments.
-    skipped: int = 0  # Rows for other questions than the benchmark's.
+    skipped: int = 0  # Rows about other questions, or of a model against itself.
 
     def lines(self) -> list[str]:
         games = self.model_1_wins + self.model_2_wins + self.ties
@@ -72,7 +72,10 @@ class ImportSummary(Struct, kw_only=True):
                 f"{self.replaced_failures} of them had failed."
             )
         if self.skipped:
-            lines.append(f"{self.skipped} rows for other questions were left out.")
+            lines.append(
+                f"{self.skipped} rows were left out: they are about other questions, "
+                "or set a model against itself."
+            )
         return lines
 
 
@@ -161,7 +164,7 @@ class _Import:
         self._variants: dict[tuple[str, bool, str], Benchmark] = {}  # And by remarks.
 
     def read(self, path: Path, judge: str | None, reparse: bool) -> None:
-        rows = json_rows(path, read_text(path))
+        rows = read_json_rows(path)
         if (first := next(rows, None)) is None:
             self._tell(f"{path} is empty")
             return
@@ -210,7 +213,7 @@ class _Import:
             return
         if (path := baseline_file(self._official, self._settings, self._tell)) is None:
             return
-        stock = read_answers(path, json_rows(path, read_text(path)), self.index)
+        stock = read_answers(path, read_json_rows(path), self.index)
         for match in [match for match in self._matches if label in match.models]:
             if all(_shows(each, label, stock) for each in self._matches[match].values()):
                 self._answers[label] = stock

@@ -8,7 +8,7 @@ from msgspec import Struct, convert
 
 from mtbench.formats.tool import MARK
 from mtbench.grading.benchmarks import BENCHMARKS
-from mtbench.questions.files import at_line, json_rows, read_text
+from mtbench.questions.files import at_line, read_json_rows
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
@@ -61,7 +61,7 @@ def exported_questions(root: Path) -> ExportedQuestions | None:
     if not path.is_file():
         return None
     with suppress(UsageError):  # Then it is not as we wrote it.
-        for line, row in json_rows(path, read_text(path)):
+        for line, row in read_json_rows(path):
             with at_line(path, line):
                 known = MARK in row and row.get("benchmark") in list(BENCHMARKS)
                 return convert(row, ExportedQuestions) if known else None

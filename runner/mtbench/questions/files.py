@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
 
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
+_decode_row = msgspec.json.Decoder(dict[str, Any]).decode
 _SURROGATE = re.compile(r"\\u[dD]")
 
 
@@ -73,6 +74,20 @@ def json_rows(path: Path, text: str) -> Rows:
         if not isinstance(row, dict):
             raise UsageError(f"{path}:{line}: each row must be a JSON object, {{...}}")
         yield line, row
+
+
+def read_json_rows(path: Path) -> Rows:
+    """As `json_rows`, but far quicker while each line is one object, as programs write them."""
+    done = 0
+    with suppress(OSError, ValueError, RecursionError):  # The long way round names any fault.
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+            with path.open("rb", buffering=1 << 20) as file:
+                for line, content in enumerate(file, 1):
+                    if not content.isspace():
+                        yield line, _decode_row(content)
+                    done = line
+            return
+    yield from ((line, row) for line, row in json_rows(path, read_text(path)) if line > done)
 
 
 def as_id(value: object) -> str:
