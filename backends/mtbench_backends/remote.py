@@ -83,6 +83,8 @@ class Reconnected(Transient):
 class Remote:
     """A backend. `Network` makes them."""
 
+    uses_batches = False  # Now, or in an earlier run in this folder.
+
     def __init__(
         self,
         exchange: Exchange,

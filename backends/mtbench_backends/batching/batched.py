@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from msgspec.structs import replace
 
-from mtbench_backends.batching.courier import Courier, Parcel, read
+from mtbench_backends.batching.courier import Courier, Parcel
 from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.batching.window import says_queue_is_full
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
@@ -29,9 +29,12 @@ class _Again(Transient):
 class Batched(Remote):
     """Unless it is `deferred` it sends no new batch, and only collects."""
 
+    uses_batches = True
+
     def __init__(self, *parts: Any, courier: Courier, **options: Any) -> None:
         super().__init__(*parts, **options)
         self._courier, self._ledger = courier, courier.ledger
+        self._heeded: set[tuple[str, str]] = set()  # Of the rejections in the ledger.
         if self.deferred:
             self.room = asyncio.Semaphore(2**31)
 
@@ -72,7 +75,7 @@ class Batched(Remote):
             try:
                 if not self._checked:
                     with suppress(Transient, Refused):  # Sending a batch will show more.
-                        await self._courier.api.check()
+                        await self._courier.steps.api.check()
             except (UsageError, Unavailable) as error:
                 self._stop.set(error)
                 raise
@@ -88,9 +91,10 @@ class Batched(Remote):
         fields = self._exchange.fields
         cap = self._cap.full(request) if self._cap else request.max_tokens
         # Each run would otherwise spend a whole batch on being told the same.
-        for param, words in self._ledger.rejections(self._courier.settings).items():
+        for param, words in self._ledger.rejections(self._courier.settings).items() - self._heeded:
             with suppress(Refused, UsageError):
                 fields.adapt(fields.write(request, cap), Rejected(words, param, words))
+                self._heeded.add((param, words))
         return fields.write(request, cap)
 
     def _parcel(self, request: Request, key: str, after: str) -> Parcel:
@@ -106,7 +110,9 @@ class Batched(Remote):
         if not (outcome := self._ledger.outcome(batch, key)):
             return self._why_unanswered(batch)
         try:
-            reply = read(self._exchange, request, sent, outcome)
+            reply = self._exchange.read(
+                Written(request, sent.cap, sent.fields, {}), outcome.response, "batch"
+            )
         except Rejected as rejected:
             return self._after_rejection(self._write(request), sent.body, rejected)
         except Error as error:

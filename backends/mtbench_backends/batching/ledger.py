@@ -14,6 +14,7 @@ from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.files import write_whole
 from mtbench_backends.jsonl import FORMAT, Appender, read_rows
 from mtbench_backends.pacing.budget import Budget
+from mtbench_backends.wire.failures import Response
 
 
 class Sent(Struct, frozen=True, array_like=True):
@@ -30,6 +31,10 @@ class Outcome(Struct, frozen=True):
     key: str
     status: int
     body: Any
+
+    @property
+    def response(self) -> Response:
+        return Response(self.status, {}, msgspec.json.encode(self.body))
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
@@ -80,6 +85,10 @@ class Ledger:
     @property
     def pending(self) -> list[Batch]:
         return [batch for batch in self.batches.values() if not batch.ended]
+
+    @property
+    def pending_requests(self) -> int:
+        return sum(len(batch.requests) for batch in self.pending)
 
     def latest(self, key: str) -> Batch | None:
         """A request is sent again only once its earlier batches have ended with nothing for it."""
