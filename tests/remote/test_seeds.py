@@ -15,6 +15,7 @@ CPUS_OWN = 'block_size="128",user_specified_block_size="False"'
         ("0.36.0+cpu", CPUS_OWN, True),
         ("0.32.0+cpu", 'block_size="32",user_specified_block_size="True"', False),
         ("0.32.0", f'{CPUS_OWN},kv_cache_memory_bytes="1073741824"', False),
+        ("0.32.0", CPUS_OWN, False),
         ("0.32.0", f'{CPUS_OWN},mamba_ssm_cache_dtype="float32"', False),
         # CUTLASS MLA, on a GPU.
         ("0.32.0", f'{CPUS_OWN},kv_cache_memory_bytes="None",mamba_ssm_cache_dtype="auto"', True),

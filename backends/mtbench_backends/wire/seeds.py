@@ -45,15 +45,11 @@ class SeedCheck:
         if b"+cpu" in version:
             return True
         cache = dict(re.findall(r'(\w+)="(.*?)"', config[1].decode(errors="replace")))
-        # A few GPU backends pick the CPU's block size too, but neither of its other two settings.
-        return (
-            cache.get("block_size") == "128"
-            and cache.get("user_specified_block_size") != "True"
-            and (
-                cache.get("kv_cache_memory_bytes", "None") != "None"
-                or cache.get("mamba_ssm_cache_dtype") == "float32"
-            )
-        )
+        if cache.get("block_size") != "128" or cache.get("user_specified_block_size") == "True":
+            return False
+        # A few GPU backends pick the CPU's block size too, but leave these two settings alone.
+        others = cache.get("kv_cache_memory_bytes"), cache.get("mamba_ssm_cache_dtype")
+        return others != ("None", "auto")
 
     async def _get(self, route: str) -> bytes:
         return await self._transport.get(self._address.on_server(route)) or b""
