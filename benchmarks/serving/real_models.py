@@ -18,15 +18,11 @@ KINDS = {
         {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
     ),
     "hybrid": (
-        "qwen3_next",
+        "qwen3_5_text",
         {
             "layer_types": ["linear_attention", "full_attention"],
             "linear_num_key_heads": 2,
             "linear_num_value_heads": 2,
-            "num_experts": 4,
-            "num_experts_per_tok": 2,
-            "moe_intermediate_size": 128,
-            "shared_expert_intermediate_size": 128,
         },
     ),
 }

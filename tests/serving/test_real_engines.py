@@ -103,13 +103,18 @@ async def test_a_swap_equals_a_fresh_start_and_another_shape_restarts(tmp_path):
 
 @needs_vllm
 @pytest.mark.parametrize("kind", ["experts", "hybrid"])
-async def test_other_kinds_are_swapped_only_once_that_is_proved(tmp_path, kind):
-    for step in (1, 2, 3):
-        save_random(tmp_path / f"run/checkpoint-{step}", step, kind)
+async def test_other_kinds_answer_as_a_fresh_start_does_whatever_their_proof_shows(tmp_path, kind):
+    """On a CPU, vLLM 0.32 reloads experts without packing them again, and says nothing."""
+    *_, last = [save_random(tmp_path / f"run/checkpoint-{n}", n, kind) for n in (1, 2, 3)]
     async with using(tmp_path, vllm_args=EAGER) as pool:
-        replies = await asyncio.gather(*map(greedy, pool.models(tmp_path / "run")))
-    assert pool.pool.summary().startswith("2 server starts, 1 swap of weights"), pool.notices
-    assert replies[0] != replies[1] != replies[2]
+        *_, in_run = await asyncio.gather(*map(greedy, pool.models(tmp_path / "run")))
+    (proof,) = tmp_path.glob("cache/mtbench/swaps/*")
+    if proof.read_text() == "different\n":
+        assert pool.pool.summary().startswith("3 server starts, 0 swaps")
+        return
+    assert pool.pool.summary().startswith("2 server starts, 1 swap")
+    async with using(tmp_path, vllm_args=EAGER) as pool:
+        assert await greedy(pool.model(last)) == in_run
 
 
 @needs_vllm
