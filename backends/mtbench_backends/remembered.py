@@ -119,6 +119,9 @@ class Remembered:
                     await self.model.check()  # Its first call would make this one anyway.
                 if self.model.thinks and not self._habit.is_known:
                     await self._try_a_sum(request)
+                # A provider's model may think only on harder questions, where a second try is dear.
+                if self.model.thinks and not self.model.free and self.model.opens_thinking is None:
+                    self._habit.count(Reply("", reasoning_tokens=1))
                 self._has_looked = True
 
     async def _leaves_thinking_unopened(self, request: Request) -> bool:
@@ -146,7 +149,6 @@ class Remembered:
 
     async def _try_a_sum(self, request: Request) -> None:
         if self.model.deferred:  # It would take hours, and providers mark all thinking.
-            self._habit.count(Reply("", reasoning_tokens=int(self.model.thinks)))
             return
         await self.before_asking()
         reply = Reply("")

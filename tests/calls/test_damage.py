@@ -28,9 +28,9 @@ def an_unreadable_file(path):
 
 
 def forbidden(path):
-    if os.geteuid() == 0:
-        pytest.skip("root may read anything")
     path.mkdir(0o300)
+    if os.access(path, os.R_OK):
+        pytest.skip("root may read anything")
 
 
 @pytest.mark.parametrize("spoil", [unmounted, a_file, an_unreadable_file, forbidden])
@@ -80,7 +80,7 @@ def test_no_number_or_nesting_in_a_row_is_a_crash(lab, wild):
             for command in (
                 lambda: command_line("report", lab.out, "--json"),
                 lambda: command_line("report", lab.out),
-                lambda: mtbench.show(lab.out, question, "a"),
+                lambda: command_line("show", lab.out, question, "a", "--json"),
                 lambda: mtbench.run(lab.model(), **options),
             ):
                 with contextlib.suppress(Error):

@@ -6,6 +6,7 @@ import pytest
 
 import mtbench
 from benchmarks.simulator import Simulator
+from tests.grading.conftest import real_files  # noqa: F401
 from tests.runs.lab import write_benchmark
 
 
@@ -55,6 +56,14 @@ def test_a_game_is_costed_with_no_request_for_a_missing_verdict(lab, paid, mode,
     forecast = mtbench.dry_run(lab.model(), baseline=lab.model("b"), mode=mode, **paid)
     assert (forecast.status, judges(forecast).calls, lab.judge.requests) == (0, calls, [])
     assert (judges(forecast).output_tokens == calls) == (mode == "one-token")
+
+
+@pytest.mark.usefixtures("real_files")
+@pytest.mark.parametrize(("benchmark", "calls"), [("arena-hard-v2.0", 20), ("alpaca-eval-2.0", 10)])
+def test_other_benchmarks_are_costed_by_their_own_modes(lab, paid, benchmark, calls):
+    options = {"judge": paid["judge"], "out": lab.out, "benchmark": benchmark, "limit": 10}
+    forecast = mtbench.dry_run(lab.model(), **options)
+    assert (forecast.status, judges(forecast).calls, lab.judge.requests) == (0, calls, [])
 
 
 def test_a_race_is_costed_from_its_first_round_to_its_last(lab, paid):

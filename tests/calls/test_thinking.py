@@ -97,6 +97,17 @@ def test_a_providers_model_is_paid_once_for_each_answer(lab, monkeypatch, form):
     assert thinker.billed == [130] * 16
 
 
+def test_a_providers_model_that_thinks_only_on_real_questions_is_paid_once(lab, monkeypatch):
+    thinker, plain = Thinker("hidden"), Thinker("plain")
+    lab.server.intercept = lambda request, body: (thinker if is_work(body) else plain)(
+        request, body
+    )
+    monkeypatch.setenv("OPENAI_BASE_URL", lab.server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    assert mtbench.run("openai:gpt-6.1-terra", max_tokens=CAP, **lab.options).complete
+    assert thinker.billed == [130] * 16
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_answer_is_held_to_the_cap_as_a_plain_models_is(lab, form):
     lab.server.intercept = Thinker(form, answer=300, thinking=2000)
