@@ -38,16 +38,21 @@ _OPEN_FILES = 65_536
 
 class Network:
     def __init__(
-        self, activity: Activity, cost: CostSettings | None = None, folder: Path | None = None
+        self,
+        activity: Activity,
+        cost: CostSettings | None = None,
+        folder: Path | None = None,
+        *,
+        rehearse: bool = False,
     ) -> None:
-        """`folder` is the run folder, where batches are recorded."""
+        """`folder` is the run folder, where batches are recorded. A rehearsal leaves them alone."""
         self._cost = cost = cost or CostSettings()
         self._activity = activity
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
         self._places: dict[Hashable, tuple[Traffic, Health]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
         self._transport = Transport()
-        self._folder = folder
+        self._folder, self._rehearse = folder, rehearse
         self._ledgers: dict[Path, Ledger] = {}
         self._couriers: list[Courier] = []
 
@@ -61,8 +66,9 @@ class Network:
         return self
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
+        tidy = kind is None and not self._rehearse
         try:
-            await asyncio.gather(*(each.close(tidy=kind is None) for each in self._couriers))
+            await asyncio.gather(*(each.close(tidy=tidy) for each in self._couriers))
         finally:
             for ledger in self._ledgers.values():
                 ledger.close()

@@ -1,11 +1,13 @@
 """Batches from the user's side: the command, its bill, and what it leaves at the provider."""
 
+import asyncio
 import shutil
 import signal
 
 import pytest
 from aiohttp import web
 
+import mtbench
 from tests.batches.desk import HOURS, ITEMS, KEY, QUESTIONS, creates, dropped, scores
 from tests.runs.lab import about, reply, rows, write_benchmark
 
@@ -295,3 +297,53 @@ def test_a_key_that_an_error_quotes_is_not_stored(desk):
     done = desk.run(desk.model(), "--batch")
     stored = b"".join(path.read_bytes() for path in desk.out.rglob("*.jsonl"))
     assert b"Bad: " in stored and KEY not in done.err + done.out + stored.decode()
+
+
+def test_a_dry_run_leaves_batches_alone(desk):
+    submitted(desk)
+    assert desk.run(desk.model(), "--cancel-batches", "--dry-run").status == 0
+    assert [job.state for job in desk.batches.jobs] == ["in_progress"]
+
+
+def test_a_race_of_paid_candidates_can_be_run_by_submitting_and_leaving(desk):
+    write_benchmark(desk.home / "bench", 40)
+    desk.judge.quality, desk.batches.seconds = {"a": 3, "b": 7.9, "c": 8}, HOURS
+    models, statuses = [f"openai:{name}" for name in "abc"], []
+    while statuses[-1:] != [0] and len(statuses) < 9:
+        statuses.append(desk.run(*models, "--submit-only", "--best=1").status)
+        for job in desk.batches.jobs:
+            job.created -= HOURS
+    assert statuses == [3] * 5 + [0]  # Two turns, and three rounds.
+    assert desk.billed()[0] < 2 * 3 * 80 and desk.batches.leftovers() == []
+
+
+def test_the_gate_takes_few_batches(desk):
+    write_benchmark(desk.home / "bench", 40)
+    desk.server.quality = {"a": 8, "b": 4}
+    arguments = desk.arguments(desk.model("a"), desk.model("b"), "--batch", "--mode=pairwise")
+    done = desk.command("gate", *arguments[1:])
+    assert done.status == 1, done.err
+    assert 0 < len(desk.sizes()) <= 3 and desk.billed()[1] == 0
+
+
+def test_a_waiting_run_shows_its_progress(desk, monkeypatch):
+    for name, value in desk.judge.environment.items():
+        monkeypatch.setenv(name, value)
+    desk.batches.seconds = HOURS
+
+    def on_progress(progress):
+        if progress.waiting and progress.waiting[0] == f"batches of judge (0 of {ITEMS} done)":
+            desk.batches.seconds = 0
+
+    job = mtbench.run_async([desk.model()], batch=True, on_progress=on_progress, **desk.options)
+    assert asyncio.run(asyncio.wait_for(job, 120)).complete
+
+
+def test_outcomes_that_were_not_copied_are_not_paid_for_again(desk):
+    submitted(desk)
+    assert desk.run(desk.model("b"), "--batch").status == 0
+    [outcomes] = desk.out.glob("batches/*/outcomes")
+    shutil.rmtree(outcomes)
+    stuck = desk.run(desk.model("a"), "--batch")
+    assert stuck.status == 2 and "is missing or damaged" in stuck.err
+    assert desk.sizes() == [ITEMS, ITEMS]

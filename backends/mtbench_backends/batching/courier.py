@@ -7,12 +7,10 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from filelock import AsyncFileLock
-
 from mtbench_backends.batching.apis import MOST_BYTES, MOST_REQUESTS
 from mtbench_backends.batching.ledger import Batch, Ledger, Sent
 from mtbench_backends.batching.steps import Steps
-from mtbench_backends.errors import CannotWrite, Error, Pending, Refused, Unavailable, UsageError
+from mtbench_backends.errors import Error, Pending, Refused, Unavailable, UsageError
 from mtbench_backends.jsonl import digest
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.settings import CostSettings, ModelSettings
@@ -57,7 +55,6 @@ class Courier:
         self._account = account or Account(Budget(math.inf), exchange.prices)
         self._name, self._activity = exchange.name, exchange.activity
         self._window = self.steps.window
-        self._lock = AsyncFileLock(ledger.lock_path, run_in_executor=False)
         self._pause = _FIRST_PAUSE
         self._serving: asyncio.Task[None] | None = None
         self._parcels: dict[asyncio.Future[None], Parcel] = {}
@@ -109,7 +106,7 @@ class Courier:
         with (wait := self._activity.waiting_for(f"batches of {self._name}")):
             while self._parcels or self._waiting:
                 await self._gather()
-                least_pause = 0.0
+                least_pause, gathered = 0.0, set(self._parcels)
                 try:
                     any_ended = await self._poll()
                 except Retry as failure:
@@ -121,7 +118,8 @@ class Courier:
                     wait.what, failing_since = self._progress(), math.inf
                     if any_ended and not self._window.shut:
                         self._pause = _FIRST_PAUSE
-                    if self._cost.submit_only and not any_ended and self._at_rest():
+                    no_news = not any_ended and self._parcels.keys() <= gathered
+                    if self._cost.submit_only and no_news and self._at_rest():
                         raise Pending("its replies are still to come, in a batch")
                 self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
                 await asyncio.sleep(max(self._pause, least_pause))
@@ -135,12 +133,7 @@ class Courier:
     async def _poll(self) -> bool:
         """Take every step that can be taken now, and say whether a batch has ended."""
         ledger, pending = self.ledger, {batch.name for batch in self.ledger.pending}
-        try:
-            await self._lock.acquire()
-        except OSError as error:
-            raise CannotWrite(f"cannot lock {ledger.lock_path}: {error.strerror}") from error
-        try:
-            ledger.refresh()
+        async with ledger.locked():
             for batch in ledger.pending:
                 try:
                     await self.steps.follow(batch)
@@ -151,10 +144,7 @@ class Courier:
             if not (any_ended := any(ledger.batches[name].ended for name in pending)):
                 await self._send_parcels()
             await self.steps.delete_ended()
-            return any_ended
-        finally:
-            self._wake()
-            await self._lock.release()
+        return any_ended
 
     def _wake(self) -> None:
         for name in [name for name in self._waiting if self.ledger.batches[name].ended]:

@@ -1,7 +1,10 @@
 """What a run folder knows of one model's batches. Each step is written before the next is taken."""
 
+import asyncio
 import os
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +70,9 @@ _OUTCOMES = msgspec.json.Decoder(Outcome)
 
 
 class Ledger:
-    """Whoever adds to it holds its lock, and has called `refresh` since taking that."""
+    """It is added to only while `locked`."""
 
     def __init__(self, folder: Path, budget: Budget | None, activity: Activity) -> None:
-        self.lock_path = folder / ".lock"
         self.batches: dict[str, Batch] = {}
         self._folder, self._budget, self._activity = folder, budget, activity
         self._file = Appender(folder)
@@ -79,7 +81,8 @@ class Ledger:
         self._outcomes: dict[str, dict[str, Outcome]] = {}
         self._rejections: dict[str, dict[str, str]] = {}
         self._counted: dict[str, float] = {}  # Against the spending cap.
-        self.refresh()
+        self._turn = asyncio.Lock()
+        self._refresh()
         self.resumed = bool(self.pending)
 
     @property
@@ -102,15 +105,22 @@ class Ledger:
         """A field that is rejected under some settings may be welcome under others."""
         return self._rejections.get(settings, {})
 
-    def refresh(self) -> None:
-        """Take in what other jobs have added."""
-        others = (path for path in self._folder.glob("*.jsonl") if path != self._file.path)
-        if (sizes := {path: path.stat().st_size for path in others}) != self._sizes:
-            self._sizes = sizes
-            for row, *_ in read_rows(self._folder, _ROWS, self._activity.tell):
-                self._take(row)
-            for batch in self.batches.values():
-                self._count(batch)
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Keep other jobs out, and take in what they have added."""
+        from filelock import AsyncFileLock
+
+        lock = AsyncFileLock(self._folder / ".lock", run_in_executor=False)
+        async with self._turn:
+            try:
+                await lock.acquire()
+            except OSError as error:
+                raise CannotWrite(f"cannot lock {lock.lock_file}: {error.strerror}") from error
+            try:
+                self._refresh()
+                yield
+            finally:
+                await lock.release()
 
     def intend(self, requests: dict[str, Sent], settings: str, most_dollars: float) -> Batch:
         return self.note(
@@ -153,6 +163,15 @@ class Ledger:
 
     def close(self) -> None:
         self._file.close()
+
+    def _refresh(self) -> None:
+        others = (path for path in self._folder.glob("*.jsonl") if path != self._file.path)
+        if (sizes := {path: path.stat().st_size for path in others}) != self._sizes:
+            self._sizes = sizes
+            for row, *_ in read_rows(self._folder, _ROWS, self._activity.tell):
+                self._take(row)
+            for batch in self.batches.values():
+                self._count(batch)
 
     def _take(self, row: Batch) -> Batch:
         news = {field: value for field, value in asdict(row).items() if value}
