@@ -42,7 +42,8 @@ def test_row_13_a_stopped_run_loses_only_calls_in_flight(lab, number):
     lab.server.intercept = None
     lab.forget_requests()
     assert lab.run(lab.model()).status == 0
-    assert lab.calls() == (6, 6)
+    # A kill leaves no time for a last probe, so three replies of each server are checked instead.
+    assert lab.calls() == ((9, 9) if number == signal.SIGKILL else (6, 6))
     assert sum(row["kind"] == "plan" for row in rows(lab.out, "results")) == 1
 
 
@@ -69,7 +70,8 @@ def test_a_full_disk_stops_the_spending_and_loses_nothing_written(lab):
     assert 0 < written <= sum(lab.calls()) <= written + 2
     lab.forget_requests()
     assert lab.run(lab.model()).status == 0
-    assert sum(lab.calls()) == 32 - written
+    assert len(rows(lab.out, "calls")) == 32
+    assert sum(lab.calls()) <= 32 - written + 6  # With those that check the last stored replies.
 
 
 def test_jobs_share_a_folder(lab):

@@ -169,7 +169,7 @@ def test_row_06_and_32_thinking_is_stored_and_goes_no_further(lab):
         16,
     ]
     assert "secret" not in json.dumps(work(lab.server) + work(lab.judge))
-    assert sum("secret" in json.dumps(row["reply"]) for row in rows(lab.out, "calls")) == 16
+    assert sum("secret" in json.dumps(row["reply"]) for row in rows(lab.out, "calls")) == 17
 
 
 @pytest.mark.parametrize("text", [None, "The answer claims [[10]], but"])

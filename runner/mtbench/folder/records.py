@@ -193,29 +193,6 @@ def failed_answer_rows(
     return [first, *(replace(first, turn=turn, error=unasked, usage=NOTHING) for turn in later)]
 
 
-def failed_answer_row(
-    plan: Plan,
-    question: Question,
-    turn: int,
-    sample: int,
-    state: Literal["failed", "refused"],
-    error: Error,
-    failed_turn: int,
-) -> Answer:
-    own = turn == failed_turn
-    return Answer(
-        v=FORMAT,
-        plan=plan.id,
-        question=question.id,
-        category=question.category,
-        turn=turn,
-        sample=sample,
-        state=state,
-        error=str(error) if own else f"not asked, since turn {failed_turn} has no answer",
-        usage=error.paid if own else NOTHING,
-    )
-
-
 def scored(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
     """`readings` has one for each order, from the model's side. A game with none is a tie."""
     whole = mode.combine(readings) if readings else Reading(0.5)

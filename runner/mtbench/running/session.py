@@ -1,9 +1,8 @@
 """Setting a run up and closing it down, around its two loops."""
 
 import asyncio
-import gc
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from mtbench.folder.rows import Grading, Plan
 from mtbench.folder.select import among, benchmarks_in, by_judge, result_of
 from mtbench.folder.store import RunFolder
+from mtbench.garbage import collecting_seldom
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
@@ -37,7 +37,7 @@ from mtbench_backends.errors import CALL_ERRORS, Changed, UsageError
 from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
-_COLLECT_AFTER = 100_000  # Allocations.
+_HASTE_SECONDS = 0.6
 _MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
 
 
@@ -84,7 +84,7 @@ class Session:
         settings, run = self._settings, self.run
         try:
             async with AsyncExitStack() as stack:
-                stack.enter_context(_collecting_seldom())
+                stack.enter_context(collecting_seldom())
                 stack.enter_context(run.folder)
                 stack.enter_context(recording_failure(run, self.benchmarks))
                 network = Network(run.activity, settings, run.folder.path)
@@ -93,7 +93,11 @@ class Session:
                 stack.callback(self._show_progress)
                 stack.callback(self._tell_how_to_resume)
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
-                yield lineup
+                try:
+                    yield lineup
+                except asyncio.CancelledError:
+                    await self._confirm_in_haste()
+                    raise
         except (BaseExceptionGroup, WrongJudge) as failure:
             error = first_of(failure)
             raise UsageError(str(error)) if isinstance(error, WrongJudge) else error from None
@@ -188,6 +192,13 @@ class Session:
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
 
+    async def _confirm_in_haste(self) -> None:
+        """On Ctrl-C. Replies that no probe has followed would have to be checked on resuming."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HASTE_SECONDS):
+                confirming = (each.model.confirm() for each in self.run.models)
+                await asyncio.gather(*confirming, return_exceptions=True)
+
     def _tell_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
         run = self.run
@@ -228,17 +239,3 @@ def _mode_for(benchmark: str, settings: RunSettings) -> Mode:
 async def _one_by_one(plans: list[Plan]) -> AsyncIterator[Plan]:
     for plan in plans:
         yield plan
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """The collector would keep walking thousands of live conversations, and find nothing."""
-    before = gc.get_threshold()[0]
-    ours = 0 < before < _COLLECT_AFTER  # Not if it is off, or another run has seen to it.
-    if ours:
-        gc.set_threshold(_COLLECT_AFTER)
-    try:
-        yield
-    finally:
-        if ours:
-            gc.set_threshold(before)
