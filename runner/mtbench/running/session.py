@@ -87,7 +87,7 @@ class Session:
                 stack.enter_context(collecting_seldom())
                 stack.enter_context(run.folder)
                 stack.enter_context(recording_failure(run, self.benchmarks))
-                network = Network(run.activity, settings, run.folder.path)
+                network = Network(run.activity, settings, run.folder.path, rehearse=self._rehearse)
                 await stack.enter_async_context(network)
                 lineup = Lineup(run, network, stack, rehearse=self._rehearse)
                 stack.callback(self._show_progress)
