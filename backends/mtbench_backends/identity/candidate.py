@@ -1,7 +1,5 @@
 """A served model that answers. Answers are cheap, so doubt is settled by asking them again."""
 
-from itertools import chain
-
 from mtbench_backends.calls import Reply
 from mtbench_backends.identity.probe import together
 from mtbench_backends.identity.probed import Probed
@@ -19,7 +17,7 @@ class ProbedCandidate(Probed):
     async def _recognise(self) -> Revision:
         revision = await super()._recognise()
         first, server = self._watch.first, self._watch.server
-        if not (server.process or (first.steady and first.has_logprobs)):
+        if not (server.process or first.fingerprint):
             self.revision = revision.id
         elif self._passed:  # So that the next run knows it at a glance.
             self._known.revisions.add(revision, self._run)
@@ -47,21 +45,19 @@ class ProbedCandidate(Probed):
         return self._passed
 
     def _to_ask_again(self, row: Revision) -> list[CallRow]:
-        runs = self._known.revisions
-        greedy: list[CallRow] = []
-        sampled: list[CallRow] = []
-        sizes = {True: 0, False: 0}
-        for place, call in self._stored(row.identity):
-            run = runs.of_run(self.name, place.file).get(row.identity)
-            if not call.reply or (run and run.doubt and call.at >= (run.until or 0)):
-                continue
-            is_greedy = call.request.temperature == 0
-            if sizes[is_greedy] < _MOST_TEXT:
-                (greedy if is_greedy else sampled).append(call)
-                sizes[is_greedy] += len(_text(call.reply))
-            elif is_greedy:
-                break
-        return list(chain(greedy, sampled if sizes[True] < _LEAST_TEXT else ()))
+        def stored(greedy: bool) -> list[CallRow]:
+            calls, size = [], 0
+            for place, call in self._stored(row.identity):
+                ran = self._known.revisions.of_run(self.name, place.file).get(row.identity)
+                if (call.request.temperature == 0) == greedy and not (ran and ran.voids(call.at)):
+                    calls.append(call)
+                    if (size := size + len(_text(call.reply))) >= _MOST_TEXT:
+                        break
+            return calls
+
+        greedy = stored(greedy=True)
+        enough = sum(len(_text(call.reply)) for call in greedy) >= _LEAST_TEXT
+        return greedy if enough else greedy + stored(greedy=False)
 
     def _agree(self, stored: Reply, fresh: Reply) -> bool:
         return _text(stored) == _text(fresh)
@@ -71,5 +67,5 @@ class ProbedCandidate(Probed):
         return ""
 
 
-def _text(reply: Reply) -> str:
-    return reply.reasoning + reply.text
+def _text(reply: Reply | None) -> str:
+    return reply.reasoning + reply.text if reply else ""

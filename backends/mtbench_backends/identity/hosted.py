@@ -45,6 +45,10 @@ class Hosted(Named):
     async def _ask(self, request: Request) -> Reply:
         return await self.remote(request)
 
+    async def _ask_aside(self, request: Request) -> Reply:
+        """A stored request has no key, so it goes into no batch."""
+        return await self.remote(request)
+
     def _follow_remote(self) -> None:
         self.deferred, self.thinks = self.remote.deferred, self.remote.thinks
 
@@ -58,7 +62,7 @@ class Stated(Hosted):
 
     def trusts(self, place: Place, at: float) -> bool:
         row = self._known.revisions.of_run(self._plain_name, place.file).get(self._identity)
-        return not (row and row.doubt and row.until is not None and at >= row.until)
+        return not (row and row.voids(at))
 
     async def identify(self) -> str:
         # Only the last run's doubt is cleared: a later run has replaced an earlier one's replies.

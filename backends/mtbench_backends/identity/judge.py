@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mtbench_backends.calls import Reply, Request
-from mtbench_backends.errors import Doubt, Transient, Unavailable
+from mtbench_backends.errors import Transient, Unavailable
 from mtbench_backends.identity.hosted import Hosted
 from mtbench_backends.identity.named import Known
 from mtbench_backends.identity.probed import Probed
@@ -87,7 +87,9 @@ class Regraded(Hosted):
                 f"To see that {self._known.label} is the same judge, a few stored items are graded "
                 "again outside the batch, at full price."
             )
-        return await self.remote.probe(request)
+        reply = await self._ask_aside(request)
+        self._unused += reply.usage
+        return reply
 
     def _trusted(self) -> Iterator[CallRow]:
         for place, call in self._stored(self._identity, oldest_first=True):
@@ -98,23 +100,7 @@ class Regraded(Hosted):
 class ProbedJudge(Regraded, Probed):
     """A served judge, which grades again only where its probe leaves doubt."""
 
-    _in_question = _failed = False
-
-    async def finish(self) -> None:
-        try:
-            await super().finish()
-        except (Transient, Unavailable) as error:
-            # After an outage, the missing verdicts already keep the result from standing.
-            if isinstance(error, Doubt) or self._failed:
-                raise
-            raise Doubt(f"it could not be confirmed after its last verdict: {error}") from error
-
-    async def _ask(self, request: Request) -> Reply:
-        try:
-            return await super()._ask(request)
-        except Unavailable:
-            self._failed = True
-            raise
+    _in_question = False
 
     async def _recognise(self) -> Revision:
         self._in_question = False
@@ -128,21 +114,11 @@ class ProbedJudge(Regraded, Probed):
         self._in_question = True
         return True
 
-    def _alike(self, recent: list[Revision]) -> Revision | None:
-        """Two judges may share a name such as "default", but not a label."""
-        label = self._known.label
-        if found := super()._alike([row for row in recent if row.label == label]):
-            return found
-        unprobed = Revision.of(self.name, "", label)  # As format 1 stored it, with no row.
-        seen_since = any(row.label == label for row in recent) or self._left
-        return unprobed if not seen_since and any(self._stored(unprobed.identity)) else None
-
     def _agree(self, stored: Reply, fresh: Reply) -> bool:
-        if self._watch.first.steady and stored.text == fresh.text:
-            return True
+        if stored.text == fresh.text or self._watch.first.fingerprint:
+            return stored.text == fresh.text
         then, now = self._grade(stored), self._grade(fresh)
-        noisy = not (self._watch.first.steady and self._watch.first.has_logprobs)
-        return noisy and then is not None and now is not None and abs(now - then) < _ONE_POINT
+        return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
     async def _is_sure(self, sign: Sign, for_a_score: bool) -> bool:
         if sign is Sign.SAME and self._watch.first.has_logprobs:

@@ -32,7 +32,8 @@ def hosted_model(
         return Stated(remote, name, known, stated)
     if grade:
         return (ProbedJudge if served else Regraded)(remote, name, known, grade)
-    probed = served or not (remote.official or remote.only_batches)
+    # A probe cannot vouch for replies that are written hours later.
+    probed = served or not (remote.official or remote.uses_batches)
     return (ProbedCandidate if probed else Hosted)(remote, name, known)
 
 

@@ -40,7 +40,7 @@ class Named(Model):
         self._formerly: set[str] = set()
         # Replies that are paid for and not yet in the journal, as they may be another revision's.
         self._spare: dict[str, Reply] = {}
-        self._unused = NOTHING
+        self._unused = NOTHING  # Of those that never will be.
 
     async def identify(self) -> str:
         async with self._identifying:

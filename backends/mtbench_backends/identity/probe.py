@@ -7,11 +7,12 @@ from itertools import combinations
 from statistics import fmean, median
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, Request, Token
 from mtbench_backends.errors import Refused
+from mtbench_backends.jsonl import digest
 
 Outcome = TypeVar("Outcome")
 
@@ -56,6 +57,11 @@ class Look(Struct, frozen=True):
     @property
     def steady(self) -> bool:
         return all(sample == samples[0] for samples in self.repeats for sample in samples)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal only for equal weights. Empty unless the logprobs are steady."""
+        return digest(to_builtins(self.probe))[:12] if self.has_logprobs and self.steady else ""
 
     def shows(self, probe: Probe | None) -> bool:
         """Whether the logprobs of `probe` came again, bit for bit, which only its weights do."""

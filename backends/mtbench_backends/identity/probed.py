@@ -4,9 +4,7 @@ import asyncio
 import time
 from abc import abstractmethod
 from contextlib import suppress
-from itertools import islice
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from mtbench_backends.calls import Place, Reply, Request
@@ -14,17 +12,16 @@ from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.company import introduce
 from mtbench_backends.identity.hosted import Hosted
 from mtbench_backends.identity.named import Known, new_id
-from mtbench_backends.identity.probe import ROUNDING, Look, distance, together
+from mtbench_backends.identity.past import Past
+from mtbench_backends.identity.probe import together
 from mtbench_backends.identity.revisions import Revision, Sighting
 from mtbench_backends.identity.server import server_of
 from mtbench_backends.identity.watch import Several, Sign, Watch, look_alone, look_at
 from mtbench_backends.journal import CallRow
-from mtbench_backends.jsonl import digest
 from mtbench_backends.remote import Reconnected, Remote
 
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
-_RECENT = 16  # Revisions that a look is held against. Equal logprobs find an older one too.
 _LAST_REPLIES = 3  # Of a stopped run, asked again to confirm the rest.
 
 
@@ -33,7 +30,7 @@ class Probed(Hosted):
 
     def __init__(self, remote: Remote, name: str, known: Known) -> None:
         super().__init__(remote, name, known)
-        self._left: set[str] = set()  # Ids that this run has seen give way.
+        self._past = Past(name, known)
         self._probing = asyncio.Lock()
         # When the last probe began that showed no change, and the last that ruled one out.
         self._probed_at = self._sure_at = time.time()
@@ -47,13 +44,15 @@ class Probed(Hosted):
         return place.file == self._run and not row.doubt
 
     async def likely_identity(self) -> str:
-        recent = self._recent()
         if self.remote.paid:
-            row = next(iter(recent), None)
+            row = next(iter(self._past.recent()), None)
         else:
             await self._begin_watching()
-            row = self._same(recent) or (self._alike(recent) if self._known.judge else None)
-        return (row or Revision.of(self.name, new_id(), "")).identity
+            first = self._watch.first
+            row = self._past.same(first, self._watch.server.process)
+            row = row or (self._past.alike(first) if self._known.judge else None)
+        self._identity = (row or Revision.of(self.name, new_id(), "")).identity
+        return self._identity
 
     async def confirm(self) -> None:
         async with self._probing:
@@ -78,34 +77,29 @@ class Probed(Hosted):
     def _agree(self, stored: Reply, fresh: Reply) -> bool: ...
 
     async def _recognise(self) -> Revision:
-        known, recent = self._known, self._recent()
+        known, past, remote = self._known, self._past, self.remote
         self._probed_at = self._sure_at = time.time()
         self._open, self._unprobed = False, 0
         try:
             await self._begin_watching()
         except (Transient, Unavailable) as error:
-            if isinstance(error, Several) or not (recent and recent[0].id):
+            latest = next(iter(past.recent()), None)
+            if isinstance(error, Several) or not latest or latest.doubt or not latest.id:
                 raise
-            hint = f"To use its stored replies without it, add #{recent[0].id} to the model"
+            hint = f"To use its stored replies without it, add #{latest.id} to the model"
             raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
         first, server = self._watch.first, self._watch.server
-        self.engine = server.engine
-        self.weights = _id_of(first) if first.has_logprobs and first.steady else ""
 
-        row = self._same(recent)
-        if not row and (row := self._alike(recent)) and not await self._passes_for(row):
-            row = None
+        row = past.same(first, server.process)
+        if not row and (alike := past.alike(first)) and await self._passes_for(alike):
+            row = alike
         if row:
             await self._confirm_stopped_runs(row)
-        revision = replace(
-            Revision.of(self.name, row.id if row else self._new_id(), known.label),
-            probe=first.probe,
-            process=server.process,
-        )
-        remote = self.remote
+        revision = Revision.of(self.name, row.id if row else past.new_id(first), known.label)
         us = Sighting(known.label, remote.name, remote.where, revision.identity, known.judge, first)
-        self.weights = introduce(us, known.revisions) or self.weights
-        return revision
+        self.weights = introduce(us, known.revisions) or first.fingerprint
+        self.engine = server.engine
+        return replace(revision, probe=first.probe, process=server.process)
 
     async def _begin_watching(self) -> None:
         remote, losses = self.remote, self.remote.losses
@@ -124,49 +118,9 @@ class Probed(Hosted):
         remote.vouch(losses)
         self._follow_remote()
 
-    def _recent(self) -> list[Revision]:
-        """Each as the latest run that called it saw it."""
-        latest: dict[str, Revision] = {}
-        for _, row in islice(self._known.revisions.history(self.name), _RECENT):
-            latest.setdefault(row.identity, row)
-        return [row for row in latest.values() if self._may_return(row)]
-
-    def _may_return(self, row: Revision) -> bool:
-        wholly_doubted = row.doubt and row.until is None
-        return not (row.stated or wholly_doubted or row.id in self._left)
-
-    def _same(self, recent: list[Revision]) -> Revision | None:
-        first, process = self._watch.first, self._watch.server.process
-        if self._is_taken(id := _id_of(first)) and (
-            older := self._known.revisions.latest(self.name, id)
-        ):
-            recent = [*recent, older[1]]
-        for row in filter(self._may_return, recent):
-            vouched = process and row.process == process
-            if first.shows(row.probe) or (vouched and distance(first.probe, row.probe) <= ROUNDING):
-                return row
-        return None
-
-    def _alike(self, recent: list[Revision]) -> Revision | None:
-        """The likeliest of those that the probe does not rule out: our label's latest."""
-        near = [row for row in recent if distance(self._watch.first.probe, row.probe) <= ROUNDING]
-        return min(near, key=lambda row: row.label != self._known.label, default=None)
-
-    def _new_id(self) -> str:
-        """Steady logprobs give one id in every folder and every job."""
-        first, id = self._watch.first, _id_of(self._watch.first)
-        taken = id in self._left or (
-            self._is_taken(id) and self._known.revisions.latest(self.name, id)
-        )
-        return id if first.has_logprobs and first.steady and not taken else new_id()
-
-    def _is_taken(self, id: str) -> bool:
-        return any(self._known.journal.replies_of(f"{self.name}#{id}"))
-
     async def _confirm_stopped_runs(self, revision: Revision) -> None:
         """The weights may have been swapped before a run was stopped, and swapped back since."""
-        revisions = self._known.revisions
-        for run, row in islice(revisions.history(self.name), _RECENT):
+        for run, row in self._past.runs():
             if row.identity != revision.identity or row.until is None or row.doubt:
                 continue
             if not (tail := self._unconfirmed(row.identity, run, row.until)):
@@ -178,7 +132,7 @@ class Probed(Hosted):
                 if calls and await self._repeat(calls[:_LAST_REPLIES]):
                     until = calls[0].at + 1e-6
                     break
-            revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
+            self._known.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
@@ -205,7 +159,7 @@ class Probed(Hosted):
         return self._agree(call.reply, fresh)
 
     async def _ask_aside(self, request: Request) -> Reply:
-        """Before the model is identified, a lost connection only has the call sent again."""
+        """This is part of a check, so a lost connection starts no other: it makes a probe due."""
         tries = None
         while True:
             try:
@@ -271,14 +225,10 @@ class Probed(Hosted):
         return sign is Sign.SAME
 
     def _give_way(self) -> None:
-        self._left.add(self._revision.id)
+        self._past.leave(self._revision.id)
         if self._open:
             self._record(until=self._probed_at, doubt=True)
 
     def _record(self, *, until: float | None, doubt: bool = False) -> None:
         row = replace(self._revision, at=time.time(), until=until, doubt=doubt)
         self._known.revisions.add(row, self._run)
-
-
-def _id_of(look: Look) -> str:
-    return digest(to_builtins(look.probe))[:12]

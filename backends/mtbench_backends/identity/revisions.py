@@ -36,6 +36,9 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def of(cls, name: str, id: str, label: str) -> "Revision":
         return cls(v=FORMAT, name=name, id=id, at=time.time(), label=label)
 
+    def voids(self, at: float) -> bool:
+        return self.doubt and self.until is not None and at >= self.until
+
     @property
     def identity(self) -> str:
         if self.id:
