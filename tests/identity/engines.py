@@ -22,9 +22,9 @@ def save_checkpoints(folder):
     import torch
     from transformers import AutoTokenizer
 
-    torch.manual_seed(0)
+    torch.set_num_threads(1)  # More of them wait for each other on a busy machine.
     model, tokenizer = load(dtype=torch.float32), AutoTokenizer.from_pretrained(SMALL_MODEL)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, fused=True)
     for name, steps in (("earlier", 0), ("later", STEPS)):
         for step in range(steps):
             ids = tokenizer(_TEXTS[step % len(_TEXTS)], return_tensors="pt").input_ids

@@ -276,7 +276,9 @@ def test_a_provider_at_another_address_is_probed_as_a_candidate(lab, monkeypatch
         lab.run("openai:a")
         provider.weights["a"] = "other"
         assert lab.run("openai:a").status == 0
-    assert len(work(provider)) == 32
+        assert len(work(provider)) == 32
+        lab.run("openai:a", "--judge=openai:a")
+    assert rows(lab.out, "calls")[-1]["identity"] == "openai:a"  # The judge is none of those.
 
 
 def test_the_gate_sees_the_same_weights_under_two_names(lab):

@@ -12,7 +12,7 @@ from tests.runs.lab import rows
 VLLM = "vllm serve model --enforce-eager --max-model-len 512 --dtype float32"
 SERVERS = {
     "vLLM": VLLM,
-    "llama.cpp": "llama-server --model model --ctx-size 2048 --threads 2 --no-webui",
+    "llama.cpp": "llama-server --model model --ctx-size 2048 --threads 1",
     "transformers": "transformers serve model --device cpu --dtype float32",
 }
 ANSWERS = 4
@@ -31,7 +31,8 @@ def checkpoints(tmp_path_factory):
 
 
 @pytest.mark.parametrize("engine", SERVERS)
-def test_stored_answers_are_reused_until_the_model_is_trained_on(engine, lab, request):
+def test_stored_answers_are_reused_until_the_model_is_trained_on(engine, lab, request, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     command = SERVERS[engine].split()
     if not shutil.which(command[0]):
         pytest.skip(f"{command[0]} is not on PATH")
@@ -50,7 +51,7 @@ def test_stored_answers_are_reused_until_the_model_is_trained_on(engine, lab, re
         own = {"limit": 2, "max_tokens": 32, "temperature": 0, "concurrency": 1}
         report = mtbench.run(f"model@{url}", **lab.options, **own)
         assert report.complete, report.problems
-        print(report.notices)
+        print(report.notices, rows(lab.out, "calls")[0]["reply"]["text"])
         return report.spending["model"].new.calls
 
     with started(earlier) as url:

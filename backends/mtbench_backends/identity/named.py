@@ -78,7 +78,8 @@ class Named(Model):
 
     async def _recognise(self) -> Revision:
         known, name = self._known, await self._name()
-        rows = (row for _, row in known.revisions.history(name) if not row.stated)
+        # Rows with a probe, and all of format 1, are of this name under another base URL.
+        rows = (row for _, row in known.revisions.history(name) if row.v > 1 and not row.probe)
         return next(rows, None) or replace(Revision.of(name, "", known.label), at=0.0)
 
     def _stored(
