@@ -11,11 +11,16 @@ from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.json import decode, encode
+from msgspec.structs import replace
+
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.simulator import Simulator
 from benchmarks.tables import table
+from mtbench_backends.journal import CallRow, key_of
 
 _ID = re.compile(rb'(?<=["#])(?:[0-9a-f]{32}|[0-9a-f]{12})(?=")')
+_WRITER = re.compile(r"(?<=\d{12})-[0-9a-f]{8}")  # In the name of its files.
 _MEASURED = 3
 
 
@@ -34,11 +39,18 @@ def copy_night(files: dict[Path, bytes], own_ids: set[bytes], number: int) -> No
         other = sha256(b"%d%s" % (number, found[0])).hexdigest()[: len(found[0])].encode()
         return other if found[0] in own_ids else found[0]
 
-    names = {path: f"{path.stem[:-8]}{number:08x}.jsonl" for path in files}
+    def with_its_own_key(line: bytes) -> bytes:
+        row = decode(line, type=CallRow)
+        request = replace(row.request, seed=number)
+        return encode(replace(row, request=request, key=key_of(row.identity, {}, request))) + b"\n"
+
     for path, content in files.items():
-        for old, new in names.items():
-            content = content.replace(old.name.encode(), new.encode())
-        path.with_name(names[path]).write_bytes(_ID.sub(renamed, content))
+        content = _ID.sub(renamed, content)
+        if path.parent.name == "calls":
+            content = b"".join(map(with_its_own_key, content.splitlines()))
+        copy = Path(_WRITER.sub(f"-{number:08x}", str(path)))
+        copy.parent.mkdir(exist_ok=True)
+        copy.write_bytes(content)
 
 
 def rows(kind: str, ages: list[int]) -> Iterator[list[str]]:
@@ -49,9 +61,9 @@ def rows(kind: str, ages: list[int]) -> Iterator[list[str]]:
     ):
         out = Path(home)
         night(kind, 1, out, engine, judge)
-        first = {path: path.read_bytes() for path in out.glob("*/*.jsonl")}
+        first = {path: path.read_bytes() for path in out.rglob("*.jsonl")}
         night(kind, 2, out, engine, judge)
-        second = {path: path.read_bytes() for path in out.glob("*/*.jsonl") if path not in first}
+        second = {path: path.read_bytes() for path in out.rglob("*.jsonl") if path not in first}
         old_ids, ids = (set(_ID.findall(b"".join(each.values()))) for each in (first, second))
         done = 2
         for age in ages:
