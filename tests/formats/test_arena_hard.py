@@ -65,7 +65,8 @@ def test_an_unread_game_drops_its_question(others, write, imported):
 
 
 def test_another_opponent_never_passes_for_the_baseline(others, write, imported):
-    _, results = imported(write("j.jsonl", judgments(2024, "mine")), benchmark=V1)
+    files = write("j.jsonl", judgments(2024, "mine")), write("stock.jsonl", arena_answers(BASELINE))
+    _, results = imported(*files, benchmark=V1)
     assert (
         f"played against not-{BASELINE}, not {BASELINE}" in results["m"].pairs[0].grading.departures
     )

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 from itertools import permutations
 
@@ -258,3 +259,12 @@ def test_published_scores_with_failures_and_another_scale(real):
 def test_published_pairwise_counts(real, files, counts):
     summary, _ = real(files)
     assert (summary.model_1_wins, summary.model_2_wins, summary.ties, summary.failed) == counts
+
+
+def test_rows_that_stop_being_one_to_a_line_are_each_read_once(benchmark, write, imported):
+    first, second, *rest = map(json.dumps, answers(benchmark, "a"))
+    text = f"{first}\n\n{second}\n" + "".join(rest).replace("a on First", "\\ud83d")
+    summary, _ = imported(write("a.jsonl", text))
+    assert (summary.answers, summary.duplicates) == (8, 0)
+    with pytest.raises(UsageError, match=r"a\.jsonl:5: this row is not valid JSON"):
+        imported(write("a.jsonl", text + '\n{"question_id": 8'))

@@ -74,12 +74,13 @@ def import_files(
     """Read FastChat's, Arena-Hard's or AlpacaEval's answers and judgments into a run folder."""
     from mtbench.folder.store import RunFolder
     from mtbench.formats import importing
+    from mtbench.garbage import collecting_seldom
     from mtbench.questions.settings import BenchmarkSettings
 
     paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
     settings = BenchmarkSettings(questions=_text(questions), data_dir=_text(data_dir))
     name = benchmark and _official(benchmark).name
-    with RunFolder(Path(out), tell) as folder:
+    with collecting_seldom(), RunFolder(Path(out), tell) as folder:
         return importing.import_files(
             folder, paths, settings, benchmark=name, reparse=reparse, judge=judge, tell=tell
         )

@@ -24,7 +24,7 @@ _STYLE = ("token_len", "header_count", "list_count", "bold_count")
 _SHARES = {"model_a": 1.0, "tie": 0.5, "model_b": 0.0}
 
 
-class _Said(Struct):
+class _PromptMessage(Struct):
     role: str
     content: str
 
@@ -37,7 +37,7 @@ class _GameRow(Struct):
     score: str | None
     judgment: str | _JudgeOutput | None = None
     user_prompt: str = ""
-    prompt: list[_Said] = []
+    prompt: list[_PromptMessage] = []
 
 
 class _GamesRow(Struct):

@@ -26,7 +26,7 @@ from mtbench_backends.files import write_whole
 from mtbench_backends.jsonl import digest
 
 MAX_CELL = 32_767  # Excel's limit, in UTF-16 units. A longer text would spill into new rows.
-_GAMES = ["code", "conversation A", "conversation B", "guidance", "winner (A, B or tie)"]
+_GAMES = ["code", "conversation A", "conversation B", "guidance", "winner (A/B/tie)"]
 _RATINGS = ["code", "conversation", "guidance", "rating (1 to 10)"]
 
 

@@ -17,13 +17,9 @@ QUESTIONS = "question.jsonl"
 NAME_THE_QUESTIONS = "name the questions that were asked with --questions FILE"
 
 # Names that say nothing of a model, which its folder then names.
-_ANYONES = ("results", "result", "answers", "outputs", "model_outputs", "annotations")
-_FILES = [
-    "model_answer/**/[!.]*.jsonl",
-    "model_judgment/**/[!.]*.jsonl",
-    "model_outputs.json",
-    "annotations.json",
-]
+_IN_FORKS = ("results", "result", "answers", "outputs")
+_IN_ALPACA_EVAL = ("model_outputs.json", "annotations.json")
+_FILES = ["model_answer/**/[!.]*.jsonl", "model_judgment/**/[!.]*.jsonl", *_IN_ALPACA_EVAL]
 _FOLDERS = ("model_answer", "model_judgment", "results")
 
 
@@ -36,8 +32,9 @@ class ExportedQuestions(Struct, frozen=True):
 
 def label_of(path: Path) -> str:
     """FastChat's judgments name a model by its answer file, whatever the rows say."""
-    folder = path.absolute().parent.name
-    return folder if path.stem in _ANYONES and folder not in ("", *_FOLDERS) else path.stem
+    folder = path.absolute().parent
+    in_a_fork = folder.parent.name == "model_answer" and path.stem in _IN_FORKS
+    return folder.name if in_a_fork or path.name in _IN_ALPACA_EVAL else path.stem
 
 
 def files_in(path: Path) -> list[Path]:

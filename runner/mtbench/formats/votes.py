@@ -125,8 +125,8 @@ def _rating(cell: str) -> float | None:
 
 @lru_cache(maxsize=4096)
 def _column(heading: str) -> Column | None:
-    """A heading may end in a hint, as in "winner (A, B or tie)"."""
-    return _COLUMNS.get(_letters(heading[:200].partition("(")[0]))
+    """A heading may end in a hint, as in "winner (A/B/tie)"."""
+    return _COLUMNS.get(_letters(re.split("[(（]", heading[:200])[0]))
 
 
 def _letters(text: str) -> str:

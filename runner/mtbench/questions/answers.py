@@ -17,7 +17,7 @@ class StoredAnswer(Struct, frozen=True):
     exported: bool = False  # By us, so no text in it stands for a failure.
 
 
-class _Choice(Struct):
+class _Sample(Struct):
     turns: list[str | dict[str, Any] | None]
 
 
@@ -33,7 +33,7 @@ class _AnswerRow(Struct):
     model_id: str = ""
     model: str = ""
     generator: str = ""
-    choices: list[_Choice] = []
+    choices: list[_Sample] = []
     messages: list[_ChatMessage] = []
     output: str | None = None
     samples: Annotated[int, Meta(gt=0, le=10_000)] = 1

@@ -66,7 +66,7 @@ def _disagreements(agreement: Agreement) -> Table:
 def _in_words(item: Disagreement, value: float) -> str:
     if len(item.models) == 1:
         return f"{value:.3g}"
-    return "tie" if value == 0.5 else item.models[value < 0.5]
+    return "tie" if value == 0.5 else "first" if value > 0.5 else "second"
 
 
 def _notes(agreement: Agreement) -> list[str]:
