@@ -4,8 +4,10 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mtbench.questions import official
 from mtbench.questions.official import LENGTH_TABLE, Repository, Wheel, identify, places
@@ -53,8 +55,6 @@ def fetch(data_dir: str | None, tell: Tell, name: str) -> Path:
 
 def length_table(data_dir: str | None) -> Path | None:
     """AlpacaEval's df_gamed.csv, which only the hub has. All else works without it."""
-    from contextlib import suppress
-
     folder = data_folder(data_dir)
     with suppress(OSError):
         if found := _find(folder, LENGTH_TABLE):
@@ -173,17 +173,14 @@ def _all_from_hub(names: list[str]) -> Iterator[tuple[str, bytes]]:
 
 def _from_hub(name: str) -> Path | None:
     """A file of AlpacaEval's dataset. One that is in the hub's cache needs no network."""
-    from huggingface_hub import hf_hub_download
+    import huggingface_hub as hub
 
+    file = official.ALPACA_DATASET, Path(name).name
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": official.ALPACA_REVISION}
     try:
-        return Path(
-            hf_hub_download(
-                official.ALPACA_DATASET,
-                Path(name).name,
-                repo_type="dataset",
-                revision=official.ALPACA_REVISION,
-                etag_timeout=3,
-            )
-        )
+        if not isinstance(hub.try_to_load_from_cache(*file, **where), str):
+            # Behind a firewall a download would retry for minutes, on every run. This tries once.
+            hub.get_hf_file_metadata(hub.hf_hub_url(*file, **where), timeout=3)
+        return Path(hub.hf_hub_download(*file, **where))
     except Exception:  # Its errors change with its HTTP client, and may quote a proxy's password.
         return None

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -142,6 +143,15 @@ def test_length_control_waits_for_the_hub_and_then_costs_nothing(lab, files, hub
     lab.forget_requests()
     assert run(lab, files, *command, "--json").models["good"]["controlled_win_rate"] > 0.5
     assert not judged(lab, "(quality")
+
+
+def test_a_hub_that_never_answers_is_tried_once(lab, files, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        done = lab.command("fetch", "--benchmark=alpaca-eval-2.0", "--data-dir", files)
+    assert done.status == 0
+    assert "no length-controlled win rate" in done.err
+    assert "Retry" not in done.err
 
 
 @pytest.mark.parametrize(("mode", "calls"), [("five-way", 2), ("preference", 1)])

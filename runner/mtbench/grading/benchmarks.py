@@ -145,7 +145,7 @@ def fetch_benchmark(official: Official, data_dir: str | None, tell: Tell) -> Pat
     benchmark = load_benchmark(official, None, settings, tell)
     baseline_file(official, settings, tell)
     if official.control == "length" and not benchmark.length_table:
-        tell(f"The hub cannot be reached, so there will be {NO_LENGTH_CONTROL}.")
+        tell(f"The hub did not answer, so there will be {NO_LENGTH_CONTROL}.")
     return download.data_folder(data_dir)
 
 

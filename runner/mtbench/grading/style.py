@@ -24,9 +24,17 @@ def arena_style(text: str) -> tuple[int, ...]:
 
 @cache
 def _token_counter() -> Callable[[str], int]:
-    # tiktoken downloads its vocabulary, which many clusters cannot; this wheel holds it. The
-    # package's front door builds tables for decoding, at twice the memory and ten times the wait.
-    from bpe_openai._bindings import tokenizer_for_encoding  # type: ignore[import-untyped]
+    """tiktoken downloads its vocabulary, which many clusters cannot. This wheel holds it.
 
-    count: Callable[[str], int] = tokenizer_for_encoding("o200k_base").count
+    Only its compiled module is loaded: the package around that builds tables for decoding on
+    import, which doubles the memory and takes ten times as long.
+    """
+    from importlib.machinery import PathFinder
+    from importlib.util import find_spec, module_from_spec
+
+    package = find_spec("bpe_openai")
+    spec = package and PathFinder.find_spec("_bindings", package.submodule_search_locations)
+    assert spec and spec.loader, "bpe-openai is not installed"
+    spec.loader.exec_module(compiled := module_from_spec(spec))
+    count: Callable[[str], int] = compiled.tokenizer_for_encoding("o200k_base").count
     return count
