@@ -32,3 +32,16 @@ def test_the_example_goes_from_a_spreadsheet_to_a_gate_with_no_judge(write, tmp_
     assert mtbench("compare", "run", "shipped", "next") == 1
     assert mtbench(*run, "--held-out") == 0
     assert mtbench("compare", "run", "next", "shipped", "--held-out") == 0
+
+
+def test_what_import_and_export_print(data, tmp_path):
+    def mtbench(*arguments):
+        command = [sys.executable, "-m", "mtbench", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    counts = "160 scores and 73 games by gpt-4"
+    first = mtbench("import", data / "judged/stefanstud", "--out", "run", "--data-dir", data)
+    assert f"{counts}; 2 failed judgments" in first
+    assert "160 scores and 73 games; 87 failed or unfinished" in mtbench("export", "run")
+    again = mtbench("import", "run/fastchat", "--out", "again", "--data-dir", data)
+    assert f"{counts}; 0 failed judgments" in again

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from mtbench.questions.columns import Column
+from mtbench.questions.columns import Meaning
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text
 from mtbench.questions.sheet import sheet_rows
 from mtbench.statistics.agreement import Vote
@@ -28,7 +28,7 @@ _SPELLINGS = {
     "rating": ("rating", "score"),
     "voter": ("voter", "judge", "judgemodel"),
 }
-_COLUMNS = {spelling: Column(name) for name, each in _SPELLINGS.items() for spelling in each}
+_COLUMNS = {spelling: Meaning(name) for name, each in _SPELLINGS.items() for spelling in each}
 _SHARES = {"modela": 1.0, "model1": 1.0, "a": 1.0, "modelb": 0.0, "model2": 0.0, "b": 0.0}
 _TIES = re.compile(r"tie(both\w*|inconsistent)?|bothbad|draw")
 
@@ -124,7 +124,7 @@ def _rating(cell: str) -> float | None:
 
 
 @lru_cache(maxsize=4096)
-def _column(heading: str) -> Column | None:
+def _column(heading: str) -> Meaning | None:
     """A heading may end in a hint, as in "winner (A/B/tie)"."""
     return _COLUMNS.get(_letters(re.split("[(（]", heading[:200])[0]))
 

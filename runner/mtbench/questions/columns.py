@@ -25,23 +25,24 @@ _FOR_EACH_TURN = ("question", "reference", "exact", "pattern", "fields")
 _UNCLEAR = ("answer", "expected", "expectedanswer", "expectedoutput", "target", "groundtruth")
 
 
-class Column(NamedTuple):
+class Meaning(NamedTuple):
     name: str
     turn: int = 1
     field: str = ""  # The NAME of "field:NAME".
 
 
-Cells = dict[Column, Any]
+Cells = dict[Meaning, Any]
+Column = Meaning
 
 
 @lru_cache(maxsize=4096)
-def column(heading: str) -> Column | None:
+def column(heading: str) -> Meaning | None:
     """The meaning of a heading such as "Reference 2", or None for one of the user's own."""
     word, turn, field = _parts(heading)
     name = _MEANINGS.get(word)
     if name is None or (field and name != "fields") or (turn != 1 and name not in _FOR_EACH_TURN):
         return None
-    return Column(name, turn, field)
+    return Meaning(name, turn, field)
 
 
 @lru_cache(maxsize=4096)
@@ -78,7 +79,7 @@ def cells_of(row: dict[str, Any]) -> Cells:
                 raise ValueError(f"turns are numbered from 1 to the limit of {MAX_TURNS}")
             if item == "" and meaning.name == "question":
                 raise ValueError(f"turn {turn} is empty")
-            key = Column(meaning.name, turn, meaning.field)
+            key = Meaning(meaning.name, turn, meaning.field)
             if item is not None and item != "" and cells.setdefault(key, item) != item:
                 raise ValueError(f'"{heading}" contradicts another key of this row')
     return cells
@@ -91,7 +92,7 @@ def texts_of(cells: Cells, name: str) -> list[str]:
 
 
 def text_of(cells: Cells, name: str, turn: int = 1) -> str:
-    value = cells.get(Column(name, turn), "")
+    value = cells.get(Meaning(name, turn), "")
     if name == "question" and isinstance(value, dict):  # Arena-Hard's first format.
         value = value.get("content")
     if isinstance(value, bool) or not isinstance(value, str | int | float):

@@ -8,18 +8,18 @@ from unicodedata import normalize
 import msgspec
 
 from mtbench.questions.checks import compile_pattern
-from mtbench.questions.columns import Cells, Column, text_of
+from mtbench.questions.columns import Cells, Meaning, text_of
 from mtbench.questions.types import Check
 
 MAX_DEPTH = 50
 
 
 def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
-    if (listed := cells.get(Column("checks", turn))) is not None:
+    if (listed := cells.get(Meaning("checks", turn))) is not None:
         if not isinstance(listed, dict) or not set(listed) <= set(Check.__struct_fields__):
             raise ValueError('each of "checks" must be an object of "exact", "pattern" or "fields"')
-        cells = cells | {Column(k, turn): v for k, v in listed.items() if v is not None}
-    fields = cells.get(Column("fields", turn))
+        cells = cells | {Meaning(k, turn): v for k, v in listed.items() if v is not None}
+    fields = cells.get(Meaning("fields", turn))
     if isinstance(fields, str):
         fields = _json(fields, "fields")
     if not isinstance(fields, dict | None):

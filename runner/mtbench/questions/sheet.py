@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from mtbench.questions.columns import Column, column
+from mtbench.questions.columns import Meaning, column
 from mtbench.questions.files import MAX_FILE_BYTES, Rows
 from mtbench_backends.errors import UsageError
 
-Meaning = Callable[[str], Column | None]
+MeaningOf = Callable[[str], Meaning | None]
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
@@ -19,7 +19,7 @@ _DECIMAL_COMMA = re.compile(r'"-?\d+,\d+"')
 _DOTS_BEFORE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 
 
-def sheet_rows(path: Path, text: str, *needed: str, meaning: Meaning = column) -> Rows:
+def sheet_rows(path: Path, text: str, *needed: str, meaning: MeaningOf = column) -> Rows:
     """The filled cells of each row under the header, the row that names a needed column."""
     csv.field_size_limit(MAX_FILE_BYTES)
     separator, header_line, header = _find_header(path, text, needed, meaning)
@@ -51,7 +51,7 @@ def sheet_rows(path: Path, text: str, *needed: str, meaning: Meaning = column) -
 
 
 def _find_header(
-    path: Path, text: str, needed: tuple[str, ...], meaning: Meaning
+    path: Path, text: str, needed: tuple[str, ...], meaning: MeaningOf
 ) -> tuple[str, int, list[str]]:
     """Of the first rows, under each separator, the one that names the most known columns."""
     candidates = []
