@@ -43,6 +43,7 @@ class CallRow(Struct, frozen=True, omit_defaults=True):
     reply: Reply | None = None
     error: str = ""
     paid: Usage | None = None
+    settings: str = ""  # A hash of the model's own, if it has any.
 
 
 class _Pricing(Struct, gc=False, omit_defaults=True):
@@ -65,13 +66,17 @@ class _Head(Struct, gc=False):
     identity: str
     reply: _Sent | None = None
     paid: Usage | None = None
+    settings: str = ""
 
     def names(self) -> tuple[str, ...]:
         if self.paid is not None:
             return (self.key,)
-        if self.v == 1 and self.reply and (sent := self.reply.sent) and sent != _Pricing():
-            return self.key, self.identity, f"{self.identity} at {sent.service_tier}"
-        return self.key, self.identity
+        if self.v > 1:
+            return self.key, self.identity, f"{self.identity} with {self.settings}"
+        names = self.key, self.identity, f"{self.identity} in format 1"
+        if self.reply and (sent := self.reply.sent) and sent != _Pricing():
+            return *names, f"{self.identity} at {sent.service_tier}"
+        return names
 
 
 class Call(Struct, frozen=True):
@@ -95,6 +100,10 @@ def key_of(identity: str, settings: dict[str, Any], request: Request) -> str:
     asked.pop("key", None)
     asked["max_tokens"] -= asked.pop("thinking_tokens", 0)
     return digest([identity, settings, asked])
+
+
+def hash_of(settings: dict[str, Any]) -> str:
+    return digest(settings)[:12] if settings else ""
 
 
 def _always(place: Place, at: float) -> bool:
@@ -162,13 +171,17 @@ class Journal:
         self, identity: str, settings: dict[str, Any] | None = None, *, oldest_first: bool = False
     ) -> Iterator[tuple[Place, CallRow]]:
         """A model's stored replies, the latest first, read as they are needed."""
-        ours = [] if settings is None else [settings, *self.former_settings(identity, settings)]
-        for head, file, offset, size in self._heads.browse(identity, backwards=not oldest_first):
-            row = self._row_at(place := Place(head.key, file, offset, size))
-            if row and row.reply is not None:
-                keys = (key_of(identity, each, row.request) for each in ours)
-                if settings is None or row.key in keys:
-                    yield place, row
+        names, ours = [identity], []
+        if settings is not None:
+            names = [f"{identity} in format 1", f"{identity} with {hash_of(settings)}"]
+            ours = [settings, *self.former_settings(identity, settings)]
+        for name in names if oldest_first else reversed(names):
+            for head, file, offset, size in self._heads.browse(name, backwards=not oldest_first):
+                row = self._row_at(place := Place(head.key, file, offset, size))
+                if row and row.reply is not None:
+                    keys = (key_of(identity, each, row.request) for each in ours)
+                    if not ours or row.v > 1 or row.key in keys:  # Format 1 stored no settings.
+                        yield place, row
 
     def parts_of(self, place: Place) -> list[tuple[Place, CallRow]]:
         """The calls behind a cascade's reply."""
@@ -185,9 +198,12 @@ class Journal:
             raise UsageError(f"{self._folder} lacks a reply that a result needs: copy all of it")
         return row.request, row.reply
 
-    def write(self, key: str, identity: str, request: Request, reply: Reply) -> Call:
+    def write(
+        self, key: str, identity: str, request: Request, reply: Reply, settings: str = ""
+    ) -> Call:
         wasted = self._wasted_on(key)
-        place = self._append(CallRow(FORMAT, key, time.time(), identity, request, reply))
+        row = CallRow(FORMAT, key, time.time(), identity, request, reply, settings=settings)
+        place = self._append(row)
         usage = reply.usage if wasted is NOTHING else reply.usage + wasted
         return Call(place, reply, usage, False, request.thinking_tokens)
 
@@ -205,7 +221,7 @@ class Journal:
     def _append(self, row: CallRow) -> Place:
         heads, line = self._heads, _encode(row)  # Listed before this file is among them.
         offset, size = self._file.append(line), len(line) + len(b"\n")
-        head = _Head(FORMAT, row.key, row.at, row.identity, None, row.paid)
+        head = _Head(FORMAT, row.key, row.at, row.identity, None, row.paid, row.settings)
         heads.add((head, self.file_name, offset, size))
         return Place(row.key, self.file_name, offset, size)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Refused
-from mtbench_backends.journal import Call, Journal, key_of
+from mtbench_backends.journal import Call, Journal, hash_of, key_of
 from mtbench_backends.model import Model
 from mtbench_backends.thinking import Habit, checks_like
 
@@ -29,6 +29,7 @@ class Remembered:
         self.thinking_tokens = thinking_tokens  # The room that a model gets for thinking.
         self.model = model
         self.settings = settings  # Those that can change a reply.
+        self._hash = hash_of(settings)
         self.identity = ""
         # What this run paid for, and what it found in the journal.
         self.new = NOTHING
@@ -108,7 +109,8 @@ class Remembered:
         # Whoever reads the row later must see no answer in it either.
         scratch = replace(reply, kept=0, usage=NOTHING, parts=[call.place])
         asked = request.with_room(call.thinking_tokens)
-        return _in_place_of(call, self.journal.write(key, self.identity, asked, scratch))
+        marked = self.journal.write(key, self.identity, asked, scratch, self._hash)
+        return _in_place_of(call, marked)
 
     async def _look_for_thinking(self, request: Request) -> None:
         """Before the first calls leave, or they would all be paid for twice."""
@@ -179,7 +181,7 @@ class Remembered:
             self.new += reply.usage
             if request.thinking_tokens:
                 reply = self._habit.held(request, reply)
-        return self.journal.write(key, self.identity, request, reply)
+        return self.journal.write(key, self.identity, request, reply, self._hash)
 
     async def _fitting(self, request: Request) -> Reply:
         """A server with a small context may refuse the room in words that give no size."""

@@ -13,6 +13,7 @@ import mtbench
 from mtbench_backends import shelf
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.journal import Journal, key_of
+from tests.runs.lab import rows
 
 PROMPTS = "abcdef"
 
@@ -98,7 +99,7 @@ def test_an_index_that_goes_while_it_is_open_is_done_without(tmp_path):
     journal = Journal(tmp_path)
     assert journal.find("no such key") is None
     journal._heads._index._database.close()  # As NFS answers once another job has replaced it.
-    assert [row.reply.text[0] for _, row in journal.replies_of("m")] == list("fedcba")
+    assert [row.reply.text[0] for _, row in journal.replies_of("m", {})] == list("fedcba")
 
 
 def test_an_index_that_cannot_be_written_stops_nothing(tmp_path):
@@ -137,3 +138,15 @@ def test_a_night_reads_no_earlier_nights_answers_and_a_rerun_writes_nothing(lab)
     path.write_bytes(path.read_bytes().replace(b'{"kind":"answer"', b'#"kind":"answer"'))
     assert not [notice for notice in run(3).notices if "skipped" in notice]
     assert "skipped 16" in lab.command("compare", lab.out, "base", "new~2").err
+
+
+def test_a_models_replies_are_those_with_its_settings(lab):
+    for effort in (None, "low"):
+        report = mtbench.run(lab.model(), judge_effort=effort, **lab.options)
+    journal = Journal(lab.out / "calls")
+    (identity,) = {r["identity"] for r in rows(lab.out, "calls")} - {report.models["a"].identity}
+    for own in ({}, {"effort": "low"}):
+        efforts = [
+            r.reply.sent.get("reasoning_effort") for _, r in journal.replies_of(identity, own)
+        ]
+        assert efforts == [own.get("effort")] * 16
