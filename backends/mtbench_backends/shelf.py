@@ -1,7 +1,7 @@
 """A folder of rows, which are found by name: the newer files in memory, the older by an index."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -18,6 +18,8 @@ from mtbench_backends.jsonl import UNREADABLE, Row, read_file, reading, sizes_in
 # Fewer bytes than this are read more quickly than they are indexed.
 INDEX_FROM = 1 << 20
 _READ_TOGETHER = 4096  # Rows with a gap of fewer bytes.
+# A file that has been visited this often, for this share of its bytes, is quicker read whole.
+_MANY_VISITS, _LARGE_SHARE = 8, 1 / 32
 
 Shelved = tuple[Row, str, int, int]  # With its file's name, its offset and its size.
 _file_of = itemgetter(1)
@@ -37,7 +39,9 @@ class Shelf(Generic[Row]):
         self._index = Index(folder / "index", self._sizes)
         self._held: dict[str, list[Shelved[Row]]] = defaultdict(list)
         self._torn: set[str] = set()
-        self._unindexed = sorted(self._sizes.keys() - self._index.files.values())
+        self._unread = set(self._index.files.values())  # Only the index knows their rows.
+        self._visits, self._bytes_read = Counter[str](), Counter[str]()
+        self._unindexed = sorted(self._sizes.keys() - self._unread)
         for file in self._unindexed:
             self._hold(file)
 
@@ -47,8 +51,7 @@ class Shelf(Generic[Row]):
             self._held[name].append(shelved)
 
     def named(self, name: str) -> Sequence[Shelved[Row]]:
-        """In the order of their files."""
-        if self._index.files and (indexed := self._files_with(name)):
+        if self._unread and (indexed := self._files_with(name)):
             return list(self._by_file(name, indexed, backwards=False))
         return self._held.get(name, ())
 
@@ -57,8 +60,8 @@ class Shelf(Generic[Row]):
         return self._by_file(name, self._files_with(name), backwards)
 
     def take(self, name: str) -> list[Row]:
-        """For a caller that keeps them, and will not ask again."""
-        rows = [shelved[0] for shelved in self.named(name)]
+        """In the order of their files, for a caller that keeps them and will not ask again."""
+        rows = [shelved[0] for shelved in sorted(self.named(name), key=_file_of)]
         self._held.pop(name, None)
         return rows
 
@@ -84,40 +87,45 @@ class Shelf(Generic[Row]):
             self._torn.add(file)
             self._warn(message)
 
+        self._unread.discard(file)
         held, names_of = self._held, self._names_of
         for shelved in read_file(self._folder / file, self._decoder, warn):
             for name in names_of(shelved[0]):
                 held[name].append(shelved)
 
     def _by_file(self, name: str, ids: dict[str, int], backwards: bool) -> Iterator[Shelved[Row]]:
-        held = {file: list(its) for file, its in groupby(self._held.get(name, ()), _file_of)}
+        rows = sorted(self._held.get(name, ()), key=_file_of)
+        held = {file: list(its) for file, its in groupby(rows, _file_of)}
         for file in sorted(ids.keys() | held.keys(), reverse=backwards):
             rows = held.get(file) or self._read(name, file, ids[file])
             yield from reversed(rows) if backwards else rows
 
     def _files_with(self, name: str) -> dict[str, int]:
         try:
-            return self._index.files_with(name) if self._index.files else {}
+            return self._index.files_with(name) if self._unread else {}
         except IndexLost:
             self._do_without_index()
             return {}
 
     def _read(self, name: str, file: str, id: int) -> list[Shelved[Row]]:
-        if self._index.files:
+        much_used = self._bytes_read[file] > _LARGE_SHARE * self._sizes[file]
+        if file in self._unread and much_used and self._visits[file] >= _MANY_VISITS:
+            self._hold(file)
+        if file in self._unread:
             with suppress(IndexLost, *UNREADABLE):
                 lines = _lines(self._folder / file, self._index.spans(name, id))
                 rows = [(self._decoder.decode(line), file, at, len(line)) for at, line in lines]
                 if all(name in self._names_of(shelved[0]) for shelved in rows):
+                    self._visits[file] += 1
+                    self._bytes_read[file] += sum(shelved[3] for shelved in rows)
                     return rows
             self._do_without_index()  # It is lost, or a file was rewritten and kept its size.
         return [shelved for shelved in self._held.get(name, ()) if shelved[1] == file]
 
     def _do_without_index(self) -> None:
-        for file in self._index.give_up():
-            self._unindexed.append(file)
+        self._unindexed += self._index.give_up()
+        for file in sorted(self._unread):
             self._hold(file)
-        for rows in self._held.values():
-            rows.sort(key=_file_of)
 
 
 def _lines(path: Path, spans: Spans) -> list[tuple[int, bytes]]:

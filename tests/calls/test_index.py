@@ -20,7 +20,7 @@ PROMPTS = "abcdef"
 
 @pytest.fixture(autouse=True, scope="module")
 def every_folder_is_large():
-    with patch.object(shelf, "INDEX_FROM", 1):
+    with patch.multiple(shelf, INDEX_FROM=1, _MANY_VISITS=2):
         yield
 
 
