@@ -19,6 +19,8 @@ from mtbench.cli.signals import until_signalled
 from mtbench.settings import RunSettings
 from mtbench_backends.errors import Error, Status, UsageError
 
+_AFTER_CANCELLING = "Every reply so far is saved. Run it without --cancel-batches to send the rest."
+
 
 class Command(NamedTuple):
     call: Callable[..., object]  # Takes the options, and returns the outcome.
@@ -73,6 +75,7 @@ _SETTINGS: dict[str, type[RunSettings]] = {"run": RunCommand, "gate": GateComman
 
 def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
+    resume = _AFTER_CANCELLING if options.get("cancel_batches") else RESUME
     try:
         if kind := _SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
             settings = vars(running.checked_settings(kind, options))
@@ -87,7 +90,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
         if command in _SETTINGS and error.status == Status.WORK_REMAINS:
-            say(RESUME)
+            say(resume)
         if options.get("json"):
             with suppress(OSError):
                 _write(_as_json({"complete": False, "status": error.status, "error": str(error)}))
@@ -95,7 +98,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
 
     status = status_of(outcome)
     if command == "run" and status == Status.WORK_REMAINS:
-        say(f"Work remains. {RESUME}")
+        say(f"Work remains. {resume}")
     return status
 
 

@@ -17,8 +17,7 @@ DETAILED = 12
 MOST_GAPS = 40
 MOST_COLUMNS = 30
 _OUTCOMES: dict[int, str] = {
-    Status.WORK_REMAINS: "Incomplete: work remains. The same `mtbench run` command does only "
-    "what is missing.",
+    Status.WORK_REMAINS: "Incomplete: work remains. Another `mtbench run` does only what is missing.",
     Status.UNSCORABLE: "Incomplete: some items cannot be scored. They are left out of every "
     "number above.",
 }
@@ -78,7 +77,10 @@ def described(report: Report) -> Document:
         document += filter(None, [tables.judges(each)])
         if notes := [Line(line, prefix="Note: ") for line in each.advice] + _missing(each, report):
             document += [Line(), *notes]
-    closing = [Line(line, "bad", "Error: ") for line in report.problems]
+    closing = [
+        Line(line, "bad", "Stopped: " if report.status == Status.WORK_REMAINS else "Error: ")
+        for line in report.problems
+    ]
     if spending := sentences.spending_of(report.spending):
         closing.append(Line(spending))
     if outcome := _OUTCOMES.get(report.status):
@@ -115,7 +117,7 @@ def _missing(report: Report, whole: Report) -> list[Line]:
         for cause in sentences.causes_of(model):
             # What stopped a whole model is told once, as an error.
             for problem in whole.problems:
-                cause = cause.replace(problem.partition(": ")[2], "see the error below")
+                cause = cause.replace(problem.partition(": ")[2], "see below")
             whose[cause].append(model.label)
     gaps = [f"{some_of(labels)}: {cause}" for cause, labels in whose.items()]
     if len(gaps) > MOST_GAPS:

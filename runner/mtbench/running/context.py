@@ -48,7 +48,8 @@ class Run:
         known = self.problems.get(label)
         if not known or (isinstance(error, Doubt) and not isinstance(known, Doubt)):
             self.problems[label] = error
-            self.activity.tell(f"{label}: {error}")
+            if not isinstance(error, Pending):  # Its batch has said how many wait, and until when.
+                self.activity.tell(f"{label}: {error}")
 
     def state_after(self, label: str, error: Error, items: int = 1) -> Literal["failed", "refused"]:
         """Note a failed call, and give the state of the item that needed it."""
