@@ -135,7 +135,7 @@ class Batched(Remote):
 
     def _why_unanswered(self, batch: Batch) -> Error:
         if batch.cancelled:
-            return Unavailable("its batch was cancelled; run again to send what it left undone")
+            return Unavailable("its batch was cancelled, and what that finished is kept")
         if says_queue_is_full(batch.problem):
             return _Again(batch.problem)
         if not batch.problem:
