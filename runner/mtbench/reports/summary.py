@@ -17,7 +17,7 @@ DETAILED = 12
 MOST_GAPS = 40
 MOST_COLUMNS = 30
 _OUTCOMES: dict[int, str] = {
-    Status.WORK_REMAINS: "Incomplete: work remains. Another `mtbench run` does only what is missing.",
+    Status.WORK_REMAINS: "Incomplete: work remains. Another run does only what is missing.",
     Status.UNSCORABLE: "Incomplete: some items cannot be scored. They are left out of every "
     "number above.",
 }
