@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ GITHUB = "https://raw.githubusercontent.com"
 _MOST_BYTES = 16 << 20  # The largest file has 6 MB.
 
 Tell = Callable[[str], None]
+_Route = Callable[[list[str]], Iterator[tuple[str, bytes]]]  # Names in; each with its content out.
 
 
 def data_folder(data_dir: str | None) -> Path:
@@ -102,7 +103,7 @@ def _download(needed: str, wanted: list[str]) -> dict[str, bytes]:
     from http.client import HTTPException
     from subprocess import SubprocessError
 
-    routes = [
+    routes: list[tuple[str, Collection[str], _Route]] = [
         ("the package index", wheel.members, partial(_from_index, wheel))
         for wheel in official.WHEELS
     ]
@@ -110,7 +111,7 @@ def _download(needed: str, wanted: list[str]) -> dict[str, bytes]:
         ("GitHub", repository.members, partial(_from_github, repository))
         for repository in official.REPOSITORIES
     ]
-    routes.append(("the hub", {official.ALPACA: ""}, _all_from_hub))
+    routes.append(("the hub", [official.ALPACA], _all_from_hub))
     files: dict[str, bytes] = {}
     failures = []
     for source, members, route in routes:
@@ -122,7 +123,8 @@ def _download(needed: str, wanted: list[str]) -> dict[str, bytes]:
                     raise ValueError(f"{name} has the wrong SHA-256")
                 files[name] = content
         except (OSError, ValueError, HTTPException, SubprocessError) as error:
-            failures += [f"{source} ({error})"] * (needed in names)
+            if needed in names:
+                failures.append(f"{source} ({error})")
     if needed not in files:
         raise Unavailable(
             f"cannot download {needed} from {' or '.join(failures)}. On a machine with a "

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mtbench.questions import official
-from mtbench.questions.columns import Cells, Column, cells_of, column, text_of, texts_of
+from mtbench.questions.columns import Cells, Meaning, cells_of, column, text_of, texts_of
 from mtbench.questions.expected import read_check
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
 from mtbench.questions.sheet import sheet_rows
@@ -114,12 +114,12 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
     checks = [read_check(cells, turn, sheet) for turn in range(1, len(turns) + 1)]
     return Question(
         # A row number would change, and cost new calls, whenever a row is inserted above.
-        id=as_id(cells[Column("id")]) if Column("id") in cells else digest([system, turns])[:10],
+        id=as_id(cells[Meaning("id")]) if Meaning("id") in cells else digest([system, turns])[:10],
         category=category,
         turns=turns,
         temperature=_temperature(text_of(cells, "temperature"), temperature),
         system=system,
-        held_out=_yes(cells.get(Column("held_out"), False)),
+        held_out=_yes(cells.get(Meaning("held_out"), False)),
         checks=checks if any(check != Check() for check in checks) else [],
         references=references + [""] * (len(turns) - len(references)) if references else [],
         rubric=rubric,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mtbench.questions import official
 from mtbench.questions.answers import failed, is_answer, read_answer
-from mtbench.questions.columns import Column, cells_of, texts_of
+from mtbench.questions.columns import Meaning, cells_of, texts_of
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
 from mtbench.questions.official import Files
 from mtbench.questions.sheet import sheet_rows
@@ -94,7 +94,7 @@ def _read(path: Path, questions: list[Question], files: Files) -> tuple[ById, st
                 texts = ["" if failed(turn) else turn or "" for turn in answer.samples[0]]
             else:
                 cells = cells_of(row)
-                key, texts = as_id(cells.get(Column("id"))), texts_of(cells, "reference")
+                key, texts = as_id(cells.get(Meaning("id"))), texts_of(cells, "reference")
             if any(texts) and found.setdefault(key, texts) != texts:
                 raise ValueError(f"question {key} already has another reference")
     name = next(filter(None, map(_NAMES.get, official.identify(text.encode()))), None)

@@ -107,7 +107,8 @@ def _style_controlled(games: dict[str, _Games]) -> dict[str, Controlled]:
 
     def errors_at(terms: Array) -> Array:
         """The terms are the models', the features', and last the baseline's."""
-        return weights * (shares - _logistic(terms[model] - terms[-1] + features @ terms[count:-1]))
+        logits = terms[model] - terms[-1] + features @ terms[count:-1]
+        return np.asarray(weights * (shares - _logistic(logits)))
 
     def gradient(terms: Array) -> Array:
         errors = errors_at(terms)
@@ -159,7 +160,7 @@ def _arena_fit(gradient: Callable[[Array], Array], size: int) -> Array:
         slope = slope + change
         if step @ change > 1e-10:
             history.append((step, change))
-            scale = step @ change / (change @ change)
+            scale = float(step @ change / (change @ change))
     return terms
 
 
