@@ -32,7 +32,6 @@ class Meaning(NamedTuple):
 
 
 Cells = dict[Meaning, Any]
-Column = Meaning
 
 
 @lru_cache(maxsize=4096)
