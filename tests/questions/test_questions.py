@@ -233,3 +233,14 @@ def test_any_file_is_read_or_refused_with_a_message(write, row, junk):
     for path in write("q.jsonl", [{"question": "A"} | row]), write("q.csv", b"question\n" + junk):
         with contextlib.suppress(UsageError):
             assert all(question.turns and question.id for question in read_questions(path)[0])
+
+
+def test_a_macintosh_csv_keeps_its_accents(write):
+    path = write("mac.csv", "question\rOù est le café près d’ici?\r".encode("mac_roman"))
+    assert read_questions(path)[0][0].turns == ["Où est le café près d’ici?"]
+
+
+def test_two_encodings_in_one_file_are_refused_by_line(write):
+    mixed = "question\nOù est le café?\n".encode() + "Qué pasó aquí, señor?\n".encode("cp1252")
+    with pytest.raises(UsageError, match=r"mixed\.csv:3: .*CSV UTF-8"):
+        read_questions(write("mixed.csv", mixed))

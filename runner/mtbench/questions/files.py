@@ -31,8 +31,7 @@ def read_text(path: Path) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive; save it as CSV UTF-8")
     try:
-        # As Firefox reads a file that does not name its encoding.
-        text: str = webencodings.decode(data, detect_rs_enc_name(data), "strict")[0]
+        text: str = webencodings.decode(data, _encoding_of(data), "strict")[0]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(
@@ -40,6 +39,19 @@ def read_text(path: Path) -> str:
             'save it as UTF-8 (in Excel, "CSV UTF-8")'
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding_of(data: bytes) -> str:
+    """As Firefox reads a file that names none, except for two that any bytes would pass for."""
+    guess: str = detect_rs_enc_name(data)
+    if guess.startswith("windows-") and not data.isascii():
+        if any(
+            not line.isascii() and detect_rs_enc_name(line) == "UTF-8" for line in data.splitlines()
+        ):
+            return "UTF-8"  # With some damage, which is then refused by its line.
+        if b"\r" in data and b"\r\n" not in data:
+            return "macintosh"  # Only Excel's "CSV (Macintosh)" ends its lines so.
+    return guess
 
 
 @contextmanager
