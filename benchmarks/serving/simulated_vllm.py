@@ -117,6 +117,15 @@ class Vllm:
         if "crashing" in self.weights and not body.get("logprobs"):
             print("RuntimeError: CUDA error: an illegal memory access", flush=True)
             os._exit(1)
+        if (
+            body["messages"][-1]["content"] == "Hang"
+            and self.events.read_text().count('"start"') == 1
+        ):
+            # Another process now holds the connection, so the server's death does not close it.
+            socket = request.transport.get_extra_info("socket")
+            holder = subprocess.Popen(["sleep", "60"], pass_fds=[socket.fileno()], process_group=0)
+            self.note("hang", holder=holder.pid)
+            await asyncio.Event().wait()
         if self.weights.startswith("thinker") and not body.get("logprobs"):
             return self.think(body)
         return None

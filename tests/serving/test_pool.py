@@ -22,6 +22,7 @@ from tests.serving.using import (
     history,
     left_running,
     save_run,
+    still_running,
     until,
     using,
 )
@@ -316,6 +317,19 @@ async def test_a_server_that_is_killed_is_replaced(tmp_path, machine):
         assert set(await calls) == {answer_of("a")}
     assert len(history(machine)) == 2
     assert "Restarting the server of model: it was ended by signal 9" in pool.notices
+
+
+async def test_a_call_that_a_dead_server_left_open_is_sent_again(tmp_path, machine):
+    async with using(tmp_path) as pool:
+        model = pool.model(save_checkpoint(tmp_path / "model", "a"))
+        hanging = asyncio.create_task(ask(model, "Hang"))
+        await until(lambda: machine.events("hang"))
+        (hang,) = machine.events("hang")
+        os.kill(hang["pid"], signal.SIGKILL)
+        assert await ask(model) == answer_of("a")
+        assert await hanging
+        assert still_running([hang["holder"]], 0)
+        os.kill(hang["holder"], signal.SIGKILL)
 
 
 async def test_files_that_change_give_no_answers_and_no_clean_finish(tmp_path, machine):

@@ -238,7 +238,7 @@ class Leases:
                 self.gpu_seconds[claim] += seconds * slot.host.gpus / len(holders)
                 self._slots[slot] = now
             self.held_seconds += seconds
-            self.generating_seconds += seconds if slot.calls else 0.0
+            self.generating_seconds += seconds if slot.is_generating else 0.0
 
 
 def _likeness(loaded: Blueprint | None, wanted: Blueprint) -> int:

@@ -66,15 +66,14 @@ class Served(Model):
         with self._claim.calling():
             while True:
                 lease, connection = await self._connect()
-                with lease.slot.generating():
-                    try:
-                        return await connection(request)
-                    except (Transient, Unavailable):
-                        async with self._connecting:
-                            if not lease.slot.broken and await connection.server.is_healthy():
-                                raise
-                            if lease not in self._lost:
-                                self._note_loss(lease, await connection.server.last_words())
+                try:
+                    return await lease.slot.ask(connection, request)
+                except (Transient, Unavailable):
+                    async with self._connecting:
+                        if not lease.slot.broken and await connection.server.is_healthy():
+                            raise
+                        if lease not in self._lost:
+                            self._note_loss(lease, await connection.server.last_words())
 
     async def finish(self) -> None:
         self._leases.release(self._claim)

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
 
-from mtbench_backends.errors import Error
+from mtbench_backends.calls import Reply, Request
+from mtbench_backends.errors import Error, Transient
 from mtbench_backends.serving.blueprint import Blueprint
+from mtbench_backends.serving.connection import Connection
 from mtbench_backends.serving.host import Host
 from mtbench_backends.serving.loader import Loader
 from mtbench_backends.serving.server import OwnServer
@@ -16,7 +17,7 @@ class Slot:
         self.host = host
         self.blueprint: Blueprint | None = None  # The last that was asked for.
         self.broken = False
-        self.calls = 0
+        self._calls: set[asyncio.Timeout] = set()
         self._loader = loader
         self._server: OwnServer | None = None
         self._loading: asyncio.Task[OwnServer] | None = None
@@ -28,16 +29,26 @@ class Slot:
         self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._loading
 
-    @contextlib.contextmanager
-    def generating(self) -> Iterator[None]:
-        self.calls += 1
+    @property
+    def is_generating(self) -> bool:
+        return bool(self._calls)
+
+    async def ask(self, connection: Connection, request: Request) -> Reply:
+        """A dying server may leave a connection open, so giving up on it ends the call too."""
         try:
-            yield
-        finally:
-            self.calls -= 1
+            async with asyncio.timeout(None) as call:
+                self._calls.add(call)
+                try:
+                    return await connection(request)
+                finally:
+                    self._calls.discard(call)
+        except TimeoutError:
+            raise Transient("its server was given up") from None
 
     def give_up(self) -> None:
         self.broken = True
+        while self._calls:
+            self._calls.pop().reschedule(0)
 
     async def close(self) -> None:
         try:
