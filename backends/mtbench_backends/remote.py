@@ -277,12 +277,12 @@ class Remote:
             cap, turn = await self._wait_turn(request, tries)
             request = without_system(request) if tries.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
-            written = exchange.fields.write(request, cap, salt)
             crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
-            sent_at, held = time.monotonic(), None
+            sent_at, written, held = time.monotonic(), None, None
             headers: Mapping[str, str] = {}
             outcome: Reply | BaseException
             try:
+                written = exchange.fields.write(request, cap, salt)  # With the latest adaptations.
                 if endpoint.seeds and await endpoint.seeds.would_crash(written):
                     exchange.fields.drop("seed", NO_SEED)
                     written = exchange.fields.write(request, cap, salt)
@@ -296,12 +296,13 @@ class Remote:
             except BaseException as error:
                 outcome = error
             bill = outcome.usage if isinstance(outcome, Reply) else outcome
-            if account and held is not None:
+            if account and written and held is not None:
                 account.settle(held, written, bill)
             if in_line:
                 endpoint.traffic.leave(crowd, bill)
-            if not isinstance(outcome, Reply | Error):
+            if not isinstance(outcome, Reply) and not (written and isinstance(outcome, Error)):
                 raise outcome
+            assert written
             await endpoint.limits.learn(turn, request, headers, bill)
             return written, sent_at, outcome
         finally:

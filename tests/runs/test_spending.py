@@ -79,7 +79,7 @@ def test_row_35_an_estimate_then_a_cap_then_the_real_cost(hosted):
     left = hosted.run(hosted.model(), *JUDGE, "--dry-run").json["models"]
     assert [model["calls"] for model in left] == [0, 16 - capped.models["a"]["judged"]]
     done = hosted.run(hosted.model(), *JUDGE)
-    assert (done.status, hosted.calls()) == (0, (16, 16))
+    assert (done.status, hosted.calls()) == (0, (16, 16 + 3))
     assert forecast[1]["dollars"] == pytest.approx(done.json["judges"]["judge-x"]["dollars"], 0.5)
 
 

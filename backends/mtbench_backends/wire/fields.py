@@ -136,16 +136,19 @@ class Fields:
 
     def may_dislike_system(self, request: Request, rejected: Rejected) -> bool:
         """Whether only a try without that role can tell. Servers word it in too many ways."""
-        overflow = re.search(bounds.OVERFLOW, rejected.words, re.IGNORECASE)
-        return self._takes_system is None and without_system(request) != request and not overflow
+        words = rejected.words
+        if re.search(bounds.OVERFLOW, words, re.IGNORECASE) or bounds.lowest_cap(words):
+            return False
+        return self._takes_system is None and without_system(request) != request
 
     def note_reply(self, request: Request) -> None:
         if self._takes_system is None and request.messages[0]["role"] == "system":
             self._takes_system = True
 
     def move_system(self) -> None:
-        self._takes_system = False
-        self._tell("rejects the system role, so that text now opens the first user message")
+        if not self._takes_system:
+            self._takes_system = False
+            self._tell("rejects the system role, so that text now opens the first user message")
 
     def _change(self, written: Written, rejected: Rejected) -> None:
         words, body = rejected.words, written.body
