@@ -1,11 +1,14 @@
 """Time mtbench, a bare client and other tools against simulated servers, and print the tables."""
 
 import argparse
+import os
 import resource
 
-from benchmarks.contenders import NAMES
+from benchmarks.contenders import NAMES, ON_ARENA_HARD, ON_MT_BENCH
 from benchmarks.suites import Options
+from benchmarks.suites.arena_hard import arena_hard, arena_hard_limited
 from benchmarks.suites.commands import commands
+from benchmarks.suites.features import features
 from benchmarks.suites.limits import providers, rate_limit
 from benchmarks.suites.peers import latency, overhead
 from benchmarks.suites.scale import scale
@@ -16,8 +19,11 @@ SUITES = {
     "overhead": overhead,
     "scale": scale,
     "commands": commands,
+    "features": features,
     "rate-limit": rate_limit,
     "providers": providers,
+    "arena-hard": arena_hard,
+    "arena-hard-limited": arena_hard_limited,
 }
 
 
@@ -25,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:12}{suite.__doc__}" for name, suite in SUITES.items()),
+        epilog="\n".join(f"{name:20}{suite.__doc__}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="the default is all of them")
@@ -37,11 +43,17 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}; choose from {', '.join(SUITES)}")
 
+    wanted = arguments.only or list(NAMES)
+    if "official" in wanted and not os.environ.get("ARENA_HARD_AUTO"):
+        wanted.remove("official")
+        print("To time Arena-Hard's official scripts, set ARENA_HARD_AUTO to a clone of them.")
+
     # Some contenders open a connection for every call in flight and leave this limit alone.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     for name in arguments.suites or SUITES:
-        result = SUITES[name](Options(arguments.only or list(NAMES), arguments.repeats))
+        able = ON_ARENA_HARD if name.startswith("arena-hard") else ON_MT_BENCH
+        result = SUITES[name](Options([each for each in able if each in wanted], arguments.repeats))
         if arguments.publish:
             publish(*result)
 

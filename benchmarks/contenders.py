@@ -7,19 +7,18 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-from benchmarks.drivers.job import JUDGE_TOKENS, Job, read_rows
+from benchmarks.drivers.job import MT_BENCH, Job, read_rows
 from benchmarks.processes import MTBENCH, Server, Timing, simulator, timed
+from benchmarks.work import CACHE, Work, work_of
+from mtbench.grading.benchmarks import BENCHMARKS
 
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
 
 REQUIREMENTS = {
     "inspect": ["inspect-ai==0.3.299", "openai==3.77.0"],
-    "evalscope": ["evalscope==1.16.0"],
+    "evalscope": ["evalscope==1.16.0", "scikit-learn"],
     "fastchat": [
         "fschat==0.2.36",
         "openai==0.28.1",
@@ -30,6 +29,7 @@ REQUIREMENTS = {
         "pandas",
         "psutil",
     ],
+    "official": ["openai==3.77.0", "tiktoken", "pandas", "shortuuid", "tqdm", "pyyaml", "boto3"],
 }
 PEERS = list(REQUIREMENTS)
 NAMES = {
@@ -39,7 +39,10 @@ NAMES = {
     "inspect": "Inspect",
     "evalscope": "EvalScope",
     "fastchat": "FastChat",
+    "official": "Official scripts",
 }
+ON_MT_BENCH = ["bare", "mtbench", "api", "inspect", "evalscope", "fastchat"]
+ON_ARENA_HARD = ["bare", "mtbench", "api", "official", "evalscope"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Tuning:
 
     concurrency: int = 80  # conversations at once: for each checkpoint, or in all for bare
     processes: int = 1  # the checkpoints are dealt among them
-    judge_max_tokens: int = JUDGE_TOKENS
+    judge_max_tokens: int | None = None  # the benchmark's own
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Trial:
     timing: Timing
     judged: int  # turns that the contender scored
     expected: int
+    games: int  # judgments for each turn
     engine: dict[str, float]  # the simulators' counts, for this trial alone
     judge: dict[str, float]
 
@@ -64,8 +68,9 @@ class Trial:
         calls = self.expected if calls is None else calls
         done = (self.judged, self.engine["answers"], self.judge["judgments"])
         # Ours makes one tiny call more, to check the judge's key before the long work.
-        if done not in [(self.expected, calls, calls), (self.expected, calls, calls + 1)]:
-            sys.exit(f"(scores, answers, judgments) are {done}, not {self.expected, calls, calls}")
+        wanted = (self.expected, calls, self.games * calls)
+        if done not in [wanted, (*wanted[:2], wanted[2] + 1)]:
+            sys.exit(f"(scores, answers, judgments) are {done}, not {wanted}")
         return self.timing
 
 
@@ -77,6 +82,7 @@ class Arena:
     judge: Server
     provider: str
     folder: Path
+    benchmark: str = MT_BENCH
 
     def run(
         self,
@@ -85,13 +91,13 @@ class Arena:
         tuning: Tuning = Tuning(),
         questions: Path | None = None,
     ) -> Trial:
+        work = work_of(self.benchmark)
+        work = work._replace(questions=questions or work.questions)
         if contender == "mtbench":
             commands = [self.command(models) + ([f"--questions={questions}"] if questions else [])]
         else:
             shares = range(tuning.processes)
-            commands = [
-                self._driver(contender, models, share, tuning, questions) for share in shares
-            ]
+            commands = [self._driver(contender, models, share, tuning, work) for share in shares]
         before = self.engine.stats(), self.judge.stats()
         timing = timed(commands, self.judge.environment)
         engine, judge = (
@@ -99,30 +105,33 @@ class Arena:
             for server, earlier in zip((self.engine, self.judge), before, strict=True)
         )
         if contender == "mtbench":
-            judged = sum(
-                each["judged"] for each in json.loads(timing.outputs[0])["models"].values()
-            )
+            results = json.loads(timing.outputs[0])["models"]
+            judged = sum(results[model]["judged"] for model in models)
         else:
             judged = sum(int(output.split()[-1]) for output in timing.outputs)
-        turns = sum(len(row["turns"]) for row in read_rows(questions or official("question.jsonl")))
-        return Trial(timing, judged, turns * len(models), engine, judge)
+        turns = sum(len(row.get("turns", [""])) for row in read_rows(work.questions))
+        return Trial(timing, judged, turns * len(models), work.games, engine, judge)
 
     def command(self, models: list[str]) -> list[str]:
         sources = [f"{model}@{self.engine.url}" for model in models]
-        judge = f"{self.provider}:{JUDGE}"
-        return [MTBENCH, "run", *sources, "--judge", judge, "--out", str(self.folder), "--json"]
+        options = ["--judge", f"{self.provider}:{JUDGE}", "--out", str(self.folder), "--json"]
+        other = [] if self.benchmark == MT_BENCH else ["--benchmark", self.benchmark]
+        return [MTBENCH, "run", *sources, *options, *other]
 
     def _driver(
-        self, contender: str, models: list[str], share: int, tuning: Tuning, questions: Path | None
+        self, contender: str, models: list[str], share: int, tuning: Tuning, work: Work
     ) -> list[str]:
+        rules = BENCHMARKS[self.benchmark]
         job = Job(
+            benchmark=self.benchmark,
             models=models[share :: tuning.processes],
             server=self.engine.url,
+            max_tokens=rules.max_tokens,
             judge=JUDGE,
-            judge_max_tokens=tuning.judge_max_tokens,
-            questions=str(questions or official("question.jsonl")),
-            references=str(official("gpt-4.jsonl")),
-            judge_prompts=str(official("judge_prompts.jsonl")),
+            judge_max_tokens=tuning.judge_max_tokens or rules.judge_max_tokens,
+            questions=str(work.questions),
+            references=str(work.references),
+            judge_prompts=str(work.judge_prompts),
             out=str(self.folder / str(share)),
             concurrency=tuning.concurrency,
         )
@@ -133,30 +142,27 @@ class Arena:
 
 @contextmanager
 def arena(
-    engine: str = "instant", judge: str = "instant", provider: str = "openai", limits: str = ""
+    engine: str = "instant",
+    judge: str = "instant",
+    provider: str = "openai",
+    limits: str = "",
+    benchmark: str = MT_BENCH,
 ) -> Iterator[Arena]:
     with (
-        simulator(f"--pace {engine}") as server,
+        simulator(f"--pace {engine} --lengths {benchmark}") as server,
         simulator(f"--judge --pace {judge} --provider {provider} {limits}") as host,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        yield Arena(server, host, provider, Path(scratch) / "run")
+        yield Arena(server, host, provider, Path(scratch) / "run", benchmark)
 
 
 def checkpoints(count: int) -> list[str]:
     return [f"checkpoint-{100 * step}" for step in range(1, count + 1)]
 
 
-@cache
-def official(name: str) -> Path:
-    """One of the benchmark's files, from the cache that `mtbench fetch` fills."""
-    folder = json.loads(timed([[MTBENCH, "fetch", "--json"]]).outputs[0])["folder"]
-    return next(Path(folder).rglob(name))
-
-
 def install(peer: str) -> str:
     """The Python of the peer's own environment, which is made on first use."""
-    home = platformdirs.user_cache_path("mtbench-benchmarks") / peer
+    home = CACHE / peer
     python, receipt = str(home / "bin/python"), home / "requirements.txt"
     wanted = "\n".join(REQUIREMENTS[peer])
     if not receipt.exists() or receipt.read_text() != wanted:

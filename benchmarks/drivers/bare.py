@@ -8,7 +8,8 @@ import aiohttp
 import orjson
 
 from benchmarks.drivers.job import (
-    ANSWER_TOKENS,
+    MT_BENCH,
+    GamePrompts,
     Job,
     Json,
     JudgePrompts,
@@ -20,7 +21,7 @@ from benchmarks.drivers.job import (
 
 
 async def run(job: Job) -> int:
-    prompts = JudgePrompts(job)
+    prompts = JudgePrompts(job) if job.benchmark == MT_BENCH else GamePrompts(job)
     conversations = itertools.product(job.models, read_rows(job.questions))
     answer_url = f"{job.server}/chat/completions"
     judge_url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
@@ -46,18 +47,22 @@ async def run(job: Job) -> int:
         for model, question in conversations:
             messages: list[Json] = []
             answers: list[str] = []
-            for turn in question["turns"]:
+            for turn in question.get("turns") or [question["prompt"]]:
                 messages.append({"role": "user", "content": turn})
                 answer = await call(
                     answer_url,
                     model=model,
                     messages=messages,
                     temperature=temperature(question),
-                    max_tokens=ANSWER_TOKENS,
+                    max_tokens=job.max_tokens,
                 )
                 answers.append(answer)
                 messages.append({"role": "assistant", "content": answer})
-                tasks.create_task(judge(*prompts.for_last_of(question, answers)))
+                if isinstance(prompts, JudgePrompts):
+                    tasks.create_task(judge(*prompts.for_last_of(question, answers)))
+                else:
+                    for game in prompts.both_orders(question, answer):
+                        tasks.create_task(judge(*game))
 
     async with (
         aiohttp.ClientSession(
@@ -70,7 +75,7 @@ async def run(job: Job) -> int:
     ):
         for _ in range(job.concurrency):
             tasks.create_task(converse())
-    return judged
+    return judged if job.benchmark == MT_BENCH else judged // 2
 
 
 if __name__ == "__main__":

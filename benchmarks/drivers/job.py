@@ -1,4 +1,4 @@
-"""The work that a driver is given, and MT-Bench's protocol for drivers that bring none.
+"""The work that a driver is given, and the protocols for drivers that bring none.
 
 Every contender's environment imports this, so it uses only the standard library.
 """
@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
-ANSWER_TOKENS = 1024
+MT_BENCH = "mt-bench"
 JUDGE_TOKENS = 2048
 TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}
 
 
 class Job(NamedTuple):
+    benchmark: str
     models: list[str]
     server: str
+    max_tokens: int
     judge: str  # at OPENAI_BASE_URL
     judge_max_tokens: int
     questions: str
-    references: str
+    references: str  # on Arena-Hard, the baseline's answers
     judge_prompts: str
     out: str
     concurrency: int
@@ -43,6 +45,11 @@ def read_rows(path: str | Path) -> list[Json]:
 
 def read_references(job: Job) -> dict[int, list[str]]:
     return {row["question_id"]: row["choices"][0]["turns"] for row in read_rows(job.references)}
+
+
+def read_baseline(job: Job) -> dict[str, str]:
+    rows = read_rows(job.references)
+    return {row["uid"]: row["messages"][-1]["content"]["answer"] for row in rows}
 
 
 def temperature(question: Json) -> float:
@@ -67,3 +74,17 @@ class JudgePrompts:
         ):
             slots |= {f"{kind}_{turn}": text for turn, text in enumerate(texts, 1)}
         return template["system_prompt"], template["prompt_template"].format_map(slots)
+
+
+class GamePrompts:
+    def __init__(self, job: Job) -> None:
+        (self._prompt,) = read_rows(job.judge_prompts)
+        self._baseline = read_baseline(job)
+
+    def both_orders(self, question: Json, answer: str) -> list[tuple[str, str]]:
+        """The system and user prompts of Arena-Hard's two games."""
+        baseline, fill = self._baseline[question["uid"]], self._prompt["template"].format
+        return [
+            (self._prompt["system"], fill(question=question["prompt"], answer_a=a, answer_b=b))
+            for a, b in ((baseline, answer), (answer, baseline))
+        ]

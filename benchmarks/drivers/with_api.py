@@ -5,6 +5,9 @@ from benchmarks.drivers.job import read_job, report
 
 job = read_job()
 result = mtbench.run(
-    [f"{model}@{job.server}" for model in job.models], judge=f"openai:{job.judge}", out=job.out
+    [f"{model}@{job.server}" for model in job.models],
+    judge=f"openai:{job.judge}",
+    benchmark=job.benchmark,
+    out=job.out,
 )
-report(sum(model.judged for model in result.models.values()))
+report(sum(result.models[model].judged for model in job.models))

@@ -1,4 +1,4 @@
-"""EvalScope's own MT-Bench task, on the official questions and references."""
+"""EvalScope's own tasks on the official files. Its Arena-Hard task is given either version's."""
 
 import json
 import os
@@ -7,32 +7,51 @@ from pathlib import Path
 
 from evalscope import TaskConfig, run_task
 
-from benchmarks.drivers.job import Job, read_job, read_references, read_rows, report
+from benchmarks.drivers.job import (
+    MT_BENCH,
+    Job,
+    Json,
+    read_baseline,
+    read_job,
+    read_references,
+    read_rows,
+    report,
+)
+
+
+def dataset_rows(job: Job) -> list[Json]:
+    questions = read_rows(job.questions)
+    if job.benchmark != MT_BENCH:
+        baseline = read_baseline(job)
+        return [{"question": q["prompt"], "prediction": baseline[q["uid"]]} for q in questions]
+    references = read_references(job)
+    return [
+        {
+            "prompt_id": question["question_id"],
+            "category": question["category"],
+            "prompt": question["turns"],
+            "reference": references.get(question["question_id"], []),
+        }
+        for question in questions
+    ]
 
 
 def write_dataset(job: Job) -> Path:
     """The questions in the task's format. They are kept, as a download of them would be."""
-    folder = Path(sys.prefix) / "mt_bench_prompts"
-    if not (folder / "train.jsonl").exists():
-        references = read_references(job)
-        rows = [
-            {
-                "prompt_id": question["question_id"],
-                "category": question["category"],
-                "prompt": question["turns"],
-                "reference": references.get(question["question_id"], []),
-            }
-            for question in read_rows(job.questions)
-        ]
+    folder = Path(sys.prefix) / job.benchmark
+    path = folder / ("train.jsonl" if job.benchmark == MT_BENCH else "test.jsonl")
+    if not path.exists():
         folder.mkdir(exist_ok=True)
         draft = folder.with_name(f"draft-{os.getpid()}")
-        draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-        draft.replace(folder / "train.jsonl")
+        draft.write_text("".join(f"{json.dumps(row)}\n" for row in dataset_rows(job)))
+        draft.replace(path)
     return folder
 
 
 def evaluate(job: Job, model: str) -> int:
     out = Path(job.out) / model
+    task = "mt_bench" if job.benchmark == MT_BENCH else "arena_hard"
+    sampling = {"temperature": 0, "max_tokens": job.max_tokens}  # its MT-Bench task has its own
     judge = {
         "model_id": job.judge,
         "api_url": os.environ["OPENAI_BASE_URL"],
@@ -51,8 +70,9 @@ def evaluate(job: Job, model: str) -> int:
             model=model,
             api_url=job.server,
             eval_type="openai_api",
-            datasets=["mt_bench"],
-            dataset_args={"mt_bench": {"dataset_id": str(write_dataset(job))}},
+            generation_config={} if job.benchmark == MT_BENCH else sampling,
+            datasets=[task],
+            dataset_args={task: {"dataset_id": str(write_dataset(job))}},
             dataset_dir=str(Path(sys.prefix) / "datasets"),
             eval_batch_size=job.concurrency,
             judge={"models": [judge]},
@@ -64,7 +84,8 @@ def evaluate(job: Job, model: str) -> int:
     )
     reviews = [row for path in out.glob("reviews/*/*.jsonl") for row in read_rows(path)]
     # One failed verdict drops both of a question's turns.
-    return 2 * sum(bool(row["sample_score"]["score"]["value"]) for row in reviews)
+    turns = 2 if job.benchmark == MT_BENCH else 1
+    return turns * sum(bool(row["sample_score"]["score"]["value"]) for row in reviews)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from benchmarks.drivers.job import (
-    ANSWER_TOKENS,
     JudgePrompts,
     read_job,
     read_rows,
@@ -72,7 +71,7 @@ _, logs = eval_set(
         get_model(f"openai-api/server/{name}", base_url=job.server, api_key="none")
         for name in job.models
     ],
-    max_tokens=ANSWER_TOKENS,
+    max_tokens=job.max_tokens,
     max_connections=job.concurrency,
     max_samples=job.concurrency,
     max_tasks=len(job.models),

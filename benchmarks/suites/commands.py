@@ -6,11 +6,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.contenders import arena, checkpoints, official
-from benchmarks.drivers.job import read_rows
+from benchmarks.contenders import arena, checkpoints
+from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
+from benchmarks.work import work_of
 
 SIZES = (20, 50, 200)  # checkpoints in the folder
 VOTED_ON = "checkpoint-[1-6]00"
@@ -35,11 +36,24 @@ def commands(options: Options) -> tuple[str, str]:
 def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[list[str], str]]:
     """Each command's arguments, and the API call that does the same."""
     a, b = checkpoints(2)
-    page = f"{out}/report.html"
+    page, md, csv = (f"{out}/report.{kind}" for kind in ("html", "md", "csv"))
     return {
         "--help": (["--help"], "__version__"),
         "report": (["report", run], f"report({run!r})"),
         "report --html": (["report", run, "--html", page], f"report({run!r}, html={page!r})"),
+        "report --markdown": (
+            ["report", run, "--markdown", md],
+            f"report({run!r}, markdown={md!r})",
+        ),
+        "report --history": (["report", run, "--history", a], f"report({run!r}, history={a!r})"),
+        "report --items-csv --text": (
+            ["report", run, "--items-csv", csv, "--text"],
+            f"items({run!r}, text=True)",
+        ),
+        "sheet": (
+            ["sheet", run, "--to", csv, "--ratings"],
+            f"sheet({run!r}, {csv!r}, ratings=True)",
+        ),
         "compare": (["compare", run, a, b], f"compare({run!r}, {a!r}, {b!r})"),
         "show": (["show", run, "81", a, b], f"show({run!r}, 81, {a!r}, {b!r})"),
         "export": (["export", run, "--to", out], f"export({run!r}, {out!r})"),
@@ -73,7 +87,7 @@ def _measure(size: int, options: Options) -> dict[str, list[Timing]]:
 
 def _write_votes(path: Path, voters: int) -> None:
     """Each voter casts 2,400 votes on six models, which is about the size of the human study."""
-    ids = [question["question_id"] for question in read_rows(official("question.jsonl"))]
+    ids = [question["question_id"] for question in read_rows(work_of(MT_BENCH).questions)]
     games = itertools.product(range(voters), itertools.combinations(checkpoints(6), 2), ids, (1, 2))
     winners = itertools.cycle(["model_a", "model_b", "tie"])
     with path.open("w") as file:

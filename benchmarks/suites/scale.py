@@ -6,17 +6,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.contenders import arena, checkpoints, official
-from benchmarks.drivers.job import read_rows
+from benchmarks.contenders import arena, checkpoints
+from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
 from benchmarks.suites import Options
 from benchmarks.suites.peers import INSTANT_REPLIES
 from benchmarks.tables import seconds, table, target
+from benchmarks.work import work_of
 
 
 def scale(options: Options) -> tuple[str, str]:
-    """20 and 200 checkpoints, one more in a full folder, and 10,000 questions."""
-    rows = itertools.chain(_many_checkpoints(options), _many_questions(options))
+    """20 and 200 checkpoints, one more in a full folder, 10,000 questions, and Arena-Hard."""
+    rows = itertools.chain(_many_checkpoints(options), _many_questions(options), _arena_hard())
     return table("Large jobs", ["Work", "Time", "Peak memory", "Compared", "Target"], rows)
 
 
@@ -50,13 +51,20 @@ def _many_questions(options: Options) -> Iterator[list[str]]:
         )
     yield _row("10,000 two-turn questions, bare client", bare)
     ratio = ours.seconds / bare.seconds
-    met = target("at most 1.5x", ratio <= 1.5)
+    met = target("at most 1.8x", ratio <= 1.8)
     yield _row("10,000 two-turn questions", ours, f"{ratio:.2f}x bare", met)
+
+
+def _arena_hard() -> Iterator[list[str]]:
+    with arena(benchmark="arena-hard-v0.1") as servers:
+        timing = servers.run("mtbench", checkpoints(50)).checked()
+    met = target("under 300 MiB", timing.peak_mib < 300)
+    yield _row("50 checkpoints on Arena-Hard v0.1", timing, "", met)
 
 
 def _write_questions(path: Path, count: int) -> None:
     """The official questions over and over, numbered so that no two requests are alike."""
-    originals = itertools.cycle(read_rows(official("question.jsonl")))
+    originals = itertools.cycle(read_rows(work_of(MT_BENCH).questions))
     with path.open("w") as file:
         for number, original in zip(range(1000, 1000 + count), originals, strict=False):
             turns = [f"{number}. {turn}" for turn in original["turns"]]

@@ -1,0 +1,43 @@
+"""A benchmark's files, for the contenders that do not get them themselves."""
+
+import json
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import platformdirs
+
+from benchmarks.drivers.job import MT_BENCH, read_rows
+from mtbench import download
+from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
+from mtbench.questions import official
+from mtbench.questions.prompts import FIVE_WAY
+from mtbench.questions.settings import BenchmarkSettings
+
+CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
+
+
+class Work(NamedTuple):
+    questions: Path
+    references: Path  # on Arena-Hard, the baseline's answers
+    judge_prompts: Path
+    games: int  # judgments for each turn
+
+
+@cache
+def work_of(benchmark: str) -> Work:
+    """MT-Bench or a version of Arena-Hard."""
+    file = partial(download.fetch, None, print)
+    if benchmark == MT_BENCH:
+        return Work(file(official.QUESTIONS), file(official.REFERENCES), file(official.PROMPTS), 1)
+    rules, folder = BENCHMARKS[benchmark], CACHE / benchmark
+    loaded = load_benchmark(rules, None, BenchmarkSettings(), print)
+    asked = {question.id for question in loaded.questions}  # v2.0's file has creative writing too
+    rows = [row for row in read_rows(file(official.SETS[benchmark].file)) if row["uid"] in asked]
+    work = Work(folder / "question.jsonl", file(rules.baseline_answers), folder / "prompt.jsonl", 2)
+    if not work.judge_prompts.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        work.questions.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        work.judge_prompts.write_bytes(msgspec.json.encode(loaded.prompts[FIVE_WAY]))
+    return work
