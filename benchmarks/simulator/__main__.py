@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--judge", action="store_true", help="every model judges")
     parser.add_argument("--lengths", choices=ANSWER_TOKENS, default="mt-bench", help="of answers")
     parser.add_argument("--flex-refusals", type=float, default=0.0, help="a share, such as 0.3")
+    parser.add_argument("--thinking-tokens", type=int, default=0, help="before each reply")
     for limit in fields(Limits):
         parser.add_argument(f"--{limit.name.replace('_', '-')}", type=int)
     options = parser.parse_args()
@@ -42,6 +43,7 @@ def main() -> None:
         judge=options.judge,
         lengths=options.lengths,
         flex_refusals=options.flex_refusals,
+        thinking_tokens=options.thinking_tokens,
         record=False,
     )
     asyncio.run(serve(simulator))
