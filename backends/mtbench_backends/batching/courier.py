@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from mtbench_backends.batching.apis import MOST_BYTES, MOST_REQUESTS
+from mtbench_backends.batching.api import MOST_BYTES, MOST_REQUESTS
 from mtbench_backends.batching.ledger import Batch, Ledger, Sent
 from mtbench_backends.batching.steps import Steps
 from mtbench_backends.errors import Error, Pending, Refused, Unavailable, UsageError

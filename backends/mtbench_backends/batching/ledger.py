@@ -28,7 +28,7 @@ class Sent(Struct, frozen=True, array_like=True):
     body: str  # A digest.
 
 
-class Outcome(Struct, frozen=True):
+class Returned(Struct, frozen=True):
     """What the provider would have answered to the request, had it come alone."""
 
     key: str
@@ -66,7 +66,7 @@ class Batch(Struct, frozen=True, omit_defaults=True):
 
 
 _ROWS = msgspec.json.Decoder(Batch)
-_OUTCOMES = msgspec.json.Decoder(Outcome)
+_OUTCOMES = msgspec.json.Decoder(Returned)
 
 
 class Ledger:
@@ -78,7 +78,7 @@ class Ledger:
         self._file = Appender(folder)
         self._sizes: dict[Path, int] = {}
         self._latest: dict[str, str] = {}
-        self._outcomes: dict[str, dict[str, Outcome]] = {}
+        self._outcomes: dict[str, dict[str, Returned]] = {}
         self._rejections: dict[str, dict[str, str]] = {}
         self._counted: dict[str, float] = {}  # Against the spending cap.
         self._turn = asyncio.Lock()
@@ -139,7 +139,7 @@ class Ledger:
         self._count(batch := self._take(row))
         return batch
 
-    def keep(self, batch: Batch, outcomes: list[Outcome]) -> None:
+    def keep(self, batch: Batch, outcomes: list[Returned]) -> None:
         """All of them, as the provider will forget even those that no command has asked for yet."""
         path = self._path_of_outcomes(batch)
         try:
@@ -148,7 +148,7 @@ class Ledger:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
         _make_durable(path)
 
-    def outcome(self, batch: Batch, key: str) -> Outcome | None:
+    def outcome(self, batch: Batch, key: str) -> Returned | None:
         if batch.name not in self._outcomes:
             path = self._path_of_outcomes(batch)
             try:

@@ -10,20 +10,27 @@ from contextlib import suppress
 import orjson
 from msgspec import ValidationError
 
-from mtbench_backends.batching.apis import APIS, Missing, Standing, custom_id
-from mtbench_backends.batching.ledger import Batch, Ledger, Outcome
+from mtbench_backends.batching.anthropic_api import AnthropicBatches
+from mtbench_backends.batching.api import BatchApi, Missing, Standing, custom_id
+from mtbench_backends.batching.ledger import Batch, Ledger, Returned
+from mtbench_backends.batching.openai_api import AzureBatches, OpenAIBatches
 from mtbench_backends.batching.window import Window, says_queue_is_full
 from mtbench_backends.errors import CannotWrite, Error, Pending, Refused, UsageError
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Down, Garbled, RateLimited, Rejected, Retry, classify
 from mtbench_backends.wire.fields import Written
 
+_APIS: dict[str, type[BatchApi]] = {
+    "openai": OpenAIBatches,
+    "azure": AzureBatches,
+    "anthropic": AnthropicBatches,
+}
 _RUNNING = Standing("running")
 
 
 class Steps:
     def __init__(self, exchange: Exchange, ledger: Ledger, wait: float, *, cancel: bool) -> None:
-        self.api = APIS[exchange.provider.batches](exchange)
+        self.api = _APIS[exchange.provider.batches](exchange)
         self.window = Window()
         self._exchange, self._ledger, self._wait, self._cancel = exchange, ledger, wait, cancel
         self._name, self._tell = exchange.name, exchange.activity.tell
@@ -135,7 +142,7 @@ class Steps:
                 f"with {len(replies):,} of {len(batch.requests):,} replies ({batch.id})."
             )
 
-    def _dollars(self, reply: Outcome) -> float | None:
+    def _dollars(self, reply: Returned) -> float | None:
         try:
             completion = self._exchange.provider.dialect.read(reply.body)
         except ValidationError:
