@@ -11,7 +11,8 @@ from pathlib import Path
 
 import mtbench
 
-MODES = {"one-token": {}, "pairwise": {"judge_max_tokens": 320}}
+# A few at a time, so that a request for a missing verdict finds its prompt in the prefix cache.
+MODES = {"one-token": {}, "pairwise": {"judge_max_tokens": 320, "judge_concurrency": 8}}
 
 
 def rows(path: Path) -> list[dict]:
