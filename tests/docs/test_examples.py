@@ -61,7 +61,7 @@ def user(tmp_path, monkeypatch):
             done = subprocess.run(
                 command, cwd=tmp_path, env=environment, capture_output=True, text=True
             )
-            allowed = (0, 1) if "compare" in words else (0,)
+            allowed = (0, 1) if {"compare", "gate"} & {*words} else (0,)
             assert done.returncode in allowed, f"{words}: {done.stderr}"
 
         yield run

@@ -87,7 +87,7 @@ def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
 
 
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    top = _Parser(prog="mtbench", description="Run MT-Bench: fast, resumable and exact.")
+    top = _Parser(prog="mtbench", description="Run MT-Bench, Arena-Hard and AlpacaEval.")
     top.add_argument("--version", action="version", version=f"mtbench {VERSION}")
     listing = top.add_subparsers(dest="command", metavar="COMMAND")
     top.set_defaults(command=None)
