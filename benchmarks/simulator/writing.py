@@ -76,10 +76,12 @@ def judgment(weights: str, messages: Messages, seed: int | None) -> str:
     noise = 0.5 * _normal(_share(luck))
     rating = min(max(round(_quality(prompt) + noise), 1), 10)
     opening, verdict, lengths = "", f".\n\nRating: [[{rating}]]", _JUDGMENT_TOKENS
-    if any("[[A>>B]]" in text for _, text in messages):
+    if (as_json := '- "verdict": ' in prompt) or any("[[A>>B]]" in text for _, text in messages):
         lead = _lead(weights, *["", "", *_FIVE_WAY_SIDE.findall(prompt)][-2:]) + noise
         label = ("B>>A", "B>A", "A=B", "A>B", "A>>B")[bisect_right((-2, -0.3, 0.3, 2), lead)]
         verdict, lengths = f".\n\nMy final verdict is: [[{label}]]", _FIVE_WAY_TOKENS
+        if as_json:  # As EvalScope asks.
+            opening, verdict = '{"reasoning": "', f'", "verdict": "{label}"}}'
     elif any("[[A]]" in text and "[[B]]" in text for _, text in messages):
         first, _, second = prompt.partition("The Start of Assistant B")
         lead = _quality(first) - _quality(second) + noise
