@@ -1,36 +1,71 @@
-"""How long the page takes to write and to open: python -m benchmarks.page.timing FOLDER
+"""How long the page takes to write and to open: python -m benchmarks.page.timing DATA
 
-FOLDER holds FastChat's `model_answer/` and `model_judgment/` for MT-Bench, in single mode. Their
+DATA is the folder of published answers and judgments that the tests read. Their
 text is dealt out to the checkpoints, since simulated text is easier to render and to compress.
 """
 
 import argparse
 import json
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
 from playwright.sync_api import Browser
 
 import mtbench
+from benchmarks import tables
+from benchmarks.drivers.job import read_rows
 from benchmarks.page.browser import chromium
+from benchmarks.processes import MTBENCH, timed
 from mtbench_backends.calls import Request
 
 
-def make_run(source: Path, checkpoints: int, out: Path) -> float:
+class Texts(NamedTuple):
+    answers: list[str]
+    judgments: list[str]
+
+
+class Case(NamedTuple):
+    work: str
+    checkpoints: int
+    texts: Texts
+    options: dict[str, Any]
+    most_seconds: float | None = None  # until it is usable
+
+
+def cases(data: Path, scratch: Path) -> dict[str, Case]:
+    def rows(pattern: str) -> list[dict]:
+        return [row for path in sorted(data.glob(pattern)) for row in read_rows(path)]
+
+    answers = rows("judged/mamba/model_answer/*.jsonl")
+    mt_bench = Texts(
+        [turn for row in answers for turn in row["choices"][0]["turns"]],
+        [row["judgment"] for row in rows("judged/mamba/model_judgment/*.jsonl")],
+    )
+    arena_hard = Texts(
+        [row["messages"][-1]["content"]["answer"] for row in rows("arena_hard/official/*.jsonl")],
+        [g["judgment"] for row in rows("arena_hard/judged/replies.jsonl") for g in row["games"]],
+    )
+    questions = scratch / "questions.jsonl"
+    own = ({"question_id": n, "category": f"topic {n}", "turns": [f"{n}?"]} for n in range(10_000))
+    questions.write_text("".join(f"{json.dumps(row)}\n" for row in own))
+    v1 = {"benchmark": "arena-hard-v0.1", "data_dir": data}
+    return {
+        "50": Case("50 checkpoints", 50, mt_bench, {}, 2),
+        "200": Case("200 checkpoints", 200, mt_bench, {}),
+        "arena-hard": Case("50 checkpoints on Arena-Hard v0.1", 50, arena_hard, v1, 2),
+        "categories": Case(
+            "2 checkpoints, 10,000 categories", 2, mt_bench, {"questions": questions}
+        ),
+    }
+
+
+def make_run(case: Case, out: Path) -> float:
     """Fill a run folder, and return its megabytes of answers and judgments."""
-
-    def rows(folder: str) -> list[dict]:
-        paths = sorted((source / folder).glob("*.jsonl"))
-        return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
-
-    answers = [turn for row in rows("model_answer") for turn in row["choices"][0]["turns"]]
-    judgments = [row["judgment"] for row in rows("model_judgment")]
     sizes = []
 
     def dealer(label: str, texts: list[str]) -> mtbench.Function:
@@ -41,8 +76,10 @@ def make_run(source: Path, checkpoints: int, out: Path) -> float:
 
         return mtbench.Function(deal, label, "1")
 
-    models = [dealer(f"run/checkpoint-{500 * (n + 1)}", answers) for n in range(checkpoints)]
-    assert mtbench.run(models, judge=dealer("judge", judgments), out=out).complete
+    labels = [f"run/checkpoint-{500 * (n + 1)}" for n in range(case.checkpoints)]
+    models = [dealer(label, case.texts.answers) for label in labels]
+    judge = dealer("judge", case.texts.judgments)
+    assert mtbench.run(models, judge=judge, out=out, **case.options).complete
     return sum(sizes) / 1e6
 
 
@@ -57,9 +94,9 @@ def visit(browser: Browser, path: Path) -> tuple[float, float]:
     with browser.new_page() as page:
 
         def sort() -> None:
-            page.goto(path.as_uri())
-            page.click("table.numbers th.name button")
-            page.wait_for_selector("th[aria-sort]")
+            page.goto(path.as_uri(), wait_until="commit")
+            while not page.query_selector("th[aria-sort]"):  # its script may be yet to come
+                page.click("table.numbers th.name button")
 
         def read() -> None:
             page.click(".answer .button")
@@ -68,32 +105,32 @@ def visit(browser: Browser, path: Path) -> tuple[float, float]:
         return seconds(sort), seconds(read)
 
 
-def measure(source: Path, checkpoints: int, repeats: int, scratch: Path) -> str:
-    run, path = scratch / "run", scratch / "report.html"
-    text = make_run(source, checkpoints, run)
-    command = [sys.executable, "-m", "mtbench", "report", run, "--html", path]
-    writes = [
-        seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-        for _ in range(repeats)
-    ]
-    with chromium() as browser:
-        opens, reads = zip(*[visit(browser, path) for _ in range(repeats)], strict=True)
-    sizes = [f"{size:.0f} MB" for size in (text, path.stat().st_size / 1e6)]
-    times = [f"{median(taken):.2f} s" for taken in (writes, opens, reads)]
-    return f"| {checkpoints} | {' | '.join(sizes + times)} |"
+def measure(case: Case, repeats: int) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        run, path = Path(scratch, "run"), Path(scratch, "report.html")
+        text = make_run(case, run)
+        command = [MTBENCH, "report", str(run), "--html", str(path)]
+        writes = [timed([command]).seconds for _ in range(repeats)]
+        with chromium() as browser:
+            opens, reads = zip(*[visit(browser, path) for _ in range(repeats)], strict=True)
+        sizes = [f"{size:.0f} MB" for size in (text, path.stat().st_size / 1e6)]
+    times = [tables.seconds(median(taken)) for taken in (writes, opens, reads)]
+    most = case.most_seconds
+    met = tables.target(f"usable in {most} s", median(opens) <= most) if most else ""
+    return [case.work, *sizes, *times, met]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--checkpoints", type=int, nargs="+", default=[50, 200])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=["50", "200", "arena-hard", "categories"])
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    print("| Checkpoints | Text | File | Written in | Usable in | First conversation |")
-    print("|---|---|---|---|---|---|")
-    for checkpoints in arguments.checkpoints:
-        with tempfile.TemporaryDirectory() as scratch:
-            print(measure(arguments.folder, checkpoints, arguments.repeats, Path(scratch)))
+    header = ["Work", "Text", "File", "Written", "Usable", "First conversation", "Target"]
+    with tempfile.TemporaryDirectory() as scratch:
+        every = cases(arguments.data, Path(scratch))
+        rows = (measure(every[name], arguments.repeats) for name in arguments.only or every)
+        tables.table("The report page", header, rows)
 
 
 if __name__ == "__main__":
