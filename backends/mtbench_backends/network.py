@@ -103,10 +103,13 @@ class Network:
         socket: Path | None,
         engine: Literal["vllm", "transformers"],
         judge: bool = False,
+        label: str = "",
     ) -> Remote:
         """A server that we started. When it is gone, calls fail at once so it can be restarted."""
         address = Address(url, ENGINES[engine], None, socket)
-        return self._remote(name, address, ENGINES[engine], settings, judge=judge, launched=True)
+        return self._remote(
+            name, address, ENGINES[engine], settings, judge=judge, launched=True, label=label
+        )
 
     async def route(
         self, origin: str, socket: Path | None, path: str, body: bytes | None, seconds: float
@@ -126,6 +129,7 @@ class Network:
         judge: bool,
         official: bool = False,
         launched: bool = False,
+        label: str = "",
     ) -> Remote:
         prices = Prices(name, provider.priced_as, settings)
         paid = address.has_secret or bool(settings.price)
@@ -138,10 +142,10 @@ class Network:
         way: Way = "full price"
         if not launched:
             way = way_to_pay(name, provider, prices, self._cost, self._activity, paid, judge)
-        fields = Fields(name, provider, settings, self._activity, flex=way == "flex")
+        fields = Fields(name, provider, settings, self._activity, flex=way == "flex", label=label)
         wait = FLEX_SECONDS if fields.tier == "flex" else provider.wait
         exchange = Exchange(
-            name,
+            label or name,
             address,
             provider,
             fields,

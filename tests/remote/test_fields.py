@@ -215,6 +215,13 @@ async def test_logprobs_are_read_or_else_done_without(serve, activity):
         assert (bool(reply.text), reply.tokens) == (True, [])
 
 
+async def test_a_launched_model_is_shown_by_its_label(network, activity):
+    async with Simulator(rejects=["top_k"]).serving() as sim:
+        served = {"socket": None, "engine": "vllm", "label": "step-100"}
+        reply = await network.launched("model-6835", sim.url, ModelSettings(), **served)(ask())
+    assert (reply.sent["model"], activity.notices[0].split()[0]) == ("model-6835", "step-100")
+
+
 async def test_only_a_launched_vllm_writes_the_frame(network):
     framed = ask(frame=("Rating: [[", "]]"), logprobs=0)
     async with Simulator(intercept=script(chat("7", "length"), chat(), chat())).serving() as sim:

@@ -28,7 +28,7 @@ _SLOWEST_TOKENS_PER_SECOND = 15
 
 
 class Exchange(Struct, frozen=True):
-    name: str
+    name: str  # For messages.
     address: Address
     provider: Provider
     fields: Fields

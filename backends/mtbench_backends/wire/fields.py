@@ -46,10 +46,11 @@ class Fields:
         activity: Activity,
         *,
         flex: bool = False,
+        label: str = "",
     ) -> None:
         if clash := sorted(_OURS & settings.extra.keys()):
-            raise UsageError(f"the extra fields for {name} cannot set {', '.join(clash)}")
-        self._name = name
+            raise UsageError(f"the extra fields for {label or name} cannot set {', '.join(clash)}")
+        self._model, self._name = name, label or name  # As it is sent, and as it is shown.
         self._provider = provider
         self._activity = activity
         self._cap_field = provider.cap_field
@@ -81,7 +82,7 @@ class Fields:
 
         A salt keeps a probe out of vLLM's prefix cache, whose entries carry their batch's noise.
         """
-        fields: Body = {"model": self._name}
+        fields: Body = {"model": self._model}
         if request.temperature is not None:
             fields["temperature"] = request.temperature
             fields |= self._provider.neutral
