@@ -3,6 +3,7 @@ import json
 import pytest
 
 import mtbench
+from mtbench import download
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
 from mtbench.questions import official
@@ -47,12 +48,13 @@ def test_more_annotations_bring_more_answers(others, write, imported):
     assert values(results["m"]) == [0] * 4
 
 
-def test_version_1_is_no_official_figure(others, write, imported):
+def test_version_1_is_no_official_figure(others, write, imported, tmp_path):
     old = annotations([1, 2, 0, 2], baseline="text_davinci_003", annotator="alpaca_eval_gpt4")
     _, results = imported(write("annotations.json", old), benchmark=NAME)
     assert values(results["m"]) == [0, 0.5, 1, 1]
     departures = " ".join(results["m"].pairs[0].grading.departures)
     assert all(words in departures for words in ("other prompts", "text_davinci", "another judge"))
+    assert mtbench.report(tmp_path / "run").models["m"].benchmark_win_rate == 0.625
 
 
 def test_a_whole_results_folder(others, write, imported, tmp_path):
@@ -93,6 +95,22 @@ def test_the_export_has_its_layout_and_keys(others, write, imported, tmp_path):
         assert old.items() <= row.items()
     rows = json.loads((place / "model_outputs.json").read_text())
     assert all(old.items() <= new.items() for old, new in zip(outputs("m"), rows, strict=True))
+
+
+@pytest.mark.parametrize("has_table", [True, False])
+def test_a_limited_export_points_to_no_other_questions_difficulty(
+    has_table, others, write, imported, tmp_path, monkeypatch
+):
+    rows = "".join(f"{index},0.5,1,0.5\n" for index in range(4))
+    table = write("table.csv", "index,instruction_difficulty,std_delta_len,preference\n" + rows)
+    monkeypatch.setattr(download, "length_table", lambda data_dir: table if has_table else None)
+    imported(write("annotations.json", annotations([1.25] * 4)), benchmark=NAME, limit=2)
+    mtbench.export(tmp_path / "run")
+    (path,) = (tmp_path / "run").rglob("annotations.json")
+    asked = [row["instruction"] for row in outputs("m")]
+    found = {asked.index(row["instruction"]): row["index"] for row in json.loads(path.read_text())}
+    assert found.keys() != {0, 1}
+    assert found == {place: place if has_table else None for place in found}
 
 
 def test_published_annotations(data, others, write, imported):

@@ -79,3 +79,37 @@ def test_any_export_imports_again(seed, others, write, tmp_path):
     assert answers
     assert again[0] == answers
     assert again[1] == verdicts
+
+
+@pytest.mark.parametrize("mode", ["pairwise", "five-way", "preference"])
+@pytest.mark.parametrize("opponent", [{"baseline": "b"}, {"all_pairs": True}])
+def test_the_baseline_stays_the_baseline(mode, opponent, others, write, tmp_path):
+    def figures(report):
+        rates = {label: each.benchmark_win_rate for label, each in report.models.items()}
+        return report.groups[0].baseline, rates
+
+    questions = write("own.jsonl", [{"id": n, "question": f"What is {n}?"} for n in range(4)])
+    before = mtbench.run(
+        [candidate(label, 0, 0) for label in "ab"],
+        judge=judge(mode),
+        benchmark="arena-hard-v0.1",
+        mode=mode,
+        questions=str(questions),
+        out=tmp_path / "run",
+        data_dir=others,
+        **opponent,
+    )
+    mtbench.export(tmp_path / "run", tmp_path / "export")
+    mtbench.import_files(tmp_path / "export", tmp_path / "again", data_dir=others)
+    assert before.groups[0].baseline == opponent.get("baseline", "")
+    assert figures(mtbench.report(tmp_path / "again")) == figures(before)
+
+
+def test_one_benchmark_never_replaces_the_export_of_another(others, tmp_path):
+    names, run, to = ["mt-bench", "arena-hard-v0.1"], tmp_path / "run", tmp_path / "export"
+    mtbench.run([candidate("a", 0, 0)], benchmark=names, limit=2, out=run, data_dir=others)
+    mtbench.export(run, to)
+    before = (to / "model_answer/a.jsonl").read_bytes()
+    with pytest.raises(mtbench.UsageError, match="holds an export of mt-bench"):
+        mtbench.export(run, to, benchmark=names[1])
+    assert (to / "model_answer/a.jsonl").read_bytes() == before

@@ -128,13 +128,19 @@ def test_a_model_out_of_room_makes_no_rival_best():
     assert (group.lead.beyond_noise, group.lead.unmeasured) == (False, ["thinker"])
 
 
-def test_a_dropped_temperature_is_not_official():
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"own_temperature": True}, "b would not take the temperature"),
+        ({"thinking": True}, "thinking by b was kept apart"),
+        ({"usage": Usage(dollars=None)}, "the answers of b come from a file"),
+    ],
+)
+def test_answers_made_in_another_way_are_not_official(row, words):
     kept = scored("kept", [5] * 4)
     assert summarise([kept]).groups[0].official
-    (group,) = summarise(
-        [kept, scored("b", [5] * 4, row=lambda n: {"own_temperature": True})]
-    ).groups
-    assert not group.official and group.departures[0].startswith("b would not take the temp")
+    (group,) = summarise([kept, scored("b", [5] * 4, row=lambda n: row)]).groups
+    assert not group.official and group.departures[0].startswith(words)
 
 
 def test_models_with_their_own_settings_stand_together_and_say_where_they_came_from():

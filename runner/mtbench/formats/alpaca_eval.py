@@ -45,6 +45,7 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
         orders=() if no_call else (order,),
         asked=row.instruction,
         answers=(row.output_2 or "", row.output_1 or ""),
+        against_baseline=True,
         other_prompt=row.annotator != _ANNOTATOR and row.question_id is None,
     )
 
@@ -57,7 +58,7 @@ def _answer_row(question: Question, answer: StoredAnswer, style: tuple[int, ...]
     return _about(question) | {"output": answer.samples[0][0], "generator": answer.model}
 
 
-def _verdict_row(verdict: StoredVerdict, question: Question, number: int) -> JsonRow:
+def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None) -> JsonRow:
     (order,) = verdict.orders or [StoredOrder(Reading(0.5))]
     assert order.reading
     return _about(question) | {

@@ -106,6 +106,7 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
         models=(row.model, row.baseline),
         question=as_id(row.uid if row.question_id is None else row.question_id),
         orders=(_order(row.games[0]).from_other_side(), _order(row.games[1])),
+        against_baseline=True,
     )
 
 
@@ -136,7 +137,7 @@ def _question_row(question: Question) -> JsonRow:
     return {"question_id": question.id, "uid": question.id, "prompt": question.turns[0]}
 
 
-def _verdict_row(verdict: StoredVerdict, question: Question, number: int) -> JsonRow:
+def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None) -> JsonRow:
     orders = [order.from_other_side() if order.swapped else order for order in verdict.orders]
     games = [
         {

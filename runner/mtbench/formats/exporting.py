@@ -13,7 +13,7 @@ from msgspec import Struct, to_builtins
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.formats.layout import QUESTIONS, ExportedQuestions
+from mtbench.formats.layout import QUESTIONS, ExportedQuestions, exported_questions
 from mtbench.formats.tool import MARK, JsonRow, StoredOrder, StoredVerdict
 from mtbench.formats.tools import tool_for
 from mtbench.formats.verdicts import OurKeys
@@ -21,7 +21,7 @@ from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.mode import Reading
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.reading import read_questions
-from mtbench.questions.types import Question
+from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import Place
 from mtbench_backends.errors import UsageError
 from mtbench_backends.jsonl import digest
@@ -99,6 +99,9 @@ class _Export:
         self._models = _FileNames()
 
     def files(self, to: Path) -> Iterator[tuple[Path, LazyRows]]:
+        # Answers lie under the same names on every benchmark.
+        if (earlier := exported_questions(to)) and earlier.benchmark != self._official.name:
+            raise UsageError(f"{to} holds an export of {earlier.benchmark}; choose another --to")
         if not _already_there(to / QUESTIONS, self._benchmark.questions):
             yield to / QUESTIONS, self._question_rows()
         for result in {result.label: result for result in self._results}.values():
@@ -131,8 +134,7 @@ class _Export:
         return graded if first == graded.grading.plan else graded.from_other_side()
 
     def _question_rows(self) -> LazyRows:
-        official = self._benchmark.names["questions"] == self._official.title
-        about = to_builtins(ExportedQuestions(self._official.name, official))
+        about = to_builtins(ExportedQuestions(self._official.name, _is_whole(self._benchmark)))
         for question in self._benchmark.questions:
             row = to_builtins(question)
             row.pop("open_ended", None)
@@ -160,8 +162,10 @@ class _Export:
 
     def _verdict_rows(self, graded: Graded, judge: str, models: tuple[str, ...]) -> LazyRows:
         grading, mode = graded.grading, graded.grading.protocol["mode"]
-        tool, questions = tool_for(mode), self._folder.benchmark(grading.inputs).questions
+        tool, benchmark = tool_for(mode), self._folder.benchmark(grading.inputs)
+        questions = benchmark.questions
         numbers = {question.id: number for number, question in enumerate(questions)}
+        places = _official_places(benchmark)
         verdicts = [verdict for verdict in graded.verdicts if verdict.state == "scored"]
         self._summary.left_out += grading.expected - len(verdicts)
         self._summary.pairwise += len(verdicts) * bool(grading.opponent)
@@ -181,10 +185,11 @@ class _Export:
             )
             known = mode in tool.modes
             ours = OurKeys(verdict.sample, verdict.judge_sample, "" if known else mode)
+            ours.against_baseline = bool(grading.baseline) and grading.baseline == grading.opponent
             if grading.opponent and not (known and readings):
                 ours.mtbench_readings = [(each.value, each.weight) for each in readings]
-            number = numbers[verdict.question]
-            row = tool.verdict_row(stored, questions[number], number)
+            question = questions[numbers[verdict.question]]
+            row = tool.verdict_row(stored, question, places.get(question.id))
             yield {"question_id": _id(verdict.question), **row, "tstamp": grading.at} | to_builtins(
                 ours
             )
@@ -201,6 +206,18 @@ class _Export:
 
     def _reply(self, place: Place | None) -> str:
         return self._folder.journal.read(place)[1].answer if place else ""
+
+
+def _is_whole(benchmark: Benchmark) -> bool:
+    """Whether it has the benchmark's own questions, and all of them."""
+    return benchmark.names["questions"] == BENCHMARKS[benchmark.name].title
+
+
+def _official_places(benchmark: Benchmark) -> dict[str, int]:
+    """By id. Under --limit a question's place in the run is that of another in the benchmark."""
+    ids = [question.id for question in benchmark.questions] if _is_whole(benchmark) else []
+    table = benchmark.length_table
+    return {id: place for place, id in enumerate(table.difficulty if table else ids)}
 
 
 def _readings(verdict: Verdict) -> list[Reading]:

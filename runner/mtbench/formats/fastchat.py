@@ -96,7 +96,7 @@ def _answer_row(question: Question, answer: StoredAnswer, style: tuple[int, ...]
     }
 
 
-def _verdict_row(verdict: StoredVerdict, question: Question, number: int) -> JsonRow:
+def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None) -> JsonRow:
     game = len(verdict.models) > 1
     readings = [order.reading for order in verdict.orders if order.reading]
     row: JsonRow = {"judge": [verdict.judge, prompt_name(question, verdict.turn, game)]}

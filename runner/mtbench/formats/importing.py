@@ -174,11 +174,12 @@ class _Import:
             (old.plan, old.judge) == (plans[-1].id, match.judge)
             for old in folder.gradings[plans[0].id]
         )
-        grading = self._grading(match, plans[::-1] if mirrored else plans, verdicts)
+        if mirrored:
+            plans, verdicts = plans[::-1], [verdict.from_other_side() for verdict in verdicts]
+        grading = self._grading(match, plans, verdicts)
         summary.judges.append(match.judge)
         ours, theirs = ("opponent", "model") if mirrored else ("model", "opponent")
         for verdict in verdicts:
-            verdict = verdict.from_other_side() if mirrored else verdict
             row = verdict_row(
                 folder, grading, self._gathered.index.by_id[verdict.question], verdict
             )
@@ -211,7 +212,8 @@ class _Import:
             pairing.IMPORTED_JUDGE + match.judge + remarks,
             mode=MODES[match.mode],
             opponent=plans[1] if len(plans) > 1 else None,
-            is_baseline=plans[-1].label == self._gathered.official.baseline,
+            is_baseline=plans[-1].label == self._gathered.official.baseline
+            or any(each.against_baseline for each in verdicts),
             samples=1 + max(each.judge_sample for each in verdicts),
         )
 

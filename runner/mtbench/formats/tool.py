@@ -44,6 +44,7 @@ class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
     # The texts of the question and of each model's answer, where they are kept apart.
     asked: str = ""
     answers: tuple[str, ...] = ()
+    against_baseline: bool = False  # The opponent is the yardstick, and not just another player.
     other_prompt: bool = False  # The file names a prompt that is not the mode's.
     exported: bool = False  # As in StoredAnswer.
 
@@ -57,7 +58,8 @@ class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
 
     def from_other_side(self) -> "StoredVerdict":
         orders = tuple(order.from_other_side() for order in reversed(self.orders))
-        return replace(self, models=self.models[::-1], orders=orders, answers=self.answers[::-1])
+        models, answers = self.models[::-1], self.answers[::-1]
+        return replace(self, models=models, orders=orders, answers=answers, against_baseline=False)
 
 
 class Tool(Struct, frozen=True, kw_only=True):
@@ -73,7 +75,8 @@ class Tool(Struct, frozen=True, kw_only=True):
     # Out. A path is relative, and is given names that are safe in it.
     question_row: Callable[[Question], JsonRow] = lambda question: {}  # Besides FastChat's keys.
     answer_row: Callable[[Question, StoredAnswer, tuple[int, ...]], JsonRow]  # With its style.
-    verdict_row: Callable[[StoredVerdict, Question, int], JsonRow]  # With the question's number.
+    # With the question's place among the benchmark's own, where that is known.
+    verdict_row: Callable[[StoredVerdict, Question, int | None], JsonRow]
     keeps_answers: bool = False  # Its verdicts hold the answers apart from the prompt.
     answers_path: Callable[[str], str] = "model_answer/{}.jsonl".format
     verdicts_path: Callable[[str, tuple[str, ...]], str]  # Of the judge and the models.

@@ -40,6 +40,7 @@ class OurKeys(Struct, omit_defaults=True):
     judge_sample: _Index = 0
     mtbench_mode: str = ""
     mtbench_readings: list[tuple[_Share, _Weight]] | None = None
+    against_baseline: bool = False
     exported_by_mtbench: bool = False
 
 
@@ -98,6 +99,7 @@ def _with_our_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
         orders=orders,
         sample=ours.sample,
         judge_sample=ours.judge_sample,
+        against_baseline=(ours if ours.exported_by_mtbench else verdict).against_baseline,
         exported=ours.exported_by_mtbench,
     )
 

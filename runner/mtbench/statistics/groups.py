@@ -150,7 +150,7 @@ def _described(
     verdicts = scored(judged)
     latest = max((graded.grading for graded in judged), key=lambda grading: grading.at)
     ways = [way for graded in judged for way in graded.grading.departures]
-    departures = list(dict.fromkeys([*ways, *_own_temperature(members, judged), *more]))
+    departures = list(dict.fromkeys([*ways, *_by_the_answers(members, judged), *more]))
     lows, highs = zip(*map(scale_of, judged), strict=True)
     group = Group(
         mode="single",
@@ -179,13 +179,23 @@ def _described(
     )
 
 
-def _own_temperature(members: list[Result], judged: list[Graded]) -> Iterator[str]:
+def _by_the_answers(members: list[Result], judged: list[Graded]) -> Iterator[str]:
+    """Departures that no setting shows."""
     answers: dict[str, Iterable[Answer]] = {
         graded.grading.opponent_label: graded.opponent_answers.values() for graded in judged
     }
     answers |= {result.label: result.answers for result in members}
-    if whose := [n for n, rows in answers.items() if any(row.own_temperature for row in rows)]:
-        yield f"{some_of(whose)} would not take the temperature that was asked for"
+    answers.pop(BENCHMARKS[members[0].plan.benchmark].baseline, None)
+    tests: dict[str, Callable[[Answer], bool]] = {
+        "{} would not take the temperature that was asked for": lambda row: row.own_temperature,
+        "thinking by {} was kept apart from the answers": lambda row: row.thinking,
+        "the answers of {} come from a file, with unknown settings": lambda row: (
+            row.state == "answered" and not row.usage.calls
+        ),
+    }
+    for words, test in tests.items():
+        if whose := [label for label, rows in answers.items() if any(map(test, rows))]:
+            yield words.format(some_of(whose))
 
 
 def _progress(gradings: list[Graded]) -> tuple[int, int]:
