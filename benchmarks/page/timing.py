@@ -21,6 +21,7 @@ from benchmarks import tables
 from benchmarks.drivers.job import read_rows
 from benchmarks.page.browser import chromium
 from benchmarks.processes import MTBENCH, timed
+from mtbench.grading.verdicts import read_five_way
 from mtbench_backends.calls import Request
 
 
@@ -46,9 +47,10 @@ def cases(data: Path, scratch: Path) -> dict[str, Case]:
         [turn for row in answers for turn in row["choices"][0]["turns"]],
         [row["judgment"] for row in rows("judged/mamba/model_judgment/*.jsonl")],
     )
+    games = [game for row in rows("arena_hard/judged/replies.jsonl") for game in row["games"]]
     arena_hard = Texts(
         [row["messages"][-1]["content"]["answer"] for row in rows("arena_hard/official/*.jsonl")],
-        [g["judgment"] for row in rows("arena_hard/judged/replies.jsonl") for g in row["games"]],
+        [game["judgment"] for game in games if read_five_way(game["judgment"])],
     )
     questions = scratch / "questions.jsonl"
     own = ({"question_id": n, "category": f"topic {n}", "turns": [f"{n}?"]} for n in range(10_000))

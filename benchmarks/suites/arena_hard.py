@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.contenders import NAMES, PEERS, Trial, Tuning, arena, checkpoints
+from benchmarks.processes import Timing
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
 
@@ -19,11 +20,17 @@ TOKENS_PER_MINUTE = 2_000_000
 
 def arena_hard(options: Options) -> tuple[str, str]:
     """v0.1 for 8 checkpoints, at the speed of real servers."""
-    trials = {}
-    for name in options.contenders:
+
+    def timing(name: str) -> Timing:
+        tuning = EIGHT_CHECKPOINTS.get(name, Tuning())
         with arena("engine", "hosted", benchmark="arena-hard-v0.1") as servers:
-            trials[name] = servers.run(name, checkpoints(8), EIGHT_CHECKPOINTS.get(name, Tuning()))
-    timings = {name: trial.checked() for name, trial in trials.items()}
+            return servers.run(name, checkpoints(8), tuning).checked()
+
+    # These mostly wait, while a peer needs the cores to itself.
+    light = [name for name in options.contenders if name not in PEERS]
+    with ThreadPoolExecutor() as threads:
+        timings = dict(zip(light, threads.map(timing, light), strict=True))
+    timings |= {name: timing(name) for name in options.contenders if name in PEERS}
 
     def compared(name: str) -> list[str]:
         if name in ("mtbench", "api") or "mtbench" not in timings:
