@@ -60,6 +60,9 @@ class Trial:
     judged: int  # turns that the contender scored
     expected: int
     games: int  # judgments for each turn
+    # Besides probes, ours may make two tiny calls to see whether a model thinks, and one to check
+    # the judge's key.
+    checks: int
     engine: dict[str, float]  # the simulators' counts, for this trial alone
     judge: dict[str, float]
 
@@ -67,9 +70,9 @@ class Trial:
         """The timing, provided that every turn was scored with the expected number of calls."""
         calls = self.expected if calls is None else calls
         done = (self.judged, self.engine["answers"], self.judge["judgments"])
-        # Ours makes one tiny call more, to check the judge's key before the long work.
         wanted = (self.expected, calls, self.games * calls)
-        if done not in [wanted, (*wanted[:2], wanted[2] + 1)]:
+        spare = (0, self.checks, min(self.checks, 1))
+        if not all(n <= got <= n + more for got, n, more in zip(done, wanted, spare, strict=True)):
             sys.exit(f"(scores, answers, judgments) are {done}, not {wanted}")
         return self.timing
 
@@ -110,7 +113,8 @@ class Arena:
         else:
             judged = sum(int(output.split()[-1]) for output in timing.outputs)
         turns = sum(len(row.get("turns", [""])) for row in read_rows(work.questions))
-        return Trial(timing, judged, turns * len(models), work.games, engine, judge)
+        checks = 2 * len(models) if contender in ("mtbench", "api") else 0
+        return Trial(timing, judged, turns * len(models), work.games, checks, engine, judge)
 
     def command(self, models: list[str]) -> list[str]:
         sources = [f"{model}@{self.engine.url}" for model in models]
