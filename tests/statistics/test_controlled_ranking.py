@@ -75,3 +75,14 @@ def test_compare_tests_both_figures():
         assert [test.name for test in compare(*sides).tests if not test.passed] == [failing]
     there, back = compare(stock, wordy).tests[1], compare(wordy, stock).tests[1]
     assert (there.a, back.a, there.b + back.b) == (0.5, 0.5, pytest.approx(1))
+
+
+def test_a_later_run_against_another_baseline_keeps_the_stock_figures():
+    name, stock = "arena-hard-v0.1", "gpt-4-0314"
+    players = [answers(label, 4, benchmark=name) for label in ("a", "b", "c", stock)]
+    games = {("a", stock): "wwwl", ("b", stock): "wlll", ("c", "a"): "wwww"}
+    report = summarise(played(players, games, mode="five-way", baseline="a"))
+    (group,) = report.groups
+    assert (group.baseline, group.ranking) == (stock, ["a", "b"])
+    assert [report.models[label].benchmark_win_rate for label in "abc"] == [0.75, 0.25, None]
+    assert group.unranked == {"c": f"it has not played {stock}"}

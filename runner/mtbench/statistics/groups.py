@@ -99,7 +99,12 @@ def _game_contest(
     if group.measure != "rating":
         means = {n: mean for n in labels if (mean := rates.of_headline(players[n]))}
         quality = {label: mean.value for label, mean in means.items()}
-        lacking = {label: "it has no controlled figure" for label in labels if label not in means}
+        unmet = f"it has not played {baseline}"
+        lacking = {
+            label: "it has no controlled figure" if players[label] in rates.games else unmet
+            for label in labels
+            if label not in means
+        }
         group = replace(group, unranked=group.unranked | lacking)
         return Contest(group, quality, lambda a, b: rates.lead(players[a], players[b])), rated
 
@@ -185,7 +190,8 @@ def _by_the_answers(members: list[Result], judged: list[Graded]) -> Iterator[str
         graded.grading.opponent_label: graded.opponent_answers.values() for graded in judged
     }
     answers |= {result.label: result.answers for result in members}
-    answers.pop(BENCHMARKS[members[0].plan.benchmark].baseline, None)
+    stock = BENCHMARKS[members[0].plan.benchmark].baseline
+    answers = {label: rows for label, rows in answers.items() if label.partition("~")[0] != stock}
     tests: dict[str, Callable[[Answer], bool]] = {
         "{} would not take the temperature that was asked for": lambda row: row.own_temperature,
         "thinking by {} was kept apart from the answers": lambda row: row.thinking,

@@ -94,7 +94,10 @@ class League:
         self.baseline = self._baseline(shown)
 
     def _baseline(self, shown: set[str]) -> str:
-        """One that met all the others, and was named the baseline or else is in every game."""
+        """One that met all the others, and was named the baseline or else is in every game.
+
+        Where several baselines were played, a stock one stays the yardstick.
+        """
         met = Counter(player for sides in self._matches for player in sides)
         central = {player for player, count in met.items() if count == len(met) - 1}
         for result, pair in sorted(self._matches.values(), key=lambda each: -each[1].grading.at):
@@ -102,8 +105,10 @@ class League:
             if (named := players.get(pair.grading.baseline, "")) in central:
                 return named
         stock = BENCHMARKS[self.members[0].plan.benchmark].baseline
-        if len(met) == 2:  # Of two players, the stock one, or else one that is not shown.
-            central = {p for p in central if stock in self.names[p]} or central - shown
+        if found := [player for player in met if stock in self.names[player]]:
+            return found[0]
+        if len(met) == 2:  # Of two players, one that is not shown.
+            central -= shown
         return central.pop() if len(central) == 1 and len(self._matches) < len(met) else ""
 
     @cached_property
