@@ -24,9 +24,11 @@ class Connection:
         name: str,
         blueprint: Blueprint,
         settings: ModelSettings,
+        *,
+        label: str,
         judge: bool,
     ) -> None:
-        self.server = server
+        self.server, self._label = server, label
         self._network, self._name, self._blueprint = network, name, blueprint
         self._settings, self._judge = replace(settings, key_env=None), judge
         self._remotes: dict[tuple[bool, str], Remote] = {}
@@ -74,6 +76,7 @@ class Connection:
                 socket=socket,
                 engine=self._blueprint.engine,
                 judge=self._judge and not begun,
+                label=self._label,
             )
         return self._remotes[own_sampling, begun]
 

@@ -115,8 +115,16 @@ class Served(Model):
         if error is None:
             server = lease.server.result()
             try:
-                name, judge = await server.name_of(blueprint), self._claim.judge
-                return Connection(self._network, server, name, blueprint, self._settings, judge)
+                name, claim = await server.name_of(blueprint), self._claim
+                return Connection(
+                    self._network,
+                    server,
+                    name,
+                    blueprint,
+                    self._settings,
+                    label=claim.label,
+                    judge=claim.judge,
+                )
             except CALL_ERRORS:
                 blueprint.contents.verify()
                 if await server.is_healthy():
