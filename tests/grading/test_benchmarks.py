@@ -100,7 +100,9 @@ def run(lab, files, *more):
 
 
 def judged(lab, word):
-    return [seen.body for seen in lab.judge.requests if word in str(seen.body["messages"])]
+    """Without the one-token checks of whether the server cuts prompts."""
+    bodies = [seen.body for seen in lab.judge.requests if word in str(seen.body["messages"])]
+    return [body for body in bodies if body["max_tokens"] > 1 or body.get("logprobs")]
 
 
 @pytest.mark.parametrize("name", SENT)
