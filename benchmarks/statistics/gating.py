@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from benchmarks.statistics.judgments import Duel, Played, result_of
 from benchmarks.statistics.nights import chance_failures
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Verdict, winner_by
+from mtbench.folder.rows import POINTS, Verdict, winner_by
 from mtbench.grading.one_token import log_odds
 from mtbench.statistics.sequential import Decision, decide, gate_rounds, goes_on
 
@@ -56,7 +56,7 @@ class Nights(NamedTuple):
 
 
 def win_rate(duel: Duel) -> float:
-    return fmean(game.share for turns in duel for game in turns)
+    return fmean(POINTS[winner_by(game.share)] for turns in duel for game in turns)
 
 
 def fails(decisions: list[Decision]) -> float:

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from difflib import get_close_matches
 from os import PathLike, fspath
@@ -37,6 +38,14 @@ def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
         _refuse_for_the_gate(settings)
     _refuse_contradictions(settings)
     return settings
+
+
+def as_far_as_readable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Unchecked, for where `settings_from` has refused them."""
+    from_file = {}
+    with suppress(UsageError, KeyError, TypeError, ValueError, RecursionError):
+        from_file = tomllib.loads(read_text(Path(options["config"])))
+    return {proper_name(name): value for name, value in from_file.items()} | dict(options)
 
 
 def model_table(values: Mapping[str, Any], where: str) -> ModelTable:

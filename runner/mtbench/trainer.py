@@ -36,7 +36,7 @@ class MTBenchCallback(TrainerCallback):
         step = state.global_step
         try:
             report = run([Path(args.output_dir, f"checkpoint-{step}")], **self._options)
-        except Error as error:
+        except (Error, OSError) as error:
             log.warning("No score for step %d: %s", step, error)
             return
         if not report.complete:

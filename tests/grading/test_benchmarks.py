@@ -135,6 +135,26 @@ def test_one_run_gives_both_figures_of_two_benchmarks(lab, files, hub):
     again = run(lab, files, lab.model("good"), lab.model("poor"), *flags, "--limit=30")
     assert "non-commercial" not in again.err
     assert not judged(lab, "(quality")
+    assert all(name in run(lab, files, "--json").out for name in names)  # With no MODEL.
+
+
+def test_no_other_model_passes_for_the_stock_baseline(lab, files):
+    flags = ["--benchmark=arena-hard-v2.0", "--limit=6", "--json"]
+    stock, judge = BENCHMARKS["arena-hard-v2.0"].baseline, f"--judge=judge@{lab.judge.url}"
+    models = [f"{stock}={lab.model('poor')}", lab.model("good")]
+    done = lab.command("run", *models, judge, "--out", lab.out, "--data-dir", files, *flags)
+    assert (done.status, "own baseline" in done.err, judged(lab, "(quality")) == (2, True, [])
+    assert run(lab, files, lab.model("good"), f"--baseline={stock}", *flags).json["complete"]
+
+
+def test_a_gate_leaves_the_leaderboards_figure_on_show(lab, files):
+    flags = ["--benchmark=arena-hard-v2.0", "--limit=20", "--data-dir", files]
+    models = [lab.model("poor"), lab.model("good")]
+    run(lab, files, *models, *flags[:2])
+    before = lab.report().models["good"]["benchmark_win_rate"]
+    judge = f"--judge=judge@{lab.judge.url}"
+    assert lab.command("gate", *models, judge, "--out", lab.out, *flags).status == 0
+    assert lab.report().models["good"]["benchmark_win_rate"] == before
 
 
 def test_length_control_waits_for_the_hub_and_then_costs_nothing(lab, files, hub):

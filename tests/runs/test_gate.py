@@ -135,6 +135,58 @@ def test_a_stored_label_may_be_the_baseline_and_nights_are_listed(lab, night):
     assert len(mtbench.report(lab.out, history="nightly").rows()) == 2
 
 
+@pytest.mark.parametrize("mode", ["one-token", "pairwise"])
+def test_a_judge_that_goes_by_position_passes_nobody(lab, night, mode):
+    async def always_a(request, body):
+        top = [{"token": "A", "logprob": -0.01}, {"token": "B", "logprob": -4.6}]
+        choice = {"message": {"content": "[[A]]"}, "finish_reason": "stop"}
+        if body.get("logprobs"):
+            choice["message"]["content"] = "A"
+            choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
+        return web.json_response({"choices": [choice]}) if is_work(body) else None
+
+    lab.judge.intercept = always_a
+    done = night(lab.model("bad"), f"--mode={mode}")
+    assert (done.status, "chose by position alone" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "mistake", ["--alow-missing=1", "--tolerance=1", "--judge-extra={", "--limit"]
+)
+def test_a_mistyped_night_is_on_record_and_spares_the_baseline(lab, night, mistake):
+    arguments = [f"nightly={lab.model('good')}", "--markdown=gate.md"]
+    assert night(*arguments).status == 0
+    assert night(*arguments, mistake, baseline="base").status == 2
+    assert (lab.home / "gate.md").read_text().startswith("## NOT COMPARED")
+    assert night(*arguments, baseline="base").status == 0
+    nights = mtbench.report(lab.out, history="nightly").nights
+    assert [each.outcome for each in nights] == ["passed", "failed", "passed"]
+    assert nights[0].source == lab.model("good") and nights[1].cause
+
+
+def test_new_weights_under_the_baselines_label_break_the_line(lab, night):
+    night(f"nightly={lab.model('good')}")
+    lab.server.weights["base"] = "moved"
+    night(f"nightly={lab.model('good')}")
+    assert [n.series for n in mtbench.report(lab.out, history="nightly").nights] == [0, 1]
+
+
+def test_an_unfinished_baseline_is_refused_before_any_call(lab, night):
+    night(lab.model("good"))
+    for path in (lab.out / "results").glob("*.jsonl"):
+        kept = [line for line in path.read_text().splitlines(True) if '"turn":2' not in line]
+        path.write_text("".join(kept))
+    lab.forget_requests()
+    done = night(lab.model("bad"), baseline="base")
+    assert (done.status, lab.calls(), "unfinished" in done.err) == (2, (0, 0), True)
+
+
+def test_scores_can_still_be_compared_after_a_gate_that_stopped_early(lab, night):
+    lab.run(lab.model("base"), lab.model("good"))
+    assert night(lab.model("good")).json["questions_judged"] < 40
+    assert mtbench.compare(lab.out, "base", "good").passed
+
+
 def test_a_dry_run_gives_the_most_calls_and_the_drop_that_it_can_catch(lab, night):
     forecast = night(lab.model("good"), "--dry-run").json
     assert {model["label"]: model["calls"] for model in forecast["models"]} == {

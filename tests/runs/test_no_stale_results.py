@@ -21,6 +21,8 @@ def gate(lab, candidate="nightly"):
     [
         ["nightly=./no/such/folder"],
         ["nightly=a@not a url"],
+        ["nightly="],
+        ["nightly=x@{url}", "--sampels=2"],
         ["nightly=x@{url}", "--judge-tpm=many"],
         ["nightly=x@{url}", "--judge=typo:x"],
     ],
@@ -39,6 +41,21 @@ def test_every_reader_shows_that_the_last_run_failed(lab, broken):
     assert all(row["failed"] for row in mtbench.items(lab.out, only="nightly"))
     lab.run(*good)
     assert gate(lab).status == 0
+
+
+def test_a_config_file_with_a_mistake_still_ends_its_models_night(lab):
+    lab.run(lab.model("base"), lab.model("nightly"))
+    (lab.home / "night.toml").write_text(
+        f'models = ["{lab.model("nightly")}"]\nout = "{lab.out}"\nsampels = 2\n'
+    )
+    assert lab.command("run", "--config=night.toml").status == gate(lab).status == 2
+    assert lab.run().status == 2  # Nor does judging the stored answers revive it.
+
+
+def test_a_training_run_that_is_gone_takes_its_checkpoints_with_it(lab):
+    lab.run(lab.model("base"), f"sft/checkpoint-1={lab.model('x')}")
+    assert lab.run("sft=./no/such/run").status == gate(lab, "sft/checkpoint-1").status == 2
+    assert lab.run(f"sft={lab.model('x')}").status == gate(lab, "sft/checkpoint-1").status == 0
 
 
 def test_a_run_that_is_killed_before_it_knows_its_weights_has_failed_too(lab):

@@ -5,7 +5,7 @@ from random import Random
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict, winner_by, winner_of
+from mtbench.folder.rows import Answer, Grading, Plan, Verdict, winner_by
 from mtbench_backends.calls import Usage
 
 PROTOCOL = {"questions": "q", "max_tokens": "1024", "samples": "1"}
@@ -87,7 +87,11 @@ _ORDERS = {"w": ["model"] * 2, "l": ["opponent"] * 2, "t": ["tie"] * 2, "f": ["m
 def _game(outcome):
     if outcome in _ORDERS:
         orders = _ORDERS[outcome]
-        return {"state": "scored", "winner": winner_of(orders), "orders": orders}
+        return {
+            "state": "scored",
+            "winner": orders[0] if len(set(orders)) == 1 else "tie",
+            "orders": orders,
+        }
     if isinstance(outcome, str):
         return {"state": outcome}
     share, weight = outcome if isinstance(outcome, tuple) else (outcome, 1.0)

@@ -14,6 +14,7 @@ def result(day, score, judge="judge"):
 
 def night(day, status, rate):
     about = {"v": 2, "label": "nightly", "baseline": "base", "judge": "judge", "status": status}
+    about["conditions"] = "the same"
     return Night(at=day * DAY, plan=f"p{day}", identity=f"w{day}", win_rate=rate, **about)
 
 

@@ -72,6 +72,11 @@ def test_a_tolerated_drop_passes():
         gate(night(), tolerance=5)
 
 
+def test_a_timid_judge_does_not_bring_a_loser_within_the_tolerance():
+    decision = gate(night(change=lambda n, share: 0.46 + n % 3 / 100), tolerance=0.05)
+    assert (decision.passed, decision.win_rate.value) == (False, 0)
+
+
 def test_a_worse_but_wordier_model_fails():
     decision = gate(night(-1.5, longer=1.6))
     assert failed(decision) == ["controlled_win_rate"] and decision.win_rate.value > 0.5

@@ -6,7 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from mtbench_backends.pacing.stop import Stop
-from mtbench_backends.wire.headers import Reading, duration
+from mtbench_backends.wire.headers import RateHeaders, duration
 
 if TYPE_CHECKING:
     from aiolimiter import AsyncLimiter
@@ -65,7 +65,7 @@ class Reported:
                 if bucket is self._bucket:
                     return
 
-    async def learn(self, reading: Reading, sent_at: float, charged_since: float) -> None:
+    async def learn(self, reading: RateHeaders, sent_at: float, charged_since: float) -> None:
         """Headers tell of the moment that their request arrived, so bring them up to now."""
         now = time.monotonic()
         latest = sent_at >= self._as_of

@@ -92,7 +92,8 @@ class Address:
             return headers
         if not self._key:
             # Some keys look like names, and the user may have given one by mistake.
-            name = self.key_env if len(self.key_env) < 32 or self.key_env.isupper() else "it names"
+            like_a_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", self.key_env)
+            name = self.key_env if like_a_name else "that you named"
             raise UsageError(f"no key for {self.shown}: set the environment variable {name}")
         if not re.fullmatch(r"[!-~]+", self._key):
             raise UsageError(f"{self.key_env} holds a space or other character that no key has")

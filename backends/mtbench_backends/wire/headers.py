@@ -9,7 +9,7 @@ from typing import NamedTuple
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-class Reading(NamedTuple):
+class RateHeaders(NamedTuple):
     remaining: float
     limit: float
     reset: str
@@ -61,10 +61,10 @@ TOKENS = _names(_OPENAI, "tokens", "project-tokens") + _names(_ANTHROPIC, "input
 OUTPUT_TOKENS = _names(_ANTHROPIC, "output-tokens")
 
 
-def reading(headers: Mapping[str, str], names: list[list[str]]) -> Reading | None:
+def reading(headers: Mapping[str, str], names: list[list[str]]) -> RateHeaders | None:
     """The tightest of the named limits that the headers report."""
     found = [
-        Reading(number(headers.get(remaining)) or 0, limit, headers.get(reset, ""))
+        RateHeaders(number(headers.get(remaining)) or 0, limit, headers.get(reset, ""))
         for name, remaining, reset in names
         if name in headers and (limit := number(headers[name])) and limit >= 1
     ]

@@ -10,6 +10,7 @@ from mtbench_backends.errors import UsageError
 if TYPE_CHECKING:
     from mtbench.folder.evidence import Evidence
     from mtbench.folder.results import Result
+    from mtbench.folder.rows import Plan
     from mtbench.folder.store import RunFolder
     from mtbench.statistics.gate import Comparison
     from mtbench.statistics.history import History
@@ -59,14 +60,12 @@ def report(
     opened, results = _on_every_benchmark(folder, only, judge, benchmark)
     judged = {} if judge else by_judge(opened, results)
     numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
-    nights = _nights(opened, history, judge, benchmark) if history else None
+    nights = _nights(opened, _named(opened, history, benchmark), judge) if history else None
     if html:
         from mtbench.reports.page import write_page
 
-        gated = [r.plan for r in results if len(opened.nights.get(r.label, ())) > 1]
-        every = (
-            [nights] if nights else [_nights(opened, p.label, judge, p.benchmark) for p in gated]
-        )
+        gated = [r.plan for r in results if opened.nights.get(r.label)]
+        every = [nights] if nights else [_nights(opened, plan, judge) for plan in gated]
         write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
     if markdown:
         from mtbench.reports import history as past
@@ -174,14 +173,22 @@ def _on_every_benchmark(
     return opened, [result for name in names for result in select(opened, globs, judge, name)]
 
 
-def _nights(folder: RunFolder, label: str, judge: str | None, benchmark: str | None) -> History:
+def _named(folder: RunFolder, label: str, benchmark: str | None) -> Plan:
+    """On the held-out questions, if it has no other result."""
+    from mtbench.folder.select import find
+
+    held_out = {plan.held_out for plan in folder.plans.get(label, ())} == {True}
+    return find(folder, label, None, held_out, benchmark)[1].plan
+
+
+def _nights(folder: RunFolder, plan: Plan, judge: str | None) -> History:
     from mtbench.folder import select
+    from mtbench.folder.rows import label_target
     from mtbench.statistics.history import history
 
-    latest = select.find(folder, label, judge, benchmark=benchmark)[1]
-    plan, accept = latest.plan, select.judged_by(folder, judge)
-    nights = [n for n in folder.nights.get(plan.label, ()) if n.benchmark == plan.benchmark]
+    ours, accept = (plan.held_out, plan.benchmark), select.judged_by(folder, judge)
+    nights = [n for n in folder.nights.get(plan.label, ()) if (n.held_out, n.benchmark) == ours]
     gated = {night.plan for night in nights}
-    earlier = select.history(folder, plan.label, plan.held_out, plan.benchmark)[1:]
-    results = [select.result_of(folder, each, accept) for each in earlier if each.id not in gated]
-    return history([latest, *results], nights)
+    plans = [each for each in select.history(folder, plan.label, *ours) if each.id not in gated]
+    results = [select.result_of(folder, each, accept) for each in plans]
+    return history(results, nights, folder.marks.get(label_target(plan.label, plan.benchmark), ()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from inspect import Parameter
@@ -69,22 +70,27 @@ def _blocking(
 
 
 def checked_settings(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
-    """Wrong settings end a night like any other failure, so its labels must show it."""
     from mtbench.config import settings_from
 
     try:
         return settings_from(kind, options)
     except UsageError as error:
-        if not options.get("dry_run"):
-            from mtbench.running.last_run import record_wrong_usage
-
-            record_wrong_usage(options, error)
-            if options.get("markdown") or options.get("junit"):
-                from mtbench.reports.gate_files import GateFiles
-
-                with GateFiles(options.get("markdown"), options.get("junit")):
-                    raise
+        end_the_night(kind, options, str(error))
         raise
+
+
+def end_the_night(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
+    """Wrong settings are a failure like any other, so labels and the gate's files must show it."""
+    from mtbench.config import as_far_as_readable
+    from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.last_run import record_wrong_usage
+
+    options = as_far_as_readable(options)
+    if not options.get("dry_run"):
+        record_wrong_usage(kind, options, cause)
+        if issubclass(kind, GateSettings):
+            with suppress(UsageError, OSError, TypeError, ValueError):
+                GateFiles(options.get("markdown"), options.get("junit")).fail(cause)
 
 
 @_taking(RunArguments)

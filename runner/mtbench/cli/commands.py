@@ -14,9 +14,8 @@ import msgspec
 from mtbench.api import files, reading, running
 from mtbench.api.shared import log
 from mtbench.cli.display import RESUME, Notices, ProgressDisplay, say
-from mtbench.cli.parser import GateCommand, RunCommand
+from mtbench.cli.parser import SETTINGS
 from mtbench.cli.signals import until_signalled
-from mtbench.settings import RunSettings
 from mtbench_backends.errors import Error, Status, UsageError
 
 _AFTER_CANCELLING = "Every reply so far is saved. Run it without --cancel-batches to send the rest."
@@ -70,14 +69,13 @@ _COMMANDS = {
     "export": Command(files.export),
     "fetch": Command(_fetch),
 }
-_SETTINGS: dict[str, type[RunSettings]] = {"run": RunCommand, "gate": GateCommand}
 
 
 def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
     resume = _AFTER_CANCELLING if options.get("cancel_batches") else RESUME
     try:
-        if kind := _SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
+        if kind := SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
             settings = vars(running.checked_settings(kind, options))
             options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
             command = f"dry-{command}" if options.pop("dry_run", False) else command
@@ -89,7 +87,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
-        if command in _SETTINGS and error.status == Status.WORK_REMAINS:
+        if command in SETTINGS and error.status == Status.WORK_REMAINS:
             say(resume)
         if options.get("json"):
             with suppress(OSError):

@@ -3,7 +3,10 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, NoReturn, get_args
 
 from msgspec import Meta
@@ -55,6 +58,9 @@ class GateCommand(_Output, GateSettings):
     pass
 
 
+SETTINGS: dict[str, type[RunSettings]] = {"run": RunCommand, "gate": GateCommand}
+
+
 class _Once(argparse.Action):
     """For options that name a model or an input, where the last must not silently win."""
 
@@ -70,8 +76,10 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An option that was not given is left out, so the config file and the API have the say.
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
+        self.on_error: Callable[[str], None] = lambda message: None
 
     def error(self, message: str) -> NoReturn:
+        self.on_error(message)
         if "--json" in sys.argv:
             print(json.dumps({"complete": False, "status": Status.WRONG_USAGE, "error": message}))
         self.exit(Status.WRONG_USAGE, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
@@ -83,15 +91,35 @@ def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
     if known.command is None:
         parser.print_help()
         parser.exit(Status.WRONG_USAGE)
-    return known.command, vars(commands[known.command].parse_intermixed_args(_joined(rest)))
+    command, rest = commands[known.command], _joined(rest)
+    if kind := SETTINGS.get(known.command):
+        command.on_error = partial(_end_the_night, kind, rest)
+    return known.command, vars(command.parse_intermixed_args(rest))
 
 
-def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def _end_the_night(kind: type[RunSettings], arguments: list[str], cause: str) -> None:
+    """With as much as can still be made out of the arguments."""
+    from mtbench.api.running import end_the_night
+
+    lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for name, form, _, _ in options_of(kind):
+        shape: dict[str, Any] = {"action": "store_true"} if form is bool else {"nargs": "?"}
+        lenient.add_argument(f"--{name.replace('_', '-')}", **shape)
+    with suppress(argparse.ArgumentError):
+        known, rest = lenient.parse_known_args(arguments)
+        models = [word for word in rest if not word.startswith("-")]
+        if issubclass(kind, GateSettings):  # Any further word is a misspelt option's value.
+            models = models[:2]
+        given = vars(known) | {"models": models}
+        end_the_night(kind, {name: value for name, value in given.items() if value}, cause)
+
+
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     top = _Parser(prog="mtbench", description="Run MT-Bench, Arena-Hard and AlpacaEval.")
     top.add_argument("--version", action="version", version=f"mtbench {VERSION}")
     listing = top.add_subparsers(dest="command", metavar="COMMAND")
     top.set_defaults(command=None)
-    commands: dict[str, argparse.ArgumentParser] = {}
+    commands: dict[str, _Parser] = {}
 
     def command(name: str, summary: str, **more: Any) -> argparse.ArgumentParser:
         # Subparsers cannot take options between their positionals, so they only list the names.

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.rows import Answer, GpuTime, Grading, Plan, Verdict, Winner
 from mtbench.questions.types import Benchmark
+from mtbench_backends.errors import UsageError
 
 _OTHER_SIDE: dict[Winner, Winner] = {"model": "opponent", "opponent": "model", "tie": "tie"}
 
@@ -67,3 +68,12 @@ class Result(Struct, frozen=True):
     def inputs(self) -> str:
         """A grading's inputs hold the references that the judge really saw."""
         return (self.gradings[0].grading if self.gradings else self.plan).inputs
+
+
+def refuse_failed(result: Result) -> None:
+    if result.failed:
+        earlier = f". To use its earlier one, write {result.label}~0"
+        raise UsageError(
+            f"the last run of {result.label} gave no result ({result.failed})"
+            + (earlier if result.single or result.pairs else "")
+        )

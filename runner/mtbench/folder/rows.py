@@ -195,10 +195,13 @@ class Night(Row, frozen=True, kw_only=True):
     label: str
     at: Moment
     benchmark: str = MT_BENCH
+    held_out: bool = False
     plan: str
     identity: str
+    source: str = ""
     baseline: str
     judge: str
+    conditions: str = ""  # A hash of the baseline's plan and the protocol.
     status: Whole
     win_rate: Amount | None = None
     interval: tuple[Amount, Amount] | None = None
@@ -214,12 +217,6 @@ def unjudged_target(plan: str) -> str:
 
 def winner_by(share: float) -> Winner:
     return "model" if share > 0.5 else "opponent" if share < 0.5 else "tie"
-
-
-def winner_of(orders: list[Winner]) -> Winner:
-    """Orders that disagree are a tie."""
-    first, second = orders
-    return first if first == second else "tie"
 
 
 AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime | Night

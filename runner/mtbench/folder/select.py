@@ -160,6 +160,9 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
     gradings = [grading for grading in folder.gradings[plan.id] if accept(grading)]
     singles = [grading for grading in gradings if not grading.opponent]
     games = [grading for grading in gradings if grading.opponent]
+    # A night of the gate must not hide the figures of the benchmark's own leaderboard.
+    official = BENCHMARKS[plan.benchmark].mode
+    games = [grading for grading in games if grading.protocol["mode"] == official] or games
     by_opponent = {
         grading.opponent if grading.plan == plan.id else grading.plan: grading
         for grading in games
@@ -187,12 +190,17 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
     )
 
 
-def _as_latest(folder: RunFolder, result: Result) -> Result:
-    target = label_target(result.plan.label, result.plan.benchmark)
+def failure_of(folder: RunFolder, plan: Plan) -> str:
+    """Why a later run of this plan's label left no plan of its own, if one did."""
+    target = label_target(plan.label, plan.benchmark)
     if begun.has_begun(folder.path, target):
-        return replace(result, failed=begun.NOT_FINISHED)
+        return begun.NOT_FINISHED
     mark = folder.standing(target)
-    return replace(result, failed=mark.reason) if mark and mark.state == "failed" else result
+    return mark.reason if mark and mark.state == "failed" else ""
+
+
+def _as_latest(folder: RunFolder, result: Result) -> Result:
+    return replace(result, failed=failure_of(folder, result.plan) or result.failed)
 
 
 def _with_opponent(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:

@@ -2,11 +2,10 @@
 
 from msgspec.structs import replace
 
-from mtbench.folder.results import Graded, Result
+from mtbench.folder.results import Graded, Result, refuse_failed
 from mtbench.folder.rows import Plan
 from mtbench.folder.select import find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
-from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.known import same_weights
 
 Side = tuple[RunFolder, Result]
@@ -17,13 +16,8 @@ def sides(
 ) -> tuple[Side, Side]:
     """Where probes show one set of weights under two identities, B takes A's."""
     (here, first), (there, second) = (find(folder, n, judge, held_out, benchmark) for n in (a, b))
-    for result in (first, second):
-        if result.failed:
-            earlier = f". To compare its earlier one, write {result.label}~0"
-            raise UsageError(
-                f"the last run of {result.label} gave no result ({result.failed})"
-                + (earlier if result.single or result.pairs else "")
-            )
+    refuse_failed(first)  # Before a trial can stand in for it.
+    refuse_failed(second)
     first, second = _on_trial(here, first, second, judge), _on_trial(there, second, first, judge)
 
     def as_in_a(mine: str, other: str) -> str:

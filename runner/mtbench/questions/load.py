@@ -72,7 +72,7 @@ def complete(benchmark: Benchmark, files: Files, wanted: Collection[str]) -> Ben
             own = any(question.references for question in questions)
             benchmark = _named(benchmark, references=references.OWN if own else references.NONE)
     kept = {name: prompt for name, prompt in benchmark.prompts.items() if name in wanted}
-    name = benchmark.names["prompts"] if kept else prompts.OFFICIAL
+    name = benchmark.names["prompts"] if kept else prompts.OFFICIAL if wanted else "mtbench's own"
     if len(kept) < len(wanted):
         if name != prompts.OFFICIAL:
             name += f" ({', '.join(kept)}), else official"

@@ -21,12 +21,12 @@ class GateFiles:
     def __enter__(self) -> Self:
         for path in filter(None, (self._markdown, self._junit)):
             if path.is_file() and not path.is_symlink() and path.stat().st_size:
-                self._fail("the command was stopped before it decided")  # In case it is killed.
+                self.fail("the command was stopped before it decided")  # In case it is killed.
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Error):
-            self._fail(str(error))
+            self.fail(str(error))
 
     def written(self, comparison: Outcome) -> Outcome:
         if self._markdown:
@@ -35,7 +35,7 @@ class GateFiles:
             save(self._junit, junit(comparison))
         return comparison
 
-    def _fail(self, message: str) -> None:
+    def fail(self, message: str) -> None:
         if self._markdown:
             save(self._markdown, markdown(not_compared(message)))
         if self._junit:

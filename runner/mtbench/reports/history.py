@@ -24,10 +24,11 @@ def nights(history: History) -> Table | None:
     return table(
         words("Date (UTC)", [night.date[:16].replace("T", " ") for night in found]),
         words("Weights", [_weights(night) for night in found]),
-        words("Result", [night.outcome for night in found]),
+        words("Result", [": ".join(filter(None, [n.outcome, n.cause])) for n in found]),
         Column(f"{' or '.join(titles)} (95% interval)", [figure(night) for night in found]),
         words("Against", [night.baseline for night in found]),
         words("Judge", [night.judge for night in found]),
+        words("Source", [night.source for night in found]),
     )
 
 

@@ -92,6 +92,9 @@ def _standing(view: View) -> Headline:
         return Headline(claim, detail)
     if group.mode == "answers":
         return Headline("No scores yet", "No judge has graded these answers.")
+    if any(model.state == "dropped" for model in view.models):
+        detail = "`mtbench report DIR --history LABEL` lists what the gate decided."
+        return Headline("Judging stopped once the result was clear", detail)
     return Headline("No ranking", "")
 
 

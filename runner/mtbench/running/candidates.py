@@ -1,5 +1,6 @@
 """Who takes part in a run, and on which benchmarks: settled before any call is made."""
 
+import filecmp
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -10,9 +11,11 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.folder.records import protocol_of
+from mtbench.folder.results import refuse_failed
 from mtbench.folder.rows import Plan
-from mtbench.folder.select import benchmarks_in, doubt_about, find, latest_plans
-from mtbench.formats.pairing import STAND_IN
+from mtbench.folder.select import benchmarks_in, doubt_about, failure_of, find, latest_plans
+from mtbench.folder.store import RunFolder
+from mtbench.formats.pairing import FILE, STAND_IN
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
 from mtbench.questions.types import Benchmark
@@ -21,7 +24,7 @@ from mtbench.running.lineup import AnswersFile, Lineup
 from mtbench.running.models import Candidate
 from mtbench.running.names import ModelName
 from mtbench.running.origin import command_of
-from mtbench.settings import Written
+from mtbench.settings import RunSettings, Written
 from mtbench_backends.errors import Unavailable, UsageError
 
 Loaded = TypeVar("Loaded")
@@ -103,17 +106,14 @@ class Candidates:
         return [e for e in self._known if not isinstance(e, Plan) or e.benchmark == benchmark]
 
     def _stored_plans(self, benchmark: str) -> list[Plan]:
-        plans = [
-            plan
-            for plan in latest_plans(self._folder, self._settings.only, benchmark)
-            # Judgments that were imported alone have no answers to judge.
-            if plan.held_out == self._settings.held_out and not plan.identity.startswith(STAND_IN)
-        ]
+        plans = plans_to_judge(self._folder, benchmark, self._settings)
         if not plans:
             raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
         for plan in plans:
             if doubt := doubt_about(self._folder, plan.id):
                 self._run.give_up(plan.label, Unavailable(doubt))
+            elif cause := failure_of(self._folder, plan):
+                self._run.give_up(plan.label, UsageError(f"its last run gave no result ({cause})"))
         return [plan for plan in plans if plan.label not in self._run.problems]
 
     async def _set_up(self, name: str) -> None:
@@ -146,14 +146,22 @@ class Candidates:
     async def _baseline(
         self, name: str, asked: Benchmark | None
     ) -> Candidate | AnswersFile | Plan | None:
-        if self._settings.baseline:
-            return await self._named_baseline(self._settings.baseline, name)
-        official, known = BENCHMARKS[name], self._on(name)
-        if stock := next((each for each in known if each.label == official.baseline), None):
-            return stock
+        official, known, named = BENCHMARKS[name], self._on(name), self._settings.baseline
+        namesake = next((each for each in known if each.label == official.baseline), None)
+        if named and (named != official.baseline or namesake):
+            return await self._named_baseline(named, name)
+        if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, STAND_IN)):
+            return namesake
         path = await _in_thread(partial(baseline_file, official, self._settings, self._tell))
         if path is None:
             return None
+        if isinstance(namesake, AnswersFile) and _same_file(namesake.path, path):
+            return namesake
+        if namesake:
+            raise UsageError(
+                f"{official.baseline} is the label of {name}'s own baseline. Give yours another, "
+                f"as LABEL=MODEL, or make it the baseline with --baseline {official.baseline}"
+            )
         if not asked:
             assert isinstance(known[0], Plan)
             asked = self._folder.benchmark(known[0].inputs)
@@ -181,10 +189,11 @@ class Candidates:
             )
         if stored:
             _, result = find(self._folder, text, held_out=self._settings.held_out, benchmark=name)
-            if result.failed:
+            refuse_failed(result)
+            if result.doubt or len(result.answers) < result.plan.expected:
+                state = "in doubt" if result.doubt else "unfinished"
                 raise UsageError(
-                    f"the last run of {text} gave no result ({result.failed}). To play its earlier "
-                    f"one, write {text}~0"
+                    f"the stored answers of {text} are {state}; make the model itself the baseline"
                 )
             return replace(result.plan, label=result.label)
         if not self._settings.models:
@@ -231,6 +240,19 @@ class Candidates:
             command="" if stock else command_of(self._settings),
             tell=self._tell,
         )
+
+
+def plans_to_judge(folder: RunFolder, benchmark: str, settings: RunSettings) -> list[Plan]:
+    return [
+        plan
+        for plan in latest_plans(folder, settings.only, benchmark)
+        # Judgments that were imported alone have no answers to judge.
+        if plan.held_out == settings.held_out and not plan.identity.startswith(STAND_IN)
+    ]
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return one.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
 async def _in_thread(work: Callable[[], Loaded]) -> Loaded:

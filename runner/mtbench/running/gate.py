@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Result
-from mtbench.folder.rows import Grading, Night, Plan
+from mtbench.folder.rows import Grading, Night, Plan, label_target
 from mtbench.folder.select import result_of
 from mtbench.folder.sides import alike
 from mtbench.folder.store import RunFolder
@@ -30,7 +30,7 @@ from mtbench.statistics.gate import Fall, Reason
 from mtbench.statistics.sequential import Decision
 from mtbench.words import date_of, some_of
 from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
-from mtbench_backends.jsonl import FORMAT
+from mtbench_backends.jsonl import FORMAT, digest
 
 ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
 
@@ -161,25 +161,32 @@ class Gate:
         )
 
     def _record_night(self, judge: Judge, status: int, decision: Decision | None = None) -> None:
-        (baseline, label), plans = self._labels, self._plans()
-        plan = next((plan for plan in plans if plan.label == label), None)
+        (baseline, label), grading = self._labels, self._grading
+        plan = next((plan for plan in self._plans() if plan.label == label), None)
+        if not plan:  # Its label is marked as failed.
+            return
         night = Night(
             v=FORMAT,
             label=label,
             at=time.time(),
-            benchmark=self._session.benchmarks[0],
-            plan=plan.id if plan else "",
-            identity=plan.identity if plan else "",
+            benchmark=plan.benchmark,
+            held_out=plan.held_out,
+            plan=plan.id,
+            identity=plan.identity,
+            source=plan.origin.source,
             baseline=baseline,
             judge=judge.label,
+            conditions=digest([grading.opponent, grading.protocol]) if grading else "",
             status=Status(status),
             win_rate=decision.win_rate.value if decision else None,
             interval=decision.win_rate.interval if decision else None,
         )
-        # Running it again the same day is no new night.
-        last = self._run.folder.nights.get(label, [])[-1:]
+        # Running it again the same day is no new night, unless a run has failed in between.
+        folder = self._run.folder
+        mark = folder.standing(label_target(label, plan.benchmark))
+        last = [old for old in folder.nights.get(label, [])[-1:] if not mark or mark.at < old.at]
         if not any(replace(night, at=old.at) == old and _same_day(old, night) for old in last):
-            self._run.folder.add(night)
+            folder.add(night)
 
     async def _explained(self, decision: Decision, judge: Judge) -> Decision:
         """Games that were explained already come from the journal."""

@@ -1,6 +1,6 @@
 """Recording that a label's last run failed, so that no reader takes an earlier result for it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,33 +13,37 @@ from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run, first_of
 from mtbench.running.names import parse_name
 from mtbench.running.origin import source_of
-from mtbench.settings import RunSettings
+from mtbench.settings import GateSettings, RunSettings
 from mtbench_backends.errors import CannotWrite, Error, UsageError
 from mtbench_backends.wire.providers import PROVIDERS
 
 
-def labels_named(folder: RunFolder, models: Iterable[object]) -> list[str]:
-    """The stored labels that these models stand for, as far as their text alone can tell."""
+def labels_named(folder: RunFolder, models: Iterable[object]) -> tuple[list[str], list[str]]:
+    """The stored labels that these models stand for, as far as their text alone can tell.
+
+    Then those of the checkpoints that they held, where they are training runs.
+    """
     labels, sources = set(), set()
     for model in models:
-        if not isinstance(model, str):
+        if not isinstance(model, str | Path):
             labels.add(getattr(model, "label", None) or getattr(model, "__name__", ""))
             continue
-        try:
-            name = parse_name(model, PROVIDERS)
-        except UsageError:
-            labels.add(model.partition("=")[0].strip())
-            continue
-        if name.label:
-            labels.add(name.label)
-        else:
-            labels.add(Path(name.name).name if name.kind == "checkpoint" else name.default_label)
-            sources.add(source_of(name))
-    return [
+        labels.add(str(model).partition("=")[0].strip())  # Whatever is wrong with the rest.
+        with suppress(UsageError):
+            name = parse_name(str(model), PROVIDERS)
+            if not name.label:
+                labels.add(
+                    Path(name.name).name if name.kind == "checkpoint" else name.default_label
+                )
+                sources.add(source_of(name))
+    stored = {label: plans[-1].origin.source for label, plans in folder.plans.items() if plans}
+    named = [label for label, source in stored.items() if label in labels or source in sources]
+    within = [
         label
-        for label, plans in folder.plans.items()
-        if plans and (label in labels or plans[-1].origin.source in sources)
+        for label, source in stored.items()
+        if label.rpartition("/")[0] in labels or sources & {*map(str, Path(source).parents)}
     ]
+    return named, [label for label in within if label not in named]
 
 
 def targets_of(folder: RunFolder, labels: Iterable[str], benchmarks: Collection[str]) -> list[str]:
@@ -61,32 +65,45 @@ def mark_failed(folder: RunFolder, targets: Iterable[str], reason: str) -> None:
 
 @contextmanager
 def recording_failure(run: Run, benchmarks: list[str]) -> Iterator[None]:
-    folder = run.folder
-    targets = targets_of(folder, labels_named(folder, run.settings.models), benchmarks)
+    folder, models = run.folder, _under_test(type(run.settings), run.settings.models)
+    targets, members = (
+        targets_of(folder, each, benchmarks) for each in labels_named(folder, models)
+    )
     for target in targets:
         begun.begin(folder.path, target)
     try:
         yield
     except (Error, ExceptionGroup) as failure:
         cause = str(first_of(failure)).partition("\n")[0]
+        failed = [target for target in targets if begun.has_begun(folder.path, target)]
         with suppress(CannotWrite):
-            mark_failed(folder, [t for t in targets if begun.has_begun(folder.path, t)], cause)
+            mark_failed(folder, failed + ([] if run.plans else members), cause)
             _mark_unjudged(run, cause)
         raise
     for target in targets:  # Any that is left meant other labels, as a training run's does.
         begun.end(folder.path, target)
+    # A checkpoint that its trainer has since deleted gets no new plan to clear it.
+    for target in set(members) - {*targets_of(folder, run.problems, benchmarks)}:
+        add_mark(folder, target, "clear")
     if run.problems:
         _mark_unjudged(run, "; ".join(f"{label}: {error}" for label, error in run.problems.items()))
 
 
-def record_wrong_usage(options: Mapping[str, Any], error: UsageError) -> None:
+def record_wrong_usage(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
     """For a run whose settings could not even be read."""
-    models, names = options.get("models", ()), options.get("benchmark") or [MT_BENCH]
-    out = options.get("out", RunSettings.out)
+
+    def listed(value: Any) -> Sequence[Any]:
+        return value if isinstance(value, list | tuple) else [value]
+
+    out, benchmarks = options.get("out", kind.out), listed(options.get("benchmark") or MT_BENCH)
     with suppress(Error, OSError, TypeError, ValueError), RunFolder(Path(out)) as folder:
-        labels = labels_named(folder, models if isinstance(models, list | tuple) else [models])
-        benchmarks = [names] if isinstance(names, str) else names
-        mark_failed(folder, targets_of(folder, labels, benchmarks), str(error))
+        named, within = labels_named(folder, _under_test(kind, listed(options.get("models", ()))))
+        mark_failed(folder, targets_of(folder, named + within, benchmarks), cause)
+
+
+def _under_test(kind: type[RunSettings], models: Sequence[object]) -> Sequence[object]:
+    """The gate's pinned baseline must outlive a broken candidate."""
+    return models[-1:] if issubclass(kind, GateSettings) else models
 
 
 def _mark_unjudged(run: Run, cause: str) -> None:

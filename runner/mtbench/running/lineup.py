@@ -102,11 +102,16 @@ class Lineup:
         found = await self._find(written, "candidate")
         return [each if isinstance(each, AnswersFile) else self._enlist(each) for each in found]
 
-    async def helper(self, written: Written, purpose: str) -> Candidate:
+    async def helper(
+        self, written: Written, purpose: str, thinking: int | None = None
+    ) -> Candidate:
+        """`thinking` is its room for that, where its own table gives none."""
         found = await self._find(written, "helper")
-        if len(found) != 1 or isinstance(found[0], AnswersFile):
+        if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError(f"{purpose} must be one model that can be called")
-        return self._enlist(found[0])
+        if one.table.max_thinking_tokens is None:
+            one = one._replace(table=replace(one.table, max_thinking_tokens=thinking))
+        return self._enlist(one)
 
     async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
         from mtbench_backends.serving.watch import watch
@@ -172,8 +177,8 @@ class Lineup:
     async def _cascade(self, label: str, table: ModelTable, role: Role) -> Model:
         if role != "candidate" or not (table.small and table.large):
             raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
-        small = await self.helper(table.small, f"{label}'s small")
-        large = await self.helper(table.large, f"{label}'s large")
+        small = await self.helper(table.small, f"{label}'s small", table.max_thinking_tokens)
+        large = await self.helper(table.large, f"{label}'s large", table.max_thinking_tokens)
         return Cascade(small, large, table.thresholds)
 
     async def _served(

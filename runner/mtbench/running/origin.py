@@ -11,6 +11,7 @@ from mtbench.running.names import ModelName
 from mtbench.settings import GateSettings, RunSettings
 
 _SECRET = re.compile(r"key|token\b|secret|password|://", re.IGNORECASE)
+_MODEL_OPTIONS = ("models", "judge", "baseline", "references")
 
 
 def source_of(name: ModelName) -> str:
@@ -45,12 +46,23 @@ def command_of(settings: RunSettings, revisions: Mapping[str, str] = {}) -> str:
             words += [*flag, *map(str, value)]
         else:
             for each in value if isinstance(value, list | tuple) else [value]:
-                text = _without_secrets(str(getattr(each, "label", each)))
+                text = str(getattr(each, "label", each))
+                text = _without_secrets(text) if field.name in _MODEL_OPTIONS else text
                 bare = text if text in revisions else text.partition("=")[2]
                 if bare in revisions and field.name != "judge":
                     text += f"#{revisions[bare]}"
                 words += [*flag, text]
     return shlex.join(words)
+
+
+def how_to_resume(settings: RunSettings, revisions: Mapping[str, str]) -> str:
+    """A command is given only if it would work as it stands."""
+    command, opening = command_of(settings, revisions), "To resume and reuse every stored answer"
+    written = [str(each) for each in (*settings.models, *settings.judges, settings.baseline)]
+    if "..." in shlex.split(command) or any(text != _without_secrets(text) for text in written):
+        additions = ", ".join(f"#{rev} to {source}" for source, rev in revisions.items())
+        return f"{opening}, run the same command, and add {additions}"
+    return f"{opening}, run: {command}"
 
 
 def _without_secrets(text: str) -> str:

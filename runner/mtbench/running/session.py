@@ -18,14 +18,14 @@ from mtbench.progress import Progress
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.best import Best
-from mtbench.running.candidates import Candidates
+from mtbench.running.candidates import Candidates, plans_to_judge
 from mtbench.running.context import Run, Setup, first_of
 from mtbench.running.last_run import recording_failure
 from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Evaluation
 from mtbench.running.models import Candidate, Judge, WrongJudge
 from mtbench.running.new_judge import Again, judged_by_its_forerunner
-from mtbench.running.origin import command_of
+from mtbench.running.origin import how_to_resume
 from mtbench.running.references import with_written_references
 from mtbench.running.schedule import Rounds, Schedule
 from mtbench.settings import SUGGESTED_JUDGES, RunSettings
@@ -55,7 +55,7 @@ class Session:
             raise UsageError(f"--out must be a folder, and {out} is a file")
         activity = Activity(on_notice)
         self.run = Run(settings, RunFolder(out, activity.tell), activity)
-        stored = () if settings.models else benchmarks_in(self.run.folder)[:1]
+        stored = () if settings.models else _stored_benchmarks(self.run.folder, settings)
         self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
         self._settings, self._on_progress, self._rehearse = settings, on_progress, rehearse
         self._gradings: list[Grading] = []
@@ -211,8 +211,7 @@ class Session:
             run.problems or run.progress.failed or run.progress.done < run.progress.expected
         )
         if revisions and unfinished and not self._rehearse:
-            command = command_of(self._settings, revisions)
-            run.activity.tell(f"To resume and reuse every stored answer, run: {command}")
+            run.activity.tell(how_to_resume(self._settings, revisions))
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
@@ -225,6 +224,13 @@ class Session:
         progress.retrying, progress.waiting = activity.retrying, activity.longest_wait()
         if self._on_progress:
             self._on_progress(progress)
+
+
+def _stored_benchmarks(folder: RunFolder, settings: RunSettings) -> list[str]:
+    """Those with answers to judge. An option that suits only one means the first."""
+    names = [name for name in benchmarks_in(folder) if plans_to_judge(folder, name, settings)]
+    for_one = settings.mode or settings.baseline or settings.all_pairs
+    return names[:1] if for_one or settings.references or settings.judge_prompts else names
 
 
 def _mode_for(benchmark: str, settings: RunSettings) -> Mode:

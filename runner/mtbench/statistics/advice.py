@@ -72,8 +72,9 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if dropped := sum(model.state == "dropped" for model in models):
         yield (
-            f"--best or the gate stopped judging {counted(dropped, 'model')}. A partial result "
-            "cannot be compared with a whole one; `mtbench run` without --best completes it."
+            f"--best or the gate stopped judging {counted(dropped, 'model')} once the result was "
+            "clear. A partial figure cannot be compared with a whole one; `mtbench run` without "
+            "--best judges every question."
         )
 
 

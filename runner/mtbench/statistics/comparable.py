@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mtbench.folder.departures import in_words
-from mtbench.folder.results import Graded, Result
+from mtbench.folder.results import Graded, Result, refuse_failed
 from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.statistics.advice import part_in_words
@@ -18,8 +18,7 @@ _READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples"
 
 def check_answers(a: Result, b: Result) -> None:
     for side in (a, b):
-        if side.failed:
-            raise UsageError(f"the last run of {side.label} gave no result ({side.failed})")
+        refuse_failed(side)
         if side.doubt:
             raise UsageError(f"{side.label} is in doubt, and has no score: {side.doubt}")
     # An opponent's one sample meets each of the other side's.

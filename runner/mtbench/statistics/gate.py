@@ -175,9 +175,10 @@ def _judged(a: Result, b: Result) -> list[Paired]:
         values = verdict_values(a.single), verdict_values(b.single)
         measures.append(_paired("score", *values, expected))
     a_pairs, b_pairs = games_in_common(a, b)
-    # Beside scores, games under two protocols are only left out.
+    # Beside scores, games are only left out if they have two protocols or were stopped early.
     apart = a_pairs and comparable.differing_parts(a_pairs[0].grading, b_pairs[0].grading)
-    if b_pairs and not (measures and apart):
+    stopped = any(pair.dropped for pair in [*a_pairs, *b_pairs])
+    if b_pairs and not (measures and (apart or stopped)):
         measures += _played(a, b, a_pairs, b_pairs)
     if not measures and (a.gradings or b.gradings):
         raise UsageError(

@@ -1,12 +1,13 @@
 """A label's nights: what the gate decided, or else what the label's earlier results were."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Result
-from mtbench.folder.rows import Night
+from mtbench.folder.rows import Mark, Night
 from mtbench.statistics.intervals import estimate
 from mtbench.statistics.measures import checks
 from mtbench.statistics.summary import summarise
@@ -25,8 +26,10 @@ class PastNight(Struct, frozen=True, kw_only=True):
     date: str  # ISO 8601, in UTC.
     weights: str  # Their identity.
     source: str = ""  # Where they were, if that is known.
-    # The gate's "passed", "worse", "unfinished" or "not compared"; or else the result's state.
+    # The gate's "passed", "worse", "unfinished" or "not compared"; or else the result's state; or
+    # "failed", where the run ended before it knew the weights.
     outcome: str
+    cause: str = ""  # Of that.
     measure: Literal["score", "win_rate", "checks"]
     value: float | None
     interval: Interval | None
@@ -47,16 +50,15 @@ class History(Struct, frozen=True):
         return rows
 
 
-def history(results: list[Result], nights: list[Night]) -> History:
+def history(results: list[Result], nights: list[Night], marks: Iterable[Mark] = ()) -> History:
     """Of one label and benchmark, in any order. A result that the gate saw may be left out."""
-    plans = {result.plan.id: result.plan for result in results}
     gated = {night.plan for night in nights}
     found = [(r.plan.at, *_of_result(r)) for r in results if r.plan.id not in gated]
     for night in nights:
         past = PastNight(
             date=date_of(night.at),
             weights=night.identity,
-            source=plans[night.plan].origin.source if night.plan in plans else "",
+            source=night.source,
             outcome=_OUTCOMES.get(night.status, "not compared"),
             measure="win_rate",
             value=night.win_rate,
@@ -64,7 +66,13 @@ def history(results: list[Result], nights: list[Night]) -> History:
             judge=night.judge,
             baseline=night.baseline,
         )
-        found.append((night.at, past, (night.judge, night.baseline)))
+        found.append((night.at, past, night.conditions))
+    for mark in marks:
+        if found and mark.state == "failed":
+            blank = {"weights": "", "source": "", "value": None, "interval": None}
+            past = replace(found[-1][1], judge="", baseline="", **blank)
+            past = replace(past, date=date_of(mark.at), outcome="failed", cause=mark.reason)
+            found.append((mark.at, past, None))
     series, last, ordered = -1, None, []
     for _, past, conditions in sorted(found, key=lambda each: each[0]):
         if past.value is not None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import POINTS, winner_by
 from mtbench.statistics import comparable, gate
 from mtbench.statistics.gaps import sides_of
 from mtbench.statistics.gate import Comparison, Fall, Test
@@ -37,6 +38,8 @@ FEWEST_QUESTIONS = 5  # With fewer, losing them all would still be within noise.
 # Of a question's share between near equals. Real games gave from 0.31 to 0.44.
 _TYPICAL_SPREAD = 0.38
 _NOTABLE_LENGTH = 0.1
+# A judge says nothing if it went by position alone in this share of at least so many games.
+_BY_POSITION = (0.95, 10)
 
 
 class Decision(Comparison, Struct, frozen=True, kw_only=True):
@@ -47,7 +50,7 @@ class Decision(Comparison, Struct, frozen=True, kw_only=True):
 
     status: int  # 0 or 1.
     mode: str
-    win_rate: Estimate  # The candidate's mean share of a game: a half between equals.
+    win_rate: Estimate  # The games that the candidate won, with a tie as half.
     controlled_win_rate: Estimate | None  # Had both answers had the same length and Markdown.
     length_change: float | None  # 0.2 means that the candidate writes a fifth more.
     # It failed only because it is terser, or failed although its length made up for the drop.
@@ -66,7 +69,7 @@ class _Look(NamedTuple):
     """One test, after some rounds."""
 
     name: str
-    share: Mean  # The candidate's, which people read.
+    share: Mean  # Of games won, which people read and the tolerance bounds.
     evidence: Mean  # What is tested. It is zero between equals.
     progress: float
     tolerance: float
@@ -146,6 +149,7 @@ def decide(
     looks = _looks(candidate, pair, rounds, done, tolerance)
     if not looks:
         raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
+    _refuse_a_blind_judge(pair)
     if done < len(rounds) and not _is_clear(looks):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
     tests = [_test(look, len(scored(pairs))) for look in looks]
@@ -208,12 +212,14 @@ def _looks(
 ) -> list[_Look]:
     from mtbench.statistics.style import at_equal_style, style_features
 
-    shares, evidence_of = verdict_values(pair), mode_of(pair.grading).evidence
-    if (judged := len(by_question(shares.values))) < FEWEST_QUESTIONS:
+    sure, evidence_of = verdict_values(pair), mode_of(pair.grading).evidence
+    if (judged := len(by_question(sure.values))) < FEWEST_QUESTIONS:
         return []
     progress = judged / sum(map(len, rounds)) if done < len(rounds) else 1.0
     level = evidence_of(0.5)
-    evidence = replace(shares, values={i: evidence_of(v) - level for i, v in shares.values.items()})
+    evidence = replace(sure, values={i: evidence_of(v) - level for i, v in sure.values.items()})
+    # A timid judge gives 45% to a model that loses every game, and no tolerance should admit that.
+    shares = replace(sure, values={i: POINTS[winner_by(v)] for i, v in sure.values.items()})
     looks = [_Look("win_rate", shares.mean(), evidence.mean(), progress, tolerance)]
     if styles := styles_of(candidate, pair):
         features = style_features(styles)
@@ -227,31 +233,50 @@ def _is_clear(looks: list[_Look]) -> bool:
     return any(look.worse for look in looks) or all(look.fine for look in looks)
 
 
+def _refuse_a_blind_judge(pair: Graded) -> None:
+    """Its two orders cancel, which would read as a win rate of exactly a half."""
+    games = [row for row in scored([pair]) if row.orders]
+    blind = sum(row.value == 0.5 and len(set(row.orders)) > 1 for row in games)
+    share, fewest = _BY_POSITION
+    if len(games) >= fewest and blind >= share * len(games):
+        raise UsageError(
+            f"{pair.grading.judge} chose by position alone in {blind} of {len(games)} games, so it "
+            "cannot tell these models apart; use a stronger judge"
+        )
+
+
 def _missing(
     baseline: Result, candidate: Result, pair: Graded, rounds: list[list[str]], allowed: int
 ) -> int:
     """Answers in any round, and verdicts in those that were played."""
     asked = {id for ids in rounds for id in ids}
-    verdicts = {row.item: row.state for row in pair.verdicts}
-    # Of each item that cannot be scored, whether it never will be.
-    hopeless = [False] * (pair.grading.expected - len(items := list(sides_of(candidate, pair))))
+    verdicts = {row.item: row for row in pair.verdicts}
+    waiting = pair.grading.expected - len(items := list(sides_of(candidate, pair)))
+    hopeless = []  # Why each game that will never be scored is so.
     for item, sides in items:
-        states = {answer.state if answer else "missing" for answer in sides}
-        if states != {"answered"}:
-            hopeless.append("refused" in states)
-        elif item[0] in asked and (state := verdicts.get(item, "failed")) != "scored":
-            hopeless.append(state != "failed")
-    if sum(hopeless) > allowed:
-        raise UsageError(
-            f"{counted(sum(hopeless), 'game')} of {candidate.label} against {baseline.label} "
-            f"cannot be scored. To leave them out, add --allow-missing {sum(hopeless)}"
-        )
+        verdict = verdicts.get(item)
+        if refused := next((row for row in sides if row and row.state == "refused"), None):
+            hopeless.append(f"question {item[0]}: {refused.error}")
+        elif not all(row and row.state == "answered" for row in sides):
+            waiting += 1
+        elif item[0] not in asked:
+            continue
+        elif not verdict or verdict.state == "failed":
+            waiting += 1
+        elif verdict.state != "scored":
+            hopeless.append(f"question {item[0]}: {verdict.error or f'verdict {verdict.state}'}")
     if len(hopeless) > allowed:
+        raise UsageError(
+            f"{counted(len(hopeless), 'game')} of {candidate.label} against {baseline.label} "
+            f"cannot be scored ({hopeless[0]}). To leave them out, add --allow-missing "
+            f"{len(hopeless)}"
+        )
+    if (missing := waiting + len(hopeless)) > allowed:
         raise Unavailable(
-            f"no verdict yet on {counted(len(hopeless), 'game')} of {candidate.label} against "
+            f"no verdict yet on {counted(missing, 'game')} of {candidate.label} against "
             f"{baseline.label}; the same command tries again"
         )
-    return len(hopeless)
+    return missing
 
 
 def _test(look: _Look, items: int) -> Test:
