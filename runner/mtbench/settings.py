@@ -40,7 +40,7 @@ Temperature = Annotated[float, Meta(ge=0, le=2)] | Literal["own"]
 
 MAX_SAMPLES = 100
 MAX_THINKING_TOKENS = 16_384
-_CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
+CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
 _WHICH_BENCHMARK = f"Which benchmark: {', '.join(BENCHMARKS)}. Default: mt-bench."
 SUGGESTED_JUDGES = (
     "MT-Bench's original judge is retired, so there is no default. Current ones include "
@@ -79,7 +79,7 @@ class ModelTable(ModelSettings, frozen=True, kw_only=True):
         return MAX_THINKING_TOKENS if given is None else given
 
     def affecting_answers(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in _CANDIDATES_OWN}
+        own = {name: getattr(self, name) for name in CANDIDATES_OWN}
         return self.affecting_replies() | {n: v for n, v in own.items() if v not in (None, "")}
 
 
@@ -174,7 +174,7 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
     def shorthands(self, role: Role) -> dict[str, Any]:
         given: dict[str, Any] = {"timeout": self.timeout, "wait": self.wait}
         if role == "candidate":
-            given |= {n: getattr(self, n) for n in _CANDIDATES_OWN if n != "max_tokens"}
+            given |= {n: getattr(self, n) for n in CANDIDATES_OWN if n != "max_tokens"}
         if role != "helper":
             prefix = "judge_" if role == "judge" else ""
             names = ModelSettings.__struct_fields__

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import threading
@@ -145,6 +146,13 @@ def test_no_other_model_passes_for_the_stock_baseline(lab, files):
     done = lab.command("run", *models, judge, "--out", lab.out, "--data-dir", files, *flags)
     assert (done.status, "own baseline" in done.err, judged(lab, "(quality")) == (2, True, [])
     assert run(lab, files, lab.model("good"), f"--baseline={stock}", *flags).json["complete"]
+
+
+def test_all_pairs_are_shown_apart_from_the_games_against_the_baseline(lab, files):
+    flags = ["--benchmark=arena-hard-v2.0-creative", "--all-pairs", "--limit=5"]
+    shown = " ".join(run(lab, files, lab.model("good"), lab.model("poor"), *flags).out.split())
+    record = re.search(r"it won (\d+), tied (\d+) and lost (\d+)", shown)
+    assert sum(map(int, record.groups())) == 5
 
 
 def test_a_gate_leaves_the_leaderboards_figure_on_show(lab, files):

@@ -113,3 +113,11 @@ def test_every_part_of_a_name_comes_back(label, name, revision):
 def test_any_text_is_a_name_or_a_usage_error(parts):
     with suppress(UsageError):
         assert parse_name("".join(parts), PROVIDERS).name
+
+
+def test_a_models_own_table_wins_over_what_is_set_for_all(lab):
+    own = {"a": {"system": "Mine.", "temperature": 0.9}}
+    models = [lab.model("a"), lab.model("b")]
+    mtbench.run(models, system="Ours.", temperature=0.3, model=own, **lab.options)
+    sent = {(b["model"], b["messages"][0]["content"], b["temperature"]) for b in work(lab.server)}
+    assert sent == {("a", "Mine.", 0.9), ("b", "Ours.", 0.3)}

@@ -57,7 +57,9 @@ def test_a_tolerance_is_a_share_of_games_and_never_points(lab, night):
     done = night(lab.model("bad"), "--tolerance", "0.3")
     assert (done.status, lab.calls()) == (2, (0, 0))
     assert "--win-rate-tolerance" in done.err
-    assert night(lab.model("bad"), "--win-rate-tolerance=0.499").status == 0
+    lab.server.quality["weak"] = 6
+    assert night(lab.model("weak")).status == 1
+    assert night(lab.model("weak"), "--win-rate-tolerance=0.45").status == 0
     with pytest.raises(mtbench.UsageError, match="win-rate-tolerance"):
         mtbench.gate(lab.model("base"), lab.model("bad"), tolerance=0.3, **lab.options)
 
@@ -68,7 +70,8 @@ def test_explained_games(lab, night, why):
     done = night(lab.model("bad"), *(["--mode=pairwise"] if why == "asked for" else []))
     assert (done.status, done.json["mode"]) == (1, "pairwise")
     assert all(fall["reasons"][0]["text"] for fall in done.json["falls"])
-    assert len(work(lab.judge)) == 4 * done.json["questions_judged"]  # The reasons came free.
+    # The reasons came free. A judge with no logprobs is known by grading some items again.
+    assert len({str(body) for body in work(lab.judge)}) == 4 * done.json["questions_judged"]
 
 
 def test_a_judge_that_reasons_is_asked_not_to(lab, night, monkeypatch):

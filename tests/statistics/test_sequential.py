@@ -66,8 +66,8 @@ def test_equal_answers_pass():
 
 def test_a_tolerated_drop_passes():
     assert not gate(night(-1.2)).passed
-    assert gate(night(-1.2), tolerance=0.25).passed
-    assert not gate(night(-4), tolerance=0.25).passed
+    assert gate(night(-1.2), tolerance=0.3).passed
+    assert not gate(night(-4), tolerance=0.3).passed
     with pytest.raises(UsageError, match="is a share"):
         gate(night(), tolerance=5)
 

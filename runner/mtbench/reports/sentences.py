@@ -114,8 +114,8 @@ def _lead(view: View, lead: Lead) -> Headline:
     best = next(model for model in view.models if model.label == lead.best)
     if best.same_as:
         sentences.append(f"It has the same weights as {some_of(best.same_as)}.")
-    if view.group.baseline not in ("", best.label):
-        record = f"won {best.wins}, tied {best.ties} and lost {best.losses}"
+    if games := view.group.matrix.get(best.label, {}).get(view.group.baseline):
+        record = f"won {games.wins}, tied {games.ties} and lost {games.losses}"
         sentences.append(f"Against {view.group.baseline}, it {record}.")
     if lead.beyond_noise:
         return Headline(f"{lead.best} is best, beyond noise", " ".join(sentences), "good")

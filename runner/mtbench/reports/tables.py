@@ -111,7 +111,8 @@ def stages(view: View) -> Table | None:
 
 def matrix(view: View) -> Table | None:
     games, rate = view.group.matrix, MEASURES["adjusted"]
-    if not games or view.group.baseline:  # Against a baseline, the win rates say it all.
+    # Of games against a baseline, the win rates say it all.
+    if all(view.group.baseline in (one, other) for one in games for other in games[one]):
         return None
 
     def cell(player: str, opponent: str, record: Record | None) -> Cell:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mtbench.config import model_table, proper_name
 from mtbench.running.names import ModelName
-from mtbench.settings import ModelTable, Role, RunSettings
+from mtbench.settings import CANDIDATES_OWN, ModelTable, Role, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.function import Function
 
@@ -19,7 +19,7 @@ class Tables:
         self._key_owners: dict[str, str] = {}  # By table.
 
     def of(self, model: ModelName | Function, role: Role, *labels: str) -> ModelTable:
-        """The more specific name wins, and an option of the command wins over any table."""
+        """The more specific name wins. An option wins over a table, unless it is for all models."""
         written = model if isinstance(model, ModelName) else None
         names = [written.name, written.bare] if written else []
         names += [model.label, *labels]
@@ -34,6 +34,7 @@ class Tables:
                 self._refuse_shared_key(name, written)
             values |= table
         options = self._settings.shorthands(role)
+        options = {n: v for n, v in options.items() if n not in values or n not in CANDIDATES_OWN}
         if role == "candidate" and not (written and written.kind == "server"):
             options.pop("key_env", None)  # One server's key must never reach a provider.
         if role != "candidate" and (own := {"system", "max_tokens", "temperature"} & values.keys()):

@@ -337,5 +337,5 @@ def _advice(decision: Decision) -> Iterator[str]:
         else:
             yield f"{fact}. Judges favour length, so being terser may be all that failed it."
     main = decision.tests[0]
-    if not main.passed and main.interval[1] > 0:
+    if decision.mode == "one-token" and not main.passed and main.interval[1] > 0:
         yield "The test also weighs how sure the judge was, so it sees more than the win rate does."
