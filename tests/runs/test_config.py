@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtbench import UsageError
+from mtbench import UsageError, run
 from mtbench.config import settings_from
 from mtbench.running.names import ModelName, parse_name
 from mtbench.settings import RunSettings
@@ -118,6 +118,6 @@ def test_any_text_is_a_name_or_a_usage_error(parts):
 def test_a_models_own_table_wins_over_what_is_set_for_all(lab):
     own = {"a": {"system": "Mine.", "temperature": 0.9}}
     models = [lab.model("a"), lab.model("b")]
-    mtbench.run(models, system="Ours.", temperature=0.3, model=own, **lab.options)
+    run(models, system="Ours.", temperature=0.3, model=own, **lab.options)
     sent = {(b["model"], b["messages"][0]["content"], b["temperature"]) for b in work(lab.server)}
     assert sent == {("a", "Mine.", 0.9), ("b", "Ours.", 0.3)}
