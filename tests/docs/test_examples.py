@@ -44,8 +44,8 @@ def user(tmp_path, monkeypatch):
         mtbench.fetch()
     except mtbench.Error as error:
         pytest.skip(f"needs MT-Bench's files: {error}")
-    for step in (100, 200):
-        save_checkpoint(tmp_path / "runs" / "sft" / f"checkpoint-{step}", f"step {step}")
+    for name in ("sft/checkpoint-100", "sft/checkpoint-200", "rl/checkpoint-400"):
+        save_checkpoint(tmp_path / "runs" / name, name)
     shutil.copytree(ROOT / "docs" / "examples", tmp_path / "docs" / "examples")
     with Simulator().running() as server, Simulator(provider="openai", judge=True).running() as api:
         environment = os.environ | Machine(tmp_path / "machine").environment | api.environment
