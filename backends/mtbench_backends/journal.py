@@ -217,6 +217,7 @@ class Journal:
         self._file.close()
         if self._file.has_written:
             self._heads.update_index()
+        vars(self).pop("_heads", None)  # The report that follows has better use for the memory.
 
     def _append(self, row: CallRow) -> Place:
         heads, line = self._heads, _encode(row)  # Listed before this file is among them.
@@ -233,18 +234,21 @@ class Journal:
         return wasted
 
     def _row_at(self, place: Place) -> CallRow | None:
-        # Only the name is trusted, so a row can never point outside the folder.
-        path = f"{self._folder}/{place.file.rpartition('/')[2]}"
         try:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                # A damaged size must not take all memory.
-                size = place.size if place.size < 1 << 24 else os.fstat(descriptor).st_size
-                row = _decode(os.pread(descriptor, min(size, place.size), place.offset))
-            finally:
-                os.close(descriptor)
+            own = place.file == self.file_name and self._file.read(place.offset, place.size)
+            row = _decode(own or self._line_at(place))
         except (FileNotFoundError, IsADirectoryError, ValueError, *UNREADABLE):
             return None
         except OSError as error:
-            raise cannot_read(path, error) from error
+            raise cannot_read(self._folder / place.file, error) from error
         return row if row.key == place.key else None
+
+    def _line_at(self, place: Place) -> bytes:
+        # Only the name is trusted, so a row can never point outside the folder.
+        descriptor = os.open(f"{self._folder}/{place.file.rpartition('/')[2]}", os.O_RDONLY)
+        try:
+            # A damaged size must not take all memory.
+            size = place.size if place.size < 1 << 24 else os.fstat(descriptor).st_size
+            return os.pread(descriptor, min(size, place.size), place.offset)
+        finally:
+            os.close(descriptor)

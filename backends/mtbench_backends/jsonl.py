@@ -128,13 +128,19 @@ class Appender:
         try:
             if self._descriptor is None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
             while self._size < offset + len(line):
                 self._size += os.write(self._descriptor, line[self._size - offset :])
         except OSError as error:
             self._failure = CannotWrite(f"cannot write {self.path}: {error.strerror}")
             raise self._failure from error
         return offset
+
+    def read(self, offset: int, size: int) -> bytes | None:
+        """What it has written there, while the file is open."""
+        if self._descriptor is None or offset + size > self._size:
+            return None
+        return os.pread(self._descriptor, size, offset)
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -1,6 +1,7 @@
 """One attempt: a request becomes a body, and a response becomes a reply or an error."""
 
 import math
+import sys
 from typing import Literal
 
 import orjson
@@ -75,7 +76,7 @@ class Exchange(Struct, frozen=True):
             finish,
             usage,
             reasoning=scrub(completion.reasoning),
-            model=scrub(completion.model),
+            model=sys.intern(scrub(completion.model)),  # Every row keeps it.
             sent=fields,
             tokens=completion.tokens,
             reasoning_tokens=completion.reasoning_tokens,

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import ssl
 import time
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ class Transport:
                 **route,
                 data=body,
                 headers=headers,
-                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
+                timeout=_timeout(seconds),
                 allow_redirects=False,  # A redirect would take the key to another host.
             ) as response:
                 raw = await self._read(response.content, most_bytes)
@@ -110,6 +111,13 @@ class Transport:
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=_SMALL // 4
         )
         return self._sessions[socket]
+
+
+@lru_cache
+def _timeout(seconds: float) -> "aiohttp.ClientTimeout":
+    import aiohttp
+
+    return aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
 
 
 def _route(address: Address) -> dict[str, Any]:
