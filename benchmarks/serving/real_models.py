@@ -17,12 +17,14 @@ KINDS = {
         "qwen3_moe",
         {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
     ),
+    # Not Qwen3.5, which vLLM cannot load without torchvision.
     "hybrid": (
-        "qwen3_5_text",
+        "lfm2",
         {
-            "layer_types": ["linear_attention", "full_attention"],
-            "linear_num_key_heads": 2,
-            "linear_num_value_heads": 2,
+            "layer_types": ["conv", "full_attention"],
+            "block_auto_adjust_ff_dim": False,
+            "block_dim": 128,
+            "conv_dim": 128,
         },
     ),
 }

@@ -21,8 +21,8 @@ EMBEDDINGS_FLAG = "--enable-lora-embedding-modules"
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # Those that vLLM accepts.
 _MOST_ADAPTERS = 16
 _LONG_CONTEXT = 8192
-# Latent attention, experts and state-space layers: vLLM has had bugs in reloading each.
-_RISKY_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv1d")
+# Latent attention, experts, and layers that keep a state: vLLM has had bugs in reloading each.
+_RISKY_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv")
 _VLLM_ENVIRONMENT = {
     "VLLM_SERVER_DEV_MODE": "1",  # For the routes that swap weights.
     "VLLM_LOGGING_LEVEL": "INFO",  # The log is part of the proof of a swap.
