@@ -14,7 +14,7 @@ from tests.serving.using import answer_of, flags, using
 MESSAGES = [{"role": "user", "content": "Hello"}]
 OPENS = TEMPLATE + "{% if add_generation_prompt %}<think>\n{% endif %}"
 SWITCHED = (
-    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+    "User: {% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
     "{% generation %}{{ strftime_now('') }}{% endgeneration %}{# The model opens it itself. #}"
 )
 
