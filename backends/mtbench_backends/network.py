@@ -15,7 +15,7 @@ from mtbench_backends.batching.ledger import Ledger
 from mtbench_backends.errors import UsageError
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import Limits
-from mtbench_backends.pacing.line import Line
+from mtbench_backends.pacing.line import WaitingLine
 from mtbench_backends.pacing.retry import Health
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.remote import Endpoint, Remote
@@ -204,7 +204,7 @@ class Network:
             self._endpoints[key] = Endpoint(
                 concurrency,
                 asyncio.Semaphore(concurrency),
-                Line(concurrency),
+                WaitingLine(concurrency),
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
                 [self._places[each][0] for each in both],

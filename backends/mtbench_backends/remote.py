@@ -17,8 +17,8 @@ from mtbench_backends.calls import NOTHING, Backend, Message, Reply, Request, Us
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.pacing.budget import Account
 from mtbench_backends.pacing.cap import SMALLEST, JudgeCap
-from mtbench_backends.pacing.limits import Limits, Turn
-from mtbench_backends.pacing.line import FIRST, Line, Rank
+from mtbench_backends.pacing.limits import Limits, Permit
+from mtbench_backends.pacing.line import FIRST, Rank, WaitingLine
 from mtbench_backends.pacing.retry import Failures, Health, Retries
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.traffic import Traffic
@@ -46,7 +46,7 @@ class Endpoint(Struct, frozen=True):
 
     concurrency: int
     room: asyncio.Semaphore  # For conversations and games, each of which may make several calls.
-    in_flight: Line
+    in_flight: WaitingLine
     limits: Limits
     traffic: Traffic
     all_traffic: list[Traffic]  # At this address: the candidates', and the judge's.
@@ -319,7 +319,7 @@ class Remote:
             raise
         return tries if cap == written.cap else replace(tries, cap=cap, fits_cap=False)
 
-    async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Turn]:
+    async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Permit]:
         limits, fitter = self._endpoint.limits, self._cap if tries.fits_cap else None
         if not limits.active:
             return fitter.full(request) if fitter else tries.cap, limits.take_freely()

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.simulator import Hosted
 from mtbench_backends.errors import Transient
-from mtbench_backends.pacing.line import Line
+from mtbench_backends.pacing.line import WaitingLine
 from mtbench_backends.remote import Reconnected
 from mtbench_backends.settings import ModelSettings
 from tests.remote.asking import ask, hang_up, run
@@ -92,7 +92,7 @@ async def test_concurrency_counts_requests_however_they_are_made(serve, provider
 
 
 async def test_a_cancelled_waiter_loses_no_place():
-    line = Line(1)
+    line = WaitingLine(1)
     await line.enter((0, 0))
     first, second, third = (asyncio.ensure_future(line.enter((0, n))) for n in (1, 2, 3))
     await asyncio.sleep(0)

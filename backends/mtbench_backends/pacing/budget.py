@@ -4,7 +4,7 @@ import asyncio
 
 from mtbench_backends.calls import Request, Usage
 from mtbench_backends.errors import Error, Unavailable
-from mtbench_backends.pacing.line import Line, Rank
+from mtbench_backends.pacing.line import Rank, WaitingLine
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.wire.failures import Down, Garbled, Lost, TimedOut
 from mtbench_backends.wire.fields import Written
@@ -22,7 +22,7 @@ class Budget:
     """The dollars that all models share."""
 
     def __init__(self, dollars: float) -> None:
-        self.line = Line(1)
+        self.line = WaitingLine(1)
         self._dollars = dollars
         self._spent = 0.0
         self._in_flight: list[float] = []

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request, Usage
 from mtbench_backends.pacing.allowances import Guessed, Pace, Reported
-from mtbench_backends.pacing.line import Line
+from mtbench_backends.pacing.line import WaitingLine
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.strays import Strays
 from mtbench_backends.settings import ModelSettings
@@ -24,7 +24,7 @@ _REQUEST_SHARE = 0.98
 _BURST_PER_SECOND = 100
 
 
-class Turn(Struct, frozen=True):
+class Permit(Struct, frozen=True):
     """What an attempt was charged, and the running totals when it left."""
 
     time: float
@@ -45,7 +45,7 @@ class Limits:
         self._hosted = hosted
         self._limits_concurrency = provider.limits_concurrency
         # aiolimiter alone would serve the smallest first, and starve long prompts.
-        self.line = Line(1)
+        self.line = WaitingLine(1)
         self._paused_until = self._refused_at = -math.inf
         self._sent_when_refused = -math.inf
 
@@ -98,12 +98,12 @@ class Limits:
             usage.output_tokens / min(self._output_tpm.per_minute, self._output.limit or math.inf),
         )
 
-    def take_freely(self) -> Turn:
+    def take_freely(self) -> Permit:
         """While it is not `active`."""
         self._sent += 1
-        return Turn(time.monotonic(), all_requests=self._sent)
+        return Permit(time.monotonic(), all_requests=self._sent)
 
-    async def take(self, request: Request, cap: int, stop: Stop) -> Turn:
+    async def take(self, request: Request, cap: int, stop: Stop) -> Permit:
         """For the attempt at the head of `line`: wait until it may leave."""
         stop.check()
         tokens = self.charge(self.prompt_tokens(request), cap)
@@ -126,10 +126,14 @@ class Limits:
         self._sent += 1
         self._guessed.count(1, tokens)
         now = time.monotonic()
-        return Turn(now, tokens, output, self._sent, self._charged, self._output_finished)
+        return Permit(now, tokens, output, self._sent, self._charged, self._output_finished)
 
     async def learn(
-        self, turn: Turn, request: Request, said: Mapping[str, str], outcome: Usage | BaseException
+        self,
+        turn: Permit,
+        request: Request,
+        said: Mapping[str, str],
+        outcome: Usage | BaseException,
     ) -> None:
         """From an attempt's headers, and its bill or its failure."""
         if isinstance(outcome, RateLimited):
@@ -159,7 +163,7 @@ class Limits:
             # Slowly, as short replies come back first.
             self._mean_output += (usage.output_tokens - self._mean_output) / 100
 
-    async def _read(self, then: Turn, said: Mapping[str, str]) -> None:
+    async def _read(self, then: Permit, said: Mapping[str, str]) -> None:
         self.active = True
         if reading := headers.reading(said, headers.REQUESTS):
             await self._requests.learn(reading, then.time, self._sent - then.all_requests)
@@ -174,7 +178,7 @@ class Limits:
             rpm = max(rpm, 60 * max(_BURST_PER_SECOND, 25 / self._quickest))
         self._pace.per_minute = min(self._rpm, rpm or math.inf)
 
-    def _refused(self, turn: Turn, said: Mapping[str, str], refusal: RateLimited) -> None:
+    def _refused(self, turn: Permit, said: Mapping[str, str], refusal: RateLimited) -> None:
         """A limit holds every call back. A stray refusal delays only its own."""
         self.active = True
         if turn.tokens:

@@ -10,7 +10,7 @@ Rank = tuple[float, int]
 FIRST: Rank = (-math.inf, 0)
 
 
-class Line:
+class WaitingLine:
     def __init__(self, places: float) -> None:
         self.taken = 0
         self._places = places

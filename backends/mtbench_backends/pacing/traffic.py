@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from mtbench_backends.calls import Usage
-from mtbench_backends.pacing.line import Line, Rank
+from mtbench_backends.pacing.line import Rank, WaitingLine
 from mtbench_backends.wire.failures import Lost, Overloaded, RateLimited, SharedContext, TimedOut
 
 # Fewer failures in a row than this are taken for strays.
@@ -21,7 +21,7 @@ class Traffic:
     def __init__(self, *, limits_concurrency: bool) -> None:
         self.losses = 0
         self._limits_concurrency = limits_concurrency
-        self._line = Line(_STEP)
+        self._line = WaitingLine(_STEP)
         self._opened = _STEP
         self._finished = 0
         self._widening = False

@@ -13,7 +13,7 @@ from mtbench_backends.calls import Message, Place, Usage
 from mtbench_backends.errors import UsageError
 
 
-class Exchange(Struct, frozen=True):
+class ShownCall(Struct, frozen=True):
     """One call."""
 
     messages: list[Message]
@@ -24,7 +24,7 @@ class Exchange(Struct, frozen=True):
     served_as: str
     usage: Usage
     stage: str
-    parts: list["Exchange"]  # The calls behind a cascade's reply.
+    parts: list["ShownCall"]  # The calls behind a cascade's reply.
 
 
 class Judgment(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Judgment(Struct, frozen=True):
     winner: Winner | None
     orders: list[Winner]
     # For each order: the judgment, and then any request for the verdict alone.
-    exchanges: list[list[Exchange]]
+    exchanges: list[list[ShownCall]]
     swapped: list[bool]  # For each order, whether this model's answer stood second.
     share: float | None = None  # Of a game that is more than won, tied or lost.
 
@@ -64,7 +64,7 @@ class Turn(Struct, frozen=True):
     sample: int
     state: str  # An answer's state, or "missing".
     error: str
-    answer: Exchange | None
+    answer: ShownCall | None
     checks: dict[str, bool]
     judgments: list[Judgment]
 
@@ -109,9 +109,9 @@ def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 
 
-def exchange(folder: RunFolder, place: Place) -> Exchange:
+def exchange(folder: RunFolder, place: Place) -> ShownCall:
     request, reply = folder.journal.read(place)
-    return Exchange(
+    return ShownCall(
         messages=request.messages,
         sent=reply.sent,
         text=reply.answer,

@@ -7,7 +7,7 @@ import msgspec
 from rich.cells import set_cell_size
 from rich.console import Console
 
-from mtbench.folder.evidence import Evidence, Exchange, Judgment, Turn
+from mtbench.folder.evidence import Evidence, Judgment, ShownCall, Turn
 from mtbench.reports.document import Line
 from mtbench.reports.terminal import Styled, draw, show, wrapped
 from mtbench.reports.text import dollars, plain
@@ -79,14 +79,14 @@ def _prompts(label: str, turn: Turn) -> Iterator[Block]:
             yield f"The judge's prompt for {label}{note}", _messages(call)
 
 
-def _calls(judgment: Judgment) -> Iterator[tuple[str, Exchange]]:
+def _calls(judgment: Judgment) -> Iterator[tuple[str, ShownCall]]:
     for swapped, calls in zip(judgment.swapped, judgment.exchanges, strict=True):
         note = f", shown as Assistant {'AB'[swapped]}" if judgment.opponent else ""
         for index, call in enumerate(calls):
             yield note + (", asked again" if index else ""), call
 
 
-def _reply(heading: str, call: Exchange) -> Iterator[Block]:
+def _reply(heading: str, call: ShownCall) -> Iterator[Block]:
     if call.thinking:
         yield f"{heading} (thinking)", call.thinking
     facts = [f"sent {_json(call.sent)}"] if call.sent else []
@@ -100,7 +100,7 @@ def _reply(heading: str, call: Exchange) -> Iterator[Block]:
         yield "", "; ".join(facts)
 
 
-def _messages(call: Exchange) -> str:
+def _messages(call: ShownCall) -> str:
     return "\n\n".join(f"<{message['role']}>\n{message['content']}" for message in call.messages)
 
 
