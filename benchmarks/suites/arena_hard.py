@@ -10,7 +10,7 @@ from benchmarks.tables import seconds, table, target
 
 # The fastest settings found on two cores.
 EIGHT_CHECKPOINTS = {
-    "bare": Tuning(concurrency=4000),
+    "bare": Tuning(concurrency=512),  # enough to keep the engine full
     "official": Tuning(concurrency=500, processes=8),
     "evalscope": Tuning(concurrency=250, processes=8),
 }

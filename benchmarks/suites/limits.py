@@ -75,7 +75,7 @@ def providers(options: Options) -> tuple[str, str]:
         ]
 
     header = ["Provider", "Limit", "Time", "Refused", "Allowance used", "Repeats add", "Targets"]
-    with ThreadPoolExecutor(3) as threads:  # these runs mostly wait
+    with ThreadPoolExecutor(4) as threads:  # these runs mostly wait
         return table("Each provider's rule", header, threads.map(lambda rule: row(*rule), RULES))
 
 

@@ -66,6 +66,8 @@ PROVIDERS: Mapping[str, Provider] = {
         writes_cache=True,
         cap_field="max_completion_tokens",
         charge="larger of prompt and cap",
+        # Keeping up with one GPU takes over a thousand long judgments. Its headers set the pace.
+        concurrency=2048,
     ),
     "anthropic": Provider(
         key_env="ANTHROPIC_API_KEY",
