@@ -15,6 +15,7 @@ from benchmarks.work import CACHE, Work, work_of
 from mtbench.grading.benchmarks import BENCHMARKS
 
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
+MOST_REGRADED = 96
 
 REQUIREMENTS = {
     "inspect": ["inspect-ai==0.3.299", "openai==3.77.0"],
@@ -60,9 +61,7 @@ class Trial:
     judged: int  # turns that the contender scored
     expected: int
     games: int  # judgments for each turn
-    # Besides probes, ours may make two tiny calls to see whether a model thinks, and one to check
-    # the judge's key.
-    checks: int
+    checks: tuple[int, int]  # the most answers and judgments that are not part of the work
     engine: dict[str, float]  # the simulators' counts, for this trial alone
     judge: dict[str, float]
 
@@ -71,7 +70,7 @@ class Trial:
         calls = self.expected if calls is None else calls
         done = (self.judged, self.engine["answers"], self.judge["judgments"])
         wanted = (self.expected, calls, self.games * calls)
-        spare = (0, self.checks, min(self.checks, 1))
+        spare = (0, *self.checks)
         if not all(n <= got <= n + more for got, n, more in zip(done, wanted, spare, strict=True)):
             sys.exit(f"(scores, answers, judgments) are {done}, not {wanted}")
         return self.timing
@@ -101,6 +100,10 @@ class Arena:
         else:
             shares = range(tuning.processes)
             commands = [self._driver(contender, models, share, tuning, work) for share in shares]
+        # Besides probes, ours makes tiny calls to see whether a model thinks and whether the
+        # judge's key works. In a folder with verdicts, it has a few graded again.
+        checks = (2 * len(models), 1 + MOST_REGRADED * self.folder.exists())
+        checks = checks if contender in ("mtbench", "api") else (0, 0)
         before = self.engine.stats(), self.judge.stats()
         timing = timed(commands, self.judge.environment)
         engine, judge = (
@@ -113,7 +116,6 @@ class Arena:
         else:
             judged = sum(int(output.split()[-1]) for output in timing.outputs)
         turns = sum(len(row.get("turns", [""])) for row in read_rows(work.questions))
-        checks = 2 * len(models) if contender in ("mtbench", "api") else 0
         return Trial(timing, judged, turns * len(models), work.games, checks, engine, judge)
 
     def command(self, models: list[str]) -> list[str]:

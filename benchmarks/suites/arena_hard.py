@@ -8,7 +8,7 @@ from benchmarks.processes import Timing
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
 
-# The fastest settings found on two cores.
+# Wide enough that the peers keep up with the engine. No other settings have been tried.
 EIGHT_CHECKPOINTS = {
     "bare": Tuning(concurrency=512),  # enough to keep the engine full
     "official": Tuning(concurrency=500, processes=8),
