@@ -66,7 +66,7 @@ def test_a_folder_without_its_calls_leaves_the_old_page_whole(run):
     page = training(run).page()
     before = page.read_bytes()
     for path in (run.folder.path / "calls").iterdir():
-        path.unlink()
+        path.write_bytes(b"")
     with pytest.raises(UsageError, match="copy all of it"):
         run.page()
     assert page.read_bytes() == before
