@@ -9,14 +9,13 @@ from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
     from mtbench.folder.evidence import Evidence
-    from mtbench.folder.results import Result
     from mtbench.folder.rows import Plan
     from mtbench.folder.store import RunFolder
     from mtbench.statistics.gate import Comparison
     from mtbench.statistics.history import History
     from mtbench.statistics.types import Report
 
-from mtbench.api.shared import Globs, Location, tell
+from mtbench.api.shared import Globs, Location, selected, tell
 
 
 class ReportOptions(TypedDict, total=False):
@@ -57,7 +56,7 @@ def report(
     from mtbench.folder.select import by_judge
     from mtbench.statistics.overview import overview
 
-    opened, results = _on_every_benchmark(folder, only, judge, benchmark)
+    opened, results = selected(folder, only, judge, benchmark, every=True)
     judged = {} if judge else by_judge(opened, results)
     numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
     nights = _nights(opened, _named(opened, history, benchmark), judge) if history else None
@@ -107,7 +106,7 @@ def items(
     """
     from mtbench.reports.csv_files import item_rows
 
-    opened, results = _on_every_benchmark(folder, only, judge, benchmark)
+    opened, results = selected(folder, only, judge, benchmark, every=True)
     return item_rows(results, opened if text else None)
 
 
@@ -161,16 +160,6 @@ def show(
         evidence(*find_asked(opened, n, str(question), judge, benchmark), str(question))
         for n in names
     ]
-
-
-def _on_every_benchmark(
-    folder: Location, only: Globs, judge: str | None, benchmark: str | None
-) -> tuple[RunFolder, list[Result]]:
-    from mtbench.folder.select import benchmarks_in, open_existing, select
-
-    opened, globs = open_existing(Path(folder), tell), [only] if isinstance(only, str) else only
-    names = [benchmark] if benchmark else benchmarks_in(opened)
-    return opened, [result for name in names for result in select(opened, globs, judge, name)]
 
 
 def _named(folder: RunFolder, label: str, benchmark: str | None) -> Plan:

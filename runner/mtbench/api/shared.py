@@ -21,9 +21,11 @@ tell = partial(log.info, "%s")
 
 
 def selected(
-    folder: Location, only: Globs, judge: str | None, benchmark: str | None
+    folder: Location, only: Globs, judge: str | None, benchmark: str | None, *, every: bool = False
 ) -> tuple[RunFolder, list[Result]]:
-    from mtbench.folder.select import open_existing, select
+    """With `every`, naming no benchmark means all that the folder holds, and not its main one."""
+    from mtbench.folder.select import benchmarks_in, open_existing, select
 
-    opened = open_existing(Path(folder), tell)
-    return opened, select(opened, [only] if isinstance(only, str) else only, judge, benchmark)
+    opened, globs = open_existing(Path(folder), tell), [only] if isinstance(only, str) else only
+    names = benchmarks_in(opened) if every and not benchmark else (benchmark,)
+    return opened, [result for name in names for result in select(opened, globs, judge, name)]
