@@ -41,6 +41,11 @@ class Request(Struct, frozen=True, omit_defaults=True):
     # Its key in the journal, by which a batch knows it again. It is neither sent nor stored.
     key: str = ""
 
+    @property
+    def size(self) -> int:
+        """Of its messages' text, in bytes."""
+        return sum(len(message["content"].encode(errors="replace")) for message in self.messages)
+
     def with_room(self, thinking_tokens: int) -> "Request":
         max_tokens = self.max_tokens - self.thinking_tokens + thinking_tokens
         return replace(self, max_tokens=max_tokens, thinking_tokens=thinking_tokens)

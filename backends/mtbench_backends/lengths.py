@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from mtbench_backends.calls import Request
 from mtbench_backends.journal import CallRow
 
 
@@ -58,14 +57,10 @@ def learned(rows: Sequence[CallRow], otherwise: Lengths) -> Lengths:
             thought = round(reply.usage.output_tokens * share)
         thinking.append(thought)
         answers.append(max(0, reply.usage.output_tokens - thought))
-        density.append(reply.usage.input_tokens / max(1, size_of(row.request)))
+        density.append(reply.usage.input_tokens / max(1, row.request.size))
     if len(answers) < _FEWEST_REPLIES or starved > len(answers) / 4:
         return otherwise._replace(thinking=SOME_THINKING) if starved or any(thinking) else otherwise
     return Lengths(_spread(answers), _spread(thinking), _spread(density), len(answers))
-
-
-def size_of(request: Request) -> int:
-    return sum(len(message["content"].encode()) for message in request.messages)
 
 
 def _spread(values: Sequence[float]) -> Spread:

@@ -14,7 +14,6 @@ from mtbench_backends.lengths import (
     Lengths,
     Spread,
     learned,
-    size_of,
     typical,
 )
 from mtbench_backends.model import Model
@@ -65,7 +64,7 @@ class Rehearsal(Model):
         answer, thinking = lengths.answer.at_most(cap), lengths.thinking
         prompt = "".join(message["content"] for message in request.messages)
         unknown = prompt.count(_FILLER)
-        known = size_of(request) - unknown
+        known = request.size - unknown
         least, likely, most = (
             Usage(1, round((known + unknown * share) * density), round(said + thought))
             for share, density, said, thought in zip(

@@ -69,9 +69,7 @@ class Account:
 
     def most(self, request: Request, cap: float, tier: str = "") -> float:
         # No tokenizer makes more than one token of a byte.
-        prompt = sum(
-            len(m["content"].encode(errors="replace")) + _WRAPPING for m in request.messages
-        )
+        prompt = request.size + _WRAPPING * len(request.messages)
         rates = self._prices.rates(prompt, tier)
         assert rates, "a model with no price is refused when there is a cap"
         return (

@@ -1,1 +1,1 @@
-"""Bytes on the wire: dialects, providers, failures, HTTP and batches."""
+"""Bytes on the wire: dialects, providers, failures, prices and HTTP."""

@@ -34,8 +34,7 @@ class CutPrompts:
         if (tokens + _NEAR) % _ROUND > 2 * _NEAR and tokens not in self._is_ceiling:
             return characters(request) > _ODD * tokens
         # In bytes, as other scripts have fewer characters for each token.
-        size = sum(len(each["content"].encode(errors="replace")) for each in request.messages)
-        return size > _ODD_IF_ROUND * tokens
+        return request.size > _ODD_IF_ROUND * tokens
 
     async def refuse_if_cut(self, request: Request, tokens: int, ask: Backend) -> None:
         async with self._asking:
