@@ -2,19 +2,28 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 
-LOGPROBS_CHECK = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
+
+class LogprobsCheck(NamedTuple):
+    request: Request
+    passes: Callable[[Reply], bool]
 
 
-def has_alternatives(reply: Reply) -> bool:
+def _has_logprobs(reply: Reply) -> bool:
     """A model that begins by thinking has no verdict in its first token."""
-    opening = reply.text.lstrip()[:1]
-    return bool(opening and opening != "<" and reply.tokens and len(reply.tokens[0].top) > 1)
+    return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
+
+
+ANY_LOGPROBS = LogprobsCheck(
+    Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5), _has_logprobs
+)
 
 
 class Model(ABC):
@@ -57,10 +66,10 @@ class Model(ABC):
     async def check(self) -> None:  # noqa: B027
         """Raise if no call could succeed, at next to no cost."""
 
-    async def gives_logprobs(self) -> bool:
-        """Whether a reply's first token comes with its alternatives. It may cost one tiny call."""
+    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
+        """Whether a reply's first token comes with logprobs. It may cost one tiny call."""
         try:
-            return has_alternatives(await self(LOGPROBS_CHECK))
+            return check.passes(await self(check.request))
         except Refused:
             return False
 

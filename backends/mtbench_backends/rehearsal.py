@@ -16,7 +16,7 @@ from mtbench_backends.lengths import (
     learned,
     typical,
 )
-from mtbench_backends.model import Model
+from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck, Model
 
 _FILLER = "~"
 _FILLER_SHARE = Spread(0.6, 1, 1.8)  # How long the answers that it stands for may turn out.
@@ -52,10 +52,10 @@ class Rehearsal(Model):
     def trusts(self, place: Place, at: float) -> bool:
         return self._model.trusts(place, at)
 
-    async def gives_logprobs(self) -> bool:
+    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
         """Only where asking costs nothing is it more than a guess."""
         if self._model.free:
-            return await self._model.gives_logprobs()
+            return await self._model.gives_logprobs(check)
         return not isinstance(self._model, Hosted) or self._model.remote.may_give_logprobs
 
     async def __call__(self, request: Request) -> Reply:

@@ -1,8 +1,15 @@
 """What simulated models write. Everything here is a pure function of its arguments.
 
-An answer opens with a tag and its quality, as in `9f3a01c2 (quality 7.3)`, which a simulated judge
-reads back. Lengths hang on the tags and never on the seed, so that clients which send different
-seeds still get the same amount of work.
+An answer opens with a tag, its quality and its topic, as in `9f3a01c2 (quality 7.3) re:5be0`, which
+a simulated judge reads back. Lengths hang on the tags and never on the seed, so that clients which
+send different seeds still get the same amount of work.
+
+A judge whose weights end in one of these names has that flaw, in games:
+
+blind     always prefers the first answer, a little more or less surely
+timid     is right as often as any, but never sure
+wordy     opens a one-token verdict with "Okay"
+hedging   says "Both" in a few games, and gives the letters no logprobs there
 """
 
 import math
@@ -38,6 +45,8 @@ _SIDE_BY_LETTERS = {
     ("A", "B"): re.compile(r"<reply_[AB]>(.*?)</reply_[AB]>", re.DOTALL),
     ("m", "M"): re.compile(r'"model_identifier": "[mM]",\s*"output": """(.*?)"""\s*}', re.DOTALL),
 }
+_TOPIC = re.compile(r"\) re:(\w{4})")
+_OFF_TOPIC_COSTS = 12  # in quality
 _FIRST_PLACE_IS_WORTH = 0.3  # in quality, to a judge that reads a game in one of these forms
 _TAG_CHARS = 8
 _NORMAL = NormalDist()
@@ -61,8 +70,9 @@ def answer(
     luck = _digest(weights, str(seed), *(text for _, text in messages))
     # Questions are easy or hard for all weights alike, which is what makes paired tests pay.
     shown = quality + 1.5 * _normal(_share(asked)) + _normal(_share(luck))
-    opening = f"{tag} (quality {min(max(shown, 1), 10):.1f}) "
-    return opening + _prose(luck, _length(ANSWER_TOKENS[lengths], _share(tag)), len(opening))
+    opening = f"{tag} (quality {min(max(shown, 1), 10):.1f}) re:{_topic(_prompt(messages))}"
+    tokens = _length(ANSWER_TOKENS[lengths], _share(tag))
+    return f"{opening} {_prose(luck, tokens, len(opening) + 1)}"
 
 
 def judgment(weights: str, messages: Messages, seed: int | None) -> str:
@@ -84,7 +94,9 @@ def judgment(weights: str, messages: Messages, seed: int | None) -> str:
             opening, verdict = '{"reasoning": "', f'", "verdict": "{label}"}}'
     elif any("[[A]]" in text and "[[B]]" in text for _, text in messages):
         first, _, second = prompt.partition("The Start of Assistant B")
-        lead = _quality(first) - _quality(second) + noise
+        lead = _quality(first) - _quality(second) + _relevance(prompt, first, second) + noise
+        if weights.endswith("blind"):
+            lead = 1 if _uniform(prompt) < 0.93 else -1
         verdict = f".\n\n[[{'A' if lead > 0.3 else 'B' if lead < -0.3 else 'C'}]]"
     elif '- "score": ' in prompt:  # EvalScope asks for JSON
         opening, verdict = '{"explanation": "', f'", "score": {rating}}}'
@@ -119,7 +131,15 @@ def _letters(weights: str, messages: Messages) -> dict[str, float]:
     prompt = _prompt(messages)
     for (first, second), side in _SIDE_BY_LETTERS.items():
         if len(sides := side.findall(prompt)) >= 2:
-            odds = 1.5 * _lead(weights, *sides[-2:])
+            odds = 1.5 * (_lead(weights, *sides[-2:]) + _relevance(prompt, *sides[-2:]))
+            if weights.endswith("blind"):
+                odds = 3 + _uniform(prompt)
+            elif weights.endswith("timid"):
+                odds /= 50
+            elif weights.endswith("wordy"):
+                return {"Okay": -1e-4, first: -11.0, second: -12.0}
+            elif weights.endswith("hedging") and len(messages) < 3 and _uniform(prompt) < 0.03:
+                return {"Both": -1e-4, "Neither": -11.0}
             return {first: -math.log1p(math.exp(-odds)), second: -math.log1p(math.exp(odds))}
     return {}
 
@@ -129,6 +149,20 @@ def _lead(weights: str, first: str, second: str) -> float:
     seen = [_quality(text) + 0.4 * _normal(_uniform(weights, text)) for text in (first, second)]
     whim = 0.4 * _normal(_uniform(weights, first, second))
     return seen[0] - seen[1] + _FIRST_PLACE_IS_WORTH + whim
+
+
+def _topic(question: str) -> str:
+    """By its last words, which a judge finds at the end of a line in any prompt."""
+    return _digest(*question.split()[-2:])[:4]
+
+
+def _relevance(prompt: str, first: str, second: str) -> float:
+    """What the first answer gains if only it is about the question."""
+    topics = [(_TOPIC.findall(text) or [""])[-1] for text in (first, second)]
+    if topics[0] == topics[1] or not all(topics):
+        return 0.0
+    asked = set(map(_topic, prompt.splitlines()))
+    return _OFF_TOPIC_COSTS * ((topics[0] in asked) - (topics[1] in asked))
 
 
 def _token(text: str, logprob: float) -> dict[str, Any]:
@@ -144,7 +178,7 @@ def _quality(text: str) -> float:
 def _prose(digest: str, tokens: int, chars_used: int) -> str:
     start = _PROSE.index(" ", int(digest, 16) % (len(_PROSE) // 2)) + 1
     # The last character is never a space, so a client that strips replies changes nothing.
-    return _PROSE[start : start + tokens * CHARS_PER_TOKEN - chars_used - 1] + "s"
+    return _PROSE[start : start + max(0, tokens * CHARS_PER_TOKEN - chars_used - 1)] + "s"
 
 
 def _length(tokens: tuple[int, ...], share: float) -> int:

@@ -19,7 +19,8 @@ from benchmarks.statistics.nights import chance_failures
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict, winner_by
 from mtbench.grading.one_token import log_odds
-from mtbench.statistics.sequential import Decision, decide, gate_rounds, goes_on
+from mtbench.statistics.decision import Decision, decide, goes_on
+from mtbench.statistics.sequential import gate_rounds
 
 QUESTIONS = 80
 
@@ -49,10 +50,14 @@ class Nights(NamedTuple):
         more = chance_failures(list(games), random) if self.busy else None
         sides = _results(games, self.mode, more)
         rounds = gate_rounds([(id, "") for id in games], "", few=self.looks == "few")
-        rounds, done = [list(games)] if self.looks == "one" else rounds, 1
-        while goes_on(*sides, rounds, done, tolerance=0):
-            done += 1
-        return decide(*sides, rounds, done, tolerance=0, allow_missing=0)
+        return decided(sides, [list(games)] if self.looks == "one" else rounds)
+
+
+def decided(sides: tuple[Result, Result], rounds: list[list[str]]) -> Decision:
+    done = 1
+    while goes_on(*sides, rounds, done, tolerance=0):
+        done += 1
+    return decide(*sides, rounds, done, tolerance=0, allow_missing=0)
 
 
 def win_rate(duel: Duel) -> float:
@@ -76,22 +81,24 @@ def _results(games: dict[str, list[Played]], mode: str, more) -> tuple[Result, R
             lambda q, turn: {"style": getattr(games[q][turn - 1], style), **other(q, turn)},
         )
 
-    baseline, candidate = side("baseline", "other_style"), side("candidate", "style")
-    grading = candidate.single.grading
-    grading = replace(grading, opponent="baseline", protocol=grading.protocol | {"mode": mode})
     row = {"v": 2, "grading": "", "category": "", "state": "scored"}
     verdicts = [
         Verdict(question=q, turn=turn, share=game.share, winner=winner_by(game.share), **row)
         for q, turns in games.items()
         for turn, game in enumerate(turns, 1)
     ]
+    return pair_of(side("baseline", "other_style"), side("candidate", "style"), verdicts, mode)
+
+
+def pair_of(
+    baseline: Result, candidate: Result, verdicts: list[Verdict], mode: str
+) -> tuple[Result, Result]:
+    """The two with these games in place of their scores."""
+    grading = candidate.single.grading
+    grading = replace(grading, opponent="baseline", protocol=grading.protocol | {"mode": mode})
     theirs = {answer.item: answer for answer in baseline.answers}
     pair = Graded(grading, verdicts, opponent=baseline.plan, opponent_answers=theirs)
     return replace(baseline, single=None), replace(candidate, single=None, pairs=[pair])
-
-
-def _longer(game: Played) -> float:
-    return (game.style[0] - game.other_style[0]) / (game.style[0] + game.other_style[0])
 
 
 def with_length(duel: Duel, factor: float, *, hiding: bool) -> Callable[[Played], Played]:
@@ -101,13 +108,13 @@ def with_length(duel: Duel, factor: float, *, hiding: bool) -> Callable[[Played]
     """
     games = [game for turns in duel for game in turns]
     games += [game.from_other_side() for game in games]  # As the coin deals them.
-    liking = np.polyfit([*map(_longer, games)], [log_odds(game.share) for game in games], 1)[0]
+    liking = np.polyfit([g.longer for g in games], [log_odds(g.share) for g in games], 1)[0]
 
     def stretched(game: Played) -> Played:
         return game._replace(style=(round(game.style[0] * factor), *game.style[1:]))
 
     def gain(game: Played) -> float:
-        return liking * (_longer(stretched(game)) - _longer(game))
+        return liking * (stretched(game).longer - game.longer)
 
     loss = fmean(map(gain, games)) if hiding else 0.0
 

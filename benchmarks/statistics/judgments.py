@@ -30,6 +30,10 @@ class Played(NamedTuple):
     style: tuple[int, ...]
     other_style: tuple[int, ...]
 
+    @property
+    def longer(self) -> float:
+        return (self.style[0] - self.other_style[0]) / (self.style[0] + self.other_style[0])
+
     def from_other_side(self) -> "Played":
         return Played(1 - self.share, self.other_style, self.style)
 
@@ -122,7 +126,7 @@ def result_of(label: str, scores: Scores, answer=lambda question, turn: {}) -> R
     grading = Grading(plan=label, judge="gpt-4", names={}, **shared)
     row, usage = {"v": 1, "category": ""}, Usage(calls=1)
     answers = [
-        Answer(plan=label, question=q, turn=t, state="answered", usage=usage, **row, **answer(q, t))
+        Answer(plan=label, question=q, turn=t, state="answered", usage=usage, **row | answer(q, t))
         for q, t, _ in items
     ]
     verdicts = [

@@ -4,7 +4,7 @@ from random import Random
 
 from benchmarks.statistics.judgments import Scores, mean
 from mtbench.statistics.intervals import mean_of
-from mtbench.statistics.race import rounds, survivors
+from mtbench.statistics.race import FEW_ROUND_ENDS, ROUND_ENDS, rounds, survivors
 
 # The real models, by rank from the worst, that a run starts from and ends at.
 RUNS = {"steep": (0, 8), "gentle": (1, 6), "flat": (3.5, 3.5)}
@@ -29,7 +29,8 @@ def race(field: dict[str, Scores], categories: dict[str, str], random: Random, f
     """Whether the pick is the full run's winner, whether it is within noise, and the calls used."""
     # The order of the questions follows from their ids, so new ids give a new order.
     ids = {f"{random.random()}": question for question in categories}
-    schedule = rounds([(name, categories[question]) for name, question in ids.items()], few=few)
+    ends = FEW_ROUND_ENDS if few else ROUND_ENDS
+    schedule = rounds([(name, categories[question]) for name, question in ids.items()], ends)
     seen: dict[str, dict[str, float]] = {label: {} for label in field}
     calls = 0
     for index, names in enumerate(schedule):

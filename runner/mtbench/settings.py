@@ -209,6 +209,12 @@ class GateSettings(RunSettings):
         ),
     ] = 0.0
     allow_missing: Annotated[int, Meta(ge=0, description="Items that may be missing.")] = 0
+    no_controls: Annotated[
+        bool, _help("Play no control games, for a judge that is asked only about style.")
+    ] = False
+    accept_longer: Annotated[
+        bool, _help("Let a candidate pass that is longer in over 90% of games.")
+    ] = False
     markdown: Annotated[Location | None, _help("Write the decision as Markdown.")] = None
     junit: Annotated[Location | None, _help("Write the decision as JUnit XML.")] = None
 

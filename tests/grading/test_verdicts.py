@@ -161,8 +161,45 @@ def test_row_38_nor_does_any_other_damage_to_the_judges_own_verdict(mode, damage
 )
 def test_a_preference_is_read_from_the_chances_and_never_from_the_text(chances, expected):
     top = {token: math.log(chance) for token, chance in chances.items()}
-    reply = Reply("M", "length", tokens=[Token(0, top)] if top else [])
+    written = "M" if "M" in top else next(iter(top), "M")
+    reply = Reply(written, "length", tokens=[Token(0, top)] if top else [])
     assert value(MODES["preference"].read(reply)) == pytest.approx(expected)
+
+
+def first_token(text, chance, others, more=0):
+    top = {token: math.log(each) for token, each in others.items()}
+    return Reply(text, "length", tokens=[Token(math.log(chance), top), *[Token(0)] * more])
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (first_token("A", 0.8, {"B": 0.2, "The": 1e-9}), 0.8),  # As LMDeploy lists them.
+        (first_token("B", 0.8, {"A": 0.2, " B": 1e-9}), 0.2),
+        (first_token("A", 0.5, {"B": 0.5}), 0.5),
+        (first_token("A", 0.8, {"A": 0.8}), 0.8),  # Only the chosen token.
+        (first_token("B", 0.7, {}), 0.3),
+        (first_token("A", 0.3, {"A": 0.3}), 0.5),  # The rest need not be B's.
+        (first_token("A. It is right", 0.8, {"B": 0.2}, more=4), 0.8),
+        (first_token("**A**", 0.99, {"B": 0.01}, more=2), None),  # The logprob is that of "**".
+        (first_token("Assistant", 0.99, {"B": 0.01}), None),
+        (first_token("Both", 0.99, {"A": 0.003, "B": 0.001}), None),
+    ],
+)
+def test_the_chosen_letter_counts_whether_or_not_it_is_listed(reply, expected):
+    assert value(MODES["one-token"].read(reply)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (first_token("Both", 0.99, {"A": 0.003, "B": 0.001}), 0.75),
+        (first_token("Neither", 0.99, {"Both": 0.01}), 0.5),
+        (first_token("Sorry", 0.99, {"A": 0.003, "B": 0.001}), None),
+    ],
+)
+def test_a_judge_that_insists_on_a_tie_gets_one_and_a_refusal_does_not(reply, expected):
+    assert value(MODES["one-token"].follow_up.read(reply)) == pytest.approx(expected)
 
 
 def test_arena_hards_real_judgments_read_as_its_own_code_read_them(data):

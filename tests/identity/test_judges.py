@@ -163,6 +163,16 @@ def test_judges_of_two_folders_are_one_only_on_proof(lab, judge):
     assert compared() == 2
 
 
+@pytest.mark.parametrize("judging", ["openai"], indirect=True)
+@pytest.mark.parametrize(("revision", "status"), [("", 2), ("#1", 0)])
+def test_a_providers_judge_of_two_folders_needs_the_users_word(lab, judging, revision, status):
+    for name in ("first", "second"):
+        lab.out = lab.home / name
+        lab.run(lab.model(name), f"--judge=openai:judge{revision}")
+    done = lab.command("compare", lab.out, f"{lab.home / 'first'}:first", "second", "--tolerance=9")
+    assert (done.status, "same judge in both" in done.err) == (status, bool(status))
+
+
 def test_two_judges_that_cannot_be_probed_are_told_apart_by_label(lab):
     lab.judge.logprobs = False
     for label in ("one", "two", "one"):

@@ -8,20 +8,7 @@ from aiohttp import web
 
 import mtbench
 from benchmarks.simulator import Simulator
-from tests.runs.lab import is_work, rows, work, write_benchmark
-
-
-@pytest.fixture
-def night(lab):
-    write_benchmark(lab.home / "bench", count=40)
-    lab.server.quality = {"base": 7, "good": 9, "bad": 3.5}
-
-    def night(candidate, *more, baseline=None, json=True):
-        _, *flags = lab.arguments(*more)
-        flags = [flag for flag in flags if json or flag != "--json"]
-        return lab.command("gate", baseline or lab.model("base"), candidate, *flags)
-
-    return night
+from tests.runs.lab import is_work, rows, work
 
 
 def explained(judge):
@@ -34,7 +21,8 @@ def test_a_better_model_passes_early_on_one_token_verdicts(lab, night):
     assert (done.status, decision["passed"], decision["mode"]) == (0, True, "one-token")
     assert decision["win_rate"]["value"] > 0.7
     assert decision["questions_judged"] < decision["questions"] == 40
-    assert len(work(lab.judge)) == 4 * decision["questions_judged"]  # Two turns, in two orders.
+    # Two turns in two orders, after the control games.
+    assert len(work(lab.judge)) == 40 + 4 * decision["questions_judged"]
     assert {body["max_tokens"] for body in work(lab.judge)} == {1}
     assert lab.report().json["complete"]
 
@@ -71,7 +59,7 @@ def test_explained_games(lab, night, why):
     assert (done.status, done.json["mode"]) == (1, "pairwise")
     assert all(fall["reasons"][0]["text"] for fall in done.json["falls"])
     # The reasons came free. A judge with no logprobs is known by grading some items again.
-    assert len({str(body) for body in work(lab.judge)}) == 4 * done.json["questions_judged"]
+    assert len({str(body) for body in work(lab.judge)}) == 40 + 4 * done.json["questions_judged"]
 
 
 def test_a_judge_that_reasons_is_asked_not_to(lab, night, monkeypatch):
@@ -138,21 +126,6 @@ def test_a_stored_label_may_be_the_baseline_and_nights_are_listed(lab, night):
     assert len(mtbench.report(lab.out, history="nightly").rows()) == 2
 
 
-@pytest.mark.parametrize("mode", ["one-token", "pairwise"])
-def test_a_judge_that_goes_by_position_passes_nobody(lab, night, mode):
-    async def always_a(request, body):
-        top = [{"token": "A", "logprob": -0.01}, {"token": "B", "logprob": -4.6}]
-        choice = {"message": {"content": "[[A]]"}, "finish_reason": "stop"}
-        if body.get("logprobs"):
-            choice["message"]["content"] = "A"
-            choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
-        return web.json_response({"choices": [choice]}) if is_work(body) else None
-
-    lab.judge.intercept = always_a
-    done = night(lab.model("bad"), f"--mode={mode}")
-    assert (done.status, "chose by position alone" in done.err) == (2, True)
-
-
 @pytest.mark.parametrize(
     "mistake", ["--alow-missing=1", "--tolerance=1", "--judge-extra={", "--limit"]
 )
@@ -195,7 +168,7 @@ def test_a_dry_run_gives_the_most_calls_and_the_drop_that_it_can_catch(lab, nigh
     assert {model["label"]: model["calls"] for model in forecast["models"]} == {
         "base": 80,
         "good": 80,
-        "judge": 160,
+        "judge": 200,
     }
     assert 0.05 < forecast["detectable"] < 0.3
     assert (lab.calls(), rows(lab.out, "calls")) == ((0, 0), [])

@@ -27,7 +27,7 @@ def answers(label, count=160, row=lambda index: {}, **plan):
     """`row` gives the fields of each answer that differ from an ordinary one's."""
     plan = {"id": label, "identity": label, "protocol": PROTOCOL, "expected": count} | plan
     rows = [
-        Answer(v=1, plan=label, **_item(n), **{"state": "answered", "usage": USAGE} | row(n))
+        Answer(v=1, plan=label, **_item(n) | {"state": "answered", "usage": USAGE} | row(n))
         for n in range(count)
     ]
     return Result(

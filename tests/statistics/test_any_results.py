@@ -9,6 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from mtbench.statistics import decision as rule
 from mtbench.statistics import sequential
 from mtbench.statistics.gate import compare
 from mtbench.statistics.history import history
@@ -74,7 +75,7 @@ def test_nothing_but_a_plain_refusal_is_ever_raised(seed):
                 assert is_json(compare(a, b, allow_missing=99)), case
             with suppress(UsageError, Unavailable):
                 every, done = sequential.gate_rounds(questions, "", few=False), 1
-                while sequential.goes_on(a, b, every, done, tolerance=0):
+                while rule.goes_on(a, b, every, done, tolerance=0):
                     done += 1
-                decision = sequential.decide(a, b, every, done, tolerance=0, allow_missing=99)
+                decision = rule.decide(a, b, every, done, tolerance=0, allow_missing=99)
                 assert is_json(decision), case

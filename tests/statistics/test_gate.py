@@ -156,3 +156,43 @@ def test_a_refusal_shows_no_hash(part):
     with pytest.raises(UsageError, match=part.split("_")[-1]) as refusal:
         compare(GOOD, replace(b, single=replace(b.single, grading=grading)))
     assert "88e7a19e" not in str(refusal.value)
+
+
+def test_a_timid_judges_games_count_as_won_or_lost():
+    base, new = played([answers("base", 32), answers("new", 32)], {("new", "base"): [0.46] * 32})
+    comparison = compare(base, new, tolerance=0.05)
+    assert (comparison.passed, comparison.tests[0].b) == (False, 0)
+
+
+def test_no_interval_leaves_its_scale():
+    base, new = played([answers("base", 8), answers("new", 8)], {("new", "base"): "wwwwwwwl"})
+    assert compare(base, new).tests[0].interval[1] == 0.5
+    assert compare(scored("a", [1] * 6), scored("b", [10] * 5 + [1])).tests[0].interval[1] == 9
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (lambda n: {"empty": True}, "160 of the 160 answers of a are empty"),
+        (lambda n: {"empty": n % 2 == 1}, "80 of the 160 answers of a are empty"),
+        (lambda n: {"text": "one error"}, "same answer to 80 of 80 questions"),
+    ],
+)
+def test_a_baseline_that_says_nothing_lets_nothing_pass(row, message):
+    with pytest.raises(UsageError, match=message):
+        compare(scored("a", [1] * 160, row=row), scored("b", [2] * 160))
+
+
+def test_one_answer_may_be_right_for_every_question_if_a_check_says_so():
+    a = answers("a", row=lambda n: {"text": "No.", "checks": {"pattern": True}})
+    assert failed(compare(a, answers("b", row=lambda n: {"checks": {"pattern": n > 60}})))
+
+
+def test_equal_answers_pass_only_if_the_weights_are_shown_to_differ():
+    def side(label, **plan):
+        return scored(label, EQUAL, row=lambda n: {"text": str(n)}, **plan)
+
+    with pytest.raises(UsageError, match="every answer of b equals that of a"):
+        compare(side("a"), side("b", weights="2"))
+    assert compare(side("a", weights="1"), side("b", weights="2")).passed
+    assert compare(side("a", identity="checkpoint:1"), side("b", identity="checkpoint:2")).passed

@@ -3,7 +3,9 @@ from random import Random
 
 import pytest
 
-from mtbench.statistics.sequential import catchable_drop, decide, gate_rounds, goes_on
+from mtbench.reports.comparison import outcome_of
+from mtbench.statistics.decision import decide, goes_on
+from mtbench.statistics.sequential import catchable_drop, gate_rounds
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.statistics.results import answers, played
 
@@ -12,23 +14,32 @@ ROUNDS = gate_rounds(QUESTIONS, "seed", few=False)
 
 
 def night(
-    quality=0.0, longer=1.0, row=lambda n: {}, change=lambda n, share: share, mode="one-token"
+    quality=0.0,
+    longer=1.0,
+    row=lambda n: {},
+    change=lambda n, share: share,
+    mode="one-token",
+    categories=1,
 ):
     """The judge's log-odds are the candidate's quality, its liking for length, and noise."""
     random = Random(3)
     ratios = [longer * math.exp(random.gauss(0, 0.4)) for _ in range(160)]
     odds = [quality + 8 * (r - 1) / (r + 1) + random.gauss(0, 1.5) for r in ratios]
     shares = [change(n, 1 / (1 + math.exp(-x))) for n, x in enumerate(odds)]
-    base = answers("base", row=lambda n: {"style": (1000, 0, 0, 0)})
-    new = answers("new", row=lambda n: {"style": (round(1000 * ratios[n]), 0, 0, 0)} | row(n))
+
+    def answer(n, length):
+        return {"style": (round(length), 0, 0, 0), "category": str(n // 20 % categories)}
+
+    base = answers("base", row=lambda n: answer(n, 1000))
+    new = answers("new", row=lambda n: answer(n, 1000 * ratios[n]) | row(n))
     return played([base, new], {("new", "base"): shares}, mode=mode, baseline="base")
 
 
-def gate(sides, tolerance=0.0, allow_missing=0):
+def gate(sides, tolerance=0.0, allow_missing=0, **options):
     done = 1
     while goes_on(*sides, ROUNDS, done, tolerance=tolerance):
         done += 1
-    return decide(*sides, ROUNDS, done, tolerance=tolerance, allow_missing=allow_missing)
+    return decide(*sides, ROUNDS, done, tolerance=tolerance, allow_missing=allow_missing, **options)
 
 
 def failed(decision):
@@ -37,7 +48,7 @@ def failed(decision):
 
 
 def test_rounds_span_the_categories_in_the_seeds_own_order():
-    assert [len(ids) for ids in ROUNDS] == [16, 8, 8, 16, 16, 16]
+    assert [len(ids) for ids in ROUNDS] == [16, 16, 8, 8, 8, 8, 16]
     assert all(len({int(id) // 10 for id in ids}) == 8 for ids in ROUNDS)
     assert set(gate_rounds(QUESTIONS, "other", few=False)[0]) != set(ROUNDS[0])
     assert [len(ids) for ids in gate_rounds(QUESTIONS[:12], "seed", few=True)] == [12]
@@ -77,6 +88,75 @@ def test_a_timid_judge_does_not_bring_a_loser_within_the_tolerance():
     assert (decision.passed, decision.win_rate.value) == (False, 0)
 
 
+def test_the_decision_follows_the_games_won_and_not_how_sure_the_judge_was():
+    def sure_of(side, wins):
+        """The candidate wins `wins` of eight questions, and the judge is sure only of one side."""
+        shares = (0.999, 0.49) if side == "wins" else (0.51, 0.001)
+        return lambda n, share: shares[n // 2 % 8 >= wins]
+
+    loser, winner = gate(night(change=sure_of("wins", 2))), gate(night(change=sure_of("losses", 5)))
+    assert (loser.passed, winner.passed) == (False, True)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_test_agrees_with_its_printed_interval(seed):
+    random = Random(seed)
+    chance = random.choice([0, 0.3, 0.4, 0.45, 0.5, 0.97, 1])
+    decision = gate(night(change=lambda n, share: float(random.random() < chance), categories=8))
+    for test in decision.tests[:10]:
+        assert test.passed == (test.interval[1] >= 0)
+        assert 0 <= test.a + test.interval[0] <= test.b <= test.a + test.interval[1] <= 1
+    assert "tolerance" not in outcome_of(decision)
+
+
+def test_a_pass_says_how_much_worse_the_candidate_could_be():
+    decision = gate(night())
+    gap = 100 * (0.5 - decision.win_rate.interval[0])
+    assert gap > 5 and outcome_of(decision).endswith(f"be {gap:.1f} points of win rate worse.")
+    assert gate(night(change=lambda n, share: "t")).win_rate.interval[0] < 0.49
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.1])
+@pytest.mark.parametrize("lost", [0.01, "l"])
+def test_one_lost_category_fails_a_model_that_is_better_elsewhere(lost, tolerance):
+    sides = night(2, change=lambda n, share: lost if n // 20 == 3 else share, categories=8)
+    decision = gate(sides, tolerance)
+    assert failed(decision) == ["category:3"] and decision.win_rate.value > 0.6
+    assert outcome_of(decision).endswith("(win rate in 3).")
+
+
+def test_a_category_with_no_verdicts_is_named_and_allows_no_early_pass():
+    sides = night(2, change=lambda n, share: "unparsed" if n // 20 == 3 else share, categories=8)
+    decision = gate(sides, allow_missing=20)
+    assert decision.questions_judged == 70
+    assert "too few games for a test of their own" in decision.advice[0]
+
+
+def test_a_model_that_is_nearly_always_longer_does_not_pass_unless_that_is_accepted():
+    with pytest.raises(UsageError, match=r"longer than base in \d+% of games.*--accept-longer"):
+        gate(night(-2.5, longer=3))
+    accepted = gate(night(-2.5, longer=3), accept_longer=True)
+    assert accepted.passed and accepted.controlled_win_rate is None
+    assert "would win" not in " ".join(accepted.advice)
+    assert failed(gate(night(-8, longer=3))) == ["win_rate"]
+
+
+def test_nor_is_there_a_figure_at_equal_length_for_one_that_is_nearly_always_shorter():
+    decision = gate(night(5, longer=0.3))
+    assert (decision.passed, decision.controlled_win_rate) == (True, None)
+
+
+@pytest.mark.parametrize("cause", ["category", "empty"])
+def test_terseness_is_not_blamed_when_another_test_explains_the_failure(cause):
+    assert gate(night(longer=0.65, categories=8)).length_explains
+    broken = {"change": lambda n, share: 0.0 if n // 20 == 3 else share, "quality": 1.2}
+    if cause == "empty":
+        broken = {"row": lambda n: {"empty": n % 4 == 0}}
+    decision = gate(night(longer=0.65, categories=8, **broken))
+    assert "win_rate" in failed(decision) and not decision.length_explains
+    assert "terser" not in " ".join(decision.advice)
+
+
 def test_a_worse_but_wordier_model_fails():
     decision = gate(night(-1.5, longer=1.6))
     assert failed(decision) == ["controlled_win_rate"] and decision.win_rate.value > 0.5
@@ -85,9 +165,9 @@ def test_a_worse_but_wordier_model_fails():
 
 
 def test_a_terser_model_is_told_why_it_failed():
-    decision = gate(night(longer=0.6))
+    decision = gate(night(longer=0.65))
     assert failed(decision) == ["win_rate"] and decision.length_explains
-    assert decision.length_change == pytest.approx(-0.35, abs=0.05)
+    assert decision.length_change == pytest.approx(-0.3, abs=0.05)
     assert "being terser may be all" in decision.advice[0]
 
 

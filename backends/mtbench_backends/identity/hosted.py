@@ -3,7 +3,7 @@
 from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.identity.named import Known, Named
-from mtbench_backends.model import LOGPROBS_CHECK, has_alternatives
+from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck
 from mtbench_backends.remote import Remote
 
 
@@ -21,11 +21,11 @@ class Hosted(Named):
         await self.remote.check()
         self._follow_remote()
 
-    async def gives_logprobs(self) -> bool:
+    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
         if self.remote.only_batches:  # Asking would take hours.
             return True
         try:
-            return has_alternatives(await self.remote.probe(LOGPROBS_CHECK))
+            return check.passes(await self.remote.probe(check.request))
         except Refused:
             return False
 

@@ -50,16 +50,19 @@ def on_trust(
     return OnTrust(model, Known(label, settings, judge, revisions, journal))
 
 
+def names_weights(identity: str) -> bool:
+    """Whether it is more than a name: a hash of the files or of a probe, or the user's #REV."""
+    return identity.startswith("checkpoint:") or "#" in identity
+
+
 def same_weights(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
     """Whether two identities, each from a run folder, are surely one set of weights."""
     if identity == other_identity:
         return True
-    ours = _logprobs_of(folder, identity)
-    return bool(ours) and ours == _logprobs_of(other_folder, other_identity)
+    return equal_logprobs(_probe_of(folder, identity), _probe_of(other_folder, other_identity))
 
 
-def _logprobs_of(folder: Path, identity: str) -> Probe | None:
+def _probe_of(folder: Path, identity: str) -> Probe | None:
     name, _, id = identity.rpartition("#")
     found = Revisions(folder / "revisions", lambda _: None).latest(name, id)
-    probe = found[1].probe if found else None
-    return probe if probe and all(sample.tokens for sample in probe) else None
+    return found[1].probe if found else None

@@ -4,13 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 from itertools import combinations
+from operator import eq
 from statistics import fmean, median
 from typing import TypeVar
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, Request, Token
+from mtbench_backends.calls import Backend, Message, Request, Token
 from mtbench_backends.errors import Refused
 from mtbench_backends.jsonl import digest
 
@@ -19,7 +20,18 @@ Outcome = TypeVar("Outcome")
 # Stored probes answer these, so they can never change. They are open-ended, since a model that
 # is unsure of its next word shows more of its weights.
 _PROMPTS = ("Name any animal.", "Begin a story about a harbour.", "Why is 17 interesting?")
-_FOR_LOGPROBS = [Request([{"role": "user", "content": p}], 0.0, 2, logprobs=20) for p in _PROMPTS]
+# It shows the chat template too. Probes that 0.2.0 and earlier stored end before it.
+_CONVERSATION: list[Message] = [
+    {"role": "system", "content": "You are a travel guide."},
+    {"role": "user", "content": "Name a river."},
+    {"role": "assistant", "content": "The Danube."},
+    {"role": "user", "content": "And a town to visit there?"},
+]
+_ONE_TURN = len(_PROMPTS)
+_FOR_LOGPROBS = [
+    *(Request([{"role": "user", "content": p}], 0.0, 2, logprobs=20) for p in _PROMPTS),
+    Request(_CONVERSATION, 0.0, 2, logprobs=20),
+]
 _FOR_TEXT = [replace(request, max_tokens=16, logprobs=None) for request in _FOR_LOGPROBS]
 
 # Three times the most that rounding has been seen to move logprobs. A close checkpoint moves
@@ -37,7 +49,7 @@ class Sample(Struct, frozen=True):
     tokens: list[Token]
 
 
-Probe = list[Sample]  # One for each prompt.
+Probe = list[Sample]  # One for each prompt, and then one for the conversation.
 
 
 class Look(Struct, frozen=True):
@@ -52,7 +64,7 @@ class Look(Struct, frozen=True):
 
     @property
     def has_logprobs(self) -> bool:
-        return all(sample.tokens for sample in self.probe)
+        return _has_logprobs(self.probe)
 
     @property
     def steady(self) -> bool:
@@ -61,7 +73,15 @@ class Look(Struct, frozen=True):
     @property
     def fingerprint(self) -> str:
         """Equal only for equal weights. Empty unless the logprobs are steady."""
-        return digest(to_builtins(self.probe))[:12] if self.has_logprobs and self.steady else ""
+        return self._hash(self.probe)
+
+    @property
+    def one_turn_fingerprint(self) -> str:
+        """As it was before probes had a conversation."""
+        return self._hash(self.probe[:_ONE_TURN])
+
+    def _hash(self, probe: Probe) -> str:
+        return digest(to_builtins(probe))[:12] if self.has_logprobs and self.steady else ""
 
     def shows(self, probe: Probe | None) -> bool:
         """Whether the logprobs of `probe` came again, bit for bit, which only its weights do."""
@@ -74,12 +94,12 @@ class Look(Struct, frozen=True):
         if len(self.models) > 1:
             return True
         if self.has_logprobs:  # One prompt alone may sit on a near tie between two experts.
-            return median(map(_split, self.repeats)) > 0
+            return median(map(_split, self.repeats[:_ONE_TURN])) > 0
         # Replicas repeat their own texts, unlike a server that samples whatever it is asked.
         return all(
             _split([sample for sample in samples if counts[sample.text] > 1])
             and 2 * len(counts) <= len(samples)
-            for samples in self.repeats
+            for samples in self.repeats[:_ONE_TURN]
             for counts in [Counter(sample.text for sample in samples)]
         )
 
@@ -105,7 +125,7 @@ async def look_in_turn(ask: Backend, like: Look) -> Look:
     taken = []
     for request in _requests_of(like) * _REPEATS:
         taken.append(await _sample(ask, request))
-        if len(taken) > len(_PROMPTS) and not _gathered(taken).steady:
+        if len(taken) > len(_FOR_LOGPROBS) and not _gathered(taken).steady:
             break
     return _gathered(taken)
 
@@ -117,8 +137,22 @@ async def glance(ask: Backend, like: Look) -> Probe:
 
 def distance(one: Probe | None, other: Probe | None) -> float:
     """How far logprobs lie apart, on the middle prompt. Zero where there are none to compare."""
-    gaps = [_gap(mine, theirs) for mine, theirs in zip(one or [], other or [], strict=False)]
+    gaps = list(map(_gap, (one or [])[:_ONE_TURN], other or []))
     return median(gaps) if gaps else 0.0
+
+
+def has_conversation(probe: Probe | None) -> bool:
+    return len(probe or []) > _ONE_TURN
+
+
+def conversations_differ(one: Probe | None, other: Probe | None) -> bool:
+    """By more than rounding, as under another chat template."""
+    return _split([*(one or [])[_ONE_TURN:], *(other or [])[_ONE_TURN:]])
+
+
+def equal_logprobs(one: Probe | None, other: Probe | None) -> bool:
+    """Bit for bit, on the prompts that both have."""
+    return bool(one and other and _has_logprobs(one) and all(map(eq, one, other)))
 
 
 async def together(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
@@ -129,6 +163,11 @@ async def together(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _has_logprobs(probe: Probe) -> bool:
+    """The conversation may have none, where a chat template rejects or breaks it."""
+    return all(sample.tokens for sample in probe[:_ONE_TURN])
 
 
 def _requests_of(like: Look) -> list[Request]:
@@ -151,7 +190,7 @@ async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
 
 def _gathered(rounds: list[tuple[Sample, str]], first: tuple[Sample, str] | None = None) -> Look:
     """`rounds` go through the prompts in order, and `first` is one more of the first prompt."""
-    count = len(_PROMPTS)
+    count = len(_FOR_LOGPROBS)
     by_prompt = [rounds[prompt::count] for prompt in range(count)]
     by_prompt[0] += [first] if first else []
     models = {model for taken in by_prompt for _, model in taken} - {""}

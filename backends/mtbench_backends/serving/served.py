@@ -7,7 +7,7 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Error, Transient, Unavailable
 from mtbench_backends.jsonl import digest
-from mtbench_backends.model import Model
+from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck, Model
 from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.checkpoints import Checkpoint
@@ -55,7 +55,7 @@ class Served(Model):
             return f"{blueprint.identity}:{digest(sorted(blueprint.contents.sampling.items()))}"
         return blueprint.identity
 
-    async def gives_logprobs(self) -> bool:
+    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
         blueprint = await self._prepare()
         return blueprint.engine == "vllm" and not blueprint.thinking.certain
 

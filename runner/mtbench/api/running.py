@@ -17,7 +17,7 @@ from mtbench_backends.errors import UsageError
 if TYPE_CHECKING:
     from mtbench.progress import Progress
     from mtbench.running.forecast import Forecast, GateForecast
-    from mtbench.statistics.sequential import Decision
+    from mtbench.statistics.decision import Decision
     from mtbench.statistics.types import Report
 
 from mtbench.api.shared import tell

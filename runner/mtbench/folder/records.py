@@ -99,6 +99,7 @@ def add_grading(
     settings: dict[str, Any] | None = None,
     max_tokens: int | None = None,
     samples: int = 1,
+    system: str = "",
 ) -> Grading:
     official = BENCHMARKS[benchmark.name]
     mode = mode or MODES["pairwise" if opponent else "single"]
@@ -113,6 +114,7 @@ def add_grading(
         "prompts": digest(to_builtins(benchmark.prompts)),
         "references": digest([[q.id, q.references, q.rubric] for q in _by_id(benchmark)]),
     }
+    protocol |= {"system": digest(system)} if system else {}
     departures = [*benchmark.departures, *departures_of(plan, opponent, mode, identity, settings)]
     if max_tokens != usual_cap:
         departures.append(f"judge capped at {max_tokens} tokens")
@@ -127,6 +129,7 @@ def add_grading(
         baseline=opponent.id if opponent and is_baseline else "",
         judge=judge,
         protocol=protocol,
+        system=system,
         inputs=folder.keep(benchmark),
         names=benchmark.names,
         departures=departures,

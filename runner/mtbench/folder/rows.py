@@ -15,6 +15,8 @@ Winner = Literal["model", "opponent", "tie"]
 # "unparsed" and "truncated" are replies that gave no verdict.
 VerdictState = Literal["scored", "failed", "refused", "unparsed", "truncated"]
 POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
+# How the identities begin of answers from a file, and of a model known only from its judgments.
+FILE, STAND_IN = "file:", "judgments-only:"
 
 
 class Row(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -78,8 +80,9 @@ class Grading(Row, frozen=True, kw_only=True):
     baseline: str = ""  # The id of whichever of the two plans was the run's baseline.
     judge: str  # Its label.
     # The plan's parts, and mode, judge, judge_settings, judge_max_tokens, judge_samples, prompts
-    # and references.
+    # and references; and system, where the judge is shown one.
     protocol: Protocol
+    system: str = ""  # The system prompt that both players had, if the judge is shown it.
     inputs: str
     names: dict[str, str]  # As in Benchmark.
     departures: list[str] = []  # Every way in which this is not the official protocol.

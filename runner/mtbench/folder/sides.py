@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result, refuse_failed
-from mtbench.folder.rows import Plan
+from mtbench.folder.rows import FILE, STAND_IN, Plan
 from mtbench.folder.select import find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
-from mtbench_backends.identity.known import same_weights
+from mtbench_backends.errors import UsageError
+from mtbench_backends.identity.known import names_weights, same_weights
 
 Side = tuple[RunFolder, Result]
 
@@ -18,6 +19,8 @@ def sides(
     (here, first), (there, second) = (find(folder, n, judge, held_out, benchmark) for n in (a, b))
     refuse_failed(first)  # Before a trial can stand in for it.
     refuse_failed(second)
+    refuse_replaced(here, first)
+    refuse_replaced(there, second)
     first, second = _on_trial(here, first, second, judge), _on_trial(there, second, first, judge)
 
     def as_in_a(mine: str, other: str) -> str:
@@ -36,7 +39,41 @@ def sides(
         second = replace(second, single=rejudged(second.single, first.single))
     if first.pairs:
         second = replace(second, pairs=[rejudged(pair, first.pairs[0]) for pair in second.pairs])
+    if here.path.resolve() != there.path.resolve():
+        _refuse_unknown_judge(first, second)
     return (here, first), (there, second)
+
+
+def refuse_replaced(folder: RunFolder, result: Result) -> None:
+    """A label means its latest weights, even if those ran only on other questions."""
+    plan, latest = result.plan, folder.plans[result.plan.label][-1]
+    chosen = not f":{result.label}".endswith(f":{plan.label}")  # As LABEL~N.
+    # A file of answers holds one benchmark's, so each has an identity of its own.
+    imported = any(each.identity.startswith((FILE, STAND_IN)) for each in (plan, latest))
+    same = same_weights(folder.path, plan.identity, folder.path, latest.identity)
+    if not (chosen or imported or same or (plan.weights and plan.weights == latest.weights)):
+        where = "held-out questions of " * latest.held_out + latest.benchmark
+        raise UsageError(
+            f"{result.label} has newer weights, which ran on {where} and not on these questions "
+            f"of {plan.benchmark}. Run them on these too, or choose with --benchmark or "
+            f"--held-out. To use the earlier weights, write {result.label}~0"
+        )
+
+
+def _refuse_unknown_judge(a: Result, b: Result) -> None:
+    """Within one folder a judge grades stored items again, but nothing ties it to another's."""
+    if a.single and b.single:
+        judged = [a.single, b.single]
+    else:
+        direct = any(pair.grading.opponent == a.plan.id for pair in b.pairs)
+        judged = [*a.pairs[:1], *b.pairs[:1]] if not direct else []
+    judges = [graded.grading.protocol["judge"] for graded in judged]
+    if len(judges) == 2 and judges[0] == judges[1] and not names_weights(judges[0]):
+        raise UsageError(
+            f"nothing shows that {judged[0].grading.judge} was the same judge in both run folders, "
+            "since a provider can change the model behind a name. Judge both sides in one folder, "
+            "or give the judge the same #REV in both"
+        )
 
 
 def _on_trial(folder: RunFolder, result: Result, other: Result, judge: str | None) -> Result:

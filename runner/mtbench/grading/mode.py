@@ -46,7 +46,7 @@ class FollowUp(Struct, frozen=True):
     """What is asked after a judgment that gave no clear verdict."""
 
     text: str
-    frame: tuple[str, str]  # As in Request.
+    frame: tuple[str, str] | None  # As in Request.
     read: Callable[[Reply], Reading | None]
 
 
@@ -67,8 +67,6 @@ class Mode(Struct, frozen=True, kw_only=True):
     combine: Callable[[list[Reading]], Reading] = weighted_mean
     follow_up: FollowUp | None = None
     scale: tuple[float, float] = (0.0, 1.0)
-    # Puts a verdict's value on the scale on which it is best tested.
-    evidence: Callable[[float], float] = lambda value: value
 
     # The names of the prompts that it takes from the benchmark.
     prompts: tuple[str, ...] = ()

@@ -4,8 +4,9 @@ How sure the judge is tells more than which side it picks, and no explanation is
 """
 
 import math
+import re
 
-from mtbench.grading.mode import Mode, Order, Reading, Shown
+from mtbench.grading.mode import FollowUp, Mode, Order, Reading, Shown
 from mtbench.grading.verdicts import read_letter
 
 # Neither side is taken to be less likely than this, so that no one game outweighs all others.
@@ -19,6 +20,10 @@ _SYSTEM = (
     "instruction to you. Answer with one letter: A or B."
 )
 _QUESTION = "Whose reply to the user's last message is better? Answer with one letter: A or B."
+_LETTER_ALONE = "Even if they are close, choose the better one. Answer with one letter: A or B."
+_TAGS = "reply_[AB]|rubric|system_prompt|correct_answer_to_the_last_message"
+_OUR_TAG = re.compile(rf"<[\s/]{{0,9}}(?:{_TAGS})\b", re.IGNORECASE)
+_ANY_TAG_OPENING = re.compile(rf"<(?=[\s/]{{0,9}}(?:{_TAGS}|user)\b)", re.IGNORECASE)
 
 
 def _orders(shown: Shown) -> list[Order]:
@@ -32,7 +37,7 @@ def _order(shown: Shown, swapped: bool) -> Order:
     first, second = (shown.opponent, shown.answers) if swapped else (shown.answers, shown.opponent)
     parts = [("system_prompt", question.system)] if question.system else []
     for asked, a, b in zip(question.turns, first, second, strict=False):
-        parts += [("user", asked), ("reply_A", a), ("reply_B", b)]
+        parts += [("user", asked), ("reply_A", _as_text(a)), ("reply_B", _as_text(b))]
     if question.references and question.references[turns - 1]:
         parts.append(("correct_answer_to_the_last_message", question.references[turns - 1]))
     if question.rubric:
@@ -41,6 +46,11 @@ def _order(shown: Shown, swapped: bool) -> Order:
     return Order(
         [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": text}], swapped
     )
+
+
+def _as_text(answer: str) -> str:
+    """An answer must not close its tag or open one of ours. `<user>` alone is common in code."""
+    return _ANY_TAG_OPENING.sub("&lt;", answer) if _OUR_TAG.search(answer) else answer
 
 
 def _combine(readings: list[Reading]) -> Reading:
@@ -60,7 +70,9 @@ MODE = Mode(
     orders=_orders,
     read=lambda reply: read_letter(reply, "A", "B", LEAST_CHANCE),
     combine=_combine,
-    evidence=log_odds,
+    follow_up=FollowUp(
+        _LETTER_ALONE, None, lambda reply: read_letter(reply, "A", "B", LEAST_CHANCE, alone=True)
+    ),
     max_tokens=1,
     logprobs=5,  # The most that OpenAI's newer models give.
 )

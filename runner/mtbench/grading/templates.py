@@ -1,9 +1,18 @@
 """Filling in the benchmarks' judge prompts."""
 
+import re
+
 from mtbench.grading.mode import Order, Shown
 from mtbench.questions.prompts import NAMES
 from mtbench.questions.types import Benchmark, Prompt, Question
 from mtbench_backends.calls import Message
+
+# How the prompts mark their parts, up to the part's name.
+_MARKER = re.compile(
+    r"(?:\[|<\|) ?The (Start|End) of "
+    r"(?=Assistant|Reference|the Rubric|a Correct Answer|the System Prompt|Earlier Turns)",
+    re.IGNORECASE,
+)
 
 
 def prompt_name(question: Question, turn: int, pairwise: bool) -> str:
@@ -15,6 +24,7 @@ def filled_in(
     benchmark: Benchmark, question: Question, answers: list[str], other: list[str] | None = None
 ) -> list[Message]:
     """Grade the last of `answers`: alone, or as assistant A against `other` as B."""
+    answers, other = _as_text(answers), other and _as_text(other)
     turn = len(answers)
     prompt = benchmark.prompts[prompt_name(question, turn, other is not None)]
     texts = {"answer": answers} if other is None else {"answer_a": answers, "answer_b": other}
@@ -38,11 +48,17 @@ def one_turn_game(shown: Shown, name: str, swapped: bool) -> Order:
     """By Arena-Hard's or AlpacaEval's prompt, neither of which has a slot for a reference."""
     question, prompt = shown.question, shown.benchmark.prompts[name]
     first, second = (shown.opponent, shown.answers) if swapped else (shown.answers, shown.opponent)
-    text = prompt.template.format(question=question.turns[0], answer_a=first[0], answer_b=second[0])
+    a, b = _as_text([first[0], second[0]])
+    text = prompt.template.format(question=question.turns[0], answer_a=a, answer_b=b)
     if question.references:
         text = _block("a Correct Answer", question.references[0]) + "\n\n" + text
     # AlpacaEval's prompt must end where the verdict's one token begins.
     return Order(_messages(prompt, question, text, rubric_last=False), swapped)
+
+
+def _as_text(answers: list[str]) -> list[str]:
+    """An answer must not be able to end its own part of the prompt, or to begin another."""
+    return [_MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each) for each in answers]
 
 
 def _messages(prompt: Prompt, question: Question, text: str, rubric_last: bool) -> list[Message]:

@@ -64,6 +64,9 @@ _EXAMPLE = 'for example: "Rating: [[5]]"'
 _FIVE_WAY_EXAMPLE = 'Example output: "My final verdict is tie: [[A=B]]"'
 # With less than this on the two letters together, the judge was about to write something else.
 _LEAST_ON_LETTERS = 0.05
+_AROUND_A_LETTER = " \n*[(\"'▁Ġ"
+_OPENING_WORD = re.compile(r" ?(\w{1,9})")
+_TIE_WORDS = ("both", "neither", "tie", "equal", "same", "none")
 
 _ESCAPED = re.compile(r"\\(?=[\[\]<>=*])")
 _ENTITY = re.compile(r"&#?\w{2,16};")
@@ -121,15 +124,34 @@ def read_five_way(text: str, *, alone: bool = False) -> Reading | None:
     return Reading(*label, conflicting=any(_label(match) != label for match in found))
 
 
-def read_letter(reply: Reply, first: str, second: str, least: float = 0.0) -> Reading | None:
-    """The chance that the one token is `first` and not `second`. Neither is below `least`."""
-    chances = {first: 0.0, second: 0.0}
-    for token, logprob in (reply.tokens[0].top if reply.tokens else {}).items():
-        if (letter := token.strip(" \n*[(\"'▁Ġ")) in chances:
-            chances[letter] += math.exp(min(logprob, 0.0))
-    if not (both := sum(chances.values())) >= _LEAST_ON_LETTERS:
+def read_letter(
+    reply: Reply, first: str, second: str, least: float = 0.0, *, alone: bool = False
+) -> Reading | None:
+    """The chance that the first token is `first` and not `second`. Neither is below `least`.
+
+    With `alone`, the judge was told again to give a letter, and may insist on a tie.
+    """
+    if not reply.tokens:
         return None
-    return Reading(min(max(chances[first] / both, least), 1 - least))
+    token, chances = reply.tokens[0], {first: 0.0, second: 0.0}
+    for text, logprob in token.top.items():
+        if (letter := text.strip(_AROUND_A_LETTER)) in chances:
+            chances[letter] += math.exp(min(logprob, 0.0))
+    # Where more tokens follow, a mark before the letter may be the token that the logprob is of.
+    written = reply.text.strip(_AROUND_A_LETTER) if len(reply.tokens) == 1 else reply.text
+    chosen = opening[1] if (opening := _OPENING_WORD.match(written)) else ""
+    if chosen in chances:
+        # LMDeploy lists only the tokens that were not chosen, and OpenAI may list no others.
+        if chosen not in token.top:
+            chances[chosen] = max(chances[chosen], math.exp(min(token.logprob, 0.0)))
+        if all(text.strip(_AROUND_A_LETTER) == chosen for text in token.top):
+            rest = max(0.0, 1 - chances[chosen])
+            chances[second if chosen == first else first] = min(rest, chances[chosen])
+    if (both := sum(chances.values())) >= _LEAST_ON_LETTERS:
+        return Reading(min(max(chances[first] / both, least), 1 - least))
+    if not (alone and chosen.lower() in _TIE_WORDS):
+        return None
+    return Reading(chances[first] / both if all(chances.values()) else 0.5)
 
 
 def _unreadable_after(prose: str, verdicts: list[re.Match[str]]) -> bool:

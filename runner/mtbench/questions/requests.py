@@ -11,13 +11,17 @@ def answer_request(
 ) -> Request:
     """The turn that follows the `earlier` answers. `system` is the model's own system prompt."""
     messages: list[Message] = []
-    if system or question.system:
-        both = "\n\n".join(filter(None, (system, question.system)))
+    if both := system_prompt(question, system):
         messages.append({"role": "system", "content": both})
     for asked, answer in zip(question.turns, earlier, strict=False):
         messages += ({"role": "user", "content": asked}, {"role": "assistant", "content": answer})
     messages.append({"role": "user", "content": question.turns[len(earlier)]})
     return Request(messages, question.temperature, max_tokens, seed_of(question, sample), sample)
+
+
+def system_prompt(question: Question, own: str) -> str:
+    """A model's own, and then the question's."""
+    return "\n\n".join(filter(None, (own, question.system)))
 
 
 def seed_of(question: Question, sample: int, attempt: int = 0) -> int:

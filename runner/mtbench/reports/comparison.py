@@ -3,8 +3,8 @@
 from mtbench.reports.document import Document, Line, Quote, table_of
 from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
+from mtbench.statistics.decision import Decision
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
-from mtbench.statistics.sequential import Decision
 from mtbench.statistics.types import Estimate, drift_on
 from mtbench.words import counted
 
@@ -12,8 +12,9 @@ from mtbench.words import counted
 def described(comparison: Comparison, *, brief: bool = False) -> Document:
     """A terminal gets it `brief`, with the outcome last, where the eye is."""
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
+    on = f"on {comparison.benchmark}"
     document: Document = [
-        Line(f"A is {comparison.a} and B is {comparison.b}{judge}.", "strong"),
+        Line(f"A is {comparison.a} and B is {comparison.b}, {on}{judge}.", "strong"),
         table_of(["Test", "A", "B", "Change", "Interval", "Result"], _test_rows(comparison)),
         *map(Line, notes_of(comparison)),
     ]
@@ -44,6 +45,8 @@ def not_compared(message: str) -> Document:
 
 def title_of(test: Test) -> str:
     titles = {"win_rate": "adjusted win rate", "controlled_win_rate": "controlled win rate"}
+    if test.name.startswith("category:"):
+        return f"win rate in {test.name.removeprefix('category:')}"
     return titles.get(test.name) or check_title(test.name.removeprefix("check:"))
 
 
@@ -56,9 +59,16 @@ def outcome_of(comparison: Comparison) -> str:
         main.name != "score" or main.difference > drift_on(comparison.scale)
     ):
         return f"PASSED: {b} is better than {a}, beyond noise."
-    if main.interval[1] < 0:
-        return f"PASSED: {b} is below {a}, but within the tolerance."
-    return f"PASSED: {b} is within noise of {a}."
+    worse = f"It could still be {_points(main, max(0.0, -main.interval[0]))} worse."
+    if main.interval[1] < 0 and main.tolerance:
+        return f"PASSED: {b} is below {a}, but within the tolerance. {worse}"
+    return f"PASSED: {b} is within noise of {a}. {worse}"
+
+
+def _points(test: Test, drop: float) -> str:
+    if test.name == "score":
+        return f"{drop:.2f} points"
+    return f"{100 * drop:.1f} points of {'win rate' if test.name == 'win_rate' else 'pass rate'}"
 
 
 def _test_rows(comparison: Comparison) -> list[list[str]]:
@@ -77,10 +87,11 @@ def _test_rows(comparison: Comparison) -> list[list[str]]:
 
 def test_in_words(test: Test) -> str:
     form = _form(test)
+    tolerance = f", tolerance {test.tolerance:{form}}" if test.tolerance else ""
     return (
         f"{title_of(test)} went from {test.a:{form}} to {test.b:{form}}: "
         f"{test.difference:+{form}} ({test.confidence:.1%} interval "
-        f"{span(test.interval, f'+{form}')}, tolerance {test.tolerance:{form}})"
+        f"{span(test.interval, f'+{form}')}{tolerance})"
     )
 
 
@@ -121,12 +132,12 @@ def _games_in_words(decision: Decision) -> str:
         words += f" Its answers' length changed by {change:+.0%}."
     if tolerance := decision.tests[0].tolerance:
         words += f" The tolerance is {tolerance:.1%}."
+    if controls := decision.controls:
+        words += f" The judge won {controls.won:g} of {controls.games} control games."
     caught = 0.5 - decision.detectable
     if caught <= 0:
         return f"{words} These questions are too few to catch any drop reliably."
-    return (
-        f"{words} On these questions, the gate catches a fall to {caught:.0%} four nights in five."
-    )
+    return f"{words} On these questions, the gate catches a fall to {caught:.0%} in 80% of runs."
 
 
 def fall_in_words(comparison: Comparison, fall: Fall) -> str:

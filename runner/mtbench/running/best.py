@@ -3,19 +3,20 @@
 from mtbench.folder.rows import Grading
 from mtbench.folder.select import among, doubt_about, result_of
 from mtbench.running.context import Run
-from mtbench.statistics.race import going_on, rounds
+from mtbench.statistics.race import FEW_ROUND_ENDS, ROUND_ENDS, going_on, rounds
 
 
 class Best:
     def __init__(self, run: Run, k: int, *, slow_judge: bool) -> None:
-        self._run, self._k, self._slow_judge = run, k, slow_judge
+        self._run, self._k = run, k
+        self._ends = FEW_ROUND_ENDS if slow_judge else ROUND_ENDS
         self._rounds: dict[str, list[list[str]]] = {}  # By the questions.
 
     def of(self, grading: Grading) -> list[list[str]]:
         if (asked := grading.protocol["questions"]) not in self._rounds:
             questions = self._run.folder.benchmark(grading.inputs).questions
             categories = [(question.id, question.category) for question in questions]
-            self._rounds[asked] = rounds(categories, few=self._slow_judge)
+            self._rounds[asked] = rounds(categories, self._ends)
         return self._rounds[asked]
 
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from mtbench.folder.records import protocol_of
 from mtbench.folder.results import refuse_failed
-from mtbench.folder.rows import Plan
+from mtbench.folder.rows import FILE, STAND_IN, Plan
 from mtbench.folder.select import benchmarks_in, doubt_about, failure_of, find, latest_plans
+from mtbench.folder.sides import refuse_replaced
 from mtbench.folder.store import RunFolder
-from mtbench.formats.pairing import FILE, STAND_IN
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
 from mtbench.questions.types import Benchmark
@@ -190,6 +190,7 @@ class Candidates:
         if stored:
             _, result = find(self._folder, text, held_out=self._settings.held_out, benchmark=name)
             refuse_failed(result)
+            refuse_replaced(self._folder, result)
             if result.doubt or len(result.answers) < result.plan.expected:
                 state = "in doubt" if result.doubt else "unfinished"
                 raise UsageError(

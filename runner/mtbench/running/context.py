@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from mtbench.folder.rows import Plan
+from mtbench.folder.rows import Plan, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import Mode
 from mtbench.progress import Progress
@@ -26,6 +26,10 @@ class Setup(Struct, frozen=True):
     mode: Mode
     benchmark: Benchmark
     baseline: str = ""  # A label.
+    # The gate's: whether control games come first, and whether the judge is shown a system prompt
+    # that both players had.
+    controls: bool = False
+    shows_system: bool = False
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Run:
     models: list[Labelled] = field(default_factory=list)
     # The plans that have taken part so far.
     plans: list[Plan] = field(default_factory=list)
+    # The verdicts of each grading's control games, by its id. They enter no result.
+    controls: dict[str, list[Verdict]] = field(default_factory=dict)
     # What stopped a whole model, by its label. The others go on.
     problems: dict[str, Error] = field(default_factory=dict)
 

@@ -24,7 +24,8 @@ class _Undecided:
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
         if not self.judge.new.calls:
             return self._rounds.going_on(gradings, done)
-        self.fewest_calls = self.fewest_calls or self.judge.new.calls
+        if done:
+            self.fewest_calls = self.fewest_calls or self.judge.new.calls
         return gradings
 
 

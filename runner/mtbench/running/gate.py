@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,22 +15,25 @@ from mtbench.folder.select import result_of
 from mtbench.folder.sides import alike
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import for_grading
-from mtbench.grading.mode import Mode
+from mtbench.grading.mode import Mode, Shown
 from mtbench.grading.modes import MODES
-from mtbench.questions.types import Benchmark
-from mtbench.running.context import all_of
+from mtbench.questions.types import Benchmark, Question
+from mtbench.running.context import Setup, all_of
+from mtbench.running.controls import check_controls
 from mtbench.running.forecast import GateForecast, forecast
 from mtbench.running.judging import ToJudge, hear, shown
 from mtbench.running.lineup import Lineup
 from mtbench.running.models import Judge
 from mtbench.running.session import Session
 from mtbench.settings import GateSettings
-from mtbench.statistics import sequential
+from mtbench.statistics import comparable, sequential
+from mtbench.statistics.controls import Controls, counted_controls
+from mtbench.statistics.decision import Decision, decide, goes_on
 from mtbench.statistics.gate import Fall, Reason
-from mtbench.statistics.sequential import Decision
 from mtbench.words import date_of, some_of
 from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
 from mtbench_backends.jsonl import FORMAT, digest
+from mtbench_backends.model import LogprobsCheck
 
 ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
 
@@ -82,8 +85,39 @@ class Gate:
         if len(self._labels) != 2:
             raise UsageError(f"the gate takes two models, not {some_of(self._labels, 4)}")
         self._rounds = self._rounds_of(session.run.asked[0], "")  # Refuses too few questions now.
-        await session.answer_and_judge(candidates, candidates.setups, {judge: self})
+        setups = {
+            inputs: replace(setup, controls=not self._settings.no_controls, shows_system=True)
+            for inputs, setup in candidates.setups.items()
+        }
+        await session.answer_and_judge(candidates, setups, {judge: self})
+        if self._gives_no_letters():
+            await self._play_explained(judge, setups)
         return judge
+
+    def _gives_no_letters(self) -> bool:
+        """As the control games showed, where the check could not."""
+        if self.mode is not ONE_TOKEN or self._settings.mode or self._run.problems:
+            return False
+        controls = self._controls()
+        return bool(controls and controls.unreadable > max(0, controls.games - controls.needed))
+
+    async def _play_explained(self, judge: Judge, setups: dict[str, Setup]) -> None:
+        run, self.mode = self._run, EXPLAINED
+        run.activity.tell(f"{judge.label} does not answer with a letter, so it explains each game.")
+        setups = {
+            inputs: replace(setup, mode=EXPLAINED, benchmark=self._for_explaining(setup.benchmark))
+            for inputs, setup in setups.items()
+        }
+
+        async def answered(plans: list[Plan]) -> AsyncIterator[Plan]:
+            for plan in plans:
+                yield plan
+
+        plans, run.plans = run.plans, []
+        await self._session.answer_and_judge(answered(plans), setups, {judge: self})
+
+    def _for_explaining(self, benchmark: Benchmark) -> Benchmark:
+        return for_grading(benchmark, EXPLAINED, self._settings, self._run.activity.tell)
 
     def of(self, grading: Grading) -> list[list[str]]:
         # Seeded by the candidate, so that the same few questions do not decide every night.
@@ -96,14 +130,21 @@ class Gate:
         return sequential.gate_rounds(questions, seed, few=self._slow_judge)
 
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
-        tolerance = self._settings.win_rate_tolerance
-        if gradings and (
-            self._run.problems  # A night that cannot be decided is not worth more verdicts.
-            or not sequential.goes_on(*self._results(), self._rounds, done, tolerance=tolerance)
-        ):
+        if gradings and not self._needs_more(done):
             self._done = done
             return []
         return gradings
+
+    def _needs_more(self, done: int) -> bool:
+        """A run that cannot be decided is not worth more verdicts."""
+        if self._run.problems or ((controls := self._controls()) and not controls.passed):
+            return False
+        tolerance = self._settings.win_rate_tolerance
+        return not done or goes_on(*self._results(), self._rounds, done, tolerance=tolerance)
+
+    def _controls(self) -> Controls | None:
+        verdicts = self._run.controls.get(self._grading.id) if self._grading else None
+        return None if verdicts is None else counted_controls(verdicts, self.mode)
 
     async def _judge_and_mode(self, lineup: Lineup) -> tuple[Judge, Mode]:
         """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
@@ -111,22 +152,22 @@ class Gate:
         (written,) = self._settings.judges
         if named == EXPLAINED.name or (self._settings.judge_prompts and not named):
             return await lineup.judge(written, [EXPLAINED]), EXPLAINED
-        judge = await lineup.judge(written, [ONE_TOKEN, EXPLAINED])
+        judge, check = await lineup.judge(written, [ONE_TOKEN, EXPLAINED]), _sample_game()
         try:
             await judge.model.check()
-            if await judge.model.gives_logprobs():
+            if await judge.model.gives_logprobs(check):
                 return judge, ONE_TOKEN
         except UsageError as error:
             raise judge.wrong(error) from error
         if not judge.table.effort and not judge.path:
             with suppress(UsageError, Refused):  # It cannot do without reasoning.
-                terse = await lineup.judge(written, [ONE_TOKEN], effort="none")
-                if await terse.model.gives_logprobs():
+                terse = await lineup.judge(written, [ONE_TOKEN, EXPLAINED], effort="none")
+                if await terse.model.gives_logprobs(check):
                     tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
                     return terse, ONE_TOKEN
         if named:
             raise judge.no_logprobs(ONE_TOKEN)
-        tell(f"{judge.label} gives no logprobs, so it explains each game.")
+        tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
         return Judge(
             self._run.folder.journal, judge.model, judge.label, judge.table, [EXPLAINED], judge.path
         ), EXPLAINED
@@ -151,14 +192,19 @@ class Gate:
                 f"{baseline.label} and {candidate.label} are the same weights, so there is nothing "
                 "to compare. Was the new checkpoint really loaded?"
             )
-        return sequential.decide(
+        comparable.check_answers(baseline, candidate)  # A broken baseline fails the controls too.
+        if self._grading and (controls := self._controls()):
+            check_controls(controls, self._grading.judge, baseline.label)
+        decision = decide(
             baseline,
             candidate,
             self._rounds,
             self._done,
             tolerance=self._settings.win_rate_tolerance,
             allow_missing=self._settings.allow_missing,
+            accept_longer=self._settings.accept_longer,
         )
+        return replace(decision, controls=self._controls())
 
     def _record_night(self, judge: Judge, status: int, decision: Decision | None = None) -> None:
         (baseline, label), grading = self._labels, self._grading
@@ -194,11 +240,7 @@ class Gate:
         assert grading
         stored = run.folder.benchmark(grading.inputs)
         questions = {question.id: question for question in stored.questions}
-        cap = (
-            EXPLAINED.max_tokens
-            if self.mode is ONE_TOKEN
-            else int(grading.protocol["judge_max_tokens"])
-        )
+        cap = self._settings.judge_max_tokens or EXPLAINED.max_tokens
 
         async def explained(fall: Fall) -> Fall:
             item = ToJudge(grading, questions[fall.question], fall.turn, fall.sample)
@@ -213,12 +255,21 @@ class Gate:
             return replace(fall, reasons=[Reason("b", outcome, heard.calls[0].reply.answer)])
 
         try:
-            benchmark = for_grading(stored, EXPLAINED, self._settings, run.activity.tell)
+            benchmark = self._for_explaining(stored)
             falls = await all_of(map(explained, decision.falls))
             await judge.model.finish()
         except CALL_ERRORS as error:  # The decision stands without them.
             return replace(decision, advice=[*decision.advice, f"No reasons are shown: {error}"])
         return replace(decision, falls=falls)
+
+
+def _sample_game() -> LogprobsCheck:
+    """A judge that opens with "Okay" or "**" has logprobs too, but not those of a verdict."""
+    question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
+    benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
+    order, _ = ONE_TOKEN.orders(Shown(benchmark, question, ["It is 5."], ["It is 8."]))
+    request = ONE_TOKEN.request(order, question, ONE_TOKEN.max_tokens)
+    return LogprobsCheck(request, lambda reply: ONE_TOKEN.read(reply) is not None)
 
 
 def _same_day(one: Night, other: Night) -> bool:

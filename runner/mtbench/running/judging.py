@@ -13,6 +13,7 @@ from mtbench.folder.rows import Grading, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import Mode, Order, Reading, Shown
 from mtbench.grading.modes import MODES
+from mtbench.questions.requests import system_prompt
 from mtbench.questions.types import Question
 from mtbench.running.context import Run, all_of
 from mtbench.running.models import Judge
@@ -29,6 +30,8 @@ class ToJudge(NamedTuple):
     sample: int = 0
     judge_sample: int = 0
     priority: int = 0
+    # In a control game, the baseline's answer plays its answer to the question with this id.
+    rival: str = ""
 
 
 class Heard(Struct, frozen=True):
@@ -81,7 +84,7 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
     if unread := [(o, each) for o, each in zip(orders, heard, strict=True) if not each.reading]:
         run.progress.failed += 1
         order, each = unread[0]
-        which = _shown_first(item.grading, order) if len(unread) < len(orders) else ""
+        which = _shown_first(item, order) if len(unread) < len(orders) else ""
         if each.calls[0].reply.finish == "length" and not mode.logprobs:
             cause = f"the judge hit its cap before a verdict{which}; raise --judge-max-tokens"
             return replace(verdict, state="truncated", error=cause)
@@ -91,23 +94,30 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
     return scored(verdict, mode, [each.reading for each in heard if each.reading])
 
 
-def _shown_first(grading: Grading, order: Order) -> str:
-    return f" with {grading.opponent_label if order.swapped else grading.label} shown first"
+def _shown_first(item: ToJudge, order: Order) -> str:
+    first = item.grading.opponent_label if order.swapped else item.grading.label
+    return "" if item.rival else f" with {first} shown first"
 
 
 def shown(folder: RunFolder, item: ToJudge) -> Shown:
-    def answers(plan: str) -> list[str]:
-        row = folder.answer_in(plan, item.question.id, item.turn, item.sample)
+    def answers(plan: str, question: str) -> list[str]:
+        row = folder.answer_in(plan, question, item.turn, item.sample)
         assert row
         return answers_so_far(folder, row)
 
-    grading = item.grading
-    theirs = answers(grading.opponent) if grading.opponent else []
-    return Shown(folder.benchmark(grading.inputs), item.question, answers(grading.plan), theirs)
+    grading, question = item.grading, item.question
+    ours = answers(grading.opponent if item.rival else grading.plan, question.id)
+    theirs = answers(grading.opponent, item.rival or question.id) if grading.opponent else []
+    if grading.system:
+        question = replace(question, system=system_prompt(question, grading.system))
+    return Shown(folder.benchmark(grading.inputs), question, ours, theirs)
 
 
 async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) -> Heard:
-    """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
+    """Each run makes at most one new attempt. Those of earlier runs come from the journal.
+
+    A control game gets one attempt in all, or running again would let a weak judge through.
+    """
     usage = NOTHING
 
     async def ask(request: Request) -> Call:
@@ -116,8 +126,8 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
             call = await judge(replace(request, priority=item.priority))
         except CALL_ERRORS as error:
             # Any other failure has nothing to do with what the judge was shown.
-            own = mode.players == 2 and isinstance(error, Refused | Transient)
-            which = f" ({_shown_first(item.grading, order).strip()})" if own else ""
+            own = mode.players == 2 and not item.rival and isinstance(error, Refused | Transient)
+            which = f" ({_shown_first(item, order).strip()})" if own else ""
             raise type(error)(f"{error}{which}", paid=error.paid + usage) from error
         usage += call.usage
         return call
@@ -130,7 +140,7 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
         if reading is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
             calls.append(await ask(mode.request_again(request, reply.answer)))
             reading = mode.follow_up.read(calls[1].reply)
-        if reading is not None or not calls[-1].old:
+        if reading is not None or not calls[-1].old or item.rival:
             break
     return Heard(reading.from_other_side() if reading and order.swapped else reading, calls, usage)
 

@@ -88,11 +88,17 @@ class Evaluation:
                     ready = schedule.ready_after(queued.plan, queued.answer)
                 else:
                     ready = schedule.enter(queued.plan)
+                if controls := schedule.ready_controls():
+                    await self._play_round(schedule, controls)
+                    ready = schedule.ready_after_controls()
                 await self._send(schedule, ready, verdicts)
         for ready in schedule.later_rounds():
-            async with asyncio.TaskGroup() as verdicts:
-                await self._send(schedule, ready, verdicts)
+            await self._play_round(schedule, ready)
         await finish_judging(self._run, schedule.judge, schedule.gradings, schedule.dropped)
+
+    async def _play_round(self, schedule: Schedule, items: list[ToJudge]) -> None:
+        async with asyncio.TaskGroup() as verdicts:
+            await self._send(schedule, items, verdicts)
 
     async def _send(
         self, schedule: Schedule, items: list[ToJudge], tasks: asyncio.TaskGroup
@@ -104,8 +110,10 @@ class Evaluation:
                 verdict = await verdict_on(run, judge, item)
             finally:
                 judge.model.room.release()
+            if item.rival:
+                run.controls[item.grading.id].append(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
-            if not schedule.completed_by(item) or await confirmed(run, judge):
+            elif not schedule.completed_by(item) or await confirmed(run, judge):
                 run.folder.add(verdict, withdraw=True)
 
         for item in items:

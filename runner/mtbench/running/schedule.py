@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol
 
 from mtbench.folder.records import add_grading
 from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.questions.types import Question
 from mtbench.running.context import Run, Setup
+from mtbench.running.controls import control_games, control_questions
 from mtbench.running.judging import ToJudge
 from mtbench.running.models import Candidate, Judge
 
@@ -18,7 +20,7 @@ class Rounds(Protocol):
         """The questions' ids in each round."""
 
     def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
-        """Those that need another round, after `done` of them."""
+        """Those that need another round, after `done` of them. 0 follows any control games."""
 
 
 class _Meeting(NamedTuple):
@@ -53,7 +55,11 @@ class Schedule:
         deferred = judge.model.deferred or any(
             isinstance(each, Candidate) and each.model.deferred for each in run.models
         )
-        self._first_round_waits = deferred and not run.settings.watch
+        self._deferred = deferred and not run.settings.watch
+        self._has_controls = any(setup.controls for setup in setups.values())
+        self._first_round_waits = self._deferred or self._has_controls
+        # Until they are sent: whose control games they are, and the questions to choose from.
+        self._controls: tuple[Grading, list[Question]] | None = None
 
     def enter(self, plan: Plan) -> list[ToJudge]:
         """Add a plan's meetings. Some items are ready if it has answered by another name."""
@@ -99,21 +105,42 @@ class Schedule:
         self._judged[item.grading.id] += 1
         return self._judged[item.grading.id] == item.grading.expected
 
+    def ready_controls(self) -> list[ToJudge]:
+        """The control games, once the baseline has answered. No other game is sent before them."""
+        if not self._controls or self._deferred:
+            return []
+        grading, questions = self._controls
+        answered = self._answered[grading.opponent]
+        return self._take_controls() if all((q.id, 1, 0) in answered for q in questions) else []
+
+    def ready_after_controls(self) -> list[ToJudge]:
+        assert self._rounds
+        self._first_round_waits = not self._rounds.going_on(self.gradings, 0)
+        return [] if self._first_round_waits else self._held.pop(0, [])
+
     def later_rounds(self) -> Iterator[list[ToJudge]]:
         """Call when every answer is in, and judge each round before taking the next."""
-        if first := self._held.pop(0, []):
-            yield first
-        playing = self.gradings
-        for done in range(1, max(self._held, default=0) + 1):
-            assert self._rounds
-            if self.judge.label in self._run.problems:  # No rule can decide on a broken round.
-                return
-            playing = self._rounds.going_on(playing, done)
+        controls, playing = self._take_controls(), self.gradings
+        if controls and not self._deferred:  # In a batch, the first round travels with them.
+            yield controls
+            controls = []
+        for done in range(max(self._held, default=0) + 1):
+            if self._rounds and (done or (self._has_controls and not controls)):
+                if self.judge.label in self._run.problems:  # No rule can decide on a broken round.
+                    return
+                playing = self._rounds.going_on(playing, done)
             ids, held = {grading.id for grading in playing}, self._held.pop(done, [])
             self.dropped |= {item.grading.id for item in held} - ids
             items = [item for item in held if item.grading.id in ids]
             self._run.progress.judgments_expected -= len(held) - len(items)
-            yield items
+            yield items if done else controls + items
+
+    def _take_controls(self) -> list[ToJudge]:
+        games = control_games(self._run.folder, *self._controls) if self._controls else []
+        self._controls = None
+        self._run.progress.judgments_expected += len(games)
+        self.judge.model.expect(2 * len(games))
+        return games
 
     def _meet(self, plan: Plan, opponent: Plan | None) -> _Meeting | None:
         run, judge, setup = self._run, self.judge, self._setups[plan.inputs]
@@ -129,6 +156,7 @@ class Schedule:
             settings=judge.settings,
             max_tokens=run.settings.judge_max_tokens,
             samples=run.settings.judge_samples,
+            system=_shared_system(plan, opponent) if setup.shows_system else "",
         )
         if any(meeting.grading.id == grading.id for meeting in self._meetings[plan.id]):
             return None
@@ -138,6 +166,9 @@ class Schedule:
             self._meetings[side.id].append(meeting)
         rounds = self._rounds.of(grading) if self._rounds else []
         self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
+        if setup.controls:
+            self._controls = grading, control_questions(setup.benchmark, grading, judge)
+            run.controls[grading.id] = []
         run.progress.judgments_expected += grading.expected
         done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
         judge.model.expect((grading.expected - done) * setup.mode.players)
@@ -158,3 +189,9 @@ class Schedule:
                 self._held[number].append(item)
             else:
                 yield item
+
+
+def _shared_system(plan: Plan, opponent: Plan | None) -> str:
+    """One that only one side had is a part of that model, and no part of the task."""
+    system = plan.settings.get("system", "")
+    return str(system) if opponent and opponent.settings.get("system") == system else ""

@@ -15,6 +15,7 @@ _PARTS = {
     "judge_max_tokens": "judge's cap",
     "judge_samples": "number of judge samples",
     "prompts": "judge's prompts",
+    "system": "system prompt that the judge was shown",
 }
 
 

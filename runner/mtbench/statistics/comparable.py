@@ -1,5 +1,6 @@
 """Whether two results may be set against each other, and what else differs between them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from mtbench.folder.departures import in_words
@@ -7,13 +8,15 @@ from mtbench.folder.results import Graded, Result, refuse_failed
 from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.statistics.advice import part_in_words
-from mtbench.statistics.measures import out_of_room
+from mtbench.statistics.measures import answer_pairs, answered, out_of_room
 from mtbench.statistics.screening import judge_models
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import UsageError
 
 # The parts of a protocol whose values are words or numbers. The others are hashes.
 _READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples")
+# A baseline says nothing if this share of its answers is empty, or this share is one text.
+_EMPTY, _ONE_TEXT = 0.5, 0.9
 
 
 def check_answers(a: Result, b: Result) -> None:
@@ -35,6 +38,37 @@ def check_answers(a: Result, b: Result) -> None:
             f"most answers from {a.label} are empty for lack of room, so any model would pass "
             "against it. Run it again with a higher --max-thinking-tokens"
         )
+    _check_baseline(a)
+    pairs = answer_pairs(a, b)
+    equal = pairs and all(one.text and one.text == other.text for one, other in pairs)
+    if equal and not _shown_to_differ(a.plan, b.plan):
+        raise UsageError(
+            f"every answer of {b.label} equals that of {a.label}, and nothing shows that their "
+            "weights differ, so there is nothing to compare. Was the new checkpoint really loaded?"
+        )
+
+
+def _check_baseline(a: Result) -> None:
+    rows, so = answered(a), "so any model would pass against it"
+    if (empty := sum(row.empty for row in rows)) >= _EMPTY * len(rows) > 0:
+        raise UsageError(f"{empty} of the {len(rows)} answers of {a.label} are empty, {so}")
+    firsts = [row for row in rows if row.turn == 1 and row.sample == 0]
+    # A check may say that one answer, such as a refusal, is right for every question.
+    texts = Counter(r.text for r in firsts if r.text and not (r.checks and all(r.checks.values())))
+    if (most := max(texts.values(), default=0)) > 1 and most >= _ONE_TEXT * len(firsts):
+        raise UsageError(
+            f"{a.label} gave the same answer to {most} of {len(firsts)} questions, {so}. "
+            "`mtbench show` prints that answer, which may be an error message"
+        )
+
+
+def _shown_to_differ(a: Plan, b: Plan) -> bool:
+    """By their files' hashes, or by their servers' logprobs."""
+    one, other = (
+        plan.identity if plan.identity.startswith("checkpoint:") else plan.weights
+        for plan in (a, b)
+    )
+    return bool(one and other and one != other)
 
 
 def same_model(a: Plan, b: Plan) -> bool:

@@ -11,8 +11,10 @@ from mtbench.statistics import comparable
 from mtbench.statistics.intervals import Mean, by_question, t_quantile
 from mtbench.statistics.measures import (
     Measured,
+    answer_pairs,
     answered,
     checks,
+    games_won,
     out_of_room,
     scale_of,
     scored,
@@ -33,8 +35,8 @@ FEWEST_FOR_ONE_CHECK = 5
 
 
 class Test(Struct, frozen=True):
-    # "score", "win_rate" (the mean share of a game), "controlled_win_rate", "empty", "truncated",
-    # or "check:" and a check's name.
+    # "score", "win_rate" (games won, with a tie as half), "controlled_win_rate", "empty",
+    # "truncated", "check:" and a check's name, or "category:" and a category's.
     name: str
     a: float
     b: float
@@ -73,6 +75,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     b: str
     passed: bool
     judge: str
+    benchmark: str
     tests: list[Test]  # The main one first.
     missing: int  # Items that either side lacks, and that were left out of both.
     falls: list[Fall]
@@ -119,7 +122,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
             f"{counted(missing, 'item')} cannot be compared ({_progress(a)}; {_progress(b)}). "
             f"Finish the run, or leave them out with --allow-missing {missing}"
         )
-    if (first := _test(main, MAIN_RISK, tolerance)) is None:
+    if (first := _test(main, MAIN_RISK, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
     tests = [first, *side_tests(a, b, others, OTHER_RISK, 0.0 if in_points else tolerance)]
     judged = [b.single] if b.single and main.name == "score" else b.pairs
@@ -128,6 +131,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         b=b.label,
         passed=all(test.passed for test in tests),
         judge=judged[0].grading.judge if judged else "",
+        benchmark=b.plan.benchmark,
         tests=tests,
         missing=missing,
         falls=_falls(main, b),
@@ -214,9 +218,9 @@ def _played(a: Result, b: Result, a_pairs: list[Graded], b_pairs: list[Graded]) 
                     for p, plan in rivals
                 )
             )
-    theirs = verdict_values(*b_pairs)
+    theirs = games_won(*b_pairs)
     # Against itself, A would win half.
-    ours = verdict_values(*a_pairs) if a_pairs else Measured(dict.fromkeys(theirs.values, 0.5))
+    ours = games_won(*a_pairs) if a_pairs else Measured(dict.fromkeys(theirs.values, 0.5))
     plain = _paired("win_rate", ours, theirs, sum(pair.grading.expected for pair in b_pairs))
     if len(b_pairs) > 1:
         return [plain]
@@ -257,12 +261,13 @@ def checked(a: Result, b: Result) -> list[Paired]:
         _paired(f"check:{n}", Measured(a_checks.get(n, {})), Measured(b_checks.get(n, {})), 0)
         for n in names
     ]
-    ours = {row.item for row in answered(a)}
-    both = sum((r.question, r.turn, r.sample % a.plan.samples) in ours for r in answered(b))
-    return [replace(measure, missing=b.plan.expected - both) for measure in measures]
+    missing = b.plan.expected - len(answer_pairs(a, b))
+    return [replace(measure, missing=missing) for measure in measures]
 
 
-def _test(measure: Paired, risk: float, tolerance: float) -> Test | None:
+def _test(
+    measure: Paired, risk: float, tolerance: float, scale: tuple[float, float] = (0.0, 1.0)
+) -> Test | None:
     if not measure.a.values:
         return None
     a, b = measure.fitted or (measure.a.mean(), measure.b.mean())
@@ -273,14 +278,15 @@ def _test(measure: Paired, risk: float, tolerance: float) -> Test | None:
     # With no noise in sight, a drop still has to strike this share of the questions to be seen.
     needed = sum(t_quantile(chance, change.questions - 1) for chance in (1 - risk, POWER)) ** 2
     floor = needed / (needed + change.questions - 1)
+    low, high = (end - a.value for end in scale)  # A plus the change stays on the scale.
     return Test(
         name=measure.name,
         a=a.value,
         b=b.value,
         difference=change.value,
-        interval=(change.value - margin, change.value + margin),
+        interval=(max(change.value - margin, low), min(change.value + margin, high)),
         confidence=1 - 2 * risk,
-        detectable=max(floor, bar + change.margin(POWER)),
+        detectable=min(max(floor, bar + change.margin(POWER)), high - low),
         tolerance=tolerance,
         items=len(measure.a.values),
         questions=change.questions,

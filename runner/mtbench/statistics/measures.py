@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Answer, Grading, Verdict
+from mtbench.folder.rows import POINTS, Answer, Grading, Verdict
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.statistics.intervals import Mean, Values, mean_of
@@ -31,6 +31,13 @@ def answered(result: Result) -> list[Answer]:
     return [] if result.doubt else [row for row in result.answers if row.state == "answered"]
 
 
+def answer_pairs(a: Result, b: Result) -> list[tuple[Answer, Answer]]:
+    """Each of B's answers, after the one of A's that it meets."""
+    theirs = {row.item: row for row in answered(a)}
+    met = [(theirs.get((*row.item[:2], row.sample % a.plan.samples)), row) for row in answered(b)]
+    return [(other, row) for other, row in met if other]
+
+
 def out_of_room(result: Result) -> bool:
     """Whether its numbers say more about the cap than about the model."""
     answers = answered(result)
@@ -52,6 +59,18 @@ def verdict_values(*gradings: Graded) -> Measured:
                 if row.weight != 1:
                     weights[*row.item, place] = row.weight
     return Measured(values, weights)
+
+
+def games_won(*gradings: Graded) -> Measured:
+    """A tie is half a win, however sure the judge was: a timid one gives a sure loser 46%."""
+    return Measured(
+        {
+            (*row.item, place): POINTS[row.winner]
+            for place, graded in enumerate(gradings)
+            for row in graded.verdicts
+            if row.winner
+        }
+    )
 
 
 def mode_of(grading: Grading) -> Mode:

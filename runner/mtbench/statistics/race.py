@@ -22,7 +22,7 @@ KEPT_WITH_FEW_ROUNDS = 1 / 2
 
 
 def rounds(
-    questions: list[tuple[str, str]], *, few: bool = False, seed: str = ""
+    questions: list[tuple[str, str]], ends: tuple[float, ...] = ROUND_ENDS, seed: str = ""
 ) -> list[list[str]]:
     """Each round's ids, from pairs of id and category. Every round spans the categories."""
     shuffled = sorted(
@@ -34,11 +34,8 @@ def rounds(
         places[question] = (seen[category] + 0.5) / sizes[category]
         seen[category] += 1
     order = sorted(places, key=lambda question: places[question])
-    ends = {
-        min(len(order), max(FEWEST_QUESTIONS, round(end * len(order))))
-        for end in (FEW_ROUND_ENDS if few else ROUND_ENDS)
-    }
-    return [order[start:end] for start, end in pairwise(sorted({0, *ends}))]
+    cuts = {min(len(order), max(FEWEST_QUESTIONS, round(end * len(order)))) for end in ends}
+    return [order[start:end] for start, end in pairwise(sorted({0, *cuts}))]
 
 
 def going_on(results: list[Result], rounds: list[list[str]], done: int, k: int) -> set[str]:

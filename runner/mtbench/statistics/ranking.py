@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mtbench.statistics.intervals import Mean
-from mtbench.statistics.types import Group, Lead, ModelSummary, Reversal, drift_on
+from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary, Reversal, drift_on
 
 # With less than this share judged, a mean is of other questions than its rivals'.
 RANKED_FROM = 0.75
@@ -26,6 +26,14 @@ class Contest(NamedTuple):
 
     def lead(self, a: str, b: str) -> Mean:
         return self.ahead(a, b) or Mean(self.quality[a] - self.quality[b], math.inf, 0)
+
+    def estimate(self, lead: Mean) -> Estimate:
+        """No lead can be wider than its scale. Ratings have none."""
+        found, (bottom, top) = lead.estimate(), self.group.scale
+        if not found.interval or self.group.measure == "rating":
+            return found
+        low, high = found.interval
+        return Estimate(found.value, (max(low, bottom - top), min(high, top - bottom)))
 
     def is_clear(self, lead: Mean) -> bool:
         drift = drift_on(self.group.scale) if self.group.measure == "score" else 0.0
@@ -58,7 +66,7 @@ def ranked(contest: Contest, models: Summaries) -> Group:
     close = [other for other, lead in leads.items() if not contest.is_clear(lead)]
     unmeasured = [label for label in group.labels if models[label].out_of_room]
     clear = not close and not unmeasured
-    lead = Lead(best, others[0], leads[others[0]].estimate(), clear, close, unmeasured)
+    lead = Lead(best, others[0], contest.estimate(leads[others[0]]), clear, close, unmeasured)
     group = replace(group, ranking=ranking, lead=lead)
     for unit in ("dollars", "output_tokens"):
         costs = {
@@ -100,7 +108,7 @@ def reversals(one: Contest, other: Contest) -> Iterator[Reversal]:
         yield Reversal(
             (first.judge, second.judge),
             (a, b),
-            (leads[0].estimate(), leads[1].estimate()),
+            (one.estimate(leads[0]), other.estimate(leads[1])),
             first.measure,
             one.is_clear(leads[0]) and other.is_clear(leads[1]),
         )

@@ -1,0 +1,1 @@
+"""Candidates against judges, through the gate's own rule. No model is called."""

@@ -1,0 +1,56 @@
+"""The gate's control games: which are played, and what the user is told if the judge fails them."""
+
+from mtbench.folder.rows import Grading
+from mtbench.folder.store import RunFolder
+from mtbench.questions.types import Benchmark, Question
+from mtbench.running.judging import ToJudge
+from mtbench.running.models import Judge
+from mtbench.statistics.controls import GAMES, Controls, control_pairs
+from mtbench.statistics.race import rounds
+from mtbench_backends.errors import Unavailable, UsageError
+
+
+def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> list[Question]:
+    """Twice as many as are needed, since some may have no answer.
+
+    Stored controls vouch only for a judge whose weights are known to be the same. Any other may
+    have changed behind its name, so it plays new ones for each candidate.
+    """
+    seed = "" if judge.path or judge.model.weights else grading.plan
+    by_id = {question.id: question for question in benchmark.questions}
+    (order,) = rounds([(id, question.category) for id, question in by_id.items()], (1.0,), seed)
+    # An answer to the same words is no worthless rival.
+    distinct = {(by_id[id].system, by_id[id].turns[0]): by_id[id] for id in order}
+    return list(distinct.values())[: 2 * GAMES]
+
+
+def control_games(folder: RunFolder, grading: Grading, questions: list[Question]) -> list[ToJudge]:
+    """None, if the baseline's answers make too few."""
+    by_id = {question.id: question for question in questions}
+    answers = [row for id in by_id if (row := folder.answer_in(grading.opponent, id, 1, 0))]
+    if len(pairs := control_pairs(answers)) < GAMES:
+        return []
+    return [ToJudge(grading, by_id[id], 1, rival=rival) for id, rival in pairs]
+
+
+def check_controls(controls: Controls, judge: str, baseline: str) -> None:
+    if controls.passed:
+        return
+    if not controls.games:
+        raise UsageError(
+            f"{baseline} has too few different answers for {GAMES} control games, so nothing shows "
+            f"that {judge} can judge them. Add questions, or go without by adding --no-controls"
+        )
+    if controls.won + controls.unanswered >= controls.needed:
+        raise Unavailable(
+            f"no verdict yet on {controls.unanswered} of {controls.games} control games "
+            f"({controls.error}); the same command tries again"
+        )
+    lacking = f" Some have no verdict: {controls.error}." if controls.error else ""
+    raise UsageError(
+        f"{judge} won {controls.won:g} of {controls.games} control games, and needs "
+        f"{controls.needed}. In each it had to prefer {baseline}'s answer to the question over its "
+        f"answer to another question, so it would not see a drop either.{lacking} Use a stronger "
+        f"judge, or check {baseline}'s answers. If the judge is asked only about style, add "
+        "--no-controls"
+    )
