@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 import signal
 
@@ -90,6 +91,50 @@ def test_a_checkpoint_ten_steps_later_answers_for_itself_and_only_once(lab, serv
     assert lab.run(lab.model()).status == 0
     assert lab.calls() == (16, 16)
     assert sum(row["reply"]["text"].endswith("!") for row in stored_answers(lab)) == 16
+
+
+def break_second_turns(lab, server):
+    """As a wrong chat template would. First turns stay the same to the last bit."""
+
+    async def intercept(request, body):
+        if any(message["role"] == "assistant" for message in body["messages"]):
+            garbled = [{"role": "user", "content": str(body["messages"])}]
+            return await server(request, body | {"messages": garbled})
+        return await server(request, body)
+
+    lab.server.intercept = intercept
+
+
+@pytest.mark.parametrize("kind", ["steady", "no logprobs", "noisy"])
+def test_another_chat_template_answers_for_itself(lab, server, kind):
+    make_doubtful(server, kind)
+    lab.run(lab.model())
+    break_second_turns(lab, server)
+    assert lab.run(lab.model()).status == 0
+    assert len(stored_answers(lab)) == 32
+    assert "same weights" not in lab.command("compare", lab.out, "a~1", "a").err
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_stored_probe_without_a_conversation_stands_while_later_turns_agree(lab, server, broken):
+    lab.run(lab.model())
+    for path in (lab.out / "revisions").rglob("*.jsonl"):
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        lines = [row | {"probe": row["probe"][:3]} if "probe" in row else row for row in lines]
+        path.write_text("".join(json.dumps(row) + "\n" for row in lines))
+    if broken:
+        break_second_turns(lab, server)
+    assert lab.run(lab.model()).status == 0
+    assert len(stored_answers(lab)) == (32 if broken else 16)
+    lab.forget_requests()
+    assert (lab.run(lab.model()).status, lab.calls()) == (0, (0, 0))
+
+
+def test_a_server_that_rejects_the_probes_conversation_is_still_known(lab):
+    lab.server.rejects = ["assistant"]
+    lab.questions.write_text('{"question_id": 1, "turns": ["Describe 1."]}\n')
+    assert lab.run(lab.model()).status == lab.run(lab.model()).status == 0
+    assert lab.calls() == (1, 1)
 
 
 def test_a_few_short_greedy_answers_do_not_vouch_for_the_sampled_ones(lab, server):

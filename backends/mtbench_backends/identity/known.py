@@ -6,7 +6,7 @@ from mtbench_backends.identity.candidate import ProbedCandidate
 from mtbench_backends.identity.hosted import Hosted, Stated
 from mtbench_backends.identity.judge import ProbedJudge, Regraded
 from mtbench_backends.identity.named import Known, OnTrust
-from mtbench_backends.identity.probe import Probe
+from mtbench_backends.identity.probe import Probe, equal_logprobs
 from mtbench_backends.identity.regrading import Grade
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.journal import Journal

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from mtbench_backends.identity.named import Known, new_id
-from mtbench_backends.identity.probe import ROUNDING, Look, distance
+from mtbench_backends.identity.probe import ROUNDING, Look, conversations_differ, distance
 from mtbench_backends.identity.revisions import Revision
 
 _RECENT = 16  # Equal logprobs find an older revision too, by its id.
@@ -30,8 +30,10 @@ class Past:
 
     def same(self, seen: Look, process: str) -> Revision | None:
         """The one that is proved to be there."""
-        for row in filter(self._may_return, [*self.recent(), *self._with_id(seen.fingerprint)]):
-            vouched = process and row.process == process
+        older = [*self._with_id(seen.fingerprint), *self._with_id(seen.one_turn_fingerprint)]
+        for row in filter(self._may_return, [*self.recent(), *older]):
+            same_process = process and row.process == process
+            vouched = same_process and not conversations_differ(seen.probe, row.probe)
             if seen.shows(row.probe) or (vouched and distance(seen.probe, row.probe) <= ROUNDING):
                 return row
         return None

@@ -112,21 +112,21 @@ async def look(ask: Backend) -> Look:
     if sum(values) >= _TOO_SURE * len(values):
         requests = _FOR_TEXT
         first = await _sample(ask, requests[0])
-    rest = await _samples(ask, requests * _REPEATS)
-    seen = _gathered(rest, first)
+    taken = await _repeated(ask, requests, _REPEATS)
+    seen = _gathered([[*taken[0], first], *taken[1:]])
     if len(seen.models) > 1 or any(map(_split, seen.repeats)):
         # Afresh, since the weights may only have been swapped as we looked.
-        return _gathered(await _samples(ask, requests * _REPEATS_IF_SPLIT))
+        return _gathered(await _repeated(ask, requests, _REPEATS_IF_SPLIT))
     return seen
 
 
 async def look_in_turn(ask: Backend, like: Look) -> Look:
     """One prompt at a time. With a server to itself, no batch then moves the rounding."""
-    taken = []
-    for request in _requests_of(like) * _REPEATS:
-        taken.append(await _sample(ask, request))
-        if len(taken) > len(_FOR_LOGPROBS) and not _gathered(taken).steady:
-            break
+    requests = _requests_of(like)
+    taken = [[await _sample(ask, request)] for request in requests]
+    for request, samples in zip(requests, taken, strict=True):
+        while len(samples) < _REPEATS and _gathered(taken).steady:
+            samples.append(await _sample(ask, request))
     return _gathered(taken)
 
 
@@ -178,6 +178,14 @@ async def _samples(ask: Backend, requests: list[Request]) -> list[tuple[Sample, 
     return await together(_sample(ask, request) for request in requests)
 
 
+async def _repeated(
+    ask: Backend, requests: list[Request], times: int
+) -> list[list[tuple[Sample, str]]]:
+    """A prompt's repeats leave together, so that a round robin deals them to different replicas."""
+    taken = await _samples(ask, [request for request in requests for _ in range(times)])
+    return [taken[start : start + times] for start in range(0, len(taken), times)]
+
+
 async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
     try:
         reply = await ask(request)
@@ -188,11 +196,7 @@ async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
     ), reply.model
 
 
-def _gathered(rounds: list[tuple[Sample, str]], first: tuple[Sample, str] | None = None) -> Look:
-    """`rounds` go through the prompts in order, and `first` is one more of the first prompt."""
-    count = len(_FOR_LOGPROBS)
-    by_prompt = [rounds[prompt::count] for prompt in range(count)]
-    by_prompt[0] += [first] if first else []
+def _gathered(by_prompt: list[list[tuple[Sample, str]]]) -> Look:
     models = {model for taken in by_prompt for _, model in taken} - {""}
     return Look([[sample for sample, _ in taken] for taken in by_prompt], sorted(models))
 

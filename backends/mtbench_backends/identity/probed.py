@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import abstractmethod
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from mtbench_backends.identity.company import introduce
 from mtbench_backends.identity.hosted import Hosted
 from mtbench_backends.identity.named import Known, new_id
 from mtbench_backends.identity.past import Past
-from mtbench_backends.identity.probe import together
+from mtbench_backends.identity.probe import has_conversation, together
 from mtbench_backends.identity.revisions import Revision, Sighting
 from mtbench_backends.identity.server import server_of
 from mtbench_backends.identity.watch import Several, Sign, Watch, look_alone, look_at
@@ -23,6 +24,7 @@ from mtbench_backends.remote import Reconnected, Remote
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
 _LAST_REPLIES = 3  # Of a stopped run, asked again to confirm the rest.
+_LATER_TURNS = 5
 
 
 class Probed(Hosted):
@@ -91,6 +93,10 @@ class Probed(Hosted):
         first, server = self._watch.first, self._watch.server
 
         row = past.same(first, server.process)
+        one_turn_only = row and not (known.judge or has_conversation(row.probe))
+        if row and one_turn_only and not await self._later_turns_begin_alike(row):
+            past.leave(row.id)
+            row = None
         if not row and (alike := past.alike(first)) and await self._passes_for(alike):
             row = alike
         if row:
@@ -99,7 +105,26 @@ class Probed(Hosted):
         us = Sighting(known.label, remote.name, remote.where, revision.identity, known.judge, first)
         self.weights = introduce(us, known.revisions) or first.fingerprint
         self.engine = server.engine
-        return replace(revision, probe=first.probe, process=server.process)
+        revision = replace(revision, probe=first.probe, process=server.process)
+        if one_turn_only:  # From now on its probe has the conversation too.
+            known.revisions.add(revision, self._run)
+        return revision
+
+    async def _later_turns_begin_alike(self, row: Revision) -> bool:
+        """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
+        stored = (call for _, call in self._stored(row.identity))
+        later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
+
+        async def begins_alike(call: CallRow) -> bool:
+            assert call.reply
+            with suppress(Refused):
+                fresh = await self.remote.probe(Request(call.request.messages, 0.0, 16))
+                then, now = (each.reasoning + each.text for each in (call.reply, fresh))
+                return then[:8] == now[:8]
+            return False
+
+        alike = await together(map(begins_alike, islice(later, _LATER_TURNS)))
+        return 2 * sum(alike) >= len(alike)
 
     async def _begin_watching(self) -> None:
         remote, losses = self.remote, self.remote.losses

@@ -47,7 +47,7 @@ class Watch:
         self._noisy = False  # Under load. Then only a quiet server can show a near change.
 
     async def sign(self, *, closely: bool) -> Sign:
-        """Three tiny calls, unless they differ. `closely` is worth a stall, as at the end."""
+        """Four tiny calls, unless they differ. `closely` is worth a stall, as at the end."""
         remote, first = self._remote, self.first
         seen = await glance(remote.probe, first)
         if seen == first.probe:
