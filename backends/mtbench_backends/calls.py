@@ -115,14 +115,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         if self.reasoning and self._echoes_reasoning:
             return ""
         text = self.text
-        return (text if markers.is_plain(text) else markers.split(text).answer)[: self.kept]
+        return (text if markers.is_plain(text) else self._split.answer)[: self.kept]
 
     @property
     def thinking(self) -> str:
         """As much of it as the server shows."""
         if self._echoes_reasoning:
             return self.reasoning
-        inline = self.text if self.kept == 0 else markers.split(self.text).thinking
+        inline = self.text if self.kept == 0 else self._split.thinking
         return self.reasoning + inline
 
     @property
@@ -140,6 +140,12 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         """For a reply of a few tokens, too short to close what its chat template opened."""
         unfinished = not self.text or markers.sounds_like_thinking(self.text)
         return self.thought or (self.finish == "length" and unfinished)
+
+    @property
+    def _split(self) -> markers.Split:
+        # A reply that we shortened had reached its answer, like one with its thinking set apart.
+        answered = self.finish == "stop" or self.kept or self.reasoning or self.reasoning_tokens
+        return markers.split(self.text, cut_off=not answered)
 
     @property
     def _echoes_reasoning(self) -> bool:

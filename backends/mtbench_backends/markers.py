@@ -32,6 +32,8 @@ _FORMS = (
 _UNMISTAKABLE = _FORMS[:-3]
 _OPENING = re.compile(r"\s*(?:" + "|".join(f"({opening})" for opening, _ in _FORMS) + ")")
 _CLOSING = re.compile("|".join(closing for _, closing in _UNMISTAKABLE))
+# An answer may begin as those forms do: with a common sentence, or with a line of code.
+_COMMON_WORDS = re.compile(r"\s*(?:Here|analysis\w*(?: ?=|[(\[]|\.\w)|to=self(?![\w\s<]))")
 _MARKER = "|".join(f"({opening})|{closing}" for opening, closing in _UNMISTAKABLE)
 # What some forms put around the answer.
 _BEFORE_ANSWER = (
@@ -42,6 +44,9 @@ _AFTER_ANSWER = (
     r"(?:\n</answer>|\n?</response>|<\|END_(?:RESPONSE|TEXT)\|>|<\|close\|>\w+<\|sep\|>|<turn\|>"
     r"|<\|(?:return|end|eot|end_message|content_model_end_sampling|end_of_solution)\|>)+\s*\Z"
 )
+# What stands before a marker that Markdown sets apart: as code, a quotation or an item of a list.
+_SET_APART = re.compile(r"\s{2,}|\t|\s*(?:>\s*|(?:[-*+]|\d+[.)])\s+)")
+_BRACKETS = ("()", "[]", "“”", "‘’", "「」", "（）", ("<code>", "</code>"))
 _LONGEST_ENDING = 100
 _MOST_QUOTED = 50  # Markers in one text.
 
@@ -58,12 +63,17 @@ def is_plain(text: str) -> bool:
     return not (tagged or text.lstrip().startswith(("analysis", "to=self", "Here")))
 
 
-def split(text: str) -> Split:
+def split(text: str, *, cut_off: bool = False) -> Split:
+    """`cut_off` says that the token limit may have ended the text in the middle of its thinking."""
     end, unopened = 0, False
     while opened := _OPENING.match(text, end):
         assert opened.lastindex
+        if end and opened.lastindex > len(_UNMISTAKABLE):  # Words after thinking are the answer.
+            break
         closed = re.compile(_FORMS[opened.lastindex - 1][1]).search(text, opened.end())
         if not closed:
+            if not cut_off and _COMMON_WORDS.match(text, end):
+                break
             return Split(text, "")
         # Cut short, "analysis" and the next word look like any text.
         end, unopened = closed.end(), closed[0] == "assistantfinal"
@@ -104,16 +114,27 @@ def _end_of_unopened(text: str) -> int:
             opened += 1
         elif opened:
             opened -= 1
-        elif not (before.endswith(" ") and re.match(r" [a-z]|[.,]", after)):  # Not in a sentence.
+        elif not _is_mentioned(before, after):
             return marker.end()
     return 0
 
 
 def _is_code(before: str, after: str) -> bool:
     """Thinking often leaves a backtick open, so one must close after the marker too."""
-    if before.count("```") % 2 and after.count("```") % 2:
+    if any(before.count(fence) % 2 and after.count(fence) % 2 for fence in ("```", "~~~")):
         return True
     line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
     return any(line.count(quote) % 2 and rest.count(quote) % 2 for quote in '`"') or (
         line.endswith("'") and rest.startswith("'")
+    )
+
+
+def _is_mentioned(before: str, after: str) -> bool:
+    """A model closes its thinking at the margin, or straight after its last words."""
+    line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
+    return bool(
+        _SET_APART.fullmatch(line)
+        or (line.endswith(" ") and re.match(r" [a-z|]|[.,:;?!)]", rest))  # A sentence or a table.
+        or any(line.endswith(left) and rest.startswith(right) for left, right in _BRACKETS)
+        or (line.count("**") % 2 and line.endswith("**") and rest.startswith("**"))
     )

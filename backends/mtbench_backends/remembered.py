@@ -16,7 +16,7 @@ from mtbench_backends.calls import NOTHING, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.journal import Call, Journal, hash_of, key_of
 from mtbench_backends.model import Model
-from mtbench_backends.thinking import Habit, checks_like
+from mtbench_backends.thinking import Habit, checks_like, within_cap
 
 _LEAST_ROOM = 256
 _MOST_RECALLED = 500  # Stored replies, in search of some that show the model's habit.
@@ -54,6 +54,7 @@ class Remembered:
             call = stored = self._find(key, request)
             if call:
                 self._habit.see(request, call.reply)
+                call = stored = self._within_cap(key, request, call)
             else:
                 await self.before_asking()
                 if self.thinking_tokens and not self._has_looked:
@@ -72,7 +73,7 @@ class Remembered:
         """Awaited for each call that the journal lacks."""
 
     def _find(self, key: str, request: Request) -> Call | None:
-        """The earliest reply, unless it was cut off and a later one took its place."""
+        """The earliest reply, unless it was cut off or amended and a later one took its place."""
         calls = self.journal.find_all(key, self.model.trusts)
         for settings in self._former_settings:
             former = key_of(self.identity, settings, request)
@@ -80,20 +81,32 @@ class Remembered:
         found, room = None, self.thinking_tokens
         for call in calls:
             used = call.reply.usage.output_tokens
-            if call.thinking_tokens > room and not 0 < used <= request.max_tokens + room:
+            if found and call.reply.parts == [found.place]:
+                found = _in_place_of(found, call)
+            elif call.thinking_tokens > room and not 0 < used <= request.max_tokens + room:
                 continue  # It needed more room than there is now.
-            if found is None:
+            elif found is None:
                 found = call
             elif (
                 found.reply.finish == "length"
                 and not found.reply.kept
-                and (
-                    call.thinking_tokens > found.thinking_tokens
-                    or call.reply.parts == [found.place]
-                )
+                and call.thinking_tokens > found.thinking_tokens
             ):
                 found = _in_place_of(found, call)
         return found
+
+    def _within_cap(self, key: str, request: Request, call: Call) -> Call:
+        """A stored answer escaped its cap if an earlier release took part of it for thinking."""
+        if not call.thinking_tokens or call.reply.kept is not None or call.reply.parts:
+            return call
+        held = within_cap(request, call.reply)
+        return call if held is call.reply else self._amend(key, request, call, held)
+
+    def _amend(self, key: str, request: Request, call: Call, reply: Reply) -> Call:
+        """Store another reading of a reply, so that whoever opens the folder sees the same."""
+        asked = request.with_room(call.thinking_tokens)
+        free = replace(reply, usage=NOTHING, parts=[call.place])
+        return _in_place_of(call, self.journal.write(key, self.identity, asked, free, self._hash))
 
     async def _after_cut(self, key: str, request: Request, call: Call) -> Call:
         reply = call.reply
@@ -104,13 +117,7 @@ class Remembered:
             await self.before_asking()
             again = await self._ask(key, request.with_room(self.thinking_tokens))
             return _in_place_of(call, again)
-        if thought:
-            return call
-        # Whoever reads the row later must see no answer in it either.
-        scratch = replace(reply, kept=0, usage=NOTHING, parts=[call.place])
-        asked = request.with_room(call.thinking_tokens)
-        marked = self.journal.write(key, self.identity, asked, scratch, self._hash)
-        return _in_place_of(call, marked)
+        return call if thought else self._amend(key, request, call, replace(reply, kept=0))
 
     async def _look_for_thinking(self, request: Request) -> None:
         """Before the first calls leave, or they would all be paid for twice."""
@@ -198,4 +205,4 @@ class Remembered:
 
 def _in_place_of(cut: Call, call: Call) -> Call:
     """What was cut off was paid for too. A cascade's usage has that from its parts."""
-    return call if call.reply.stage else replace(call, usage=call.usage + cut.reply.usage)
+    return call if call.reply.stage else replace(call, usage=cut.usage + call.reply.usage)

@@ -55,14 +55,19 @@ class Habit:
         return reply.thought
 
     def held(self, request: Request, reply: Reply) -> Reply:
-        """An answer that ran on into the room for thinking ends where its cap would have."""
+        """A new reply that had room for thinking, as it is stored."""
         if reply.finish == "length" and self.unopened and not reply.thinking:
             return replace(reply, kept=0)
-        answer, cap = reply.answer, request.max_tokens - request.thinking_tokens
-        tokens = _tokens_of(answer, reply)
-        if not answer or tokens <= cap:
-            return reply
-        return replace(reply, finish="length", kept=max(1, int(len(answer) * cap / tokens)))
+        return within_cap(request, reply)
+
+
+def within_cap(request: Request, reply: Reply) -> Reply:
+    """An answer that ran on into the room for thinking ends where its cap would have."""
+    answer, cap = reply.answer, request.max_tokens - request.thinking_tokens
+    tokens = _tokens_of(answer, reply)
+    if not answer or tokens <= cap:
+        return reply
+    return replace(reply, finish="length", kept=max(1, int(len(answer) * cap / tokens)))
 
 
 def checks_like(request: Request) -> list[Request]:

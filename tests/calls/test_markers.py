@@ -77,10 +77,49 @@ def test_thinking_that_the_template_opened(between, ending, thinking):
         "analysis of the poem shows",
         "analysis_df = load()",
         "<answer>\n42\n</answer>",
+        "Here's my thought process: two and two make four.",
+        "Here is my thought process:\n\n1. Add them.\n\nSo it is 4.",
+        "analysisResult = load()",
+        "analysisTool.run()",
+        "to=self.address",
+        "End it so:\n\n    </think>\n\nThen answer.",
+        "End it so:\n\t[/THINK]\nThen answer.",
+        "<reply>\n  </think>\n</reply>",
+        "End it so:\n~~~\n</think>\n~~~\nThen answer.",
+        "It wrote:\n> </think>\n\nThat is a tag.",
+        "The tags:\n- </think>\n- </b>",
+        "The tags:\n1. </think>\n2. </b>",
+        "| Qwen | </think> | 3 |",
+        "Is the tag </think>? Yes.",
+        "Write **</think>** there.",
+        "The tag (</think>) ends it.",
+        "Write <code></think></code> there.",
+        "「</think>」で閉じます。",
     ],
 )
 def test_a_plain_answer_stays_whole(text):
     assert (Reply(text).answer, Reply(text).thought) == (text, False)
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    ["Hmm.\n ", "Hmm. ", "Plan:\n  - add them.", "**Plan**", "It ends so:\n    </think>\nYes.\n"],
+)
+def test_thinking_ends_at_the_margin_or_after_its_last_words(thinking):
+    assert Reply(f"{thinking}</think>**Four**").answer == "**Four**"
+
+
+def test_words_that_follow_the_thinking_are_the_answer():
+    answer = "Here's my thought process: add them"
+    for finish in ("stop", "length"):
+        assert Reply(f"<think>Hmm.</think>{answer}", finish).answer == answer
+        assert Reply(answer, finish, reasoning="Hmm.").answer == answer
+        assert Reply(answer, finish, reasoning_tokens=9).answer == answer
+
+
+@pytest.mark.parametrize("text", ["<think>Hmm", "analysisWe need to add", "to=selfWe need to"])
+def test_cut_thinking_from_a_file_with_no_finish_reason_is_no_answer(text):
+    assert Reply(text).answer == ""
 
 
 def test_an_answers_own_tags_stay():

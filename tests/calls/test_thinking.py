@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 import mtbench
+from mtbench_backends import markers
 from mtbench_backends.calls import Request
 from mtbench_backends.journal import key_of
 from tests.runs.lab import about, is_work, rows, work
@@ -23,6 +24,7 @@ class Thinker:
     answer: int = 30
     context: int = 10**6
     first_words: str = "Okay, "
+    answers_with: str = ""
     billed: list = field(default_factory=list)
 
     async def __call__(self, request, body):
@@ -34,11 +36,16 @@ class Thinker:
         length = self.answer if is_work(body) else 1
         thought, said = min(wanted, cap), max(0, min(length, cap - wanted))
         scratch, text = self.first_words + "hmm " * thought, "yes " * said
+        text = text and self.answers_with + text
         closed = thought == wanted
         message = {
             "plain": {"content": text},
             "tags": {"content": f"<think>{scratch}" + f"</think>{text}" * closed},
             "magistral": {"content": f"[THINK]{scratch}" + f"[/THINK]{text}" * closed},
+            "granite": {
+                "content": f"Here is my thought process: {scratch}"
+                + f"Here is my response: {text}" * closed
+            },
             "unopened": {"content": scratch + f"</think>{text}" * closed},
             "field": {"content": text or None, "reasoning": scratch},
             "echo": {"content": text or scratch, "reasoning_content": scratch},
@@ -54,7 +61,7 @@ class Thinker:
         return web.json_response({"choices": [choice], "usage": usage})
 
 
-FORMS = ["tags", "magistral", "unopened", "field", "echo", "hidden", "unreported"]
+FORMS = ["tags", "magistral", "granite", "unopened", "field", "echo", "hidden", "unreported"]
 
 
 def run(lab, name="a#1", **options):
@@ -144,6 +151,65 @@ def test_a_plain_model_is_asked_what_it_always_was(lab, answer):
     assert {body["max_tokens"] for body in work(lab.server)} == {CAP}
     # Only when every answer is cut off does one token show that none of them was thinking.
     assert len(lab.server.requests) == 16 + (answer > CAP)
+
+
+LOOKALIKES = ["Here's my thought process: ", "Here is the tag:\n\n    </think>\n\n"]
+
+
+def first_answer(lab, question=1):
+    return mtbench.show(lab.out, question, "a")[0].turns[0].answer.text
+
+
+@pytest.mark.parametrize("answer", [30, 300])
+@pytest.mark.parametrize("opening", LOOKALIKES)
+def test_a_plain_answer_that_looks_like_thinking_is_judged(lab, opening, answer):
+    lab.server.intercept = Thinker("plain", answer=answer, answers_with=opening)
+    model = run(lab)
+    assert (model.empty, model.thinking, model.truncated) == (0, 0, 16 * (answer > CAP))
+    assert first_answer(lab).startswith(f"{opening}yes")
+    assert shown_to_judge(lab).count(json.dumps(opening)[1:-1]) == 8 + 8 * 2
+    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
+
+
+@pytest.mark.parametrize("answer", [30, 300])
+@pytest.mark.parametrize("opening", LOOKALIKES)
+def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, opening, answer):
+    odd, usual = Thinker("plain", answer=answer, answers_with=opening), Thinker("plain")
+
+    async def odd_at_first_about_two(request, body):
+        return await (odd if about(body, 2) and len(body["messages"]) == 1 else usual)(
+            request, body
+        )
+
+    lab.server.intercept = odd_at_first_about_two
+    split = markers.split
+    with monkeypatch.context() as release:  # As 0.2.0 read them.
+        release.setattr(markers, "split", lambda text, cut_off=True: split(text, cut_off=True))
+        release.setattr(markers, "_is_mentioned", lambda before, after: False)
+        before = run(lab)
+    assert before.thinking == 1
+    lab.forget_requests()
+    mended = run(lab)
+    # The second turn had been shown the wrong first answer, and so had both judgments.
+    assert [len(body["messages"]) for body in work(lab.server)] == [3]
+    assert [about(body, 2) for body in work(lab.judge)] == [True, True]
+    assert (mended.empty, mended.thinking, mended.truncated) == (0, 0, answer > CAP)
+    paid = {row["usage"]["output_tokens"] for row in rows(lab.out, "results") if "call" in row}
+    assert paid == {30, sum(odd.billed)}
+    assert first_answer(lab, 2).startswith(f"{opening}yes")
+    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
+    if answer < CAP:  # A longer one was asked again with room, so its cut is an estimate.
+        assert mended.score == run(lab, out=lab.home / "fresh").score
+
+    stored = rows(lab.out, "calls")
+    assert run(lab).score == run(lab, max_thinking_tokens=500).score == mended.score
+    assert rows(lab.out, "calls") == stored
+
+
+def test_a_judge_that_opens_with_its_thought_process_is_asked_once(lab):
+    lab.judge.intercept = Thinker("plain", answers_with="Here's my thought process: [[7]] ")
+    model = run(lab)
+    assert (model.score, model.asked_again) == (7, 0)
 
 
 def test_only_replies_that_thinking_cut_short_are_asked_again(lab):
