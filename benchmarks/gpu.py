@@ -103,15 +103,27 @@ async def sweep(bench: Bench, run: list[Checkpoint]) -> bool:
             if checkpoint is run[-1]:
                 noise = await bench.noise(model)
 
-    equal = [one == other for one, other in zip(swapped, fresh, strict=True)]
-    outcomes = ["equal" if each else "**different**" for each in equal]
+    outcomes = [await _outcome(bench, *each) for each in zip(run, swapped, fresh, strict=True)]
     rows = [[each.label, outcome] for each, outcome in zip(run, outcomes, strict=True)]
     table("In a sweep, against a fresh start", ["Checkpoint", "Logprobs, bit for bit"], rows)
     row = [str(len(run)), seconds(restarts), seconds(ours), f"{restarts / ours:.2f}x"]
     table("A sweep against restarts", ["Checkpoints", "Restarts", "Sweep", "Ratio"], [row])
     rows = [[when, f"{value:.4f}", f"{probe.ROUNDING}"] for when, value in noise.items()]
     table("The probe's noise", ["Server", f"Largest of {PROBES}", "Taken for rounding"], rows)
-    return all(equal) and max(noise.values()) < probe.ROUNDING
+    return set(outcomes) == {"equal"} and max(noise.values()) < probe.ROUNDING
+
+
+async def _outcome(
+    bench: Bench, checkpoint: Checkpoint, swapped: list[Token], fresh: list[Token]
+) -> str:
+    """A difference is the swap's only if a second fresh start agrees with the first."""
+    if swapped == fresh:
+        return "equal"
+    async with bench.serving(checkpoint) as (_, (model,)):
+        again = await bench.answer(model)
+    if again == swapped:
+        return "equal"
+    return "**different**" if again == fresh else "**unknown**: two fresh starts differ"
 
 
 async def prove(bench: Bench, run: list[Checkpoint]) -> str:

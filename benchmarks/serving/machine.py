@@ -23,6 +23,8 @@ class Behaviour:
     reload: Literal["works", "absent", "fails", "ignored", "partial", "keeps-cache", "stale"] = (
         "works"
     )
+    # vLLM picks kernels by timing them, and each rounds its own way. Starts take these in turn.
+    kernels: str = "a"
     release: Literal["0.32.0", "0.36.0"] = "0.36.0"
     device: str = "NVIDIA H100 80GB HBM3"
     shared_memory: str = ""  # The name of a block for the server to make.

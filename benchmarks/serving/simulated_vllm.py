@@ -2,7 +2,8 @@
 
 A checkpoint's "weights" are the text in its safetensors file. Some texts stand for faults.
 It keeps vLLM's traps: an engine process and shared memory that outlive the server, a prefix cache
-that outlives a reload, and routes that exist only when the environment asks for them.
+that outlives a reload, starts that round differently, and routes that exist only when the
+environment asks for them.
 """
 
 import argparse
@@ -29,6 +30,8 @@ class Vllm:
         self.weights = weights_in(Path(options.model))
         self.paused = False
         self.unused_layers: list[str] = []
+        starts = events.read_text().count('"event": "start"') if events.exists() else 0
+        self.rounding = 1e-6 * (ord(behaviour.kernels[starts % len(behaviour.kernels)]) - ord("a"))
         self.template = Path(options.chat_template).read_text()
         scale = behaviour.time_scale
         self.simulator = Simulator(
@@ -102,13 +105,16 @@ class Vllm:
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         response = await self.simulator.chat(request)
-        if response.status != 200 or not self.options.reasoning_parser:
+        if response.status != 200 or not (self.options.reasoning_parser or self.rounding):
             return response
-        # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
         reply = json.loads(response.body)
-        message = reply["choices"][0]["message"]
-        message["reasoning"], _, answer = message["content"].partition("</think>")
-        message["content"] = answer or None
+        for token in (reply["choices"][0].get("logprobs") or {}).get("content", ()):
+            token["logprob"] -= self.rounding
+        if self.options.reasoning_parser:
+            # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
+            message = reply["choices"][0]["message"]
+            message["reasoning"], _, answer = message["content"].partition("</think>")
+            message["content"] = answer or None
         return web.json_response(reply)
 
     async def intercept(self, request: web.Request, body: dict) -> web.Response | None:

@@ -87,10 +87,11 @@ async def test_watch_follows_a_trainer_that_deletes_old_checkpoints(lab, machine
 
 
 @pytest.mark.parametrize(
-    ("reload", "status", "word"), [("works", 0, "Passed"), ("stale", 1, "**diff")]
+    ("behaviour", "status", "word"),
+    [({}, 0, "Passed"), ({"reload": "stale"}, 1, "**diff"), ({"kernels": "abcde"}, 1, "**unknown")],
 )
-def test_the_gpu_check_tells_a_good_swap_from_a_bad_one(tmp_path, machine, reload, status, word):
-    machine.behave(reload=reload)
+def test_the_gpu_check_tells_a_good_swap_from_a_bad_one(tmp_path, machine, behaviour, status, word):
+    machine.behave(**behaviour)
     options = ["--run", save_run(tmp_path / "run", *"ab"), "--logs", tmp_path / "logs"]
     command = [sys.executable, "-m", "benchmarks.gpu", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

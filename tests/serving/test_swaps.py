@@ -35,7 +35,7 @@ async def test_the_first_swap_of_a_kind_is_proved_once(tmp_path, machine, save):
 async def test_a_swap_that_is_silently_wrong_gives_no_answer_now_or_later(tmp_path, machine):
     machine.behave(reload="stale")
     steps, notices = await sweep(tmp_path, machine, "abc")
-    assert steps == "SwSS"
+    assert steps == "SwSSS"
     assert "differed from a fresh start" in notices
     assert (await sweep(tmp_path, machine, "de"))[0] == "SS"
 
@@ -51,14 +51,48 @@ async def test_a_swap_that_is_silently_wrong_gives_no_answer_now_or_later(tmp_pa
 async def test_a_proof_holds_for_one_release_gpu_and_launch(tmp_path, machine, behaviour, settings):
     await sweep(tmp_path, machine, "ab")
     machine.behave(reload="stale", **behaviour)
-    assert (await sweep(tmp_path, machine, "cd", **settings))[0] == "SwS"
+    assert (await sweep(tmp_path, machine, "cd", **settings))[0] == "SwSS"
 
 
 async def test_a_long_run_of_dense_checkpoints_is_proved_too(tmp_path, machine, monkeypatch):
     monkeypatch.setattr(loader, "LONG_RUN", 3)
     machine.behave(reload="stale")
-    assert (await sweep(tmp_path, machine, "abc", save_checkpoint))[0] == "SwSS"
+    assert (await sweep(tmp_path, machine, "abc", save_checkpoint))[0] == "SwSSS"
     assert (await sweep(tmp_path, machine, "de", save_checkpoint))[0] == "SS"
+
+
+@pytest.mark.parametrize("reload", ["works", "stale"])
+async def test_starts_that_differ_from_each_other_prove_nothing(tmp_path, machine, reload):
+    machine.behave(kernels="abc", reload=reload)
+    steps, notices = await sweep(tmp_path, machine, "abcd")
+    assert steps == "SwSSSS"
+    assert "two fresh starts gave different logprobs" in notices
+    assert not list(machine.folder.glob("cache/mtbench/swaps/*"))
+    machine.behave()
+    assert (await sweep(tmp_path, machine, "efg"))[0] == "SwSw"
+
+
+async def test_a_swap_that_equals_the_second_start_is_proved(tmp_path, machine):
+    machine.behave(kernels="aba")
+    assert (await sweep(tmp_path, machine, "abc"))[0] == "SwSSw"
+    assert (await sweep(tmp_path, machine, "de"))[0] == "Sw"
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "first", "later"),
+    [({}, "SwS", "Sw"), ({"reload": "stale"}, "SwSS", "SS"), ({"kernels": "abc"}, "SwSS", "Sw")],
+)
+async def test_a_difference_from_one_start_is_checked_again_even_in_a_short_run(
+    tmp_path, machine, monkeypatch, behaviour, first, later
+):
+    with monkeypatch.context() as long_run:
+        long_run.setattr(loader, "LONG_RUN", 2)
+        await sweep(tmp_path, machine, "ab", save_checkpoint)
+    (proof,) = machine.folder.glob("cache/mtbench/swaps/*")
+    proof.write_text("different\n")  # As 0.2.0 recorded it.
+    machine.behave(**behaviour)
+    assert (await sweep(tmp_path, machine, "cd", save_checkpoint))[0] == first
+    assert (await sweep(tmp_path, machine, "ef", save_checkpoint))[0] == later
 
 
 async def test_a_damaged_proof_is_no_proof(tmp_path, machine):

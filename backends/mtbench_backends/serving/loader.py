@@ -50,13 +50,21 @@ class Loader:
             return await self._start(host, blueprint, label, seconds)
         trusted = blueprint.is_plain and self.checkpoints < LONG_RUN
         outcome = self._proofs.outcome(running.kind)  # Another GPU may have told meanwhile.
-        if outcome or (outcome is None and trusted):
+        if outcome == "equal" or (outcome is None and trusted):
             self.swaps += 1
             return running
         self._activity.tell("Starting vllm once more, to compare a swap of weights with a start.")
         fresh = await self._start(host, blueprint, label, seconds)
-        if fresh.fingerprint:
-            self._proofs.record(running.kind, equal=fresh.fingerprint == running.fingerprint)
+        first = fresh.fingerprint
+        if first and first != running.fingerprint:
+            # vLLM picks some CUDA kernels by timing them, so starts can differ among themselves.
+            self._activity.tell("Starting vllm again, to see whether two starts agree.")
+            fresh = await self._start(host, blueprint, label, seconds)
+        if fresh.fingerprint == running.fingerprint:
+            self._proofs.record(running.kind, "equal")
+        elif fresh.fingerprint:
+            agree = fresh.fingerprint == first
+            self._proofs.record(running.kind, "different" if agree else "inconclusive")
         return fresh
 
     async def _swapped(self, server: OwnServer, blueprint: Blueprint, label: str) -> bool:
@@ -65,7 +73,14 @@ class Loader:
             return False
         if loaded.loaded == blueprint.loaded:  # It has died.
             return False
-        if self._proofs.outcome(server.kind) is False:
+        outcome = self._proofs.outcome(server.kind)
+        if outcome == "inconclusive":
+            self._activity.tell(
+                "Restarting vllm for each checkpoint of this run: two fresh starts gave different "
+                "logprobs, so a swap of weights cannot be checked."
+            )
+            return False
+        if outcome == "different":
             note = self._proofs.file(server.kind)
             self._activity.tell(
                 "Restarting vllm for each checkpoint: on this machine a swap of such weights "
