@@ -46,7 +46,7 @@ _AFTER_ANSWER = (
 )
 # What stands before a marker that Markdown sets apart: as code, a quotation or an item of a list.
 _SET_APART = re.compile(r"\s{2,}|\t|\s*(?:>\s*|(?:[-*+]|\d+[.)])\s+)")
-_BRACKETS = ("()", "[]", "“”", "‘’", "「」", "（）", ("<code>", "</code>"))
+_BRACKETS = [*zip("([“‘「（", ")]”’」）", strict=True), ("<code>", "</code>")]
 _LONGEST_ENDING = 100
 _MOST_QUOTED = 50  # Markers in one text.
 

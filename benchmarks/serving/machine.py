@@ -11,6 +11,7 @@ from typing import Any, Literal
 SETTINGS_VARIABLE = "SIMULATED_VLLM"
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 GPU_MIB = 81_920
+_SERVER_MIB = 12_288
 _WEIGHT_BYTES = 64
 
 
@@ -28,6 +29,8 @@ class Behaviour:
     release: Literal["0.32.0", "0.36.0"] = "0.36.0"
     device: str = "NVIDIA H100 80GB HBM3"
     shared_memory: str = ""  # The name of a block for the server to make.
+    # If set, a server shows in nvidia-smi, and its memory comes free this long after its end.
+    release_seconds: float = 0.0
     record_load: bool = False
 
 
@@ -53,8 +56,11 @@ class Machine:
         (self.folder / "behaviour.json").write_text(json.dumps(asdict(Behaviour(**behaviour))))
 
     def set_memory_used(self, mib: list[int]) -> None:
+        """By other jobs."""
         rows = (
-            f"echo '{index}, GPU-{index}abc, {used}, {GPU_MIB}'" for index, used in enumerate(mib)
+            f"ours=0; [ -e {shlex.quote(str(self.folder))}/memory-{index} ] && ours={_SERVER_MIB}\n"
+            f'echo "{index}, GPU-{index}abc, $(({used} + ours)), {GPU_MIB}"'
+            for index, used in enumerate(mib)
         )
         self._script("nvidia-smi", "\n".join(rows))
 

@@ -66,7 +66,15 @@ class Vllm:
             files=sorted(file.name for file in Path(self.options.model).iterdir()),
             template=self.template,
         )
+        if self.behaviour.release_seconds:
+            self.hold_memory()
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+            await (
+                asyncio.Event().wait()
+            )  # PyTorch waits for a store that torchrun should have made.
         await asyncio.sleep(self.behaviour.start_seconds)
+        if "never-ready" in self.weights:
+            await asyncio.Event().wait()
         if "too-large" in self.weights:
             print("(EngineCore pid=1) ERROR torch.OutOfMemoryError: CUDA out of memory.")
             sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
@@ -93,6 +101,12 @@ class Vllm:
         await web.UnixSite(runner, self.options.uds, backlog=2048).start()
         self.note("ready")
         await asyncio.Event().wait()
+
+    def hold_memory(self) -> None:
+        """A process outside our group frees it, as the driver does, when its input closes."""
+        (held := self.events.with_name(f"memory-{os.environ['CUDA_VISIBLE_DEVICES']}")).touch()
+        free = ["sh", "-c", 'cat; sleep "$0"; rm "$1"', str(self.behaviour.release_seconds), held]
+        self.driver = subprocess.Popen(free, stdin=subprocess.PIPE, process_group=0)
 
     async def describe(self, request: web.Request) -> web.Response:
         config = json.loads(Path(self.options.model, "config.json").read_text())

@@ -31,7 +31,13 @@ def train(output_dir, config):
     trainer = Trainer(
         model=AutoModelForCausalLM.from_pretrained(name),
         args=TrainingArguments(
-            output_dir, max_steps=2, save_steps=1, save_only_model=True, report_to="tensorboard"
+            output_dir,
+            max_steps=2,
+            save_steps=1,
+            save_only_model=True,
+            save_total_limit=1,
+            metric_for_best_model="mtbench_score",  # The one checkpoint that is kept.
+            report_to="tensorboard",
         ),
         train_dataset=[tokenizer.apply_chat_template(chat, return_dict=True) for chat in sums],
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),

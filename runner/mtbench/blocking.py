@@ -1,7 +1,8 @@
 """Running a coroutine from code that blocks, even inside a notebook's own event loop."""
 
 import asyncio
-from collections.abc import Coroutine
+import concurrent.futures
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -10,7 +11,11 @@ from anyio.from_thread import start_blocking_portal
 Outcome = TypeVar("Outcome")
 
 
-def wait_for(work: Coroutine[Any, Any, Outcome]) -> Outcome:
+def wait_for(
+    work: Coroutine[Any, Any, Outcome], each_second: Callable[[], object] = lambda: None
+) -> Outcome:
+    """`each_second` is called on the caller's own thread while the work goes on."""
+
     async def cancelled_once() -> Outcome:
         # On Ctrl-C, anyio would cancel every later await too, and servers must still be stopped.
         task = asyncio.create_task(work)
@@ -22,4 +27,7 @@ def wait_for(work: Coroutine[Any, Any, Outcome]) -> Outcome:
                 await asyncio.wait([task])
 
     with start_blocking_portal() as portal:
-        return portal.call(cancelled_once)
+        outcome = portal.start_task_soon(cancelled_once)
+        while concurrent.futures.wait([outcome], timeout=1).not_done:
+            each_second()
+        return outcome.result()

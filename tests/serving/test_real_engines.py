@@ -109,7 +109,7 @@ async def test_other_kinds_answer_as_a_fresh_start_does_whatever_their_proof_sho
     async with using(tmp_path, vllm_args=EAGER) as pool:
         *_, in_run = await asyncio.gather(*map(greedy, pool.models(tmp_path / "run")))
     (proof,) = tmp_path.glob("cache/mtbench/swaps/*")
-    if proof.read_text() == "different\n":
+    if proof.read_text().startswith("different"):
         assert pool.pool.summary().startswith("4 server starts, 0 swaps")
         return
     assert pool.pool.summary().startswith("2 server starts, 1 swap")

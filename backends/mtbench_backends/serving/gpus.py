@@ -1,8 +1,10 @@
 """This machine's GPUs, as hosts."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from anyio import to_thread
@@ -15,6 +17,7 @@ from mtbench_backends.serving.sharing import SharedGpu
 # The driver and a desktop take some hundreds; any job that has loaded a model takes more.
 _IDLE_MIB = 1024
 _LOOK_AGAIN_SECONDS = 1.0
+_RELEASE_SECONDS = 30.0
 
 
 class Gpu(NamedTuple):
@@ -67,8 +70,7 @@ class LocalGpus:
     def _choose_groups(self, gpus: list[Gpu]) -> list[tuple[str, ...]]:
         """Chosen once: a GPU that falls idle later may belong to a trainer that is restarting."""
         size, limit = self._group_size, os.environ.get("CUDA_VISIBLE_DEVICES")
-        visible = [gpu.number for gpu in gpus] if limit is None else _names(limit)
-        visible = [name for name in visible if name not in ("-1", "NoDevFiles")]
+        visible = _visible(gpus)
         allowed = {*visible, *(g.number for g in gpus if any(map(g.is_called, visible)))}
         allowed |= {gpu.uuid for gpu in gpus if gpu.number in allowed}
         for name in self._chosen:
@@ -89,6 +91,38 @@ class LocalGpus:
                 )
             self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
         return [tuple(names[i : i + size]) for i in range(0, len(names) - size + 1, size)]
+
+
+async def to_share(index: int, count: int) -> str | None:
+    """A value for --gpus that begins with this process's own GPU. None if enough are idle."""
+    gpus = await _look()
+    visible = _visible(gpus)
+    if sum(_is_idle(name, gpus) for name in visible) >= count:
+        return None
+    return ",".join((visible[index:] + visible[:index])[:count]) or None
+
+
+@contextlib.asynccontextmanager
+async def giving_memory_back(chosen: str | None) -> AsyncIterator[None]:
+    """A stopped server's memory comes free some time later, and a trainer needs it at once."""
+    names = _names(chosen or "")
+    gpus = await _look() if names else []
+    most = {g.uuid: g.used_mib + _IDLE_MIB for g in gpus if any(map(g.is_called, names))}
+    try:
+        yield
+    finally:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                while most and any(
+                    g.used_mib > most[g.uuid] for g in await _look() if g.uuid in most
+                ):
+                    await asyncio.sleep(0.2)
+
+
+def _visible(gpus: list[Gpu]) -> list[str]:
+    limit = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [gpu.number for gpu in gpus] if limit is None else _names(limit)
+    return [name for name in names if name not in ("-1", "NoDevFiles")]
 
 
 def _names(listed: str) -> list[str]:

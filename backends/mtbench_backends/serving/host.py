@@ -21,6 +21,10 @@ from mtbench_backends.serving.sharing import SharedGpu
 Engine = Literal["vllm", "transformers"]
 
 _SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
+# With these, an engine takes itself for one of a trainer's processes, and waits for the others.
+_OF_A_TRAINER = re.compile(
+    r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(TORCHELASTIC|ACCELERATE|FSDP)_.*"
+)
 _STOP_SECONDS = 0.6
 # A watchdog in the server's process group, which vLLM's engine and workers also belong to.
 # Its input closes when our process ends, even by SIGKILL, and it then takes the group down.
@@ -96,7 +100,11 @@ class LocalHost:
 
     async def start(self, launch: Launch, log: Path) -> Listener:
         program = program_for(launch.engine)
-        inherited = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not (_SECRET.search(name) or _OF_A_TRAINER.fullmatch(name))
+        }
         try:
             self._folder = private_folder()
             await self.show(launch.model)
