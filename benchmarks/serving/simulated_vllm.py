@@ -68,10 +68,6 @@ class Vllm:
         )
         if self.behaviour.release_seconds:
             self.hold_memory()
-        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-            await (
-                asyncio.Event().wait()
-            )  # PyTorch waits for a store that torchrun should have made.
         await asyncio.sleep(self.behaviour.start_seconds)
         if "never-ready" in self.weights:
             await asyncio.Event().wait()

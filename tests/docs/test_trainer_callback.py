@@ -257,4 +257,6 @@ def test_two_processes_outlive_a_late_evaluation_and_load_the_same_best(tmp_path
     assert "No score for step 3: not done in 22.5 s; raise ddp_timeout" in done.stderr
     ranks = [json.loads(file.read_text()) for file in tmp_path.glob("run/rank-*.json")]
     assert ranks == [{"weights": BEST, "best": 2, "scored": [1, 2, 4]}] * 2
+    inherited = machine.events("start")[0]["variables"]
+    assert not {"RANK", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"} & set(inherited)
     assert kept(tmp_path / "run") == [BEST]

@@ -21,7 +21,8 @@ from mtbench_backends.serving.sharing import SharedGpu
 Engine = Literal["vllm", "transformers"]
 
 _SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
-# With these, an engine takes itself for one of a trainer's processes, and waits for the others.
+# With these, PyTorch may take an engine for one of a trainer's processes. Where vLLM's workers
+# meet over TCP, they then wait for a store that nobody starts.
 _OF_A_TRAINER = re.compile(
     r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(TORCHELASTIC|ACCELERATE|FSDP)_.*"
 )
