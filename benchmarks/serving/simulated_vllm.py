@@ -2,7 +2,8 @@
 
 A checkpoint's "weights" are the text in its safetensors file. Some texts stand for faults.
 It keeps vLLM's traps: an engine process and shared memory that outlive the server, a prefix cache
-that outlives a reload, and routes that exist only when the environment asks for them.
+that outlives a reload, starts that round differently, and routes that exist only when the
+environment asks for them.
 """
 
 import argparse
@@ -29,6 +30,8 @@ class Vllm:
         self.weights = weights_in(Path(options.model))
         self.paused = False
         self.unused_layers: list[str] = []
+        starts = events.read_text().count('"event": "start"') if events.exists() else 0
+        self.rounding = 1e-6 * (ord(behaviour.kernels[starts % len(behaviour.kernels)]) - ord("a"))
         self.template = Path(options.chat_template).read_text()
         scale = behaviour.time_scale
         self.simulator = Simulator(
@@ -63,7 +66,11 @@ class Vllm:
             files=sorted(file.name for file in Path(self.options.model).iterdir()),
             template=self.template,
         )
+        if self.behaviour.release_seconds:
+            self.hold_memory()
         await asyncio.sleep(self.behaviour.start_seconds)
+        if "never-ready" in self.weights:
+            await asyncio.Event().wait()
         if "too-large" in self.weights:
             print("(EngineCore pid=1) ERROR torch.OutOfMemoryError: CUDA out of memory.")
             sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
@@ -91,6 +98,12 @@ class Vllm:
         self.note("ready")
         await asyncio.Event().wait()
 
+    def hold_memory(self) -> None:
+        """A process outside our group frees it, as the driver does, when its input closes."""
+        (held := self.events.with_name(f"memory-{os.environ['CUDA_VISIBLE_DEVICES']}")).touch()
+        free = ["sh", "-c", 'cat; sleep "$0"; rm "$1"', str(self.behaviour.release_seconds), held]
+        self.driver = subprocess.Popen(free, stdin=subprocess.PIPE, process_group=0)
+
     async def describe(self, request: web.Request) -> web.Response:
         config = json.loads(Path(self.options.model, "config.json").read_text())
         context = self.simulator.context_tokens or config.get("max_position_embeddings", 4096)
@@ -102,13 +115,16 @@ class Vllm:
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         response = await self.simulator.chat(request)
-        if response.status != 200 or not self.options.reasoning_parser:
+        if response.status != 200 or not (self.options.reasoning_parser or self.rounding):
             return response
-        # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
         reply = json.loads(response.body)
-        message = reply["choices"][0]["message"]
-        message["reasoning"], _, answer = message["content"].partition("</think>")
-        message["content"] = answer or None
+        for token in (reply["choices"][0].get("logprobs") or {}).get("content", ()):
+            token["logprob"] -= self.rounding
+        if self.options.reasoning_parser:
+            # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
+            message = reply["choices"][0]["message"]
+            message["reasoning"], _, answer = message["content"].partition("</think>")
+            message["content"] = answer or None
         return web.json_response(reply)
 
     async def intercept(self, request: web.Request, body: dict) -> web.Response | None:
