@@ -168,6 +168,20 @@ def test_style_is_counted_as_in_the_baselines_own_file(real_files):
         assert counted == (tokens, *(sum(kinds.values()) for kinds in marks))
 
 
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("", 0),
+        ("a<|endoftext|>b <|user|> <|think|>", 19),
+        ("naïve café, 東京タワー, привет 😀", 12),
+        ("e\u0301 I'LL 12345\r\n\t  x", 10),
+        ("té😀S'ſ'RED1\u0301'RE\x1c", 12),
+    ],
+)
+def test_tokens_are_counted_as_tiktoken_counts_them(text, tokens):
+    assert arena_style(text)[0] == tokens
+
+
 @pytest.mark.parametrize("piece", ["\n", "a", "```{}```", "\ud83d"])
 def test_the_style_of_an_endless_answer_is_counted(piece):
     # Quadratic time would not finish.

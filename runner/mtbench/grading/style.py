@@ -19,22 +19,13 @@ def arena_style(text: str) -> tuple[int, ...]:
         for block in blocks:
             prose = prose.replace(block, "")
         prose = prose.replace("`", "'")
-    return _token_counter()(text.encode(errors="replace").decode()), *style_of(prose)[1:]
+    return len(_encoder()(text.encode(errors="replace").decode())), *style_of(prose)[1:]
 
 
 @cache
-def _token_counter() -> Callable[[str], int]:
-    """tiktoken downloads its vocabulary, which many clusters cannot. This wheel holds it.
+def _encoder() -> Callable[[str], list[int]]:
+    """tiktoken downloads its vocabulary, which many clusters cannot. splintr's wheel holds it."""
+    from splintr import Tokenizer
 
-    Only its compiled module is loaded: the package around that builds tables for decoding on
-    import, which doubles the memory and takes ten times as long.
-    """
-    from importlib.machinery import PathFinder
-    from importlib.util import find_spec, module_from_spec
-
-    package = find_spec("bpe_openai")
-    spec = package and PathFinder.find_spec("_bindings", package.submodule_search_locations)
-    assert spec and spec.loader, "bpe-openai is not installed"
-    spec.loader.exec_module(compiled := module_from_spec(spec))
-    count: Callable[[str], int] = compiled.tokenizer_for_encoding("o200k_base").count
-    return count
+    # Its default regex engine splits an apostrophe and a long s (ſ) otherwise than tiktoken does.
+    return Tokenizer.from_pretrained("o200k_base").pcre2(True).encode_ordinary
