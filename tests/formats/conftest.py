@@ -9,7 +9,14 @@ from mtbench.folder.store import RunFolder
 from mtbench.formats.importing import import_files
 from mtbench.questions import official
 from tests.formats.files import ASKED, arena_answers, outputs
-from tests.questions.conftest import data, loaded, settings_of, standard, write  # noqa: F401
+from tests.questions.conftest import (  # noqa: F401
+    data,
+    loaded,
+    settings_of,
+    stand_in_arena_prompts,
+    standard,
+    write,
+)
 
 
 @pytest.fixture
@@ -33,14 +40,17 @@ def imported(tmp_path, request):
 @pytest.fixture
 def others(standard, write, monkeypatch):  # noqa: F811
     """Stand-ins for Arena-Hard v0.1 and AlpacaEval, beside that for MT-Bench."""
+    system = "Say [[A>>B]], [[A>B]], [[A=B]], [[B>A]] or [[B>>A]]."
+    template = "Q: {QUESTION} A: {ANSWER_A} B: {ANSWER_B}"
+    stand_in_arena_prompts(monkeypatch, system=system, template=template)
     files = {
         official.ARENA_1: [
             {"uid": uid, "category": "arena-hard-v0.1", "prompt": text}
             for uid, text in ASKED.items()
         ],
         official.ARENA_1_BASELINE: arena_answers("gpt-4-0314"),
-        official.ARENA_SYSTEM: '"Say [[A>>B]], [[A>B]], [[A=B]], [[B>A]] or [[B>>A]]."',
-        official.ARENA_TEMPLATE: '"Q: {QUESTION} A: {ANSWER_A} B: {ANSWER_B}"',
+        official.ARENA_SYSTEM: repr(system),
+        official.ARENA_TEMPLATE: repr(template),
         official.ALPACA: json.dumps(outputs("gpt4_1106_preview"), indent=2),
         official.ALPACA_PROMPT: "<|im_start|>user\n{instruction} m: {output_1} M: {output_2}",
     }

@@ -82,6 +82,12 @@ def standard(write, tmp_path, monkeypatch):
     return tmp_path / "standard"
 
 
+def stand_in_arena_prompts(monkeypatch, **texts):
+    for name, text in texts.items():
+        hashed = hashlib.sha256(text.encode()).hexdigest()
+        monkeypatch.setitem(official.ARENA_PROMPT_SHA256, name, hashed)
+
+
 @pytest.fixture
 def loaded(standard):
     return partial(load, data_dir=standard)

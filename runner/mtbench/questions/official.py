@@ -43,6 +43,12 @@ SHA256 = {
 }
 # The wheel has Arena-Hard's prompts to the letter, but both in one file of its own.
 _PROMPTS_IN_WHEEL = "9bdbc06da21b85e45b4a480a269271b1ebf258d4765b2c608cb927d3366802da"
+# Of each prompt's own text, since those files hold other strings too.
+ARENA_PROMPT_SHA256 = {
+    "system": "03f68010febd7a6405102ef882b4dd5a9700c56b2e1ff286d3b38f5d3a929bbf",
+    "creative": "171489efbca7f19fb520e1b3c23783c76af7c723e770fe897a55f391684aa358",
+    "template": "80fb20ab2eaae6d38a19f707f3f051f0456bcb977b0086bebe15f9bd23ce45f8",
+}
 
 ALPACA_DATASET = "tatsu-lab/alpaca_eval"
 ALPACA_REVISION = "2edc6fad8be6b14ea7230aabfd08188da6b8b814"
@@ -94,6 +100,11 @@ REPOSITORIES = [
         "lm-sys/FastChat",
         "0e6d3e4beaab66f4d3f93db72541a4abab8af28d",
         {name: f"fastchat/llm_judge/data/{name}" for name in _FASTCHAT},
+    ),
+    Repository(
+        "lm-sys/FastChat",
+        "71aa329da2b17f387929ae6f5b3a453804e885cd",  # NVIDIA's pull request 3158.
+        {NVIDIA_REFERENCES: f"fastchat/llm_judge/data/{NVIDIA_REFERENCES}"},
     ),
     Repository(
         "lmarena/arena-hard-auto",

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from hashlib import sha256
 from pathlib import Path
 from string import Formatter
 
@@ -103,22 +104,22 @@ def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
 
 
 def _arena_prompt(files: Files, creative: bool) -> Prompt:
-    """Its prompts are string literals in a Python file, which is parsed and never run."""
+    """For creative writing the judge writes no answer of its own, so that has its own prompt."""
+    system = _string_in(files(official.ARENA_SYSTEM), "creative" if creative else "system")
+    return _verified(FIVE_WAY, system, _string_in(files(official.ARENA_TEMPLATE), "template"))
+
+
+def _string_in(path: Path, name: str) -> str:
+    """One of Arena-Hard's prompts, from its YAML or from a Python file, which is never run."""
     import ast
 
-    def literals(source: str) -> list[str]:
-        nodes = ast.walk(ast.parse(source))
-        return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
-
-    systems = [t for t in literals(read_text(files(official.ARENA_SYSTEM))) if "[[A>>B]]" in t]
-    # For creative writing the judge writes no answer of its own, so that prompt is the shorter.
-    system = min(systems, key=len) if creative else max(systems, key=len)
-    source = read_text(files(official.ARENA_TEMPLATE))
+    source = read_text(path)
     if in_yaml := re.search(r'^prompt_template: (".*")$', source, re.MULTILINE):
-        template = json.loads(in_yaml[1])
+        values = [json.loads(in_yaml[1])]
     else:
-        template = next(text for text in literals(source) if "{ANSWER_A}" in text)
-    return _verified(FIVE_WAY, system, template)
+        values = [n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant)]
+    by_hash = {sha256(text.encode()).hexdigest(): text for text in values if isinstance(text, str)}
+    return by_hash[official.ARENA_PROMPT_SHA256[name]]
 
 
 def _from_chatml(text: str) -> _Row:
