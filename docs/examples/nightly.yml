@@ -21,10 +21,11 @@ env:
 
 jobs:
   gate:
+    # These actions need version 2.327.1 or later of the runner.
     runs-on: [self-hosted, linux]
     timeout-minutes: 120
     steps:
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
 
@@ -38,7 +39,7 @@ jobs:
         run: rm -rf reports
 
       - name: Restore the run folder
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: mtbench-run
           key: mtbench-${{ github.run_id }}-${{ github.run_attempt }}
@@ -55,7 +56,7 @@ jobs:
 
       - name: Save the run folder
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: mtbench-run
           key: mtbench-${{ github.run_id }}-${{ github.run_attempt }}
@@ -68,7 +69,7 @@ jobs:
 
       - name: Attach the run folder and the reports
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: mtbench-${{ github.run_attempt }}
           path: |
