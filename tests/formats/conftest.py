@@ -6,6 +6,7 @@ import pytest
 from mtbench import download
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
+from mtbench.formats.gathering import ImportOptions
 from mtbench.formats.importing import import_files
 from mtbench.questions import official
 from tests.formats.files import ASKED, arena_answers, outputs
@@ -23,15 +24,15 @@ from tests.questions.conftest import (  # noqa: F401
 def imported(tmp_path, request):
     """Import as one command would, and return its summary and the folder's results by label."""
 
-    def imported(*paths, out="run", benchmark=None, reparse=False, judge=None, **settings):
+    def imported(*paths, out="run", **settings):
+        names = settings.keys() & ImportOptions.__struct_fields__
+        options = ImportOptions(**{name: settings.pop(name) for name in names})
         if "data_dir" not in settings:
             settings["data_dir"] = request.getfixturevalue("standard")
         chosen = settings_of(**{"limit": 4} | settings)
         with RunFolder(tmp_path / out) as folder:
-            summary = import_files(
-                folder, paths, chosen, benchmark=benchmark, reparse=reparse, judge=judge, tell=print
-            )
-        results = select(RunFolder(tmp_path / out), benchmark=benchmark)
+            summary = import_files(folder, paths, chosen, options, print)
+        results = select(RunFolder(tmp_path / out), benchmark=options.benchmark)
         return summary, {result.label: result for result in results}
 
     return imported

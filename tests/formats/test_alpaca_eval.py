@@ -7,6 +7,7 @@ from mtbench import download
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
 from mtbench.questions import official
+from mtbench_backends.errors import UsageError
 from tests.formats.files import outputs
 
 NAME, BASELINE = "alpaca-eval-2.0", "gpt4_1106_preview"
@@ -63,6 +64,62 @@ def test_a_whole_results_folder(others, write, imported, tmp_path):
         write(f"results/{model}/{ANNOTATOR}/annotations.json", annotations([1.5] * 4, model))
     summary, _ = imported(tmp_path / "results", benchmark=NAME)
     assert (summary.models, summary.ties, summary.skipped) == ([BASELINE, "m"], 4, 4)
+
+
+def unnamed(model, preference=2, baseline=BASELINE, **keys):
+    """As AlpacaEval writes them when a file of outputs has no generator."""
+    rows = json.loads(annotations([preference] * 4, model, baseline))
+    kept = [{key: row[key] for key in row if not key.startswith("generator")} for row in rows]
+    return json.dumps([row | keys for row in kept])
+
+
+def opponents(results, *labels):
+    return [pair.grading.opponent_label for label in labels for pair in results[label].pairs]
+
+
+@pytest.mark.parametrize(
+    "place", ["results/{}/my_judge", "results/{}", f"runs/{{}}/{ANNOTATOR}", "runs/{}"]
+)
+def test_models_with_no_name_take_their_folders(others, write, imported, tmp_path, place):
+    for model, preference in ("sft", 1.25), ("dpo", 2):
+        write(f"all/{place.format(model)}/annotations.json", unnamed(model, preference))
+    summary, results = imported(tmp_path / "all", benchmark=NAME)
+    assert (summary.models, summary.duplicates) == (["dpo", BASELINE, "sft"], 0)
+    assert (values(results["sft"]), values(results["dpo"])) == ([0.25] * 4, [1] * 4)
+
+
+def test_a_generator_beside_nameless_outputs_is_the_baselines(others, write, imported, tmp_path):
+    write("runs/sft/model_outputs.json", [row | {"generator": ""} for row in outputs("sft")])
+    write("runs/sft/my_judge/annotations.json", unnamed("sft", baseline="mine", generator="mine"))
+    summary, results = imported(tmp_path / "runs", benchmark=NAME)
+    assert (summary.models, opponents(results, "sft")) == (["mine", "sft"], ["mine"])
+
+
+@pytest.mark.parametrize("folder", ["results/sft", "out"])
+def test_a_generator_may_be_the_models(others, write, imported, folder):
+    if folder == "out":
+        write("out/answers.json", json.dumps(outputs("sft")))
+    rows = unnamed("sft", baseline="mine", generator="sft")
+    _, results = imported(write(f"{folder}/{ANNOTATOR}/annotations.json", rows), benchmark=NAME)
+    assert values(results["sft"]) == [1] * 4
+    assert opponents(results, "sft")[0].startswith("unknown-")
+
+
+def test_baselines_with_no_name_are_told_apart_by_their_answers(others, write, imported, tmp_path):
+    for model, baseline in ("a", "one"), ("b", "two"), ("c", "one"):
+        write(f"results/{model}/annotations.json", unnamed(model, baseline=baseline))
+    a, b, c = opponents(imported(tmp_path / "results", benchmark=NAME)[1], *"abc")
+    assert a == c != b
+    _, results = imported(tmp_path / "results/a", benchmark=NAME, baseline="one", out="named")
+    assert opponents(results, "a") == ["one"]
+
+
+def test_two_models_with_one_name_are_refused(others, write, imported, tmp_path):
+    for model in "sft", "dpo":
+        rows = unnamed(model, generator_1=BASELINE, generator_2="example")
+        write(f"results/{model}/annotations.json", rows)
+    with pytest.raises(UsageError, match=r"dpo.* and .*sft.* both would be example"):
+        imported(tmp_path / "results", benchmark=NAME)
 
 
 def test_the_baseline_under_a_limit_is_put_in_once(others, loaded, tmp_path):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -64,12 +66,102 @@ def test_an_unread_game_drops_its_question(others, write, imported):
         assert (summary.failed, values(results["m"])) == (2, VALUES[2:])
 
 
-def test_another_opponent_never_passes_for_the_baseline(others, write, imported):
-    files = write("j.jsonl", judgments(2024, "mine")), write("stock.jsonl", arena_answers(BASELINE))
-    _, results = imported(*files, benchmark=V1)
-    assert (
-        f"played against not-{BASELINE}, not {BASELINE}" in results["m"].pairs[0].grading.departures
-    )
+def test_a_row_that_lacks_a_game_fails_alone(others, write, imported):
+    rows = judgments(2024)
+    rows[0]["games"], rows[1]["games"] = rows[0]["games"][:1], []
+    summary, results = imported(write("j.jsonl", rows), benchmark=V1)
+    assert (summary.failed, values(results["m"])) == (2, VALUES[2:])
+    assert opponent(results["m"]) == BASELINE
+
+
+def opponent(result):
+    (pair,) = result.pairs
+    return pair.grading.opponent_label
+
+
+def without_prompts(model="m"):
+    return [
+        row | {"model": model, "games": [{"score": game["score"]} for game in row["games"]]}
+        for row in judgments(2024)
+    ]
+
+
+@pytest.mark.parametrize(("year", "name"), [(2024, "unknown-"), (2025, f"not-{BASELINE}")])
+@pytest.mark.parametrize("baseline", [None, BASELINE])
+def test_another_opponent_never_passes_for_the_baseline(
+    others, write, imported, year, name, baseline
+):
+    files = write("j.jsonl", judgments(year, "mine")), write("stock.jsonl", arena_answers(BASELINE))
+    _, results = imported(*files, benchmark=V1, baseline=baseline)
+    assert opponent(results["m"]).startswith(name)
+    departure = f"played against {opponent(results['m'])}, not {BASELINE}"
+    assert departure in results["m"].pairs[0].grading.departures
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_the_prompts_show_a_forks_own_baseline(others, write, imported, tmp_path, earlier):
+    answers = {"m": "m on {}", "a-copy-of-m": "m on {}", "cut-off": "mine on", "mine": "mine on {}"}
+    for model, text in answers.items():
+        write(f"fork/model_answer/{model}.jsonl", answers_of_2024(text))
+    path = write("fork/model_judgment/gpt-4/m.jsonl", judgments(2024, "mine"))
+    if earlier:
+        imported(tmp_path / "fork/model_answer", benchmark=V1)
+    _, results = imported(path if earlier else tmp_path / "fork", benchmark=V1)
+    assert (opponent(results["m"]), values(results["m"])) == ("mine", VALUES)
+    assert len(results["m"].pairs[0].opponent_answers) == 4
+    assert BASELINE not in results
+
+
+def answers_of_2024(text):
+    return [
+        {"question_id": uid, "choices": [{"turns": [{"content": text.format(asked)}]}]}
+        for uid, asked in ASKED.items()
+    ]
+
+
+@pytest.mark.parametrize("text", ["m on {}", "{}", "A", ""])
+def test_other_text_in_the_prompts_is_not_the_opponents(others, write, imported, text):
+    files = write("j.jsonl", judgments(2024, "mine")), write("x.jsonl", answers_of_2024(text))
+    assert opponent(imported(*files, benchmark=V1)[1]["m"]).startswith("unknown-")
+
+
+def test_the_prompts_outweigh_a_wrong_name(others, write, imported, capsys):
+    _, results = imported(write("j.jsonl", judgments(2024)), benchmark=V1, baseline="mine")
+    assert opponent(results["m"]) == BASELINE
+    assert f"shows the answers of {BASELINE}, not of mine" in capsys.readouterr().out
+
+
+def test_each_folder_has_an_unknown_opponent_of_its_own(others, write, imported, tmp_path):
+    for fork, model in ("one", "a"), ("one", "b"), ("two", "c"):
+        path = write(f"{fork}/model_judgment/gpt-4/{model}.jsonl", without_prompts(model))
+        imported(path, benchmark=V1)
+    groups = mtbench.report(tmp_path / "run").groups
+    assert sorted(sorted({*g.labels} - {g.baseline}) for g in groups) == [["a", "b"], ["c"]]
+    assert all(group.baseline.startswith("unknown-") for group in groups)
+
+
+def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
+    def command(*arguments):
+        words = [sys.executable, "-m", "mtbench", *arguments]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+        return " ".join((done.stdout + done.stderr).split())
+
+    write("q.jsonl", [{"uid": uid, "prompt": text} for uid, text in ASKED.items()])
+    write("j.jsonl", without_prompts("m") + without_prompts("mine"))
+    prompt = {"name": "five-way", "prompt_template": "{answer_a} {answer_b} [[A>B]] [[B>A]]"}
+    write("judge_prompts.jsonl", [prompt])
+    given = "import", "j.jsonl", "--benchmark", V1, "--questions", "q.jsonl", "--out"
+    assert "into a new --out with --baseline NAME" in command(*given, "first")
+    assert "against unknown-" in command("report", "first")
+    assert "4 rows were left out" in command(*given, "second", "--baseline", "mine")
+    assert "Pairwise against mine," in command("report", "second")
+    assert "takes a label" in command(*given, "third", "--baseline", "model_answer/mine.jsonl")
+
+
+def test_a_name_never_replaces_the_rows_own(others, write, imported, capsys):
+    _, results = imported(write("j.jsonl", judgments(2025)), benchmark=V1, baseline="mine")
+    assert opponent(results["m"]) == BASELINE
+    assert "--baseline is not used" in capsys.readouterr().out
 
 
 def test_its_files_are_not_taken_for_mt_benchs(write, imported):

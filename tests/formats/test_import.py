@@ -2,6 +2,7 @@ import contextlib
 import json
 import shutil
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -119,6 +120,29 @@ def test_a_forks_layout(benchmark, write, imported, tmp_path):
     assert (summary.models, summary.judges, summary.answers) == (["a", "b"], ["gpt-4"], 16)
     assert (len(results["b"].answers), winners(results["b"])) == (8, ["model"] * 4)
     assert "other prompts" in results["b"].pairs[0].grading.departures[-1]
+
+
+@pytest.mark.parametrize(
+    ("inside", "named", "counts"),
+    [
+        ("", ".", (8, 8)),
+        ("", "model_answer", (8, 0)),
+        ("", "model_judgment", (0, 8)),
+        ("", "model_judgment/gpt-4", (0, 8)),
+        ("model_answer", ".", (8, 0)),
+        ("model_answer", "..", (8, 8)),
+    ],
+)
+def test_any_folder_of_a_tool_imports_without_its_hidden_copies(
+    benchmark, write, imported, tmp_path, monkeypatch, inside, named, counts
+):
+    for folder, model in ("", "a"), (".ipynb_checkpoints/", "a-checkpoint"):
+        write(f".work/model_answer/{folder}{model}.jsonl", answers(benchmark, model))
+        write(f".work/model_judgment/gpt-4/{folder}{model}.jsonl", singles(benchmark, model, 7))
+    write(".work/notes.jsonl", [{"note": "No answer."}])
+    monkeypatch.chdir(tmp_path / ".work" / inside)
+    summary, _ = imported(Path(named))
+    assert (summary.models, (summary.answers, summary.scores)) == (["a"], counts)
 
 
 def test_a_file_that_has_grown_keeps_its_judgments(benchmark, write, imported):

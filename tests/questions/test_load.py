@@ -106,6 +106,20 @@ def test_files_beside_the_questions_are_found(loaded, write):
         loaded(path)
 
 
+def test_references_in_a_folder_for_each_model_are_found(loaded, write):
+    for model in "claude", "gpt-4", ".ipynb_checkpoints":
+        rows = [{"question_id": 1, "choices": [{"turns": [f"By {model}"]}]}]
+        write(f"own/reference_answer/{model}/results.jsonl", rows)
+    path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A"]}])
+    benchmark = loaded(path)
+    assert references(benchmark) == {"1": ["By gpt-4"]}
+    assert benchmark.names["references"] == "own/reference_answer/gpt-4/results.jsonl"
+    folder = path.with_name("reference_answer")
+    (folder / "gpt-4").rename(folder / "gemini")
+    with pytest.raises(UsageError, match=r"claude/results\.jsonl, gemini/results\.jsonl; choose"):
+        loaded(path)
+
+
 def test_a_model_writes_the_references_that_the_judge_would_use(loaded, write):
     benchmark = loaded(references="openai:writer")
     needing = needing_references(benchmark)

@@ -67,6 +67,7 @@ def import_files(
     *,
     reparse: bool = False,
     judge: str | None = None,
+    baseline: str | None = None,
     benchmark: str | None = None,
     questions: Location | None = None,
     data_dir: Location | None = None,
@@ -74,16 +75,18 @@ def import_files(
     """Read FastChat's, Arena-Hard's or AlpacaEval's answers and judgments into a run folder."""
     from mtbench.folder.store import RunFolder
     from mtbench.formats import importing
+    from mtbench.formats.gathering import ImportOptions
     from mtbench.garbage import collecting_seldom
     from mtbench.questions.settings import BenchmarkSettings
 
     paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
     settings = BenchmarkSettings(questions=_text(questions), data_dir=_text(data_dir))
+    if baseline and baseline.lower().endswith((".jsonl", ".json")):
+        raise UsageError(f"--baseline takes a label here; put {baseline} among the files to import")
     name = benchmark and _official(benchmark).name
+    options = ImportOptions(benchmark=name, reparse=reparse, judge=judge, baseline=baseline)
     with collecting_seldom(), RunFolder(Path(out), tell) as folder:
-        return importing.import_files(
-            folder, paths, settings, benchmark=name, reparse=reparse, judge=judge, tell=tell
-        )
+        return importing.import_files(folder, paths, settings, options, tell)
 
 
 def export(

@@ -201,6 +201,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     add("--out", required=True, metavar="DIR", help="The run folder.")
     add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
     add("--judge", action=_Once, help="A label for the files' judge.")
+    add("--baseline", action=_Once, metavar="NAME", help="The opponent in games that name none.")
     add(
         "--questions",
         action=_Once,

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from msgspec import Struct, convert
 
-from mtbench.formats.layout import label_of
 from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict, Tool, folder_for
 from mtbench.grading.mode import Reading
 from mtbench.grading.preference import baseline_first
@@ -22,9 +21,10 @@ class _Annotation(Struct):
     output_2: str | None
     preference: float | None
     annotator: str = ""
-    # The earliest files name neither model.
-    generator_1: str = "reference"
-    generator_2: str = ""
+    # Both are named only if both files of outputs had a generator. If one had, it keeps that key.
+    generator_1: str | None = None
+    generator_2: str | None = None
+    generator: str | None = None
     # Only our export has these.
     question_id: int | str | None = None
     user_prompt: str = ""
@@ -40,13 +40,15 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
     return StoredVerdict(
         judge=_ITS_JUDGE if row.annotator == _ANNOTATOR else row.annotator or path.stem,
         mode="preference",
-        models=(row.generator_2 or label_of(path), row.generator_1),
+        models=(row.generator_2 or "", row.generator_1 or ""),
         question=row.instruction if row.question_id is None else as_id(row.question_id),
         orders=() if no_call else (order,),
         asked=row.instruction,
         answers=(row.output_2 or "", row.output_1 or ""),
         against_baseline=True,
         other_prompt=row.annotator != _ANNOTATOR and row.question_id is None,
+        generator=row.generator or "",
+        annotator=row.annotator,
     )
 
 

@@ -16,6 +16,7 @@ from mtbench.questions.answers import StoredAnswer, failed, read_answer
 from mtbench.questions.files import Rows, at_line, read_json_rows
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Benchmark, Question
+from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.jsonl import FORMAT, digest
 
@@ -47,6 +48,15 @@ class AnswerFile(Struct, frozen=True):
     @property
     def samples(self) -> int:
         return max(len(answer.samples) for answer in self.answers.values())
+
+    @property
+    def model(self) -> str:
+        """As its rows name it, if they do."""
+        return next(iter(self.answers.values())).model
+
+    def first_answer(self, question: str) -> str | None:
+        answer = self.answers.get(question)
+        return Reply(answer.samples[0][0] or "").answer if answer else None
 
 
 def import_answers(

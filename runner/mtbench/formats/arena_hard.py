@@ -6,9 +6,9 @@ A row that we write has the keys of both, so that the scripts of either year rea
 from collections import defaultdict
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, convert
+from msgspec import Meta, Struct, convert
 
 from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict, Tool, folder_for
 from mtbench.grading.mode import Reading
@@ -42,7 +42,7 @@ class _GameRow(Struct):
 
 class _GamesRow(Struct):
     model: str
-    games: tuple[_GameRow | None, _GameRow | None]  # The baseline stands first in the first.
+    games: Annotated[list[_GameRow | None], Meta(max_length=2)]  # First with the baseline as A.
     question_id: Any = None
     uid: Any = None
     judge: str = ""
@@ -100,12 +100,13 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
     row = convert(given, _GamesRow)
     if not row.model:
         raise ValueError("each model must have a name")
+    first, second, *_ = *row.games, None, None  # A missing game is one with no verdict.
     return StoredVerdict(
         judge=row.judge or path.stem,
         mode="five-way",
         models=(row.model, row.baseline),
         question=as_id(row.uid if row.question_id is None else row.question_id),
-        orders=(_order(row.games[0]).from_other_side(), _order(row.games[1])),
+        orders=(_order(first).from_other_side(), _order(second)),
         against_baseline=True,
     )
 

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace as changed
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench.folder.store import RunFolder
 from mtbench.formats import layout, pairing
 from mtbench.formats.answers import AnswerFile, QuestionIndex, read_answers
+from mtbench.formats.naming import AnswerTo, Names
 from mtbench.formats.tool import StoredVerdict
 from mtbench.formats.verdicts import Wording, failure_of, read_again, read_verdicts
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
@@ -33,11 +36,25 @@ class Match(Struct, frozen=True):
     held_out: bool
 
 
+class ImportOptions(Struct, frozen=True, kw_only=True):
+    benchmark: str | None = None
+    reparse: bool = False
+    judge: str | None = None  # Its name, in place of that in the rows.
+    baseline: str | None = None  # The opponent in games that name none.
+
+
 class Gathered:
     """The files that share a benchmark and its questions."""
 
-    def __init__(self, name: str, settings: BenchmarkSettings, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: BenchmarkSettings,
+        options: ImportOptions,
+        tell: Callable[[str], None],
+    ) -> None:
         self.official, self._settings, self._tell = BENCHMARKS[name], settings, tell
+        self._options = options
         kinds = {False}
         if settings.questions:
             kinds = {each.held_out for each in read_questions(Path(settings.questions), name)[0]}
@@ -53,8 +70,12 @@ class Gathered:
         self.sources: dict[str, Path] = {}  # By label, the first file that judges it.
         self.wordings: dict[tuple[str, bool], Wording] = {}  # By mode and kind.
         self.skipped = self.duplicates = self.replaced_failures = 0  # As in ImportSummary.
+        # Games that lack a name, by file and models. They wait until all answers have been read.
+        self.unnamed: dict[tuple[Path, tuple[str, ...]], list[StoredVerdict]] = defaultdict(list)
+        # By label and item, the first file that keeps the answer that was judged, and that answer.
+        self._judged: dict[object, tuple[Path, str]] = {}
 
-    def read(self, path: Path, judge: str | None, reparse: bool) -> None:
+    def read(self, path: Path) -> None:
         rows = read_json_rows(path)
         if (first := next(rows, None)) is None:
             self._tell(f"{path} is empty")
@@ -63,24 +84,48 @@ class Gathered:
         if is_answer(first[1]):
             self._take_answers(read_answers(path, rows, self.index), "choices" in first[1])
             return
-        file = read_verdicts(path, rows, self.index, self.official.baseline or "baseline")
+        file = read_verdicts(path, rows, self.index)
         self.skipped += file.skipped
         for verdict in file.verdicts:
-            verdict = replace(verdict, judge=judge) if judge else verdict
-            self._take_verdict(read_again(verdict) if reparse else verdict)
-            for label in verdict.models:
-                self.sources.setdefault(label, path)
+            if all(verdict.models):
+                self._take_verdict(path, verdict)
+            else:
+                self.unnamed[path, verdict.models].append(verdict)
+
+    def take_unnamed(self, folder: RunFolder) -> None:
+        known: dict[str, AnswerTo] = {}
+        verdicts = chain.from_iterable(self.unnamed.values())
+        if any(each.prompt or each.answers for each in verdicts):
+            if self._stock:
+                known[self.official.baseline] = self._stock.first_answer
+            for label, file in self.answers.items():
+                known.setdefault(label, file.first_answer)
+            for label in list(folder.plans):
+                if plan := pairing.latest_plan(folder, label, self.sets[min(self.sets)]):
+                    known.setdefault(label, partial(pairing.first_answer, folder, plan))
+        names = Names(self.index, known, self._options.baseline, self._tell)
+        for (path, _), games in self.unnamed.items():
+            for verdict in names.filled_in(path, games):
+                if verdict.against_itself:
+                    self.skipped += 1
+                else:
+                    self._take_verdict(path, verdict)
 
     def _take_answers(self, file: AnswerFile, by_path: bool) -> None:
         """The label is the name that the same tool's judgments use."""
-        named = "" if by_path else next(iter(file.answers.values())).model
-        label = named or layout.label_of(file.path)
+        label = layout.label_of(file.path) if by_path or not file.model else file.model
         if (other := self.answers.setdefault(label, file)).identity != file.identity:
             raise UsageError(f"{other.path} and {file.path} would both be {label}; rename one")
         self.duplicates += file.duplicates
         self.skipped += file.skipped
 
-    def _take_verdict(self, verdict: StoredVerdict) -> None:
+    def _take_verdict(self, path: Path, verdict: StoredVerdict) -> None:
+        if verdict.answers:
+            self._refuse_namesake(path, verdict)
+        for label in verdict.models:
+            self.sources.setdefault(label, path)
+        verdict = replace(verdict, judge=self._options.judge or verdict.judge)
+        verdict = read_again(verdict) if self._options.reparse else verdict
         held_out = self.index.by_id[verdict.question].held_out
         match = Match(verdict.judge, verdict.mode, verdict.models, held_out)
         mirrored = replace(match, models=match.models[::-1])
@@ -94,15 +139,30 @@ class Gathered:
             graded = for_grading(self.sets[held_out], MODES[match.mode], self._settings, self._tell)
             self.wordings[match.mode, held_out] = Wording(graded, match.mode)
 
+    def _refuse_namesake(self, path: Path, verdict: StoredVerdict) -> None:
+        """Two models with one name would be scored as one."""
+        label, answer = verdict.models[0], verdict.answers[0]
+        other, theirs = self._judged.setdefault((label, verdict.item[:3]), (path, answer))
+        if other != path and not pairing.shows(verdict, label, Reply(theirs).answer):
+            raise UsageError(
+                f"{other} and {path} judge different answers, and both would be {label}; "
+                "give each model its own name, or import each into its own --out"
+            )
+
+    @cached_property
+    def _stock(self) -> AnswerFile | None:
+        """The stock baseline's answers."""
+        path = baseline_file(self.official, self._settings, self._tell)
+        return read_answers(path, read_json_rows(path), self.index) if path else None
+
     def add_baseline(self) -> None:
         """Games against the stock baseline get its answers, as in a run."""
         label = self.official.baseline
-        path = label in self.sources and baseline_file(self.official, self._settings, self._tell)
-        if not path:
+        if label not in self.sources or not (stock := self._stock):
             return
-        stock = read_answers(path, read_json_rows(path), self.index)
         for match in [match for match in self.matches if label in match.models]:
-            if all(_shows(each, label, stock) for each in self.matches[match].values()):
+            verdicts = self.matches[match].values()
+            if all(pairing.shows(v, label, stock.first_answer(v.question)) for v in verdicts):
                 self.answers.setdefault(label, stock)
                 continue
             # A file may take the name for granted, and then its figure is not the benchmark's.
@@ -116,11 +176,10 @@ class Gathered:
 
 
 def gather(
+    folder: RunFolder,
     paths: Iterable[Path],
     settings: BenchmarkSettings,
-    benchmark: str | None,
-    judge: str | None,
-    reparse: bool,
+    options: ImportOptions,
     tell: Callable[[str], None],
 ) -> list[Gathered]:
     """An export of ours says which benchmark and questions its files are about."""
@@ -129,22 +188,21 @@ def gather(
         by_root[layout.root_of(path)].append(path)
     gathered: dict[tuple[str, str | None], Gathered] = {}
     for root, files in by_root.items():
-        name, questions = benchmark or MT_BENCH, settings.questions
+        name, questions = options.benchmark or MT_BENCH, settings.questions
         if root and (exported := layout.exported_questions(root)):
-            name = benchmark or exported.benchmark
+            name = options.benchmark or exported.benchmark
             questions = questions or (None if exported.official else str(root / layout.QUESTIONS))
         if (name, questions) not in gathered:
-            gathered[name, questions] = Gathered(name, changed(settings, questions=questions), tell)
+            chosen = changed(settings, questions=questions)
+            gathered[name, questions] = Gathered(name, chosen, options, tell)
         current = gathered[name, questions]
         if not questions:
             layout.refuse_other_wording(files[0], list(current.index.by_id.values()))
         for path in files:
-            current.read(path, judge, reparse)
+            current.read(path)
+    if options.baseline and not any(each.unnamed for each in gathered.values()):
+        tell("--baseline is not used, since no judgment in these files lacks an opponent's name")
     for each in gathered.values():
+        each.take_unnamed(folder)
         each.add_baseline()
     return list(gathered.values())
-
-
-def _shows(verdict: StoredVerdict, label: str, file: AnswerFile) -> bool:
-    answer = file.answers.get(verdict.question)
-    return answer is None or pairing.shows(verdict, label, Reply(answer.samples[0][0] or "").answer)

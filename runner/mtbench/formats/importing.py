@@ -12,7 +12,7 @@ from mtbench.folder.rows import Grading, Origin, Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import pairing
 from mtbench.formats.answers import AnswerFile, identity_of, record_answers
-from mtbench.formats.gathering import Gathered, Match, gather
+from mtbench.formats.gathering import Gathered, ImportOptions, Match, gather
 from mtbench.formats.tool import StoredVerdict
 from mtbench.formats.verdicts import verdict_row
 from mtbench.grading.modes import MODES
@@ -72,15 +72,11 @@ def import_files(
     folder: RunFolder,
     paths: Iterable[Path],
     settings: BenchmarkSettings,
-    *,
-    benchmark: str | None = None,
-    reparse: bool = False,
-    judge: str | None = None,
+    options: ImportOptions,
     tell: Callable[[str], None],
 ) -> ImportSummary:
-    """`judge` names the judge, in place of the name in the rows."""
     # Every file is read before anything is written, so a bad one leaves the folder as it was.
-    everything = gather(paths, settings, benchmark, judge, reparse, tell)
+    everything = gather(folder, paths, settings, options, tell)
     if not any(each.answers or each.matches or each.skipped for each in everything):
         raise UsageError("these files hold no answers and no judgments")
     for notice in {each.official.notice for each in everything} - {""}:
@@ -91,7 +87,7 @@ def import_files(
         summary.duplicates += gathered.duplicates
         summary.replaced_failures += gathered.replaced_failures
         for held_out in gathered.sets:
-            _Import(folder, gathered, held_out, reparse, summary, tell).record()
+            _Import(folder, gathered, held_out, options.reparse, summary, tell).record()
     summary.models, summary.judges = sorted(set(summary.models)), sorted(set(summary.judges))
     return summary
 

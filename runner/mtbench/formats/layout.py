@@ -1,5 +1,6 @@
 """What a file's place says about it: whose answers it holds, and to which questions."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +15,15 @@ from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
 
 QUESTIONS = "question.jsonl"
+ANNOTATIONS = "annotations.json"
 NAME_THE_QUESTIONS = "name the questions that were asked with --questions FILE"
 
 # Names that say nothing of a model, which its folder then names.
 _IN_FORKS = ("results", "result", "answers", "outputs")
-_IN_ALPACA_EVAL = ("model_outputs.json", "annotations.json")
-_FILES = ["model_answer/**/[!.]*.jsonl", "model_judgment/**/[!.]*.jsonl", *_IN_ALPACA_EVAL]
-_FOLDERS = ("model_answer", "model_judgment", "results")
+_OUTPUTS = "model_outputs.json"
+_OF_JSONL = ("model_answer", "model_judgment")
+_FILES = [*(f"{folder}/**/*.jsonl" for folder in _OF_JSONL), _OUTPUTS, ANNOTATIONS]
+_FOLDERS = (*_OF_JSONL, "results")
 
 
 class ExportedQuestions(Struct, frozen=True):
@@ -32,16 +35,29 @@ class ExportedQuestions(Struct, frozen=True):
 
 def label_of(path: Path) -> str:
     """FastChat's judgments name a model by its answer file, whatever the rows say."""
-    folder = path.absolute().parent
+    folder = _absolute(path).parent
     in_a_fork = folder.parent.name == "model_answer" and path.stem in _IN_FORKS
-    return folder.name if in_a_fork or path.name in _IN_ALPACA_EVAL else path.stem
+    return folder.name if in_a_fork or path.name == _OUTPUTS else path.stem
+
+
+def model_folder(annotations: Path, annotator: str) -> Path:
+    """AlpacaEval writes annotations in the model's folder, or in the judge's folder within that."""
+    folder = _absolute(annotations).parent
+    above = folder.parent
+    of_a_judge = (
+        folder.name == annotator or above.parent.name == "results" or (above / _OUTPUTS).is_file()
+    )
+    return above if of_a_judge and not (folder / _OUTPUTS).is_file() else folder
 
 
 def files_in(path: Path) -> list[Path]:
     """The answers and judgments that a path stands for."""
     if not path.is_dir():
         return [] if path.name == QUESTIONS else [path]
-    found = sorted(file for pattern in _FILES for file in path.rglob(pattern))
+    within = any(name in _OF_JSONL for name in _absolute(path).parts)
+    every = {file for pattern in _FILES + ["*.jsonl"] * within for file in path.rglob(pattern)}
+    # Hidden ones are copies that other programs keep, as in Jupyter's .ipynb_checkpoints.
+    found = [file for file in sorted(every) if not _is_hidden(file.relative_to(path))]
     if not found:
         raise UsageError(f"{path} holds no model_answer, model_judgment or AlpacaEval results")
     return found
@@ -49,7 +65,7 @@ def files_in(path: Path) -> list[Path]:
 
 def root_of(path: Path) -> Path | None:
     """The folder in which a tool keeps this file's questions."""
-    parents = path.absolute().parents
+    parents = _absolute(path).parents
     return next((folder.parent for folder in parents if folder.name in _FOLDERS), None)
 
 
@@ -81,6 +97,15 @@ def refuse_other_wording(path: Path, assumed: list[Question]) -> None:
                     f"{path} may be about {which} in {root}, and in {file.name} question "
                     f"{question.id} is worded differently; {NAME_THE_QUESTIONS}"
                 )
+
+
+def _absolute(path: Path) -> Path:
+    """With no ".." in it. A link keeps its own name."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(name.startswith(".") for name in path.parts)
 
 
 def _readable(file: Path) -> Iterator[Question]:

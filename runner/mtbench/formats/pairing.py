@@ -109,6 +109,10 @@ def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
             folder.add(replace(verdict, grading=new.id))
 
 
+def first_answer(folder: RunFolder, plan: Plan, question: str) -> str | None:
+    return _answer(folder, plan, (question, 1, 0, 0))
+
+
 def _answer(folder: RunFolder, plan: Plan, item: tuple[str, int, int, int]) -> str | None:
     row = folder.answer_in(plan.id, *item[:3])
     return folder.journal.read(row.call)[1].answer if row and row.call else None

@@ -35,7 +35,7 @@ class StoredOrder(Struct, frozen=True, gc=False):
 class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
     judge: str  # "" where the file does not say.
     mode: str
-    models: tuple[str, ...]  # The model, then any opponent. "" is the benchmark's baseline.
+    models: tuple[str, ...]  # The model, then any opponent. "" is one that the file does not name.
     question: str  # As in StoredAnswer.
     orders: tuple[StoredOrder, ...]  # In the mode's order. Equal answers tie with none.
     turn: int = 1
@@ -47,6 +47,9 @@ class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
     against_baseline: bool = False  # The opponent is the yardstick, and not just another player.
     other_prompt: bool = False  # The file names a prompt that is not the mode's.
     exported: bool = False  # As in StoredAnswer.
+    # What AlpacaEval's rows offer where they lack a model's name.
+    generator: str = ""  # The name of one of the two, without saying which.
+    annotator: str = ""  # Its folder lies within the model's.
 
     @property
     def item(self) -> tuple[str, int, int, int]:
@@ -55,6 +58,10 @@ class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def prompt(self) -> str:
         return self.orders[0].prompt if self.orders else ""
+
+    @property
+    def against_itself(self) -> bool:
+        return all(self.models) and len(set(self.models)) < len(self.models)
 
     def from_other_side(self) -> "StoredVerdict":
         orders = tuple(order.from_other_side() for order in reversed(self.orders))

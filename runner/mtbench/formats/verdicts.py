@@ -49,13 +49,11 @@ class VerdictFile(Struct, frozen=True):
     skipped: int  # Those of other questions, or of a model against itself.
 
 
-def read_verdicts(path: Path, rows: Rows, index: QuestionIndex, baseline: str) -> VerdictFile:
-    """`baseline` is the opponent in rows that name none."""
+def read_verdicts(path: Path, rows: Rows, index: QuestionIndex) -> VerdictFile:
     verdicts, skipped, misworded = [], 0, 0
     for line, verdict in _read(path, rows):
         question = index.find(verdict.question)
-        models = tuple(model or baseline for model in verdict.models)
-        if question is None or len(set(models)) < len(models):
+        if question is None or verdict.against_itself:
             skipped += 1
             continue
         if verdict.turn > len(question.turns):
@@ -65,7 +63,7 @@ def read_verdicts(path: Path, rows: Rows, index: QuestionIndex, baseline: str) -
             )
         shown = verdict.prompt or verdict.asked
         misworded += bool(shown) and not holds(shown, question.turns[verdict.turn - 1])
-        verdicts.append(replace(verdict, question=question.id, models=models))
+        verdicts.append(replace(verdict, question=question.id))
     only_itself = not verdicts and question is not None
     if 2 * misworded >= len(verdicts) and not only_itself:
         raise UsageError(f"{path} judges other questions than {index.name}; {OTHER_QUESTIONS}")

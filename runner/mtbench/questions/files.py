@@ -112,6 +112,7 @@ def as_id(value: object) -> str:
 def short_name(path: Path) -> str:
     """What a report calls a file. FastChat gives every set's files the same names."""
     parts = path.absolute().parts
-    if path.parent.name == "reference_answer":
-        return "/".join(parts[-3:])
+    for depth in 1, 2:
+        if path.absolute().match("reference_answer" + "/*" * depth):
+            return "/".join(parts[-2 - depth :])
     return "/".join(parts[-2:]) if path.stem in ("question", "judge_prompts") else path.name

@@ -31,11 +31,13 @@ def is_model(choice: str) -> bool:
 
 def beside(questions: Path) -> Path | None:
     """The references that FastChat would find for a question file."""
-    files = sorted(questions.parent.glob("reference_answer/[!.]*.jsonl"))
-    files = [file for file in files if file.name == "gpt-4.jsonl"] or files
+    folder = questions.parent / "reference_answer"
+    # Some forks give each model a folder, as in gpt-4/results.jsonl.
+    files = sorted(folder.glob("[!.]*.jsonl")) or sorted(folder.glob("[!.]*/[!.]*.jsonl"))
+    files = [file for file in files if "gpt-4" in (file.stem, file.parent.name)] or files
     if len(files) > 1:
-        names = ", ".join(file.name for file in files)
-        raise UsageError(f"{files[0].parent} holds {names}; choose one with --references FILE")
+        names = ", ".join(file.relative_to(folder).as_posix() for file in files)
+        raise UsageError(f"{folder} holds {names}; choose one with --references FILE")
     return files[0] if files else None
 
 
