@@ -158,6 +158,17 @@ def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
     assert "takes a label" in command(*given, "third", "--baseline", "model_answer/mine.jsonl")
 
 
+def test_games_never_count_again_under_another_name(others, write, imported):
+    path = write("j.jsonl", without_prompts())
+    first, again = (imported(path, benchmark=V1)[1]["m"] for _ in range(2))
+    assert opponent(first) == opponent(again)
+    with pytest.raises(UsageError, match=r"against unknown-.* count again against mine"):
+        imported(path, benchmark=V1, baseline="mine")
+    other_games = [row | {"games": row["games"][::-1]} for row in without_prompts()]
+    _, results = imported(write("k.jsonl", other_games), benchmark=V1, baseline="mine")
+    assert len(results["m"].pairs) == 2
+
+
 def test_a_name_never_replaces_the_rows_own(others, write, imported, capsys):
     _, results = imported(write("j.jsonl", judgments(2025)), benchmark=V1, baseline="mine")
     assert opponent(results["m"]) == BASELINE

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench.folder.rows import Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import layout, pairing
 from mtbench.formats.answers import AnswerFile, QuestionIndex, read_answers
@@ -87,29 +88,45 @@ class Gathered:
         file = read_verdicts(path, rows, self.index)
         self.skipped += file.skipped
         for verdict in file.verdicts:
+            verdict = replace(verdict, judge=self._options.judge or verdict.judge)
+            verdict = read_again(verdict) if self._options.reparse else verdict
             if all(verdict.models):
                 self._take_verdict(path, verdict)
             else:
                 self.unnamed[path, verdict.models].append(verdict)
 
     def take_unnamed(self, folder: RunFolder) -> None:
+        if not self.unnamed:
+            return
+        benchmark = self.sets[min(self.sets)]
+        latest = {label: pairing.latest_plan(folder, label, benchmark) for label in folder.plans}
+        plans = {label: plan for label, plan in latest.items() if plan}
+        names = Names(self.index, self._known(folder, plans), self._options.baseline, self._tell)
+        for (path, _), unnamed in self.unnamed.items():
+            games = names.filled_in(path, unnamed)
+            if games[0].against_itself:
+                self.skipped += len(games)
+                continue
+            model, opponent = games[0].models
+            if model in plans and (other := pairing.other_opponent(folder, plans[model], games)):
+                raise UsageError(
+                    f"{folder.path} holds the games of {path} as played against {other}, and they "
+                    f"would count again against {opponent}; import into a new --out"
+                )
+            for verdict in games:
+                self._take_verdict(path, verdict)
+
+    def _known(self, folder: RunFolder, plans: dict[str, Plan]) -> dict[str, AnswerTo]:
+        """All the answers that a game with no names may show."""
         known: dict[str, AnswerTo] = {}
-        verdicts = chain.from_iterable(self.unnamed.values())
-        if any(each.prompt or each.answers for each in verdicts):
-            if self._stock:
-                known[self.official.baseline] = self._stock.first_answer
-            for label, file in self.answers.items():
-                known.setdefault(label, file.first_answer)
-            for label in list(folder.plans):
-                if plan := pairing.latest_plan(folder, label, self.sets[min(self.sets)]):
-                    known.setdefault(label, partial(pairing.first_answer, folder, plan))
-        names = Names(self.index, known, self._options.baseline, self._tell)
-        for (path, _), games in self.unnamed.items():
-            for verdict in names.filled_in(path, games):
-                if verdict.against_itself:
-                    self.skipped += 1
-                else:
-                    self._take_verdict(path, verdict)
+        games = chain.from_iterable(self.unnamed.values())
+        if any(game.prompt or game.answers for game in games) and self._stock:
+            known[self.official.baseline] = self._stock.first_answer
+        for label, file in self.answers.items():
+            known.setdefault(label, file.first_answer)
+        for label, plan in plans.items():
+            known.setdefault(label, partial(pairing.first_answer, folder, plan))
+        return known
 
     def _take_answers(self, file: AnswerFile, by_path: bool) -> None:
         """The label is the name that the same tool's judgments use."""
@@ -124,8 +141,6 @@ class Gathered:
             self._refuse_namesake(path, verdict)
         for label in verdict.models:
             self.sources.setdefault(label, path)
-        verdict = replace(verdict, judge=self._options.judge or verdict.judge)
-        verdict = read_again(verdict) if self._options.reparse else verdict
         held_out = self.index.by_id[verdict.question].held_out
         match = Match(verdict.judge, verdict.mode, verdict.models, held_out)
         mirrored = replace(match, models=match.models[::-1])

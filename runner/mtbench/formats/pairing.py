@@ -5,6 +5,7 @@ unless the judge's prompts show that other answers were judged.
 """
 
 from collections import defaultdict
+from math import isclose
 
 from msgspec.structs import replace
 
@@ -71,6 +72,26 @@ def _agree_with_stored(folder: RunFolder, stand_in: Plan, verdicts: list[StoredV
         for old in known[new.judge, new.models, new.item]
         for prompt, reply in [_first_call(folder, old)]
     )
+
+
+def other_opponent(folder: RunFolder, plan: Plan, games: list[StoredVerdict]) -> str | None:
+    """The label of another opponent, if these very games were imported as played against it."""
+    combine = MODES[games[0].mode].combine
+    for grading in folder.gradings[plan.id]:
+        same_judge = (grading.plan, grading.judge) == (plan.id, games[0].judge)
+        if not same_judge or grading.opponent_label in ("", games[0].models[1]):
+            continue
+        stored = folder.verdicts_of(grading)
+        alike = [
+            _first_call(folder, old) == (game.prompt, game.orders[0].reply)
+            and isclose(old.value, combine(readings).value)
+            for game in games
+            if (old := stored.get(game.item)) and old.value is not None
+            if (readings := [order.reading for order in game.orders if order.reading])
+        ]
+        if alike and all(alike):
+            return grading.opponent_label
+    return None
 
 
 def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
