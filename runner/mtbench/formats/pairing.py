@@ -5,6 +5,7 @@ unless the judge's prompts show that other answers were judged.
 """
 
 from collections import defaultdict
+from math import isclose
 
 from msgspec.structs import replace
 
@@ -73,6 +74,26 @@ def _agree_with_stored(folder: RunFolder, stand_in: Plan, verdicts: list[StoredV
     )
 
 
+def other_opponent(folder: RunFolder, plan: Plan, games: list[StoredVerdict]) -> str | None:
+    """The label of another opponent, if these very games were imported as played against it."""
+    combine = MODES[games[0].mode].combine
+    for grading in folder.gradings[plan.id]:
+        same_judge = (grading.plan, grading.judge) == (plan.id, games[0].judge)
+        if not same_judge or grading.opponent_label in ("", games[0].models[1]):
+            continue
+        stored = folder.verdicts_of(grading)
+        alike = [
+            _first_call(folder, old) == (game.prompt, game.orders[0].reply)
+            and isclose(old.value, combine(readings).value)
+            for game in games
+            if (old := stored.get(game.item)) and old.value is not None
+            if (readings := [order.reading for order in game.orders if order.reading])
+        ]
+        if alike and all(alike):
+            return grading.opponent_label
+    return None
+
+
 def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
     """Give `plan` the imported verdicts of its label's plan before, if they judged its answers."""
     if not before.identity.startswith((STAND_IN, FILE)) or before.protocol != plan.protocol:
@@ -107,6 +128,10 @@ def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
         )
         for verdict in list(folder.verdicts_of(old).values()):
             folder.add(replace(verdict, grading=new.id))
+
+
+def first_answer(folder: RunFolder, plan: Plan, question: str) -> str | None:
+    return _answer(folder, plan, (question, 1, 0, 0))
 
 
 def _answer(folder: RunFolder, plan: Plan, item: tuple[str, int, int, int]) -> str | None:
