@@ -282,13 +282,16 @@ class _OpenAIApi(_Api):
         limit = f"Limit: {self.batches.queue_tokens:,} enqueued tokens."
         return "token_limit_exceeded", f"Enqueued token limit reached for this model. {limit}"
 
+    def answered(self, status: int, body: Json) -> Json:
+        return {"response": {"status_code": status, "request_id": "req_1", "body": body}}
+
     def ended(self, job: Job) -> None:
         files: dict[str, list[Json]] = {"output": [], "error": []}
         for id in [*job.results, *(id for id in job.bodies if id not in job.results)]:
             line: Json = {"id": f"batch_req_{id}", "custom_id": id, "response": None, "error": None}
             status, body = job.results.get(id, (0, None))
             if status:
-                line["response"] = {"status_code": status, "request_id": "req_1", "body": body}
+                line |= self.answered(status, body)
             else:
                 line["error"] = {"code": f"batch_{job.state}", "message": "It was not executed."}
             files["output" if status == 200 else "error"].append(line)
@@ -328,6 +331,12 @@ class _AzureApi(_OpenAIApi):
     def queue_full(self) -> tuple[str, str]:
         message = "The number of enqueued tokens has surpassed the configured limit."
         raise _Refusal(400, "token_limit_exceeded", message)
+
+    def answered(self, status: int, body: Json) -> Json:
+        if status == 200:
+            return super().answered(status, body)
+        response = {"status_code": status, "request_id": ""}
+        return {"response": response, "error": {"code": None, "message": body}}
 
     def show(self, job: Job) -> Json:
         shown = super().show(job) | {"metadata": None}

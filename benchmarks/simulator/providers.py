@@ -5,6 +5,7 @@ the same everywhere; a provider that has no such fault raises `KeyError`.
 """
 
 import math
+import re
 import time
 from datetime import UTC, datetime
 from typing import ClassVar
@@ -16,6 +17,7 @@ from benchmarks.simulator.limits import Bucket, Limits, Meter, Window
 from benchmarks.simulator.writing import count_tokens
 
 Fault = tuple[int, str | None, str]  # status, the provider's code for it, message
+_BEFORE_GPT_5_6 = re.compile(r"gpt-(4|5(\.[0-5])?(-|$))|o\d")
 
 
 class Provider:
@@ -25,6 +27,7 @@ class Provider:
     models_paths: tuple[str, ...] = ("/v1/models",)
     key_header = "Authorization"  # accepted beside a bearer token
     writes_cache = False  # unless it is told not to
+    tier_header = ""  # where it names the tier that served a call, if not in the body
     faults: ClassVar[dict[str, Fault]] = {
         "bad_key": (401, "Unauthorized", "Unauthorized"),
         "unknown_model": (404, "NotFoundError", "The model does not exist."),
@@ -51,6 +54,7 @@ class Provider:
         flex = "no_capacity" in self.faults and body.get("service_tier") == "flex"
         implicit = body.get("prompt_cache_options", {}).get("mode") != "explicit"
         cached = self.writes_cache and implicit and prompt_tokens >= 1024
+        cached = cached and not _BEFORE_GPT_5_6.match(body["model"])
         return Call(body["model"], messages, prompt_tokens, cap, flex, prompt_tokens * cached)
 
     def invalid(self, request: web.Request, body: Json) -> web.Response | None:
@@ -144,6 +148,11 @@ class OpenAI(Provider):
         "no_capacity": (429, "resource_unavailable", "Resource Unavailable"),
         "too_large": (429, "rate_limit_exceeded", "Request too large on tokens per min (TPM)."),
         "context": (400, "context_length_exceeded", "The maximum context length is exceeded."),
+        "output_limit": (
+            400,
+            None,
+            "Could not finish the message because max_tokens or model output limit was reached.",
+        ),
         "bad_request": (400, None, "The request is not valid."),
         "overloaded": (503, "server_is_overloaded", "The server is overloaded."),
         "server_error": (500, None, "The server had an error."),
@@ -153,6 +162,13 @@ class OpenAI(Provider):
         super().__init__(limits)
         self._meter(Bucket, "requests", limits.requests_per_minute)
         self._meter(Bucket, "tokens", limits.tokens_per_minute)
+
+    def invalid(self, request: web.Request, body: Json) -> web.Response | None:
+        if "prompt_cache_options" in body and _BEFORE_GPT_5_6.match(body["model"]):
+            return self.rejected("prompt_cache_options")
+        if body.get("max_completion_tokens") == 1:
+            return self.error("output_limit")
+        return None
 
     def error_body(self, status: int, code: str | None, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -167,6 +183,8 @@ class OpenAI(Provider):
         message = f"Unsupported value: '{param}' does not support this value with this model."
         if field == "system":
             message = f"Unsupported value: '{param}' does not support 'system' with this model."
+        elif field == "prompt_cache_options":
+            code, message = "invalid_parameter", f"{param} is not supported on this model"
         elif field != "temperature":
             code = "unsupported_parameter"
             message = f"Unsupported parameter: '{param}' is not supported with this model."
@@ -339,8 +357,9 @@ class Anthropic(Provider):
 
 
 class Gemini(Provider):
-    """Charges input tokens only, sends no headers, and puts the wait in the error's body."""
+    """Charges input tokens only, reports no limits, and puts the wait in the error's body."""
 
+    tier_header = "x-gemini-service-tier"  # as its native API does
     faults: ClassVar[dict[str, Fault]] = {
         "bad_key": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
         "unknown_model": (404, "NOT_FOUND", "The model is not found."),
@@ -449,6 +468,19 @@ class DeepSeek(OpenAI):
         return self.error("rate_limit") if full else None
 
 
+class Mistral(Provider):
+    """Reached as NAME@URL. It gives thinking as a part of the content, and does not count it."""
+
+    def write(self, call: Call, reply: Reply) -> Json:
+        body = super().write(call, reply)
+        del body["usage"]["completion_tokens_details"]
+        if reply.thinking_tokens:
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Weighing it."}]}
+            answer = [{"type": "text", "text": reply.text}] if reply.text else []
+            body["choices"][0]["message"]["content"] = [thinking, *answer]
+        return body
+
+
 PROVIDERS: dict[str, type[Provider]] = {
     "vllm": Provider,
     "openai": OpenAI,
@@ -457,6 +489,7 @@ PROVIDERS: dict[str, type[Provider]] = {
     "gemini": Gemini,
     "openrouter": OpenRouter,
     "deepseek": DeepSeek,
+    "mistral": Mistral,
 }
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 import orjson
 from aiohttp import web
@@ -64,11 +64,15 @@ class Simulator:
     quality: dict[str, float] = field(default_factory=dict)  # by weights, from 1 to 10
     lengths: str = "mt-bench"  # of answers: a key of `writing.ANSWER_TOKENS`
     logprobs: bool = True
+    # LMDeploy leaves the chosen token out, and OpenAI's newer models may list nothing else.
+    top_logprobs: Literal["all", "without chosen", "only chosen"] = "all"
+    null_logprobs: bool = False  # the least likely alternative's, as minus infinity in strict JSON
     rejects: Collection[str] = ()  # request fields, or "system" for that role
     thinking_tokens: int = 0  # spent out of the cap before any text
     context_tokens: int | None = None
     cuts_prompts: bool = False  # to half the context, in silence, as Ollama does
     flex_refusals: float = 0.0  # the share of flex calls that find no capacity
+    names_tier: bool = True  # whether a reply says which tier served it
     headers: Mapping[str, str] = field(default_factory=dict)  # that every request must carry
     intercept: Intercept | None = None  # sees each chat request first; None lets it through
     record: bool = True
@@ -158,7 +162,7 @@ class Simulator:
         reply = self._write(call, body)
         await self._generate(reply)
         self._bill(call, reply, body)
-        return json_response(self.dialect.write(call, reply), headers=headers)
+        return self._respond(call, reply, headers)
 
     def complete(self, request: web.Request, body: Json) -> web.Response:
         """One request of a batch, which meets no limit and takes no time."""
@@ -167,7 +171,7 @@ class Simulator:
             return rejection
         reply = self._write(call, body)
         self._bill(call, reply, body)
-        return json_response(self.dialect.write(call, reply))
+        return self._respond(call, reply, {})
 
     def allowance_used(self) -> float:
         """The share used of the tightest limit, from the first admitted request to the last."""
@@ -222,7 +226,23 @@ class Simulator:
         logprobs = None
         if self.logprobs and body.get("logprobs"):
             logprobs = writing.logprobs(weights, call.messages, text, body.get("top_logprobs") or 0)
+            for token in logprobs:
+                token["top_logprobs"] = self._listed(token["top_logprobs"])
         return Reply(text, tokens, thinking, tokens < wanted, logprobs)
+
+    def _listed(self, top: list[Json]) -> list[Json]:
+        """`top` begins with the chosen token."""
+        if self.null_logprobs and len(top) > 1:
+            top = [*top[:-1], top[-1] | {"logprob": None}]
+        return {"all": top, "without chosen": top[1:], "only chosen": top[:1]}[self.top_logprobs]
+
+    def _respond(self, call: Call, reply: Reply, headers: dict[str, str]) -> web.Response:
+        body, header = self.dialect.write(call, reply), self.dialect.tier_header
+        if header or not self.names_tier:
+            body.pop("service_tier", None)
+        if header and self.names_tier:
+            headers[header] = "flex" if call.flex else "standard"
+        return json_response(body, headers=headers)
 
     async def _generate(self, reply: Reply) -> None:
         self._last_admitted = self._count_in_flight(+1)
