@@ -14,7 +14,14 @@ from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, Moment, Place, Reply, Request, Usage
 from mtbench_backends.errors import CannotRead, Error, UsageError
-from mtbench_backends.jsonl import FORMAT, UNREADABLE, Appender, cannot_read, digest
+from mtbench_backends.jsonl import (
+    FORMAT,
+    UNREADABLE,
+    Appender,
+    as_older_orjson_wrote,
+    cannot_read,
+    digest,
+)
 from mtbench_backends.shelf import Shelf
 
 Trusts = Callable[[Place, float], bool]
@@ -160,12 +167,14 @@ class Journal:
 
     def former_settings(self, identity: str, settings: dict[str, Any]) -> list[dict[str, Any]]:
         """What else the keys of this model's stored replies were made with."""
-        return [
+        with_tiers = [
             settings | {"extra": settings.get("extra", {}) | msgspec.to_builtins(head.reply.sent)}
             for tier in _TIERS
             for head, *_ in islice(self._heads.browse(f"{identity} at {tier}", backwards=True), 1)
             if head.reply
         ]
+        usual = [settings, *with_tiers]
+        return with_tiers + [old for old in map(as_older_orjson_wrote, usual) if old not in usual]
 
     def replies_of(
         self, identity: str, settings: dict[str, Any] | None = None, *, oldest_first: bool = False
@@ -173,7 +182,8 @@ class Journal:
         """A model's stored replies, the latest first, read as they are needed."""
         names, ours = [identity], []
         if settings is not None:
-            names = [f"{identity} in format 1", f"{identity} with {hash_of(settings)}"]
+            hashes = dict.fromkeys(map(hash_of, (as_older_orjson_wrote(settings), settings)))
+            names = [f"{identity} in format 1", *(f"{identity} with {each}" for each in hashes)]
             ours = [settings, *self.former_settings(identity, settings)]
         for name in names if oldest_first else reversed(names):
             for head, file, offset, size in self._heads.browse(name, backwards=not oldest_first):
@@ -198,12 +208,16 @@ class Journal:
             raise UsageError(f"{self._folder} lacks a reply that a result needs: copy all of it")
         return row.request, row.reply
 
+    def open(self) -> None:
+        """Before a call is paid for: raises now if its reply could not be stored."""
+        self._file.open()
+
     def write(
         self, key: str, identity: str, request: Request, reply: Reply, settings: str = ""
     ) -> Call:
-        wasted = self._wasted_on(key)
         row = CallRow(FORMAT, key, time.time(), identity, request, reply, settings=settings)
         place = self._append(row)
+        wasted = self._wasted_on(key)  # It may have to open a file, so the reply is stored first.
         usage = reply.usage if wasted is NOTHING else reply.usage + wasted
         return Call(place, reply, usage, False, request.thinking_tokens)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -41,6 +41,17 @@ def digest(value: Any) -> str:
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(f"a setting or a question cannot be stored as JSON: {error}") from None
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def as_older_orjson_wrote(value: Any) -> Any:
+    """For `digest`. Before 3.11.7, orjson wrote 1e16 where it now writes 1e+16."""
+    if isinstance(value, dict):
+        return {name: as_older_orjson_wrote(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [as_older_orjson_wrote(each) for each in value]
+    if isinstance(value, float) and abs(value) >= 1e16:
+        return orjson.Fragment(orjson.dumps(value).replace(b"+", b""))
+    return value
 
 
 def cannot_read(path: Path | str, error: OSError) -> CannotRead:
@@ -107,11 +118,12 @@ def _version(line: bytes) -> int:
 
 
 class Appender:
-    """A new file in `folder`, made when its first row is written."""
+    """A new file in `folder`, which readers see once it has a row."""
 
     def __init__(self, folder: Path) -> None:
         # Names sort by when their writers started.
         self.path = folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}.jsonl"
+        self._hidden = self.path.with_name(f".{self.path.stem}.partial")
         self._descriptor: int | None = None
         self._size = 0
         self._failure: CannotWrite | None = None
@@ -120,20 +132,30 @@ class Appender:
     def has_written(self) -> bool:
         return self._size > 0
 
-    def append(self, row: bytes) -> int:
-        """Write a row and return its offset. It never yields, so no cancellation can lose it."""
+    def open(self) -> int:
+        """After this, writing needs no new file descriptor."""
         if self._failure:  # The last line may be torn, and a row after it would be unreadable.
             raise self._failure
-        offset, line = self._size, row + b"\n"
-        try:
-            if self._descriptor is None:
+        if self._descriptor is None:
+            try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+                self._descriptor = os.open(self._hidden, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            except OSError as error:
+                raise self._failed(error) from error
+        return self._descriptor
+
+    def append(self, row: bytes, *, sync: bool = False) -> int:
+        """Write a row and return its offset. It never yields, so no cancellation can lose it."""
+        descriptor, offset, line = self.open(), self._size, row + b"\n"
+        try:
+            if not offset:
+                self._hidden.rename(self.path)
             while self._size < offset + len(line):
-                self._size += os.write(self._descriptor, line[self._size - offset :])
+                self._size += os.write(descriptor, line[self._size - offset :])
+            if sync:
+                os.fsync(descriptor)
         except OSError as error:
-            self._failure = CannotWrite(f"cannot write {self.path}: {error.strerror}")
-            raise self._failure from error
+            raise self._failed(error) from error
         return offset
 
     def read(self, offset: int, size: int) -> bytes | None:
@@ -146,3 +168,10 @@ class Appender:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+            if not self._size:
+                with suppress(OSError):
+                    self._hidden.unlink()
+
+    def _failed(self, error: OSError) -> CannotWrite:
+        self._failure = CannotWrite(f"cannot write {self.path}: {error.strerror}")
+        return self._failure
