@@ -1,22 +1,22 @@
 """Makes remote models, and owns what they share: connections, endpoints and the budget."""
 
 import asyncio
-import contextlib
 import os
-import resource
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.batching.ledger import Ledger
 from mtbench_backends.errors import UsageError
+from mtbench_backends.jsonl import reading
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import Limits
 from mtbench_backends.pacing.line import WaitingLine
 from mtbench_backends.pacing.retry import Health
+from mtbench_backends.pacing.sockets import KEEP_ALIVE_FROM, most_sockets
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.remote import Endpoint, Remote
 from mtbench_backends.settings import CostSettings, ModelSettings
@@ -24,7 +24,7 @@ from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.exchange import FLEX_SECONDS, Exchange
 from mtbench_backends.wire.failures import Response
 from mtbench_backends.wire.fields import Fields
-from mtbench_backends.wire.half_price import Way, way_to_pay
+from mtbench_backends.wire.half_price import Way, takes_only_batches, way_to_pay
 from mtbench_backends.wire.prices import Prices
 from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
 from mtbench_backends.wire.seeds import SeedCheck
@@ -32,8 +32,6 @@ from mtbench_backends.wire.transport import Transport
 
 if TYPE_CHECKING:
     from mtbench_backends.batching.courier import Courier
-
-_OPEN_FILES = 65_536
 
 
 class Network:
@@ -51,18 +49,14 @@ class Network:
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
         self._places: dict[Hashable, tuple[Traffic, Health]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
-        self._transport = Transport()
+        sockets = most_sockets()
+        self._sockets = WaitingLine(sockets)
+        self._transport = Transport(keep_alive=sockets >= KEEP_ALIVE_FROM)
         self._folder, self._rehearse = folder, rehearse
         self._ledgers: dict[Path, Ledger] = {}
         self._couriers: list[Courier] = []
 
     async def __aenter__(self) -> Self:
-        # Each call in flight is a socket, and the usual soft limit is 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        if 0 <= soft < wanted:
-            with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
         return self
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
@@ -73,6 +67,33 @@ class Network:
             for ledger in self._ledgers.values():
                 ledger.close()
             await self._transport.close()
+
+    @property
+    def has_pending_batches(self) -> bool:
+        """Of the models that were made."""
+        return any(ledger.pending for ledger in self._ledgers.values())
+
+    def models_with_pending_batches(self) -> list[tuple[str, str]]:
+        """The provider and the name of each in the run folder."""
+        assert self._folder
+        with reading(batches := self._folder / "batches"):
+            folders = sorted(batches.iterdir()) if batches.exists() else []
+        found = []
+        for provider, _, name in (unquote(each.name).partition("-") for each in folders):
+            preset = PROVIDERS.get(provider)
+            if preset and (ledger := self._ledger(name, preset, "full price")) and ledger.pending:
+                found.append((provider, name))
+        return found
+
+    async def cancel_batches(
+        self, provider: str, name: str, settings: ModelSettings, *, give_up: bool
+    ) -> None:
+        """For one of those models, on a network that was made with `cancel_batches`."""
+        from mtbench_backends.batching.batched import Batched
+
+        model = self.provider(provider, name, settings)
+        assert isinstance(model, Batched)
+        await model.cancel(give_up=give_up)
 
     def server(
         self, name: str, url: str, settings: ModelSettings, *, judge: bool = False
@@ -142,7 +163,15 @@ class Network:
         way: Way = "full price"
         if not launched:
             way = way_to_pay(name, provider, prices, self._cost, self._activity, paid, judge)
-        fields = Fields(name, provider, settings, self._activity, flex=way == "flex", label=label)
+        fields = Fields(
+            name,
+            provider,
+            settings,
+            self._activity,
+            flex=way == "flex",
+            only_batches=takes_only_batches(provider, way),
+            label=label,
+        )
         wait = FLEX_SECONDS if fields.tier == "flex" else provider.wait
         exchange = Exchange(
             label or name,
@@ -205,6 +234,7 @@ class Network:
                 concurrency,
                 asyncio.Semaphore(concurrency),
                 WaitingLine(concurrency),
+                self._sockets,
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
                 [self._places[each][0] for each in both],

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from enum import Enum, auto
 from functools import partial
 
@@ -26,7 +26,7 @@ from mtbench_backends.wire.cut_prompts import CutPrompts
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import Written, without_system
-from mtbench_backends.wire.half_price import Way, has_half_price
+from mtbench_backends.wire.half_price import Way, has_half_price, takes_only_batches
 from mtbench_backends.wire.seeds import NO_SEED, SeedCheck
 
 # What an estimate assumes of a model.
@@ -47,6 +47,7 @@ class Endpoint(Struct, frozen=True):
     concurrency: int
     room: asyncio.Semaphore  # For conversations and games, each of which may make several calls.
     in_flight: WaitingLine
+    sockets: WaitingLine  # Shared with every other endpoint.
     limits: Limits
     traffic: Traffic
     all_traffic: list[Traffic]  # At this address: the candidates', and the judge's.
@@ -80,6 +81,22 @@ class Reconnected(Transient):
         self.tries = tries
 
 
+def _options_in(request: Request) -> set[str]:
+    """What only some requests have, and a model may reject."""
+    has = {
+        "system": request.messages[0]["role"] == "system",
+        "logprobs": request.logprobs is not None,
+    }
+    return {name for name in has if has[name]}
+
+
+def _check_request(*, system: bool) -> Request:
+    messages: list[Message] = [{"role": "user", "content": _CHECK}]
+    if system:
+        messages.insert(0, {"role": "system", "content": "You are a helpful assistant."})
+    return Request(messages, 0.0, 16, seed=0)
+
+
 class Remote:
     """A backend. `Network` makes them."""
 
@@ -105,8 +122,7 @@ class Remote:
         self.official = official
         self.paid = paid
         self.deferred = way == "batch"
-        # An Azure deployment takes either batches or single calls, so it cannot be probed.
-        self.only_batches = self.deferred and exchange.provider.batches == "azure"
+        self.only_batches = takes_only_batches(exchange.provider, way)
         # Or may: by its effort, by its name, or by a check or a probe.
         self.thinks = exchange.provider.thinks(self.name) if thinks is None else thinks
         self.overhead = NOTHING  # What checks and probes have cost.
@@ -116,6 +132,7 @@ class Remote:
         self._stop = Stop()
         self._checking = asyncio.Lock()
         self._checked = False
+        self._options_tried: set[str] = set()  # By checks and probes.
         activity = exchange.activity
         self._retries = Retries(self.where, endpoint.health, wait, activity, launched)
         self._cap = JudgeCap(exchange, endpoint.limits, thinks=bool(thinks)) if judge else None
@@ -138,11 +155,8 @@ class Remote:
             self._stop.check()
             if self._checked:
                 return
-            messages: list[Message] = [{"role": "user", "content": _CHECK}]
-            if self._cap:
-                messages.insert(0, {"role": "system", "content": "You are a helpful assistant."})
             try:
-                request = Request(messages, 0.0, 16, seed=0)
+                request = _check_request(system=bool(self._cap))
                 reply = await self._unrecorded(request, Purpose.CHECK)
                 while self._way == "flex" and self._exchange.prices.full_price_in_a_row:
                     await self._unrecorded(request, Purpose.CHECK)
@@ -160,6 +174,15 @@ class Remote:
                 self._stop.set(Unavailable(str(error)))
             self._stop.check()
             self._checked = True
+
+    async def _check_options_of(self, request: Request) -> None:
+        """One more tiny call, if the request has an option that no check has tried."""
+        options = _options_in(request)
+        async with self._checking:
+            if not options <= self._options_tried:
+                tiny = _check_request(system="system" in options)
+                with suppress(Refused, Transient):  # The request itself will then show more.
+                    await self._unrecorded(replace(tiny, logprobs=request.logprobs), Purpose.CHECK)
 
     async def probe(self, request: Request) -> Reply:
         """Call ahead of every line, whether or not the weights are vouched for."""
@@ -218,6 +241,7 @@ class Remote:
 
     async def _unrecorded(self, request: Request, purpose: Purpose) -> Reply:
         await self._exchange.prices.load()
+        self._options_tried |= _options_in(request)
         try:
             reply = await self._ask(request, Tries(FIRST, request.max_tokens), purpose)
         except Error as error:
@@ -278,10 +302,14 @@ class Remote:
             request = without_system(request) if tries.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
             crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
-            sent_at, written, held = time.monotonic(), None, None
+            written, held = None, None
             headers: Mapping[str, str] = {}
             outcome: Reply | BaseException
+            sent_at = None  # Until it has a socket.
             try:
+                # Last, so that calls which wait for a rate limit keep none from other models.
+                await endpoint.sockets.enter(tries.rank)
+                sent_at = time.monotonic()
                 written = exchange.fields.write(request, cap, salt)  # With the latest adaptations.
                 if endpoint.seeds and await endpoint.seeds.would_crash(written):
                     exchange.fields.drop("seed", NO_SEED)
@@ -295,6 +323,8 @@ class Remote:
                 endpoint.health.succeeded()
             except BaseException as error:
                 outcome = error
+            if sent_at is not None:
+                endpoint.sockets.leave()
             bill = outcome.usage if isinstance(outcome, Reply) else outcome
             if account and written and held is not None:
                 account.settle(held, written, bill)
@@ -302,7 +332,7 @@ class Remote:
                 endpoint.traffic.leave(crowd, bill)
             if not isinstance(outcome, Reply) and not (written and isinstance(outcome, Error)):
                 raise outcome
-            assert written
+            assert written and sent_at is not None
             await endpoint.limits.learn(turn, request, headers, bill)
             return written, sent_at, outcome
         finally:

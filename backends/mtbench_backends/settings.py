@@ -95,4 +95,4 @@ class CostSettings:
 
     @property
     def wants_batches(self) -> bool:
-        return self.batch or self.submit_only or self.cancel_batches
+        return self.batch or self.submit_only

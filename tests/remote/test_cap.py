@@ -100,7 +100,7 @@ async def test_arena_hards_judgments_are_charged_far_less_than_their_cap(serve, 
 async def test_a_verdict_of_one_token_gets_no_room_to_think(serve):
     sim, judge = await serve("openai", settings={"effort": "low"}, thinking_tokens=50)
     await judge(ask(max_tokens=1, logprobs=5))
-    assert caps(sim) == [1]
+    assert caps(sim) == [16]
 
 
 async def test_a_reply_that_reaches_the_models_own_maximum_is_not_paid_for_twice(serve):

@@ -44,6 +44,7 @@ async def test_requests_match_the_openai_sdk(serve, provider):
             max_completion_tokens=2048,
             seed=3,
             reasoning_effort="none",
+            prompt_cache_options={"mode": "explicit"},
         )
     assert_alike(*sim.requests[-2:], *["Authorization"] * (provider == "openai"))
     assert reply.text == theirs.choices[0].message.content
@@ -64,6 +65,7 @@ async def test_requests_match_the_azure_sdk_on_its_older_path(serve, network, mo
             temperature=0,
             max_completion_tokens=2048,
             seed=3,
+            prompt_cache_options={"mode": "explicit"},
         )
     assert_alike(*sim.requests[-2:], "api-key")
 
@@ -105,6 +107,14 @@ async def test_row_19_a_rejected_field_is_adapted_once(serve, activity, provider
     assert replies[-1].sent == {name: value for name, value in body.items() if name != "messages"}
     assert 2048 in (body.get("max_tokens"), body.get("max_completion_tokens"))
     assert "\n\n".join(m["content"] for m in body["messages"]) == "Be fair.\n\nRate this."
+
+
+async def test_thinking_among_the_parts_of_the_content_gets_room(network):
+    async with Simulator(provider="mistral", thinking_tokens=3000).serving() as sim:
+        judge = network.server("judge", sim.url, ModelSettings(), judge=True)
+        reply = await judge(JUDGMENT)
+    assert (reply.reasoning, reply.finish) == ("Weighing it.", "stop")
+    assert reply.answer.endswith("]]")
 
 
 async def test_calls_in_flight_share_one_adaptation(serve, activity):

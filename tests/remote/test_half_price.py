@@ -78,6 +78,24 @@ async def test_the_tier_that_really_served_a_call_is_priced(serve, halved):
     assert (first.usage.dollars, second.usage.dollars) == pytest.approx((350e-6, 175e-6))
 
 
+async def test_a_reply_that_names_no_tier_has_an_unknown_price(serve, halved, activity):
+    sim, judge = await serve("gemini", settings=PRICED, on=halved)
+    await judge.check()
+    assert (await judge(ask())).usage.dollars > 0  # By its header.
+    sim.names_tier = False
+    assert {reply.usage.dollars for reply in await run(judge, [ask()] * 20, every=1)} == {None}
+    assert "its cost is unknown" in activity.notices[-1]
+
+
+async def test_geminis_header_shows_a_call_at_full_price(serve, halved):
+    sim, judge = await serve("gemini", settings=PRICED, on=halved)
+    await judge.check()
+    standard = chat()
+    standard.headers["X-Gemini-Service-Tier"] = "standard"
+    sim.intercept = script(standard)
+    assert (await judge(ask())).usage.dollars == pytest.approx(350e-6)
+
+
 async def test_a_provider_that_only_bills_in_full_gets_no_work(serve, halved):
     in_full = always(lambda: chat(service_tier="default"))
     sim, judge = await serve("openai", intercept=in_full, on=halved)

@@ -46,6 +46,7 @@ class AnthropicBatches(BatchApi):
 
     route = "/messages/batches"
     cursor = "after_id"
+    counts_while_running = False
     _STATUSES: ClassVar[dict[str, int]] = {
         "invalid_request_error": 400,
         "authentication_error": 401,

@@ -59,6 +59,7 @@ _Listed = TypeVar("_Listed", bound=Identified)
 class BatchApi(ABC):
     route: ClassVar[str]
     cursor: ClassVar[str]
+    counts_while_running: ClassVar[bool] = True  # If not, `succeeded` is 0 until the end.
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange

@@ -15,7 +15,7 @@ from mtbench_backends.errors import Error, Refused, Transient, Unavailable, Usag
 from mtbench_backends.jsonl import digest
 from mtbench_backends.remote import Remote, Tries
 from mtbench_backends.wire.failures import Rejected, Response, classify
-from mtbench_backends.wire.fields import Written
+from mtbench_backends.wire.fields import Written, is_one_token_verdict
 
 # A request that this many of one command's batches leave unanswered is left to the next command.
 MOST_BATCHES = 4
@@ -60,6 +60,8 @@ class Batched(Remote):
                         raise type(outcome)(str(outcome))
                 elif self.deferred:
                     await self.check()
+                    if not self.only_batches:
+                        await self._check_options_of(request)
                     await self._courier.submit(self._parcel(request, key, seen))
                 else:
                     reply = await super().__call__(request)
@@ -82,6 +84,9 @@ class Batched(Remote):
             self._checked = True
         return None
 
+    async def cancel(self, *, give_up: bool) -> None:
+        await self._courier.cancel(give_up=give_up)
+
     def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
         estimate = super().estimate(usage, half_price)
         slow = usage.calls and self.deferred and half_price is not False
@@ -91,10 +96,11 @@ class Batched(Remote):
         fields = self._exchange.fields
         cap = self._cap.full(request) if self._cap else request.max_tokens
         # Each run would otherwise spend a whole batch on being told the same.
-        for param, words in self._ledger.rejections(self._courier.settings).items() - self._heeded:
-            with suppress(Refused, UsageError):
-                fields.adapt(fields.write(request, cap), Rejected(words, param, words))
-                self._heeded.add((param, words))
+        for param, words in self._ledger.rejections(self._courier.settings):
+            if (param, words) not in self._heeded:
+                with suppress(Refused, UsageError):
+                    fields.adapt(fields.write(request, cap), Rejected(words, param, words))
+                    self._heeded.add((param, words))
         return fields.write(request, cap)
 
     def _parcel(self, request: Request, key: str, after: str) -> Parcel:
@@ -119,7 +125,8 @@ class Batched(Remote):
             return error
         if self._cap:
             self._cap.notice_thinking(reply)
-        if reply.finish == "length" and sent.cap < self._write(request).cap:
+        cut_off = reply.finish == "length" and not is_one_token_verdict(request)
+        if cut_off and sent.cap < self._write(request).cap:
             return _Again("it was cut off, and may now be longer", paid=reply.usage)
         return reply
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from mtbench_backends.batching.api import MOST_BYTES, MOST_REQUESTS
+from mtbench_backends.batching.api import MOST_BYTES, MOST_REQUESTS, Missing
 from mtbench_backends.batching.ledger import Batch, Ledger, Sent
 from mtbench_backends.batching.steps import Steps
 from mtbench_backends.errors import Error, Pending, Refused, Unavailable, UsageError
@@ -62,8 +62,6 @@ class Courier:
 
     async def submit(self, parcel: Parcel) -> None:
         """Returns when a newer batch holds it, which may be another job's."""
-        if self._cost.cancel_batches:
-            raise Unavailable("its batches were cancelled; run without --cancel-batches to go on")
         self._parcels[future := self._expect()] = parcel
         await future
 
@@ -72,10 +70,26 @@ class Courier:
         self._waiting[batch.name].append(future := self._expect())
         await future
 
+    async def cancel(self, *, give_up: bool) -> None:
+        """Needs `cancel_batches`. With `give_up`, a batch that the provider lacks is dropped."""
+        pending = self.ledger.pending
+        ends = await asyncio.gather(*map(self.wait_for, pending), return_exceptions=True)
+        failure = None
+        for batch, end in zip(pending, ends, strict=True):
+            if give_up and isinstance(end, Missing):
+                async with self.ledger.locked():
+                    self.ledger.note(batch, ended=True, cancelled=True)
+                self._activity.tell(
+                    f"The provider does not know the batch {batch.id or 'that we sent'} of "
+                    f"{self._name}, so it was given up."
+                )
+            else:
+                failure = failure or end
+        if failure:
+            raise failure
+
     async def close(self, *, tidy: bool) -> None:
         """Batches run on without us. To `tidy` is to fetch and delete what no call waited for."""
-        if tidy and self._cost.cancel_batches:
-            await asyncio.gather(*map(self.wait_for, self.ledger.pending), return_exceptions=True)
         if self._serving:
             self._serving.cancel()
             await asyncio.wait([self._serving])
@@ -83,9 +97,10 @@ class Courier:
             with suppress(Error):
                 await self._poll()
         if requests := self.ledger.pending_requests:
+            ways_on = " Run the same command again to collect them, or add --cancel-batches."
             self._activity.tell(
-                f"{self._name} has {requests:,} requests in batches that run on, and are billed. "
-                "Run the same command again to collect them, or add --cancel-batches."
+                f"{self._name} has {requests:,} requests in batches that run on, and are billed."
+                + ("" if self._cost.cancel_batches else ways_on)
             )
 
     def _expect(self) -> asyncio.Future[None]:
@@ -170,9 +185,12 @@ class Courier:
             return f"room in the batch queue of {self._name}"
         if not all(batch.id for batch in pending):
             return f"a batch of {self._name} whose receipt was lost"
-        done = sum(self.steps.standing(batch).succeeded for batch in pending)
+        state = f"{self.ledger.pending_requests:,} requests"
+        if self.steps.api.counts_while_running:
+            done = sum(self.steps.standing(batch).succeeded for batch in pending)
+            state = f"{done:,} of {self.ledger.pending_requests:,} done"
         more = f", {len(self._parcels):,} more to send" if self._parcels else ""
-        return f"batches of {self._name} ({done:,} of {self.ledger.pending_requests:,} done{more})"
+        return f"batches of {self._name} ({state}{more})"
 
     async def _send_parcels(self) -> None:
         if self._window.shut and (self._cost.submit_only or self._window.hopeless):
@@ -188,7 +206,8 @@ class Courier:
             if self._window.shut:
                 return
         if self._parcels and not self.ledger.pending:
-            self._fail_parcels(self._account.budget.used_up())
+            first = next(iter(self._parcels.values()))
+            self._fail_parcels(self._account.budget.used_up(self._most_dollars(first.written)))
 
     def _next_batch(self) -> dict[str, Written]:
         """As many as the provider and the spending cap allow, in the order in which they came."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,8 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     dollars: float = 0.0
     cancelled: bool = False
     problem: str = ""  # Why the provider would not run it.
-    rejections: dict[str, str] = {}  # What was said against a field, by that field.
+    # What was said against a field: by that field, or by the same words if they named none.
+    rejections: dict[str, str] = {}
     files: list[str] = []  # At the provider.
     deleted: bool = False
 
@@ -70,7 +71,10 @@ _OUTCOMES = msgspec.json.Decoder(Returned)
 
 
 class Ledger:
-    """It is added to only while `locked`."""
+    """It is added to only while `locked`.
+
+    Every write is synced: against a power cut, and for the next machine that takes the lock.
+    """
 
     def __init__(self, folder: Path, budget: Budget | None, activity: Activity) -> None:
         self.batches: dict[str, Batch] = {}
@@ -79,7 +83,7 @@ class Ledger:
         self._sizes: dict[Path, int] = {}
         self._latest: dict[str, str] = {}
         self._outcomes: dict[str, dict[str, Returned]] = {}
-        self._rejections: dict[str, dict[str, str]] = {}
+        self._rejections: dict[str, dict[tuple[str, str], None]] = {}  # Ordered sets.
         self._counted: dict[str, float] = {}  # Against the spending cap.
         self._turn = asyncio.Lock()
         self._refresh()
@@ -101,8 +105,8 @@ class Ledger:
         """Whether its end is news to this command."""
         return batch.name in self._counted
 
-    def rejections(self, settings: str) -> dict[str, str]:
-        """A field that is rejected under some settings may be welcome under others."""
+    def rejections(self, settings: str) -> Iterable[tuple[str, str]]:
+        """Each field and its words. What is rejected under some settings may pass under others."""
         return self._rejections.get(settings, {})
 
     @asynccontextmanager
@@ -134,8 +138,7 @@ class Ledger:
 
     def note(self, batch: Batch, **news: Any) -> Batch:
         row = Batch(FORMAT, batch.name, **news)
-        self._file.append(msgspec.json.encode(row))
-        _make_durable(self._file.path)
+        self._file.append(msgspec.json.encode(row), sync=True)
         self._count(batch := self._take(row))
         return batch
 
@@ -144,9 +147,10 @@ class Ledger:
         path = self._path_of_outcomes(batch)
         try:
             write_whole(path, (msgspec.json.encode(outcome) + b"\n" for outcome in outcomes))
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
         except OSError as error:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
-        _make_durable(path)
 
     def outcome(self, batch: Batch, key: str) -> Returned | None:
         if batch.name not in self._outcomes:
@@ -176,8 +180,9 @@ class Ledger:
     def _take(self, row: Batch) -> Batch:
         news = {field: value for field, value in asdict(row).items() if value}
         batch = self.batches[row.name] = replace(self.batches.get(row.name, row), **news)
-        if batch.rejections:
-            self._rejections[batch.settings] = self.rejections(batch.settings) | batch.rejections
+        for param, words in batch.rejections.items():
+            rejection = "" if param == words else param, words
+            self._rejections.setdefault(batch.settings, {})[rejection] = None
         for key in row.requests:
             if not (known := self.latest(key)) or known.number < batch.number:
                 self._latest[key] = batch.name
@@ -194,12 +199,3 @@ class Ledger:
     def _path_of_outcomes(self, batch: Batch) -> Path:
         # Only the name is trusted, so a row can never point outside the folder.
         return self._folder / "outcomes" / Path(f"{batch.name}.jsonl").name
-
-
-def _make_durable(path: Path) -> None:
-    """Against a power cut, and so that other machines see it as soon as they have the lock."""
-    try:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise CannotWrite(f"cannot write {path}: {error.strerror}") from error

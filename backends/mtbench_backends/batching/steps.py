@@ -5,6 +5,7 @@ sender has died or given up, and it is searched for, never sent.
 """
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 import orjson
@@ -15,7 +16,7 @@ from mtbench_backends.batching.api import BatchApi, Missing, Standing, custom_id
 from mtbench_backends.batching.ledger import Batch, Ledger, Returned
 from mtbench_backends.batching.openai_api import AzureBatches, OpenAIBatches
 from mtbench_backends.batching.window import Window, says_queue_is_full
-from mtbench_backends.errors import CannotWrite, Error, Pending, Refused, UsageError
+from mtbench_backends.errors import CannotWrite, Error, Pending, Refused
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Down, Garbled, RateLimited, Rejected, Retry, classify
 from mtbench_backends.wire.fields import Written
@@ -26,6 +27,7 @@ _APIS: dict[str, type[BatchApi]] = {
     "anthropic": AnthropicBatches,
 }
 _RUNNING = Standing("running")
+_MOST_REJECTIONS = 8  # Of one batch. Each overlong prompt is rejected in words of its own.
 
 
 class Steps:
@@ -79,14 +81,13 @@ class Steps:
             elif standing.state == "running" and self.window.shut:
                 self.window.widen()
         except Missing:
-            if not self._cancel:
-                self._standings[batch.name] = _RUNNING
-                raise UsageError(
-                    f"the provider no longer has the batch {batch.id or 'that we sent'}, or not "
-                    "for this key. Use the key that sent it, or the copy of this folder that "
-                    "collected it; or give it up with --cancel-batches, and pay again"
-                ) from None
-            self._ledger.note(batch, ended=True, cancelled=True)
+            self._standings[batch.name] = _RUNNING
+            raise Missing(
+                f"the provider no longer has the batch {batch.id or 'that we sent'}, or not for "
+                "this key. Use the key that sent it, or the copy of this folder that collected "
+                "it; or give it up, and pay again, by adding --cancel-batches to the command "
+                "that sent it"
+            ) from None
 
     async def delete_ended(self) -> None:
         for batch in [b for b in self._ledger.batches.values() if b.ended and not b.deleted]:
@@ -120,7 +121,8 @@ class Steps:
             raise Garbled(f"the results of the batch {batch.id} lack replies that it has billed")
         await self._exchange.prices.load()
         bills, address = [self._dollars(reply) for reply in replies], self._exchange.address
-        failures = [classify(each.response, address) for each in outcomes if each.status == 400]
+        failures = [classify(each.response, address) for each in outcomes if each.status != 200]
+        rejections = Counter((f.param, f.words) for f in failures if isinstance(f, Rejected))
         if outcomes:
             self._ledger.keep(batch, outcomes)
         self._ledger.note(
@@ -130,7 +132,10 @@ class Steps:
             dollars=batch.most_dollars if None in bills else sum(filter(None, bills)),
             cancelled=standing.cancelled,
             problem=standing.problem,
-            rejections={f.param: f.words for f in failures if isinstance(f, Rejected)},
+            rejections={
+                param or words: words
+                for (param, words), _ in reversed(rejections.most_common(_MOST_REJECTIONS))
+            },
             files=standing.files,
         )
         if says_queue_is_full(standing.problem):
@@ -140,6 +145,7 @@ class Steps:
             self._tell(
                 f"A batch of {self._name} {'was cancelled' if standing.cancelled else 'ended'} "
                 f"with {len(replies):,} of {len(batch.requests):,} replies ({batch.id})."
+                + _why_incomplete(batch, standing, len(outcomes), failures)
             )
 
     def _dollars(self, reply: Returned) -> float | None:
@@ -152,3 +158,16 @@ class Steps:
     def _note_full_queue(self, batch: Batch) -> None:
         self.window.refused(len(batch.requests), self._ledger.pending_requests)
         self._tell(f"The batch queue of {self._name} cannot take all at once, so they go in turns.")
+
+
+def _why_incomplete(batch: Batch, standing: Standing, run: int, failures: list[Error]) -> str:
+    if standing.problem:
+        return f" The provider would not run it: {standing.problem}"
+    said = ""
+    if run < len(batch.requests) and not standing.cancelled:
+        said = f" {len(batch.requests) - run:,} expired."
+    if failures:
+        [(cause, times)] = Counter(map(str, failures)).most_common(1)
+        share = "" if times == len(failures) else f", {times:,} of them with this cause"
+        said += f" {len(failures):,} failed{share}: {cause}"
+    return said

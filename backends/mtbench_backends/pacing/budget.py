@@ -3,7 +3,7 @@
 import asyncio
 
 from mtbench_backends.calls import Request, Usage
-from mtbench_backends.errors import Error, Unavailable
+from mtbench_backends.errors import Error, Unavailable, UsageError
 from mtbench_backends.pacing.line import Rank, WaitingLine
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.wire.failures import Down, Garbled, Lost, TimedOut
@@ -37,7 +37,13 @@ class Budget:
         self._spent += dollars
         self._settled.set()
 
-    def used_up(self) -> Unavailable:
+    def used_up(self, dollars: float) -> Error:
+        """For a call that may cost this much."""
+        if dollars > self._dollars:  # Another run would stop at the same call.
+            return UsageError(
+                f"one call could cost ${dollars:.3g}, which is more than the whole spending cap "
+                f"of ${self._dollars:g}; raise --max-cost"
+            )
         return Unavailable(
             f"the next call could pass the spending cap of ${self._dollars:g} "
             "(--max-cost); each run may spend that much again"
@@ -49,7 +55,7 @@ class Budget:
             self._in_flight.append(dollars + margin)
             return dollars + margin
         if not self._in_flight:
-            raise self.used_up()
+            raise self.used_up(dollars)
         self._settled.clear()
         await self._settled.wait()
         return None

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 # What vLLM itself sends in place of a logprob of minus infinity.
-_IMPOSSIBLE = -9999.0
+IMPOSSIBLE = -9999.0
 
 
 def decode(raw: bytes) -> Any:
@@ -18,7 +18,7 @@ def decode(raw: bytes) -> Any:
     # A byte-order mark, broken UTF-8, half an emoji or -Infinity should not cost a whole reply.
     try:
         document = json.loads(
-            raw.decode("utf-8-sig", "replace"), parse_constant=lambda _: _IMPOSSIBLE
+            raw.decode("utf-8-sig", "replace"), parse_constant=lambda _: IMPOSSIBLE
         )
         text = json.dumps(document, ensure_ascii=False)
         return orjson.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta, Struct, ValidationError, convert
 
 from mtbench_backends.calls import Message, Token
+from mtbench_backends.wire.decoding import IMPOSSIBLE
 
 Body = dict[str, Any]
 Part = TypeVar("Part")
@@ -32,6 +33,7 @@ class Completion(Struct, frozen=True):
     reasoning: str = ""
     reasoning_tokens: int = 0
     tokens: list[Token] = []
+    first_token: str = ""  # Its text, where there are logprobs.
     dollars: float | None = None  # Where the provider states the price itself.
     tier: str = ""
 
@@ -47,11 +49,21 @@ class Dialect(Struct, frozen=True):
 class _Block(Struct):
     type: str = "text"
     text: str = ""
-    thinking: Any = ""
+    thinking: Any = ""  # Text at Anthropic, and more blocks at Mistral.
 
 
 def _text(blocks: list[_Block]) -> str:
     return "".join(block.text for block in blocks if block.type == "text")
+
+
+def _thoughts(blocks: list[_Block]) -> list[str]:
+    return [
+        block.thinking
+        if isinstance(block.thinking, str)
+        else _text(_if_readable(block.thinking, list[_Block]) or [])
+        for block in blocks
+        if "thinking" in block.type
+    ]
 
 
 class _Message(Struct):
@@ -63,11 +75,12 @@ class _Message(Struct):
 
 class _Alternative(Struct):
     token: str
-    logprob: float
+    logprob: float | None = None  # Strict JSON has null for minus infinity, and for NaN.
 
 
 class _Chosen(Struct):
-    logprob: float
+    token: str | None = None
+    logprob: float | None = None
     top_logprobs: list[_Alternative] | None = None
 
 
@@ -136,9 +149,11 @@ def _read_chat(document: Any) -> Completion:
     choice = chat.choices[0]
     message = choice.message or _Message()
     text = _text(message.content) if isinstance(message.content, list) else message.content
-    reasoning = message.reasoning or message.reasoning_content or ""
+    thoughts = _thoughts(message.content) if isinstance(message.content, list) else []
+    reasoning = message.reasoning or message.reasoning_content or "".join(thoughts)
     usage, logprobs = _if_readable(chat.usage, _ChatUsage), _if_readable(choice.logprobs, _Logprobs)
     billed, cost = (usage.billed(), usage.cost) if usage else (None, None)
+    chosen = (logprobs and logprobs.content) or []
     return Completion(
         text=(text or message.refusal or "") if choice.message else None,
         finish=choice.finish_reason,
@@ -146,7 +161,8 @@ def _read_chat(document: Any) -> Completion:
         model=chat.model or "",
         reasoning=reasoning,
         reasoning_tokens=billed.reasoning if billed else 0,
-        tokens=[_token(chosen) for chosen in logprobs.content or ()] if logprobs else [],
+        tokens=[_token(each) for each in chosen],
+        first_token=(chosen[0].token or "") if chosen else "",
         dollars=cost if isinstance(cost, float) and cost > 0 else None,
         tier=chat.service_tier if isinstance(chat.service_tier, str) else "",
     )
@@ -162,8 +178,12 @@ def _if_readable(part: Any, kind: type[Part]) -> Part | None:
 
 def _token(chosen: _Chosen) -> Token:
     # Different tokens can print alike. In reverse, the likeliest of them is kept.
-    top = {other.token: other.logprob for other in reversed(chosen.top_logprobs or ())}
-    return Token(chosen.logprob, dict(reversed(top.items())))
+    others = reversed(chosen.top_logprobs or ())
+    top = {other.token: other.logprob for other in others if other.logprob is not None}
+    logprob = top.get(chosen.token or "") if chosen.logprob is None else chosen.logprob
+    if logprob is None:  # Without it, the alternatives would seem to have all of the chance.
+        return Token(IMPOSSIBLE)
+    return Token(logprob, dict(reversed(top.items())))
 
 
 OPENAI = Dialect(
@@ -199,7 +219,7 @@ class _AnthropicMessage(Struct):
 def _read_anthropic(document: Any) -> Completion:
     message = convert(document, _AnthropicMessage)
     billed = message.usage.billed() if message.usage else None
-    thinking = [str(block.thinking) for block in message.content if "thinking" in block.type]
+    thinking = _thoughts(message.content)
     return Completion(
         text=_text(message.content),
         finish=message.stop_reason,

@@ -14,8 +14,8 @@ from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.decoding import decode
 from mtbench_backends.wire.dialects import Completion
 from mtbench_backends.wire.failures import Lost, Response, Retry, classify
-from mtbench_backends.wire.fields import Fields, Written, characters
-from mtbench_backends.wire.prices import Prices
+from mtbench_backends.wire.fields import Fields, Written, characters, is_one_token_verdict
+from mtbench_backends.wire.prices import TIERS_WITH_OWN_PRICE, Prices
 from mtbench_backends.wire.providers import Provider
 from mtbench_backends.wire.transport import Transport
 
@@ -61,14 +61,25 @@ class Exchange(Struct, frozen=True):
         if completion is None:
             raise classify(response, self.address, flex=asked == "flex")
 
-        tier = tier or completion.tier or asked
-        self.prices.note(tier)
+        tier = tier or completion.tier or response.headers.get("x-gemini-service-tier", "")
+        self.prices.note(tier or asked)
         self.fields.note_reply(request)
-        usage = Usage(
-            1, *_tokens(request, completion), self.prices.of(completion, tier), response.seconds
-        )
+        unknown_tier = not tier and asked in TIERS_WITH_OWN_PRICE
+        dollars = self.prices.of(completion, None if unknown_tier else tier)
+        if unknown_tier and dollars is None:
+            self.activity.tell(
+                f"{self.name} does not say whether the {asked} tier served a call, "
+                "so its cost is unknown."
+            )
+        usage = Usage(1, *_tokens(request, completion), dollars, response.seconds)
         finish, scrub = self._finish(completion, written.cap, usage), self.address.scrub
-        text = scrub(completion.text or "")
+        text, tokens, first = (
+            scrub(completion.text or ""),
+            completion.tokens,
+            completion.first_token,
+        )
+        if is_one_token_verdict(request) and first and text.startswith(first):
+            text, tokens = first, tokens[:1]  # It may have been given a larger cap.
         if request.frame and fields.get("continue_final_message"):
             text, finish = text.join(request.frame), "stop"
         return Reply(
@@ -78,7 +89,7 @@ class Exchange(Struct, frozen=True):
             reasoning=scrub(completion.reasoning),
             model=sys.intern(scrub(completion.model)),  # Every row keeps it.
             sent=fields,
-            tokens=completion.tokens,
+            tokens=tokens,
             reasoning_tokens=completion.reasoning_tokens,
         )
 

@@ -184,6 +184,8 @@ def _error_in(document: Any) -> dict[str, Any]:
     match document:
         case [first, *_] if isinstance(first, dict):  # Gemini
             return _error_in(first)
+        case {"error": {"message": {"error": _} as wrapped}}:  # A line of Azure's batches
+            return _error_in(wrapped)
         case {"error": dict(error)} | {"choices": [{"error": dict(error)}, *_]}:
             return error
         case {"error": str(message)}:

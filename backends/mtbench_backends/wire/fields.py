@@ -18,8 +18,7 @@ _CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "m
 _OURS = {"model", "messages", "stream", "n", *_CAP_NAMES}
 # A user has no need to hear that these were left out.
 _UNSEEN = ("cache_salt", "cache_prompt", "prompt_cache_options")
-# Shorter prompts are never cached.
-_CACHED_FROM_CHARACTERS = 1024
+_TAKES_CACHE_OPTIONS = r"gpt-?(5\.[6-9]|[6-9])"
 _FEW_ALTERNATIVES = 5
 _UNSUPPORTED = (
     r"(?i)unsupported|n[o']t (be )?(support|permitted|allowed|enabled|available)|deprecated"
@@ -46,6 +45,7 @@ class Fields:
         activity: Activity,
         *,
         flex: bool = False,
+        only_batches: bool = False,
         label: str = "",
     ) -> None:
         if clash := sorted(_OURS & settings.extra.keys()):
@@ -57,6 +57,9 @@ class Fields:
         self._lowest_cap, self.highest_cap, self._most_alternatives = 1, 2**31, 2**31
         self._takes_system: bool | None = None
         self._dropped = set(provider.omits)
+        # With no check to ask, a model before GPT-5.6 would reject it in a whole batch.
+        if only_batches and not re.search(_TAKES_CACHE_OPTIONS, name):
+            self._dropped.add("prompt_cache_options")
         # What the user asked for is never adapted away.
         self._chosen: Body = {}
         if settings.effort:
@@ -87,6 +90,9 @@ class Fields:
             fields["temperature"] = request.temperature
             fields |= self._provider.neutral
         if cap is not None:
+            # Not for any other small cap: answers and stored probes depend on theirs.
+            if request.max_tokens == 1 and (request.logprobs or salt):
+                cap = max(cap, self._provider.one_token_cap)
             fields[self._cap_field] = cap = min(max(cap, self._lowest_cap), self.highest_cap)
         if request.seed is not None:
             fields["seed"] = request.seed
@@ -94,10 +100,14 @@ class Fields:
             fields["logprobs"] = True
             if request.logprobs:
                 fields["top_logprobs"] = min(request.logprobs, self._most_alternatives)
-        elif request.logprobs and request.max_tokens == 1:  # A verdict, which is nothing else.
-            raise Refused(f"{self._name} gives no logprobs, which a verdict of one token needs")
-        if self._provider.writes_cache and characters(request) >= _CACHED_FROM_CHARACTERS:
+        elif is_one_token_verdict(request):
+            raise Refused(
+                f"{self._name} gives no logprobs, which a verdict of one token needs; "
+                "choose another judge, or --mode pairwise"
+            )
+        if self._provider.writes_cache:
             # Writing costs a quarter more, and no two of our prompts share a start long enough.
+            # Short prompts are never cached, but they show whether the model takes the field.
             fields["prompt_cache_options"] = {"mode": "explicit"}
         if salt and self._provider.may_be_vllm:
             fields["cache_salt"] = salt
@@ -204,6 +214,10 @@ def without_system(request: Request) -> Request:
     system, first, *rest = request.messages
     both: Message = {"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}
     return replace(request, messages=[both, *rest])
+
+
+def is_one_token_verdict(request: Request) -> bool:
+    return request.max_tokens == 1 and bool(request.logprobs)
 
 
 def characters(request: Request) -> int:

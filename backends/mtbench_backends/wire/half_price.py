@@ -45,6 +45,11 @@ def way_to_pay(
     raise UsageError(f"{name} has no half price, as it has no flex tier and no batches; {ways_on}")
 
 
+def takes_only_batches(provider: Provider, way: Way) -> bool:
+    """An Azure deployment takes either batches or single calls, so it cannot be checked."""
+    return way == "batch" and provider.batches == "azure"
+
+
 def has_half_price(name: str, provider: Provider, prices: Prices) -> bool:
     return bool(provider.batches) or _has_flex(name, provider, prices)
 

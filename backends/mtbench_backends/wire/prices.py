@@ -17,6 +17,8 @@ from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire.dialects import Completion
 
 HALF_PRICE_TIERS = ("flex", "batch")
+_DEARER_TIERS = ("priority", "fast")
+TIERS_WITH_OWN_PRICE = (*HALF_PRICE_TIERS, *_DEARER_TIERS)
 
 
 class Rates(NamedTuple):
@@ -52,7 +54,7 @@ class Prices:
             return standard and Rates(*(rate / 2 for rate in standard))
         if self._given or not self._priced_as:
             return self._given
-        return self.listed(input_tokens, tier if tier in ("priority", "fast") else "")
+        return self.listed(input_tokens, tier if tier in _DEARER_TIERS else "")
 
     def listed(self, input_tokens: int = 0, tier: str = "") -> Rates | None:
         size = (input_tokens // 8000 + 1) * 8000
@@ -62,11 +64,17 @@ class Prices:
         """The tier that served the latest reply."""
         self.full_price_in_a_row = 0 if tier in HALF_PRICE_TIERS else self.full_price_in_a_row + 1
 
-    def of(self, completion: Completion, tier: str) -> float | None:
+    def of(self, completion: Completion, tier: str | None) -> float | None:
+        """`tier` is None if it is not known which one served the call."""
         if completion.dollars is not None and not self._given:
             return completion.dollars
-        billed = completion.billed
-        if billed is None or (rates := self.rates(billed.input, tier)) is None:
+        billed, rates = completion.billed, None
+        if billed and tier is not None:
+            with suppress(
+                OSError, ImportError
+            ):  # No file can be opened now. The reply is paid for.
+                rates = self.rates(billed.input, tier)
+        if not (billed and rates):
             return None
         return (
             max(0, billed.input - billed.cache_read - billed.cache_write) * rates.input

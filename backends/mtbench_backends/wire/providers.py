@@ -31,6 +31,8 @@ class Provider(Struct, frozen=True, kw_only=True):
     writes_cache: bool = False
 
     cap_field: str = "max_tokens"
+    # The cap to send when only the first token is read.
+    one_token_cap: int = 1
     # Fields that it is known to reject or ignore.
     omits: frozenset[str] = frozenset()
     # Sent so that a server does not fill these in from a checkpoint's generation config.
@@ -65,6 +67,7 @@ PROVIDERS: Mapping[str, Provider] = {
         batches="openai",
         writes_cache=True,
         cap_field="max_completion_tokens",
+        one_token_cap=16,
         charge="larger of prompt and cap",
         # Keeping up with one GPU takes over a thousand long judgments. Its headers set the pace.
         concurrency=2048,
@@ -90,6 +93,7 @@ PROVIDERS: Mapping[str, Provider] = {
         batches="azure",
         writes_cache=True,
         cap_field="max_completion_tokens",
+        one_token_cap=16,
         charge="prompt and cap",
         resets_each_minute=True,
     ),

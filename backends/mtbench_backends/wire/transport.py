@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import ipaddress
 import os
 import ssl
@@ -26,7 +27,10 @@ _LARGE_AT_ONCE = 32
 
 
 class Transport:
-    def __init__(self) -> None:
+    def __init__(self, *, keep_alive: bool = True) -> None:
+        self._idle: dict[str, Any] = (
+            {"keepalive_timeout": _KEEPALIVE} if keep_alive else {"force_close": True}
+        )
         self._sessions: dict[Path | None, aiohttp.ClientSession] = {}
         self._routes: dict[str, dict[str, Any]] = {}
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
@@ -103,9 +107,9 @@ class Transport:
 
         # With a limit here, a call's time would run while it waited for a connection.
         connector = (
-            aiohttp.UnixConnector(str(socket), limit=0, keepalive_timeout=_KEEPALIVE)
+            aiohttp.UnixConnector(str(socket), limit=0, **self._idle)
             if socket
-            else aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE)
+            else aiohttp.TCPConnector(limit=0, **self._idle)
         )
         self._sessions[socket] = aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=_SMALL // 4
@@ -176,6 +180,8 @@ def _explain(error: Exception, address: Address, seconds: float) -> Exception:
         case aiohttp.ClientHttpProxyError():
             kind = Down if error.status >= 500 else UsageError
             return kind(f"the proxy answered {error.status} when asked for {where}")
+        case aiohttp.ClientConnectorError() if error.errno == errno.EMFILE:
+            return Down(f"cannot connect to {where}: too many open files (see `ulimit -n`)")
         case aiohttp.ClientProxyConnectionError():
             return Down(f"cannot connect to the proxy for {where}")
         case aiohttp.ClientConnectorDNSError():
