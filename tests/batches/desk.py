@@ -1,6 +1,7 @@
 """A lab whose judge is at a provider that takes batches."""
 
 import os
+import shlex
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,34 @@ class Desk(Lab):
     def start(self, *arguments, **options):
         environment = os.environ | self.judge.environment | options.pop("env", {})
         return super().start(*arguments, env=environment, **options)
+
+    def gate(self, *more):
+        return self.command("gate", *self.arguments(*more)[1:])
+
+    def last_line_of(self, finished):
+        """Run it, as a user would who pasted it."""
+        program, *arguments = shlex.split(finished.err.splitlines()[-1])
+        assert program == "mtbench", finished.err
+        return self.command(*arguments)
+
+    def until_it_ends(self, first, again):
+        """Every run, with a day between each and the next."""
+        self.batches.seconds = HOURS
+        runs = [first()]
+        while runs[-1].status == 3:
+            assert len(runs) < 8, runs[-1].err
+            for job in self.batches.jobs:
+                job.created -= HOURS
+            runs.append(again(runs[-1]))
+        return runs
+
+    def submitted(self, *more):
+        """Leave a batch running, which ends as soon as anyone asks again."""
+        self.batches.seconds = HOURS
+        left = self.run(self.model(), "--submit-only", *more)
+        assert (left.status, left.json["complete"]) == (3, False), left.err
+        self.batches.seconds = 0
+        return left
 
     def sizes(self):
         return [len(job.bodies) for job in self.batches.jobs]

@@ -15,15 +15,6 @@ at_anthropic = pytest.mark.parametrize("desk", ["anthropic"], indirect=True)
 at_azure = pytest.mark.parametrize("desk", ["azure"], indirect=True)
 
 
-def submitted(desk, *more):
-    """Leave a batch running, which ends as soon as anyone asks again."""
-    desk.batches.seconds = HOURS
-    left = desk.run(desk.model(), "--submit-only", *more)
-    assert (left.status, left.json["complete"]) == (3, False), left.err
-    desk.batches.seconds = 0
-    return left
-
-
 def test_one_batch_gives_the_same_scores_at_half_price_and_leaves_nothing(anywhere, clean):
     desk = anywhere
     done = desk.run(desk.model("a"), desk.model("b"), "--batch")
@@ -54,13 +45,13 @@ def test_a_run_submits_and_leaves_and_a_moved_folder_collects(anywhere, clean):
 
 
 def test_a_run_at_full_price_collects_what_is_pending(desk, clean):
-    submitted(desk)
+    desk.submitted()
     assert scores(desk.run(desk.model("a"), desk.model("b"))) == clean(desk, "a", "b")
     assert desk.billed() == (ITEMS, ITEMS)
 
 
 def test_results_that_a_command_did_not_ask_for_are_kept(desk, clean):
-    submitted(desk)
+    desk.submitted()
     assert scores(desk.run(desk.model("b"), "--batch")) == clean(desk, "b")
     assert desk.batches.leftovers() == []
     assert scores(desk.run(desk.model("a"), "--batch")) == clean(desk, "a")
@@ -80,19 +71,6 @@ def test_ctrl_c_leaves_the_batch_running(desk, clean):
     assert desk.sizes() == [ITEMS]
 
 
-def test_cancelling_keeps_what_was_finished(anywhere, clean):
-    desk = anywhere
-    submitted(desk)
-    desk.batches.seconds = HOURS
-    cancelled = desk.run(desk.model(), "--cancel-batches")
-    assert cancelled.status == 3
-    assert f"was cancelled with {ITEMS // 2} of {ITEMS} replies" in cancelled.err
-    assert (desk.sizes(), desk.batches.leftovers()) == ([ITEMS], [])
-    desk.batches.seconds = 0
-    assert scores(desk.run(desk.model(), "--batch")) == clean(desk, "a")
-    assert (desk.sizes(), desk.billed()) == ([ITEMS, ITEMS // 2], (ITEMS, 0))
-
-
 @pytest.mark.parametrize("arrived", [True, False])
 def test_a_lost_create_call_is_sent_again_only_if_it_never_arrived(anywhere, clean, arrived):
     desk, lost = anywhere, []
@@ -110,7 +88,7 @@ def test_a_lost_create_call_is_sent_again_only_if_it_never_arrived(anywhere, cle
 
 @at_anthropic
 def test_a_batch_like_ours_from_another_folder_is_left_alone(desk, clean):
-    submitted(desk)
+    desk.submitted()
 
     async def lose(request, answer):
         if creates(request):
@@ -134,7 +112,8 @@ def test_two_jobs_in_one_folder_send_each_request_once(desk, clean):
 
 def test_only_the_rest_of_an_expired_batch_is_sent_again(anywhere, clean):
     desk, desk.batches.expiries = anywhere, [0.75]
-    assert scores(desk.run(desk.model(), "--batch")) == clean(desk, "a")
+    done = desk.run(desk.model(), "--batch")
+    assert scores(done) == clean(desk, "a") and f"{ITEMS // 4} expired" in done.err
     assert (desk.sizes(), desk.billed()) == ([ITEMS, ITEMS // 4], (ITEMS, 0))
 
 
@@ -178,7 +157,7 @@ def test_credit_that_ends_in_mid_batch_is_named_and_the_successes_are_kept(anywh
 
 
 def test_an_empty_account_can_still_collect(desk, clean):
-    submitted(desk)
+    desk.submitted()
 
     async def no_credit(request, body):
         return desk.judge.error("no_credit")
@@ -251,10 +230,10 @@ def test_a_batch_that_the_provider_will_not_run_says_why(desk):
 
 def test_the_spending_cap_counts_what_earlier_runs_left_pending(desk):
     cap = "--max-cost=20"
-    submitted(desk, cap)
+    desk.submitted(cap)
     [first] = desk.sizes()
     assert 0 < first < ITEMS
-    submitted(desk, cap)
+    desk.submitted(cap)
     assert desk.sizes() == [first]
     # What a batch did not cost is free again.
     assert desk.run(desk.model(), "--batch", cap).status == 0
@@ -268,7 +247,7 @@ def test_the_spending_cap_ends_a_run(desk):
 
 
 def test_a_batch_that_the_provider_does_not_know_is_not_paid_for_again_unasked(desk, clean):
-    submitted(desk)
+    desk.submitted()
     desk.batches.jobs[0].deleted = True
     stuck = desk.run(desk.model(), "--batch")
     assert stuck.status == 2 and "Use the key that sent it" in stuck.err
@@ -300,7 +279,7 @@ def test_a_key_that_an_error_quotes_is_not_stored(desk):
 
 
 def test_a_dry_run_leaves_batches_alone(desk):
-    submitted(desk)
+    desk.submitted()
     assert desk.run(desk.model(), "--cancel-batches", "--dry-run").status == 0
     assert [job.state for job in desk.batches.jobs] == ["in_progress"]
 
@@ -320,30 +299,42 @@ def test_a_race_of_paid_candidates_can_be_run_by_submitting_and_leaving(desk):
 def test_the_gate_takes_few_batches(desk):
     write_benchmark(desk.home / "bench", 40)
     desk.server.quality = {"a": 8, "b": 4}
-    arguments = desk.arguments(desk.model("a"), desk.model("b"), "--batch", "--mode=pairwise")
-    done = desk.command("gate", *arguments[1:])
+    done = desk.gate(desk.model("a"), desk.model("b"), "--batch", "--mode=pairwise")
     assert done.status == 1, done.err
     assert 0 < len(desk.sizes()) <= 3 and desk.billed()[1] == 0
 
 
-def test_a_waiting_run_shows_its_progress(desk, monkeypatch):
+@pytest.mark.parametrize(
+    ("desk", "shown"),
+    [("openai", f"0 of {ITEMS} done"), ("anthropic", f"{ITEMS} requests")],
+    indirect=["desk"],
+)
+def test_a_waiting_run_shows_its_progress_where_the_provider_counts(desk, shown, monkeypatch):
     for name, value in desk.judge.environment.items():
         monkeypatch.setenv(name, value)
-    desk.batches.seconds = HOURS
+    desk.batches.seconds, seen = HOURS, []
 
     def on_progress(progress):
-        if progress.waiting and progress.waiting[0] == f"batches of judge (0 of {ITEMS} done)":
+        if progress.waiting and progress.waiting[0].startswith("batches of judge ("):
+            seen.append(progress.waiting[0])
             desk.batches.seconds = 0
 
     job = mtbench.run_async([desk.model()], batch=True, on_progress=on_progress, **desk.options)
     assert asyncio.run(asyncio.wait_for(job, 120)).complete
+    assert seen[0] == f"batches of judge ({shown})"
 
 
 def test_outcomes_that_were_not_copied_are_not_paid_for_again(desk):
-    submitted(desk)
+    desk.submitted()
     assert desk.run(desk.model("b"), "--batch").status == 0
     [outcomes] = desk.out.glob("batches/*/outcomes")
     shutil.rmtree(outcomes)
     stuck = desk.run(desk.model("a"), "--batch")
     assert stuck.status == 2 and "is missing or damaged" in stuck.err
     assert desk.sizes() == [ITEMS, ITEMS]
+
+
+@pytest.mark.parametrize("flag", ["--batch", "--judge-concurrency=1"])
+def test_a_spending_cap_below_one_call_is_wrong_usage(desk, flag):
+    done = desk.run(desk.model(), flag, "--max-cost=2")
+    assert done.status == 2 and "raise --max-cost" in done.err

@@ -2,13 +2,15 @@
 
 import asyncio
 import resource
+import shlex
 import shutil
 import signal
 import time
 
 import pytest
 
-from tests.runs.lab import is_work, rows, work
+from benchmarks.simulator import Hosted
+from tests.runs.lab import is_work, rows, work, write_benchmark
 
 
 def stall_after(simulator, count):
@@ -35,7 +37,7 @@ def test_row_13_a_stopped_run_loses_only_calls_in_flight(lab, number):
     stopped = lab.finish(process)
     if number != signal.SIGKILL:
         assert stopped.status == 128 + number
-        assert "same command" in stopped.err
+        assert stopped.err.splitlines()[-1].startswith(f"mtbench run {lab.model()} --judge")
     partial = lab.report()
     assert (partial.status, partial.json["complete"]) == (0, False)
 
@@ -65,13 +67,64 @@ def test_a_full_disk_stops_the_spending_and_loses_nothing_written(lab):
 
     done = lab.run(lab.model(), "--concurrency=1", "--judge-concurrency=1", preexec_fn=fill_up)
     assert done.status == 3
-    assert "cannot write" in done.err
+    assert "cannot write" in done.err and "Every reply so far is saved" not in done.err
     written = len(rows(lab.out, "calls"))
     assert 0 < written <= sum(lab.calls()) <= written + 2
     lab.forget_requests()
     assert lab.run(lab.model()).status == 0
     assert len(rows(lab.out, "calls")) == 32
     assert sum(lab.calls()) <= 32 - written + 6  # With those that check the last stored replies.
+
+
+def test_a_low_limit_on_open_files_loses_no_reply(lab):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
+
+    write_benchmark(lab.home / "bench", 100)
+    lab.server.pace = lab.judge.pace = Hosted(0.3, 1e6)
+    assert lab.run(lab.model("a"), judge=False).status == 0
+    judged = lab.command("run", "--judge", lab.options["judge"], "--out", lab.out, preexec_fn=limit)
+    assert (judged.status, lab.calls()) == (0, (200, 200)), judged.err
+    both = lab.run(lab.model("b"), preexec_fn=limit)
+    assert (both.status, lab.calls()) == (0, (400, 400)), both.err
+
+
+@pytest.mark.parametrize("command", ["run", "gate"])
+def test_the_last_line_of_an_unfinished_command_finishes_it(lab, command):
+    async def no_capacity(request, body):
+        return lab.judge.error("overloaded")
+
+    write_benchmark(lab.home / "bench", 40)
+    (lab.home / "my config.toml").write_text("[model.b]\nextra = {top_k = 5}\n")
+    lab.server.quality, lab.judge.intercept = {"a": 4, "b": 8}, no_capacity
+    options = "--config=my config.toml", "--system=-Don't.", "--wait=0"
+    stopped = lab.command(command, *lab.arguments(lab.model("a"), lab.model("b"), *options)[1:])
+    assert stopped.status == 3
+    lab.judge.intercept = None
+    program, *arguments = shlex.split(stopped.err.splitlines()[-1])
+    done = lab.command(*arguments)
+    assert (program, done.status, len(work(lab.server))) == ("mtbench", 0, 160), done.err
+    assert done.json["status"] == 0
+    assert {body["messages"][0]["content"] for body in work(lab.server)} == {"-Don't."}
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        '--judge-headers={"X-Key": "hunter22"}',
+        '--judge-extra={"api_key": "hunter22"}',
+        "--judge={url}?key=hunter22",
+        "--vllm-args=--api-key hunter22",
+    ],
+)
+def test_a_command_that_holds_a_secret_is_not_printed(lab, secret):
+    async def no_capacity(request, body):
+        return lab.judge.error("overloaded")
+
+    lab.judge.intercept = no_capacity
+    stopped = lab.run(lab.model(), "--wait=0", secret.replace("{url}", lab.options["judge"]))
+    assert stopped.status == 3 and "hunter22" not in stopped.err + stopped.out
+    assert stopped.err.endswith("To resume, run the same command again.\n")
 
 
 def test_jobs_share_a_folder(lab):

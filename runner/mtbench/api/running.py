@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mtbench.settings import GateSettings, RunSettings, Written, options_of
-from mtbench_backends.errors import UsageError
+from mtbench_backends.errors import Unavailable, UsageError
 
 if TYPE_CHECKING:
     from mtbench.progress import Progress
@@ -96,9 +96,12 @@ def end_the_night(kind: type[RunSettings], options: Mapping[str, Any], cause: st
 @_taking(RunArguments)
 async def run_async(models: object = (), *, on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
+    from mtbench.running.cancelling import cancel_batches
     from mtbench.running.session import Session
 
     settings = checked_settings(RunSettings, options | ({"models": models} if models else {}))
+    if settings.cancel_batches:
+        return await cancel_batches(settings, tell)
     return await Session(settings, Path(settings.out), tell, on_progress).evaluate()
 
 
@@ -132,12 +135,16 @@ async def gate_async(
     Raises UsageError if the two cannot be compared, and Error if running it again can decide.
     """
     from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.cancelling import NOT_EVALUATED, cancel_batches
     from mtbench.running.gate import Gate, as_a_run
     from mtbench.running.session import Session
 
     given = options | {"models": [baseline, candidate]}
     settings = as_a_run(checked_settings(GateSettings, given))
     with GateFiles(settings.markdown, settings.junit) as files:
+        if settings.cancel_batches:
+            await cancel_batches(settings, tell)
+            raise Unavailable(NOT_EVALUATED)
         session = Session(settings, Path(settings.out), tell, on_progress)
         return files.written(await Gate(settings, session).decide())
 

@@ -13,12 +13,13 @@ import msgspec
 
 from mtbench.api import files, reading, running
 from mtbench.api.shared import log
-from mtbench.cli.display import RESUME, Notices, ProgressDisplay, say
+from mtbench.cli.display import NOTICES, SAVED, ProgressDisplay, say
 from mtbench.cli.parser import SETTINGS
 from mtbench.cli.signals import until_signalled
-from mtbench_backends.errors import Error, Status, UsageError
+from mtbench.running.origin import how_to_resume
+from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
-_AFTER_CANCELLING = "Every reply so far is saved. Run it without --cancel-batches to send the rest."
+_NOT_SAVED = "The replies that were in flight are lost, and all earlier ones are saved."
 
 
 class Command(NamedTuple):
@@ -73,10 +74,12 @@ _COMMANDS = {
 
 def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
-    resume = _AFTER_CANCELLING if options.get("cancel_batches") else RESUME
+    saved = SAVED
     try:
         if kind := SETTINGS.get(command):  # Its config file may ask for --json or --dry-run too.
-            settings = vars(running.checked_settings(kind, options))
+            checked = running.checked_settings(kind, options)
+            settings = vars(checked)
+            NOTICES.begin(how_to_resume(checked), json=settings.get("json", False))
             options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
             command = f"dry-{command}" if options.pop("dry_run", False) else command
         call, status_of = _COMMANDS[command]
@@ -87,22 +90,21 @@ def execute(command: str, options: dict[str, Any]) -> int:
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
-        if command in SETTINGS and error.status == Status.WORK_REMAINS:
-            say(resume)
         if options.get("json"):
             with suppress(OSError):
                 _write(_as_json({"complete": False, "status": error.status, "error": str(error)}))
-        return error.status
-
-    status = status_of(outcome)
-    if command == "run" and status == Status.WORK_REMAINS:
-        say(f"Work remains. {resume}")
+        status: int = error.status
+        saved = _NOT_SAVED if isinstance(error, CannotWrite) else SAVED
+    else:
+        status = status_of(outcome)
+    if command in SETTINGS:
+        NOTICES.end(f"Work remains. {saved}" if status == Status.WORK_REMAINS else "")
     return status
 
 
 def _set_up_process() -> None:
     atexit.register(gc.freeze)  # Or the collector walks every module as the process exits.
-    log.addHandler(Notices())
+    log.addHandler(NOTICES)
     log.setLevel(logging.INFO)
     log.propagate = False
 

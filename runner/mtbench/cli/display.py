@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from mtbench.progress import Progress
 from mtbench.reports.text import plain
+from mtbench.running.origin import TO_RESUME
 
 if TYPE_CHECKING:
     from rich.live import Live
 
 LOG_LINE_SECONDS = 10
 LONG_WAIT_SECONDS = 15
-RESUME = "Every reply so far is saved. Run the same command again to resume."
+SAVED = "Every reply so far is saved."
 
 
 def say(message: str) -> None:
@@ -24,8 +25,30 @@ def say(message: str) -> None:
 
 
 class Notices(logging.Handler):
+    """It keeps back how to resume, so that this can be a command's last line."""
+
+    _usual = _told = _output_flag = ""
+
+    def begin(self, usual: str, *, json: bool) -> None:
+        """`usual` is how to resume, unless the run tells of another way."""
+        self._usual, self._told, self._output_flag = usual, "", " --json" if json else ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        if (message := record.getMessage()).startswith(TO_RESUME):
+            self._told = message
+        else:
+            say(message)
+
+    def end(self, unfinished: str = "") -> None:
+        """`unfinished` says how the command stands, if running it again would finish it."""
+        if how := self._told or (unfinished and self._usual):
+            words, _, command = how.partition("\n")
+            say(f"{unfinished} {words}".strip())
+            if command:
+                say(command + self._output_flag)
+
+
+NOTICES = Notices()
 
 
 class ProgressDisplay:

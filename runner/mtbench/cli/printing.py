@@ -6,7 +6,7 @@ from rich.console import Console
 
 from mtbench.reports import agreement, comparison, forecast, history, summary
 from mtbench.reports.conversation import print_evidence
-from mtbench.reports.document import Document
+from mtbench.reports.document import Document, Line
 from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
 from mtbench.running.forecast import Forecast
@@ -32,7 +32,7 @@ def printed(outcome: Any) -> bytes:
 def _described(outcome: object) -> Document | None:
     match outcome:
         case Report():
-            return summary.described(outcome)
+            return summary.described(outcome) or [Line("Nothing is pending.")]  # After cancelling.
         case Comparison():
             return comparison.described(outcome, brief=True)
         case History():

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from mtbench.cli.display import RESUME, say
+from mtbench.cli.display import NOTICES, SAVED
 from mtbench_backends.errors import Status
 
 Outcome = TypeVar("Outcome")
@@ -30,7 +30,7 @@ def until_signalled(
         task.cancel()
         await asyncio.wait([task], timeout=STOP_SECONDS)
         on_stop()
-        say(f"Stopped. {RESUME}")
+        NOTICES.end(f"Stopped. {SAVED}")
         # Every row is already written, and a thread that is hashing or downloading must not
         # hold us up. Servers that we launched end when we do.
         os._exit(Status(128 + signalled.result()))

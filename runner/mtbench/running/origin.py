@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
+from itertools import chain
 from pathlib import Path
 
 from mtbench.running.names import ModelName
 from mtbench.settings import GateSettings, RunSettings
 
+TO_RESUME = "To resume"
 _SECRET = re.compile(r"key|token\b|secret|password|://", re.IGNORECASE)
 _MODEL_OPTIONS = ("models", "judge", "baseline", "references")
 
@@ -21,16 +23,50 @@ def source_of(name: ModelName) -> str:
     return str(Path(name.name).resolve()) if local else _without_secrets(name.bare)
 
 
-def command_of(settings: RunSettings, revisions: Mapping[str, str] = {}) -> str:
-    """The command that has these settings, whether flags, a config file or the API gave them.
+def command_of(settings: RunSettings) -> str:
+    """The command that has these settings, whether flags, a config file or the API gave them."""
+    return shlex.join(_words_of(settings, {}))
+
+
+def how_to_resume(
+    settings: RunSettings, revisions: Mapping[str, str] = {}, *, cancelled: bool = False
+) -> str:
+    """It ends with the command on a line of its own, if that would work as it stands.
 
     `revisions` has a #REV to add to some models, by their source.
     """
+    words = _words_of(replace(settings, cancel_batches=False) if cancelled else settings, revisions)
+    opening = TO_RESUME + (" and reuse every stored answer" if revisions else "")
+    same = "the same command" + (" without --cancel-batches" if cancelled else " again")
+    command = shlex.join(words)
+    # A cascade's parts stand in the config file, where no argument reaches them.
+    has_revisions = all(f"#{revision}" in command for revision in revisions.values())
+    if _can_be_typed(settings) and has_revisions and "..." not in words and command.isprintable():
+        return f"{opening}, run{'' if revisions else f' {same}'}:\n{command}"
+    additions = ", ".join(f"#{revision} to {source}" for source, revision in revisions.items())
+    return f"{opening}, run {same}" + (f", and add {additions}" if revisions else ".")
+
+
+def _can_be_typed(settings: RunSettings) -> bool:
+    """Whether its command needs no secret, and nothing that only the API takes."""
+    values = [getattr(settings, field.name) for field in fields(settings)]
+    for each in chain.from_iterable(v if isinstance(v, list | tuple) else [v] for v in values):
+        if callable(each) or hasattr(each, "label"):  # A function.
+            return False
+        if isinstance(each, str) and each != _without_secrets(each):
+            return False
+    return bool(settings.config or not settings.model)
+
+
+def _words_of(settings: RunSettings, revisions: Mapping[str, str]) -> list[str]:
     words = ["mtbench", settings.COMMAND]
     for field in sorted(fields(settings), key=lambda field: field.name not in ("models", "judge")):
         value = getattr(settings, field.name)
         if isinstance(settings, GateSettings) and field.name in ("baseline", "models"):
-            value = [settings.baseline, settings.models[-1]] if field.name == "models" else None
+            both = [settings.baseline or settings.models[0], settings.models[-1]]
+            value = both if field.name == "models" else None
+        if field.name == "json":  # The API never sees it, so the command line adds it.
+            continue
         if field.default is MISSING or value == field.default or value in (None, (), []):
             continue
         if field.name in ("key_env", "judge_key_env") and value not in os.environ:
@@ -51,18 +87,8 @@ def command_of(settings: RunSettings, revisions: Mapping[str, str] = {}) -> str:
                 bare = text if text in revisions else text.partition("=")[2]
                 if bare in revisions and field.name != "judge":
                     text += f"#{revisions[bare]}"
-                words += [*flag, text]
-    return shlex.join(words)
-
-
-def how_to_resume(settings: RunSettings, revisions: Mapping[str, str]) -> str:
-    """A command is given only if it would work as it stands."""
-    command, opening = command_of(settings, revisions), "To resume and reuse every stored answer"
-    written = [str(each) for each in (*settings.models, *settings.judges, settings.baseline)]
-    if "..." in shlex.split(command) or any(text != _without_secrets(text) for text in written):
-        additions = ", ".join(f"#{rev} to {source}" for source, rev in revisions.items())
-        return f"{opening}, run the same command, and add {additions}"
-    return f"{opening}, run: {command}"
+                words += [f"{flag[0]}={text}"] if flag and text.startswith("-") else [*flag, text]
+    return words
 
 
 def _without_secrets(text: str) -> str:

@@ -28,12 +28,14 @@ from mtbench.running.new_judge import Again, judged_by_its_forerunner
 from mtbench.running.origin import how_to_resume
 from mtbench.running.references import with_written_references
 from mtbench.running.schedule import Rounds, Schedule
+from mtbench.running.submitted import record_submitted, submitted_revision
 from mtbench.settings import SUGGESTED_JUDGES, RunSettings
 from mtbench.statistics.overview import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
-from mtbench_backends.errors import CALL_ERRORS, Changed, UsageError
+from mtbench_backends.errors import CALL_ERRORS, CannotWrite, Changed, Doubt, UsageError
+from mtbench_backends.identity.candidate import ProbedCandidate
 from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
@@ -91,7 +93,7 @@ class Session:
                 await stack.enter_async_context(network)
                 lineup = Lineup(run, network, stack, rehearse=self._rehearse)
                 stack.callback(self._show_progress)
-                stack.callback(self._tell_how_to_resume)
+                stack.push(lambda _, error, __: self._prepare_resuming(network, error))
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
                 try:
                     yield lineup
@@ -112,6 +114,10 @@ class Session:
         written = reference_model(self._settings) if self._settings.judge else None
         writer = await lineup.helper(written, "--references") if written else None
         lineup.tables.refuse_misspelt(run.activity.tell)
+        if self._settings.wants_batches or self._settings.half_price:
+            for each in self._answering():
+                if isinstance(each.model, ProbedCandidate):
+                    each.model.revision = submitted_revision(run.folder, each.label, each.source)
         if writer:
             setups = candidates.setups
             try:
@@ -199,19 +205,25 @@ class Session:
                 confirming = (each.model.confirm() for each in self.run.models)
                 await asyncio.gather(*confirming, return_exceptions=True)
 
-    def _tell_how_to_resume(self) -> None:
+    def _answering(self) -> list[Candidate]:
+        return [each for each in self.run.models if isinstance(each, Candidate)]
+
+    def _prepare_resuming(self, network: Network, error: BaseException | None) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
-        run = self.run
-        revisions = {
-            each.source: each.model.revision
-            for each in run.models
-            if isinstance(each, Candidate) and each.model.revision
-        }
-        unfinished = (
-            run.problems or run.progress.failed or run.progress.done < run.progress.expected
-        )
-        if revisions and unfinished and not self._rehearse:
+        run, models = self.run, self._answering()
+        if self._rehearse:
+            return
+        revisions = {each.source: each.model.revision for each in models if each.model.revision}
+        if revisions and (error or run.problems or run.progress.failed):
             run.activity.tell(how_to_resume(self._settings, revisions))
+        waiting = (error or run.problems) and network.has_pending_batches
+        with suppress(CannotWrite):
+            for each in models:
+                changed = isinstance(run.problems.get(each.label), Doubt)
+                if waiting and each.model.revision:
+                    record_submitted(run.folder, each.label, each.source, each.model.revision)
+                elif changed or not (waiting or run.problems):
+                    record_submitted(run.folder, each.label, each.source, "")
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
