@@ -170,6 +170,7 @@ class Remembered:
         self._habit.count_endless(reply)
 
     async def _ask(self, key: str, request: Request) -> Call:
+        self.journal.open()
         self._asking += 1
         try:
             keyed = replace(request, key=key)

@@ -148,7 +148,10 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     pairwise = settings.baseline or settings.all_pairs
     answering = settings.questions or settings.limit or settings.watch or settings.samples != 1
     for wrong, message in [
-        (not settings.models and not settings.judge, "name a MODEL, a --judge, or both"),
+        (
+            not (settings.models or settings.judge or settings.cancel_batches),
+            "name a MODEL, a --judge, or both",
+        ),
         (
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",

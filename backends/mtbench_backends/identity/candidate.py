@@ -17,14 +17,20 @@ class ProbedCandidate(Probed):
     async def _recognise(self) -> Revision:
         revision = await super()._recognise()
         first, server = self._watch.first, self._watch.server
-        if not (server.process or first.fingerprint):
-            self.revision = revision.id
-        elif self._passed:  # So that the next run knows it at a glance.
+        self.revision = "" if server.process or first.fingerprint else revision.id
+        if self._passed and not self.revision:  # So that the next run knows it at a glance.
             self._known.revisions.add(revision, self._run)
         return revision
 
     async def _passes_for(self, row: Revision) -> bool:
-        known, calls = self._known, self._to_ask_again(row)
+        known = self._known
+        if row.id == self.revision:
+            known.revisions.tell(
+                f"This run collects the verdicts on the answers that {known.label} gave for its "
+                "batches, and does not ask them again. For new weights, use another label."
+            )
+            return True
+        calls = self._to_ask_again(row)
         if not calls:
             return False
         known.revisions.tell(

@@ -20,7 +20,7 @@ from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.files import write_whole
 from mtbench_backends.journal import Journal
-from mtbench_backends.jsonl import UNREADABLE, Appender, digest
+from mtbench_backends.jsonl import UNREADABLE, Appender, as_older_orjson_wrote, digest
 from mtbench_backends.shelf import Shelf
 
 Judged = tuple[str, int, int, int]
@@ -190,7 +190,8 @@ class RunFolder:
             path = self.path / "inputs" / f"{Path(name).name}.json"
             try:
                 content = path.read_bytes()
-                if digest(orjson.loads(content)) != name:
+                data = orjson.loads(content)
+                if name != digest(data) and name != digest(as_older_orjson_wrote(data)):
                     raise ValueError("it was changed")
                 self._benchmarks[name] = msgspec.json.decode(content, type=Benchmark)
             except (OSError, ValueError, *UNREADABLE) as error:
