@@ -126,6 +126,7 @@ class Remote:
         # Or may: by its effort, by its name, or by a check or a probe.
         self.thinks = exchange.provider.thinks(self.name) if thinks is None else thinks
         self.overhead = NOTHING  # What checks and probes have cost.
+        self.served_as = ""  # The model that the reply to its check named.
         self.vouched: int | None = None
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
         self._launched, self._way = launched, way
@@ -158,6 +159,7 @@ class Remote:
             try:
                 request = _check_request(system=bool(self._cap))
                 reply = await self._unrecorded(request, Purpose.CHECK)
+                self.served_as = reply.model
                 while self._way == "flex" and self._exchange.prices.full_price_in_a_row:
                     await self._unrecorded(request, Purpose.CHECK)
                 if self._cap:

@@ -28,10 +28,9 @@ def main() -> None:
     if "compare" in only:
         table("compare", ["Nights", "Fail"], _compare(real, trials))
     if "one-token" in only:
-        every = judgments.one_token_duels(data)
-        close = judgments.near_equals(every)
+        close = judgments.near_equals(judgments.one_token_duels(data))
         stopping = _gate(data, close, "one-token", trials // 10)
-        table("Gains", ["Part", "Gain"], _gains(data, every, stopping))
+        table("Gains", ["Part", "Gain"], _gains(data, stopping))
         headings = ["Candidate", "Win rate", "Controlled", "Fails", "Plain test", "Length blamed"]
         table("Length", headings, _length(close, trials // 20))
     if "pairwise" in only:
@@ -85,14 +84,11 @@ def _gate(data, duels, mode, trials):
     return early / whole
 
 
-def _gains(data, duels, stopping):
+def _gains(data, stopping):
     games, by_judge = parts.of_games_over_ratings(data)
-    odds = parts.of_log_odds(judgments.near_equals(duels))
     yield "Direct games", f"{games:.2f} ({min(by_judge):.2f} to {max(by_judge):.2f} by judge)"
-    yield "Log-odds, in direct games", f"{odds:.2f}"
     yield "Stopping early", f"{stopping:.2f}"
-    yield "Their product", f"{games * odds * stopping:.2f}"
-    yield "Log-odds, where both play a third", f"{parts.of_log_odds_through_a_baseline(duels):.2f}"
+    yield "Their product", f"{games * stopping:.2f}"
 
 
 def _length(duels, trials):

@@ -11,10 +11,9 @@ from statistics import fmean
 
 import numpy as np
 
-from benchmarks.statistics.judgments import Duel, answers, rows, table
+from benchmarks.statistics.judgments import answers, rows, table
 from mtbench.grading.mode import Shown
 from mtbench.grading.modes import MODES
-from mtbench.grading.one_token import log_odds
 from mtbench.questions.types import Benchmark, Prompt, Question
 
 OUTPUT_PRICE = 4  # Times that of input, as for GPT-4.1.
@@ -50,26 +49,6 @@ def of_games_over_ratings(data: Path) -> tuple[float, list[float]]:
         by_judge[judge].append(tuple(map(_signal, np.array(both).T)))
     every = [pair for pairs in by_judge.values() for pair in pairs]
     return _gain(every), [_gain(pairs) for pairs in by_judge.values()]
-
-
-def of_log_odds(duels: list[Duel]) -> float:
-    """Over won and lost games, where two models played each other."""
-    shares = [np.array([game.share for (game,) in duel]) for duel in duels]
-    return _gain([(_signal([*map(log_odds, s)]), _signal(np.sign(s - 0.5))) for s in shares])
-
-
-def of_log_odds_through_a_baseline(duels: list[Duel]) -> float:
-    """The same, between models five places apart on the leaderboard, which both played a third."""
-    shares = [np.array([game.share for (game,) in duel]) for duel in duels]
-    shares = sorted((s for s in shares if len(s) == max(map(len, shares))), key=np.mean)
-    odds = [np.array([*map(log_odds, s)]) for s in shares]
-    hard = [np.sign(s - 0.5) for s in shares]
-    return _gain(
-        [
-            (_signal(odds[n] - odds[n - 5]), _signal(hard[n] - hard[n - 5]))
-            for n in range(5, len(shares))
-        ]
-    )
 
 
 def price_of_games(data: Path, mode: str) -> float:

@@ -7,7 +7,8 @@ import pytest
 
 import mtbench
 from benchmarks.simulator import Simulator
-from tests.runs.lab import is_work, reply, rows, work
+from tests.batches.desk import desk_at
+from tests.runs.lab import is_work, reply, rows, work, write_benchmark
 
 MODES = ["one-token", "pairwise"]
 
@@ -204,3 +205,21 @@ def test_a_label_whose_new_weights_ran_on_other_questions_is_refused(lab, night)
         mtbench.compare(lab.out, "base", "nightly")
     assert mtbench.compare(lab.out, "base", "nightly~0").passed
     assert "newer weights" in night(lab.model("base"), baseline="nightly").err
+
+
+@pytest.mark.parametrize("listed", ["without chosen", "only chosen"])
+def test_the_win_rate_does_not_depend_on_which_logprobs_a_judge_lists(lab, night, listed):
+    lab.server.quality["good"] = 7.7
+    usual = night(lab.model("good")).json
+    lab.out, lab.judge.top_logprobs = lab.home / "other", listed
+    odd = night(lab.model("good")).json
+    assert (odd["mode"], odd["win_rate"]) == ("one-token", usual["win_rate"])
+
+
+def test_controls_travel_in_the_first_batch(tmp_path):
+    with desk_at("openai", tmp_path) as desk:
+        write_benchmark(tmp_path / "bench", count=40)
+        desk.server.quality = {"base": 7, "good": 9.5}
+        _, *flags = desk.arguments("--batch")
+        assert desk.command("gate", desk.model("base"), desk.model("good"), *flags).status == 0
+        assert desk.sizes() == [40 + 4 * 24]

@@ -1,7 +1,7 @@
 """A served model that answers. Answers are cheap, so doubt is settled by asking them again."""
 
 from mtbench_backends.calls import Reply
-from mtbench_backends.identity.probe import together
+from mtbench_backends.identity.probe import conversations_differ, together
 from mtbench_backends.identity.probed import Probed
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.journal import CallRow
@@ -23,8 +23,9 @@ class ProbedCandidate(Probed):
         return revision
 
     async def _passes_for(self, row: Revision) -> bool:
-        known = self._known
-        if row.id == self.revision:
+        known, first = self._known, self._watch.first
+        # Steady replies that differ from the stored probe's are no noise.
+        if row.id == self.revision and (not first.steady or first.probe == row.probe):
             known.revisions.tell(
                 f"This run collects the verdicts on the answers that {known.label} gave for its "
                 "batches, and does not ask them again. For new weights, use another label."
@@ -63,7 +64,10 @@ class ProbedCandidate(Probed):
 
         greedy = stored(greedy=True)
         enough = sum(len(_text(call.reply)) for call in greedy) >= _LEAST_TEXT
-        return greedy if enough else greedy + stored(greedy=False)
+        # Another chat template may show only in later turns, and those may all be sampled.
+        if enough and not conversations_differ(self._watch.first.probe, row.probe):
+            return greedy
+        return greedy + stored(greedy=False)
 
     def _agree(self, stored: Reply, fresh: Reply) -> bool:
         return _text(stored) == _text(fresh)

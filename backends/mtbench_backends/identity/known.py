@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from mtbench_backends.identity.candidate import ProbedCandidate
-from mtbench_backends.identity.hosted import Hosted, Stated
+from mtbench_backends.identity.hosted import Stated
 from mtbench_backends.identity.judge import ProbedJudge, Regraded
 from mtbench_backends.identity.named import Known, OnTrust
 from mtbench_backends.identity.probe import Probe, equal_logprobs
+from mtbench_backends.identity.provider import Freshness, ProviderCandidate
 from mtbench_backends.identity.regrading import Grade
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.journal import Journal
@@ -24,17 +25,22 @@ def hosted_model(
     stated: str | None,
     grade: Grade | None,
     settings: dict[str, object],
+    freshness: Freshness | None = None,
 ) -> Model:
     """A model that someone else serves. Only a judge has a `grade`."""
     known = Known(label, settings, grade is not None, revisions, journal)
     served = name.startswith("server:")
-    if stated:
+    # A probe cannot vouch for replies that are written hours later.
+    provided = not served and (remote.official or remote.uses_batches)
+    if stated and (grade or not provided or revisions.latest(name, stated)):
         return Stated(remote, name, known, stated)
     if grade:
         return (ProbedJudge if served else Regraded)(remote, name, known, grade)
-    # A probe cannot vouch for replies that are written hours later.
-    probed = served or not (remote.official or remote.uses_batches)
-    return (ProbedCandidate if probed else Hosted)(remote, name, known)
+    if stated:
+        return ProviderCandidate(remote, f"{name}#{stated}", known)
+    if provided:
+        return ProviderCandidate(remote, name, known, freshness)
+    return ProbedCandidate(remote, name, known)
 
 
 def on_trust(

@@ -53,6 +53,8 @@ class Named(Model):
 
     async def __call__(self, request: Request) -> Reply:
         self._raise_doubt()
+        if self._served_as is None:  # Now, since storing a paid reply must not wait for a file.
+            self._served_as = self._stored_name()
         reply = self._spare.pop(_asked(request), None) if self._spare else None
         reply = reply or await self._ask(request)
         if reply.model != self._served_as and not self._is_ours(reply):
@@ -97,8 +99,6 @@ class Named(Model):
 
     def _is_ours(self, reply: Reply) -> bool:
         """Whether it names the model that the replies before it did. If not, there is doubt."""
-        if self._served_as is None:
-            self._served_as = self._stored_name()
         if not (reply.model and self._served_as) or reply.model == self._served_as:
             self._served_as = self._served_as or reply.model
             return True
@@ -109,7 +109,10 @@ class Named(Model):
         return False
 
     def _stored_name(self) -> str:
-        latest = next(self._stored(self._identity), None)
+        return self._name_in_replies(self._identity)
+
+    def _name_in_replies(self, identity: str) -> str:
+        latest = next(self._stored(identity), None)
         return latest[1].reply.model if latest and latest[1].reply else ""
 
     def _changed(self, cause: str) -> None:

@@ -27,6 +27,7 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     label: str
     probe: Probe | None = None  # Only on a run's first line.
     process: str = ""  # As in `Server`.
+    served_as: str = ""  # The model that a provider named in its reply to the check.
     # The run's replies from this time on were not confirmed. With `doubt`, they are void.
     until: float | None = None
     doubt: bool = False  # Format 1 has no `until`, and doubts every reply of the revision.

@@ -105,6 +105,12 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
     return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
 
 
+def has_misread_answers(folder: RunFolder, plan: str) -> bool:
+    """Whether an earlier release took text for thinking that we now read as part of an answer."""
+    rows = (row for row in folder.answers[plan].values() if row.thinking and row.call)
+    return any(len(answers_so_far(folder, row)[-1]) != row.style[0] for row in rows)
+
+
 def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 

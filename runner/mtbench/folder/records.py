@@ -167,8 +167,12 @@ def answer_row(
         own_temperature=bool(reply.sent)
         and "temperature" not in reply.sent
         and plan.settings.get("temperature") != "own",
-        text=digest(answers)[:12],
+        text=text_hash(answers),
     )
+
+
+def text_hash(answers: list[str]) -> str:
+    return digest(answers)[:12]
 
 
 def failed_answer_rows(

@@ -15,7 +15,8 @@ Winner = Literal["model", "opponent", "tie"]
 # "unparsed" and "truncated" are replies that gave no verdict.
 VerdictState = Literal["scored", "failed", "refused", "unparsed", "truncated"]
 POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
-# How the identities begin of answers from a file, and of a model known only from its judgments.
+# How the identities start of answers from a file, and of a model known only from its judgments.
+# No live model's starts so, so nothing imported can pass for its reply.
 FILE, STAND_IN = "file:", "judgments-only:"
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mtbench.folder.records import add_plan, answer_row, failed_answer_rows
-from mtbench.folder.rows import Origin, Plan
+from mtbench.folder.records import add_plan, answer_row, failed_answer_rows, text_hash
+from mtbench.folder.rows import FILE, Origin, Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, squeeze
-from mtbench.formats.pairing import FILE, adopt_verdicts, latest_plan, remember
+from mtbench.formats.pairing import adopt_verdicts, latest_plan, remember
 from mtbench.questions.answers import StoredAnswer, failed, read_answer
 from mtbench.questions.files import Rows, at_line, read_json_rows
 from mtbench.questions.requests import answer_request
@@ -143,7 +143,10 @@ def _is_stored(folder: RunFolder, plan: Plan, question: Question, sample: int) -
     """A stock baseline is put in on every run, and measuring its answers is the slow part."""
     turns = range(1, len(question.turns) + 1)
     rows = [folder.answers[plan.id].get((question.id, turn, sample)) for turn in turns]
-    return all(r and r.v == FORMAT and r.call and folder.journal.find(r.call.key) for r in rows)
+    calls = [r and r.v == FORMAT and r.call and folder.journal.find(r.call.key) for r in rows]
+    # An earlier release may have taken part of an answer for thinking.
+    answers = [call.reply.answer for call in calls if call]
+    return bool(all(calls) and rows[-1] and rows[-1].text == text_hash(answers))
 
 
 def _record_conversation(

@@ -10,7 +10,7 @@ from math import isclose
 from msgspec.structs import replace
 
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Plan, Verdict
+from mtbench.folder.rows import FILE, STAND_IN, Plan, Verdict
 from mtbench.folder.select import history
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import holds, squeeze
@@ -20,10 +20,7 @@ from mtbench.questions.types import Benchmark
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.journal import Call, key_of
 
-# How identities start. No live model's starts so, so nothing imported can pass for its reply.
-FILE = "file:"
-STAND_IN = "judgments-only:"
-IMPORTED_JUDGE = "imported:"
+IMPORTED_JUDGE = "imported:"  # No live judge's identity starts so.
 
 UNKNOWN_COST = Usage(dollars=None)
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from anyio import to_thread
 from msgspec.structs import replace
 
+from mtbench.folder.evidence import has_misread_answers
 from mtbench.folder.records import protocol_of
 from mtbench.folder.results import refuse_failed
 from mtbench.folder.rows import FILE, STAND_IN, Plan
@@ -28,6 +29,10 @@ from mtbench.settings import RunSettings, Written
 from mtbench_backends.errors import Unavailable, UsageError
 
 Loaded = TypeVar("Loaded")
+_MISREAD = (
+    "an earlier release took parts of its answers for thinking. Run it once more by name, or "
+    "import it again, which pays only for what that changed"
+)
 
 
 class Candidates:
@@ -114,6 +119,8 @@ class Candidates:
                 self._run.give_up(plan.label, Unavailable(doubt))
             elif cause := failure_of(self._folder, plan):
                 self._run.give_up(plan.label, UsageError(f"its last run gave no result ({cause})"))
+            elif has_misread_answers(self._folder, plan.id):
+                self._run.give_up(plan.label, UsageError(_MISREAD))
         return [plan for plan in plans if plan.label not in self._run.problems]
 
     async def _set_up(self, name: str) -> None:
@@ -196,6 +203,8 @@ class Candidates:
                 raise UsageError(
                     f"the stored answers of {text} are {state}; make the model itself the baseline"
                 )
+            if has_misread_answers(self._folder, result.plan.id):
+                raise UsageError(f"{text}: {_MISREAD}")
             return replace(result.plan, label=result.label)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -108,13 +108,7 @@ class Gate:
             inputs: replace(setup, mode=EXPLAINED, benchmark=self._for_explaining(setup.benchmark))
             for inputs, setup in setups.items()
         }
-
-        async def answered(plans: list[Plan]) -> AsyncIterator[Plan]:
-            for plan in plans:
-                yield plan
-
-        plans, run.plans = run.plans, []
-        await self._session.answer_and_judge(answered(plans), setups, {judge: self})
+        await self._session.answer_and_judge(self._session.start_again(), setups, {judge: self})
 
     def _for_explaining(self, benchmark: Benchmark) -> Benchmark:
         return for_grading(benchmark, EXPLAINED, self._settings, self._run.activity.tell)

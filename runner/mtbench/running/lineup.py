@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mtbench.grading.mode import Mode
 from mtbench.running.context import Run
+from mtbench.running.freshness import freshness_of
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.names import ModelName, parse_name
 from mtbench.running.origin import source_of
@@ -24,6 +25,7 @@ from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.function import Function, FunctionModel
 from mtbench_backends.identity.known import hosted_model, on_trust
+from mtbench_backends.identity.provider import Freshness
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model import Model
 from mtbench_backends.network import Network
@@ -103,10 +105,14 @@ class Lineup:
         return [each if isinstance(each, AnswersFile) else self._enlist(each) for each in found]
 
     async def helper(
-        self, written: Written, purpose: str, thinking: int | None = None
+        self,
+        written: Written,
+        purpose: str,
+        thinking: int | None = None,
+        freshness: Freshness | None = None,
     ) -> Candidate:
         """`thinking` is its room for that, where its own table gives none."""
-        found = await self._find(written, "helper")
+        found = await self._find(written, "helper", freshness=freshness)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError(f"{purpose} must be one model that can be called")
         if one.table.max_thinking_tokens is None:
@@ -124,7 +130,12 @@ class Lineup:
             yield self._enlist(await self._served(name, found, "candidate", alone=False))
 
     async def _find(
-        self, written: Written, role: Role, modes: Sequence[Mode] = (), effort: str | None = None
+        self,
+        written: Written,
+        role: Role,
+        modes: Sequence[Mode] = (),
+        effort: str | None = None,
+        freshness: Freshness | None = None,
     ) -> list[_Found | AnswersFile]:
         name = self.parse(written)
         label, table = self.label_of(name), self.tables.of(name, role)
@@ -142,10 +153,15 @@ class Lineup:
             return [_Found(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
+        source = "a cascade" if table.small or table.large else source_of(name)
+        if role == "candidate":
+            freshness = freshness_of(self._run, written, label, source)
         if table.small or table.large:
-            return [_Found(label, await self._cascade(label, table, role), table, "a cascade")]
+            cascade = await self._cascade(label, table, role, freshness)
+            return [_Found(label, cascade, table, source)]
         if name.kind != "checkpoint":
-            return [_Found(label, self._hosted(name, label, table, modes), table, source_of(name))]
+            hosted = self._hosted(name, label, table, modes, freshness)
+            return [_Found(label, hosted, table, source)]
 
         from mtbench_backends.serving.checkpoints import find_checkpoints
 
@@ -156,7 +172,12 @@ class Lineup:
         return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
 
     def _hosted(
-        self, name: ModelName, label: str, table: ModelTable, modes: Sequence[Mode]
+        self,
+        name: ModelName,
+        label: str,
+        table: ModelTable,
+        modes: Sequence[Mode],
+        freshness: Freshness | None,
     ) -> Model:
         judge = bool(modes)
         if name.kind == "server":
@@ -172,13 +193,17 @@ class Lineup:
             stated=name.revision,
             grade=partial(_share_of_scale, modes) if judge else None,
             settings=table.affecting_replies(),
+            freshness=freshness,
         )
 
-    async def _cascade(self, label: str, table: ModelTable, role: Role) -> Model:
+    async def _cascade(
+        self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
+    ) -> Model:
         if role != "candidate" or not (table.small and table.large):
             raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
-        small = await self.helper(table.small, f"{label}'s small", table.max_thinking_tokens)
-        large = await self.helper(table.large, f"{label}'s large", table.max_thinking_tokens)
+        thinking = table.max_thinking_tokens
+        small = await self.helper(table.small, f"{label}'s small", thinking, freshness)
+        large = await self.helper(table.large, f"{label}'s large", thinking, freshness)
         return Cascade(small, large, table.thresholds)
 
     async def _served(

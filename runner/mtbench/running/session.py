@@ -148,8 +148,14 @@ class Session:
                 return
             for judge in judges:
                 del run.problems[judge.label]
-            run.progress.failed = run.progress.judged = run.progress.judgments_expected = 0
-            candidates, run.plans = _one_by_one(run.plans), []
+            candidates = self.start_again()
+
+    def start_again(self) -> AsyncIterator[Plan]:
+        """This run's answers, for another pass of judging."""
+        run = self.run
+        run.progress.failed = run.progress.judged = run.progress.judgments_expected = 0
+        plans, run.plans = run.plans, []
+        return _one_by_one(plans)
 
     async def _judge_the_other_sides(self, judge: Judge) -> None:
         """What tonight's results will be compared with must have tonight's judge too."""
