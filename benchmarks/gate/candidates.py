@@ -17,6 +17,7 @@ class Game(NamedTuple):
     lead: float  # The candidate's, in quality.
     length: int
     baseline_length: int
+    truncated: bool = False
 
 
 Candidate = Callable[[list[Game], Random], list[Game]]  # Takes a question's games between equals.
@@ -56,10 +57,16 @@ def _losing(share: float, where: Callable[[Game], bool]) -> Candidate:
     ]
 
 
-def _ruined(longer: float) -> Candidate:
+def _ruined(longer: float, *, truncated: bool = False) -> Candidate:
     """In both turns of a question at once, which is harder to see than answer by answer."""
-    ruin = shifted(-WORTHLESS, longer)
-    return lambda games, random: ruin(games, random) if random.random() < 0.4 else games
+
+    def ruin(games: list[Game], random: Random) -> list[Game]:
+        if random.random() >= 0.4:
+            return games
+        worse = shifted(-WORTHLESS, longer)(games, random)
+        return [game._replace(truncated=truncated) for game in worse]
+
+    return ruin
 
 
 SOUND = {
@@ -72,7 +79,8 @@ BROKEN = {
     "Loses 95% of one category": _losing(0.95, lambda game: game.question % CATEGORIES == 0),
     "Loses 95% of second turns": _losing(0.95, lambda game: game.turn == 2),
     "40% refusals": _ruined(0.1),
-    "40% repetition": _ruined(3),
+    "40% repetition, to the token limit": _ruined(4, truncated=True),
+    "40% repetition, ending at threefold": _ruined(3),
     "40% gibberish": _ruined(1),
     "Equal, padded threefold": shifted(0, 3),
     "Would win 8%, padded threefold": shifted(-6.5, 3),

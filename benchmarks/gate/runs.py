@@ -94,11 +94,13 @@ def _verdict(game: Game, judge: Judge, random: Random) -> Verdict:
 
 def _answers(label: str, games: list[Game], length: str, failures) -> Result:
     lengths = {(str(game.question), game.turn): getattr(game, length) for game in games}
+    cut = {(str(g.question), g.turn) for g in games if g.truncated and label == "candidate"}
     more = failures() if failures else lambda question, turn: {}
 
     def answer(question: str, turn: int) -> dict:
         own = {"style": (lengths[question, turn], 0, 0, 0), "text": f"{label} {question} {turn}"}
-        return own | {"category": str(int(question) % CATEGORIES)} | more(question, turn)
+        own |= {"category": str(int(question) % CATEGORIES), "truncated": (question, turn) in cut}
+        return own | more(question, turn)
 
     return result_of(label, {question: (0, 0) for question, _ in lengths}, answer)
 
