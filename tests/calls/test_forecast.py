@@ -91,7 +91,7 @@ def test_the_gate_is_costed_with_no_call(lab, paid):
     done = lab.command("gate", lab.model(), lab.model("b"), *flags, "--dry-run")
     assert (done.status, lab.judge.requests, lab.calls()) == (0, [], (0, 0))
     assert "One-token games on 80 questions catch a fall" in " ".join(done.out.split())
-    assert re.search(r"\d+ to 320", done.out)
+    assert re.search(r"\d+ to 360", done.out)
 
 
 def test_a_finished_run_has_nothing_left_also_in_a_folder_that_takes_no_writes(lab):

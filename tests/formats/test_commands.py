@@ -31,7 +31,8 @@ def test_the_example_goes_from_a_spreadsheet_to_a_gate_with_no_judge(write, tmp_
     assert not (tmp_path / "data").exists()
     assert mtbench("compare", "run", "shipped", "next") == 1
     assert mtbench(*run, "--held-out") == 0
-    assert mtbench("compare", "run", "next", "shipped", "--held-out") == 0
+    assert mtbench("compare", "run", "shipped", "next", "--held-out") == 1
+    assert mtbench("compare", "run", "next", "shipped", "--held-out") == 2  # Anything beats it.
 
 
 def test_what_import_and_export_print(data, tmp_path):

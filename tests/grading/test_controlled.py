@@ -49,7 +49,8 @@ def alpaca_sides(data):
     for row in table(data / "alpaca_eval/preferences.csv"):
         id, share = row["question"], float(row["preference"]) - 1
         top = {letter: math.log(p) for letter, p in [("m", share), ("M", 1 - share)] if p}
-        reading = MODES["preference"].read(Reply("m", "length", tokens=[Token(0, top)]))
+        chosen = max(top, key=top.get)
+        reading = MODES["preference"].read(Reply(chosen, tokens=[Token(top[chosen], top)]))
         verdicts, ours, theirs = sides[row["model"]]
         verdicts.append(verdict(id, "preference", [reading]))
         ours.append(answer(id, int(row["model_chars"])))

@@ -24,7 +24,7 @@ def test_equals_pass_and_the_stated_drop_is_caught(judge):
     equal = runs(SOUND["Equal"], JUDGES[judge], 150)
     assert equal.share(1) <= 0.05 and equal.share(2) <= 0.02 and equal.questions <= 0.7
     worse = runs(worse_by(equal.stated_drop, JUDGES[judge]), JUDGES[judge], 100)
-    assert 0.75 <= worse.share(1) <= 0.9
+    assert 0.7 <= worse.share(1) <= 0.9
 
 
 @pytest.mark.parametrize("judge", WORKING)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from mtbench.folder.records import text_hash
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict, Winner
 from mtbench.folder.store import RunFolder
@@ -108,7 +109,12 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
 def has_misread_answers(folder: RunFolder, plan: str) -> bool:
     """Whether an earlier release took text for thinking that we now read as part of an answer."""
     rows = (row for row in folder.answers[plan].values() if row.thinking and row.call)
-    return any(len(answers_so_far(folder, row)[-1]) != row.style[0] for row in rows)
+    return any(
+        # Format 1 stored no hash of the text.
+        text_hash(answers) != row.text if row.text else len(answers[-1]) != row.style[0]
+        for row in rows
+        for answers in [answers_so_far(folder, row)]
+    )
 
 
 def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:

@@ -53,5 +53,5 @@ def _prices(models: list[Remaining]) -> Iterator[str]:
 def _sharpness(forecast: GateForecast) -> str:
     games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
     if (rate := 0.5 - forecast.detectable) <= 0:
-        return f"{games} are too few to catch any drop four nights in five."
-    return f"{games} catch a fall in win rate from 50% to {rate:.0%} four nights in five."
+        return f"{games} are too few to catch any drop reliably."
+    return f"{games} catch a fall in win rate from 50% to {rate:.0%} in 80% of runs."
