@@ -5,7 +5,7 @@ from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.gate import Comparison, Fall, Reason, Test
-from mtbench.statistics.types import Estimate, drift_on
+from mtbench.statistics.types import drift_on
 from mtbench.words import counted
 
 
@@ -117,17 +117,13 @@ def notes_of(comparison: Comparison) -> list[str]:
 
 
 def _games_in_words(decision: Decision) -> str:
-    def rate(estimate: Estimate) -> str:
-        return f"{estimate.value:.1%} (95% interval {span(estimate.interval, '.1%')})"
-
     kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
-    words = f"{kind}, in both orders, on {decision.questions_judged:,} of "
-    words += (
-        f"{counted(decision.questions, 'question')}. {decision.b} won {rate(decision.win_rate)}"
-    )
+    rate, words = decision.win_rate, f"{kind}, in both orders, on {decision.questions_judged:,}"
+    words += f" of {counted(decision.questions, 'question')}. {decision.b} won {rate.value:.1%}"
+    words += f" (95% interval {span(rate.interval, '.1%')})"
     if decision.controlled_win_rate:
-        words += f", or {rate(decision.controlled_win_rate)} at equal length and style"
-    words += "; equals win 50%."
+        words += f", or {decision.controlled_win_rate.value:.1%} at equal length and style"
+    words += "; equals win 50%. The other tests' intervals are wider, to keep false alarms rare."
     if (change := decision.length_change) is not None:
         words += f" Its answers' length changed by {change:+.0%}."
     if tolerance := decision.tests[0].tolerance:

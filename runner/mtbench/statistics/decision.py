@@ -212,9 +212,9 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
         fact = f"{decision.b} writes {abs(change):.0%} {'more' if change > 0 else 'less'}"
         if decision.passed or decision.length_explains:
             fact += f", and at equal length and formatting it would win {controlled.value:.0%}"
-        if decision.passed and change > 0:
-            caught = 100 * decision.tests[1].detectable
-            yield f"{fact}. That test is less sharp: it catches a drop of {caught:.0f} points."
+        if decision.passed and change > 0 and controlled.interval:
+            low, _ = controlled.interval
+            yield f"{fact}. That figure is less sure, and may be as low as {low:.0%}."
         elif not decision.length_explains:
             yield f"{fact}."
         elif change > 0:
