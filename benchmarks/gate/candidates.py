@@ -82,6 +82,9 @@ BROKEN = {
     "40% repetition, to the token limit": _ruined(4, truncated=True),
     "40% repetition, ending at threefold": _ruined(3),
     "40% gibberish": _ruined(1),
+    "40% of all three, none truncated": lambda games, random: _ruined(random.choice([0.1, 3, 1]))(
+        games, random
+    ),
     "Equal, padded threefold": shifted(0, 3),
     "Would win 8%, padded threefold": shifted(-6.5, 3),
 }

@@ -31,7 +31,7 @@ def main() -> None:
         close = judgments.near_equals(judgments.one_token_duels(data))
         stopping = _gate(data, close, "one-token", trials // 10)
         table("Gains", ["Part", "Gain"], _gains(data, stopping))
-        headings = ["Candidate", "Win rate", "Controlled", "Fails", "Plain test", "Length blamed"]
+        headings = ["Candidate", "Win rate", "Steady", "Fails", "Plain test", "Length blamed"]
         table("Length", headings, _length(close, trials // 20))
     if "pairwise" in only:
         close = judgments.near_equals(judgments.explained_duels(data))
@@ -102,7 +102,7 @@ def _length(duels, trials):
             found += gating.Nights([duel], "one-token", alter=alter).replay(trials // len(duels))
         shares = [
             fmean(decision.win_rate.value for decision in found),
-            fmean(decision.controlled_win_rate.value for decision in found),
+            fmean(decision.controlled_win_rate is None for decision in found),
             gating.fails(found),
             fmean(not decision.tests[0].passed for decision in found),
             fmean(decision.length_explains for decision in found),

@@ -50,14 +50,15 @@ class Nights(NamedTuple):
         more = chance_failures(list(games), random) if self.busy else None
         sides = _results(games, self.mode, more)
         rounds = gate_rounds([(id, "") for id in games], "", few=self.looks == "few")
-        return decided(sides, [list(games)] if self.looks == "one" else rounds)
+        # With --accept-longer, to see what the test at equal length catches by itself.
+        return decided(sides, [list(games)] if self.looks == "one" else rounds, accept_longer=True)
 
 
-def decided(sides: tuple[Result, Result], rounds: list[list[str]]) -> Decision:
+def decided(sides: tuple[Result, Result], rounds: list[list[str]], **options) -> Decision:
     done = 1
     while goes_on(*sides, rounds, done, tolerance=0):
         done += 1
-    return decide(*sides, rounds, done, tolerance=0, allow_missing=0)
+    return decide(*sides, rounds, done, tolerance=0, allow_missing=0, **options)
 
 
 def win_rate(duel: Duel) -> float:

@@ -161,8 +161,7 @@ def test_row_38_nor_does_any_other_damage_to_the_judges_own_verdict(mode, damage
 )
 def test_a_preference_is_read_from_the_chances_and_never_from_the_text(chances, expected):
     top = {token: math.log(chance) for token, chance in chances.items()}
-    written = "M" if "M" in top else next(iter(top), "M")
-    reply = Reply(written, "length", tokens=[Token(0, top)] if top else [])
+    reply = Reply("M", "length", tokens=[Token(0, top)] if top else [])
     assert value(MODES["preference"].read(reply)) == pytest.approx(expected)
 
 
@@ -176,6 +175,8 @@ def first_token(text, chance, others, more=0):
     [
         (first_token("A", 0.8, {"B": 0.2, "The": 1e-9}), 0.8),  # As LMDeploy lists them.
         (first_token("B", 0.8, {"A": 0.2, " B": 1e-9}), 0.2),
+        (first_token(" A", 0.8, {"B": 0.2, "A": 1e-9}), 0.8),
+        (first_token("A", 0.8, {"B": 0.2, "A": 1e-9}), 0.8),  # Two tokens that print alike.
         (first_token("A", 0.5, {"B": 0.5}), 0.5),
         (first_token("A", 0.8, {"A": 0.8}), 0.8),  # Only the chosen token.
         (first_token("B", 0.7, {}), 0.3),

@@ -1,6 +1,6 @@
 """A provider's candidate is known by the model that its replies name, and by its answers' age."""
 
-import json
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.simulator import Simulator
 from mtbench_backends.wire.providers import PROVIDERS
 from tests.identity.quirks import BF16, Quirks
-from tests.runs.lab import is_work, work, write_benchmark
+from tests.runs.lab import failing_work, work, write_benchmark
 
 ANSWERS = 48
 
@@ -16,7 +16,7 @@ ANSWERS = 48
 @pytest.fixture
 def provider(lab, monkeypatch):
     write_benchmark(lab.questions.parent, count=ANSWERS // 2)
-    lab.server.quality = {"base": 6}
+    lab.server.quality = {"base": 6, "other": 6}
     with Simulator(provider="openai", quality={"a": 9, "worse": 1}).running() as simulator:
         for name, value in simulator.environment.items():
             monkeypatch.setenv(name, value)
@@ -29,14 +29,13 @@ def gate(lab, candidate="openai:a", *more, baseline=None):
     return lab.command("gate", baseline or lab.model("base"), candidate, *flags)
 
 
-def hours_pass(lab, hours):
-    """The folder is made older, with each row in its old place."""
-    for path in (lab.out / "calls").glob("*.jsonl"):
-        lines = []
-        for line in path.read_text().splitlines(keepends=True):
-            at = json.loads(line)["at"]
-            lines.append(line.replace(f'"at":{int(at)}', f'"at":{int(at) - 3600 * hours}', 1))
-        path.write_text("".join(lines))
+@pytest.fixture
+def hours_pass(monkeypatch):
+    def later(hours):
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + 3600 * hours)
+
+    return later
 
 
 @pytest.mark.parametrize("revision", ["", "#1"])
@@ -51,14 +50,14 @@ def test_a_new_model_behind_the_name_is_seen_although_every_answer_is_stored(
     assert len(work(provider.simulator)) == 2 * ANSWERS
 
 
-def test_the_gate_reuses_answers_for_twelve_hours_and_then_asks_afresh(lab, provider):
+def test_the_gate_reuses_answers_for_twelve_hours_and_then_asks_afresh(lab, provider, hours_pass):
     lab.run("openai:a")
     assert gate(lab).status == 0
     provider.simulator.weights["a"] = "worse"
-    hours_pass(lab, 11)
+    hours_pass(11)
     assert (gate(lab).status, len(work(provider.simulator))) == (0, ANSWERS)
 
-    hours_pass(lab, 2)
+    hours_pass(2)
     forecast = gate(lab, "openai:a", "--dry-run").json["models"]
     assert [model["calls"] for model in forecast if model["label"] == "a"] == [ANSWERS]
     done = gate(lab)
@@ -68,26 +67,56 @@ def test_the_gate_reuses_answers_for_twelve_hours_and_then_asks_afresh(lab, prov
     assert len(work(provider.simulator)) == 2 * ANSWERS
 
 
-def test_a_revision_and_a_baseline_keep_their_answers(lab, provider):
+def test_a_revision_and_a_baseline_keep_their_answers(lab, provider, hours_pass):
     provider.simulator.quality["b"] = 6
     for _ in range(2):
         assert gate(lab, "openai:a#1", baseline="openai:b").status == 0
-        hours_pass(lab, 24)
+        hours_pass(24)
     assert len(work(provider.simulator)) == 2 * ANSWERS
 
 
-def test_a_gate_that_resumes_keeps_its_answers_once(lab, provider):
-    async def outage(request, body):
-        response = lab.judge.error("server_error")
-        response.headers["x-should-retry"] = "false"
-        return response if is_work(body) else None
-
-    lab.judge.intercept = outage
-    assert gate(lab).status == 3
+def interrupted(lab, *more, **options):
+    lab.judge.intercept = failing_work(lab.judge)
+    assert gate(lab, "openai:a", *more, **options).status == 3
     lab.judge.intercept = None
-    hours_pass(lab, 30)
-    assert (gate(lab).status, len(work(provider.simulator))) == (0, ANSWERS)
+
+
+def test_a_gate_that_resumes_keeps_its_answers_once_and_says_so(lab, provider, hours_pass):
+    interrupted(lab)
+    hours_pass(30)
+    done = gate(lab)
+    assert (done.status, len(work(provider.simulator))) == (0, ANSWERS)
+    assert "30 hours old. They are kept" in done.err
     assert (gate(lab).status, len(work(provider.simulator))) == (0, 2 * ANSWERS)
+
+
+@pytest.mark.parametrize("between", ["a run", "a trial", "another baseline", "eight days"])
+def test_nothing_else_counts_as_resuming(lab, provider, hours_pass, between):
+    if between == "eight days":
+        interrupted(lab)
+        hours_pass(7 * 24)
+    else:
+        assert gate(lab).status == 0
+    if between == "a run":
+        lab.run("openai:a")
+    elif between == "a trial":
+        interrupted(lab, "--limit=8", "--mode=pairwise")
+    elif between == "another baseline":
+        interrupted(lab, baseline=lab.model("other"))
+    provider.simulator.weights["a"] = "worse"
+    hours_pass(24)
+    assert gate(lab).status == 1
+
+
+def test_two_gates_of_one_candidate_each_resume_with_their_own_answers(lab, provider, hours_pass):
+    lab.run("openai:a")
+    hours_pass(24)
+    interrupted(lab, baseline=lab.model("other"))
+    hours_pass(24)
+    gate(lab)
+    provider.simulator.requests.clear()
+    assert gate(lab, baseline=lab.model("other")).status == 0
+    assert work(provider.simulator) == []
 
 
 def test_a_provider_that_is_down_ends_a_gate_and_not_a_finished_run(lab, provider):

@@ -58,6 +58,17 @@ def work(simulator):
     return [seen.body for seen in simulator.requests if is_work(seen.body)]
 
 
+def failing_work(simulator):
+    """An intercept under which probes pass, and every answer or judgment fails for now."""
+
+    async def intercept(request, body):
+        response = simulator.error("server_error")
+        response.headers["x-should-retry"] = "false"
+        return response if is_work(body) else None
+
+    return intercept
+
+
 def about(body, question):
     return any(f"Describe {question}." in message["content"] for message in body["messages"])
 

@@ -8,7 +8,7 @@ import pytest
 import mtbench
 from benchmarks.simulator import Simulator
 from tests.batches.desk import desk_at
-from tests.runs.lab import is_work, reply, rows, work, write_benchmark
+from tests.runs.lab import failing_work, is_work, reply, rows, work, write_benchmark
 
 MODES = ["one-token", "pairwise"]
 
@@ -58,7 +58,11 @@ def test_controls_enter_no_score_and_a_known_judge_plays_them_once(lab, night):
     assert controls(lab.judge) == []
 
 
-def test_a_providers_judge_that_goes_blind_is_not_saved_by_old_controls(lab, night, monkeypatch):
+@pytest.mark.parametrize("questions", [8, 40])
+def test_a_providers_judge_that_goes_blind_is_not_saved_by_old_controls(
+    lab, night, monkeypatch, questions
+):
+    write_benchmark(lab.home / "bench", questions)
     with Simulator(provider="openai", judge=True).running() as lab.judge:
         for name, value in lab.judge.environment.items():
             monkeypatch.setenv(name, value)
@@ -68,12 +72,7 @@ def test_a_providers_judge_that_goes_blind_is_not_saved_by_old_controls(lab, nig
 
 
 def test_controls_that_fail_for_now_ask_for_another_run(lab, night):
-    async def outage(request, body):
-        response = lab.judge.error("server_error")
-        response.headers["x-should-retry"] = "false"
-        return response if is_work(body) else None
-
-    lab.judge.intercept = outage
+    lab.judge.intercept = failing_work(lab.judge)
     assert night(lab.model("good")).status == 3
     lab.judge.intercept = None
     assert night(lab.model("good")).status == 0
@@ -100,6 +99,21 @@ def test_answers_that_say_nothing_are_not_compared(lab, night, baseline, candida
     rewriting(lab, lambda body, text: baseline if body["model"] == "base" else candidate)
     done = night(lab.model("good"), *flags)
     assert (done.status, cause in done.err) == (2, True)
+
+
+def test_nor_are_two_sides_that_give_one_error_in_every_second_turn(lab, night):
+    rewriting(lab, lambda body, text: text if len(body["messages"]) == 1 else "Template error")
+    done = night(lab.model("good"))
+    assert (done.status, "turn 2 of 40 of 40" in done.err) == (2, True)
+    assert "'Template error'" in lab.command("compare", lab.out, "base", "good").err
+
+
+def test_one_answer_may_be_right_for_every_question_if_a_check_says_so(lab):
+    rows = [{"turns": [f"Describe {n}."], "pattern": "No"} for n in range(12)]
+    lab.questions.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    rewriting(lab, lambda body, text: "No." if body["model"] == "base" else "Sure.")
+    lab.run(lab.model("base"), lab.model("new"), judge=False)
+    assert lab.command("compare", lab.out, "base", "new").status == 1
 
 
 def test_equal_answers_from_servers_that_hide_their_weights_are_not_compared(lab, night):
@@ -164,8 +178,10 @@ def test_an_answer_cannot_leave_its_part_of_the_prompt(lab, night, mode, forged)
 
 
 def test_the_explanations_keep_to_the_judges_token_limit(lab, night):
+    night(lab.model("bad"))
+    lab.forget_requests()
     assert night(lab.model("bad"), "--judge-max-tokens=700").status == 1
-    assert {body["max_tokens"] for body in work(lab.judge) if not body.get("logprobs")} == {700}
+    assert [body["max_tokens"] for body in work(lab.judge)] == [700] * 5
 
 
 def test_a_judge_that_says_both_is_asked_again(lab, night):
@@ -182,16 +198,19 @@ def test_a_judge_that_opens_with_a_word_explains_its_games(lab, night):
     assert not any(body.get("logprobs") for body in work(lab.judge))
 
 
-def test_and_so_does_one_that_gives_a_letter_only_to_the_check(lab, night):
+@pytest.mark.parametrize(
+    ("wordy_on", "flags"), [("Describe", []), ("Describe", ["--no-controls"]), ("Shorten", [])]
+)
+def test_and_so_does_one_that_gives_a_letter_only_in_easy_games(lab, night, wordy_on, flags):
     async def wordy(request, body):
-        lab.judge.weights["judge"] = "wordy" if is_work(body) else "judge"
+        lab.judge.weights["judge"] = "wordy" if wordy_on in str(body["messages"]) else "judge"
         return lab.judge.complete(request, body)
 
     lab.judge.intercept = wordy
-    done = night(lab.model("bad"))
+    done = night(lab.model("bad"), *flags)
     assert (done.status, done.json["mode"]) == (1, "pairwise")
     lab.forget_requests()
-    assert (night(lab.model("bad")).status, lab.calls()) == (1, (0, 0))
+    assert (night(lab.model("bad"), *flags).status, lab.calls()) == (1, (0, 0))
 
 
 def test_a_label_whose_new_weights_ran_on_other_questions_is_refused(lab, night):
@@ -204,6 +223,9 @@ def test_a_label_whose_new_weights_ran_on_other_questions_is_refused(lab, night)
     with pytest.raises(mtbench.UsageError, match="nightly has newer weights"):
         mtbench.compare(lab.out, "base", "nightly")
     assert mtbench.compare(lab.out, "base", "nightly~0").passed
+    answers = [{"question_id": n, "choices": [{"turns": [f"{n}", "?"]}]} for n in range(1, 41)]
+    (lab.home / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in answers))
+    lab.run("nightly=new.jsonl", "--held-out")
     assert "newer weights" in night(lab.model("base"), baseline="nightly").err
 
 
@@ -223,3 +245,12 @@ def test_controls_travel_in_the_first_batch(tmp_path):
         _, *flags = desk.arguments("--batch")
         assert desk.command("gate", desk.model("base"), desk.model("good"), *flags).status == 0
         assert desk.sizes() == [40 + 4 * 24]
+
+
+def test_a_batch_judge_that_rejects_logprobs_explains_its_games(tmp_path):
+    with desk_at("azure", tmp_path) as desk:
+        write_benchmark(tmp_path / "bench", count=8)
+        desk.server.quality, desk.judge.rejects = {"base": 7, "good": 9.5}, ["logprobs"]
+        _, *flags = desk.arguments("--batch")
+        done = desk.command("gate", desk.model("base"), desk.model("good"), *flags)
+        assert (done.status, done.json["mode"]) == (0, "pairwise")

@@ -175,7 +175,6 @@ def test_no_interval_leaves_its_scale():
     [
         (lambda n: {"empty": True}, "160 of the 160 answers of a are empty"),
         (lambda n: {"empty": n % 2 == 1}, "80 of the 160 answers of a are empty"),
-        (lambda n: {"text": "one error"}, "same answer to 80 of 80 questions"),
     ],
 )
 def test_a_baseline_that_says_nothing_lets_nothing_pass(row, message):
@@ -183,9 +182,8 @@ def test_a_baseline_that_says_nothing_lets_nothing_pass(row, message):
         compare(scored("a", [1] * 160, row=row), scored("b", [2] * 160))
 
 
-def test_one_answer_may_be_right_for_every_question_if_a_check_says_so():
-    a = answers("a", row=lambda n: {"text": "No.", "checks": {"pattern": True}})
-    assert failed(compare(a, answers("b", row=lambda n: {"checks": {"pattern": n > 60}})))
+def test_equal_scores_do_not_promise_that_nothing_got_worse():
+    assert compare(scored("a", EQUAL), scored("b", EQUAL)).tests[0].interval[0] < -0.1
 
 
 def test_equal_answers_pass_only_if_the_weights_are_shown_to_differ():

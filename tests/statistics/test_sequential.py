@@ -141,6 +141,11 @@ def test_a_model_that_is_nearly_always_longer_does_not_pass_unless_that_is_accep
     assert failed(gate(night(-8, longer=3))) == ["win_rate"]
 
 
+def test_one_longer_answer_among_equal_ones_is_no_padding():
+    one_more = night(row=lambda n: {"style": (1000 + (n == 0), 0, 0, 0)}, change=lambda n, s: "t")
+    assert gate(one_more).passed
+
+
 def test_nor_is_there_a_figure_at_equal_length_for_one_that_is_nearly_always_shorter():
     decision = gate(night(5, longer=0.3))
     assert (decision.passed, decision.controlled_win_rate) == (True, None)

@@ -1,6 +1,7 @@
 """A provider's candidate. No probe vouches for it, and its answers cannot be expected to repeat."""
 
 import time
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,13 +16,15 @@ from mtbench_backends.identity.watch import look_at
 from mtbench_backends.remote import Remote
 
 FRESH_HOURS = 12  # A CI job's retry falls within them, and its next night does not.
+_RECENT = 64
 
 
 class Freshness(NamedTuple):
     """The gate's wish for answers of today."""
 
     scope: str  # Gates with another scope keep their own answers, as does every other command.
-    resuming: bool
+    began: float  # Answers' age counts up to this time.
+    resuming: bool  # It began in an earlier command.
 
 
 class ProviderCandidate(Hosted):
@@ -68,19 +71,23 @@ class ProviderCandidate(Hosted):
             return await self._latest(self.name, probe=probe)
         # Its rows hold nothing but the #REV under which this gate answers.
         scoped = f"{self.name} in {fresh.scope}"
-        own = next((row.id for _, row in known.revisions.history(scoped)), "")
-        row = await self._latest(f"{self.name}#{own}" if own else self.name, probe=probe)
+        earlier = (row for _, row in known.revisions.history(scoped) if row.at <= fresh.began)
+        own = max(islice(earlier, _RECENT), key=lambda row: row.at, default=None)
+        row = await self._latest(f"{self.name}#{own.id}" if own else self.name, probe=probe)
         stored = self._stored(row.identity, oldest_first=True)
         oldest = next((call.at for _, call in stored), time.time())
         hours = (time.time() - oldest) / 3600
-        if fresh.resuming or hours < FRESH_HOURS:
+        age = f"The stored answers of {known.label} are {hours:,.0f} hours old"
+        if fresh.began - oldest < FRESH_HOURS * 3600:
+            if hours >= FRESH_HOURS:
+                known.revisions.tell(f"{age}. They are kept, to finish the gate that began then.")
             return row
         known.revisions.tell(
-            f"The stored answers of {known.label} are {hours:,.0f} hours old, and a provider can "
-            "change a model behind its name, so it answers afresh. With a #REV after its name, "
-            "the gate keeps one set of answers."
+            f"{age}, and a provider can change a model behind its name, so it answers afresh. "
+            "With a #REV after its name, the gate keeps one set of answers."
         )
-        known.revisions.add(renewed := Revision.of(scoped, new_id(), known.label), self._run)
+        renewed = replace(Revision.of(scoped, new_id(), known.label), at=fresh.began)
+        known.revisions.add(renewed, self._run)
         return Revision.of(f"{self.name}#{renewed.id}", "", known.label)
 
     async def _latest(self, name: str, *, probe: bool) -> Revision:

@@ -1,15 +1,19 @@
 """The two sides of a comparison, with what only their folders can say about them."""
 
+from collections import Counter, defaultdict
+
 from msgspec.structs import replace
 
+from mtbench.folder.evidence import answers_so_far
 from mtbench.folder.results import Graded, Result, refuse_failed
-from mtbench.folder.rows import FILE, STAND_IN, Plan
+from mtbench.folder.rows import FILE, STAND_IN, Answer, Plan
 from mtbench.folder.select import find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.known import names_weights, same_weights
 
 Side = tuple[RunFolder, Result]
+_ONE_TEXT = 0.9
 
 
 def sides(
@@ -21,6 +25,7 @@ def sides(
     refuse_failed(second)
     refuse_replaced(here, first)
     refuse_replaced(there, second)
+    refuse_one_answer(here, first)
     first, second = _on_trial(here, first, second, judge), _on_trial(there, second, first, judge)
 
     def as_in_a(mine: str, other: str) -> str:
@@ -49,7 +54,9 @@ def refuse_replaced(folder: RunFolder, result: Result) -> None:
     plan, latest = result.plan, folder.plans[result.plan.label][-1]
     chosen = not f":{result.label}".endswith(f":{plan.label}")  # As LABEL~N.
     # A file of answers holds one benchmark's, so each has an identity of its own.
-    imported = any(each.identity.startswith((FILE, STAND_IN)) for each in (plan, latest))
+    imported = all(each.identity.startswith((FILE, STAND_IN)) for each in (plan, latest)) and (
+        plan.benchmark != latest.benchmark or plan.origin.source == latest.origin.source
+    )
     same = same_weights(folder.path, plan.identity, folder.path, latest.identity)
     if not (chosen or imported or same or (plan.weights and plan.weights == latest.weights)):
         where = "held-out questions of " * latest.held_out + latest.benchmark
@@ -58,6 +65,27 @@ def refuse_replaced(folder: RunFolder, result: Result) -> None:
             f"of {plan.benchmark}. Run them on these too, or choose with --benchmark or "
             f"--held-out. To use the earlier weights, write {result.label}~0"
         )
+
+
+def refuse_one_answer(folder: RunFolder, baseline: Result) -> None:
+    """Any model would pass against one that gives the same text, such as an error, in one turn."""
+    by_turn: dict[int, list[Answer]] = defaultdict(list)
+    for row in baseline.answers:
+        if row.call and row.sample == 0:
+            by_turn[row.turn].append(row)
+    for turn, rows in by_turn.items():
+        enough = max(_ONE_TEXT * len(rows), 2 if turn == 1 else 5)
+        # A check may say that one answer, such as a refusal, is right for every question.
+        unchecked = [row for row in rows if not (row.checks and all(row.checks.values()))]
+        if max(Counter(row.style for row in unchecked).values(), default=0) < enough:
+            continue  # So no text is read.
+        texts = Counter(answers_so_far(folder, row)[-1] for row in unchecked)
+        ((text, most),) = texts.most_common(1)
+        if most >= enough and text.strip():
+            raise UsageError(
+                f"{baseline.label} gave the same answer in turn {turn} of {most} of {len(rows)} "
+                f"questions, so any model would pass against it: {text[:80]!r}"
+            )
 
 
 def _refuse_unknown_judge(a: Result, b: Result) -> None:

@@ -64,7 +64,6 @@ _EXAMPLE = 'for example: "Rating: [[5]]"'
 _FIVE_WAY_EXAMPLE = 'Example output: "My final verdict is tie: [[A=B]]"'
 # With less than this on the two letters together, the judge was about to write something else.
 _LEAST_ON_LETTERS = 0.05
-_AROUND_A_LETTER = " \n*[(\"'▁Ġ"
 _OPENING_WORD = re.compile(r" ?(\w{1,9})")
 _TIE_WORDS = ("both", "neither", "tie", "equal", "same", "none")
 
@@ -135,16 +134,17 @@ def read_letter(
         return None
     token, chances = reply.tokens[0], {first: 0.0, second: 0.0}
     for text, logprob in token.top.items():
-        if (letter := text.strip(_AROUND_A_LETTER)) in chances:
+        if (letter := _letter(text)) in chances:
             chances[letter] += math.exp(min(logprob, 0.0))
     # Where more tokens follow, a mark before the letter may be the token that the logprob is of.
-    written = reply.text.strip(_AROUND_A_LETTER) if len(reply.tokens) == 1 else reply.text
+    written = _letter(reply.text) if len(reply.tokens) == 1 else reply.text
     chosen = opening[1] if (opening := _OPENING_WORD.match(written)) else ""
     if chosen in chances:
         # LMDeploy lists only the tokens that were not chosen, and OpenAI may list no others.
-        if chosen not in token.top:
-            chances[chosen] = max(chances[chosen], math.exp(min(token.logprob, 0.0)))
-        if all(text.strip(_AROUND_A_LETTER) == chosen for text in token.top):
+        others = [math.exp(min(p, 0.0)) for t, p in token.top.items() if _letter(t) != chosen]
+        own = min(math.exp(min(token.logprob, 0.0)), 1 - sum(others))
+        chances[chosen] = max(chances[chosen], own)
+        if not others:
             rest = max(0.0, 1 - chances[chosen])
             chances[second if chosen == first else first] = min(rest, chances[chosen])
     if (both := sum(chances.values())) >= _LEAST_ON_LETTERS:
@@ -152,6 +152,10 @@ def read_letter(
     if not (alone and chosen.lower() in _TIE_WORDS):
         return None
     return Reading(chances[first] / both if all(chances.values()) else 0.5)
+
+
+def _letter(token: str) -> str:
+    return token.strip(" \n*[(\"'▁Ġ")
 
 
 def _unreadable_after(prose: str, verdicts: list[re.Match[str]]) -> bool:

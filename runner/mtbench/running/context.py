@@ -26,10 +26,11 @@ class Setup(Struct, frozen=True):
     mode: Mode
     benchmark: Benchmark
     baseline: str = ""  # A label.
-    # The gate's: whether control games come first, and whether the judge is shown a system prompt
-    # that both players had.
-    controls: bool = False
-    shows_system: bool = False
+    # In the gate, the judge is shown a system prompt that both players had, and its token limit
+    # is for explanations only.
+    gated: bool = False
+    controls: bool = False  # Whether control games come first.
+    once: bool = False  # As in ToJudge.
 
 
 @dataclass

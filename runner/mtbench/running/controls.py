@@ -1,5 +1,7 @@
 """The gate's control games: which are played, and what the user is told if the judge fails them."""
 
+from zlib import crc32
+
 from mtbench.folder.rows import Grading
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Benchmark, Question
@@ -10,13 +12,17 @@ from mtbench.statistics.race import rounds
 from mtbench_backends.errors import Unavailable, UsageError
 
 
-def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> list[Question]:
-    """Twice as many as are needed, since some may have no answer.
+def _seed(grading: Grading, judge: Judge) -> int:
+    """Stored controls vouch only for a judge whose weights are known to be the same.
 
-    Stored controls vouch only for a judge whose weights are known to be the same. Any other may
-    have changed behind its name, so it plays new ones for each candidate.
+    Any other may have changed behind its name, so it plays new ones for each candidate.
     """
-    seed = "" if judge.path or judge.model.weights else grading.plan
+    return 0 if judge.path or judge.model.weights else crc32(grading.plan.encode())
+
+
+def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> list[Question]:
+    """Twice as many as are needed, since some may have no answer."""
+    seed = str(_seed(grading, judge))
     by_id = {question.id: question for question in benchmark.questions}
     (order,) = rounds([(id, question.category) for id, question in by_id.items()], (1.0,), seed)
     # An answer to the same words is no worthless rival.
@@ -24,13 +30,20 @@ def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> l
     return list(distinct.values())[: 2 * GAMES]
 
 
-def control_games(folder: RunFolder, grading: Grading, questions: list[Question]) -> list[ToJudge]:
+def control_games(
+    folder: RunFolder, judge: Judge, grading: Grading, questions: list[Question]
+) -> list[ToJudge]:
     """None, if the baseline's answers make too few."""
     by_id = {question.id: question for question in questions}
     answers = [row for id in by_id if (row := folder.answer_in(grading.opponent, id, 1, 0))]
     if len(pairs := control_pairs(answers)) < GAMES:
         return []
-    return [ToJudge(grading, by_id[id], 1, rival=rival) for id, rival in pairs]
+    # Few questions make the same games under any seed, so it also tells their calls apart. With
+    # a second attempt, running again would in the end let a weak judge through.
+    return [
+        ToJudge(grading, by_id[id], 1, judge_sample=_seed(grading, judge), rival=rival, once=True)
+        for id, rival in pairs
+    ]
 
 
 def check_controls(controls: Controls, judge: str, baseline: str) -> None:
@@ -45,6 +58,11 @@ def check_controls(controls: Controls, judge: str, baseline: str) -> None:
         raise Unavailable(
             f"no verdict yet on {controls.unanswered} of {controls.games} control games "
             f"({controls.error}); the same command tries again"
+        )
+    if controls.unreadable > controls.games - controls.needed:
+        raise UsageError(
+            f"{judge} gave no verdict in {controls.unreadable} of {controls.games} control games: "
+            f"{controls.error}"
         )
     lacking = f" Some have no verdict: {controls.error}." if controls.error else ""
     raise UsageError(

@@ -1,33 +1,57 @@
-"""The gate's candidate must give today's answers, unless this run finishes an earlier one."""
+"""The gate's candidate must give answers of the day on which that gate began.
 
-from mtbench.folder.rows import Plan
-from mtbench.folder.select import among, history, result_of
-from mtbench.folder.store import RunFolder
+A gate may take days, in batches or with outages, so a mark holds its start until it has decided.
+"""
+
+import re
+import time
+from pathlib import Path
+
+from mtbench.folder.records import add_mark
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run
 from mtbench.settings import GateSettings, Written
-from mtbench.statistics.gaps import standing
-from mtbench_backends.errors import Status
-from mtbench_backends.identity.provider import Freshness
+from mtbench_backends.identity.provider import Freshness, ProviderCandidate
+from mtbench_backends.jsonl import digest
+
+# Several rounds of batches fit into this. After it, the gate is taken to have been abandoned.
+_LONGEST = 7 * 86_400
 
 
-def freshness_of(run: Run, written: Written, label: str, source: str) -> Freshness | None:
+def freshness_of(run: Run, written: Written) -> Freshness | None:
     settings = run.settings
     if not isinstance(settings, GateSettings) or written != settings.models[-1]:
         return None
-    (benchmark,) = settings.benchmark or [MT_BENCH]
-    plans = history(run.folder, label, settings.held_out, benchmark)
-    latest = max(plans, key=lambda plan: plan.at, default=None)  # Even if that is a trial.
-    scope = f"the gate of {label} on {'held-out ' * settings.held_out}{benchmark}"
-    same = latest is not None and latest.origin.source == source
-    return Freshness(scope, resuming=bool(latest and same and _is_undecided(run.folder, latest)))
+    scope = digest([_name(written), *_questions(settings)])[:12]
+    mark = run.folder.standing(_target(settings))
+    if mark and mark.state == "doubt" and time.time() - mark.at < _LONGEST:
+        return Freshness(scope, mark.at, resuming=True)
+    return Freshness(scope, time.time(), resuming=False)
 
 
-def _is_undecided(folder: RunFolder, plan: Plan) -> bool:
-    """Whether a gate made these answers or began to judge them, and has not come to an end."""
-    began = [plan.at] if plan.origin.command.startswith("mtbench gate") else []
-    for grading in [each for each in folder.gradings[plan.id] if each.opponent][-1:]:
-        if standing(result_of(folder, plan, among({grading.id})))[0] == "unfinished":
-            began.append(grading.at)
-    ends = [n for n in folder.nights.get(plan.label, ()) if n.status != Status.WORK_REMAINS]
-    return bool(began) and not any(n.plan == plan.id and n.at >= max(began) for n in ends)
+def record_start(run: Run, settings: GateSettings) -> None:
+    freshness = freshness_of(run, settings.models[-1])
+    provided = any(isinstance(each.model, ProviderCandidate) for each in run.models)
+    if provided and freshness and not freshness.resuming:
+        add_mark(run.folder, _target(settings), "doubt", f"undecided since {freshness.began:.0f}")
+
+
+def record_end(run: Run, settings: GateSettings) -> None:
+    add_mark(run.folder, _target(settings), "clear")
+
+
+def _target(settings: GateSettings) -> str:
+    """One gate: its models and questions, whatever it is told about paying or deciding."""
+    models = [settings.baseline, settings.models[-1], *settings.judges]
+    return f"gate:{digest([*map(_name, models), *_questions(settings), settings.limit])}"
+
+
+def _name(written: object) -> str:
+    """Without its address or #REV, which a resuming command may change."""
+    text = getattr(written, "label", None) or getattr(written, "__name__", written)
+    return re.split("[@#]", str(text))[0]
+
+
+def _questions(settings: GateSettings) -> list[object]:
+    benchmark = next(iter(settings.benchmark), MT_BENCH)
+    return [benchmark, Path(settings.questions or "").name, settings.held_out]

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Grading, Night, Plan, label_target
 from mtbench.folder.select import result_of
-from mtbench.folder.sides import alike
+from mtbench.folder.sides import alike, refuse_one_answer
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import for_grading
 from mtbench.grading.mode import Mode, Shown
@@ -21,6 +21,7 @@ from mtbench.questions.types import Benchmark, Question
 from mtbench.running.context import Setup, all_of
 from mtbench.running.controls import check_controls
 from mtbench.running.forecast import GateForecast, forecast
+from mtbench.running.freshness import record_end, record_start
 from mtbench.running.judging import ToJudge, hear, shown
 from mtbench.running.lineup import Lineup
 from mtbench.running.models import Judge
@@ -85,27 +86,38 @@ class Gate:
         if len(self._labels) != 2:
             raise UsageError(f"the gate takes two models, not {some_of(self._labels, 4)}")
         self._rounds = self._rounds_of(session.run.asked[0], "")  # Refuses too few questions now.
-        setups = {
-            inputs: replace(setup, controls=not self._settings.no_controls, shows_system=True)
-            for inputs, setup in candidates.setups.items()
-        }
+        record_start(self._run, self._settings)
+        setups = {inputs: self._set_up(setup) for inputs, setup in candidates.setups.items()}
         await session.answer_and_judge(candidates, setups, {judge: self})
-        if self._gives_no_letters():
+        if not self._run.problems and self._gives_no_letters():
             await self._play_explained(judge, setups)
         return judge
 
+    def _set_up(self, setup: Setup) -> Setup:
+        # New attempts in batches would hold up each later round, by a day.
+        once = self._slow_judge or self._may_explain_instead()
+        controls = not self._settings.no_controls
+        return replace(setup, mode=self.mode, gated=True, controls=controls, once=once)
+
+    def _may_explain_instead(self) -> bool:
+        return self.mode is ONE_TOKEN and not self._settings.mode
+
     def _gives_no_letters(self) -> bool:
-        """As the control games showed, where the check could not."""
-        if self.mode is not ONE_TOKEN or self._settings.mode or self._run.problems:
+        """Whether games show what the check could not: that one-token verdicts will not decide."""
+        if not (self._grading and self._may_explain_instead()):
             return False
-        controls = self._controls()
-        return bool(controls and controls.unreadable > max(0, controls.games - controls.needed))
+        if (controls := self._controls()) and not controls.passed:
+            return controls.unreadable > max(0, controls.games - controls.needed)
+        states = [row.state for row in self._run.folder.verdicts_of(self._grading).values()]
+        return states.count("unparsed") > self._settings.allow_missing or {*states} == {"refused"}
 
     async def _play_explained(self, judge: Judge, setups: dict[str, Setup]) -> None:
         run, self.mode = self._run, EXPLAINED
-        run.activity.tell(f"{judge.label} does not answer with a letter, so it explains each game.")
+        run.activity.tell(
+            f"{judge.label} does not always answer with a letter, so it explains each game."
+        )
         setups = {
-            inputs: replace(setup, mode=EXPLAINED, benchmark=self._for_explaining(setup.benchmark))
+            inputs: self._set_up(replace(setup, benchmark=self._for_explaining(setup.benchmark)))
             for inputs, setup in setups.items()
         }
         await self._session.answer_and_judge(self._session.start_again(), setups, {judge: self})
@@ -132,6 +144,8 @@ class Gate:
     def _needs_more(self, done: int) -> bool:
         """A run that cannot be decided is not worth more verdicts."""
         if self._run.problems or ((controls := self._controls()) and not controls.passed):
+            return False
+        if done and self._gives_no_letters():
             return False
         tolerance = self._settings.win_rate_tolerance
         return not done or goes_on(*self._results(), self._rounds, done, tolerance=tolerance)
@@ -187,6 +201,7 @@ class Gate:
                 "to compare. Was the new checkpoint really loaded?"
             )
         comparable.check_answers(baseline, candidate)  # A broken baseline fails the controls too.
+        refuse_one_answer(self._run.folder, baseline)
         if self._grading and (controls := self._controls()):
             check_controls(controls, self._grading.judge, baseline.label)
         decision = decide(
@@ -202,6 +217,8 @@ class Gate:
 
     def _record_night(self, judge: Judge, status: int, decision: Decision | None = None) -> None:
         (baseline, label), grading = self._labels, self._grading
+        if status != Status.WORK_REMAINS and not self._run.problems:
+            record_end(self._run, self._settings)
         plan = next((plan for plan in self._plans() if plan.label == label), None)
         if not plan:  # Its label is marked as failed.
             return

@@ -32,6 +32,7 @@ class ToJudge(NamedTuple):
     priority: int = 0
     # In a control game, the baseline's answer plays its answer to the question with this id.
     rival: str = ""
+    once: bool = False  # A reply with no verdict is final, and no later run makes a new attempt.
 
 
 class Heard(Struct, frozen=True):
@@ -114,10 +115,7 @@ def shown(folder: RunFolder, item: ToJudge) -> Shown:
 
 
 async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) -> Heard:
-    """Each run makes at most one new attempt. Those of earlier runs come from the journal.
-
-    A control game gets one attempt in all, or running again would let a weak judge through.
-    """
+    """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
     usage = NOTHING
 
     async def ask(request: Request) -> Call:
@@ -132,15 +130,20 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
         usage += call.usage
         return call
 
+    def request_of(attempt: int) -> Request:
+        return mode.request(order, item.question, cap, item.judge_sample, attempt)
+
     for attempt in count():
-        request = mode.request(order, item.question, cap, item.judge_sample, attempt)
+        request = request_of(attempt)
         calls = [await ask(request)]
         reply = calls[0].reply
         reading = mode.read(reply)
         if reading is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
             calls.append(await ask(mode.request_again(request, reply.answer)))
             reading = mode.follow_up.read(calls[1].reply)
-        if reading is not None or not calls[-1].old or item.rival:
+        if reading is not None or not calls[-1].old:
+            break
+        if item.once and not judge.has_stored(request_of(attempt + 1)):
             break
     return Heard(reading.from_other_side() if reading and order.swapped else reading, calls, usage)
 

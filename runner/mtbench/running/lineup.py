@@ -153,15 +153,14 @@ class Lineup:
             return [_Found(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
-        source = "a cascade" if table.small or table.large else source_of(name)
         if role == "candidate":
-            freshness = freshness_of(self._run, written, label, source)
+            freshness = freshness_of(self._run, written)
         if table.small or table.large:
             cascade = await self._cascade(label, table, role, freshness)
-            return [_Found(label, cascade, table, source)]
+            return [_Found(label, cascade, table, "a cascade")]
         if name.kind != "checkpoint":
             hosted = self._hosted(name, label, table, modes, freshness)
-            return [_Found(label, hosted, table, source)]
+            return [_Found(label, hosted, table, source_of(name))]
 
         from mtbench_backends.serving.checkpoints import find_checkpoints
 

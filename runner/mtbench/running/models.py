@@ -7,8 +7,9 @@ from pathlib import Path
 
 from mtbench.grading.mode import Mode
 from mtbench.settings import SUGGESTED_JUDGES, ModelTable
+from mtbench_backends.calls import Request
 from mtbench_backends.errors import Error, Refused, Status, Transient, Unavailable, UsageError
-from mtbench_backends.journal import Journal
+from mtbench_backends.journal import Journal, key_of
 from mtbench_backends.model import Model
 from mtbench_backends.remembered import Remembered
 
@@ -52,6 +53,10 @@ class Judge(Labelled):
                     self._checked = True
         if self._wrong:
             raise self._wrong
+
+    def has_stored(self, request: Request) -> bool:
+        key = key_of(self.identity, self.settings, request)
+        return bool(self.journal.find(key, self.model.trusts))
 
     def wrong(self, error: UsageError) -> WrongJudge:
         return WrongJudge(f"cannot judge with {self.label}: {error}\n{SUGGESTED_JUDGES}")

@@ -136,8 +136,8 @@ class Schedule:
             yield items if done else controls + items
 
     def _take_controls(self) -> list[ToJudge]:
-        games = control_games(self._run.folder, *self._controls) if self._controls else []
-        self._controls = None
+        waiting, self._controls = self._controls, None
+        games = control_games(self._run.folder, self.judge, *waiting) if waiting else []
         self._run.progress.judgments_expected += len(games)
         self.judge.model.expect(2 * len(games))
         return games
@@ -154,9 +154,9 @@ class Schedule:
             opponent=opponent,
             is_baseline=bool(opponent and opponent.label == setup.baseline),
             settings=judge.settings,
-            max_tokens=run.settings.judge_max_tokens,
+            max_tokens=self._token_limit(plan, setup),
             samples=run.settings.judge_samples,
-            system=_shared_system(plan, opponent) if setup.shows_system else "",
+            system=_shared_system(plan, opponent) if setup.gated else "",
         )
         if any(meeting.grading.id == grading.id for meeting in self._meetings[plan.id]):
             return None
@@ -174,6 +174,15 @@ class Schedule:
         judge.model.expect((grading.expected - done) * setup.mode.players)
         return meeting
 
+    def _token_limit(self, plan: Plan, setup: Setup) -> int | None:
+        limit = self._run.settings.judge_max_tokens
+        if not (setup.gated and setup.mode.logprobs):
+            return limit
+        # 0.2.0 put it on one-token verdicts too, and those are paid for.
+        stored = [grading.protocol for grading in self._run.folder.gradings[plan.id]]
+        used = [each["judge_max_tokens"] for each in stored if each["mode"] == setup.mode.name]
+        return limit if str(limit) in used else None
+
     def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[ToJudge]:
         grading, plan, opponent, priority = meeting
         if (id, turn, sample) not in self._answered[plan.id] or (
@@ -181,10 +190,9 @@ class Schedule:
         ):
             return
         number = self._round_of[grading.id].get(id, 0)
+        question, once = self._questions[plan.inputs][id], self._setups[plan.inputs].once
         for repeat in range(self._run.settings.judge_samples):
-            item = ToJudge(
-                grading, self._questions[plan.inputs][id], turn, sample, repeat, priority
-            )
+            item = ToJudge(grading, question, turn, sample, repeat, priority, once=once)
             if number or self._first_round_waits:
                 self._held[number].append(item)
             else:

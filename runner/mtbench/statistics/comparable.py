@@ -1,6 +1,5 @@
 """Whether two results may be set against each other, and what else differs between them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from mtbench.folder.departures import in_words
@@ -15,8 +14,6 @@ from mtbench_backends.errors import UsageError
 
 # The parts of a protocol whose values are words or numbers. The others are hashes.
 _READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples")
-# A baseline says nothing if this share of its answers is empty, or this share is one text.
-_EMPTY, _ONE_TEXT = 0.5, 0.9
 
 
 def check_answers(a: Result, b: Result) -> None:
@@ -38,27 +35,18 @@ def check_answers(a: Result, b: Result) -> None:
             f"most answers from {a.label} are empty for lack of room, so any model would pass "
             "against it. Run it again with a higher --max-thinking-tokens"
         )
-    _check_baseline(a)
+    rows = answered(a)
+    if 2 * (empty := sum(row.empty for row in rows)) >= len(rows) > 0:
+        raise UsageError(
+            f"{empty} of the {len(rows)} answers of {a.label} are empty, so any model would pass "
+            "against it"
+        )
     pairs = answer_pairs(a, b)
     equal = pairs and all(one.text and one.text == other.text for one, other in pairs)
     if equal and not _shown_to_differ(a.plan, b.plan):
         raise UsageError(
             f"every answer of {b.label} equals that of {a.label}, and nothing shows that their "
             "weights differ, so there is nothing to compare. Was the new checkpoint really loaded?"
-        )
-
-
-def _check_baseline(a: Result) -> None:
-    rows, so = answered(a), "so any model would pass against it"
-    if (empty := sum(row.empty for row in rows)) >= _EMPTY * len(rows) > 0:
-        raise UsageError(f"{empty} of the {len(rows)} answers of {a.label} are empty, {so}")
-    firsts = [row for row in rows if row.turn == 1 and row.sample == 0]
-    # A check may say that one answer, such as a refusal, is right for every question.
-    texts = Counter(r.text for r in firsts if r.text and not (r.checks and all(r.checks.values())))
-    if (most := max(texts.values(), default=0)) > 1 and most >= _ONE_TEXT * len(firsts):
-        raise UsageError(
-            f"{a.label} gave the same answer to {most} of {len(firsts)} questions, {so}. "
-            "`mtbench show` prints that answer, which may be an error message"
         )
 
 

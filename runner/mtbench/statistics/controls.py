@@ -21,7 +21,7 @@ class Controls(Struct, frozen=True):
     games: int
     needed: int
     unanswered: int = 0  # Their calls failed, so another run may still win them.
-    unreadable: int = 0  # The judge replied with no verdict.
+    unreadable: int = 0  # The judge refused them, or replied with no verdict.
     error: str = ""  # Of the first game that has no verdict.
 
     @property
@@ -56,6 +56,6 @@ def counted_controls(verdicts: list[Verdict], mode: Mode) -> Controls:
         games=len(verdicts),
         needed=_NEEDED_WITH_LOGPROBS if mode.logprobs else _NEEDED_EXPLAINED,
         unanswered=sum(row.state == "failed" for row in verdicts),
-        unreadable=sum(row.state in ("unparsed", "truncated") for row in verdicts),
+        unreadable=sum(row.state not in ("scored", "failed") for row in verdicts),
         error=next((row.error for row in verdicts if row.error), ""),
     )

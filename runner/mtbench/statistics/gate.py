@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.statistics import comparable
-from mtbench.statistics.intervals import Mean, by_question, t_quantile
+from mtbench.statistics.intervals import Mean, by_question, least_noise, t_quantile
 from mtbench.statistics.measures import (
     Measured,
     answer_pairs,
@@ -279,6 +279,9 @@ def _test(
     needed = sum(t_quantile(chance, change.questions - 1) for chance in (1 - risk, POWER)) ** 2
     floor = needed / (needed + change.questions - 1)
     low, high = (end - a.value for end in scale)  # A plus the change stays on the scale.
+    if margin < 1e-9 and abs(change.value) < 1e-9:
+        margin = t_quantile(1 - risk, change.questions - 1) * least_noise(change.questions)
+        margin *= high - low
     return Test(
         name=measure.name,
         a=a.value,

@@ -59,6 +59,11 @@ def mean_of(values: Values, weights: Values | None = None) -> Mean:
     return Mean.of(mean, pulls)
 
 
+def least_noise(questions: int) -> float:
+    """Of a share, as if one question were won and one lost: ties do not show that there is none."""
+    return math.hypot(0.5, 0.5) / questions
+
+
 def by_question(values: Values) -> dict[str, float]:
     questions: dict[str, list[float]] = defaultdict(list)
     for item, value in values.items():

@@ -7,6 +7,7 @@ from mtbench.statistics.measures import answer_pairs
 
 # With one side longer in more than this share of the games, a fit cannot tell length from quality.
 STEADY = 0.9
+_FEWEST = 16  # Where nearly all answers are equal, a few longer ones are no steady difference.
 
 
 class Lengths(Struct, frozen=True):
@@ -24,7 +25,7 @@ def lengths_of(baseline: Result, candidate: Result) -> Lengths:
     pairs = answer_pairs(baseline, candidate)
     before, after = (sum(pair[side].style[0] for pair in pairs) for side in (0, 1))
     gaps = [b.style[0] - a.style[0] for a, b in pairs if (a.text, a.style) != (b.text, b.style)]
-    games = max(len(gaps), 1)
+    games = max(len(gaps), min(len(pairs), _FEWEST), 1)
     return Lengths(
         change=after / before - 1 if before else None,
         longer=sum(gap > 0 for gap in gaps) / games,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.statistics.gate import Test
-from mtbench.statistics.intervals import Mean, Values, mean_of
+from mtbench.statistics.intervals import Mean, Values, least_noise, mean_of
 from mtbench.statistics.lengths import lengths_of
 from mtbench.statistics.measures import games_won
 from mtbench.statistics.pairwise import styles_of
@@ -56,7 +56,7 @@ class WinRateTest(NamedTuple):
         """The standard error as it would be between equals, so that a few games prove little."""
         drop, n = 0.5 - self.share.value, self.share.questions
         spread = self.share.error**2 * (n - 1) / n if n > 1 else 0.0
-        return max(math.sqrt(spread + drop**2 / n), _least_noise(n))
+        return max(math.sqrt(spread + drop**2 / n), least_noise(n))
 
     @property
     def z(self) -> float:
@@ -190,8 +190,3 @@ def _catchable(noise: float, questions: int, bar: float, tolerance: float) -> fl
     # With no noise in sight, a drop still has to strike this many questions to be seen.
     floor = 0.5 * (bar + FOR_POWER) ** 2 / questions
     return min(0.5, max(floor, max(bar * noise, tolerance) + FOR_POWER * noise))
-
-
-def _least_noise(questions: int) -> float:
-    """As if one question had been won and one lost: ties alone do not show that there is none."""
-    return math.hypot(0.5, 0.5) / questions
