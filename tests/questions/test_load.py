@@ -120,6 +120,18 @@ def test_references_in_a_folder_for_each_model_are_found(loaded, write):
         loaded(path)
 
 
+def test_references_in_files_and_in_folders_are_chosen_among_alike(loaded, write):
+    for name in "llama", "gpt-4/results":
+        rows = [{"question_id": 1, "choices": [{"turns": [f"By {name}"]}]}]
+        write(f"own/reference_answer/{name}.jsonl", rows)
+    path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A"]}])
+    assert references(loaded(path)) == {"1": ["By gpt-4/results"]}
+    folder = path.with_name("reference_answer")
+    (folder / "gpt-4").rename(folder / "gemini")
+    with pytest.raises(UsageError, match=r"llama\.jsonl, gemini/results\.jsonl; choose"):
+        loaded(path)
+
+
 def test_a_model_writes_the_references_that_the_judge_would_use(loaded, write):
     benchmark = loaded(references="openai:writer")
     needing = needing_references(benchmark)

@@ -33,7 +33,7 @@ def beside(questions: Path) -> Path | None:
     """The references that FastChat would find for a question file."""
     folder = questions.parent / "reference_answer"
     # Some forks give each model a folder, as in gpt-4/results.jsonl.
-    files = sorted(folder.glob("[!.]*.jsonl")) or sorted(folder.glob("[!.]*/[!.]*.jsonl"))
+    files = sorted(folder.glob("[!.]*.jsonl")) + sorted(folder.glob("[!.]*/[!.]*.jsonl"))
     files = [file for file in files if "gpt-4" in (file.stem, file.parent.name)] or files
     if len(files) > 1:
         names = ", ".join(file.relative_to(folder).as_posix() for file in files)
