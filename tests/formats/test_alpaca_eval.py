@@ -78,7 +78,8 @@ def opponents(results, *labels):
 
 
 @pytest.mark.parametrize(
-    "place", ["results/{}/my_judge", "results/{}", f"runs/{{}}/{ANNOTATOR}", "runs/{}"]
+    "place",
+    ["results/{}/my_judge", "results/{}", "results/exp1/{}", f"runs/{{}}/{ANNOTATOR}", "runs/{}"],
 )
 def test_models_with_no_name_take_their_folders(others, write, imported, tmp_path, place):
     for model, preference in ("sft", 1.25), ("dpo", 2):
@@ -120,6 +121,90 @@ def test_two_models_with_one_name_are_refused(others, write, imported, tmp_path)
         write(f"results/{model}/annotations.json", rows)
     with pytest.raises(UsageError, match=r"dpo.* and .*sft.* both would be example"):
         imported(tmp_path / "results", benchmark=NAME)
+
+
+@pytest.mark.parametrize(
+    ("keys", "baseline"),
+    [({"generator": "base"}, None), ({"generator_1": "base"}, None), ({}, "base")],
+)
+def test_two_baselines_with_one_name_are_refused(others, write, imported, tmp_path, keys, baseline):
+    for model, references in ("sft", "strong"), ("dpo", "weak"):
+        write(f"results/{model}/annotations.json", unnamed(model, baseline=references, **keys))
+    with pytest.raises(UsageError, match=r"dpo.* and .*sft.* both would be base"):
+        imported(tmp_path / "results", benchmark=NAME, baseline=baseline)
+
+
+def test_a_baselines_own_outputs_say_who_met_it(others, write, imported, tmp_path):
+    write("results/old/model_outputs.json", json.dumps(outputs("old")))
+    for model, references in ("a", "other"), ("b", "old"), (BASELINE, "other"):
+        rows = unnamed(model, baseline=references, generator_1="old", generator_2=model)
+        write(f"results/{model}/annotations.json", rows)
+    _, results = imported(tmp_path / "results", benchmark=NAME)
+    assert opponents(results, "a", "b", BASELINE) == ["not-old", "old", "not-old"]
+
+
+def test_a_judges_folder_may_have_any_name_beside_another_judges(others, write, imported, tmp_path):
+    for judge in "one", "two":
+        write(f"results/sft/by_{judge}/annotations.json", unnamed("sft", annotator=judge))
+    assert imported(tmp_path / "results", benchmark=NAME)[0].models == [BASELINE, "sft"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("rows", [slice(0, 4), slice(2, 4)])
+def test_two_folders_never_give_two_models_one_name(others, write, imported, together, rows):
+    first = write("a/final/annotations.json", json.loads(unnamed("sft"))[:2])
+    second = write("b/final/annotations.json", json.loads(unnamed("dpo"))[rows])
+    if not together:
+        imported(first, benchmark=NAME)
+    with pytest.raises(UsageError, match=r"b/final.* names no model.*a/final.* generator_2"):
+        imported(*[first] * together, second, benchmark=NAME)
+
+
+def test_a_nameless_model_may_move_or_answer_again(others, write, imported):
+    for place, model, preference in ("a", "sft", 1), ("b", "sft", 1), ("a", "again", 2):
+        path = write(f"{place}/final/annotations.json", unnamed(model, preference))
+        assert values(imported(path, benchmark=NAME)[1]["final"]) == [preference - 1] * 4
+
+
+def own_generators(write, *names):
+    """Two models that share references with no name."""
+    return [
+        write(f"results/{model}/annotations.json", unnamed(model, baseline="mine", generator=name))
+        for model, name in zip(["sft", "dpo"], names, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "together"),
+    [(["llama-sft", "llama-dpo"], False), (["x", "y"], True), (["x", None], True)],
+)
+def test_a_models_own_generator_is_not_the_opponents(others, write, imported, names, together):
+    files = own_generators(write, *names)
+    for paths in [files] if together else zip(files):
+        _, results = imported(*paths, benchmark=NAME)
+    (opponent,) = set(opponents(results, "sft", "dpo"))
+    assert opponent.startswith("unknown-")
+
+
+def test_a_later_generator_that_puts_the_opponents_name_in_doubt(others, write, imported):
+    first, second = own_generators(write, "x", "y")
+    imported(first, benchmark=NAME)
+    with pytest.raises(UsageError, match=r"generator is y.* add --baseline x"):
+        imported(second, benchmark=NAME)
+    assert opponents(imported(second, benchmark=NAME, baseline="x")[1], "dpo") == ["x"]
+
+
+def test_a_file_keeps_the_opponent_that_it_was_imported_with(others, write, imported):
+    path, _ = own_generators(write, "x", "y")
+    for baseline in "mine", None:
+        assert opponents(imported(path, benchmark=NAME, baseline=baseline)[1], "sft") == ["mine"]
+
+
+def test_a_name_in_one_file_serves_another_with_its_references(others, write, imported):
+    first = write("a/annotations.json", unnamed("a", baseline="base", generator="x"))
+    second = write("b/annotations.json", annotations([2] * 4, "b", "base"))
+    for _ in range(2):
+        assert opponents(imported(first, second, benchmark=NAME)[1], *"ab") == ["base"] * 2
 
 
 def test_the_baseline_under_a_limit_is_put_in_once(others, loaded, tmp_path):

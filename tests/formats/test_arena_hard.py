@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import mtbench
+from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
 from tests.formats.files import ASKED, arena_answers
 
@@ -66,9 +67,10 @@ def test_an_unread_game_drops_its_question(others, write, imported):
         assert (summary.failed, values(results["m"])) == (2, VALUES[2:])
 
 
-def test_a_row_that_lacks_a_game_fails_alone(others, write, imported):
+@pytest.mark.parametrize("none", [[], None])
+def test_a_row_that_lacks_a_game_fails_alone(others, write, imported, none):
     rows = judgments(2024)
-    rows[0]["games"], rows[1]["games"] = rows[0]["games"][:1], []
+    rows[0]["games"], rows[1]["games"] = rows[0]["games"][:1], none
     summary, results = imported(write("j.jsonl", rows), benchmark=V1)
     assert (summary.failed, values(results["m"])) == (2, VALUES[2:])
     assert opponent(results["m"]) == BASELINE
@@ -140,6 +142,93 @@ def test_each_folder_has_an_unknown_opponent_of_its_own(others, write, imported,
     assert all(group.baseline.startswith("unknown-") for group in groups)
 
 
+def marked(model, opponent, answers=None, **keys):
+    """With prompts that mark each answer, as real ones do. `answers` says whose the model's are."""
+    rows = [row | {"model": model} | keys for row in judgments(2024)]
+    for row, text in zip(rows, ASKED.values(), strict=True):
+        players = opponent, answers or model
+        for game, order in zip(row["games"], [players, players[::-1]], strict=True):
+            game["user_prompt"] = f"<|User Prompt|>\n{text}" + "".join(
+                f"\n\n<|The Start of Assistant {side}'s Answer|>\n{player} on {text}\n"
+                f"<|The End of Assistant {side}'s Answer|>"
+                for side, player in zip("AB", order, strict=True)
+            )
+    return rows
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_the_prompts_tell_unknown_opponents_apart(others, write, imported, together):
+    files = [
+        write("one/a.jsonl", marked("a", "weak")),
+        write("one/b.jsonl", marked("b", "not so weak")),
+        write("two/c.jsonl", marked("c", "weak")[1:]),
+    ]
+    for paths in [files] if together else zip(files):
+        _, results = imported(*paths, benchmark=V1)
+    a, b, c = (results[label].pairs[0].grading for label in "abc")
+    assert a.opponent == c.opponent != b.opponent
+    assert a.opponent_label == c.opponent_label != b.opponent_label
+
+
+NAMESAKES = {
+    "base": (marked("a", "weak", baseline="base"), marked("b", "strong", baseline="base")),
+    "given": (marked("a", "weak"), marked("b", "strong")),
+    f"not-{BASELINE}": tuple(marked(m, f"{m}'s own", baseline=BASELINE) for m in "ab"),
+    "m": (marked("m", "weak", "one", baseline="x"), marked("m", "strong", "two", baseline="y")),
+}
+
+
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_two_players_with_one_name_are_refused(others, write, imported, tmp_path, name):
+    files = [write(f"{n}.jsonl", rows) for n, rows in enumerate(NAMESAKES[name])]
+    with pytest.raises(UsageError, match=rf"0\.jsonl and .*1\.jsonl .* both would be {name};"):
+        imported(*files, benchmark=V1, baseline="given")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_a_later_player_of_the_same_name_stands_alone(others, write, imported, tmp_path, name):
+    for rows in NAMESAKES[name]:
+        imported(write("j.jsonl", rows), benchmark=V1, baseline="given")
+    gradings = {g.id: g for each in RunFolder(tmp_path / "run").gradings.values() for g in each}
+    assert len({plan for g in gradings.values() for plan in (g.plan, g.opponent)}) == 4
+
+
+def test_one_model_may_meet_the_baselines_of_two_forks(others, write, imported):
+    files = [write(f"{fork}/m.jsonl", marked("m", fork)) for fork in ("weak", "strong")]
+    assert len(imported(*files, benchmark=V1)[1]["m"].pairs) == 2
+
+
+def test_games_against_a_false_baseline_never_replace_the_true(others, write, imported):
+    files = [write(f"{o}.jsonl", marked("m", o, baseline=BASELINE)) for o in (BASELINE, "other")]
+    pairs = imported(*files, benchmark=V1)[1]["m"].pairs
+    assert [pair.grading.opponent_label for pair in pairs] == [BASELINE, f"not-{BASELINE}"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"baseline": BASELINE}])
+@pytest.mark.parametrize("orders", [[0], [1], [0, 1]])
+def test_a_shortened_prompt_says_nothing_of_the_players(others, write, imported, keys, orders):
+    rows = marked("m", BASELINE, **keys)
+    for order in orders:
+        rows[0]["games"][order]["user_prompt"] = rows[0]["games"][order]["user_prompt"][:80]
+    imported(write("j.jsonl", rows), benchmark=V1)
+    _, results = imported(write("m.jsonl", arena_answers("m")), benchmark=V1)
+    assert (opponent(results["m"]), values(results["m"])) == (BASELINE, VALUES)
+
+
+def test_a_lone_game_may_be_of_either_order(others, write, imported):
+    rows = marked("m", BASELINE)
+    del rows[0]["games"][0]
+    assert opponent(imported(write("j.jsonl", rows), benchmark=V1)[1]["m"]) == BASELINE
+
+
+def test_whoever_gave_a_baseline_is_not_told_to_give_one(others, write, imported, capsys):
+    imported(write("j.jsonl", marked("m", "mine")), benchmark=V1, baseline=BASELINE)
+    said = capsys.readouterr().out
+    assert f"other answers than those of {BASELINE}" in said
+    assert "--baseline" not in said
+
+
 def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
     def command(*arguments):
         words = [sys.executable, "-m", "mtbench", *arguments]
@@ -156,6 +245,13 @@ def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
     assert "4 rows were left out" in command(*given, "second", "--baseline", "mine")
     assert "Pairwise against mine," in command("report", "second")
     assert "takes a label" in command(*given, "third", "--baseline", "model_answer/mine.jsonl")
+
+
+def test_games_whose_prompts_show_an_unknown_opponent_count_once(others, write, imported):
+    path = write("j.jsonl", marked("m", "mine"))
+    imported(path, benchmark=V1)
+    with pytest.raises(UsageError, match=r"against unknown-.* count again against mine"):
+        imported(path, benchmark=V1, baseline="mine")
 
 
 def test_games_never_count_again_under_another_name(others, write, imported):

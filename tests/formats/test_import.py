@@ -207,6 +207,33 @@ def test_judgments_stay_with_the_answers_that_were_judged(benchmark, write, impo
     assert (results["a"].answers, score(results["a"])) == ([], (2, 8))
 
 
+def marked(benchmark, judge, judged):
+    """The first turns of `a`, with FastChat's markers around the answers of `judged`."""
+    block = "\n[The Start of Assistant's Answer]\n{}\n[The End of Assistant's Answer]"
+    rows = singles(benchmark, "a", 7)[::2]
+    return [
+        row | {"judge": judge, "user_prompt": q.turns[0] + block.format(judged)}
+        for row, q in zip(rows, benchmark.questions, strict=True)
+    ]
+
+
+def test_two_judges_of_different_answers_share_no_model(benchmark, write, imported):
+    old, new = marked(benchmark, "one", "old"), marked(benchmark, "two", "new")
+    first, second = write("one.jsonl", old), write("two.jsonl", new)
+    for files in [first, second], [write("both.jsonl", old + new)]:
+        with pytest.raises(
+            UsageError, match="different answers to question 81, and both would be a"
+        ):
+            imported(*files)
+    assert imported(first)[1]["a"].plan.id != imported(second)[1]["a"].plan.id
+
+
+@pytest.mark.parametrize("earlier", [("one", "$ERROR$"), ("two", "old")])
+def test_a_failed_or_replaced_row_shows_no_other_model(benchmark, write, imported, earlier):
+    rows = marked(benchmark, *earlier) + marked(benchmark, "two", "new")
+    assert score(imported(write("single.jsonl", rows))[1]["a"]) == (7, 4)
+
+
 def test_judgments_by_other_prompts_cannot_be_compared(benchmark, write, imported):
     other = singles(benchmark, "b", 7)
     other = [row | {"user_prompt": row["user_prompt"].replace("answer", "reply")} for row in other]

@@ -42,7 +42,8 @@ class _GameRow(Struct):
 
 class _GamesRow(Struct):
     model: str
-    games: Annotated[list[_GameRow | None], Meta(max_length=2)]  # First with the baseline as A.
+    # First with the baseline as A.
+    games: Annotated[list[_GameRow | None], Meta(max_length=2)] | None
     question_id: Any = None
     uid: Any = None
     judge: str = ""
@@ -100,7 +101,7 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
     row = convert(given, _GamesRow)
     if not row.model:
         raise ValueError("each model must have a name")
-    first, second, *_ = *row.games, None, None  # A missing game is one with no verdict.
+    first, second, *_ = *(row.games or []), None, None  # A missing game is one with no verdict.
     return StoredVerdict(
         judge=row.judge or path.stem,
         mode="five-way",

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace as changed
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from mtbench.folder.rows import Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import layout, pairing
 from mtbench.formats.answers import AnswerFile, QuestionIndex, read_answers
-from mtbench.formats.naming import AnswerTo, Names
+from mtbench.formats.naming import Known, Names
+from mtbench.formats.shown import JudgedAnswers
 from mtbench.formats.tool import StoredVerdict
 from mtbench.formats.verdicts import Wording, failure_of, read_again, read_verdicts
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
@@ -24,7 +25,6 @@ from mtbench.questions.files import read_json_rows
 from mtbench.questions.reading import read_questions
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import MT_BENCH
-from mtbench_backends.calls import Reply
 from mtbench_backends.errors import UsageError
 
 
@@ -68,13 +68,12 @@ class Gathered:
         self.index = QuestionIndex(self.sets[min(kinds)].names["questions"], questions)
         self.answers: dict[str, AnswerFile] = {}  # By label.
         self.matches: dict[Match, dict[object, StoredVerdict]] = defaultdict(dict)  # By item.
-        self.sources: dict[str, Path] = {}  # By label, the first file that judges it.
+        self.judged = JudgedAnswers()
         self.wordings: dict[tuple[str, bool], Wording] = {}  # By mode and kind.
         self.skipped = self.duplicates = self.replaced_failures = 0  # As in ImportSummary.
-        # Games that lack a name, by file and models. They wait until all answers have been read.
+        # Judgments wait until all answers have been read, since those may say who played.
+        self._named: list[tuple[Path, list[StoredVerdict]]] = []
         self.unnamed: dict[tuple[Path, tuple[str, ...]], list[StoredVerdict]] = defaultdict(list)
-        # By label and item, the first file that keeps the answer that was judged, and that answer.
-        self._judged: dict[object, tuple[Path, str]] = {}
 
     def read(self, path: Path) -> None:
         rows = read_json_rows(path)
@@ -87,21 +86,29 @@ class Gathered:
             return
         file = read_verdicts(path, rows, self.index)
         self.skipped += file.skipped
+        named: list[StoredVerdict] = []
+        self._named.append((path, named))
         for verdict in file.verdicts:
             verdict = replace(verdict, judge=self._options.judge or verdict.judge)
             verdict = read_again(verdict) if self._options.reparse else verdict
-            if all(verdict.models):
-                self._take_verdict(path, verdict)
-            else:
-                self.unnamed[path, verdict.models].append(verdict)
+            (named if all(verdict.models) else self.unnamed[path, verdict.models]).append(verdict)
 
-    def take_unnamed(self, folder: RunFolder) -> None:
+    def take_judgments(self, folder: RunFolder) -> None:
+        for path, verdicts in self._named:
+            self._take_verdicts(path, verdicts)
+        self._take_unnamed(folder)
+        # Games against the stock baseline get its answers, as in a run.
+        if self.official.baseline in self.judged.sources and self._stock:
+            self.answers.setdefault(self.official.baseline, self._stock)
+
+    def _take_unnamed(self, folder: RunFolder) -> None:
         if not self.unnamed:
             return
         benchmark = self.sets[min(self.sets)]
         latest = {label: pairing.latest_plan(folder, label, benchmark) for label in folder.plans}
         plans = {label: plan for label, plan in latest.items() if plan}
-        names = Names(self.index, self._known(folder, plans), self._options.baseline, self._tell)
+        known, every = self._known(folder, plans), list(self.unnamed.values())
+        names = Names(self.index, known, self.judged, every, self._options.baseline, self._tell)
         for (path, _), unnamed in self.unnamed.items():
             games = names.filled_in(path, unnamed)
             if games[0].against_itself:
@@ -113,19 +120,20 @@ class Gathered:
                     f"{folder.path} holds the games of {path} as played against {other}, and they "
                     f"would count again against {opponent}; import into a new --out"
                 )
-            for verdict in games:
-                self._take_verdict(path, verdict)
+            self._take_verdicts(path, games)
 
-    def _known(self, folder: RunFolder, plans: dict[str, Plan]) -> dict[str, AnswerTo]:
-        """All the answers that a game with no names may show."""
-        known: dict[str, AnswerTo] = {}
+    def _known(self, folder: RunFolder, plans: dict[str, Plan]) -> dict[str, Known]:
+        """The answers that a game with no names may show, besides those in other games."""
+        known: dict[str, Known] = {}
         games = chain.from_iterable(self.unnamed.values())
-        if any(game.prompt or game.answers for game in games) and self._stock:
-            known[self.official.baseline] = self._stock.first_answer
-        for label, file in self.answers.items():
-            known.setdefault(label, file.first_answer)
+        if not any(game.prompt or game.answers for game in games):
+            return known
+        stock = {self.official.baseline: self._stock} if self._stock else {}
+        for label, file in chain(stock.items(), self.answers.items()):
+            known.setdefault(label, Known(file.path, file.first_answer))
         for label, plan in plans.items():
-            known.setdefault(label, partial(pairing.first_answer, folder, plan))
+            source = Path(plan.origin.source)
+            known.setdefault(label, Known(source, pairing.first_answers(folder, plan)))
         return known
 
     def _take_answers(self, file: AnswerFile, by_path: bool) -> None:
@@ -136,11 +144,39 @@ class Gathered:
         self.duplicates += file.duplicates
         self.skipped += file.skipped
 
-    def _take_verdict(self, path: Path, verdict: StoredVerdict) -> None:
-        if verdict.answers:
-            self._refuse_namesake(path, verdict)
-        for label in verdict.models:
-            self.sources.setdefault(label, path)
+    def _take_verdicts(self, path: Path, verdicts: list[StoredVerdict]) -> None:
+        """Of one file. A row that a later one replaces says nothing of who played."""
+        last = {(v.judge, v.mode, frozenset(v.models), v.item): v for v in verdicts}
+        by_pair = defaultdict(list)
+        for verdict in last.values():
+            by_pair[frozenset(verdict.models)].append(verdict)
+        names = {
+            pair: {label: self._true_name(label, games) for label in games[0].models}
+            for pair, games in by_pair.items()
+        }
+
+        def renamed(verdict: StoredVerdict) -> StoredVerdict:
+            true = names[frozenset(verdict.models)]
+            return replace(verdict, models=tuple(true[label] for label in verdict.models))
+
+        for verdict in last.values():
+            self.judged.add(path, renamed(verdict))
+        for verdict in verdicts:
+            self._take_verdict(renamed(verdict))
+
+    def _true_name(self, label: str, games: list[StoredVerdict]) -> str:
+        """A file may take its baseline's name for granted, though it shows other answers."""
+        models = games[0].models
+        is_baseline = games[0].against_baseline and label == models[-1]
+        own = self.answers.get(label) if is_baseline else None
+        file = self._stock if label == self.official.baseline else own
+        firsts = (game for game in games if game.sample == 0)
+        if not file or all(pairing.shows(v, label, file.first_answer(v.question)) for v in firsts):
+            return label
+        self._tell(f"the opponent of {models[0]} is not {label}, so it is named not-{label}")
+        return f"not-{label}"
+
+    def _take_verdict(self, verdict: StoredVerdict) -> None:
         held_out = self.index.by_id[verdict.question].held_out
         match = Match(verdict.judge, verdict.mode, verdict.models, held_out)
         mirrored = replace(match, models=match.models[::-1])
@@ -154,40 +190,11 @@ class Gathered:
             graded = for_grading(self.sets[held_out], MODES[match.mode], self._settings, self._tell)
             self.wordings[match.mode, held_out] = Wording(graded, match.mode)
 
-    def _refuse_namesake(self, path: Path, verdict: StoredVerdict) -> None:
-        """Two models with one name would be scored as one."""
-        label, answer = verdict.models[0], verdict.answers[0]
-        other, theirs = self._judged.setdefault((label, verdict.item[:3]), (path, answer))
-        if other != path and not pairing.shows(verdict, label, Reply(theirs).answer):
-            raise UsageError(
-                f"{other} and {path} judge different answers, and both would be {label}; "
-                "give each model its own name, or import each into its own --out"
-            )
-
     @cached_property
     def _stock(self) -> AnswerFile | None:
         """The stock baseline's answers."""
         path = baseline_file(self.official, self._settings, self._tell)
         return read_answers(path, read_json_rows(path), self.index) if path else None
-
-    def add_baseline(self) -> None:
-        """Games against the stock baseline get its answers, as in a run."""
-        label = self.official.baseline
-        if label not in self.sources or not (stock := self._stock):
-            return
-        for match in [match for match in self.matches if label in match.models]:
-            verdicts = self.matches[match].values()
-            if all(pairing.shows(v, label, stock.first_answer(v.question)) for v in verdicts):
-                self.answers.setdefault(label, stock)
-                continue
-            # A file may take the name for granted, and then its figure is not the benchmark's.
-            other = f"not-{label}"
-            self._tell(f"the opponent of {match.models[0]} is not {label}, so it is named {other}")
-            models = tuple(other if name == label else name for name in match.models)
-            self.sources.setdefault(other, self.sources[label])
-            self.matches[replace(match, models=models)] = {
-                item: replace(each, models=models) for item, each in self.matches.pop(match).items()
-            }
 
 
 def gather(
@@ -218,6 +225,5 @@ def gather(
     if options.baseline and not any(each.unnamed for each in gathered.values()):
         tell("--baseline is not used, since no judgment in these files lacks an opponent's name")
     for each in gathered.values():
-        each.take_unnamed(folder)
-        each.add_baseline()
+        each.take_judgments(folder)
     return list(gathered.values())

@@ -138,7 +138,8 @@ class _Import:
 
     def _plan_for(self, label: str, verdicts: list[StoredVerdict]) -> Plan:
         """The label's latest plan if these verdicts are about its answers, or else a new one."""
-        folder, benchmark, source = self._folder, self._benchmark, self._gathered.sources[label]
+        folder, benchmark = self._folder, self._benchmark
+        source = self._gathered.judged.sources[label]
         # An opponent with one sample meets every sample with it.
         samples = 1 + max((each.sample for each in verdicts if each.models[0] == label), default=0)
         bring_answers = samples == 1 and all(each.answers and each.turn == 1 for each in verdicts)

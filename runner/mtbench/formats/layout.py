@@ -45,9 +45,22 @@ def model_folder(annotations: Path, annotator: str) -> Path:
     folder = _absolute(annotations).parent
     above = folder.parent
     of_a_judge = (
-        folder.name == annotator or above.parent.name == "results" or (above / _OUTPUTS).is_file()
+        folder.name == annotator
+        or (above / _OUTPUTS).is_file()
+        # A judge's folder may have any name, but a model has only one for each judge.
+        or (above.parent.name == "results" and not _judged_beside(folder, annotator))
     )
     return above if of_a_judge and not (folder / _OUTPUTS).is_file() else folder
+
+
+def _judged_beside(folder: Path, annotator: str) -> bool:
+    for file in folder.parent.glob(f"[!.]*/{ANNOTATIONS}"):
+        with suppress(UsageError, StopIteration):  # Then it holds no annotations.
+            if file.parent != folder:
+                _, row = next(read_json_rows(file))
+                if row.get("annotator", "") == annotator:
+                    return True
+    return False
 
 
 def files_in(path: Path) -> list[Path]:

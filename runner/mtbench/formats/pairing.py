@@ -5,6 +5,8 @@ unless the judge's prompts show that other answers were judged.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 from math import isclose
 
 from msgspec.structs import replace
@@ -14,6 +16,7 @@ from mtbench.folder.rows import FILE, STAND_IN, Plan, Verdict
 from mtbench.folder.select import history
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import holds, squeeze
+from mtbench.formats.shown import answers_shown, differ, in_prompt
 from mtbench.formats.tool import StoredVerdict
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark
@@ -58,6 +61,11 @@ def are_about(folder: RunFolder, plan: Plan, verdicts: list[StoredVerdict]) -> b
 
 def _agree_with_stored(folder: RunFolder, stand_in: Plan, verdicts: list[StoredVerdict]) -> bool:
     """There are no answers to look at, but a judge's prompt changes when they do."""
+    stored = _stored_answers(folder, stand_in)
+    for new in verdicts:
+        answer = dict(zip(new.models, answers_shown(new), strict=False)).get(stand_in.label)
+        if answer is not None and differ(answer, stored(*new.item[:3])):
+            return False
     known = defaultdict(list)
     for grading in folder.gradings[stand_in.id]:
         models = tuple(filter(None, (grading.label, grading.opponent_label)))
@@ -127,8 +135,30 @@ def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
             folder.add(replace(verdict, grading=new.id))
 
 
-def first_answer(folder: RunFolder, plan: Plan, question: str) -> str | None:
-    return _answer(folder, plan, (question, 1, 0, 0))
+def first_answers(folder: RunFolder, plan: Plan) -> Callable[[str], str | None]:
+    stored = _stored_answers(folder, plan)
+    return lambda question: stored(question, 1, 0)
+
+
+def _stored_answers(folder: RunFolder, plan: Plan) -> Callable[[str, int, int], str | None]:
+    """By question, turn and sample. A stand-in's are those in the prompts of its verdicts."""
+    if not plan.identity.startswith(STAND_IN):
+        return lambda question, turn, sample: _answer(folder, plan, (question, turn, sample, 0))
+    judged = defaultdict(list)
+    for grading in folder.gradings[plan.id]:
+        for item, verdict in folder.verdicts_of(grading).items():
+            judged[item[:3]].append((grading, verdict))
+
+    @cache
+    def stored(question: str, turn: int, sample: int) -> str | None:
+        for grading, verdict in judged[question, turn, sample]:
+            prompt, _ = _first_call(folder, verdict)
+            shown = in_prompt(prompt, 2 if grading.opponent else 1, verdict.first_swapped)
+            if shown and (answer := shown[grading.plan != plan.id]) is not None:
+                return answer
+        return None
+
+    return stored
 
 
 def _answer(folder: RunFolder, plan: Plan, item: tuple[str, int, int, int]) -> str | None:

@@ -15,6 +15,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import OTHER_QUESTIONS, QuestionIndex
 from mtbench.formats.layout import holds
 from mtbench.formats.pairing import IMPORTED_JUDGE, UNKNOWN_COST, remember
+from mtbench.formats.shown import without_shortened_prompts
 from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict
 from mtbench.formats.tools import tool_that_wrote
 from mtbench.grading.mode import Reading, Shown
@@ -67,7 +68,7 @@ def read_verdicts(path: Path, rows: Rows, index: QuestionIndex) -> VerdictFile:
     only_itself = not verdicts and question is not None
     if 2 * misworded >= len(verdicts) and not only_itself:
         raise UsageError(f"{path} judges other questions than {index.name}; {OTHER_QUESTIONS}")
-    return VerdictFile(verdicts, skipped)
+    return VerdictFile(without_shortened_prompts(verdicts), skipped)
 
 
 def _read(path: Path, rows: Rows) -> Iterator[tuple[int, StoredVerdict]]:
