@@ -108,6 +108,9 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     # How many characters of the answer are within its cap, if not all. It is 0 for thinking that
     # was cut off before it showed any marker.
     kept: Whole | None = None
+    # Where thinking that the text never opened ends, once the model's habit has settled that. It
+    # is 0 where the closing marker is part of the answer.
+    unopened_end: Whole | None = None
 
     @property
     def answer(self) -> str:
@@ -115,14 +118,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         if self.reasoning and self._echoes_reasoning:
             return ""
         text = self.text
-        return (text if markers.is_plain(text) else self._split.answer)[: self.kept]
+        return (text if markers.is_plain(text) else self.split.answer)[: self.kept]
 
     @property
     def thinking(self) -> str:
         """As much of it as the server shows."""
         if self._echoes_reasoning:
             return self.reasoning
-        inline = self.text if self.kept == 0 else self._split.thinking
+        inline = self.text if self.kept == 0 else self.split.thinking
         return self.reasoning + inline
 
     @property
@@ -142,10 +145,26 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         return self.thought or (self.finish == "length" and unfinished)
 
     @property
-    def _split(self) -> markers.Split:
+    def depends_on_habit(self) -> bool:
+        """Whether it has a closing marker that may end unopened thinking, or be part of an answer.
+
+        A file's answer has no habit to go by, and a reply with parts was read where they were.
+        """
+        if self.unopened_end is not None or self.kept == 0 or self.parts or not self.usage.calls:
+            return False
+        first = markers.end_of_first_closing(self.text)
+        opened = first and replace(self, unopened_end=0).split.thinking
+        return not (opened or markers.is_blank(self.text[:first]))
+
+    @property
+    def split(self) -> markers.Split:
         # A reply that we shortened had reached its answer, like one with its thinking set apart.
         answered = self.finish == "stop" or self.kept or self.reasoning or self.reasoning_tokens
-        return markers.split(self.text, cut_off=not answered)
+        # A model's reply is stored with `unopened_end` unless its habit is to close thinking so.
+        called = bool(self.usage.calls or self.parts)
+        return markers.split(
+            self.text, cut_off=not answered, unopened_end=self.unopened_end, expected=called
+        )
 
     @property
     def _echoes_reasoning(self) -> bool:

@@ -63,8 +63,14 @@ def is_plain(text: str) -> bool:
     return not (tagged or text.lstrip().startswith(("analysis", "to=self", "Here")))
 
 
-def split(text: str, *, cut_off: bool = False) -> Split:
-    """`cut_off` says that the token limit may have ended the text in the middle of its thinking."""
+def split(
+    text: str, *, cut_off: bool = False, unopened_end: int | None = None, expected: bool = False
+) -> Split:
+    """`cut_off` says that the token limit may have ended the text in the middle of its thinking.
+
+    `unopened_end` is where thinking ends if the text opens none. Without it, `end_of_unopened`
+    guesses that, by whether a marker is `expected`.
+    """
     end, unopened = 0, False
     while opened := _OPENING.match(text, end):
         assert opened.lastindex
@@ -78,7 +84,8 @@ def split(text: str, *, cut_off: bool = False) -> Split:
         # Cut short, "analysis" and the next word look like any text.
         end, unopened = closed.end(), closed[0] == "assistantfinal"
     if not end:
-        if is_plain(text) or not (end := _end_of_unopened(text)):
+        end = end_of_unopened(text, expected=expected) if unopened_end is None else unopened_end
+        if not end:
             return Split("", text)
         unopened = True
     before = re.compile(_BEFORE_ANSWER).match(text, end)
@@ -101,9 +108,18 @@ def sounds_like_thinking(text: str) -> bool:
     return bool(re.match(openings, text.lstrip()))
 
 
-def _end_of_unopened(text: str) -> int:
-    """Where the first closing marker ends that the text neither opened nor quotes, or 0."""
-    if not _CLOSING.search(text):
+def end_of_first_closing(text: str) -> int:
+    """Or 0, if it has no closing marker."""
+    found = None if is_plain(text) else _CLOSING.search(text)
+    return found.end() if found else 0
+
+
+def end_of_unopened(text: str, *, expected: bool = False) -> int:
+    """Where the first closing marker ends that the text neither opened nor quotes, or 0.
+
+    One that is not `expected` is also passed over where Markdown or punctuation sets it apart.
+    """
+    if not end_of_first_closing(text):
         return 0
     opened = 0
     for marker in islice(re.finditer(_MARKER, text), _MOST_QUOTED):
@@ -114,14 +130,16 @@ def _end_of_unopened(text: str) -> int:
             opened += 1
         elif opened:
             opened -= 1
-        elif not _is_mentioned(before, after):
+        elif before.endswith(" ") and re.match(r" [a-z]|[.,]", after):  # In a sentence.
+            continue
+        elif expected or not _is_set_apart(before, after):
             return marker.end()
     return 0
 
 
 def _is_code(before: str, after: str) -> bool:
     """Thinking often leaves a backtick open, so one must close after the marker too."""
-    if any(before.count(fence) % 2 and after.count(fence) % 2 for fence in ("```", "~~~")):
+    if before.count("```") % 2 and after.count("```") % 2:
         return True
     line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
     return any(line.count(quote) % 2 and rest.count(quote) % 2 for quote in '`"') or (
@@ -129,12 +147,13 @@ def _is_code(before: str, after: str) -> bool:
     )
 
 
-def _is_mentioned(before: str, after: str) -> bool:
+def _is_set_apart(before: str, after: str) -> bool:
     """A model closes its thinking at the margin, or straight after its last words."""
     line, rest = before.rpartition("\n")[2], after.partition("\n")[0]
     return bool(
         _SET_APART.fullmatch(line)
-        or (line.endswith(" ") and re.match(r" [a-z|]|[.,:;?!)]", rest))  # A sentence or a table.
+        or (before.count("~~~") % 2 and after.count("~~~") % 2)
+        or (line.endswith(" ") and re.match(r" \||[:;?!)]", rest))  # A table or a sentence.
         or any(line.endswith(left) and rest.startswith(right) for left, right in _BRACKETS)
         or (line.count("**") % 2 and line.endswith("**") and rest.startswith("**"))
     )

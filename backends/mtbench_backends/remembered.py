@@ -6,6 +6,7 @@ one that turns out to is asked again. Either way the key is that of the plain re
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -54,13 +55,14 @@ class Remembered:
             call = stored = self._find(key, request)
             if call:
                 self._habit.see(request, call.reply)
-                call = stored = self._within_cap(key, request, call)
+                call = stored = await self._read(key, request, call)
             else:
                 await self.before_asking()
                 if self.thinking_tokens and not self._has_looked:
                     await self._look_for_thinking(request)
                 room = self.thinking_tokens if self._habit.thinks else 0
                 call = await self._ask(key, request.with_room(room) if room else request)
+                call = await self._read(key, request, call)
             if call.reply.finish == "length" and not (call.reply.kept or request.logprobs):
                 call = await self._after_cut(key, request, call)
             if call is stored:
@@ -95,12 +97,17 @@ class Remembered:
                 found = _in_place_of(found, call)
         return found
 
-    def _within_cap(self, key: str, request: Request, call: Call) -> Call:
-        """A stored answer escaped its cap if an earlier release took part of it for thinking."""
-        if not call.thinking_tokens or call.reply.kept is not None or call.reply.parts:
-            return call
-        held = within_cap(request, call.reply)
-        return call if held is call.reply else self._amend(key, request, call, held)
+    async def _read(self, key: str, request: Request, call: Call) -> Call:
+        """With its answer as the model's habit shows it, and within its cap."""
+        reply = call.reply
+        if reply.depends_on_habit and not (request.frame or request.logprobs):
+            if not (reply.reasoning or self.model.opens_thinking):
+                await self._see_other_questions(request, may_ask=not call.old)
+            reply = self._habit.read(request, reply)
+        # An answer escaped its cap if part of it was taken for thinking when it was stored.
+        if call.thinking_tokens and reply.kept is None and not reply.parts:
+            reply = within_cap(request, reply)
+        return call if reply is call.reply else self._amend(key, request, call, reply)
 
     def _amend(self, key: str, request: Request, call: Call, reply: Reply) -> Call:
         """Store another reading of a reply, so that whoever opens the folder sees the same."""
@@ -116,7 +123,7 @@ class Remembered:
         if call.thinking_tokens < self.thinking_tokens:
             await self.before_asking()
             again = await self._ask(key, request.with_room(self.thinking_tokens))
-            return _in_place_of(call, again)
+            return await self._read(key, request, _in_place_of(call, again))
         return call if thought else self._amend(key, request, call, replace(reply, kept=0))
 
     async def _look_for_thinking(self, request: Request) -> None:
@@ -127,7 +134,7 @@ class Remembered:
                 if not (self.model.thinks or self.model.free or self._habit.is_known):
                     await self.model.check()  # Its first call would make this one anyway.
                 if self.model.thinks and not self._habit.is_known:
-                    await self._try_a_sum(request)
+                    await self._try_a_sum(request, lambda: self._habit.is_known)
                 # A provider's model may think only on harder questions, where a second try is dear.
                 if self.model.thinks and not self.model.free and self.model.opens_thinking is None:
                     self._habit.count(Reply("", reasoning_tokens=1))
@@ -138,13 +145,24 @@ class Remembered:
         if self.model.opens_thinking is not None:
             return self._habit.unopened
         async with self._learning:
-            self._recall()
-            while self._asking and not self._habit.is_known:
-                self._replied.clear()
-                await self._replied.wait()
+            await self._see_replies(lambda: self._habit.is_known)
             if not self._habit.is_known:
-                await self._try_a_sum(request)
+                await self._try_a_sum(request, lambda: self._habit.is_known)
         return self._habit.unopened
+
+    async def _see_other_questions(self, request: Request, *, may_ask: bool) -> None:
+        """The first reply to arrive must be read as it would be if it were the last."""
+        async with self._learning:
+            await self._see_replies(lambda: self._habit.is_settled)
+            if may_ask and not self._habit.evidence_beside(request):
+                await self._try_a_sum(request, lambda: bool(self._habit.evidence_beside(request)))
+
+    async def _see_replies(self, enough: Callable[[], bool]) -> None:
+        """The stored ones, and then those in flight."""
+        self._recall()
+        while self._asking and not enough():
+            self._replied.clear()
+            await self._replied.wait()
 
     def _recall(self) -> None:
         if not self._has_recalled:
@@ -156,7 +174,7 @@ class Remembered:
                 assert row.reply
                 self._habit.see(row.request, row.reply)
 
-    async def _try_a_sum(self, request: Request) -> None:
+    async def _try_a_sum(self, request: Request, enough: Callable[[], bool]) -> None:
         if self.model.deferred:  # It would take hours, and providers mark all thinking.
             return
         await self.before_asking()
@@ -165,9 +183,10 @@ class Remembered:
             for check in checks_like(request):
                 key = key_of(self.identity, self.settings, check)
                 reply = (self._find(key, check) or await self._ask(key, check)).reply
-                if self._habit.is_known:
+                if enough():
                     return
-        self._habit.count_endless(reply)
+        if not self._habit.is_known:
+            self._habit.count_endless(reply)
 
     async def _ask(self, key: str, request: Request) -> Call:
         self.journal.open()

@@ -1,6 +1,8 @@
 """The cap is for the answer. Thinking gets its own room, and costs a plain model nothing."""
 
+import asyncio
 import json
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pytest
@@ -8,9 +10,10 @@ from aiohttp import web
 
 import mtbench
 from mtbench_backends import markers
-from mtbench_backends.calls import Request
+from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.journal import key_of
-from tests.runs.lab import about, is_work, rows, work
+from mtbench_backends.thinking import Habit
+from tests.runs.lab import about, is_work, reply, rows, work
 
 CAP = 40
 
@@ -154,6 +157,40 @@ def test_a_plain_model_is_asked_what_it_always_was(lab, answer):
 
 
 LOOKALIKES = ["Here's my thought process: ", "Here is the tag:\n\n    </think>\n\n"]
+# Each could as well be the end of some thinking.
+SHOWING_THE_TAG = [
+    "Template:\n\n    reasoning goes here</think>\n\n",
+    "Tags:\n- closing tag: </think>\n- other ",
+    "> foo </think>\n\n",
+]
+# Each could as well be an answer that shows the tag.
+ENDING_THINKING = ["hmm\n  - b\n  </think>\n\n", "hmm </think> ", "hmm `a </think>b` "]
+USUAL_THINKING = "Okay, hmm.\n</think>\n\n"
+
+
+@contextmanager
+def as_the_last_release(monkeypatch):
+    """0.2.0 read each reply by its text alone."""
+    split = markers.split
+    with monkeypatch.context() as release:
+        release.setattr(markers, "split", lambda text, **how: split(text, cut_off=True))
+        release.setattr(markers, "_is_set_apart", lambda before, after: False)
+        release.setattr(Habit, "read", lambda self, request, reply: reply)
+        yield
+
+
+def saying(odd, usual, *, questions=(1,), **more):
+    """The odd replies come first, when nothing is known of the model yet."""
+
+    async def answer(request, body):
+        if body.get("logprobs"):  # A probe of the weights.
+            return None
+        if any(about(body, question) for question in questions):
+            return reply(odd, **more)
+        await asyncio.sleep(0.05)
+        return reply(usual, **more)
+
+    return answer
 
 
 def first_answer(lab, question=1):
@@ -172,7 +209,7 @@ def test_a_plain_answer_that_looks_like_thinking_is_judged(lab, opening, answer)
 
 
 @pytest.mark.parametrize("answer", [30, 300])
-@pytest.mark.parametrize("opening", LOOKALIKES)
+@pytest.mark.parametrize("opening", [*LOOKALIKES, SHOWING_THE_TAG[1]])
 def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, opening, answer):
     odd, usual = Thinker("plain", answer=answer, answers_with=opening), Thinker("plain")
 
@@ -182,10 +219,7 @@ def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, o
         )
 
     lab.server.intercept = odd_at_first_about_two
-    split = markers.split
-    with monkeypatch.context() as release:  # As 0.2.0 read them.
-        release.setattr(markers, "split", lambda text, cut_off=True: split(text, cut_off=True))
-        release.setattr(markers, "_is_mentioned", lambda before, after: False)
+    with as_the_last_release(monkeypatch):
         before = run(lab)
     assert before.thinking == 1
     with_no_model = mtbench.run(**{name: lab.options[name] for name in ("judge", "out")})
@@ -206,6 +240,79 @@ def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, o
     stored = rows(lab.out, "calls")
     assert run(lab).score == run(lab, max_thinking_tokens=500).score == mended.score
     assert rows(lab.out, "calls") == stored
+
+
+def assert_a_rerun_changes_nothing(lab, *name, **options):
+    stored = rows(lab.out, "calls"), rows(lab.out, "results")
+    lab.forget_requests()
+    run(lab, *name, **options)
+    assert mtbench.run(judge=lab.options["judge"], out=lab.out).complete
+    assert lab.calls() == (0, 0)
+    assert (rows(lab.out, "calls"), rows(lab.out, "results")) == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a", {}), ("a#1", {}), ("a#1", {"concurrency": 1}), ("a#1", {"limit": 1})],
+)
+@pytest.mark.parametrize("opening", SHOWING_THE_TAG)
+def test_a_closing_tag_is_text_for_a_model_that_does_not_think(lab, opening, name, options):
+    lab.server.intercept = saying(text := f"{opening}Done.", "Yes.")
+    assert run(lab, name, **options).thinking == 0
+    shown = mtbench.show(lab.out, 1, "a")[0].turns[0].answer
+    assert (shown.text, shown.thinking, shown.parts) == (text, "", [])
+    assert shown_to_judge(lab).count(json.dumps(text)[1:-1]) == 3
+    assert json.dumps(text) in json.dumps(work(lab.server))
+    assert_a_rerun_changes_nothing(lab, name, **options)
+
+
+def test_a_closing_tag_is_text_once_the_server_has_set_the_thinking_apart(lab):
+    lab.server.intercept = saying(*[text := f"{SHOWING_THE_TAG[2]}Done."] * 2, reasoning="hmm")
+    run(lab)
+    assert first_answer(lab) == text
+
+
+@pytest.mark.parametrize("options", [{}, {"concurrency": 1}])
+@pytest.mark.parametrize("thinking", ENDING_THINKING)
+def test_any_closing_tag_ends_the_thinking_of_a_model_that_never_opens_it(lab, thinking, options):
+    lab.server.intercept = saying(f"{thinking}| a | b |", f"{USUAL_THINKING}Yes.")
+    assert run(lab, **options).thinking == 16
+    assert first_answer(lab).endswith("| a | b |")
+    assert "hmm" not in first_answer(lab) + shown_to_judge(lab) + json.dumps(work(lab.server))
+    assert_a_rerun_changes_nothing(lab, **options)
+
+
+@pytest.mark.parametrize(
+    ("more", "answer"),
+    [({}, "b"), ({"reasoning": "Parsed."}, "a </think> b"), ({"finish": "length"}, "")],
+)
+def test_a_template_that_opens_the_thinking_needs_no_other_reply(more, answer):
+    habit, request = Habit(opens_thinking=True), Request([], 0.0, CAP)
+    read = habit.read(request, Reply("a </think> b", usage=Usage(1), **more))
+    assert habit.held(request, read).answer == answer
+
+
+def test_a_model_that_thinks_now_and_then_is_read_by_its_text(lab):
+    lab.server.intercept = saying(f"{USUAL_THINKING}Yes.", "Yes.", questions=(1, 2, 3))
+    assert run(lab).thinking == 6
+    assert "hmm" not in shown_to_judge(lab)
+    assert_a_rerun_changes_nothing(lab)
+
+
+@pytest.mark.parametrize("thinking", ENDING_THINKING[:2])
+def test_thinking_that_the_last_release_read_well_is_read_as_it_was(lab, monkeypatch, thinking):
+    lab.server.intercept = saying(f"{thinking}| a | b |", f"{USUAL_THINKING}Yes.")
+    with as_the_last_release(monkeypatch):
+        run(lab)
+    assert first_answer(lab) == "| a | b |"
+    assert_a_rerun_changes_nothing(lab)
+
+
+def test_the_cap_is_for_the_answer_that_the_habit_shows(lab):
+    usual = Thinker("unopened")
+    odd = Thinker("unopened", first_words="Not <think> but ")  # Its tag seems to close that one.
+    lab.server.intercept = lambda request, body: (odd if about(body, 1) else usual)(request, body)
+    assert (run(lab, "a").truncated, first_answer(lab)) == (0, "yes " * 30)
 
 
 def test_a_judge_that_opens_with_its_thought_process_is_asked_once(lab):

@@ -12,6 +12,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
 from mtbench_backends.calls import Message, Place, Usage
 from mtbench_backends.errors import UsageError
+from mtbench_backends.thinking import Habit
 
 
 class ShownCall(Struct, frozen=True):
@@ -108,13 +109,22 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
 
 def has_misread_answers(folder: RunFolder, plan: str) -> bool:
     """Whether an earlier release took text for thinking that we now read as part of an answer."""
-    rows = (row for row in folder.answers[plan].values() if row.thinking and row.call)
-    return any(
+    rows, habit = folder.answers[plan].values(), Habit(None)
+    unseen = (row.call for row in rows if row.call)
+    for row in rows:
+        if not (row.thinking and row.call):
+            continue
+        answers = answers_so_far(folder, row)
         # Format 1 stored no hash of the text.
-        text_hash(answers) != row.text if row.text else len(answers[-1]) != row.style[0]
-        for row in rows
-        for answers in [answers_so_far(folder, row)]
-    )
+        if text_hash(answers) != row.text if row.text else len(answers[-1]) != row.style[0]:
+            return True
+        request, reply = folder.journal.read(row.call)
+        if reply.depends_on_habit and reply.split.thinking:
+            while not habit.is_settled and (place := next(unseen, None)):
+                habit.see(*folder.journal.read(place))
+            if habit.marker_ends_thinking(request, reply) is False:
+                return True
+    return False
 
 
 def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
@@ -132,7 +142,7 @@ def exchange(folder: RunFolder, place: Place) -> ShownCall:
         served_as=reply.model,
         usage=reply.usage,
         stage=reply.stage,
-        parts=[exchange(folder, part) for part in reply.parts],
+        parts=[exchange(folder, part) for part in reply.parts if reply.stage],
     )
 
 
