@@ -4,6 +4,8 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mtbench
 from benchmarks.serving.machine import weights_in
 from benchmarks.simulator import Simulator, writing
-from tests.runs.lab import write_benchmark
+from tests.identity.quirks import BF16, Quirks
+from tests.runs.lab import about, work, write_benchmark
 from tests.serving.using import flags
 
 ROOT = Path(__file__).parents[2]
@@ -47,6 +50,17 @@ def scores(trainer, metric="eval_mtbench_score"):
 
 def kept(folder):
     return [weights_in(checkpoint) for checkpoint in sorted(folder.glob("checkpoint-*"))]
+
+
+def before_step(trainer, step, act):
+    from transformers import TrainerCallback
+
+    class Acting(TrainerCallback):
+        def on_step_begin(self, args, state, control, **more):
+            if state.global_step + 1 == step:
+                act()
+
+    trainer.add_callback(Acting())
 
 
 def test_a_real_training_run_is_scored_as_it_saves(tmp_path):
@@ -120,9 +134,77 @@ def test_a_misspelt_judge_is_refused_at_once(make, lab):
         make(judge="opnai:gpt-6.1-terra")
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"questions": "nope.jsonl"}, "nope.jsonl"),
+        ({"references": "nope.jsonl"}, "nope.jsonl"),
+        ({"judge_prompts": "nope.jsonl"}, "nope.jsonl"),
+        ({"baseline": "opnai:gpt"}, "no provider opnai"),
+        ({"mode": "pairwise"}, "needs an opponent"),
+        ({"all_pairs": True}, "at least two models"),
+        ({"best": 1}, "at least two models"),
+        ({"cancel_batches": True}, "takes no cancel_batches"),
+        ({"gpus": "7"}, "7 is not among the visible GPUs"),
+        ({"tensor_parallel": 8}, "needs more GPUs"),
+        ({"chat_template": "nope.jinja"}, "nope.jinja"),
+        ({"tokenizer": "./nope"}, "no such folder"),
+        ({"engine": "transformers", "vllm_args": "--seed 1"}, "need --engine vllm"),
+    ],
+)
+def test_an_option_that_would_fail_every_step_is_refused(make, lab, machine, options, cause):
+    machine.set_memory_used([40_000])
+    with pytest.raises(mtbench.UsageError, match=cause):
+        make(**options)
+    assert (lab.calls(), lab.out.exists()) == ((0, 0), False)
+
+
+def test_a_baseline_may_be_a_stored_label(make, lab):
+    mtbench.run(lab.model(GOOD), **lab.options | {"judge": None})
+    (trainer := make([BEST], baseline=GOOD)).train()
+    assert list(scores(trainer, "eval_mtbench_win_rate")) == [1]
+
+
+@pytest.mark.parametrize("option", ["baseline", "tokenizer", "questions"])
+def test_a_failed_download_only_warns(make, monkeypatch, tmp_path, caplog, option):
+    from mtbench_backends.errors import Unavailable
+
+    def fail(*names):
+        raise Unavailable("no network")
+
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("mtbench.download._download", fail)
+    value = None if option == "questions" else "someone/model"
+    make(data_dir=tmp_path / "data", **{option: value})
+    assert "the options could not be checked" in caplog.text
+
+
+def test_a_name_that_the_hub_does_not_know_is_refused(make, monkeypatch):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        with pytest.raises(mtbench.UsageError, match="did not supply it"):
+            make(baseline="someone/modle")
+        hub.shutdown()
+
+
+def test_a_mistyped_path_is_no_failed_download(make, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(mtbench.UsageError, match="bench/nope is not a folder"):
+        make(baseline="bench/nope")
+
+
 @pytest.mark.parametrize("options", [{"wait": 0}, {}])
 def test_a_judge_that_is_down_at_first_only_warns(make, monkeypatch, caplog, options):
-    monkeypatch.setattr("mtbench.trainer.scoring._CHECK_SECONDS", 1)
+    monkeypatch.setattr("mtbench.trainer.checking._CHECK_SECONDS", 1)
     with (judge := Simulator(judge=True)).running():
         pass
     trainer = make(judge=f"judge@{judge.url}", **options)
@@ -181,6 +263,65 @@ def test_a_win_rate_can_choose_the_best(make, lab, tmp_path):
     assert kept(tmp_path / "run") == [BEST]
 
 
+@pytest.mark.parametrize("others", [0, 9])
+def test_the_best_is_chosen_by_one_judge(make, lab, tmp_path, others):
+    """A run leaves the other labels to the former judge once there are more than eight."""
+    for number in range(others):
+        mtbench.run(f"m{number}={lab.model(GOOD)}", **lab.options)
+    quirks, trainer = Quirks(lab.judge), make([BEST, GOOD, WORST], KEEP_BEST)
+    before_step(trainer, 2, lambda: vars(quirks).update(leniency=4, named="judge-v2"))
+    trainer.train()
+    assert kept(tmp_path / "run") == [BEST]
+    report = mtbench.report(lab.out, only="run/*")
+    assert scores(trainer) == {model.step: model.score for model in report.models.values()}
+    assert trainer.state.best_metric == scores(trainer)[1]
+
+
+def test_the_best_is_chosen_on_one_set_of_questions(make, lab, tmp_path):
+    make([WORST], KEEP_BEST).train()
+    trainer = make([WORST, GOOD], KEEP_BEST, limit=2)
+    trainer.train(resume_from_checkpoint=True)
+    trials = mtbench.run([tmp_path / "run/checkpoint-2", lab.model(WORST)], limit=2, **lab.options)
+    assert scores(trainer) == {model.step or 1: model.score for model in trials.models.values()}
+
+
+def test_a_best_that_the_new_judge_cannot_score_is_never_deleted(make, lab, tmp_path, caplog):
+    quirks, trainer = Quirks(lab.judge), make([BEST, GOOD, FAILS, FAILS, WORST], KEEP_BEST)
+
+    of_best = []
+
+    async def new_judge(request, body):
+        return lab.judge.error("context") if body in of_best else await quirks(request, body)
+
+    def change():
+        of_best.extend(work(lab.judge))
+        quirks.named, lab.judge.intercept = "judge-v2", new_judge
+
+    before_step(trainer, 2, change)
+    trainer.train()
+    assert (kept(tmp_path / "run"), kept(tmp_path / "run/_former_best")) == ([GOOD], [BEST])
+    assert f"kept in {tmp_path}/run/_former_best/checkpoint-1" in caplog.text
+
+
+def test_a_baseline_that_answers_afresh_costs_no_second_evaluation(make, lab, tmp_path):
+    Quirks(lab.server, noise=BF16, wanders=True)
+    arguments = KEEP_BEST | {"metric_for_best_model": "mtbench_win_rate"}
+    make([BEST, WORST], arguments, baseline=lab.model(GOOD)).train()
+    assert (kept(tmp_path / "run"), len(work(lab.server))) == ([BEST], 2 * 16)
+
+
+@pytest.mark.parametrize(("overflowing", "scored"), [([2], [1, 2]), ([2, 3, 4], [])])
+def test_items_that_cannot_be_scored_are_named(make, lab, tmp_path, caplog, overflowing, scored):
+    async def too_long(request, body):
+        return lab.judge.error("context") if any(about(body, n) for n in overflowing) else None
+
+    lab.judge.intercept = too_long
+    (trainer := make([BEST, WORST], KEEP_BEST)).train()
+    assert list(scores(trainer)) == scored
+    assert kept(tmp_path / "run") == [BEST if scored else WORST]
+    assert "question/turn 2/1, 2/2" in caplog.text and "context" in caplog.text
+
+
 def test_the_trainers_own_metric_still_chooses(make, tmp_path):
     make([BEST, WORST], LOAD_BEST | {"metric_for_best_model": "loss"}).train()
     assert kept(tmp_path / "run") == [WORST]
@@ -213,10 +354,31 @@ def test_a_job_that_was_killed_while_scoring_its_best_keeps_it(make, tmp_path):
     assert (list(scores(trainer)), kept(tmp_path / "run")) == ([1, 2, 3, 4], [BEST])
 
 
-@pytest.mark.parametrize("metric", ["mtbench_scor", "mt-bench_score", "mtbench_win_rate"])
-def test_a_metric_that_will_never_be_measured_is_refused(make, metric):
-    with pytest.raises(mtbench.UsageError, match="try eval_mtbench_score"):
-        make(arguments={"metric_for_best_model": metric})
+@pytest.mark.parametrize(
+    ("metric", "advice"),
+    [
+        ("mtbench_scor", "score"),
+        ("mt-bench_score", "score"),
+        ("mtbench_win_rate", "score"),
+        ("mtbench_category/writting", "category/writing"),
+        ("mtbench_turn_3", "turn_[12]"),
+        ("mtbench_check/exact", "score"),
+        ("arena-hard-v2.0_win_rate", "score"),
+        ("mtbench_controlled_win_rate", "style_controlled_rating"),
+    ],
+)
+def test_a_metric_that_will_never_be_measured_is_refused(make, lab, metric, advice):
+    options = {"baseline": lab.model(GOOD)} if "controlled" in metric else {}
+    with pytest.raises(mtbench.UsageError, match=f"try eval_mtbench_{advice}"):
+        make(arguments={"metric_for_best_model": metric}, **options)
+
+
+@pytest.mark.parametrize("name", ["category/sums", "turn_1", "check/exact", "check/all"])
+def test_a_part_of_the_score_can_choose_the_best(make, lab, name):
+    row = {"question_id": 1, "category": "sums", "turns": ["Describe 1."], "exact": "2"}
+    lab.questions.write_text(json.dumps(row))
+    (trainer := make(arguments={"metric_for_best_model": f"mtbench_{name}"})).train()
+    assert trainer.state.best_global_step == 1
 
 
 @pytest.mark.parametrize(

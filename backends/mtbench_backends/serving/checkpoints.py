@@ -183,7 +183,7 @@ def _spare_tokenizer(name: str) -> Path:
     try:
         folder = hub.tokenizer_folder_for(name)
     except UsageError as error:
-        raise UsageError(f"--tokenizer: {error}") from None
+        raise type(error)(f"--tokenizer: {error}") from None
     if not has_tokenizer(folder):
         raise UsageError(f"--tokenizer: {name} has no tokenizer.json or other vocabulary")
     return folder

@@ -69,19 +69,9 @@ class LocalGpus:
 
     def _choose_groups(self, gpus: list[Gpu]) -> list[tuple[str, ...]]:
         """Chosen once: a GPU that falls idle later may belong to a trainer that is restarting."""
-        size, limit = self._group_size, os.environ.get("CUDA_VISIBLE_DEVICES")
-        visible = _visible(gpus)
-        allowed = {*visible, *(g.number for g in gpus if any(map(g.is_called, visible)))}
-        allowed |= {gpu.uuid for gpu in gpus if gpu.number in allowed}
-        for name in self._chosen:
-            if name not in allowed and (gpus or limit is not None):
-                shown = ",".join(visible) or "none"
-                raise UsageError(f"--gpus: {name} is not among the visible GPUs ({shown})")
-        names = self._chosen or visible
-        if not names:
+        size = self._group_size
+        if not (names := _usable(self._chosen, size, gpus)):
             return [()]
-        if len(names) < size:
-            raise UsageError(f"--tensor-parallel {size} needs more GPUs than {','.join(names)}")
         if busy := [name for name in names if not (self._chosen or _is_idle(name, gpus))]:
             names = [name for name in names if name not in busy]
             if len(names) < size:
@@ -91,6 +81,11 @@ class LocalGpus:
                 )
             self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
         return [tuple(names[i : i + size]) for i in range(0, len(names) - size + 1, size)]
+
+
+async def check_gpus(chosen: str | None, group_size: int) -> None:
+    """Raise if this machine lacks them, whether or not they are busy."""
+    _usable(_names(chosen or ""), group_size, await _look())
 
 
 async def to_share(index: int, count: int) -> str | None:
@@ -117,6 +112,20 @@ async def giving_memory_back(chosen: str | None) -> AsyncIterator[None]:
                     g.used_mib > most[g.uuid] for g in await _look() if g.uuid in most
                 ):
                     await asyncio.sleep(0.2)
+
+
+def _usable(chosen: list[str], group_size: int, gpus: list[Gpu]) -> list[str]:
+    visible = _visible(gpus)
+    allowed = {*visible, *(g.number for g in gpus if any(map(g.is_called, visible)))}
+    allowed |= {gpu.uuid for gpu in gpus if gpu.number in allowed}
+    for name in chosen:
+        if name not in allowed and (gpus or "CUDA_VISIBLE_DEVICES" in os.environ):
+            shown = ",".join(visible) or "none"
+            raise UsageError(f"--gpus: {name} is not among the visible GPUs ({shown})")
+    names = chosen or visible
+    if 0 < len(names) < group_size:
+        raise UsageError(f"--tensor-parallel {group_size} needs more GPUs than {','.join(names)}")
+    return names
 
 
 def _visible(gpus: list[Gpu]) -> list[str]:

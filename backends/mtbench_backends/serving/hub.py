@@ -17,6 +17,11 @@ _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _OLDER_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
+_NO_SUCH_MODEL = 2  # The child's exit status.
+
+
+class DownloadFailed(UsageError):
+    """Nothing shows that the name is wrong, so a later try may succeed."""
 
 
 def folder_for(name: str, revision: str | None = None) -> Path:
@@ -61,7 +66,10 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         os.close(our_end)
     if child.returncode:
         reason = child.stdout.strip() or child.stderr.strip().rpartition("\n")[2]
-        raise UsageError(f"{name} is not a folder, and Hugging Face did not supply it: {reason}")
+        # With a folder "runs" here, "runs/typo" was meant as a path.
+        wrong = child.returncode == _NO_SUCH_MODEL or Path(name).parent.is_dir()
+        kind = UsageError if wrong else DownloadFailed
+        raise kind(f"{name} is not a folder, and Hugging Face did not supply it: {reason}")
     return Path(child.stdout.strip()).absolute()
 
 
@@ -71,9 +79,10 @@ def _child(name: str, revision: str, *patterns: str) -> None:
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    try:
-        from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import RepositoryNotFoundError
 
+    try:
         allowed = list(patterns)
         print(
             snapshot_download(
@@ -82,7 +91,7 @@ def _child(name: str, revision: str, *patterns: str) -> None:
         )
     except Exception as error:
         print(" ".join(str(error).split()))
-        sys.exit(1)
+        sys.exit(_NO_SUCH_MODEL if isinstance(error, RepositoryNotFoundError) else 1)
 
 
 if __name__ == "__main__":

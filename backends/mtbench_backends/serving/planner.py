@@ -39,9 +39,12 @@ class Planner:
         self._reading = asyncio.Lock()
         self._hashing = asyncio.Lock()
 
-    async def check(self, checkpoint: Checkpoint, claim: Claim) -> None:
+    def check_engine(self) -> None:
         if not self._settings.ray:  # Only the cluster's nodes need an engine.
             program_for(self._engine)
+
+    async def check(self, checkpoint: Checkpoint, claim: Claim) -> None:
+        self.check_engine()
         await self._read(checkpoint, claim)
 
     async def plan(

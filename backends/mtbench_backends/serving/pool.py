@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Self
 
+from anyio import to_thread
+
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model import Model
 from mtbench_backends.network import Network
-from mtbench_backends.serving.checkpoints import Checkpoint
-from mtbench_backends.serving.gpus import LocalGpus
+from mtbench_backends.serving.checkpoints import Checkpoint, Finder
+from mtbench_backends.serving.gpus import LocalGpus, check_gpus
 from mtbench_backends.serving.host import Hosts
 from mtbench_backends.serving.leases import Claim, Leases
 from mtbench_backends.serving.loader import Loader
@@ -47,6 +49,14 @@ class Pool:
 
     async def __aexit__(self, *exception: object) -> None:
         await self._leases.close()
+
+    async def check(self) -> None:
+        """Raise if the settings could serve no checkpoint. Nothing is started."""
+        settings = self._settings
+        self._planner.check_engine()
+        if not settings.ray:
+            await check_gpus(settings.gpus, settings.tensor_parallel)
+        await to_thread.run_sync(Finder, settings, self._activity, abandon_on_cancel=True)
 
     def model(
         self,

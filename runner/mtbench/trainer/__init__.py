@@ -1,7 +1,9 @@
 """Scoring each checkpoint as a Transformers Trainer saves it. Needs `transformers`."""
 
 import math
+from bisect import insort
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +17,8 @@ from mtbench.blocking import wait_for
 from mtbench.config import settings_from
 from mtbench.settings import RunSettings
 from mtbench.trainer import best
-from mtbench.trainer.scoring import check_before_training, scores_of
+from mtbench.trainer.checking import STAND_IN, check_before_training
+from mtbench.trainer.scoring import PROTOCOL, scores_of
 
 Outcome = TypeVar("Outcome")
 
@@ -33,7 +36,7 @@ class MTBenchCallback(TrainerCallback):
     def __init__(self, trainer: Trainer, **options: Any) -> None:
         self._trainer, args = trainer, trainer.args
         # A mistake should show now, and not hours later at the first save.
-        settings = settings_from(RunSettings, options | {"models": ["checkpoint"]})
+        settings = settings_from(RunSettings, options | {"models": [STAND_IN]})
         beside = {"out": Path(args.output_dir or ".", "mtbench")}
         self._options: dict[str, Any] = (
             beside if settings.out == RunSettings.out else {}
@@ -42,7 +45,9 @@ class MTBenchCallback(TrainerCallback):
         self._metric = best.metric_named(args.metric_for_best_model, settings)
         self._seconds = args.ddp_timeout * _SHARE_OF_TIMEOUT if args.world_size > 1 else None
         if trainer.is_world_process_zero():
-            wait_for(check_before_training(settings, self._seconds))
+            in_its_folder = replace(settings, out=self._options.get("out", settings.out))
+            for benchmark in wait_for(check_before_training(in_its_folder, self._seconds)):
+                best.refuse_unmeasured(self._metric, benchmark, settings)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._metric:
@@ -58,20 +63,30 @@ class MTBenchCallback(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         step = state.global_step
         if not (self._metric and step in best.scores_in(state, self._metric)):
-            torch.cuda.empty_cache()  # Or PyTorch keeps the memory that the last step needed.
-            if metrics := _in_first_process(state, partial(self._score, args, step)):
+            scores = self._score(args, state, best.checkpoint_of(args, step), step)
+            if scores and state.is_world_process_zero:
                 # Not `trainer.log`, which a subclass may expect to get its own metrics.
-                state.log_history.append(metrics | {"step": step})
-                if state.is_world_process_zero:
-                    self._trainer.callback_handler.on_log(args, state, control, metrics)
+                metrics = {name: value for name, value in scores.items() if name != PROTOCOL}
+                self._trainer.callback_handler.on_log(args, state, control, metrics)
         if self._metric:
+            # Its answers are stored, and often this judge's verdicts on them too.
+            if best.is_outdated(state, self._metric):
+                self._score(args, state, Path(state.best_model_checkpoint), state.best_global_step)
             choose = partial(to_thread.run_sync, best.choose, args, state, self._metric)
             best.record(args, state, _in_first_process(state, choose))
 
-    async def _score(self, args: Any, step: int) -> dict[str, float]:
+    def _score(self, args: Any, state: Any, checkpoint: Path, step: int) -> dict[str, Any]:
+        """The scores also go into the state's log, in place of any that the step had."""
+        torch.cuda.empty_cache()  # Or PyTorch keeps the memory that the last step needed.
         gpu = None if args.use_cpu else args.device.index or 0
-        checkpoint = best.checkpoint_of(args, step)
-        return await scores_of(checkpoint, step, self._options, self._settings, gpu, self._seconds)
+        run = partial(
+            scores_of, checkpoint, step, self._options, self._settings, gpu, self._seconds
+        )
+        if scores := _in_first_process(state, run):
+            rows = [r for r in state.log_history if not (PROTOCOL in r and r["step"] == step)]
+            insort(rows, scores | {"step": step}, key=lambda row: row.get("step", 0))
+            state.log_history = rows
+        return scores
 
 
 def _in_first_process(state: Any, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> Outcome:

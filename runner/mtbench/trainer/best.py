@@ -6,6 +6,7 @@ deletes checkpoints only as it saves the next, by when that state is right.
 
 import re
 import shutil
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +16,14 @@ from transformers.trainer_utils import rotate_checkpoints
 from mtbench.api.shared import log
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
-from mtbench.questions.types import MT_BENCH
+from mtbench.questions.checks import check_answer
+from mtbench.questions.types import MT_BENCH, Benchmark
 from mtbench.settings import RunSettings
-from mtbench.trainer.scoring import prefix_of
+from mtbench.trainer.scoring import PROTOCOL, prefix_of
 from mtbench_backends.errors import UsageError
 
-_UNSCORED = "_unscored"  # With the underscore, `push_to_hub` leaves it out.
+# With the underscore, `push_to_hub` leaves them out.
+_UNSCORED, _FORMER_BEST = "_unscored", "_former_best"
 _ONLY_FOR_RESUMING = shutil.ignore_patterns(
     "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "global_step*", "pytorch_model_fsdp*"
 )
@@ -28,7 +31,7 @@ _ONLY_FOR_RESUMING = shutil.ignore_patterns(
 _MEASURES = {
     "score": r"score|turn_\d+|category/.+|check/.+",
     "win_rate": r"((adjusted|benchmark|controlled)_)?win_rate|(style_controlled_)?rating|check/.+",
-    "check/exact": r"check/.+",
+    "check/all": r"check/.+",
 }
 
 
@@ -45,19 +48,47 @@ def checkpoint_of(args: Any, step: int) -> Path:
 def metric_named(written: str | None, settings: RunSettings) -> str | None:
     """The name as it is logged, or None if the metric is not ours."""
     metric = f"eval_{(written or '').removeprefix('eval_')}"
-    for benchmark in settings.benchmark or [MT_BENCH]:
-        prefix = prefix_of(benchmark)
-        if not _letters(metric).startswith(_letters(prefix)):
-            continue
-        players = MODES[settings.mode or BENCHMARKS[benchmark].mode].players
-        main = "win_rate" if players == 2 or settings.baseline else "score"
-        main = main if settings.judge else "check/exact"
-        if re.fullmatch(f"{re.escape(prefix)}({_MEASURES[main]})", metric):
+    if not any(_letters(metric).startswith(_letters(prefix_of(each))) for each in BENCHMARKS):
+        return None
+    asked = settings.benchmark or [MT_BENCH]
+    for benchmark in asked:
+        measures = _MEASURES[_main_figure(benchmark, settings)]
+        if re.fullmatch(f"{re.escape(prefix_of(benchmark))}({measures})", metric):
             return metric
-        # One benchmark's name may begin with another's.
-        if not any(metric.startswith(prefix_of(b)) for b in BENCHMARKS if b != benchmark):
-            raise UsageError(f"metric_for_best_model: there is no {written}; try {prefix}{main}")
-    return None
+    raise _unknown(metric, [prefix_of(each) + _main_figure(each, settings) for each in asked])
+
+
+def refuse_unmeasured(metric: str | None, benchmark: Benchmark, settings: RunSettings) -> None:
+    """What only the questions can show: a turn, category or check that none of them has."""
+    prefix, official = prefix_of(benchmark.name), BENCHMARKS[benchmark.name]
+    if not (metric and metric.startswith(prefix)):
+        return
+    main = _main_figure(benchmark.name, settings)
+    names = {"score", "win_rate", "adjusted_win_rate", "benchmark_win_rate"}
+    names |= {"rating", "style_controlled_rating"}
+    if official.control and settings.mode in (None, official.mode):
+        names.add("controlled_win_rate")
+    for question in benchmark.questions:
+        for turn in range(1, len(question.turns) + 1):
+            checks = check_answer(question, turn, "")
+            names |= {f"turn_{turn}", f"category/{question.category}"}
+            names |= {f"check/{name}" for name in ("all", *checks) if checks}
+    measured = sorted(name for name in names if re.fullmatch(_MEASURES[main], name))
+    if (name := metric.removeprefix(prefix)) not in measured:
+        nearest = get_close_matches(name, measured, n=1) or [main] * (main in measured)
+        raise _unknown(metric, [prefix + each for each in nearest or measured[:1]])
+
+
+def _main_figure(benchmark: str, settings: RunSettings) -> str:
+    if not settings.judge:
+        return "check/all"
+    players = MODES[settings.mode or BENCHMARKS[benchmark].mode].players
+    return "win_rate" if players == 2 or settings.baseline else "score"
+
+
+def _unknown(metric: str, instead: list[str]) -> UsageError:
+    advice = f"try {' or '.join(instead)}" if instead else "name a judge, or give questions checks"
+    return UsageError(f"metric_for_best_model: there is no {metric}; {advice}")
 
 
 def refuse_what_needs_the_score_sooner(trainer: Trainer) -> None:
@@ -75,15 +106,37 @@ def refuse_what_needs_the_score_sooner(trainer: Trainer) -> None:
 
 
 def scores_in(state: Any, metric: str) -> dict[int, float]:
-    """By step. The log is saved with each checkpoint, so it outlives a restart."""
-    return {row["step"]: row[metric] for row in state.log_history if metric in row}
+    """By step, those of the latest one's judge and protocol.
+
+    The log is saved with each checkpoint, so it outlives a restart.
+    """
+    rows = [row for row in state.log_history if metric in row]
+    return {row["step"]: row[metric] for row in rows if row.get(PROTOCOL) == rows[-1].get(PROTOCOL)}
+
+
+def is_outdated(state: Any, metric: str) -> bool:
+    """Whether the best so far has no score that the latest can be compared with."""
+    has_best = state.best_global_step and state.best_model_checkpoint
+    return bool(has_best) and state.best_global_step not in scores_in(state, metric)
 
 
 def choose(args: Any, state: Any, metric: str) -> Best:
     """The best of those still on disk, and the earliest of equals."""
     scores, found = scores_in(state, metric), list[Best]()
     if state.global_step not in scores:
-        _set_aside(args, state.global_step, metric)
+        log.warning(
+            "Step %d has no %s, so it cannot be chosen as the best.", state.global_step, metric
+        )
+        _set_aside(args, checkpoint_of(args, state.global_step), _UNSCORED)
+    if is_outdated(state, metric):
+        so_far = Best(state.best_metric, state.best_global_step, state.best_model_checkpoint)
+        log.warning(
+            "Step %d was the best, but has no %s by the current judge and options.",
+            so_far.step,
+            metric,
+        )
+        if not _set_aside(args, Path(state.best_model_checkpoint), _FORMER_BEST):
+            return so_far
     for step, value in scores.items():
         # A run that was resumed into another folder may have its best in the earlier one.
         earlier = state.best_model_checkpoint if step == state.best_global_step else None
@@ -106,21 +159,22 @@ def record(args: Any, state: Any, best: Best) -> None:
             log.warning("Cannot update %s: %s", saved, error)
 
 
-def _set_aside(args: Any, step: int, metric: str) -> None:
-    """A checkpoint with no score may be the best one, and the trainer is about to delete it."""
-    checkpoint, limit = checkpoint_of(args, step), args.save_total_limit or 0
-    log.warning("Step %d has no %s, so it cannot be chosen as the best.", step, metric)
+def _set_aside(args: Any, checkpoint: Path, folder: str) -> bool:
+    """It may be the best one, and the trainer is about to delete it. False if the copy failed."""
+    limit, copy = args.save_total_limit or 0, Path(args.output_dir, folder, checkpoint.name)
     if limit <= 0 or not checkpoint.is_dir():
-        return
-    copy = checkpoint.parent / _UNSCORED / checkpoint.name
+        return True
     try:
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(checkpoint, copy, ignore=_ONLY_FOR_RESUMING)
-        rotate_checkpoints(str(copy.parent), limit, use_mtime=True)  # So that no disk fills up.
-        log.warning("Its weights are kept in %s.", copy)
+        if folder == _UNSCORED:  # Every step may come here, and no disk must fill up.
+            rotate_checkpoints(str(copy.parent), limit, use_mtime=True)
     except OSError as error:
         shutil.rmtree(copy, ignore_errors=True)
         log.warning("Cannot keep its weights in %s: %s", copy, error)
+        return False
+    log.warning("Its weights are kept in %s.", copy)
+    return True
 
 
 def _letters(name: str) -> str:

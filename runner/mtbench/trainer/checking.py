@@ -1,0 +1,116 @@
+"""What the callback checks when it is made, since a mistake would leave every step unscored."""
+
+import asyncio
+import math
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from mtbench.api.shared import log, tell
+from mtbench.grading.modes import MODES
+from mtbench.questions.load import reference_model
+from mtbench.questions.types import Benchmark
+from mtbench.running.context import all_of
+from mtbench.running.forecast import forecast
+from mtbench.running.lineup import Lineup
+from mtbench.running.models import Candidate, Judge
+from mtbench.running.names import ModelName
+from mtbench.running.session import Session
+from mtbench.settings import RunSettings
+from mtbench_backends.activity import Activity
+from mtbench_backends.calls import Request
+from mtbench_backends.errors import Error, UsageError
+from mtbench_backends.function import Function
+from mtbench_backends.network import Network
+from mtbench_backends.serving.hub import DownloadFailed
+from mtbench_backends.serving.pool import Pool
+
+_CHECK_SECONDS = 30.0
+_NO_BATCHES = (
+    "training cannot wait for a batch, which may take a day. Leave out batch and half_price, or "
+    "give the callback no judge and judge its folder later with `mtbench run --judge ... --batch`"
+)
+
+
+async def _never_called(request: Request) -> str:
+    raise NotImplementedError
+
+
+# In a dry run it takes the place of the checkpoint, which does not exist yet.
+STAND_IN = Function(_never_called, "checkpoint")
+
+
+async def check_before_training(settings: RunSettings, seconds: float | None) -> list[Benchmark]:
+    """Raises UsageError for what no later try can mend. Gives the benchmarks that it could load."""
+    if settings.wants_batches:
+        raise UsageError(_NO_BATCHES)
+    if settings.watch:
+        raise UsageError("the callback takes no watch: the trainer tells it of each checkpoint")
+    if settings.cancel_batches:
+        raise UsageError("the callback takes no cancel_batches: with it, a run scores nothing")
+    seconds, asked = min(_CHECK_SECONDS, (seconds or math.inf) / 3), list[Benchmark]()
+
+    async def rehearse(session: Session) -> None:
+        try:
+            await session.evaluate()
+        finally:
+            asked.extend(session.run.asked)
+        for label, error in sorted(session.run.problems.items(), key=lambda each: each[1].status):
+            raise type(error)(f"{label}: {error}")
+
+    async with _warning_of_outage("the judge", seconds):
+        await _check_judges(settings)
+    async with _warning_of_outage("the options", seconds):
+        await forecast(settings, tell, rehearse)
+    async with (
+        _warning_of_outage("the options", seconds),
+        Network(activity := Activity(tell)) as network,
+        Pool(settings, network, activity, Path(settings.out, "logs")) as pool,
+    ):
+        await pool.check()
+    return asked
+
+
+@asynccontextmanager
+async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None]:
+    """It may be over by the first save."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except (Error, TimeoutError) as error:
+        if isinstance(error, UsageError) and not isinstance(error, DownloadFailed):
+            raise
+        cause = str(error) or f"no reply in {seconds:g} s"
+        log.warning("Training goes on, but %s could not be checked: %s", checked, cause)
+
+
+async def _check_judges(settings: RunSettings) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        async with Session(settings, Path(folder), tell).opened() as lineup:
+            judges = await lineup.judges([MODES["single"]])
+            others = await _others_at_providers(lineup, settings) if settings.half_price else []
+            if any(each.model.deferred for each in (*judges, *others)):
+                raise UsageError(_NO_BATCHES)
+            outages = await all_of(map(_check, judges))
+    if any(outages):
+        raise Error("; ".join(filter(None, outages)))
+
+
+async def _others_at_providers(lineup: Lineup, settings: RunSettings) -> list[Candidate]:
+    return [
+        await lineup.helper(written, "a baseline or a writer of references")
+        for written in filter(None, (settings.baseline, reference_model(settings)))
+        if isinstance(name := lineup.parse(written), ModelName) and name.kind == "provider"
+    ]
+
+
+async def _check(judge: Judge) -> str | None:
+    """Gives the cause of any outage."""
+    try:
+        await judge.model.check()
+    except UsageError as error:
+        raise judge.wrong(error) from error
+    except Error as error:
+        return f"{judge.label}: {error}"
+    return None
