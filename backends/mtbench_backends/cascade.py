@@ -107,6 +107,7 @@ def _ending(stage: str, calls: list[Call]) -> Reply:
         reasoning=last.reasoning,
         reasoning_tokens=last.reasoning_tokens,
         kept=last.kept,
+        unopened_end=last.unopened_end,
         sent=last.sent,
         stage=stage,
         parts=[call.place for call in calls],
