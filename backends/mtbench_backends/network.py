@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 from urllib.parse import quote, unquote
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.batching.ledger import Ledger
+from mtbench_backends.batching.ledger import Batch, Ledger
 from mtbench_backends.errors import UsageError
 from mtbench_backends.jsonl import reading
 from mtbench_backends.pacing.budget import Account, Budget
@@ -33,6 +34,9 @@ from mtbench_backends.wire.transport import Transport
 if TYPE_CHECKING:
     from mtbench_backends.batching.courier import Courier
 
+# The most days that a batch may run. Azure's never expire, and the others' do after one.
+_DAYS_RUNNING = {"openai": 2, "anthropic": 2, "azure": 30}
+
 
 class Network:
     def __init__(
@@ -42,8 +46,12 @@ class Network:
         folder: Path | None = None,
         *,
         rehearse: bool = False,
+        candidates: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
-        """`folder` is the run folder, where batches are recorded. A rehearsal leaves them alone."""
+        """`folder` is the run folder, where batches are recorded. A rehearsal leaves them alone.
+
+        Each new batch records what `candidates` then gives.
+        """
         self._cost = cost = cost or CostSettings()
         self._activity = activity
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
@@ -52,7 +60,7 @@ class Network:
         sockets = most_sockets()
         self._sockets = WaitingLine(sockets)
         self._transport = Transport(keep_alive=sockets >= KEEP_ALIVE_FROM)
-        self._folder, self._rehearse = folder, rehearse
+        self._folder, self._rehearse, self._candidates = folder, rehearse, candidates
         self._ledgers: dict[Path, Ledger] = {}
         self._couriers: list[Courier] = []
 
@@ -69,31 +77,40 @@ class Network:
             await self._transport.close()
 
     @property
-    def has_pending_batches(self) -> bool:
+    def batches(self) -> list[Batch]:
         """Of the models that were made."""
-        return any(ledger.pending for ledger in self._ledgers.values())
+        return [batch for ledger in self._ledgers.values() for batch in ledger.batches.values()]
 
-    def models_with_pending_batches(self) -> list[tuple[str, str]]:
-        """The provider and the name of each in the run folder."""
+    def batches_to_cancel(self) -> dict[tuple[str, str], list[Batch]]:
+        """All of the run folder's that may be running, by their provider and model."""
         assert self._folder
         with reading(batches := self._folder / "batches"):
             folders = sorted(batches.iterdir()) if batches.exists() else []
-        found = []
+        found: dict[tuple[str, str], list[Batch]] = {}
         for provider, _, name in (unquote(each.name).partition("-") for each in folders):
             preset = PROVIDERS.get(provider)
-            if preset and (ledger := self._ledger(name, preset, "full price")) and ledger.pending:
-                found.append((provider, name))
+            if preset and (ledger := self._ledger(name, preset, "full price")):
+                since = time.time() - _DAYS_RUNNING[preset.batches] * 86_400
+                for batch in ledger.batches.values():
+                    if batch.pending or (not batch.ended and batch.at > since):
+                        found.setdefault((provider, name), []).append(batch)
         return found
 
     async def cancel_batches(
-        self, provider: str, name: str, settings: ModelSettings, *, give_up: bool
+        self,
+        provider: str,
+        name: str,
+        settings: ModelSettings,
+        batches: list[Batch],
+        *,
+        give_up: bool,
     ) -> None:
         """For one of those models, on a network that was made with `cancel_batches`."""
         from mtbench_backends.batching.batched import Batched
 
         model = self.provider(provider, name, settings)
         assert isinstance(model, Batched)
-        await model.cancel(give_up=give_up)
+        await model.cancel(batches, give_up=give_up)
 
     def server(
         self, name: str, url: str, settings: ModelSettings, *, judge: bool = False
@@ -190,7 +207,9 @@ class Network:
             from mtbench_backends.batching.batched import Batched
             from mtbench_backends.batching.courier import Courier
 
-            self._couriers.append(Courier(exchange, ledger, account, self._cost, settings, wait))
+            self._couriers.append(
+                Courier(exchange, ledger, account, self._cost, settings, wait, self._candidates)
+            )
             make = partial(Batched, courier=self._couriers[-1])
         return make(
             exchange,

@@ -48,6 +48,14 @@ def as_far_as_readable(options: Mapping[str, Any]) -> dict[str, Any]:
     return {proper_name(name): value for name, value in from_file.items()} | dict(options)
 
 
+def names_work(settings: RunSettings) -> bool:
+    """Whether it names enough to answer or judge. Only --cancel-batches can do with less."""
+    if isinstance(settings, GateSettings):
+        players = len(settings.models) == 2 or settings.baseline
+        return bool(players and len(settings.judges) == 1 and len(settings.benchmark) <= 1)
+    return bool(settings.models or settings.judge)
+
+
 def model_table(values: Mapping[str, Any], where: str) -> ModelTable:
     return _checked(_known(values, ModelTable.__struct_fields__, where), ModelTable, where)
 
@@ -138,7 +146,7 @@ def _plain(value: Any, name: str, depth: int = 0) -> Any:
 
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:
-    if len(settings.models) != 2 or len(settings.judges) != 1 or len(settings.benchmark) > 1:
+    if not (names_work(settings) or settings.cancel_batches):
         raise UsageError("the gate takes a BASELINE, a CANDIDATE, one --judge and one benchmark")
     if settings.mode not in (None, "one-token", "pairwise"):
         raise UsageError("the gate's --mode is one-token or pairwise")
@@ -148,10 +156,7 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     pairwise = settings.baseline or settings.all_pairs
     answering = settings.questions or settings.limit or settings.watch or settings.samples != 1
     for wrong, message in [
-        (
-            not (settings.models or settings.judge or settings.cancel_batches),
-            "name a MODEL, a --judge, or both",
-        ),
+        (not (names_work(settings) or settings.cancel_batches), "name a MODEL, a --judge, or both"),
         (
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",

@@ -1,5 +1,6 @@
 """A lab whose judge is at a provider that takes batches."""
 
+import json
 import os
 import shlex
 import time
@@ -64,6 +65,13 @@ class Desk(Lab):
         assert (left.status, left.json["complete"]) == (3, False), left.err
         self.batches.seconds = 0
         return left
+
+    def backdate(self, days):
+        """As if the folder's batches had been sent that long ago."""
+        for path in self.out.glob("batches/*/*.jsonl"):
+            rows = [json.loads(line) for line in path.read_text().splitlines()]
+            rows = [row | {"at": row["at"] - days * 86_400} if "at" in row else row for row in rows]
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def sizes(self):
         return [len(job.bodies) for job in self.batches.jobs]

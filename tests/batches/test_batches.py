@@ -278,12 +278,6 @@ def test_a_key_that_an_error_quotes_is_not_stored(desk):
     assert b"Bad: " in stored and KEY not in done.err + done.out + stored.decode()
 
 
-def test_a_dry_run_leaves_batches_alone(desk):
-    desk.submitted()
-    assert desk.run(desk.model(), "--cancel-batches", "--dry-run").status == 0
-    assert [job.state for job in desk.batches.jobs] == ["in_progress"]
-
-
 def test_a_race_of_paid_candidates_can_be_run_by_submitting_and_leaving(desk):
     write_benchmark(desk.home / "bench", 40)
     desk.judge.quality, desk.batches.seconds = {"a": 3, "b": 7.9, "c": 8}, HOURS

@@ -105,3 +105,67 @@ def test_a_cancelled_gate_does_not_pass(desk):
 def test_a_misspelt_folder_is_not_taken_for_one_with_nothing_pending(desk):
     done = cancel(desk)
     assert done.status == 2 and "there is no run folder" in done.err
+
+
+def given_up(desk):
+    """By the sender's command, under another account."""
+    left_running(desk)
+    with Simulator(provider=desk.judge.provider, key=KEY).running() as other:
+        done = desk.run(desk.model(), "--cancel-batches", env=other.environment)
+        assert done.status == 3 and "given up" in done.err
+        again = cancel(desk, env=other.environment)
+        assert again.status == 0 and "does not know the batch" in again.err
+    assert states(desk.judge) == ["in_progress"]
+
+
+def test_a_batch_that_was_given_up_is_cancelled_with_the_right_key(anywhere, clean):
+    desk = anywhere
+    given_up(desk)
+    assert (cancel(desk).status, states(desk.judge)) == (0, ["cancelled"])
+    assert desk.batches.leftovers() == [] and "no pending batch" in cancel(desk).err
+    desk.batches.seconds = 0
+    assert scores(desk.run(desk.model(), "--batch")) == clean(desk, "a")
+    assert desk.billed() == (ITEMS, 0)
+
+
+def test_a_batch_that_was_given_up_is_cancelled_after_its_requests_were_sent_again(desk):
+    given_up(desk)
+    assert desk.run(desk.model()).status == 0
+    assert (cancel(desk).status, states(desk.judge)) == (0, ["cancelled"])
+
+
+@pytest.mark.parametrize(
+    ("desk", "state"), [("openai", "in_progress"), ("azure", "cancelled")], indirect=["desk"]
+)
+def test_days_later_it_is_tried_only_where_batches_do_not_expire(desk, state):
+    given_up(desk)
+    desk.backdate(days=3)
+    assert (cancel(desk).status, states(desk.judge)) == (0, [state])
+
+
+def test_the_last_line_finishes_though_the_config_file_cancels(desk):
+    left_running(desk)
+    (desk.home / "cancel.toml").write_text("Cancel-Batches = true\n")
+    cancelled = desk.run(desk.model(), "--config=cancel.toml")
+    assert (cancelled.status, states(desk.judge)) == (3, ["cancelled"])
+    assert desk.last_line_of(cancelled).status == 0
+
+
+@pytest.mark.parametrize("command", ["run", "gate"])
+@pytest.mark.parametrize("named", [True, False])
+def test_a_dry_run_names_the_batches_and_leaves_them_alone(desk, command, named):
+    left_running(desk)
+    desk.forget_requests()
+    more = desk.arguments(desk.model("a"), desk.model("b"))[1:] if named else ["--out", desk.out]
+    done = desk.command(command, *more, "--cancel-batches", "--dry-run")
+    [job] = desk.batches.jobs
+    assert (done.status, job.state, desk.server.requests) == (0, "in_progress", [])
+    assert f"openai:judge with {ITEMS} requests ({job.id})" in done.err
+
+
+@pytest.mark.parametrize("more", [[], ["--judge=openai:judge"], ["./gone", "./gone-too"]])
+def test_the_gate_cancels_with_no_models_or_no_judge(desk, more):
+    left_running(desk)
+    done = desk.command("gate", *more, "--cancel-batches", "--out", desk.out)
+    assert (done.status, states(desk.judge)) == (0, ["cancelled"]), done.err
+    assert done.out.strip() == "Nothing is pending."

@@ -109,10 +109,41 @@ def test_the_last_line_of_an_unfinished_command_finishes_it(lab, command):
 
 
 @pytest.mark.parametrize(
+    ("config", "option"),
+    [
+        ("", '--judge-extra={"user": "Zoë\'s", "top_k": 5}'),
+        ("", '--judge-headers={"x-team": "$TEAM"}'),
+        ('judge_headers = {x-team = "hunter22"}', "--samples=1"),
+        ("samples = 2", "--samples=1"),
+    ],
+)
+def test_the_last_line_has_every_harmless_setting(lab, monkeypatch, config, option):
+    async def no_capacity(request, body):
+        return lab.judge.error("overloaded")
+
+    monkeypatch.setenv("TEAM", "hunter22")
+    (lab.home / "run.toml").write_text(config)
+    arguments = lab.model(), "--wait=0", "--config=run.toml", option
+    lab.judge.headers = {"x-team": "hunter22"} if "x-team" in config + option else {}
+    lab.judge.intercept = no_capacity
+    stopped = lab.run(*arguments)
+    assert stopped.status == 3 and "hunter22" not in stopped.err
+    lab.judge.intercept = None
+    program, *last_line = shlex.split(stopped.err.splitlines()[-1])
+    assert (program, lab.command(*last_line).status) == ("mtbench", 0)
+    lab.forget_requests()
+    assert (lab.run(*arguments).status, lab.calls()) == (0, (0, 0))
+    assert {row["expected"] for row in rows(lab.out, "results") if "expected" in row} == {16}
+
+
+@pytest.mark.parametrize(
     "secret",
     [
         '--judge-headers={"X-Key": "hunter22"}',
         '--judge-extra={"api_key": "hunter22"}',
+        '--judge-extra={"gateway": {"auth": "hunter22"}}',
+        '--judge-extra={"account": "sk-hunter22hunter22hunter22"}',
+        '--judge-headers={"x-team": "hunter22"}',
         "--judge={url}?key=hunter22",
         "--vllm-args=--api-key hunter22",
     ],

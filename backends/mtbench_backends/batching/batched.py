@@ -17,7 +17,7 @@ from mtbench_backends.remote import Remote, Tries
 from mtbench_backends.wire.failures import Rejected, Response, classify
 from mtbench_backends.wire.fields import Written, is_one_token_verdict
 
-# A request that this many of one command's batches leave unanswered is left to the next command.
+# A request that this many batches leave unanswered is left to the next command.
 MOST_BATCHES = 4
 _DAY = 86_400.0
 
@@ -47,7 +47,7 @@ class Batched(Remote):
         try:
             while True:
                 batch = self._ledger.latest(key)
-                if batch and not batch.ended:
+                if batch and batch.pending:
                     await self._courier.wait_for(batch)
                 elif batch and batch.name != seen:
                     await self._exchange.prices.load()
@@ -55,7 +55,8 @@ class Batched(Remote):
                     if isinstance(outcome, Reply):
                         return replace(outcome, usage=paid + outcome.usage)
                     paid += outcome.paid if self._ledger.seen_pending(batch) else NOTHING
-                    failed += seen in self._courier.submitted and not isinstance(outcome, _Again)
+                    if not isinstance(outcome, _Again):
+                        failed += self._failures_shown_by(batch, key)
                     if self._is_final(outcome, batch, failed):
                         raise type(outcome)(str(outcome))
                 elif self.deferred:
@@ -84,8 +85,8 @@ class Batched(Remote):
             self._checked = True
         return None
 
-    async def cancel(self, *, give_up: bool) -> None:
-        await self._courier.cancel(give_up=give_up)
+    async def cancel(self, batches: list[Batch], *, give_up: bool) -> None:
+        await self._courier.cancel(batches, give_up=give_up)
 
     def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
         estimate = super().estimate(usage, half_price)
@@ -152,13 +153,23 @@ class Batched(Remote):
         said = f"the provider would not run its batch: {batch.problem}"
         return Unavailable(said) if isinstance(kind, Unavailable) else UsageError(said + hint)
 
+    def _failures_shown_by(self, batch: Batch, key: str) -> int:
+        """A command that collects goes on counting, or --submit-only would send it for ever."""
+        if batch.name in self._courier.submitted:
+            return 1
+        return self._ledger.times_run(key, batch.requests[key]) if self._collects(batch) else 0
+
+    def _collects(self, batch: Batch) -> bool:
+        """Whether this command has this batch, or others of earlier ones, to collect."""
+        return self._ledger.seen_pending(batch) or self._ledger.resumed
+
     def _is_final(self, failure: Error, batch: Batch, failed: int) -> bool:
         """Whether the caller gets this failure, or the request is sent again."""
         if isinstance(failure, Transient):
             return failed >= MOST_BATCHES
         if isinstance(failure, Refused):
             # While there is more to collect, asking again would hold up every later round.
-            return self._ledger.seen_pending(batch) or self._ledger.resumed
+            return self._collects(batch)
         if batch.cancelled and self._ledger.seen_pending(batch):
             return True
         ours = batch.name in self._courier.submitted

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -45,8 +46,9 @@ class Courier:
         cost: CostSettings,
         settings: ModelSettings,
         wait: float,
+        candidates: Callable[[], Mapping[str, str]],
     ) -> None:
-        self.ledger = ledger
+        self.ledger, self._candidates = ledger, candidates
         self.steps = Steps(exchange, ledger, wait, cancel=cost.cancel_batches)
         self.settings = digest(settings.affecting_replies())
         self.submitted: set[str] = set()  # The names of this command's batches.
@@ -70,18 +72,18 @@ class Courier:
         self._waiting[batch.name].append(future := self._expect())
         await future
 
-    async def cancel(self, *, give_up: bool) -> None:
-        """Needs `cancel_batches`. With `give_up`, a batch that the provider lacks is dropped."""
-        pending = self.ledger.pending
-        ends = await asyncio.gather(*map(self.wait_for, pending), return_exceptions=True)
+    async def cancel(self, batches: list[Batch], *, give_up: bool) -> None:
+        """Needs `cancel_batches`. With `give_up`, no run waits for one that the provider lacks."""
+        ends = await asyncio.gather(*map(self.wait_for, batches), return_exceptions=True)
         failure = None
-        for batch, end in zip(pending, ends, strict=True):
-            if give_up and isinstance(end, Missing):
+        for batch, end in zip(batches, ends, strict=True):
+            if (give_up or batch.given_up) and isinstance(end, Missing):
                 async with self.ledger.locked():
-                    self.ledger.note(batch, ended=True, cancelled=True)
+                    self.ledger.note(batch, given_up=True, cancelled=True)
                 self._activity.tell(
                     f"The provider does not know the batch {batch.id or 'that we sent'} of "
-                    f"{self._name}, so it was given up."
+                    f"{self._name}, so it was given up. If another key or base URL sent it, it "
+                    "may still be running and billed: cancel again with that one."
                 )
             else:
                 failure = failure or end
@@ -149,7 +151,8 @@ class Courier:
         """Take every step that can be taken now, and say whether a batch has ended."""
         ledger, pending = self.ledger, {batch.name for batch in self.ledger.pending}
         async with ledger.locked():
-            for batch in ledger.pending:
+            unended = [batch for batch in ledger.batches.values() if not batch.ended]
+            for batch in [b for b in unended if b.pending or b.name in self._waiting]:
                 try:
                     await self.steps.follow(batch)
                 except (UsageError, Unavailable, Refused) as error:
@@ -231,7 +234,7 @@ class Courier:
     async def _send(self, requests: dict[str, Written]) -> None:
         sent = {key: Sent(w.cap, w.fields, digest(w.body)) for key, w in requests.items()}
         most_dollars = sum(map(self._most_dollars, requests.values()))
-        batch = self.ledger.intend(sent, self.settings, most_dollars)
+        batch = self.ledger.intend(sent, self.settings, most_dollars, self._candidates())
         self.submitted.add(batch.name)
         try:
             await self.steps.send(batch, requests)

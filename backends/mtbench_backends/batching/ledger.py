@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -51,19 +51,27 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     requests: dict[str, Sent] = {}  # By their keys in the journal.
     settings: str = ""  # A digest of those that change replies.
     most_dollars: float = 0.0
+    # The candidates of the run that sent it, each by a digest, with its #REV if it needs one.
+    candidates: dict[str, str] = {}
     # By this it can be found if we never learn its id. Without one it surely does not exist.
     clue: str = ""
     id: str = ""
+    cancelled: bool = False  # From the moment that we ask for it, or the provider says so.
+    given_up: bool = False  # The provider did not know it, but may under another key.
     # Once it has ended and its outcomes are in the folder.
     ended: bool = False
     answered: int = 0  # The outcomes, good or bad.
+    replies: int = 0  # The good ones.
     dollars: float = 0.0
-    cancelled: bool = False
     problem: str = ""  # Why the provider would not run it.
     # What was said against a field: by that field, or by the same words if they named none.
     rejections: dict[str, str] = {}
     files: list[str] = []  # At the provider.
     deleted: bool = False
+
+    @property
+    def pending(self) -> bool:
+        return not (self.ended or self.given_up)
 
 
 _ROWS = msgspec.json.Decoder(Batch)
@@ -91,7 +99,7 @@ class Ledger:
 
     @property
     def pending(self) -> list[Batch]:
-        return [batch for batch in self.batches.values() if not batch.ended]
+        return [batch for batch in self.batches.values() if batch.pending]
 
     @property
     def pending_requests(self) -> int:
@@ -100,6 +108,11 @@ class Ledger:
     def latest(self, key: str) -> Batch | None:
         """A request is sent again only once its earlier batches have ended with nothing for it."""
         return self.batches.get(self._latest.get(key, ""))
+
+    def times_run(self, key: str, sent: Sent) -> int:
+        """How many batches the provider has taken on with this very request."""
+        run = (b for b in self.batches.values() if b.id and not (b.problem or b.cancelled))
+        return sum(batch.requests.get(key) == sent for batch in run)
 
     def seen_pending(self, batch: Batch) -> bool:
         """Whether its end is news to this command."""
@@ -126,7 +139,13 @@ class Ledger:
             finally:
                 await lock.release()
 
-    def intend(self, requests: dict[str, Sent], settings: str, most_dollars: float) -> Batch:
+    def intend(
+        self,
+        requests: dict[str, Sent],
+        settings: str,
+        most_dollars: float,
+        candidates: Mapping[str, str] = {},
+    ) -> Batch:
         return self.note(
             Batch(FORMAT, os.urandom(8).hex()),
             number=len(self.batches) + 1,
@@ -134,6 +153,7 @@ class Ledger:
             requests=requests,
             settings=settings,
             most_dollars=most_dollars,
+            candidates=dict(candidates),
         )
 
     def note(self, batch: Batch, **news: Any) -> Batch:
@@ -190,8 +210,8 @@ class Ledger:
 
     def _count(self, batch: Batch) -> None:
         """A pending batch counts as spent in full, and what it did not cost is given back."""
-        if not batch.ended or batch.name in self._counted:
-            dollars = batch.dollars if batch.ended else batch.most_dollars
+        if batch.pending or batch.name in self._counted:
+            dollars = batch.most_dollars if batch.pending else batch.dollars
             if self._budget:
                 self._budget.spend(dollars - self._counted.get(batch.name, 0.0))
             self._counted[batch.name] = dollars

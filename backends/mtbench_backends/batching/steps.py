@@ -73,6 +73,8 @@ class Steps:
             if not batch.id and not (batch := await self._search(batch)).id:
                 return
             standing = self._standings[batch.name] = await self.api.standing(batch)
+            if self._cancel and not batch.cancelled:  # Even if we come too late, or are stopped.
+                batch = self._ledger.note(batch, cancelled=True)
             if standing.state == "ended":
                 await self._collect(batch, standing)
             elif self._cancel and standing.state != "cancelling":
@@ -129,6 +131,7 @@ class Steps:
             batch,
             ended=True,
             answered=len(outcomes),
+            replies=len(replies),
             dollars=batch.most_dollars if None in bills else sum(filter(None, bills)),
             cancelled=standing.cancelled,
             problem=standing.problem,

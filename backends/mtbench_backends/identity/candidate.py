@@ -25,7 +25,8 @@ class ProbedCandidate(Probed):
     async def _passes_for(self, row: Revision) -> bool:
         known, first = self._known, self._watch.first
         # Steady replies that differ from the stored probe's are no noise.
-        if row.id == self.revision and (not first.steady or first.probe == row.probe):
+        may_be_noise = not first.steady or first.probe == row.probe
+        if row.id == self.revision and may_be_noise and not row.doubt:
             known.revisions.tell(
                 f"This run collects the verdicts on the answers that {known.label} gave for its "
                 "batches, and does not ask them again. For new weights, use another label."

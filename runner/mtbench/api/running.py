@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mtbench.settings import GateSettings, RunSettings, Written, options_of
-from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.errors import Status, Unavailable, UsageError
 
 if TYPE_CHECKING:
     from mtbench.progress import Progress
@@ -109,10 +109,14 @@ async def run_async(models: object = (), *, on_progress: Any = None, **options: 
 async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     """The calls that `run` would still make. Nothing is spent or written."""
     from mtbench.config import settings_from
-    from mtbench.running.forecast import forecast
+    from mtbench.running.cancelling import list_batches
+    from mtbench.running.forecast import Forecast, forecast
 
-    given = options | ({"models": models} if models else {})
-    return await forecast(settings_from(RunSettings, given), tell)
+    settings = settings_from(RunSettings, options | ({"models": models} if models else {}))
+    if settings.cancel_batches:
+        await list_batches(settings, tell)
+        return Forecast([], [], Status.DONE)
+    return await forecast(settings, tell)
 
 
 class _GateArguments(GateSettings):
@@ -153,10 +157,15 @@ async def gate_async(
 async def dry_gate_async(baseline: object, candidate: object, **options: Any) -> GateForecast:
     """The most that `gate` would cost, and the drop that it can catch. Nothing is spent."""
     from mtbench.config import settings_from
+    from mtbench.running.cancelling import list_batches
+    from mtbench.running.forecast import GateForecast
     from mtbench.running.gate import as_a_run, forecast_of
 
-    given = options | {"models": [baseline, candidate]}
-    return await forecast_of(as_a_run(settings_from(GateSettings, given)), tell)
+    settings = settings_from(GateSettings, options | {"models": [baseline, candidate]})
+    if settings.cancel_batches:
+        await list_batches(settings, tell)
+        return GateForecast([], [], Status.DONE, mode="", questions=0, detectable=0.0)
+    return await forecast_of(as_a_run(settings), tell)
 
 
 gate = _blocking(gate_async)

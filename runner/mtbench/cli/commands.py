@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mtbench.api import files, reading, running
-from mtbench.api.shared import log
+from mtbench.api.shared import log, tell
 from mtbench.cli.display import NOTICES, SAVED, ProgressDisplay, say
 from mtbench.cli.parser import SETTINGS
 from mtbench.cli.signals import until_signalled
+from mtbench.config import names_work
 from mtbench.running.origin import how_to_resume
+from mtbench.settings import RunSettings
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
 _NOT_SAVED = "The replies that were in flight are lost, and all earlier ones are saved."
@@ -46,6 +48,12 @@ def _dry_gate(models: Sequence[str], **options: Any) -> object:
     return until_signalled(running.dry_gate_async(*models, **options))
 
 
+def _cancel(settings: RunSettings) -> object:
+    from mtbench.running.cancelling import cancel_batches
+
+    return until_signalled(cancel_batches(settings, tell))
+
+
 def _show(folder: str, question: str, labels: Sequence[str] = (), **options: Any) -> object:
     return reading.show(folder, question, *labels, **options)
 
@@ -59,6 +67,7 @@ _COMMANDS = {
     "dry-run": Command(_dry_run, lambda forecast: forecast.status),
     "gate": Command(_gate, lambda decision: decision.status),
     "dry-gate": Command(_dry_gate, lambda forecast: forecast.status),
+    "cancel": Command(_cancel),
     "report": Command(reading.report),
     "compare": Command(
         reading.compare, lambda comparison: Status.DONE if comparison.passed else Status.WORSE
@@ -81,7 +90,14 @@ def execute(command: str, options: dict[str, Any]) -> int:
             settings = vars(checked)
             NOTICES.begin(how_to_resume(checked), json=settings.get("json", False))
             options = {name: settings[name] for name in settings.keys() - kind.NOT_TAKEN.keys()}
-            command = f"dry-{command}" if options.pop("dry_run", False) else command
+            dry_run = options.pop("dry_run", False)
+            # With no gate to fail and nothing to forecast, `gate` cancels just as `run` does.
+            output = {"json": options.get("json")}
+            if checked.cancel_batches and dry_run:
+                command, options = "run", output | {"cancel_batches": True, "out": checked.out}
+            elif checked.cancel_batches and not names_work(checked):
+                command, options = "cancel", output | {"settings": checked}
+            command = f"dry-{command}" if dry_run else command
         call, status_of = _COMMANDS[command]
         outcome = call(**{name: value for name, value in options.items() if name != "json"})
         # A reader that has seen enough, such as `head`, does not change the status.
@@ -97,7 +113,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
         saved = _NOT_SAVED if isinstance(error, CannotWrite) else SAVED
     else:
         status = status_of(outcome)
-    if command in SETTINGS:
+    if command in (*SETTINGS, "cancel"):
         NOTICES.end(f"Work remains. {saved}" if status == Status.WORK_REMAINS else "")
     return status
 

@@ -246,6 +246,8 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "baseline": {"action": _Once},
     "questions": {"action": _Once},
     "config": {"action": _Once},
+    # Where the config file cancels, this lets a command's last line go on with the work.
+    "cancel_batches": {"action": argparse.BooleanOptionalAction},
     "judge_extra": {"type": _json, "metavar": "JSON"},
     "judge_headers": {"type": _json, "metavar": "JSON"},
     "judge_price": {"nargs": 2, "metavar": ("IN", "OUT")},

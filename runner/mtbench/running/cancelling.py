@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench.folder.store import RunFolder
+from mtbench.config import names_work
 from mtbench.running.names import ModelName, parse_name
 from mtbench.running.origin import how_to_resume, source_of
 from mtbench.running.submitted import submitted_revision
@@ -16,6 +16,7 @@ from mtbench.settings import Role, RunSettings
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Report
 from mtbench_backends.activity import Activity
+from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.errors import Error, Status, UsageError
 from mtbench_backends.network import Network
 from mtbench_backends.settings import CostSettings
@@ -26,10 +27,7 @@ NOT_EVALUATED = "nothing is answered or judged with --cancel-batches"
 
 async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]) -> Report:
     """Raises if any batch may still be running, once all the others are cancelled."""
-    out, activity, named = Path(settings.out), Activity(on_notice), _named(settings)
-    if not out.is_dir():
-        raise UsageError(f"there is no run folder {out}; name it with --out")
-    tables = Tables(settings)
+    activity, named, tables = Activity(on_notice), _named(settings), Tables(settings)
 
     async def cancel(provider: str, name: str) -> Error | None:
         ours = [each for each in named if (each[0].where, each[0].name) == (provider, name)]
@@ -40,15 +38,15 @@ async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]
         model, role = ours[0] if ours else (ModelName("provider", name, provider), role)
         try:
             # An unknown batch may only be under another key, unless this is the sender's command.
-            table = tables.of(model, role)
-            await network.cancel_batches(provider, name, table, give_up=bool(ours))
+            table, batches = tables.of(model, role), pending[provider, name]
+            await network.cancel_batches(provider, name, table, batches, give_up=bool(ours))
         except Error as error:
             return type(error)(f"cannot cancel the batches of {model.bare}: {error}")
         return None
 
-    async with Network(activity, CostSettings(cancel_batches=True), out) as network:
-        if not (pending := network.models_with_pending_batches()):
-            activity.tell(f"{out} has no pending batch.")
+    async with _network(settings, activity) as network:
+        if not (pending := network.batches_to_cancel()):
+            activity.tell(f"{settings.out} has no pending batch.")
         ends = await asyncio.gather(*(cancel(*each) for each in pending))
     if failures := sorted(filter(None, ends), key=lambda error: error.status):
         for error in failures[1:]:
@@ -56,10 +54,31 @@ async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]
         raise failures[0]
 
     report = replace(summarise([]), notices=activity.notices)
-    if not (settings.models or settings.judges):
+    if not names_work(settings):
         return replace(report, complete=True, status=Status.DONE)
-    activity.tell(how_to_resume(settings, _revisions(out, named), cancelled=True))
+    cancelled = [batch for batches in pending.values() for batch in batches]
+    activity.tell(how_to_resume(settings, _revisions(cancelled, named), cancelled=True))
     return replace(report, complete=False, status=Status.WORK_REMAINS, problems=[NOT_EVALUATED])
+
+
+async def list_batches(settings: RunSettings, tell: Callable[[str], None]) -> None:
+    """For --dry-run. It asks no provider."""
+    async with _network(settings, Activity(tell)) as network:
+        pending = network.batches_to_cancel()
+    if not pending:
+        tell(f"{settings.out} has no pending batch.")
+    for (provider, name), batches in pending.items():
+        for batch in batches:
+            tell(
+                f"Without --dry-run, this cancels a batch of {provider}:{name} with "
+                f"{len(batch.requests):,} requests ({batch.id or 'its receipt was lost'})."
+            )
+
+
+def _network(settings: RunSettings, activity: Activity) -> Network:
+    if not (out := Path(settings.out)).is_dir():
+        raise UsageError(f"there is no run folder {out}; name it with --out")
+    return Network(activity, CostSettings(cancel_batches=True), out)
 
 
 def _named(settings: RunSettings) -> list[tuple[ModelName, Role]]:
@@ -78,12 +97,11 @@ def _named(settings: RunSettings) -> list[tuple[ModelName, Role]]:
     return named
 
 
-def _revisions(out: Path, named: list[tuple[ModelName, Role]]) -> dict[str, str]:
+def _revisions(batches: list[Batch], named: list[tuple[ModelName, Role]]) -> dict[str, str]:
     served = [name for name, role in named if role != "judge" and not name.revision]
-    with RunFolder(out) as folder:
-        return {
-            source: revision
-            for name in served
-            for source in [source_of(name)]
-            if (revision := submitted_revision(folder, name.label or name.name, source))
-        }
+    return {
+        source: revision
+        for name in served
+        for source in [source_of(name)]
+        if (revision := submitted_revision(batches, name.label or name.name, source))
+    }

@@ -1,5 +1,6 @@
 """Where a result came from, in words that hold no key or login."""
 
+import json
 import os
 import re
 import shlex
@@ -7,12 +8,16 @@ from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
+from mtbench.config import as_far_as_readable
 from mtbench.running.names import ModelName
 from mtbench.settings import GateSettings, RunSettings
 
 TO_RESUME = "To resume"
 _SECRET = re.compile(r"key|token\b|secret|password|://", re.IGNORECASE)
+# In JSON, a key may also go by these names, or be known only by its long run of characters.
+_LOGIN = re.compile(r"auth|bearer|credential|(?=[a-z]*\d)[a-z\d]{16}", re.IGNORECASE)
 _MODEL_OPTIONS = ("models", "judge", "baseline", "references")
 
 
@@ -25,7 +30,7 @@ def source_of(name: ModelName) -> str:
 
 def command_of(settings: RunSettings) -> str:
     """The command that has these settings, whether flags, a config file or the API gave them."""
-    return shlex.join(_words_of(settings, {}))
+    return shlex.join(_words_of(settings, {}, {}, with_json=False))
 
 
 def how_to_resume(
@@ -35,9 +40,14 @@ def how_to_resume(
 
     `revisions` has a #REV to add to some models, by their source.
     """
-    words = _words_of(replace(settings, cancel_batches=False) if cancelled else settings, revisions)
+    settings = replace(settings, cancel_batches=False) if cancelled else settings
+    in_file = as_far_as_readable({"config": settings.config}) if settings.config else {}
+    words = _words_of(settings, revisions, in_file, with_json=True)
     opening = TO_RESUME + (" and reuse every stored answer" if revisions else "")
-    same = "the same command" + (" without --cancel-batches" if cancelled else " again")
+    without = (
+        "with --no-cancel-batches" if in_file.get("cancel_batches") else "without --cancel-batches"
+    )
+    same = f"the same command {without if cancelled else 'again'}"
     command = shlex.join(words)
     # A cascade's parts stand in the config file, where no argument reaches them.
     has_revisions = all(f"#{revision}" in command for revision in revisions.values())
@@ -58,24 +68,37 @@ def _can_be_typed(settings: RunSettings) -> bool:
     return bool(settings.config or not settings.model)
 
 
-def _words_of(settings: RunSettings, revisions: Mapping[str, str]) -> list[str]:
+def _words_of(
+    settings: RunSettings,
+    revisions: Mapping[str, str],
+    in_file: Mapping[str, Any],
+    *,
+    with_json: bool,
+) -> list[str]:
+    """`in_file` is what its config file sets. "..." stands for a value that is not shown."""
     words = ["mtbench", settings.COMMAND]
     for field in sorted(fields(settings), key=lambda field: field.name not in ("models", "judge")):
         value = getattr(settings, field.name)
         if isinstance(settings, GateSettings) and field.name in ("baseline", "models"):
-            both = [settings.baseline or settings.models[0], settings.models[-1]]
+            both = [settings.baseline, settings.models[-1]] if settings.baseline else value
             value = both if field.name == "models" else None
         if field.name == "json":  # The API never sees it, so the command line adds it.
             continue
-        if field.default is MISSING or value == field.default or value in (None, (), []):
+        if field.default is MISSING or value in (None, (), []):  # `model` has no flag.
+            continue
+        # A flag wins over the file, so a default needs one where the file says otherwise.
+        usual = value == field.default or isinstance(value, dict)
+        if usual and value == in_file.get(field.name, field.default):
             continue
         if field.name in ("key_env", "judge_key_env") and value not in os.environ:
             value = "..."  # It may be the key itself, given by mistake.
         flag = [] if field.name == "models" else [f"--{field.name.replace('_', '-')}"]
         if value is True:
             words += flag
-        elif field.name == "model":  # It has no flag, and stands in the config file.
-            continue
+        elif value is False:
+            words.append(f"--no-{flag[0][2:]}" if field.name == "cancel_batches" else "...")
+        elif isinstance(value, dict) and with_json and _holds_no_secret(field.name, value):
+            words += [*flag, json.dumps(value)]
         elif isinstance(value, dict) or (field.name == "vllm_args" and _SECRET.search(value)):
             words += [*flag, "..."]
         elif field.name == "judge_price":
@@ -89,6 +112,13 @@ def _words_of(settings: RunSettings, revisions: Mapping[str, str]) -> list[str]:
                     text += f"#{revisions[bare]}"
                 words += [f"{flag[0]}={text}"] if flag and text.startswith("-") else [*flag, text]
     return words
+
+
+def _holds_no_secret(option: str, value: dict[str, Any]) -> bool:
+    if option == "judge_headers":  # Any that is written out may be a key.
+        return all(each.startswith("$") and each[1:] in os.environ for each in value.values())
+    text = json.dumps(value, default=lambda _: "secret")  # Only the API takes what JSON lacks.
+    return not (_SECRET.search(text) or _LOGIN.search(text))
 
 
 def _without_secrets(text: str) -> str:

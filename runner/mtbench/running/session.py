@@ -28,14 +28,13 @@ from mtbench.running.new_judge import Again, judged_by_its_forerunner
 from mtbench.running.origin import how_to_resume
 from mtbench.running.references import with_written_references
 from mtbench.running.schedule import Rounds, Schedule
-from mtbench.running.submitted import record_submitted, submitted_revision
+from mtbench.running.submitted import keep_submitted_answers, revisions_of
 from mtbench.settings import SUGGESTED_JUDGES, RunSettings
 from mtbench.statistics.overview import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
-from mtbench_backends.errors import CALL_ERRORS, CannotWrite, Changed, Doubt, UsageError
-from mtbench_backends.identity.candidate import ProbedCandidate
+from mtbench_backends.errors import CALL_ERRORS, Changed, UsageError
 from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
@@ -61,6 +60,13 @@ class Session:
         self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
         self._settings, self._on_progress, self._rehearse = settings, on_progress, rehearse
         self._gradings: list[Grading] = []
+        self._network = Network(
+            activity,
+            settings,
+            out,
+            rehearse=rehearse,
+            candidates=lambda: revisions_of(self._answering()),
+        )
 
     async def evaluate(self) -> Report:
         settings, run = self._settings, self.run
@@ -83,17 +89,16 @@ class Session:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Lineup]:
-        settings, run = self._settings, self.run
+        run = self.run
         try:
             async with AsyncExitStack() as stack:
                 stack.enter_context(collecting_seldom())
                 stack.enter_context(run.folder)
                 stack.enter_context(recording_failure(run, self.benchmarks))
-                network = Network(run.activity, settings, run.folder.path, rehearse=self._rehearse)
-                await stack.enter_async_context(network)
+                network = await stack.enter_async_context(self._network)
                 lineup = Lineup(run, network, stack, rehearse=self._rehearse)
                 stack.callback(self._show_progress)
-                stack.push(lambda _, error, __: self._prepare_resuming(network, error))
+                stack.push(lambda _, error, __: self._tell_how_to_resume(error))
                 stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
                 try:
                     yield lineup
@@ -114,10 +119,7 @@ class Session:
         written = reference_model(self._settings) if self._settings.judge else None
         writer = await lineup.helper(written, "--references") if written else None
         lineup.tables.refuse_misspelt(run.activity.tell)
-        if self._settings.wants_batches or self._settings.half_price:
-            for each in self._answering():
-                if isinstance(each.model, ProbedCandidate):
-                    each.model.revision = submitted_revision(run.folder, each.label, each.source)
+        keep_submitted_answers(run.folder, self._network.batches, self._answering())
         if writer:
             setups = candidates.setups
             try:
@@ -214,7 +216,7 @@ class Session:
     def _answering(self) -> list[Candidate]:
         return [each for each in self.run.models if isinstance(each, Candidate)]
 
-    def _prepare_resuming(self, network: Network, error: BaseException | None) -> None:
+    def _tell_how_to_resume(self, error: BaseException | None) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
         run, models = self.run, self._answering()
         if self._rehearse:
@@ -222,14 +224,6 @@ class Session:
         revisions = {each.source: each.model.revision for each in models if each.model.revision}
         if revisions and (error or run.problems or run.progress.failed):
             run.activity.tell(how_to_resume(self._settings, revisions))
-        waiting = (error or run.problems) and network.has_pending_batches
-        with suppress(CannotWrite):
-            for each in models:
-                changed = isinstance(run.problems.get(each.label), Doubt)
-                if waiting and each.model.revision:
-                    record_submitted(run.folder, each.label, each.source, each.model.revision)
-                elif changed or not (waiting or run.problems):
-                    record_submitted(run.folder, each.label, each.source, "")
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
