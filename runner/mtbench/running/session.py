@@ -182,8 +182,9 @@ class Session:
         ours = among(asked)
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
-        if judged:  # The first judge's stand at the top, whichever began last.
-            first = next(each.label for each in run.models if each.label in judged)
+        judged = {each.label: judged[each.label] for each in run.models if each.label in judged}
+        if judged:  # The first judge's stand at the top, whichever began first.
+            first = next(iter(judged))
             results = [
                 result_of(run.folder, p, lambda g: ours(g) and g.judge == first) for p in plans
             ]
