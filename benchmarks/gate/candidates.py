@@ -57,16 +57,14 @@ def _losing(share: float, where: Callable[[Game], bool]) -> Candidate:
     ]
 
 
-def _ruined(longer: float, *, truncated: bool = False) -> Candidate:
-    """In both turns of a question at once, which is harder to see than answer by answer."""
+def _ruined(*longer: float, truncated: bool = False) -> Candidate:
+    """40% of the answers are worthless, and are one of these times as long."""
 
-    def ruin(games: list[Game], random: Random) -> list[Game]:
-        if random.random() >= 0.4:
-            return games
-        worse = shifted(-WORTHLESS, longer)(games, random)
-        return [game._replace(truncated=truncated) for game in worse]
+    def ruin(game: Game, random: Random) -> Game:
+        (worse,) = shifted(-WORTHLESS, random.choice(longer))([game], random)
+        return worse._replace(truncated=truncated)
 
-    return ruin
+    return lambda games, random: [ruin(g, random) if random.random() < 0.4 else g for g in games]
 
 
 SOUND = {
@@ -82,9 +80,7 @@ BROKEN = {
     "40% repetition, to the token limit": _ruined(4, truncated=True),
     "40% repetition, ending at threefold": _ruined(3),
     "40% gibberish": _ruined(1),
-    "40% of all three, none truncated": lambda games, random: _ruined(random.choice([0.1, 3, 1]))(
-        games, random
-    ),
+    "40% of all three, none truncated": _ruined(0.1, 3, 1),
     "Equal, padded threefold": shifted(0, 3),
     "Would win 8%, padded threefold": shifted(-6.5, 3),
 }

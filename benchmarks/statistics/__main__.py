@@ -93,8 +93,8 @@ def _gains(data, stopping):
 
 def _length(duels, trials):
     for name, factor, hiding in (
-        ("1.4 times as long, and worse by what that gains", 1.4, True),
-        ("0.7 times as long, and as good", 0.7, False),
+        ("Twice as long, and worse by what that gains", 2, True),
+        ("Half as long, and as good", 0.5, False),
     ):
         found = []
         for duel in duels:

@@ -244,7 +244,7 @@ def test_controls_travel_in_the_first_batch(tmp_path):
         desk.server.quality = {"base": 7, "good": 9.5}
         _, *flags = desk.arguments("--batch")
         assert desk.command("gate", desk.model("base"), desk.model("good"), *flags).status == 0
-        assert desk.sizes() == [40 + 4 * 24]
+        assert desk.sizes() == [40 + 4 * 16]
 
 
 def test_a_batch_judge_that_rejects_logprobs_explains_its_games(tmp_path):

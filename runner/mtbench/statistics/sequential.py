@@ -32,7 +32,7 @@ EARLY_PASS = (0.1, 3.0)
 FOR_POWER = 0.95
 # The share of the questions that has been judged when each round ends.
 ROUND_ENDS = (0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
-FEW_ROUND_ENDS = (0.2, 0.6, 1.0)  # For a judge that takes hours over each.
+FEW_ROUND_ENDS = (0.4, 0.7, 1.0)  # For a judge that takes hours over each.
 FIRST_ROUND = 16  # Questions, at least.
 FEWEST_QUESTIONS = 5  # With fewer, losing them all would still be within noise.
 FEWEST_IN_A_CATEGORY = 8  # The same, at the higher bar of a category.
