@@ -68,10 +68,10 @@ def test_rejections_that_name_no_param_are_all_remembered(desk):
 
 
 @at_azure
-def test_a_gate_whose_batch_rejects_logprobs_ends_and_names_the_way_on(desk):
+def test_a_one_token_gate_whose_batch_rejects_logprobs_names_the_way_on(desk):
     write_benchmark(desk.home / "bench", 40)
     desk.judge.rejects = ["logprobs"]
-    done = desk.gate(desk.model("a"), desk.model("b"), "--batch")
+    done = desk.gate(desk.model("a"), desk.model("b"), "--batch", "--mode=one-token")
     assert (done.status, len(desk.sizes())) == (2, 1) and "--mode pairwise" in done.err
 
 
