@@ -22,7 +22,7 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request, Token
 from mtbench_backends.errors import Error
 from mtbench_backends.identity import probe
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
 from mtbench_backends.serving.checkpoints import Checkpoint, find_checkpoints
 from mtbench_backends.serving.pool import Pool

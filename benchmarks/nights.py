@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.simulator import Simulator
 from benchmarks.tables import table
-from mtbench_backends.journal import CallRow, key_of
+from mtbench_backends.store.journal import CallRow, key_of
 
 _ID = re.compile(rb'(?<=["#])(?:[0-9a-f]{32}|[0-9a-f]{12})(?=")')
 _WRITER = re.compile(r"(?<=\d{12})-[0-9a-f]{8}")  # In the name of its files.

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from benchmarks.tables import table
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.identity.regrading import grades_alike
-from mtbench_backends.journal import CallRow
+from mtbench_backends.store.journal import CallRow
 
 # How often GPT-4 gave each rating from 1 to 10, in 960 published MT-Bench judgments.
 RATINGS = [82, 157, 57, 20, 6, 27, 28, 80, 183, 320]

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from benchmarks.simulator import Simulator
+from tests.lab import Lab
+
 
 @pytest.fixture(autouse=True)
 def no_real_keys(monkeypatch):
@@ -9,3 +12,9 @@ def no_real_keys(monkeypatch):
     for name in list(os.environ):
         if name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Simulator().running() as server, Simulator(judge=True).running() as judge:
+        yield Lab(tmp_path, server, judge)

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.serving.machine import save_checkpoint
 from benchmarks.simulator import Simulator
-from tests.runs.lab import write_benchmark
+from tests.lab import write_benchmark
 
 ROOT = Path(__file__).parents[1]
 

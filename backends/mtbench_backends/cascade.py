@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Place, Reply, Request
 from mtbench_backends.errors import UsageError
-from mtbench_backends.journal import Call
-from mtbench_backends.jsonl import digest
-from mtbench_backends.model import Model
-from mtbench_backends.remembered import Remembered
+from mtbench_backends.model.cache import Remembered
+from mtbench_backends.model.contract import Model
 from mtbench_backends.settings import DEFAULT_CONCURRENCY
+from mtbench_backends.store.journal import Call
+from mtbench_backends.store.jsonl import digest
 
 _GOAL = "{}\n\nDo not answer yet. In one or two sentences, state what a good answer must achieve."
 _GUIDELINE = (

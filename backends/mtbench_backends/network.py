@@ -12,7 +12,6 @@ from urllib.parse import quote, unquote
 from mtbench_backends.activity import Activity
 from mtbench_backends.batching.ledger import Batch, Ledger
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import reading
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import Limits
 from mtbench_backends.pacing.line import WaitingLine
@@ -21,6 +20,7 @@ from mtbench_backends.pacing.sockets import KEEP_ALIVE_FROM, most_sockets
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.remote import Endpoint, Remote
 from mtbench_backends.settings import CostSettings, ModelSettings
+from mtbench_backends.store.jsonl import reading
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.exchange import FLEX_SECONDS, Exchange
 from mtbench_backends.wire.failures import Response

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from mtbench_backends.calls import NOTHING, Place, Reply, Request, Token, Usage
 from mtbench_backends.identity.hosted import Hosted
-from mtbench_backends.journal import CallRow
-from mtbench_backends.lengths import (
+from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.model.lengths import (
     NO_THINKING,
     PERHAPS_THINKING,
     SOME_THINKING,
@@ -16,7 +16,7 @@ from mtbench_backends.lengths import (
     learned,
     typical,
 )
-from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.store.journal import CallRow
 
 _FILLER = "~"
 _FILLER_SHARE = Spread(0.6, 1, 1.8)  # How long the answers that it stands for may turn out.

@@ -17,7 +17,7 @@ from mtbench.statistics.types import Report
 from mtbench.version import VERSION as __version__
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import Error, UsageError
-from mtbench_backends.function import Function
+from mtbench_backends.model.function import Function
 
 __all__ = [
     "Error",

@@ -12,7 +12,7 @@ from typing import Any
 from mtbench.questions import official
 from mtbench.questions.official import LENGTH_TABLE, Repository, Wheel, identify, places
 from mtbench_backends.errors import Unavailable, UsageError
-from mtbench_backends.files import read_at_most, write_whole
+from mtbench_backends.store.files import read_at_most, write_whole
 
 GITHUB = "https://raw.githubusercontent.com"
 _MOST_BYTES = 16 << 20  # The largest file has 6 MB.

@@ -24,7 +24,7 @@ from mtbench_backends.settings import CostSettings, Count, Dollars, ModelSetting
 
 if TYPE_CHECKING:
     from mtbench_backends.calls import Reply, Request
-    from mtbench_backends.function import Function
+    from mtbench_backends.model.function import Function
 
     Written = str | PathLike[str] | Function | Callable[[Request], Awaitable[str | Reply]]
     Judges = Written | Sequence[Written] | None

@@ -16,8 +16,8 @@ from benchmarks.simulator import Simulator
 from mtbench import download
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file
 from mtbench.questions import official
+from tests.lab import Lab
 from tests.questions.conftest import load, settings_of
-from tests.runs.lab import Lab
 
 # How many requests the official tool sent for `answer_to`'s answers, and their `digest`.
 SENT = {

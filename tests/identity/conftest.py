@@ -7,7 +7,7 @@ import pytest
 from benchmarks.simulator import Simulator
 from mtbench.cli import main
 from tests.identity.quirks import Quirks
-from tests.runs.lab import Finished, Lab
+from tests.lab import Finished, Lab
 
 
 @dataclass

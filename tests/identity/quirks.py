@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from benchmarks.simulator import Simulator
-from tests.runs.lab import is_work
+from tests.lab import is_work
 
 BF16 = 0.1  # Each logprob's deviation, for a mean difference of 0.11 between two replies.
 _RATING = re.compile(r"\[\[(\d+)\]\]")

@@ -12,7 +12,7 @@ from aiohttp import web
 import mtbench
 from benchmarks.simulator import Simulator
 from tests.identity.quirks import BF16, Quirks, revision_in
-from tests.runs.lab import is_work, rows, work, write_benchmark
+from tests.lab import is_work, rows, work, write_benchmark
 
 GREEDY = 4  # Of the lab's 16 answers.
 

@@ -10,11 +10,11 @@ import mtbench
 from benchmarks.simulator import Simulator
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply
-from mtbench_backends.function import FunctionModel
+from mtbench_backends.model.function import FunctionModel
 from mtbench_backends.network import Network
 from mtbench_backends.settings import ModelSettings
 from tests.identity.quirks import BF16, Quirks
-from tests.runs.lab import is_work, rows, work, write_benchmark
+from tests.lab import is_work, rows, work, write_benchmark
 
 KINDS = ["noisy", "no logprobs", "openai", "anthropic"]
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.simulator import Simulator
 from mtbench_backends.wire.providers import PROVIDERS
 from tests.identity.quirks import BF16, Quirks
-from tests.runs.lab import failing_work, work, write_benchmark
+from tests.lab import failing_work, work, write_benchmark
 
 ANSWERS = 48
 

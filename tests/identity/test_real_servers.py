@@ -7,7 +7,7 @@ import pytest
 
 import mtbench
 from tests.identity.engines import as_gguf, save_checkpoints, serving
-from tests.runs.lab import rows
+from tests.lab import rows
 
 VLLM = "vllm serve model --enforce-eager --max-model-len 512 --dtype float32"
 SERVERS = {

@@ -14,7 +14,7 @@ from mtbench.questions.checks import check_answer
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Check, Question
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 quick = settings(
     derandomize=True,

@@ -17,7 +17,7 @@ import pytest
 import mtbench
 from benchmarks.serving.machine import Machine, save_checkpoint
 from benchmarks.simulator import Simulator
-from tests.runs.lab import work, write_benchmark
+from tests.lab import work, write_benchmark
 
 HERE = Path(__file__).parent
 

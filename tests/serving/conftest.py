@@ -1,7 +1,6 @@
 import pytest
 
 from benchmarks.serving.machine import Machine
-from tests.runs.conftest import lab  # noqa: F401
 from tests.serving.using import left_running
 
 

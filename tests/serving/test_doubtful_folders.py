@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.serving.machine import save_adapter, save_checkpoint
 from mtbench_backends.errors import Refused, UsageError
-from tests.runs.lab import rows
+from tests.lab import rows
 from tests.serving.using import answer_of, evaluate, save_run, until, using
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs.lab import rows
+from tests.lab import rows
 from tests.serving.using import left_running, save_run, until
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")

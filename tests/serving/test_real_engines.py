@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed, save_random
 from mtbench_backends.calls import Request
-from tests.runs.lab import rows
+from tests.lab import rows
 from tests.serving.using import still_running, until, using
 
 MESSAGES = [{"role": "user", "content": "Begin a story about a lighthouse."}]

@@ -8,7 +8,7 @@ from benchmarks.serving.machine import TEMPLATE, save_checkpoint
 from mtbench_backends.calls import Request
 from mtbench_backends.serving.template import thinking_in
 from mtbench_backends.settings import ModelSettings
-from tests.runs.lab import rows, work
+from tests.lab import rows, work
 from tests.serving.using import answer_of, flags, using
 
 MESSAGES = [{"role": "user", "content": "Hello"}]

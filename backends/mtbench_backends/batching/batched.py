@@ -12,8 +12,8 @@ from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.batching.window import says_queue_is_full
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
-from mtbench_backends.jsonl import digest
 from mtbench_backends.remote import Remote, Tries
+from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.failures import Rejected, Response, classify
 from mtbench_backends.wire.fields import Written, is_one_token_verdict
 

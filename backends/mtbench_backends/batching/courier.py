@@ -12,9 +12,9 @@ from mtbench_backends.batching.api import MOST_BYTES, MOST_REQUESTS, Missing
 from mtbench_backends.batching.ledger import Batch, Ledger, Sent
 from mtbench_backends.batching.steps import Steps
 from mtbench_backends.errors import Error, Pending, Refused, Unavailable, UsageError
-from mtbench_backends.jsonl import digest
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.settings import CostSettings, ModelSettings
+from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Retry
 from mtbench_backends.wire.fields import Written

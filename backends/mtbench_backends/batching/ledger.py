@@ -14,9 +14,9 @@ from msgspec.structs import asdict, replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotWrite, UsageError
-from mtbench_backends.files import write_whole
-from mtbench_backends.jsonl import FORMAT, Appender, read_rows
 from mtbench_backends.pacing.budget import Budget
+from mtbench_backends.store.files import write_whole
+from mtbench_backends.store.jsonl import FORMAT, Appender, read_rows
 from mtbench_backends.wire.failures import Response
 
 

@@ -4,7 +4,7 @@ from mtbench_backends.calls import Reply
 from mtbench_backends.identity.probe import conversations_differ, together
 from mtbench_backends.identity.probed import Probed
 from mtbench_backends.identity.revisions import Revision
-from mtbench_backends.journal import CallRow
+from mtbench_backends.store.journal import CallRow
 
 # Characters of stored answers. MT-Bench's greedy ones come to about the most. With less than the
 # least, they would repeat under other weights too, so sampled ones must repeat as well.

@@ -3,7 +3,7 @@
 from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.identity.named import Known, Named
-from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck
+from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck
 from mtbench_backends.remote import Remote
 
 

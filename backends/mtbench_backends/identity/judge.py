@@ -14,8 +14,8 @@ from mtbench_backends.identity.probed import Probed
 from mtbench_backends.identity.regrading import Grade, grades_alike
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.watch import Sign
-from mtbench_backends.journal import CallRow
 from mtbench_backends.remote import Remote
+from mtbench_backends.store.journal import CallRow
 
 _SECONDS = 600.0  # In a longer run, it grades them again this often, and before a score.
 _SECONDS_WITH_BATCHES = 12 * 3600.0

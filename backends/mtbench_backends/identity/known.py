@@ -10,9 +10,9 @@ from mtbench_backends.identity.probe import Probe, equal_logprobs
 from mtbench_backends.identity.provider import Freshness, ProviderCandidate
 from mtbench_backends.identity.regrading import Grade
 from mtbench_backends.identity.revisions import Revisions
-from mtbench_backends.journal import Journal
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.remote import Remote
+from mtbench_backends.store.journal import Journal
 
 
 def hosted_model(

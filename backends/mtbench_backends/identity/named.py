@@ -12,8 +12,8 @@ from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
 from mtbench_backends.errors import Changed, Doubt, Error
 from mtbench_backends.identity.revisions import Revision, Revisions
 from mtbench_backends.identity.watch import several
-from mtbench_backends.journal import CallRow, Journal, key_of
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
+from mtbench_backends.store.journal import CallRow, Journal, key_of
 
 
 class Known(Struct, frozen=True):

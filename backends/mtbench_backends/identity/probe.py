@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, Message, Request, Token
 from mtbench_backends.errors import Refused
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 Outcome = TypeVar("Outcome")
 

@@ -18,8 +18,8 @@ from mtbench_backends.identity.probe import has_conversation, together
 from mtbench_backends.identity.revisions import Revision, Sighting
 from mtbench_backends.identity.server import server_of
 from mtbench_backends.identity.watch import Several, Sign, Watch, look_alone, look_at
-from mtbench_backends.journal import CallRow
 from mtbench_backends.remote import Reconnected, Remote
+from mtbench_backends.store.journal import CallRow
 
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0

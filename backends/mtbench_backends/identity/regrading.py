@@ -11,7 +11,7 @@ from statistics import fmean
 from mtbench_backends.calls import Backend, Reply
 from mtbench_backends.errors import Refused
 from mtbench_backends.identity.probe import together
-from mtbench_backends.journal import CallRow
+from mtbench_backends.store.journal import CallRow
 
 # A judge's reply as a share of its scale, or None if it holds no verdict.
 Grade = Callable[[Reply], float | None]

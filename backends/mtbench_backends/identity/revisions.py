@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench_backends.identity.probe import Look, Probe
-from mtbench_backends.jsonl import FORMAT, Appender, digest, read_rows, reading
+from mtbench_backends.store.jsonl import FORMAT, Appender, digest, read_rows, reading
 
 
 class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mtbench_backends.jsonl import digest
 from mtbench_backends.serving.contents import Contents, read_json
 from mtbench_backends.serving.host import Engine, EngineFolder, Launch
 from mtbench_backends.serving.sharing import SharedGpu, memory_arguments
 from mtbench_backends.serving.template import Thinking, tokenizer_showing_markers
 from mtbench_backends.serving.vllm_args import VllmArgs
+from mtbench_backends.store.jsonl import digest
 
 SERVED_NAME = "checkpoint"
 REPLY_START = "mtbench_reply_start"

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from mtbench_backends.errors import UsageError
-from mtbench_backends.files import read_at_most
-from mtbench_backends.jsonl import digest
 from mtbench_backends.serving import weights
 from mtbench_backends.serving.hashing import Stamp, stamp
+from mtbench_backends.store.files import read_at_most
+from mtbench_backends.store.jsonl import digest
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.*", "spiece.model", "*tiktoken*")
 _TOKENIZER_EXTRAS = (

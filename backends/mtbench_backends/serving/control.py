@@ -5,9 +5,9 @@ from typing import Any
 import orjson
 
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
 from mtbench_backends.network import Network
 from mtbench_backends.serving.host import Listener
+from mtbench_backends.store.jsonl import digest
 
 _LOAD_SECONDS = 900.0
 _HEALTH_SECONDS = 30.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 _CHUNK = 8 << 20
 _SECOND = 10**9

@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
 from mtbench_backends.serving.checkpoints import Checkpoint, Finder
 from mtbench_backends.serving.gpus import LocalGpus, check_gpus

@@ -10,7 +10,7 @@ from typing import Literal
 
 from platformdirs import user_cache_path
 
-from mtbench_backends.files import write_whole
+from mtbench_backends.store.files import write_whole
 
 # "suspect" is a difference from a single fresh start, which earlier releases recorded.
 # "inconclusive" means that two fresh starts differed from each other. It lasts for one run.

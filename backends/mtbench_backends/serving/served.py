@@ -6,8 +6,7 @@ from typing import NamedTuple
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Error, Transient, Unavailable
-from mtbench_backends.jsonl import digest
-from mtbench_backends.model import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
 from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import Blueprint
 from mtbench_backends.serving.checkpoints import Checkpoint
@@ -16,6 +15,7 @@ from mtbench_backends.serving.leases import Claim, Lease, Leases
 from mtbench_backends.serving.planner import Planner
 from mtbench_backends.serving.server import FailedStart
 from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
+from mtbench_backends.store.jsonl import digest
 
 RESTARTS = 2
 

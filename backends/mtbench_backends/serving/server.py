@@ -11,12 +11,12 @@ from pathlib import Path
 from anyio import to_thread
 
 from mtbench_backends.errors import CALL_ERRORS, Transient, Unavailable, UsageError
-from mtbench_backends.jsonl import digest
 from mtbench_backends.network import Network
 from mtbench_backends.serving.blueprint import EMBEDDINGS_FLAG, SERVED_NAME, Blueprint
 from mtbench_backends.serving.control import Control
 from mtbench_backends.serving.host import EngineFolder, Host, Launch, Listener
 from mtbench_backends.serving.weights import replaced_embeddings
+from mtbench_backends.store.jsonl import digest
 
 START_SECONDS = 1800.0
 # vLLM can keep a layer's old weights and say so only in its log.

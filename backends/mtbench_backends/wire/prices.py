@@ -11,9 +11,9 @@ from typing import NamedTuple
 import msgspec
 from platformdirs import user_cache_path
 
-from mtbench_backends.files import write_whole
-from mtbench_backends.jsonl import digest
 from mtbench_backends.settings import ModelSettings
+from mtbench_backends.store.files import write_whole
+from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.dialects import Completion
 
 HALF_PRICE_TIERS = ("flex", "batch")

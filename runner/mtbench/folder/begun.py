@@ -7,7 +7,7 @@ not a row, so that a run with nothing new to say leaves the folder as it was.
 from contextlib import suppress
 from pathlib import Path
 
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 NOT_FINISHED = "it was stopped, or is still going, before its weights were known"
 NOT_CONFIRMED = "it was stopped before it had confirmed that its weights stayed the same"

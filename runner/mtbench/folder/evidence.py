@@ -12,7 +12,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
 from mtbench_backends.calls import Message, Place, Usage
 from mtbench_backends.errors import UsageError
-from mtbench_backends.thinking import Habit
+from mtbench_backends.model.thinking import Habit
 
 
 class ShownCall(Struct, frozen=True):

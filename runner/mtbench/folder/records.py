@@ -30,9 +30,9 @@ from mtbench.questions.types import MT_BENCH, Benchmark, Question
 from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import Error
-from mtbench_backends.journal import Call
-from mtbench_backends.jsonl import FORMAT, digest
 from mtbench_backends.steps import step_in
+from mtbench_backends.store.journal import Call
+from mtbench_backends.store.jsonl import FORMAT, digest
 
 
 def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> Protocol:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mtbench.questions.types import MT_BENCH
 from mtbench_backends.calls import NOTHING, Amount, Moment, Place, Usage, Whole
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
 Protocol = dict[str, str]

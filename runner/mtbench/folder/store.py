@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Night, Plan, Verdict
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
-from mtbench_backends.files import write_whole
-from mtbench_backends.journal import Journal
-from mtbench_backends.jsonl import UNREADABLE, Appender, as_older_orjson_wrote, digest
-from mtbench_backends.shelf import Shelf
+from mtbench_backends.store.files import write_whole
+from mtbench_backends.store.journal import Journal
+from mtbench_backends.store.jsonl import UNREADABLE, Appender, as_older_orjson_wrote, digest
+from mtbench_backends.store.shelf import Shelf
 
 Judged = tuple[str, int, int, int]
 Dated = TypeVar("Dated", Plan, Grading, Mark, Night)

@@ -18,7 +18,7 @@ from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Refused, UsageError
-from mtbench_backends.jsonl import FORMAT, digest
+from mtbench_backends.store.jsonl import FORMAT, digest
 
 OTHER_QUESTIONS = f"name its --benchmark, or {NAME_THE_QUESTIONS}"
 

@@ -22,8 +22,8 @@ from mtbench.formats.votes import read_votes
 from mtbench.questions.types import Question
 from mtbench.words import counted
 from mtbench_backends.errors import UsageError
-from mtbench_backends.files import write_whole
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.files import write_whole
+from mtbench_backends.store.jsonl import digest
 
 MAX_CELL = 32_767  # Excel's limit, in UTF-16 units. A longer text would spill into new rows.
 _GAMES = ["code", "conversation A", "conversation B", "guidance", "winner (A/B/tie)"]

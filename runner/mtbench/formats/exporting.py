@@ -24,7 +24,7 @@ from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import Place
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 # Rows are made only as they are written, so no more than one is ever in memory.
 LazyRows = Iterator[JsonRow]

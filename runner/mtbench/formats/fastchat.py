@@ -15,7 +15,7 @@ from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.files import as_id
 from mtbench.questions.prompts import NAMES
 from mtbench.questions.types import Question
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 _WINNERS = {"model_1": Reading(1.0), "model_2": Reading(0.0), "tie": Reading(0.5), "error": None}
 

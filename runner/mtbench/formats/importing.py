@@ -20,7 +20,7 @@ from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 _COMMAND = "mtbench import"
 

@@ -20,7 +20,7 @@ from mtbench.formats.shown import JudgedAnswers, answers_shown, differ
 from mtbench.formats.tool import StoredVerdict
 from mtbench.questions.files import read_json_rows
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 AnswerTo = Callable[[str], str | None]  # A model's answer to the question of an id, if it has one.
 _MODEL, _OPPONENT = 0, 1

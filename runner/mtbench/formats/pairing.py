@@ -21,7 +21,7 @@ from mtbench.formats.tool import StoredVerdict
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark
 from mtbench_backends.calls import Reply, Request, Usage
-from mtbench_backends.journal import Call, key_of
+from mtbench_backends.store.journal import Call, key_of
 
 IMPORTED_JUDGE = "imported:"  # No live judge's identity starts so.
 

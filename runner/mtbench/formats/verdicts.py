@@ -25,7 +25,7 @@ from mtbench.questions.files import Rows, at_line
 from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import FORMAT
+from mtbench_backends.store.jsonl import FORMAT
 
 # FastChat's marks for a failed answer, where a prompt has the answer.
 _FAILED_ANSWER = re.compile(r"\n\$ERROR\$\n|\nERROR\n(?:\[The End|\n### |\n?<\|)")

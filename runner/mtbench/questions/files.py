@@ -12,7 +12,7 @@ import webencodings  # type: ignore[import-untyped]
 from rs_chardet import detect_rs_enc_name  # type: ignore[import-untyped]
 
 from mtbench_backends.errors import UsageError
-from mtbench_backends.files import read_at_most
+from mtbench_backends.store.files import read_at_most
 
 MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.

@@ -21,7 +21,7 @@ from mtbench.questions.types import (
     Question,
 )
 from mtbench_backends.errors import UsageError
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 MAX_QUESTIONS = 1_000_000
 MAX_CHARACTERS = 4_000_000

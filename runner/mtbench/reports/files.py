@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mtbench_backends.errors import UsageError
-from mtbench_backends.files import write_whole
+from mtbench_backends.store.files import write_whole
 
 
 def save(path: Path, text: str | Iterable[str]) -> None:

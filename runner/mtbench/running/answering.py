@@ -16,8 +16,8 @@ from mtbench.running.last_run import mark_failed, targets_of
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
 from mtbench_backends.errors import CALL_ERRORS, Doubt
-from mtbench_backends.journal import Call
-from mtbench_backends.jsonl import FORMAT
+from mtbench_backends.store.journal import Call
+from mtbench_backends.store.jsonl import FORMAT
 
 
 async def begin_answering(run: Run, model: Candidate) -> list[Plan]:

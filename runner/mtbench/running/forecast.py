@@ -9,8 +9,8 @@ from msgspec import Struct, to_builtins
 
 from mtbench.running.models import Judge, Labelled
 from mtbench.settings import RunSettings
-from mtbench_backends.jsonl import reading
 from mtbench_backends.rehearsal import Rehearsal
+from mtbench_backends.store.jsonl import reading
 
 if TYPE_CHECKING:
     from mtbench.running.session import Session

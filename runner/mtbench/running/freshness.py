@@ -12,7 +12,7 @@ from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run
 from mtbench.settings import GateSettings, Written
 from mtbench_backends.identity.provider import Freshness, ProviderCandidate
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 # Several rounds of batches fit into this. After it, the gate is taken to have been abandoned.
 _LONGEST = 7 * 86_400

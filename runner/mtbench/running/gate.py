@@ -33,8 +33,8 @@ from mtbench.statistics.decision import Decision, decide, goes_on
 from mtbench.statistics.gate import Fall, Reason
 from mtbench.words import date_of, some_of
 from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
-from mtbench_backends.jsonl import FORMAT, digest
-from mtbench_backends.model import LogprobsCheck
+from mtbench_backends.model.contract import LogprobsCheck
+from mtbench_backends.store.jsonl import FORMAT, digest
 
 ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
 

@@ -19,8 +19,8 @@ from mtbench.running.context import Run, all_of
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
 from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused, Transient, UsageError
-from mtbench_backends.journal import Call
-from mtbench_backends.jsonl import FORMAT
+from mtbench_backends.store.journal import Call
+from mtbench_backends.store.jsonl import FORMAT
 
 
 class ToJudge(NamedTuple):

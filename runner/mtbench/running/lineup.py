@@ -23,11 +23,11 @@ from mtbench.settings import ModelTable, Role, Written
 from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
-from mtbench_backends.function import Function, FunctionModel
 from mtbench_backends.identity.known import hosted_model, on_trust
 from mtbench_backends.identity.provider import Freshness
 from mtbench_backends.identity.revisions import Revisions
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
+from mtbench_backends.model.function import Function, FunctionModel
 from mtbench_backends.network import Network
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.wire.providers import PROVIDERS

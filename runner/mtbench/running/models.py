@@ -9,9 +9,9 @@ from mtbench.grading.mode import Mode
 from mtbench.settings import SUGGESTED_JUDGES, ModelTable
 from mtbench_backends.calls import Request
 from mtbench_backends.errors import Error, Refused, Status, Transient, Unavailable, UsageError
-from mtbench_backends.journal import Journal, key_of
-from mtbench_backends.model import Model
-from mtbench_backends.remembered import Remembered
+from mtbench_backends.model.cache import Remembered
+from mtbench_backends.model.contract import Model
+from mtbench_backends.store.journal import Journal, key_of
 
 
 class WrongJudge(Error):

@@ -7,7 +7,7 @@ from mtbench.running.context import Run, Setup
 from mtbench.running.models import Judge
 from mtbench.running.schedule import Schedule
 from mtbench.words import some_of
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 # A nightly folder has a baseline or two. A sweep's hundreds are not paid for again unasked.
 MOST_OTHER_LABELS = 8

@@ -5,9 +5,9 @@ from itertools import chain, islice
 
 from mtbench.folder.store import RunFolder
 from mtbench.settings import ModelTable
-from mtbench_backends.journal import CallRow
-from mtbench_backends.model import Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.rehearsal import Rehearsal
+from mtbench_backends.store.journal import CallRow
 
 # The typical tokens of published replies: on MT-Bench, and on Arena-Hard.
 _ANSWER = (330, 620)

@@ -15,7 +15,7 @@ from mtbench.statistics.gaps import standing
 from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.identity.candidate import ProbedCandidate
 from mtbench_backends.identity.hosted import Stated
-from mtbench_backends.jsonl import digest
+from mtbench_backends.store.jsonl import digest
 
 # A batch that nobody has collected after this is taken to have been abandoned.
 _LONGEST = 7 * 86_400

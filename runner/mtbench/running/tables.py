@@ -8,7 +8,7 @@ from mtbench.config import model_table, proper_name
 from mtbench.running.names import ModelName
 from mtbench.settings import CANDIDATES_OWN, ModelTable, Role, RunSettings
 from mtbench_backends.errors import UsageError
-from mtbench_backends.function import Function
+from mtbench_backends.model.function import Function
 
 
 class Tables:

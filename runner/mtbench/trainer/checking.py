@@ -21,7 +21,7 @@ from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request
 from mtbench_backends.errors import Error, UsageError
-from mtbench_backends.function import Function
+from mtbench_backends.model.function import Function
 from mtbench_backends.network import Network
 from mtbench_backends.serving.hub import DownloadFailed
 from mtbench_backends.serving.pool import Pool

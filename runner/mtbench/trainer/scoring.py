@@ -12,8 +12,8 @@ from mtbench.reports.view import reports_in
 from mtbench.settings import RunSettings
 from mtbench.statistics.types import Report
 from mtbench_backends.errors import Error, Status
-from mtbench_backends.jsonl import digest
 from mtbench_backends.serving.gpus import giving_memory_back, to_share
+from mtbench_backends.store.jsonl import digest
 
 PROTOCOL = "mtbench_protocol"  # In a row of the trainer's log. Only equal ones may be compared.
 

@@ -1,1 +1,0 @@
-from tests.runs.conftest import lab  # noqa: F401

@@ -1,0 +1,103 @@
+import asyncio
+import math
+
+import pytest
+
+from benchmarks.simulator import Hosted
+from mtbench_backends.errors import Transient
+from mtbench_backends.pacing.line import WaitingLine
+from mtbench_backends.remote import Reconnected
+from mtbench_backends.settings import ModelSettings
+from tests.asking import ask, hang_up, run
+
+
+def asked(sim):
+    return [seen.body["messages"][0]["content"] for seen in sim.requests]
+
+
+async def test_models_at_one_address_share_a_room_and_a_judge_has_its_own(serve, network):
+    sim, judge = await serve()
+    first, second = (network.server(name, sim.url, ModelSettings()) for name in "ab")
+    assert first.room is second.room is not judge.room
+
+
+async def test_probes_have_the_endpoint_to_themselves(serve, network):
+    sim, model = await serve(name="candidate", pace=Hosted(1, math.inf))
+    neighbour = network.server("neighbour", sim.url, ModelSettings())
+
+    async def probe(name):
+        await asyncio.sleep(0.25)
+        async with model.alone() as probe:
+            await probe(ask(name))
+
+    calls = run(neighbour, [ask("early"), ask("late")], every=0.5)
+    await asyncio.gather(calls, probe("first"), probe("second"))
+    assert asked(sim) == ["early", "first", "second", "late"]
+    times = [seen.time - sim.requests[0].time for seen in sim.requests]
+    assert times == pytest.approx([0, 1, 2, 3], abs=0.05)
+    assert model.overhead.calls == 2
+
+
+async def test_giving_up_on_being_alone_lets_calls_through_again(serve):
+    _, model = await serve(pace=Hosted(10, math.inf))
+    call = asyncio.ensure_future(model(ask()))
+    await asyncio.sleep(1)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(1), model.alone():
+            pass
+    async with asyncio.timeout(11):
+        await asyncio.gather(call, model(ask()))
+
+
+async def dropping(serve, count):
+    async def drop(request, body):
+        return hang_up(request) if len(sim.requests) <= count else None
+
+    sim, model = await serve(name="candidate", intercept=drop)
+    return sim, model
+
+
+async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(serve, network):
+    sim, model = await dropping(serve, 5)
+    neighbour = network.server("neighbour", sim.url, ModelSettings())
+    model.vouch(0)
+    neighbour.vouch(0)
+    held = await run(model, [ask("a")] * 5)
+    assert {type(each) for each in held + await run(neighbour, [ask("b")])} == {Reconnected}
+
+    await model.probe(ask("probe"))
+    model.vouch(model.losses)
+    assert (await model(ask("a"), held[0].tries)).text
+    assert asked(sim) == [*"aaaaa", "probe", "a"]
+
+
+async def test_a_call_that_always_loses_its_connection_is_given_up_across_vouchings(serve):
+    sim, model = await dropping(serve, math.inf)
+    tries = None
+    with pytest.raises(Transient, match="gave up after 16"):
+        while True:
+            model.vouch(model.losses)
+            try:
+                await model(ask(), tries)
+            except Reconnected as held:
+                tries = held.tries
+    assert len(sim.requests) == 16
+
+
+@pytest.mark.parametrize("provider", ["vllm", "openai"])
+async def test_concurrency_counts_requests_however_they_are_made(serve, provider):
+    sim, judge = await serve(provider, pace=Hosted(), settings={"concurrency": 3})
+    await asyncio.gather(*(call(ask()) for call in [judge] * 20 + [judge.probe] * 5))
+    assert sim.stats.peak_in_flight == 3
+
+
+async def test_a_cancelled_waiter_loses_no_place():
+    line = WaitingLine(1)
+    await line.enter((0, 0))
+    first, second, third = (asyncio.ensure_future(line.enter((0, n))) for n in (1, 2, 3))
+    await asyncio.sleep(0)
+    first.cancel()
+    line.leave()
+    second.cancel()
+    await asyncio.wait_for(third, 1)
+    assert line.taken == 1

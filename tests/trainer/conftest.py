@@ -1,0 +1,1 @@
+from tests.serving.conftest import machine  # noqa: F401
