@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from mtbench.statistics.decision import Decision
     from mtbench.statistics.types import Report
 
+    OnProgress = Callable[[Progress], None] | None
+
 from mtbench.api.shared import tell
 
 Arguments = ParamSpec("Arguments")
@@ -69,54 +71,20 @@ def _blocking(
     return blocking
 
 
-def checked_settings(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
-    from mtbench.config import settings_from
-
-    try:
-        return settings_from(kind, options)
-    except UsageError as error:
-        end_the_night(kind, options, str(error))
-        raise
-
-
-def end_the_night(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
-    """Wrong settings are a failure like any other, so labels and the gate's files must show it."""
-    from mtbench.config import as_far_as_readable
-    from mtbench.reports.gate_files import GateFiles
-    from mtbench.running.last_run import record_wrong_usage
-
-    options = as_far_as_readable(options)
-    if not options.get("dry_run"):
-        record_wrong_usage(kind, options, cause)
-        if issubclass(kind, GateSettings):
-            with suppress(UsageError, OSError, TypeError, ValueError):
-                GateFiles(options.get("markdown"), options.get("junit")).fail(cause)
-
-
 @_taking(RunArguments)
 async def run_async(models: object = (), *, on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
-    from mtbench.running.cancelling import cancel_batches
-    from mtbench.running.session import Session
-
     settings = checked_settings(RunSettings, options | ({"models": models} if models else {}))
-    if settings.cancel_batches:
-        return await cancel_batches(settings, tell)
-    return await Session(settings, Path(settings.out), tell, on_progress).evaluate()
+    return await run_with(settings, on_progress)
 
 
 @_taking(RunSettings)
 async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     """The calls that `run` would still make. Nothing is spent or written."""
     from mtbench.config import settings_from
-    from mtbench.running.cancelling import list_batches
-    from mtbench.running.forecast import Forecast, forecast
 
-    settings = settings_from(RunSettings, options | ({"models": models} if models else {}))
-    if settings.cancel_batches:
-        await list_batches(settings, tell)
-        return Forecast([], [], Status.DONE)
-    return await forecast(settings, tell)
+    given = options | ({"models": models} if models else {})
+    return await dry_run_with(settings_from(RunSettings, given))
 
 
 class _GateArguments(GateSettings):
@@ -138,37 +106,95 @@ async def gate_async(
 
     Raises UsageError if the two cannot be compared, and Error if running it again can decide.
     """
-    from mtbench.reports.gate_files import GateFiles
-    from mtbench.running.cancelling import NOT_EVALUATED, cancel_batches
-    from mtbench.running.gate import Gate, as_a_run
-    from mtbench.running.session import Session
-
-    given = options | {"models": [baseline, candidate]}
-    settings = as_a_run(checked_settings(GateSettings, given))
-    with GateFiles(settings.markdown, settings.junit) as files:
-        if settings.cancel_batches:
-            await cancel_batches(settings, tell)
-            raise Unavailable(NOT_EVALUATED)
-        session = Session(settings, Path(settings.out), tell, on_progress)
-        return files.written(await Gate(settings, session).decide())
+    settings = checked_settings(GateSettings, options | {"models": [baseline, candidate]})
+    return await gate_with(settings, on_progress)
 
 
 @_taking(_GateArguments)
 async def dry_gate_async(baseline: object, candidate: object, **options: Any) -> GateForecast:
     """The most that `gate` would cost, and the drop that it can catch. Nothing is spent."""
     from mtbench.config import settings_from
-    from mtbench.running.cancelling import list_batches
-    from mtbench.running.forecast import GateForecast
-    from mtbench.running.gate import as_a_run, forecast_of
 
-    settings = settings_from(GateSettings, options | {"models": [baseline, candidate]})
-    if settings.cancel_batches:
-        await list_batches(settings, tell)
-        return GateForecast([], [], Status.DONE, mode="", questions=0, detectable=0.0)
-    return await forecast_of(as_a_run(settings), tell)
+    given = options | {"models": [baseline, candidate]}
+    return await dry_gate_with(settings_from(GateSettings, given))
 
 
 gate = _blocking(gate_async)
 dry_gate = _blocking(dry_gate_async)
 run = _blocking(run_async)
 dry_run = _blocking(dry_run_async)
+
+
+# The rest serves both these functions and the command, so that each checks its settings once.
+
+
+def checked_settings(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
+    from mtbench.config import settings_from
+
+    try:
+        return settings_from(kind, options)
+    except UsageError as error:
+        record_usage_error(kind, options, str(error))
+        raise
+
+
+def record_usage_error(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
+    """Wrong settings are a failure like any other, so labels and the gate's files must show it."""
+    from mtbench.config import as_far_as_readable
+    from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.failed_runs import record_wrong_usage
+
+    options = as_far_as_readable(options)
+    if not options.get("dry_run"):
+        record_wrong_usage(kind, options, cause)
+        if issubclass(kind, GateSettings):
+            with suppress(UsageError, OSError, TypeError, ValueError):
+                GateFiles(options.get("markdown"), options.get("junit")).fail(cause)
+
+
+async def run_with(settings: RunSettings, on_progress: OnProgress) -> Report:
+    from mtbench.running.batches import cancel_batches
+    from mtbench.running.session import Session, open_run
+
+    if settings.cancel_batches:
+        return await cancel_batches(settings, tell)
+    session = Session(open_run(settings, Path(settings.out), tell), on_progress)
+    async with session.opened():
+        outcome = await session.evaluate()
+    return session.report(outcome)
+
+
+async def gate_with(settings: GateSettings, on_progress: OnProgress) -> Decision:
+    from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.batches import NOT_EVALUATED, cancel_batches
+    from mtbench.running.gate import run_gate
+    from mtbench.running.session import Session, open_run
+
+    with GateFiles(settings.markdown, settings.junit) as files:
+        if settings.cancel_batches:
+            await cancel_batches(settings, tell)
+            raise Unavailable(NOT_EVALUATED)
+        session = Session(open_run(settings, Path(settings.out), tell), on_progress)
+        return files.written(await run_gate(session))
+
+
+async def dry_run_with(settings: RunSettings) -> Forecast:
+    from mtbench.running.batches import list_batches
+    from mtbench.running.dry_run import forecast_run
+    from mtbench.running.forecast import Forecast
+
+    if settings.cancel_batches:
+        await list_batches(settings, tell)
+        return Forecast([], [], Status.DONE)
+    return await forecast_run(settings, tell)
+
+
+async def dry_gate_with(settings: GateSettings) -> GateForecast:
+    from mtbench.running.batches import list_batches
+    from mtbench.running.dry_run import forecast_gate
+    from mtbench.running.forecast import GateForecast
+
+    if settings.cancel_batches:
+        await list_batches(settings, tell)
+        return GateForecast([], [], Status.DONE, mode="", questions=0, detectable=0.0)
+    return await forecast_gate(settings, tell)

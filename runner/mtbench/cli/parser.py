@@ -2,11 +2,8 @@
 
 import argparse
 import json
-import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, NoReturn, get_args
 
 from msgspec import Meta
@@ -58,7 +55,7 @@ class GateCommand(_Output, GateSettings):
     pass
 
 
-SETTINGS: dict[str, type[RunSettings]] = {"run": RunCommand, "gate": GateCommand}
+SETTINGS: dict[str, type[RunCommand | GateCommand]] = {"run": RunCommand, "gate": GateCommand}
 
 
 class _Once(argparse.Action):
@@ -72,46 +69,52 @@ class _Once(argparse.Action):
         setattr(given, self.dest, value)
 
 
+class BadArguments(Exception):
+    def __init__(self, prog: str, message: str) -> None:
+        super().__init__(message)
+        self.prog = prog
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An option that was not given is left out, so the config file and the API have the say.
         super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
-        self.on_error: Callable[[str], None] = lambda message: None
 
     def error(self, message: str) -> NoReturn:
-        self.on_error(message)
-        if "--json" in sys.argv:
-            print(json.dumps({"complete": False, "status": Status.WRONG_USAGE, "error": message}))
-        self.exit(Status.WRONG_USAGE, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+        raise BadArguments(self.prog, message)
 
 
-def parse(arguments: list[str] | None = None) -> tuple[str, dict[str, Any]]:
+def _split_command(arguments: list[str]) -> tuple[str, argparse.ArgumentParser, list[str]]:
+    """The command's name, its parser, and the arguments for that."""
     parser, commands = parsers()
     known, rest = parser.parse_known_args(arguments)
     if known.command is None:
         parser.print_help()
         parser.exit(Status.WRONG_USAGE)
-    command, rest = commands[known.command], _joined(rest)
-    if kind := SETTINGS.get(known.command):
-        command.on_error = partial(_end_the_night, kind, rest)
-    return known.command, vars(command.parse_intermixed_args(rest))
+    return known.command, commands[known.command], _joined(rest)
 
 
-def _end_the_night(kind: type[RunSettings], arguments: list[str], cause: str) -> None:
-    """With as much as can still be made out of the arguments."""
-    from mtbench.api.running import end_the_night
+def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
+    command, parser, rest = _split_command(arguments)
+    return command, vars(parser.parse_intermixed_args(rest))
 
-    lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name, form, _, _ in options_of(kind):
-        shape: dict[str, Any] = {"action": "store_true"} if form is bool else {"nargs": "?"}
-        lenient.add_argument(f"--{name.replace('_', '-')}", **shape)
-    with suppress(argparse.ArgumentError):
-        known, rest = lenient.parse_known_args(arguments)
-        models = [word for word in rest if not word.startswith("-")]
-        if issubclass(kind, GateSettings):  # Any further word is a misspelt option's value.
-            models = models[:2]
-        given = vars(known) | {"models": models}
-        end_the_night(kind, {name: value for name, value in given.items() if value}, cause)
+
+def parse_leniently(arguments: list[str]) -> tuple[type[RunSettings], dict[str, Any]] | None:
+    """As much as can be made out of a `run` or `gate` that `parse` has refused."""
+    with suppress(BadArguments, argparse.ArgumentError):
+        command, _, rest = _split_command(arguments)
+        if kind := SETTINGS.get(command):
+            lenient = _Parser(add_help=False)
+            for name, form, _, _ in options_of(kind):
+                shape: dict[str, Any] = {"action": "store_true"} if form is bool else {"nargs": "?"}
+                lenient.add_argument(f"--{name.replace('_', '-')}", **shape)
+            known, rest = lenient.parse_known_args(rest)
+            models = [word for word in rest if not word.startswith("-")]
+            if issubclass(kind, GateSettings):  # Any further word is a misspelt option's value.
+                models = models[:2]
+            given = vars(known) | {"models": models}
+            return kind, {name: value for name, value in given.items() if value}
+    return None
 
 
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:

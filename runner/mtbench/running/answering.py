@@ -1,7 +1,8 @@
-"""One model's answers: its plans before them, each conversation, and their standing afterwards."""
+"""One model's answers: its plans before them, each conversation, and the marks afterwards."""
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,24 +10,28 @@ from mtbench.folder import begun
 from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_rows
 from mtbench.folder.rows import Answer, GpuTime, Origin, Plan
 from mtbench.folder.select import history
+from mtbench.folder.store import RunFolder
+from mtbench.questions.load import needing_references, with_references
 from mtbench.questions.requests import answer_request
-from mtbench.questions.types import Question
-from mtbench.running.context import Run
-from mtbench.running.last_run import mark_failed, targets_of
+from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
+from mtbench.running.context import Run, Tally, all_of
+from mtbench.running.failed_runs import mark_failed, targets_of
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
-from mtbench_backends.errors import CALL_ERRORS, Doubt
+from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused
 from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT
 
 
-async def begin_answering(run: Run, model: Candidate) -> list[Plan]:
+async def begin_answering(
+    run: Run, tally: Tally, model: Candidate, asked: list[Benchmark]
+) -> list[Plan]:
     """Record which weights its label now means, on each benchmark. Nothing, if we cannot tell."""
     try:
         identity = await model.identify()
     except CALL_ERRORS as error:
-        run.give_up(model.label, error)
-        targets = targets_of(run.folder, [model.label], [each.name for each in run.asked])
+        tally.give_up(model.label, error)
+        targets = targets_of(run.folder, [model.label], [each.name for each in asked])
         mark_failed(run.folder, targets, str(error))
         return []
     plans = [
@@ -42,13 +47,12 @@ async def begin_answering(run: Run, model: Candidate) -> list[Plan]:
             weights=model.model.weights,
             origin=Origin(model.source, command_of(run.settings), model.model.engine),
         )
-        for benchmark in run.asked
+        for benchmark in asked
     ]
     for plan in plans:  # Until `finish_answering` has confirmed whose the new answers are.
         if sum(bool(row.call) for row in run.folder.answers[plan.id].values()) < plan.expected:
             begun.begin(run.folder.path, plan.id)
-    run.plans += plans
-    run.progress.answers_expected += sum(plan.expected for plan in plans)
+    tally.expect(answers=sum(plan.expected for plan in plans))
     return plans
 
 
@@ -70,23 +74,23 @@ async def conversation(
 
 
 async def answers_to(
-    run: Run, model: Candidate, plan: Plan, question: Question, sample: int
+    folder: RunFolder, tally: Tally, model: Candidate, plan: Plan, question: Question, sample: int
 ) -> AsyncIterator[Answer]:
     """Record a row for each turn, and yield those that were answered."""
     answers: list[str] = []
     try:
         async for call, answers in conversation(model, question, plan.cap, sample):
             row = answer_row(plan, question, answers, sample, call)
-            run.folder.add(row)
-            run.progress.answered += 1
+            folder.add(row)
+            tally.count(answered=1)
             yield row
     except CALL_ERRORS as error:
-        state = run.state_after(model.label, error, items=len(question.turns) - len(answers))
+        state = tally.count_failed_call(model.label, error, len(question.turns) - len(answers))
         for row in failed_answer_rows(plan, question, sample, state, error, len(answers) + 1):
-            run.folder.add(row, withdraw=True)
+            folder.add(row, withdraw=True)
 
 
-async def finish_answering(run: Run, candidate: Candidate, plans: list[Plan]) -> None:
+async def finish_answering(run: Run, tally: Tally, candidate: Candidate, plans: list[Plan]) -> None:
     """Let the model go, and record whether its answers were surely its own."""
     folder, model = run.folder, candidate.model
     try:
@@ -94,7 +98,7 @@ async def finish_answering(run: Run, candidate: Candidate, plans: list[Plan]) ->
         for plan in plans:
             add_mark(folder, plan.id, "clear")
     except CALL_ERRORS as error:
-        run.give_up(candidate.label, error)
+        tally.give_up(candidate.label, error)
         for plan in plans:
             if isinstance(error, Doubt):
                 add_mark(folder, plan.id, "doubt", str(error))
@@ -113,3 +117,30 @@ async def finish_answering(run: Run, candidate: Candidate, plans: list[Plan]) ->
             folder.add(
                 GpuTime(v=FORMAT, plan=plan.id, at=time.time(), seconds=seconds, dollars=dollars)
             )
+
+
+async def with_written_references(
+    benchmarks: list[Benchmark], writer: Candidate
+) -> list[Benchmark]:
+    """References that a model writes, by holding the conversation itself."""
+
+    async def written(question: Question) -> list[str]:
+        async with writer.model.room:
+            with suppress(Refused):
+                async for call, answers in conversation(writer, question, JUDGE_MAX_TOKENS):
+                    # Half a solution would mislead the judge. The report counts those left without.
+                    if call.reply.finish == "length" or not answers[-1].strip():
+                        break
+                    if len(answers) == len(question.turns):
+                        return answers
+        return []
+
+    async def referenced(benchmark: Benchmark) -> Benchmark:
+        questions = needing_references(benchmark)
+        references = zip(questions, await all_of(map(written, questions)), strict=True)
+        return with_references(benchmark, {q.id: texts for q, texts in references}, writer.label)
+
+    await writer.identify()
+    done = await all_of(map(referenced, benchmarks))
+    await writer.model.finish()
+    return done

@@ -1,13 +1,12 @@
 """What both loops of a run share."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from mtbench.folder.rows import Plan, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import Mode
 from mtbench.progress import Progress
@@ -15,13 +14,14 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.models import Labelled
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Doubt, Error, Pending, Refused, Transient
+from mtbench_backends.errors import Changed, Doubt, Error, Pending, Refused, Transient
 
-Outcome = TypeVar("Outcome")
+Value = TypeVar("Value")
+Problems = Mapping[str, Error]  # What stopped a whole model, by its label. The others go on.
 
 
-class Setup(Struct, frozen=True):
-    """One benchmark, as this run asks and grades it."""
+class JudgingSetup(Struct, frozen=True):
+    """How this run has one benchmark's answers judged."""
 
     mode: Mode
     benchmark: Benchmark
@@ -30,53 +30,95 @@ class Setup(Struct, frozen=True):
     # is for explanations only.
     gated: bool = False
     controls: bool = False  # Whether control games come first.
-    once: bool = False  # As in ToJudge.
+    one_attempt: bool = False  # As in Item.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     settings: RunSettings
     folder: RunFolder
     activity: Activity
-    progress: Progress = field(default_factory=Progress)
-    # What its candidates are asked.
-    asked: list[Benchmark] = field(default_factory=list)
+    dry_run: bool = False
     # Every model that may be called, with the parts of cascades.
     models: list[Labelled] = field(default_factory=list)
-    # The plans that have taken part so far.
-    plans: list[Plan] = field(default_factory=list)
-    # The verdicts of each grading's control games, by its id. They enter no result.
-    controls: dict[str, list[Verdict]] = field(default_factory=dict)
-    # What stopped a whole model, by its label. The others go on.
-    problems: dict[str, Error] = field(default_factory=dict)
 
-    def give_up(self, label: str, error: Error) -> None:
-        """The first cause is kept, unless a later one puts all that went before in doubt."""
-        known = self.problems.get(label)
-        if not known or (isinstance(error, Doubt) and not isinstance(known, Doubt)):
-            self.problems[label] = error
-            if not isinstance(error, Pending):  # Its batch has said how many wait, and until when.
-                self.activity.tell(f"{label}: {error}")
 
-    def state_after(self, label: str, error: Error, items: int = 1) -> Literal["failed", "refused"]:
-        """Note a failed call, and give the state of the item that needed it."""
+class Tally:
+    """One pass's counts, and the models that it has given up."""
+
+    def __init__(
+        self, activity: Activity, problems: Problems | None = None, counts: Progress | None = None
+    ) -> None:
+        self._activity, self._problems = activity, dict(problems or {})
+        self._counts = counts or Progress()
+
+    @property
+    def problems(self) -> Problems:
+        return dict(self._problems)
+
+    def for_next_pass(self, judges: Collection[str]) -> "Tally":
+        """The answers still count. Judging starts over, and these judges may have changed."""
+        problems = {
+            label: error
+            for label, error in self._problems.items()
+            if not (label in judges and isinstance(error, Changed))
+        }
+        counts = replace(self._counts, failed=0, judged=0, judgments_expected=0)
+        return Tally(self._activity, problems, counts)
+
+    def progress(self, cached: int = 0) -> Progress:
+        retrying, waiting = self._activity.retrying, self._activity.longest_wait()
+        return replace(self._counts, cached=cached, retrying=retrying, waiting=waiting)
+
+    def expect(self, *, answers: int = 0, judgments: int = 0) -> None:
+        self._counts.answers_expected += answers
+        self._counts.judgments_expected += judgments
+
+    def count(self, *, answered: int = 0, judged: int = 0, failed: int = 0) -> None:
+        self._counts.answered += answered
+        self._counts.judged += judged
+        self._counts.failed += failed
+
+    def count_failed_call(
+        self, label: str, error: Error, items: int = 1
+    ) -> Literal["failed", "refused"]:
+        """Returns the state of the items that needed the call."""
         if isinstance(error, Pending):
-            self.progress.pending += items
+            self._counts.pending += items
         else:
-            self.progress.failed += items
+            self._counts.failed += items
         if not isinstance(error, Refused | Transient):
             self.give_up(label, error)
         return "refused" if isinstance(error, Refused) else "failed"
 
+    def give_up(self, label: str, error: Error) -> None:
+        """The first cause is kept, unless a later one puts all that went before in doubt."""
+        known = self._problems.get(label)
+        if not known or (isinstance(error, Doubt) and not isinstance(known, Doubt)):
+            self._problems[label] = error
+            if not isinstance(error, Pending):  # Its batch has said how many wait, and until when.
+                self._activity.tell(f"{label}: {error}")
 
-async def all_of(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
+
+def described(problems: Problems) -> list[str]:
+    return [f"{label}: {error}" for label, error in problems.items()]
+
+
+def raise_worst(problems: Problems) -> None:
+    """Wrong usage goes before an outage, since running again would not mend it."""
+    if problems:
+        label, error = min(problems.items(), key=lambda problem: problem[1].status)
+        raise type(error)(f"{label}: {error}")
+
+
+async def all_of(calls: Iterable[Awaitable[Value]]) -> list[Value]:
     """Raise the first failure only when all have ended, as the rest may be paid for already."""
-    outcomes = []
-    for outcome in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        outcomes.append(outcome)
-    return outcomes
+    values = []
+    for value in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(value, BaseException):
+            raise value
+        values.append(value)
+    return values
 
 
 def first_of(group: BaseException) -> BaseException:

@@ -5,7 +5,7 @@ from zlib import crc32
 from mtbench.folder.rows import Grading
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Benchmark, Question
-from mtbench.running.judging import ToJudge
+from mtbench.running.judging import Item
 from mtbench.running.models import Judge
 from mtbench.statistics.controls import GAMES, Controls, control_pairs
 from mtbench.statistics.race import rounds
@@ -32,8 +32,8 @@ def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> l
 
 def control_games(
     folder: RunFolder, judge: Judge, grading: Grading, questions: list[Question]
-) -> list[ToJudge]:
-    """None, if the baseline's answers make too few."""
+) -> list[Item]:
+    """There are none if the baseline's answers make too few."""
     by_id = {question.id: question for question in questions}
     answers = [row for id in by_id if (row := folder.answer_in(grading.opponent, id, 1, 0))]
     if len(pairs := control_pairs(answers)) < GAMES:
@@ -41,7 +41,9 @@ def control_games(
     # Few questions make the same games under any seed, so it also tells their calls apart. With
     # a second attempt, running again would in the end let a weak judge through.
     return [
-        ToJudge(grading, by_id[id], 1, judge_sample=_seed(grading, judge), rival=rival, once=True)
+        Item(
+            grading, by_id[id], 1, judge_sample=_seed(grading, judge), rival=rival, one_attempt=True
+        )
         for id, rival in pairs
     ]
 

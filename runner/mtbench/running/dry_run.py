@@ -1,45 +1,105 @@
-"""A session on stand-ins, which also finds how early its judging might stop."""
+"""--dry-run: the real pipeline, on stand-ins for the models and a throwaway view of the folder."""
 
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from mtbench.folder.rows import Grading, Plan
-from mtbench.running.context import Setup
-from mtbench.running.models import Candidate, Judge, Labelled
-from mtbench.running.schedule import Rounds
-from mtbench.running.session import Session
-from mtbench.settings import RunSettings
+from msgspec.structs import asdict
 
+from mtbench.running.context import Run, described
+from mtbench.running.forecast import Forecast, GateForecast, Remaining
+from mtbench.running.gate import play
+from mtbench.running.loops import Outcome
+from mtbench.running.models import Judge, Labelled
+from mtbench.running.session import Session, open_run
+from mtbench.settings import GateSettings, RunSettings
+from mtbench.statistics.sequential import catchable_drop
+from mtbench_backends.rehearsal import Rehearsal
+from mtbench_backends.store.jsonl import reading
 
-class _Undecided:
-    """Rounds in which made-up verdicts stop nothing, so that the estimate is of the most."""
-
-    def __init__(self, rounds: Rounds, judge: Labelled) -> None:
-        self._rounds, self.judge = rounds, judge
-        self.fewest_calls: int | None = None
-
-    def of(self, grading: Grading) -> list[list[str]]:
-        return self._rounds.of(grading)
-
-    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
-        if not self.judge.new.calls:
-            return self._rounds.going_on(gradings, done)
-        if done:
-            self.fewest_calls = self.fewest_calls or self.judge.new.calls
-        return gradings
+# What a run reads of its folder.
+_STORED = ("calls", "results", "revisions", "inputs")
+# A judge may show that it is still the same by grading about this many stored items again.
+_GRADED_AGAIN = 16
 
 
-class DryRun(Session):
-    def __init__(self, settings: RunSettings, out: Path, on_notice: Callable[[str], None]) -> None:
-        super().__init__(settings, out, on_notice, rehearse=True)
-        self.rounds: list[_Undecided] = []
+async def forecast_run(settings: RunSettings, tell: Callable[[str], None]) -> Forecast:
+    async with dry_run_session(settings, tell) as session:
+        outcome = await session.evaluate()
+    return _forecast(session.run, outcome)
 
-    async def answer_and_judge(
-        self,
-        candidates: AsyncIterable[Candidate | Plan],
-        setups: dict[str, Setup],
-        rounds: Mapping[Judge, Rounds | None],
-    ) -> None:
-        ours = {judge: _Undecided(each, judge) for judge, each in rounds.items() if each}
-        self.rounds += ours.values()
-        await super().answer_and_judge(candidates, setups, {**rounds, **ours})
+
+async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> GateForecast:
+    async with dry_run_session(settings, tell) as session:
+        games = await play(session)
+    return GateForecast(
+        **asdict(_forecast(session.run, games.outcome)),
+        mode=games.mode.name,
+        questions=games.questions,
+        detectable=catchable_drop(games.questions),
+    )
+
+
+@asynccontextmanager
+async def dry_run_session(
+    settings: RunSettings, tell: Callable[[str], None]
+) -> AsyncIterator[Session]:
+    with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:
+        for part in _STORED:
+            _link(Path(settings.out, part).absolute(), Path(scratch, part))
+        session = Session(open_run(settings, Path(scratch), tell, dry_run=True))
+        async with session.opened():
+            yield session
+
+
+def _forecast(run: Run, outcome: Outcome) -> Forecast:
+    fewest: dict[Labelled, int | None] = {each.judge: each.fewest_calls for each in outcome.judged}
+    models = sorted(run.models, key=lambda each: isinstance(each, Judge))
+    return Forecast(
+        [_remaining(model, fewest.get(model)) for model in models],
+        described(outcome.problems),
+        min((error.status for error in outcome.problems.values()), default=0),
+    )
+
+
+def _link(folder: Path, scratch: Path) -> None:
+    """Rows only ever go to new files, so nothing is written through these links."""
+    with reading(folder):
+        if folder.is_symlink() or folder.exists():
+            scratch.mkdir()
+            for each in folder.iterdir():
+                if each.is_dir():
+                    _link(each, scratch / each.name)
+                elif each.suffix:
+                    (scratch / each.name).symlink_to(each)
+
+
+def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
+    model, label = labelled.model, labelled.label
+    cached, calls = labelled.cached, labelled.new.calls
+    if not (calls and isinstance(model, Rehearsal)):
+        return Remaining(label, cached.calls, 0, 0, 0, 0.0, 0.0, (0, 0), (0.0, 0.0), 0.0, 0.0)
+    likely, least, most = map(model.estimate, (labelled.new, model.least, model.most))
+    learned_from = sum(lengths.learned_from for lengths in model.lengths.values())
+    share = (fewest_calls or calls) / calls
+    more = 1 + _GRADED_AGAIN / calls if isinstance(labelled, Judge) and learned_from else 1
+    priced = least.dollars is not None and most.dollars is not None
+    return Remaining(
+        label,
+        cached.calls,
+        calls,
+        likely.input_tokens,
+        likely.output_tokens,
+        likely.dollars,
+        likely.seconds or None,
+        output_tokens_range=(round(least.output_tokens * share), most.output_tokens),
+        dollars_range=((least.dollars or 0) * share, (most.dollars or 0) * more)
+        if priced
+        else None,
+        full_price_dollars=model.estimate(labelled.new, half_price=False).dollars,
+        half_price_dollars=model.estimate(labelled.new, half_price=True).dollars,
+        learned_from=learned_from,
+        thinks=any(lengths.thinking.likely for lengths in model.lengths.values()),
+        fewest_calls=fewest_calls or calls,
+    )

@@ -15,7 +15,7 @@ from mtbench.grading.mode import Mode, Order, Reading, Shown
 from mtbench.grading.modes import MODES
 from mtbench.questions.requests import system_prompt
 from mtbench.questions.types import Question
-from mtbench.running.context import Run, all_of
+from mtbench.running.context import Tally, all_of
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
 from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused, Transient, UsageError
@@ -23,7 +23,9 @@ from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT
 
 
-class ToJudge(NamedTuple):
+class Item(NamedTuple):
+    """One turn's answer, or game, that is to get a verdict."""
+
     grading: Grading
     question: Question
     turn: int
@@ -32,10 +34,11 @@ class ToJudge(NamedTuple):
     priority: int = 0
     # In a control game, the baseline's answer plays its answer to the question with this id.
     rival: str = ""
-    once: bool = False  # A reply with no verdict is final, and no later run makes a new attempt.
+    # A reply with no verdict is final, and no later run makes a new attempt.
+    one_attempt: bool = False
 
 
-class Heard(Struct, frozen=True):
+class Judgment(Struct, frozen=True):
     """What the judge said to one prompt."""
 
     reading: Reading | None  # From the model's side.
@@ -43,18 +46,18 @@ class Heard(Struct, frozen=True):
     usage: Usage  # Of every attempt.
 
 
-async def begin_judging(run: Run, judge: Judge) -> bool:
+async def begin_judging(tally: Tally, judge: Judge) -> bool:
     try:
         await judge.identify()
     except UsageError as error:
         raise judge.wrong(error) from error
     except CALL_ERRORS as error:
-        run.give_up(judge.label, error)
+        tally.give_up(judge.label, error)
         return False
     return True
 
 
-async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
+async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) -> Verdict:
     mode = MODES[item.grading.protocol["mode"]]
     verdict = Verdict(
         v=FORMAT,
@@ -66,24 +69,24 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
         judge_sample=item.judge_sample,
         state="failed",
     )
-    cap = int(item.grading.protocol["judge_max_tokens"])
-    orders = mode.orders(shown(run.folder, item))
-    asking = [hear(judge, mode, order, item, cap) for order in orders]
+    max_tokens = int(item.grading.protocol["judge_max_tokens"])
+    orders = mode.orders(shown(folder, item))
+    asking = [ask_judge(judge, mode, order, item, max_tokens) for order in orders]
     try:
-        heard = [await asking[0]] if len(asking) == 1 else await all_of(asking)
+        judgments = [await asking[0]] if len(asking) == 1 else await all_of(asking)
     except CALL_ERRORS as error:
-        state = run.state_after(judge.label, error)
+        state = tally.count_failed_call(judge.label, error)
         return replace(verdict, state=state, error=str(error), usage=error.paid)
     verdict = replace(
         verdict,
-        calls=[[call.place for call in each.calls] for each in heard],
+        calls=[[call.place for call in each.calls] for each in judgments],
         first_swapped=bool(orders and orders[0].swapped),
-        usage=sum((each.usage for each in heard), NOTHING),
-        asked_again=any(len(each.calls) > 1 for each in heard),
-        served_as=sorted({call.reply.model for each in heard for call in each.calls} - {""}),
+        usage=sum((each.usage for each in judgments), NOTHING),
+        asked_again=any(len(each.calls) > 1 for each in judgments),
+        served_as=sorted({call.reply.model for each in judgments for call in each.calls} - {""}),
     )
-    if unread := [(o, each) for o, each in zip(orders, heard, strict=True) if not each.reading]:
-        run.progress.failed += 1
+    if unread := [(o, each) for o, each in zip(orders, judgments, strict=True) if not each.reading]:
+        tally.count(failed=1)
         order, each = unread[0]
         which = _shown_first(item, order) if len(unread) < len(orders) else ""
         if each.calls[0].reply.finish == "length" and not mode.logprobs:
@@ -91,16 +94,16 @@ async def verdict_on(run: Run, judge: Judge, item: ToJudge) -> Verdict:
             return replace(verdict, state="truncated", error=cause)
         alone = ", even when asked for that alone" if mode.follow_up else ""
         return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
-    run.progress.judged += 1
-    return scored(verdict, mode, [each.reading for each in heard if each.reading])
+    tally.count(judged=1)
+    return scored(verdict, mode, [each.reading for each in judgments if each.reading])
 
 
-def _shown_first(item: ToJudge, order: Order) -> str:
+def _shown_first(item: Item, order: Order) -> str:
     first = item.grading.opponent_label if order.swapped else item.grading.label
     return "" if item.rival else f" with {first} shown first"
 
 
-def shown(folder: RunFolder, item: ToJudge) -> Shown:
+def shown(folder: RunFolder, item: Item) -> Shown:
     def answers(plan: str, question: str) -> list[str]:
         row = folder.answer_in(plan, question, item.turn, item.sample)
         assert row
@@ -114,7 +117,9 @@ def shown(folder: RunFolder, item: ToJudge) -> Shown:
     return Shown(folder.benchmark(grading.inputs), question, ours, theirs)
 
 
-async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) -> Heard:
+async def ask_judge(
+    judge: Judge, mode: Mode, order: Order, item: Item, max_tokens: int
+) -> Judgment:
     """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
     usage = NOTHING
 
@@ -131,7 +136,7 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
         return call
 
     def request_of(attempt: int) -> Request:
-        return mode.request(order, item.question, cap, item.judge_sample, attempt)
+        return mode.request(order, item.question, max_tokens, item.judge_sample, attempt)
 
     for attempt in count():
         request = request_of(attempt)
@@ -143,31 +148,34 @@ async def hear(judge: Judge, mode: Mode, order: Order, item: ToJudge, cap: int) 
             reading = mode.follow_up.read(calls[1].reply)
         if reading is not None or not calls[-1].old:
             break
-        if item.once and not judge.has_stored(request_of(attempt + 1)):
+        if item.one_attempt and not judge.has_stored(request_of(attempt + 1)):
             break
-    return Heard(reading.from_other_side() if reading and order.swapped else reading, calls, usage)
+    return Judgment(
+        reading.from_other_side() if reading and order.swapped else reading, calls, usage
+    )
 
 
-async def confirmed(run: Run, judge: Judge) -> bool:
+async def confirm_judge(tally: Tally, judge: Judge) -> bool:
+    """Whether the judge is known to have stayed the same so far."""
     try:
         await judge.model.confirm()
     except CALL_ERRORS as error:
-        run.give_up(judge.label, error)
+        tally.give_up(judge.label, error)
         return False
     return True
 
 
 async def finish_judging(
-    run: Run, judge: Judge, gradings: list[Grading], dropped: Collection[str]
+    folder: RunFolder, tally: Tally, judge: Judge, gradings: list[Grading], dropped: Collection[str]
 ) -> None:
     """Let the judge go, and record how each grading stands."""
     try:
         await judge.model.finish()
     except CALL_ERRORS as error:
-        run.give_up(judge.label, error)
-    problem = run.problems.get(judge.label)
+        tally.give_up(judge.label, error)
+    problem = tally.problems.get(judge.label)
     for grading in gradings:
         if isinstance(problem, Doubt):
-            add_mark(run.folder, grading.id, "doubt", f"the judge: {problem}")
+            add_mark(folder, grading.id, "doubt", f"the judge: {problem}")
         else:
-            add_mark(run.folder, grading.id, "dropped" if grading.id in dropped else "clear")
+            add_mark(folder, grading.id, "dropped" if grading.id in dropped else "clear")

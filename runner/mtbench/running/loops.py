@@ -11,12 +11,15 @@ from collections.abc import AsyncIterable
 from itertools import count
 from typing import NamedTuple
 
-from mtbench.folder.rows import Answer, Plan
-from mtbench.questions.types import Question
+from msgspec import Struct
+
+from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.questions.types import Benchmark, Question
 from mtbench.running.answering import answers_to, begin_answering, finish_answering
-from mtbench.running.context import Run
-from mtbench.running.judging import ToJudge, begin_judging, confirmed, finish_judging, verdict_on
+from mtbench.running.context import Problems, Run, Tally
+from mtbench.running.judging import Item, begin_judging, confirm_judge, finish_judging, verdict_on
 from mtbench.running.models import Candidate
+from mtbench.running.rounds import JudgePass
 from mtbench.running.schedule import Schedule
 
 # A plan goes ahead of all answers, so that its judge knows early how much is to come.
@@ -32,16 +35,33 @@ class Queued(NamedTuple):
     answer: Answer | None = None
 
 
+class Outcome(Struct, frozen=True):
+    """What one or more passes did. The answers and verdicts themselves are in the run folder."""
+
+    plans: list[Plan]
+    judged: list[JudgePass]
+    problems: Problems
+
+    @property
+    def gradings(self) -> list[Grading]:
+        return [grading for each in self.judged for grading in each.gradings]
+
+
 class Evaluation:
-    def __init__(self, run: Run, schedules: list[Schedule]) -> None:
-        """There is a schedule for each judge."""
-        self._run = run
+    """One pass of both loops."""
+
+    def __init__(
+        self, run: Run, tally: Tally, asked: list[Benchmark], schedules: list[Schedule]
+    ) -> None:
+        """Candidates are `asked` these benchmarks. There is a schedule for each judge."""
+        self.plans: list[Plan] = []  # Those that have begun so far.
+        self._run, self._tally, self._asked = run, tally, asked
         self._queues = {schedule: asyncio.PriorityQueue[Queued]() for schedule in schedules}
         self._arrivals = count()
         # Models that share a server enter it one after another, so they also finish in order.
-        self._doors: dict[asyncio.Semaphore, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._entry_locks: dict[asyncio.Semaphore, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def of(self, candidates: AsyncIterable[Candidate | Plan]) -> None:
+    async def run(self, candidates: AsyncIterable[Candidate | Plan]) -> Outcome:
         """A Plan stands for answers that are already in the folder."""
         async with asyncio.TaskGroup() as judges:
             for schedule, queue in self._queues.items():
@@ -54,33 +74,36 @@ class Evaluation:
                     else:
                         models.create_task(self._answer(candidate, priority))
             self._put(math.inf)
+        return Outcome(self.plans, [each.so_far() for each in self._queues], self._tally.problems)
 
     async def _answer(self, model: Candidate, priority: int) -> None:
         """The first loop: all questions at once, and each one's turns in order."""
-        run, room = self._run, model.model.room
+        run, tally, slots = self._run, self._tally, model.model.room
 
         async def converse(plan: Plan, question: Question, sample: int) -> None:
             try:
-                async for answer in answers_to(run, model, plan, question, sample):
+                async for answer in answers_to(run.folder, tally, model, plan, question, sample):
                     self._put(priority, plan, answer)
             finally:
-                room.release()
+                slots.release()
 
-        if not (plans := await begin_answering(run, model)):
+        if not (plans := await begin_answering(run, tally, model, self._asked)):
             return
+        self.plans += plans
         for plan in plans:  # One for each benchmark.
             self._put(_AT_ONCE, plan)
-        async with asyncio.TaskGroup() as conversations, self._doors[room]:
+        async with asyncio.TaskGroup() as conversations, self._entry_locks[slots]:
             for plan in plans:
                 for question in run.folder.benchmark(plan.inputs).questions:
                     for sample in range(plan.samples):
-                        await room.acquire()
+                        await slots.acquire()
                         conversations.create_task(converse(plan, question, sample))
-        await finish_answering(run, model, plans)
+        await finish_answering(run, tally, model, plans)
 
     async def _judge(self, schedule: Schedule, queue: asyncio.PriorityQueue[Queued]) -> None:
         """The second loop: each answer as fast as the judge allows, then any later rounds."""
-        if not await begin_judging(self._run, schedule.judge):
+        folder, tally, judge = self._run.folder, self._tally, schedule.judge
+        if not await begin_judging(tally, judge):
             return
         async with asyncio.TaskGroup() as verdicts:
             while (queued := await queue.get()).plan:
@@ -88,40 +111,38 @@ class Evaluation:
                     ready = schedule.ready_after(queued.plan, queued.answer)
                 else:
                     ready = schedule.enter(queued.plan)
-                if controls := schedule.ready_controls():
+                if controls := schedule.take_ready_controls():
                     await self._play_round(schedule, controls)
-                    ready = schedule.ready_after_controls()
+                    ready = schedule.take_first_round()
                 await self._send(schedule, ready, verdicts)
         for ready in schedule.later_rounds():
             await self._play_round(schedule, ready)
-        await finish_judging(self._run, schedule.judge, schedule.gradings, schedule.dropped)
+        await finish_judging(folder, tally, judge, schedule.gradings, schedule.dropped)
 
-    async def _play_round(self, schedule: Schedule, items: list[ToJudge]) -> None:
+    async def _play_round(self, schedule: Schedule, items: list[Item]) -> None:
         async with asyncio.TaskGroup() as verdicts:
             await self._send(schedule, items, verdicts)
 
-    async def _send(
-        self, schedule: Schedule, items: list[ToJudge], tasks: asyncio.TaskGroup
-    ) -> None:
-        run, judge = self._run, schedule.judge
+    async def _send(self, schedule: Schedule, items: list[Item], tasks: asyncio.TaskGroup) -> None:
+        folder, tally, judge = self._run.folder, self._tally, schedule.judge
 
-        async def grade(item: ToJudge) -> None:
+        async def grade(item: Item) -> None:
             try:
-                verdict = await verdict_on(run, judge, item)
+                verdict = await verdict_on(folder, tally, judge, item)
             finally:
                 judge.model.room.release()
             if item.rival:
-                run.controls[item.grading.id].append(verdict)
+                schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
-            elif not schedule.completed_by(item) or await confirmed(run, judge):
-                run.folder.add(verdict, withdraw=True)
+            elif not schedule.count_judged(item) or await confirm_judge(tally, judge):
+                folder.add(verdict, withdraw=True)
 
         for item in items:
             await judge.model.room.acquire()
             tasks.create_task(grade(item))
 
     def _put_stored(self, plan: Plan, priority: int) -> None:
-        self._run.plans.append(plan)
+        self.plans.append(plan)
         self._put(_AT_ONCE, plan)
         for answer in self._run.folder.answers[plan.id].values():
             if answer.call:

@@ -1,11 +1,15 @@
 """When another judge stands behind an old name, the stored sides of comparisons meet it too."""
 
+from typing import NamedTuple
+
 from mtbench.folder.rows import Grading, Plan, Protocol
 from mtbench.folder.select import doubt_about, history
+from mtbench.folder.store import RunFolder
 from mtbench.grading.modes import MODES
-from mtbench.running.context import Run, Setup
+from mtbench.running.context import JudgingSetup, Run
+from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge
-from mtbench.running.schedule import Schedule
+from mtbench.running.schedule import Pairs
 from mtbench.words import some_of
 from mtbench_backends.store.jsonl import digest
 
@@ -16,13 +20,21 @@ _TIERS = ("flex", "default", "auto", "priority")
 Stale = list[tuple[Grading, Plan, Plan | None]]
 
 
-def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> Stale:
+class ToJudgeAgain(NamedTuple):
+    """The same meetings as before, for the new judge."""
+
+    plans: list[Plan]
+    pairs: Pairs
+    setups: dict[str, JudgingSetup]
+
+
+def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudgeAgain | None:
     """The result before each of this run's, and each other label's latest."""
     folder = run.folder
-    protocols = [g.protocol for g in tonight if g.protocol["judge"] == judge.identity]
+    protocols = [g.protocol for g in outcome.gradings if g.protocol["judge"] == judge.identity]
     if not protocols:
-        return []
-    ours = {(plan.label, plan.held_out, plan.benchmark) for plan in run.plans}
+        return None
+    ours = {(plan.label, plan.held_out, plan.benchmark) for plan in outcome.plans}
     kinds = {(held_out, benchmark) for _, held_out, benchmark in ours}
 
     def brought_up_to_date(protocol: Protocol) -> Protocol:
@@ -68,26 +80,16 @@ def judged_by_its_forerunner(run: Run, judge: Judge, tonight: list[Grading]) -> 
         run.activity.tell(
             f"To keep them comparable, {judge.label} also judges {some_of(again)} again."
         )
-    return before + others
+    return _as_before(folder, before + others) if before or others else None
 
 
-class Again(Schedule):
-    """The same meetings as before, with the new judge."""
-
-    def __init__(self, run: Run, judge: Judge, stale: Stale) -> None:
-        self._pairs = {(old.plan, old.opponent) for old, _, _ in stale}
-        sides = [(side, old) for old, *both in stale for side in both if side]
-        self.plans = list({side.id: side for side, _ in sides}.values())
-        setups = {
-            side.inputs: Setup(
-                MODES[old.protocol["mode"]],
-                run.folder.benchmark(old.inputs),
-            )
+def _as_before(folder: RunFolder, stale: Stale) -> ToJudgeAgain:
+    sides = [(side, old) for old, *both in stale for side in both if side]
+    return ToJudgeAgain(
+        plans=list({side.id: side for side, _ in sides}.values()),
+        pairs={(old.plan, old.opponent) for old, _, _ in stale},
+        setups={
+            side.inputs: JudgingSetup(MODES[old.protocol["mode"]], folder.benchmark(old.inputs))
             for side, old in sides
-        }
-        super().__init__(run, judge, setups)
-
-    def meetings(self, plan: Plan, earlier: list[Plan]) -> list[tuple[Plan, Plan | None]]:
-        pairs: list[tuple[Plan, Plan | None]] = [(plan, None)]
-        pairs += [pair for other in earlier for pair in ((plan, other), (other, plan))]
-        return [(a, b) for a, b in pairs if (a.id, b.id if b else "") in self._pairs]
+        },
+    )

@@ -1,26 +1,23 @@
 """Who meets whom before one judge, when an item is ready, and when to stop."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.grading.modes import MODES
 from mtbench.questions.types import Question
-from mtbench.running.context import Run, Setup
+from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.controls import control_games, control_questions
-from mtbench.running.judging import ToJudge
+from mtbench.running.judging import Item
 from mtbench.running.models import Candidate, Judge
+from mtbench.running.rounds import JudgePass, Rule
+from mtbench.statistics.controls import Controls, counted_controls
 
-
-class Rounds(Protocol):
-    """A rule that has questions judged a round at a time, and stops judging what is decided."""
-
-    def of(self, grading: Grading) -> list[list[str]]:
-        """The questions' ids in each round."""
-
-    def going_on(self, gradings: list[Grading], done: int) -> list[Grading]:
-        """Those that need another round, after `done` of them. 0 follows any control games."""
+Pairs = Collection[
+    tuple[str, str]
+]  # The ids of a plan and its opponent, which is "" if it has none.
 
 
 class _Meeting(NamedTuple):
@@ -32,14 +29,24 @@ class _Meeting(NamedTuple):
 
 class Schedule:
     def __init__(
-        self, run: Run, judge: Judge, setups: Mapping[str, Setup], rounds: Rounds | None = None
+        self,
+        run: Run,
+        tally: Tally,
+        judge: Judge,
+        setups: Mapping[str, JudgingSetup],
+        rule: Rule | None = None,
+        pairs: Pairs | None = None,
     ) -> None:
-        """Each plan is graded by the one of `setups` that stands under its `inputs`."""
+        """Each plan is graded by the one of `setups` that stands under its `inputs`.
+
+        The settings say who meets whom, unless `pairs` does.
+        """
         self.judge = judge
         self.gradings: list[Grading] = []
         self.dropped: set[str] = set()  # Ids of gradings.
-        self._run, self._setups, self._rounds = run, setups, rounds
-        self._players: dict[str, list[Plan]] = defaultdict(list)  # By benchmark.
+        self._run, self._tally = run, tally
+        self._setups, self._rule, self._pairs = setups, rule, pairs
+        self._plans: list[Plan] = []
         # These two are by a plan's id.
         self._meetings: dict[str, list[_Meeting]] = defaultdict(list)
         self._answered: dict[str, set[tuple[str, int, int]]] = defaultdict(set)
@@ -49,7 +56,7 @@ class Schedule:
         }
         self._round_of: dict[str, dict[str, int]] = {}  # By grading, and then by question.
         self._judged: Counter[str] = Counter()  # By grading.
-        self._held: dict[int, list[ToJudge]] = defaultdict(list)
+        self._held: dict[int, list[Item]] = defaultdict(list)
         # A judge that answers hours later had better get everything at once.
         # And one on our GPUs must not hold them while a candidate takes that long.
         deferred = judge.model.deferred or any(
@@ -60,20 +67,38 @@ class Schedule:
         self._first_round_waits = self._deferred or self._has_controls
         # Until they are sent: whose control games they are, and the questions to choose from.
         self._controls: tuple[Grading, list[Question]] | None = None
+        self._control_verdicts: list[Verdict] = []
+        self._stopped_after: int | None = None
+        self._fewest_calls: int | None = None
 
-    def enter(self, plan: Plan) -> list[ToJudge]:
+    def so_far(self) -> JudgePass:
+        controls: Controls | None = None
+        if self._has_controls and self.gradings:
+            mode = MODES[self.gradings[0].protocol["mode"]]
+            controls = counted_controls(self._control_verdicts, mode)
+        plans, gradings = list(self._plans), list(self.gradings)
+        return JudgePass(
+            self.judge, plans, gradings, controls, self._stopped_after, self._fewest_calls
+        )
+
+    def enter(self, plan: Plan) -> list[Item]:
         """Add a plan's meetings. Some items are ready if it has answered by another name."""
-        earlier, ready = self._players[plan.benchmark], list[ToJudge]()
-        for first, second in self.meetings(plan, earlier):
+        ready: list[Item] = []
+        for first, second in self._meetings_of(plan):
             if (meeting := self._meet(first, second)) and self._answered[plan.id]:
                 for item in self._answered[first.id]:
                     ready += self._if_ready(meeting, *item)
-        earlier.append(plan)
+        self._plans.append(plan)
         return ready
 
-    def meetings(self, plan: Plan, earlier: list[Plan]) -> list[tuple[Plan, Plan | None]]:
+    def _meetings_of(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
         """What a newcomer adds to the judge's work: itself alone, or its games."""
         setup, all_pairs = self._setups[plan.inputs], self._run.settings.all_pairs
+        earlier = [other for other in self._plans if other.benchmark == plan.benchmark]
+        if self._pairs is not None:
+            every: list[tuple[Plan, Plan | None]] = [(plan, None)]
+            every += [pair for other in earlier for pair in ((plan, other), (other, plan))]
+            return [(a, b) for a, b in every if (a.id, b.id if b else "") in self._pairs]
         if setup.mode.players == 1:
             return [(plan, None)]
         games = [
@@ -87,25 +112,29 @@ class Schedule:
         ]
         return [(first, second) for first, second in games]
 
-    def ready_after(self, plan: Plan, answer: Answer) -> list[ToJudge]:
+    def ready_after(self, plan: Plan, answer: Answer) -> list[Item]:
         """The items that lacked only this answer, except those of later rounds."""
         question, turn, sample = item = answer.item
         if item in self._answered[plan.id]:  # Under the other name of the same weights.
             return []
         self._answered[plan.id].add(item)
-        ready: list[ToJudge] = []
+        ready: list[Item] = []
         for meeting in self._meetings[plan.id]:
             # An opponent with one sample, such as a stock baseline, meets every sample with it.
             for each in range(sample, meeting.plan.samples, plan.samples):
                 ready += self._if_ready(meeting, question, turn, each)
         return ready
 
-    def completed_by(self, item: ToJudge) -> bool:
-        """Call once for each item that has been judged."""
+    def count_control(self, verdict: Verdict) -> None:
+        """It enters no result."""
+        self._control_verdicts.append(verdict)
+
+    def count_judged(self, item: Item) -> bool:
+        """Returns whether this was the last item of its grading."""
         self._judged[item.grading.id] += 1
         return self._judged[item.grading.id] == item.grading.expected
 
-    def ready_controls(self) -> list[ToJudge]:
+    def take_ready_controls(self) -> list[Item]:
         """The control games, once the baseline has answered. No other game is sent before them."""
         if not self._controls or self._deferred:
             return []
@@ -113,32 +142,43 @@ class Schedule:
         answered = self._answered[grading.opponent]
         return self._take_controls() if all((q.id, 1, 0) in answered for q in questions) else []
 
-    def ready_after_controls(self) -> list[ToJudge]:
-        assert self._rounds
-        self._first_round_waits = not self._rounds.going_on(self.gradings, 0)
+    def take_first_round(self) -> list[Item]:
+        """Call once the control games are judged. It is empty if the judge failed them."""
+        self._first_round_waits = not self._still_playing(self.gradings, 0)
         return [] if self._first_round_waits else self._held.pop(0, [])
 
-    def later_rounds(self) -> Iterator[list[ToJudge]]:
+    def later_rounds(self) -> Iterator[list[Item]]:
         """Call when every answer is in, and judge each round before taking the next."""
         controls, playing = self._take_controls(), self.gradings
         if controls and not self._deferred:  # In a batch, the first round travels with them.
             yield controls
             controls = []
         for done in range(max(self._held, default=0) + 1):
-            if self._rounds and (done or (self._has_controls and not controls)):
-                if self.judge.label in self._run.problems:  # No rule can decide on a broken round.
+            if self._rule and (done or (self._has_controls and not controls)):
+                if self.judge.label in self._tally.problems:  # The last round is incomplete.
                     return
-                playing = self._rounds.going_on(playing, done)
+                playing = self._still_playing(playing, done)
+                if not playing and self._stopped_after is None:
+                    self._stopped_after = done
             ids, held = {grading.id for grading in playing}, self._held.pop(done, [])
             self.dropped |= {item.grading.id for item in held} - ids
             items = [item for item in held if item.grading.id in ids]
-            self._run.progress.judgments_expected -= len(held) - len(items)
+            self._tally.expect(judgments=len(items) - len(held))
             yield items if done else controls + items
 
-    def _take_controls(self) -> list[ToJudge]:
+    def _still_playing(self, playing: list[Grading], done: int) -> list[Grading]:
+        assert self._rule
+        # Made-up verdicts stop nothing, so that a dry run estimates the most that it may cost.
+        if self._run.dry_run and (calls := self.judge.new.calls):
+            if done:
+                self._fewest_calls = self._fewest_calls or calls
+            return playing
+        return self._rule.still_playing(playing, done, self.so_far(), self._tally.problems)
+
+    def _take_controls(self) -> list[Item]:
         waiting, self._controls = self._controls, None
         games = control_games(self._run.folder, self.judge, *waiting) if waiting else []
-        self._run.progress.judgments_expected += len(games)
+        self._tally.expect(judgments=len(games))
         self.judge.model.expect(2 * len(games))
         return games
 
@@ -164,17 +204,16 @@ class Schedule:
         self.gradings.append(grading)
         for side in filter(None, (plan, opponent)):
             self._meetings[side.id].append(meeting)
-        rounds = self._rounds.of(grading) if self._rounds else []
+        rounds = self._rule.rounds(grading) if self._rule else []
         self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
         if setup.controls:
             self._controls = grading, control_questions(setup.benchmark, grading, judge)
-            run.controls[grading.id] = []
-        run.progress.judgments_expected += grading.expected
+        self._tally.expect(judgments=grading.expected)
         done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
         judge.model.expect((grading.expected - done) * setup.mode.players)
         return meeting
 
-    def _token_limit(self, plan: Plan, setup: Setup) -> int | None:
+    def _token_limit(self, plan: Plan, setup: JudgingSetup) -> int | None:
         limit = self._run.settings.judge_max_tokens
         if not (setup.gated and setup.mode.logprobs):
             return limit
@@ -183,16 +222,18 @@ class Schedule:
         used = [each["judge_max_tokens"] for each in stored if each["mode"] == setup.mode.name]
         return limit if str(limit) in used else None
 
-    def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[ToJudge]:
+    def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[Item]:
         grading, plan, opponent, priority = meeting
         if (id, turn, sample) not in self._answered[plan.id] or (
             opponent and (id, turn, sample % opponent.samples) not in self._answered[opponent.id]
         ):
             return
         number = self._round_of[grading.id].get(id, 0)
-        question, once = self._questions[plan.inputs][id], self._setups[plan.inputs].once
+        question, setup = self._questions[plan.inputs][id], self._setups[plan.inputs]
         for repeat in range(self._run.settings.judge_samples):
-            item = ToJudge(grading, question, turn, sample, repeat, priority, once=once)
+            item = Item(
+                grading, question, turn, sample, repeat, priority, one_attempt=setup.one_attempt
+            )
             if number or self._first_round_waits:
                 self._held[number].append(item)
             else:

@@ -1,13 +1,13 @@
-"""Setting a run up and closing it down, around its two loops."""
+"""Setting a run up and closing it down, around its passes of the two loops."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench.folder.rows import Grading, Plan
+from mtbench.folder.rows import Plan
 from mtbench.folder.select import among, benchmarks_in, by_judge, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.garbage import collecting_seldom
@@ -17,183 +17,181 @@ from mtbench.grading.modes import MODES
 from mtbench.progress import Progress
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
-from mtbench.running.best import Best
-from mtbench.running.candidates import Candidates, plans_to_judge
-from mtbench.running.context import Run, Setup, first_of
-from mtbench.running.last_run import recording_failure
+from mtbench.running.answering import with_written_references
+from mtbench.running.batches import keep_submitted_answers, revisions_of
+from mtbench.running.context import Run, Tally, described, first_of
+from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
 from mtbench.running.lineup import Lineup
-from mtbench.running.loops import Evaluation
+from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.models import Candidate, Judge, WrongJudge
-from mtbench.running.new_judge import Again, judged_by_its_forerunner
+from mtbench.running.new_judge import judged_by_previous_judge
 from mtbench.running.origin import how_to_resume
-from mtbench.running.references import with_written_references
-from mtbench.running.schedule import Rounds, Schedule
-from mtbench.running.submitted import keep_submitted_answers, revisions_of
-from mtbench.settings import SUGGESTED_JUDGES, RunSettings
+from mtbench.running.participants import (
+    Participants,
+    as_they_arrive,
+    find_participants,
+    plans_to_judge,
+    with_gate_baseline,
+)
+from mtbench.running.rounds import BestRule, JudgePass, Rule
+from mtbench.running.schedule import Schedule
+from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
 from mtbench.statistics.overview import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
-from mtbench_backends.errors import CALL_ERRORS, Changed, UsageError
+from mtbench_backends.errors import CALL_ERRORS, Changed, Error, UsageError
 from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
-_HASTE_SECONDS = 0.6
+_CONFIRM_SECONDS = 0.6  # After Ctrl-C.
 _MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
 
 
-class Session:
-    def __init__(
-        self,
-        settings: RunSettings,
-        out: Path,
-        on_notice: Callable[[str], None],
-        on_progress: Callable[[Progress], None] | None = None,
-        *,
-        rehearse: bool = False,
-    ) -> None:
-        if out.exists() and not out.is_dir():
-            raise UsageError(f"--out must be a folder, and {out} is a file")
-        activity = Activity(on_notice)
-        self.run = Run(settings, RunFolder(out, activity.tell), activity)
-        stored = () if settings.models else _stored_benchmarks(self.run.folder, settings)
-        self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
-        self._settings, self._on_progress, self._rehearse = settings, on_progress, rehearse
-        self._gradings: list[Grading] = []
-        self._network = Network(
-            activity,
-            settings,
-            out,
-            rehearse=rehearse,
-            candidates=lambda: revisions_of(self._answering()),
-        )
+def open_run(
+    settings: RunSettings, out: Path, on_notice: Callable[[str], None], *, dry_run: bool = False
+) -> Run:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"--out must be a folder, and {out} is a file")
+    activity = Activity(on_notice)
+    folder = RunFolder(out, activity.tell)
+    if isinstance(settings, GateSettings):
+        settings = with_gate_baseline(settings, folder)
+    return Run(settings, folder, activity, dry_run)
 
-    async def evaluate(self) -> Report:
-        settings, run = self._settings, self.run
-        async with self.opened() as lineup:
-            modes = {name: _mode_for(name, settings) for name in self.benchmarks}
-            judges = await lineup.judges(list(modes.values()))
-            candidates = await self.gather(lineup, modes)
-            if not judges and not any(q.checks for each in run.asked for q in each.questions):
-                run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
-            rounds = {
-                judge: Best(run, settings.best, slow_judge=judge.model.deferred)
-                if settings.best
-                else None
-                for judge in judges
-            }
-            await self.answer_and_judge(candidates, candidates.setups, rounds)
-            for judge in judges:
-                await self._judge_the_other_sides(judge)
-        return self.report()
+
+class Session:
+    """Use it within `opened()`."""
+
+    def __init__(self, run: Run, on_progress: Callable[[Progress], None] | None = None) -> None:
+        self.run, settings = run, run.settings
+        stored = () if settings.models else _stored_benchmarks(run.folder, settings)
+        self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
+        self._on_progress, self._stack = on_progress, AsyncExitStack()
+        self._network = Network(
+            run.activity,
+            settings,
+            run.folder.path,
+            rehearse=run.dry_run,
+            candidates=lambda: revisions_of(self._candidates()),
+        )
+        self.lineup = Lineup(run, self._network, self._stack, rehearse=run.dry_run)
+        # These two are for progress, and for recording a run that ends with an exception.
+        self._tally = Tally(run.activity)
+        self._passes: list[Evaluation] = []
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[Lineup]:
-        run = self.run
+    async def opened(self) -> AsyncIterator[None]:
         try:
-            async with AsyncExitStack() as stack:
-                stack.enter_context(collecting_seldom())
-                stack.enter_context(run.folder)
-                stack.enter_context(recording_failure(run, self.benchmarks))
-                network = await stack.enter_async_context(self._network)
-                lineup = Lineup(run, network, stack, rehearse=self._rehearse)
-                stack.callback(self._show_progress)
-                stack.push(lambda _, error, __: self._tell_how_to_resume(error))
-                stack.callback(asyncio.create_task(self._keep_showing_progress()).cancel)
-                try:
-                    yield lineup
-                except asyncio.CancelledError:
-                    await self._confirm_in_haste()
-                    raise
+            with collecting_seldom(), self.run.folder:
+                async with self._recording_failure(), self._stack as stack:
+                    await stack.enter_async_context(self._network)
+                    await stack.enter_async_context(self._reporting())
+                    try:
+                        yield
+                    except asyncio.CancelledError:
+                        await self._confirm_before_stopping()
+                        raise
         except (BaseExceptionGroup, WrongJudge) as failure:
             error = first_of(failure)
             raise UsageError(str(error)) if isinstance(error, WrongJudge) else error from None
-        if lineup.pool and (summary := lineup.pool.summary()):
-            run.activity.tell(summary)
+        if self.lineup.pool and (summary := self.lineup.pool.summary()):
+            self.run.activity.tell(summary)
 
-    async def gather(self, lineup: Lineup, modes: dict[str, Mode]) -> Candidates:
+    async def evaluate(self) -> Outcome:
+        """The work of `mtbench run`."""
+        participants, rules = await self.set_up()
+        outcome = await self.answer_and_judge(participants, rules)
+        for judge in rules:
+            outcome = await self._judge_earlier_results(judge, outcome)
+        return outcome
+
+    async def set_up(self) -> tuple[Participants, dict[Judge, Rule | None]]:
+        """Who answers, and each judge with its rule for stopping early."""
+        run, best = self.run, self.run.settings.best
+        modes = {name: _mode_for(name, run.settings) for name in self.benchmarks}
+        judges = await self.lineup.judges(list(modes.values()))
+        participants = await self.prepare(modes)
+        if not judges and not any(q.checks for each in participants.asked for q in each.questions):
+            run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
+        return participants, {
+            judge: BestRule(run.folder, best, judge.model.deferred) if best else None
+            for judge in judges
+        }
+
+    async def prepare(self, modes: dict[str, Mode]) -> Participants:
         """The models under test, with all that their judges will need."""
-        run = self.run
-        candidates = Candidates(run, lineup, modes)
-        await candidates.gather()
-        written = reference_model(self._settings) if self._settings.judge else None
+        run, lineup = self.run, self.lineup
+        found = await find_participants(run, self._tally, lineup, modes)
+        written = reference_model(run.settings) if run.settings.judge else None
         writer = await lineup.helper(written, "--references") if written else None
         lineup.tables.refuse_misspelt(run.activity.tell)
-        keep_submitted_answers(run.folder, self._network.batches, self._answering())
-        if writer:
-            setups = candidates.setups
-            try:
-                benchmarks = [setup.benchmark for setup in setups.values()]
-                referenced = await with_written_references(benchmarks, writer)
-            except CALL_ERRORS as error:
-                run.give_up(writer.label, error)
-                setups.clear()  # So nobody is judged without them.
-            else:
-                for inputs, benchmark in zip(setups, referenced, strict=True):
-                    setups[inputs] = replace(setups[inputs], benchmark=benchmark)
-        return candidates
+        keep_submitted_answers(run.folder, self._network.batches, self._candidates())
+        if not writer:
+            return found
+        try:
+            benchmarks = [setup.benchmark for setup in found.setups.values()]
+            referenced = await with_written_references(benchmarks, writer)
+        except CALL_ERRORS as error:
+            self._tally.give_up(writer.label, error)
+            return replace(found, setups={})  # So nobody is judged without references.
+        setups = zip(found.setups.items(), referenced, strict=True)
+        return replace(found, setups={k: replace(s, benchmark=b) for (k, s), b in setups})
 
     async def answer_and_judge(
-        self,
-        candidates: AsyncIterable[Candidate | Plan],
-        setups: dict[str, Setup],
-        rounds: Mapping[Judge, Rounds | None],
-    ) -> None:
+        self, participants: Participants, rules: Mapping[Judge, Rule | None]
+    ) -> Outcome:
         """A judge that turns out to have changed starts again, so that two never share a score."""
-        run, judges = self.run, list(rounds) if setups else []
-        for changes_left in range(_MOST_CHANGES, -1, -1):
-            schedules = [Schedule(run, judge, setups, rounds[judge]) for judge in judges]
-            await Evaluation(run, schedules).of(candidates)
-            self._gradings += [grading for each in schedules for grading in each.gradings]
-            judges = [j for j in judges if isinstance(run.problems.get(j.label), Changed)]
-            if not judges or not changes_left:
-                return
-            for judge in judges:
-                del run.problems[judge.label]
-            candidates = self.start_again()
+        setups, judged = participants.setups, list[JudgePass]()
+        judges = list(rules) if setups else []
+        for _ in range(1 + _MOST_CHANGES):
+            tally = self._tally = self._tally.for_next_pass([judge.label for judge in judges])
+            schedules = [Schedule(self.run, tally, j, setups, rules[j]) for j in judges]
+            outcome = await self._one_pass(participants, schedules)
+            judged += outcome.judged
+            judges = [j for j in judges if isinstance(outcome.problems.get(j.label), Changed)]
+            if not judges:
+                break
+            participants = Participants(outcome.plans, setups)
+        return replace(outcome, judged=judged)
 
-    def start_again(self) -> AsyncIterator[Plan]:
-        """This run's answers, for another pass of judging."""
-        run = self.run
-        run.progress.failed = run.progress.judged = run.progress.judgments_expected = 0
-        plans, run.plans = run.plans, []
-        return _one_by_one(plans)
+    async def _judge_earlier_results(self, judge: Judge, outcome: Outcome) -> Outcome:
+        """What this run's results will be compared with must have this run's judge too."""
+        failed = judge.label in outcome.problems
+        if failed or not (again := judged_by_previous_judge(self.run, judge, outcome)):
+            return outcome
+        schedule = Schedule(self.run, self._tally, judge, again.setups, pairs=again.pairs)
+        earlier = await self._one_pass(Participants(again.plans, again.setups), [schedule])
+        return replace(outcome, problems=earlier.problems)
 
-    async def _judge_the_other_sides(self, judge: Judge) -> None:
-        """What tonight's results will be compared with must have tonight's judge too."""
-        run = self.run
-        if judge.label not in run.problems and (
-            stale := judged_by_its_forerunner(run, judge, self._gradings)
-        ):
-            again, ours = Again(run, judge, stale), run.plans
-            run.plans = []
-            await Evaluation(run, [again]).of(_one_by_one(again.plans))
-            run.plans = ours
+    async def _one_pass(self, participants: Participants, schedules: list[Schedule]) -> Outcome:
+        evaluation = Evaluation(self.run, self._tally, participants.asked, schedules)
+        self._passes.append(evaluation)
+        return await evaluation.run(as_they_arrive(participants, self.lineup, self._tally))
 
-    def report(self) -> Report:
+    def report(self, outcome: Outcome) -> Report:
         """Only what this command asked for, whatever else the folder holds."""
-        run, asked = self.run, {grading.id for grading in self._gradings}
+        run, problems = self.run, outcome.problems
         order = {each.label: place for place, each in enumerate(run.models)}
-        latest = {(plan.benchmark, plan.label): plan for plan in run.plans}
+        latest = {(plan.benchmark, plan.label): plan for plan in outcome.plans}
         plans = sorted(
             latest.values(),
             key=lambda p: (self.benchmarks.index(p.benchmark), order.get(p.label, -1)),
         )
-        ours = among(asked)
+        ours = among({grading.id for grading in outcome.gradings})
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
         judged = {each.label: judged[each.label] for each in run.models if each.label in judged}
-        if judged:  # The first judge's stand at the top, whichever began first.
+        if judged:  # The first judge's results stand at the top, whichever judge began first.
             first = next(iter(judged))
-            results = [
-                result_of(run.folder, p, lambda g: ours(g) and g.judge == first) for p in plans
-            ]
-        report = overview(results, judged, gpu_hour_price=self._settings.gpu_hour_price)
+            firsts = among({grading.id for grading in outcome.gradings if grading.judge == first})
+            results = [result_of(run.folder, plan, firsts) for plan in plans]
+        report = overview(results, judged, gpu_hour_price=run.settings.gpu_hour_price)
         return replace(
             report,
-            complete=report.complete and not run.problems,
-            status=min((error.status for error in run.problems.values()), default=report.status),
-            problems=[f"{label}: {error}" for label, error in run.problems.items()],
+            complete=report.complete and not problems,
+            status=min((error.status for error in problems.values()), default=report.status),
+            problems=described(problems),
             notices=run.activity.notices,
             spending=self.spending(),
         )
@@ -207,24 +205,47 @@ class Session:
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
 
-    async def _confirm_in_haste(self) -> None:
+    def _candidates(self) -> list[Candidate]:
+        return [each for each in self.run.models if isinstance(each, Candidate)]
+
+    @asynccontextmanager
+    async def _recording_failure(self) -> AsyncIterator[None]:
+        def plans() -> list[Plan]:
+            return self._passes[0].plans if self._passes else []  # Later passes only judge.
+
+        targets = begin_run(self.run, self.benchmarks)
+        try:
+            yield
+        except (Error, ExceptionGroup) as error:
+            record_failed_run(self.run, targets, plans(), error)
+            raise
+        end_run(self.run, targets, plans(), self._tally.problems)
+
+    @asynccontextmanager
+    async def _reporting(self) -> AsyncIterator[None]:
+        """Progress while the run lasts, and how to resume it if it leaves work undone."""
+        showing, ended = asyncio.create_task(self._keep_showing_progress()), False
+        try:
+            yield
+            ended = True
+        finally:
+            showing.cancel()
+            if not ended or self._tally.problems or self._tally.progress().failed:
+                self._tell_how_to_resume()
+            self._show_progress()
+
+    async def _confirm_before_stopping(self) -> None:
         """On Ctrl-C. Replies that no probe has followed would have to be checked on resuming."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_HASTE_SECONDS):
+            async with asyncio.timeout(_CONFIRM_SECONDS):
                 confirming = (each.model.confirm() for each in self.run.models)
                 await asyncio.gather(*confirming, return_exceptions=True)
 
-    def _answering(self) -> list[Candidate]:
-        return [each for each in self.run.models if isinstance(each, Candidate)]
-
-    def _tell_how_to_resume(self, error: BaseException | None) -> None:
+    def _tell_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
-        run, models = self.run, self._answering()
-        if self._rehearse:
-            return
-        revisions = {each.source: each.model.revision for each in models if each.model.revision}
-        if revisions and (error or run.problems or run.progress.failed):
-            run.activity.tell(how_to_resume(self._settings, revisions))
+        revisions = {c.source: c.model.revision for c in self._candidates() if c.model.revision}
+        if revisions and not self.run.dry_run:
+            self.run.activity.tell(how_to_resume(self.run.settings, revisions))
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
@@ -232,11 +253,9 @@ class Session:
             self._show_progress()
 
     def _show_progress(self) -> None:
-        progress, activity = self.run.progress, self.run.activity
-        progress.cached = sum(each.cached.calls for each in self.run.models)
-        progress.retrying, progress.waiting = activity.retrying, activity.longest_wait()
         if self._on_progress:
-            self._on_progress(progress)
+            cached = sum(each.cached.calls for each in self.run.models)
+            self._on_progress(self._tally.progress(cached))
 
 
 def _stored_benchmarks(folder: RunFolder, settings: RunSettings) -> list[str]:
@@ -253,8 +272,3 @@ def _mode_for(benchmark: str, settings: RunSettings) -> Mode:
             raise UsageError(f"the {mode.name} mode grades each model alone, with no opponent")
         return MODES["pairwise"]
     return mode
-
-
-async def _one_by_one(plans: list[Plan]) -> AsyncIterator[Plan]:
-    for plan in plans:
-        yield plan

@@ -1,13 +1,15 @@
 """Who takes part in a run, and on which benchmarks: settled before any call is made."""
 
+import dataclasses
 import filecmp
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from anyio import to_thread
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.evidence import has_misread_answers
@@ -20,12 +22,12 @@ from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
 from mtbench.questions.types import Benchmark
-from mtbench.running.context import Run, Setup
+from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.lineup import AnswersFile, Lineup
 from mtbench.running.models import Candidate
 from mtbench.running.names import ModelName
 from mtbench.running.origin import command_of
-from mtbench.settings import RunSettings, Written
+from mtbench.settings import GateSettings, RunSettings, Written
 from mtbench_backends.errors import Unavailable, UsageError
 
 Loaded = TypeVar("Loaded")
@@ -35,18 +37,51 @@ _MISREAD = (
 )
 
 
-class Candidates:
-    def __init__(self, run: Run, lineup: Lineup, modes: dict[str, Mode]) -> None:
-        """`modes` has the mode of each of the run's benchmarks."""
-        self.setups: dict[str, Setup] = {}  # By the `inputs` of the plans that they grade.
-        self._run, self._lineup, self._modes = run, lineup, modes
+class Participants(Struct, frozen=True):
+    # The baseline comes first. A Plan stands for answers that are already in the folder.
+    known: Sequence[Candidate | Plan]
+    setups: dict[str, JudgingSetup]  # By the `inputs` of the plans that they grade.
+    asked: list[Benchmark] = []  # What the candidates answer.
+    watched: list[ModelName] = []  # Folders in which more checkpoints may be saved.
+
+
+async def find_participants(
+    run: Run, tally: Tally, lineup: Lineup, modes: dict[str, Mode]
+) -> Participants:
+    """`modes` has the mode of each of the run's benchmarks."""
+    return await _Search(run, tally, lineup, modes).run()
+
+
+async def as_they_arrive(
+    participants: Participants, lineup: Lineup, tally: Tally
+) -> AsyncIterator[Candidate | Plan]:
+    """The known ones, and then with --watch each checkpoint that is saved."""
+    for each in participants.known:
+        yield each
+    if not participants.watched:
+        return
+    # A checkpoint that is saved again keeps its label; another cannot take it.
+    paths = {e.label: e.path if isinstance(e, Candidate) else None for e in participants.known}
+    entered = set(paths.values())
+    async for candidate in lineup.watch(participants.watched):
+        if candidate.path in entered:  # As the baseline.
+            continue
+        if paths.setdefault(candidate.label, candidate.path) == candidate.path:
+            yield candidate
+        else:
+            clash = f"another model is labelled {candidate.label}; name their parent folder"
+            tally.give_up(str(candidate.path), UsageError(clash))
+
+
+class _Search:
+    def __init__(self, run: Run, tally: Tally, lineup: Lineup, modes: dict[str, Mode]) -> None:
+        self._tally, self._lineup, self._modes = tally, lineup, modes
         self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
-        # A Plan stands for answers that are already in the folder.
         self._known: list[Candidate | AnswersFile | Plan] = []
         self._watched: list[ModelName] = []
         self._own_baseline: Candidate | AnswersFile | None = None
 
-    async def gather(self) -> None:
+    async def run(self) -> Participants:
         settings, lineup = self._settings, self._lineup
         for written in settings.models:
             name = lineup.parse(written)
@@ -56,6 +91,7 @@ class Candidates:
                 self._known += await lineup.candidates(written)
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
+        asked, setups = list[Benchmark](), dict[str, JudgingSetup]()
         for benchmark, mode in self._modes.items():
             notice = BENCHMARKS[benchmark].notice
             if notice and benchmark not in benchmarks_in(self._folder):
@@ -63,11 +99,12 @@ class Candidates:
             if settings.models:
                 judged = mode if settings.judge else None
                 load = partial(load_benchmark, BENCHMARKS[benchmark], judged, settings, self._tell)
-                self._run.asked.append(await _in_thread(load))
+                asked.append(await _in_thread(load))
             else:
                 self._known += self._stored_plans(benchmark)
         for benchmark in self._modes if settings.judge else ():
-            await self._set_up(benchmark)
+            ours = next((each for each in asked if each.name == benchmark), None)
+            setups |= await self._set_up(benchmark, ours)
         for benchmark in self._modes:
             for label, count in Counter(each.label for each in self._on(benchmark)).items():
                 if count > 1:
@@ -77,35 +114,11 @@ class Candidates:
         if len(self._modes) > 1 and any(isinstance(each, AnswersFile) for each in self._known):
             raise UsageError("a file of answers belongs to one benchmark; name only that one")
         # Every file is read first, so that a bad one stops the run before it spends.
-        self._known = [
-            self._read(each, self._run.asked[0], settings.samples)
-            if isinstance(each, AnswersFile)
-            else each
+        known = [
+            self._read(each, asked[0], settings.samples) if isinstance(each, AnswersFile) else each
             for each in self._known
         ]
-
-    @property
-    def labels(self) -> list[str]:
-        """The baseline's comes first."""
-        return [each.label for each in self._known]
-
-    async def __aiter__(self) -> AsyncIterator[Candidate | Plan]:
-        for each in self._known:
-            assert not isinstance(each, AnswersFile)
-            yield each
-        if not self._watched:
-            return
-        # A checkpoint that is saved again keeps its label; another cannot take it.
-        paths = {e.label: e.path if isinstance(e, Candidate) else None for e in self._known}
-        entered = set(paths.values())
-        async for candidate in self._lineup.watch(self._watched):
-            if candidate.path in entered:  # As the baseline.
-                continue
-            if paths.setdefault(candidate.label, candidate.path) == candidate.path:
-                yield candidate
-            else:
-                clash = f"another model is labelled {candidate.label}; name their parent folder"
-                self._run.give_up(str(candidate.path), UsageError(clash))
+        return Participants(known, setups, asked, self._watched)
 
     def _on(self, benchmark: str) -> list[Candidate | AnswersFile | Plan]:
         return [e for e in self._known if not isinstance(e, Plan) or e.benchmark == benchmark]
@@ -116,16 +129,19 @@ class Candidates:
             raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
         for plan in plans:
             if doubt := doubt_about(self._folder, plan.id):
-                self._run.give_up(plan.label, Unavailable(doubt))
+                self._tally.give_up(plan.label, Unavailable(doubt))
             elif cause := failure_of(self._folder, plan):
-                self._run.give_up(plan.label, UsageError(f"its last run gave no result ({cause})"))
+                self._tally.give_up(
+                    plan.label, UsageError(f"its last run gave no result ({cause})")
+                )
             elif has_misread_answers(self._folder, plan.id):
-                self._run.give_up(plan.label, UsageError(_MISREAD))
-        return [plan for plan in plans if plan.label not in self._run.problems]
+                self._tally.give_up(plan.label, UsageError(_MISREAD))
+        given_up = self._tally.problems
+        return [plan for plan in plans if plan.label not in given_up]
 
-    async def _set_up(self, name: str) -> None:
+    async def _set_up(self, name: str, asked: Benchmark | None) -> dict[str, JudgingSetup]:
+        """Add one benchmark's baseline, and return how its answers are judged."""
         settings, mode = self._settings, self._modes[name]
-        asked = next((each for each in self._run.asked if each.name == name), None)
         baseline = None
         if mode.players == 2 and (baseline := await self._baseline(name, asked)):
             self._known = [baseline, *(other for other in self._known if other is not baseline)]
@@ -141,14 +157,15 @@ class Candidates:
                 stored = self._folder.benchmark(plan.inputs)
                 load = partial(for_grading, stored, mode, settings, self._tell)
                 benchmarks[plan.inputs] = await _in_thread(load)
-        for inputs, benchmark in benchmarks.items():
+        for benchmark in benchmarks.values():
             longer = next((q for q in benchmark.questions if len(q.turns) > 1), None)
             if mode.one_turn_only and longer:
                 raise UsageError(
                     f"the {mode.name} mode grades one-turn questions, and question {longer.id} has "
                     f"{len(longer.turns)} turns; use --mode pairwise or single"
                 )
-            self.setups[inputs] = Setup(mode, benchmark, baseline.label if baseline else "")
+        label = baseline.label if baseline else ""
+        return {inputs: JudgingSetup(mode, each, label) for inputs, each in benchmarks.items()}
 
     async def _baseline(
         self, name: str, asked: Benchmark | None
@@ -227,7 +244,7 @@ class Candidates:
                     terms[file.label] = protocol_of(asked, None, settings.samples)
         *others, (last, wanted) = terms.items()
         for label, protocol in others:
-            # A stock baseline was answered once, under its makers' cap.
+            # A stock baseline was answered once, under its makers' token limit.
             parts = ["questions"] if label == BENCHMARKS[name].baseline else wanted
             if differing := [part for part in parts if wanted[part] != protocol[part]]:
                 raise UsageError(
@@ -250,6 +267,17 @@ class Candidates:
             command="" if stock else command_of(self._settings),
             tell=self._tell,
         )
+
+
+def with_gate_baseline(settings: GateSettings, folder: RunFolder) -> GateSettings:
+    """With its first model as the baseline. That one may also be a label in the run folder."""
+    baseline, candidate = settings.models
+    stored = False
+    if isinstance(baseline, str) and baseline not in settings.model and not Path(baseline).exists():
+        plans = folder.plans.get(baseline.partition("~")[0])
+        stored = bool(plans and plans[-1].origin.source != baseline)  # A hub id is its own label.
+    models = [candidate] if stored else [baseline, candidate]
+    return dataclasses.replace(settings, models=models, baseline=baseline)
 
 
 def plans_to_judge(folder: RunFolder, benchmark: str, settings: RunSettings) -> list[Plan]:

@@ -1,16 +1,16 @@
 """Recording that a label's last run failed, so that no reader takes an earlier result for it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mtbench.folder import begun
 from mtbench.folder.records import add_mark
-from mtbench.folder.rows import label_target, unjudged_target
+from mtbench.folder.rows import Plan, label_target, unjudged_target
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
-from mtbench.running.context import Run, first_of
+from mtbench.running.context import Problems, Run, described, first_of
 from mtbench.running.names import parse_name
 from mtbench.running.origin import source_of
 from mtbench.settings import GateSettings, RunSettings
@@ -63,30 +63,41 @@ def mark_failed(folder: RunFolder, targets: Iterable[str], reason: str) -> None:
         begun.end(folder.path, target)
 
 
-@contextmanager
-def recording_failure(run: Run, benchmarks: list[str]) -> Iterator[None]:
+class Targets(NamedTuple):
+    """The stored labels that a run's models stand for, as the targets of marks."""
+
+    benchmarks: list[str]
+    named: list[str]
+    checkpoints: list[str]  # Those that its training runs held.
+
+
+def begin_run(run: Run, benchmarks: list[str]) -> Targets:
+    """Until a new plan clears it, each named label reads as unfinished, even after a kill."""
     folder, models = run.folder, _under_test(type(run.settings), run.settings.models)
-    targets, members = (
-        targets_of(folder, each, benchmarks) for each in labels_named(folder, models)
-    )
-    for target in targets:
+    named, within = (targets_of(folder, each, benchmarks) for each in labels_named(folder, models))
+    for target in named:
         begun.begin(folder.path, target)
-    try:
-        yield
-    except (Error, ExceptionGroup) as failure:
-        cause = str(first_of(failure)).partition("\n")[0]
-        failed = [target for target in targets if begun.has_begun(folder.path, target)]
-        with suppress(CannotWrite):
-            mark_failed(folder, failed + ([] if run.plans else members), cause)
-            _mark_unjudged(run, cause)
-        raise
-    for target in targets:  # Any that is left meant other labels, as a training run's does.
+    return Targets(benchmarks, named, within)
+
+
+def record_failed_run(run: Run, targets: Targets, plans: list[Plan], error: BaseException) -> None:
+    """For a run that ends with an exception. `plans` are those that it had begun."""
+    folder, cause = run.folder, str(first_of(error)).partition("\n")[0]
+    failed = [target for target in targets.named if begun.has_begun(folder.path, target)]
+    with suppress(CannotWrite):
+        mark_failed(folder, failed + ([] if plans else targets.checkpoints), cause)
+        _mark_unjudged(run, plans, cause)
+
+
+def end_run(run: Run, targets: Targets, plans: list[Plan], problems: Problems) -> None:
+    folder = run.folder
+    for target in targets.named:  # Any that is left meant other labels, as a training run's does.
         begun.end(folder.path, target)
     # A checkpoint that its trainer has since deleted gets no new plan to clear it.
-    for target in set(members) - {*targets_of(folder, run.problems, benchmarks)}:
+    for target in set(targets.checkpoints) - {*targets_of(folder, problems, targets.benchmarks)}:
         add_mark(folder, target, "clear")
-    if run.problems:
-        _mark_unjudged(run, "; ".join(f"{label}: {error}" for label, error in run.problems.items()))
+    if problems:
+        _mark_unjudged(run, plans, "; ".join(described(problems)))
 
 
 def record_wrong_usage(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
@@ -106,7 +117,7 @@ def _under_test(kind: type[RunSettings], models: Sequence[object]) -> Sequence[o
     return models[-1:] if issubclass(kind, GateSettings) else models
 
 
-def _mark_unjudged(run: Run, cause: str) -> None:
-    for plan in run.plans if run.settings.judge else ():
+def _mark_unjudged(run: Run, plans: list[Plan], cause: str) -> None:
+    for plan in plans if run.settings.judge else ():
         if not run.folder.gradings[plan.id]:
             add_mark(run.folder, unjudged_target(plan.id), "failed", cause)
