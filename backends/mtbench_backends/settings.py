@@ -2,19 +2,22 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import orjson
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
+from mtbench_backends.nested import map_nested
+
 Count = Annotated[int, Meta(gt=0, le=10**12)]
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 # The most sequences that vLLM batches by default, on its largest GPUs.
 DEFAULT_CONCURRENCY = 1024
-_DEEPEST = 32
-_ONLY_PRICE = ("service_tier", "prompt_cache_options")
+_MAX_DEPTH = 32
+_PRICE_ONLY_FIELDS = ("service_tier", "prompt_cache_options")
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -25,7 +28,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     extra: dict[str, Any] = {}
     chat_template_kwargs: dict[str, Any] = {}
 
-    # These do not.
+    # These do not change replies.
     key_env: str | None = None
     concurrency: Count | None = None
     timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None  # Seconds for one attempt.
@@ -45,15 +48,18 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return without_prices({name: getattr(self, name) for name in names})
 
 
-def _as_json(value: Any, name: str, depth: int = 0) -> Any:
+def _as_json(value: Any, name: str) -> Any:
     """The value as it can be sent and stored. Numbers as keys, as in logit_bias, become text."""
-    if depth > _DEEPEST:
-        raise ValueError(f"{name} is nested more than {_DEEPEST} levels deep")
-    if isinstance(value, dict):
-        keys = (_as_json(str(key), name) for key in value)
-        return dict(zip(keys, _as_json(list(value.values()), name, depth), strict=True))
-    if isinstance(value, list | tuple):
-        return [_as_json(each, name, depth + 1) for each in value]
+    return map_nested(
+        value,
+        partial(_json_scalar, name),
+        max_depth=_MAX_DEPTH,
+        too_deep=f"{name} is nested more than {_MAX_DEPTH} levels deep",
+        text_keys=True,
+    )
+
+
+def _json_scalar(name: str, value: Any) -> Any:
     with suppress(TypeError):
         if (orjson.dumps(value) == b"null") == (value is None):  # NaN would turn into null.
             return value
@@ -67,7 +73,9 @@ def _as_json(value: Any, name: str, depth: int = 0) -> Any:
 
 def without_prices(settings: dict[str, Any]) -> dict[str, Any]:
     """A model's settings, as stored in any format, less those that only change what is paid."""
-    extra = {name: v for name, v in settings.get("extra", {}).items() if name not in _ONLY_PRICE}
+    extra = {
+        name: v for name, v in settings.get("extra", {}).items() if name not in _PRICE_ONLY_FIELDS
+    }
     empty: tuple[Any, ...] = (None, "", {})
     return {name: v for name, v in (settings | {"extra": extra}).items() if v not in empty}
 

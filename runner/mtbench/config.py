@@ -17,6 +17,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions.files import read_text
 from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
+from mtbench_backends.nested import map_nested
 
 Settings = TypeVar("Settings", bound=RunSettings)
 Checked = TypeVar("Checked")
@@ -25,7 +26,7 @@ MAX_DEPTH = 50
 
 def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     """The config file's settings, if `options` names one, with `options` over them."""
-    given = {name: _plain(value, name) for name, value in options.items()}
+    given = {name: _sanitised(value, name) for name, value in options.items()}
     from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
     merged = from_file | _known(given, _names(kind), "", kind.NOT_TAKEN)
     merged["model"] = from_file.get("model", {}) | (given.get("model") or {})
@@ -80,7 +81,7 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
     try:
         # One file may serve the command and the API, which has no use for the command's output.
         values = _known(values, _names(kind) - {"config"} | {"json", "dry_run"}, "", kind.NOT_TAKEN)
-        values = {n: _plain(value, n) for n, value in values.items() if n in _names(kind)}
+        values = {n: _sanitised(value, n) for n, value in values.items() if n in _names(kind)}
         for name, table in _checked(values, kind, "").model.items():
             model_table(table, f"[model.{name.partition('@')[0]}]: ")
     except _BadKey as error:
@@ -131,18 +132,20 @@ def _names(kind: type[RunSettings]) -> set[str]:
     return {field.name for field in fields(kind)}
 
 
-def _plain(value: Any, name: str, depth: int = 0) -> Any:
-    """With paths as text, and nothing that a path, a process or a request could not hold."""
-    if depth > MAX_DEPTH:
-        raise _BadKey(name, f"{name} is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, list | tuple):
-        return [_plain(item, name, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {_plain(k, name): _plain(item, name, depth + 1) for k, item in value.items()}
-    value = fspath(value) if isinstance(value, PathLike) else value
-    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
-        raise _BadKey(name, f"{name} holds a NUL character, or bytes that are not text")
-    return value
+def _sanitised(value: Any, name: str) -> Any:
+    """With paths as text. Refuses text that a path, a process or a request could not hold."""
+
+    def scalar(item: Any) -> Any:
+        item = fspath(item) if isinstance(item, PathLike) else item
+        if isinstance(item, str) and re.search("[\0\ud800-\udfff]", item):
+            raise ValueError(f"{name} holds a NUL character, or bytes that are not text")
+        return item
+
+    too_deep = f"{name} is nested more than {MAX_DEPTH} deep"
+    try:
+        return map_nested(value, scalar, max_depth=MAX_DEPTH, too_deep=too_deep)
+    except ValueError as error:
+        raise _BadKey(name, str(error)) from error
 
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:

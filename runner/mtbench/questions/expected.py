@@ -10,8 +10,10 @@ import msgspec
 from mtbench.questions.checks import compile_pattern
 from mtbench.questions.columns import Cells, Meaning, text_of
 from mtbench.questions.types import Check
+from mtbench_backends.nested import map_nested
 
 MAX_DEPTH = 50
+_TOO_DEEP = f"an expected value is nested over the limit of {MAX_DEPTH} levels"
 
 
 def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
@@ -30,20 +32,16 @@ def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
             fields = (fields or {}) | {key.field: _field(key.field, value) if sheet else value}
     if pattern := text_of(cells, "pattern", turn):
         compile_pattern(pattern)
-    return Check(text_of(cells, "exact", turn).strip() or None, pattern or None, _kept(fields))
+    exact = text_of(cells, "exact", turn).strip()
+    fields = map_nested(fields, _storable, max_depth=MAX_DEPTH, too_deep=_TOO_DEEP)
+    return Check(exact or None, pattern or None, fields)
 
 
-def _kept(value: Any, depth: int = 0) -> Any:
-    """An expected value in a form that a run folder can store."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"an expected value is nested over the limit of {MAX_DEPTH} levels")
-    if isinstance(value, dict):
-        return {key: _kept(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_kept(item, depth + 1) for item in value]
+def _storable(value: Any) -> Any:
+    """An expected scalar in a form that a run folder can store."""
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"no JSON holds {value}, so no answer could match it")
-    # A check takes a number and its digits as one value.
+    # An integer beyond 64 bits is stored as text, which a check treats as the same number.
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
