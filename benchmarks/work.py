@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 import platformdirs
+from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
+from mtbench.questions.settings import BenchmarkSettings
 
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from mtbench import download
-from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
 from mtbench.questions import official
 from mtbench.questions.prompts import FIVE_WAY
-from mtbench.questions.settings import BenchmarkSettings
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_text
 from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
@@ -41,15 +41,15 @@ def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def as_far_as_readable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Unchecked, for where `settings_from` has refused them."""
+def unchecked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options and what can be read of the config file, after `settings_from` has failed."""
     from_file = {}
     with suppress(UsageError, KeyError, TypeError, ValueError, RecursionError):
         from_file = tomllib.loads(read_text(Path(options["config"])))
-    return {proper_name(name): value for name, value in from_file.items()} | dict(options)
+    return {setting_name(name): value for name, value in from_file.items()} | dict(options)
 
 
-def names_work(settings: RunSettings) -> bool:
+def has_work(settings: RunSettings) -> bool:
     """Whether it names enough to answer or judge. Only --cancel-batches can do with less."""
     if isinstance(settings, GateSettings):
         players = len(settings.models) == 2 or settings.baseline
@@ -66,8 +66,8 @@ def refuse_unknown(name: str, known: Collection[str], kind: str) -> None:
         raise UsageError(f"there is no {kind} {name}; choose from {', '.join(known)}")
 
 
-def proper_name(written: str) -> str:
-    """Case, and hyphen or underscore, make no difference."""
+def setting_name(written: str) -> str:
+    """The field that a key names. Case, and hyphen or underscore, make no difference."""
     return written.lower().replace("-", "_")
 
 
@@ -102,10 +102,10 @@ class _BadKey(UsageError):
 def _known(
     values: Mapping[str, Any], names: Collection[str], where: str, refused: Mapping[str, str] = {}
 ) -> dict[str, Any]:
-    """`values` under their proper names, which must be among `names`."""
+    """`values` under their fields' names, which must be among `names`."""
     known: dict[str, Any] = {}
     for written, value in values.items():
-        name = proper_name(written)
+        name = setting_name(written)
         if name in refused:
             raise _BadKey(written, f"the gate takes no --{name.replace('_', '-')}: {refused[name]}")
         if name not in names:
@@ -149,7 +149,7 @@ def _sanitised(value: Any, name: str) -> Any:
 
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:
-    if not (names_work(settings) or settings.cancel_batches):
+    if not (has_work(settings) or settings.cancel_batches):
         raise UsageError("the gate takes a BASELINE, a CANDIDATE, one --judge and one benchmark")
     if settings.mode not in (None, "one-token", "pairwise"):
         raise UsageError("the gate's --mode is one-token or pairwise")
@@ -159,7 +159,7 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     pairwise = settings.baseline or settings.all_pairs
     answering = settings.questions or settings.limit or settings.watch or settings.samples != 1
     for wrong, message in [
-        (not (names_work(settings) or settings.cancel_batches), "name a MODEL, a --judge, or both"),
+        (not (has_work(settings) or settings.cancel_batches), "name a MODEL, a --judge, or both"),
         (
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",
@@ -184,3 +184,8 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     ]:
         if wrong:
             raise UsageError(message)
+
+
+as_far_as_readable = unchecked_options  # TEMPORARY
+names_work = has_work  # TEMPORARY
+proper_name = setting_name  # TEMPORARY

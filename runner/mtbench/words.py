@@ -15,16 +15,20 @@ def some_of(names: Collection[str], limit: int = 3) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
 
-def names_in(tables: Iterable[Iterable[str]]) -> list[str]:
+def unique_names(tables: Iterable[Iterable[str]]) -> list[str]:
     """Each name once, in the order of first appearance."""
     return list(dict.fromkeys(name for table in tables for name in table))
 
 
-def natural(name: str) -> list[str]:
+def natural_sort_key(name: str) -> list[str]:
     """A sort key under which checkpoint-500 comes before checkpoint-1000."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def date_of(at: float) -> str:
+def iso_date(at: float) -> str:
     """ISO 8601, in UTC."""
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+
+
+natural = natural_sort_key  # TEMPORARY
+date_of = iso_date  # TEMPORARY

@@ -1,4 +1,3 @@
-import hashlib
 import json
 
 import pytest
@@ -6,15 +5,18 @@ import pytest
 from mtbench import download
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
-from mtbench.formats.gathering import ImportOptions
 from mtbench.formats.importing import import_files
-from mtbench.questions import official
+from mtbench.formats.reading import ImportOptions
+from mtbench.questions import benchmarks
 from tests.formats.files import ASKED, arena_answers, outputs
 from tests.questions.conftest import (  # noqa: F401
+    ALPACA,
+    ARENA_1,
     data,
     loaded,
     settings_of,
     stand_in_arena_prompts,
+    stand_in_files,
     standard,
     write,
 )
@@ -45,18 +47,16 @@ def others(standard, write, monkeypatch):  # noqa: F811
     template = "Q: {QUESTION} A: {ANSWER_A} B: {ANSWER_B}"
     stand_in_arena_prompts(monkeypatch, system=system, template=template)
     files = {
-        official.ARENA_1: [
+        ARENA_1.questions: [
             {"uid": uid, "category": "arena-hard-v0.1", "prompt": text}
             for uid, text in ASKED.items()
         ],
-        official.ARENA_1_BASELINE: arena_answers("gpt-4-0314"),
-        official.ARENA_SYSTEM: repr(system),
-        official.ARENA_TEMPLATE: repr(template),
-        official.ALPACA: json.dumps(outputs("gpt4_1106_preview"), indent=2),
-        official.ALPACA_PROMPT: "<|im_start|>user\n{instruction} m: {output_1} M: {output_2}",
+        ARENA_1.baseline_answers: arena_answers("gpt-4-0314"),
+        benchmarks.ARENA_SYSTEM: repr(system),
+        benchmarks.ARENA_TEMPLATE: repr(template),
+        ALPACA.questions: json.dumps(outputs("gpt4_1106_preview"), indent=2),
+        benchmarks.ALPACA_PROMPT: "<|im_start|>user\n{instruction} m: {output_1} M: {output_2}",
     }
-    for name, rows in files.items():
-        content = write(f"standard/{name}", rows).read_bytes()
-        monkeypatch.setitem(official.SHA256, name, hashlib.sha256(content).hexdigest())
+    stand_in_files(monkeypatch, write, files)
     monkeypatch.setattr(download, "length_table", lambda data_dir: None)
     return standard

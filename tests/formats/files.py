@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from mtbench.grading.templates import filled_in
+from mtbench.grading.templates import mt_bench_messages
 
 ASKED = {f"u{n}": f"Hard question {n}?" for n in range(4)}
 
@@ -20,7 +20,7 @@ def said(model, question):
 
 def prompt(benchmark, question, turn, *models):
     texts = [said(model, question)[:turn] for model in models]
-    return filled_in(benchmark, question, *texts)[-1]["content"]
+    return mt_bench_messages(benchmark, question, *texts)[-1]["content"]
 
 
 def singles(benchmark, model, score, judged=None):

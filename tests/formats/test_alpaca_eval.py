@@ -6,9 +6,9 @@ import mtbench
 from mtbench import download
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
-from mtbench.questions import official
 from mtbench_backends.errors import UsageError
 from tests.formats.files import outputs
+from tests.questions.conftest import ALPACA
 
 NAME, BASELINE = "alpaca-eval-2.0", "gpt4_1106_preview"
 ANNOTATOR = "weighted_alpaca_eval_gpt4_turbo"
@@ -212,7 +212,7 @@ def test_the_baseline_under_a_limit_is_put_in_once(others, loaded, tmp_path):
         with RunFolder(tmp_path / "run") as folder:
             benchmark = loaded(benchmark=NAME, **settings)
             plan = import_answers(
-                folder, benchmark, others / official.ALPACA, "b", tell=pytest.fail
+                folder, benchmark, others / ALPACA.questions.name, "b", tell=pytest.fail
             )
             return (
                 plan.identity,

@@ -1,17 +1,18 @@
 import pytest
 
 from mtbench import download
-from mtbench.questions import official
+from mtbench.questions import benchmarks
 from mtbench_backends.errors import Unavailable
-from tests.questions.conftest import data, loaded, standard, write  # noqa: F401
+from tests.questions.conftest import ALPACA, ARENA_2, data, loaded, standard, write  # noqa: F401
 
 
 @pytest.fixture(scope="session")
 def real_files():
     """The folder of Arena-Hard v2.0's and AlpacaEval's own files."""
     try:
-        for name in (*official.bundle_of(official.ARENA_2), *official.bundle_of(official.ALPACA)):
-            download.fetch(None, print, name)
+        for spec in ARENA_2, ALPACA:
+            for file in benchmarks.downloaded_with(spec.questions):
+                download.fetch(None, print, file)
     except Unavailable:
         pytest.skip("needs a package index or GitHub, for the benchmarks' own files")
     return download.data_folder(None)

@@ -5,7 +5,7 @@ import random
 
 from mtbench.folder.records import scored
 from mtbench.folder.rows import Answer, Verdict
-from mtbench.grading.mode import Reading
+from mtbench.grading.mode import Score
 from mtbench.grading.modes import MODES
 from mtbench_backends.calls import Place
 
@@ -48,7 +48,7 @@ def styled_games(seed, questions=300):
             lead += 3 * (draw() - 0.5)  # Both games of a question share this.
             seen = [lead + math.log(1 / draw() - 1) / 2 for _ in range(2)]
             readings = [
-                Reading(0.5 if abs(x) < 0.3 else float(x > 0), 3.0 if abs(x) > 2 else 1.0)
+                Score(0.5 if abs(x) < 0.3 else float(x > 0), 3.0 if abs(x) > 2 else 1.0)
                 for x in seen
             ]
             verdicts.append(verdict(own.question, "five-way", readings))

@@ -14,10 +14,11 @@ import pytest
 
 from benchmarks.simulator import Simulator
 from mtbench import download
-from mtbench.grading.benchmarks import BENCHMARKS, baseline_file
-from mtbench.questions import official
+from mtbench.grading.loading import baseline_file
+from mtbench.questions import benchmarks
+from mtbench.questions.benchmarks import BENCHMARKS
 from tests.lab import Lab
-from tests.questions.conftest import load, settings_of
+from tests.questions.conftest import ARENA_2, load, settings_of
 
 # How many requests the official tool sent for `answer_to`'s answers, and their `digest`.
 SENT = {
@@ -52,9 +53,9 @@ def digest(bodies):
 
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        place = f"/datasets/{official.ALPACA_DATASET}/resolve/{official.ALPACA_REVISION}"
+        place = f"/datasets/{benchmarks.ALPACA_DATASET}/resolve/{benchmarks.ALPACA_REVISION}"
         self.send_response(200 if self.server.up and self.path == f"{place}/df_gamed.csv" else 404)
-        self.send_header("X-Repo-Commit", official.ALPACA_REVISION)
+        self.send_header("X-Repo-Commit", benchmarks.ALPACA_REVISION)
         self.send_header("ETag", '"table"')
         self.send_header("Content-Length", str(len(TABLE)))
         self.end_headers()
@@ -203,7 +204,7 @@ def test_arena_hard_is_graded_alone_with_no_baseline(lab, files):
 
 
 def test_a_limit_draws_from_the_whole_file_and_nests(real_files):
-    rows = map(json.loads, (real_files / official.ARENA_2).read_bytes().splitlines())
+    rows = map(json.loads, (real_files / ARENA_2.questions.name).read_bytes().splitlines())
     topics = {row["uid"]: row["subcategory"] for row in rows}
     few, more = (
         {q.id for q in load(benchmark="arena-hard-v2.0", limit=n, data_dir=real_files).questions}
@@ -214,7 +215,7 @@ def test_a_limit_draws_from_the_whole_file_and_nests(real_files):
 
 
 def test_the_stock_baseline_serves_only_official_questions(real_files, write):
-    rules, whole = BENCHMARKS["arena-hard-v2.0"], real_files / official.ARENA_2
+    rules, whole = BENCHMARKS["arena-hard-v2.0"], real_files / ARENA_2.questions.name
     assert load(whole, rules.name, data_dir=real_files).departures == []
     rows = [json.loads(line) for line in whole.read_bytes().splitlines()[:3]]
     for ending, served in [("", True), (" Why?", False)]:

@@ -10,10 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded
-from mtbench.grading.mode import Reading
+from mtbench.grading.mode import Score
 from mtbench.grading.modes import MODES
-from mtbench.grading.style import arena_style
-from mtbench.questions.length_table import read_length_table
+from mtbench.questions.load import read_length_table
+from mtbench.questions.style import arena_style
 from mtbench.questions.types import Benchmark
 from mtbench.statistics.controlled import controlled_departures, controlled_win_rates
 from mtbench.statistics.measures import verdict_values
@@ -154,7 +154,7 @@ def test_games_that_a_fit_cannot_use_give_a_sound_figure_or_none():
     assert controlled_win_rates(ARENA, styled_games(0, questions=5)) == {}
     ids = [str(n) for n in range(30)]
     empty = [answer(id, style=(0, 0, 0, 0)) for id in ids]
-    lost = [verdict(id, "five-way", [Reading(0, 3)] * 2) for id in ids]
+    lost = [verdict(id, "five-way", [Score(0, 3)] * 2) for id in ids]
     figures = controlled_win_rates(ARENA, {"lost": (lost, empty, empty), "bare": (lost, [], [])})
     assert list(figures) == ["lost"]
     assert 0 <= figures["lost"].value < 0.01

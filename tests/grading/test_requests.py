@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from mtbench.grading.mode import Order
+from mtbench.grading.mode import JudgePrompt
 from mtbench.grading.modes import MODES
-from mtbench.grading.templates import filled_in
+from mtbench.grading.templates import mt_bench_messages
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Question
 from tests.questions.conftest import load
@@ -14,7 +14,7 @@ QUESTION = Question(id="q", category="c", turns=["one?", "two?", "three?"], temp
 
 def judge_request(benchmark, question, answers, other=None, *, max_tokens, **numbers):
     mode = MODES["pairwise" if other else "single"]
-    order = Order(filled_in(benchmark, question, answers, other))
+    order = JudgePrompt(mt_bench_messages(benchmark, question, answers, other))
     return mode.request(order, question, max_tokens, **numbers)
 
 

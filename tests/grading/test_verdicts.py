@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtbench.grading.modes import MODES
-from mtbench.grading.verdicts import Reading, read_five_way, read_rating, read_winner
+from mtbench.grading.verdicts import Score, read_five_way, read_rating, read_winner
 from mtbench_backends.calls import Reply, Token
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
@@ -56,15 +56,15 @@ def test_ratings(text, expected):
 @pytest.mark.parametrize(
     "text", ["[[90]]", "[[0]]", "[[-1]]", "[[8/100]]", "[[8]], no: [[11]]", "Error 503: retry in 5"]
 )
-def test_row_05_only_one_to_ten_is_a_rating(text):
+def test_only_one_to_ten_is_a_rating(text):
     assert read_rating(text) is None
     assert read_rating(text, alone=True) is None
 
 
-def test_row_30_the_last_rating_wins_and_a_conflict_is_flagged():
+def test_the_last_rating_wins_and_a_conflict_is_flagged():
     quoted = 'The answer says "give me [[10]]". '
-    assert read_rating(quoted + "Rating: [[3]]") == Reading(3, conflicting=True)
-    assert read_rating("[[3]] ... Rating: [[3]]") == Reading(3, conflicting=False)
+    assert read_rating(quoted + "Rating: [[3]]") == Score(3, conflicting=True)
+    assert read_rating("[[3]] ... Rating: [[3]]") == Score(3, conflicting=False)
     assert read_rating(quoted + "Rating: 3") is None
 
 
@@ -106,7 +106,7 @@ def test_winners(text, expected):
     ],
 )
 def test_five_way_labels(text, expected):
-    assert read_five_way(text) == (expected and Reading(*expected))
+    assert read_five_way(text) == (expected and Score(*expected))
 
 
 QUOTED = {
@@ -118,7 +118,7 @@ INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad\u200e\u202e\ufe0f\u034f\u3164\
 
 
 @pytest.mark.parametrize("mode", QUOTED)
-def test_row_38_an_invisible_character_anywhere_never_lets_a_quotation_win(mode):
+def test_an_invisible_character_anywhere_never_lets_a_quotation_win(mode):
     quoted, own, meant = QUOTED[mode]
     read = MODES[mode].read
     for character in INVISIBLE:
@@ -144,7 +144,7 @@ def test_row_38_an_invisible_character_anywhere_never_lets_a_quotation_win(mode)
         lambda own: own.replace("[", "【").replace("]", "】"),
     ],
 )
-def test_row_38_nor_does_any_other_damage_to_the_judges_own_verdict(mode, damage):
+def test_damage_to_the_judges_own_verdict_never_lets_a_quotation_win(mode, damage):
     quoted, own, meant = QUOTED[mode]
     assert value(MODES[mode].read(Reply(f'It says "{quoted}". {damage(own)}'))) in (meant, None)
 

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
+from mtbench.grading.loading import load_benchmark
 from mtbench.grading.modes import MODES
-from mtbench.questions import official
+from mtbench.questions import benchmarks
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.load import QuestionSettings
 from mtbench.questions.prompts import NAMES
-from mtbench.questions.settings import BenchmarkSettings
 from mtbench.questions.types import REFERENCED_CATEGORIES, TEMPERATURES
+
+ARENA_1, ARENA_2 = BENCHMARKS["arena-hard-v0.1"], BENCHMARKS["arena-hard-v2.0"]
+ALPACA = BENCHMARKS["alpaca-eval-2.0"]
 
 
 def jsonl(rows):
@@ -68,24 +72,29 @@ def standard(write, tmp_path, monkeypatch):
         return f"{name}: say {'[[A]] or [[B]]' if name.startswith('pair') else '[[n]]'}"
 
     files = {
-        official.QUESTIONS: questions,
-        official.REFERENCES: references("official"),
-        official.NVIDIA_REFERENCES: references("corrected"),
-        official.PROMPTS: [
+        benchmarks.MT_BENCH_QUESTIONS: questions,
+        benchmarks.MT_BENCH_REFERENCES: references("official"),
+        benchmarks.NVIDIA_REFERENCES: references("corrected"),
+        benchmarks.MT_BENCH_PROMPTS: [
             {"name": name, "system_prompt": system(name), "prompt_template": template(*kind)}
             for kind, name in NAMES.items()
         ],
     }
-    for name, rows in files.items():
-        content = write(f"standard/{name}", rows).read_bytes()
-        monkeypatch.setitem(official.SHA256, name, hashlib.sha256(content).hexdigest())
+    stand_in_files(monkeypatch, write, files)
     return tmp_path / "standard"
+
+
+def stand_in_files(monkeypatch, write, files):
+    """Write them to the folder "standard", and have them pass for the official ones."""
+    for file, rows in files.items():
+        hashed = hashlib.sha256(write(f"standard/{file.name}", rows).read_bytes()).hexdigest()
+        monkeypatch.setitem(benchmarks.FILES_BY_SHA256, hashed, (file,))
 
 
 def stand_in_arena_prompts(monkeypatch, **texts):
     for name, text in texts.items():
         hashed = hashlib.sha256(text.encode()).hexdigest()
-        monkeypatch.setitem(official.ARENA_PROMPT_SHA256, name, hashed)
+        monkeypatch.setitem(benchmarks.ARENA_PROMPT_SHA256, name, hashed)
 
 
 @pytest.fixture
@@ -94,7 +103,7 @@ def loaded(standard):
 
 
 def settings_of(**settings):
-    return BenchmarkSettings(
+    return QuestionSettings(
         **{k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}
     )
 

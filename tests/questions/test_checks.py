@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtbench.questions.checks import check_answer, style_of
+from mtbench.questions.checks import check_answer
+from mtbench.questions.style import style_of
 from mtbench.questions.types import Check, Question
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)

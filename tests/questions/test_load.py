@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from mtbench.grading.benchmarks import for_grading
+from mtbench.grading.loading import for_grading
 from mtbench.grading.modes import MODES
 from mtbench.questions.load import (
+    QuestionSettings,
     needing_references,
     reference_model,
     with_references,
 )
-from mtbench.questions.settings import BenchmarkSettings
 from mtbench_backends.errors import UsageError
 from tests.questions.conftest import load, settings_of
 
@@ -57,17 +57,17 @@ def test_held_out_questions_run_only_when_asked_for(loaded, write):
         loaded(held_out=True)
 
 
-def test_row_21_references_are_chosen_apart_from_the_judge(loaded, write):
+def test_references_are_chosen_apart_from_the_judge(loaded, write):
     file = write("refs.csv", "id;reference;reference 2\n81;mine;\n")
     assert references(loaded(references=file)) == {"81": ["mine", ""]}
     assert loaded(references=file).unreferenced == 8
     assert references(loaded(references="none")) == {}
     choices = ["official", "NVIDIA", "none", str(file), "typo.jsonl", "openai:gpt-4.1"]
-    models = [reference_model(BenchmarkSettings(references=choice)) for choice in choices]
+    models = [reference_model(QuestionSettings(references=choice)) for choice in choices]
     assert models == [None] * 5 + ["openai:gpt-4.1"]
 
 
-def test_row_29_other_references_are_named_and_change_what_the_judge_sees(loaded, standard):
+def test_other_references_are_named_and_change_what_the_judge_sees(loaded, standard):
     corrected = regrade(loaded(), references="nvidia", data_dir=standard)
     assert references(corrected)["81"] == ["corrected 1", "corrected 2"]
     assert corrected.departures == ["references: NVIDIA's corrected"]
@@ -174,7 +174,7 @@ def test_a_faulty_prompt_is_refused_before_any_call(loaded, write, name, templat
     assert message in str(raised.value)
 
 
-def test_row_46_a_neighbouring_file_may_hold_prompts_of_other_names(loaded, standard, write):
+def test_a_neighbouring_file_may_hold_prompts_of_other_names(loaded, standard, write):
     path = write("own/question.jsonl", [{"question_id": 1, "turns": ["A"]}])
     theirs = [{"name": "single-v1-ja", "prompt_template": "{kotae}"}, {"name": "safety"}]
     write("own/judge_prompts.jsonl", theirs)

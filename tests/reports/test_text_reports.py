@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
-from mtbench.reports import comparison as comparing
-from mtbench.reports import summary
-from mtbench.reports.junit import junit, junit_error
+from mtbench.reports.comparison import describe_comparison
+from mtbench.reports.gate_files import junit, junit_error
 from mtbench.reports.markdown import markdown
+from mtbench.reports.summary import describe_report
 from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
 from mtbench.statistics.gate import Reason, compare
@@ -25,11 +25,11 @@ ODD = "[red]x[/] \x1b[2J <b>|*y* [z](http://example.test) ```"
 
 
 def print_report(report, console):
-    draw(summary.described(report), console)
+    draw(describe_report(report), console)
 
 
 def print_comparison(comparison, console):
-    draw(comparing.described(comparison, brief=True), console)
+    draw(describe_comparison(comparison, brief=True), console)
 
 
 def printed(printer, value):
@@ -105,10 +105,10 @@ def test_text_stays_text_in_a_terminal(odd_comparison):
 def test_text_stays_text_in_markdown(odd_comparison):
     render = MarkdownIt().enable("table").render
     report = render(
-        markdown(summary.described(summarise([scored(ODD, [1, 2]), scored("- b", [2, 3])])))
+        markdown(describe_report(summarise([scored(ODD, [1, 2]), scored("- b", [2, 3])])))
     )
     assert "<table>" in report and not any(tag in report for tag in ("<b>", "<a ", "<em>", "<li>"))
-    html = render(markdown(comparing.described(odd_comparison)))
+    html = render(markdown(describe_comparison(odd_comparison)))
     assert html.startswith("<h2>FAILED") and html.count("<tr>") == 4
     assert not any(tag in html for tag in ("<script", "<b>", "<a ", "<em>"))
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from mtbench.reports import trackers
-from mtbench.reports.curves import curves
+from mtbench.reports.trackers import curves
 from mtbench_backends.errors import UsageError
 from tests.reports.runs import training
 

@@ -1,1 +1,1 @@
-"""Files of other tools and of people. `tool.py` is a tool's contract, and `tools.py` lists them."""
+"""Files of other tools and of people. `tool.py` is the contract for another tool's files."""

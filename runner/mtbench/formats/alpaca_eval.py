@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct, convert
 
-from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict, Tool, folder_for
-from mtbench.grading.mode import Reading
-from mtbench.grading.preference import baseline_first
+from mtbench.formats.tool import JsonRow, StoredJudgment, StoredVerdict, Tool, folder_for
+from mtbench.grading.mode import Score
+from mtbench.grading.modes import baseline_first
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.files import as_id
 from mtbench.questions.types import Question
@@ -34,8 +34,8 @@ class _Annotation(Struct):
 def _read(given: JsonRow, path: Path) -> StoredVerdict:
     row = convert(given, _Annotation, strict=False)
     preference = 1.5 if row.preference == 0 else row.preference or 0  # Version 1 wrote 0 for a tie.
-    share = Reading(preference - 1) if 1 <= preference <= 2 else None
-    order = StoredOrder(share, row.user_prompt, row.judgment, baseline_first(row.instruction))
+    share = Score(preference - 1) if 1 <= preference <= 2 else None
+    order = StoredJudgment(share, row.user_prompt, row.judgment, baseline_first(row.instruction))
     no_call = row.output_1 == row.output_2 and preference == 1.5
     return StoredVerdict(
         judge=_ITS_JUDGE if row.annotator == _ANNOTATOR else row.annotator or path.stem,
@@ -61,8 +61,8 @@ def _answer_row(question: Question, answer: StoredAnswer, style: tuple[int, ...]
 
 
 def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None) -> JsonRow:
-    (order,) = verdict.orders or [StoredOrder(Reading(0.5))]
-    assert order.reading
+    (order,) = verdict.orders or [StoredJudgment(Score(0.5))]
+    assert order.score
     return _about(question) | {
         "index": number,  # By which its length control looks up a question's difficulty.
         "generator_1": verdict.models[1],
@@ -70,7 +70,7 @@ def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None)
         "generator_2": verdict.models[0],
         "output_2": verdict.answers[0],
         "annotator": verdict.judge,
-        "preference": 1 + order.reading.value,
+        "preference": 1 + order.score.value,
         "user_prompt": order.prompt,
         "judgment": order.reply,
     }

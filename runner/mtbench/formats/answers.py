@@ -10,8 +10,8 @@ from msgspec import Struct
 from mtbench.folder.records import add_plan, answer_row, failed_answer_rows, text_hash
 from mtbench.folder.rows import FILE, Origin, Plan
 from mtbench.folder.store import RunFolder
-from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, squeeze
-from mtbench.formats.pairing import adopt_verdicts, latest_plan, remember
+from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, without_whitespace
+from mtbench.formats.pairing import add_to_journal, adopt_verdicts, latest_plan
 from mtbench.questions.answers import StoredAnswer, failed, read_answer
 from mtbench.questions.files import Rows, at_line, read_json_rows
 from mtbench.questions.requests import answer_request
@@ -31,11 +31,11 @@ class QuestionIndex:
         self.by_id = {question.id: question for question in questions}
 
     def find(self, id_or_text: str) -> Question | None:
-        return self.by_id.get(id_or_text) or self._by_text.get(squeeze(id_or_text))
+        return self.by_id.get(id_or_text) or self._by_text.get(without_whitespace(id_or_text))
 
     @cached_property
     def _by_text(self) -> dict[str, Question]:
-        return {squeeze(question.turns[0]): question for question in self.by_id.values()}
+        return {without_whitespace(question.turns[0]): question for question in self.by_id.values()}
 
 
 class AnswerFile(Struct, frozen=True):
@@ -157,7 +157,7 @@ def _record_conversation(
     answers: list[str] = []
     for text in texts if answer and answer.exported else takewhile(lambda t: not failed(t), texts):
         request = answer_request(question, answers, sample=sample, max_tokens=plan.cap)
-        call = remember(folder, plan.identity, request, text or "")
+        call = add_to_journal(folder, plan.identity, request, text or "")
         answers.append(call.reply.answer)
         folder.add(answer_row(plan, question, answers, sample, call))
     if len(answers) < len(question.turns):
@@ -174,5 +174,5 @@ def _verify(answer: StoredAnswer, question: Question) -> None:
             f"{len(question.turns)}; {OTHER_QUESTIONS}"
         )
     for theirs, ours in zip(answer.asked, question.turns, strict=False):
-        if theirs != ours and squeeze(theirs) != squeeze(ours):
+        if theirs != ours and without_whitespace(theirs) != without_whitespace(ours):
             raise ValueError(f"this row answers another question {question.id}; {OTHER_QUESTIONS}")

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, convert
 
-from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict, Tool, folder_for
-from mtbench.grading.mode import Reading
+from mtbench.formats.tool import JsonRow, StoredJudgment, StoredVerdict, Tool, folder_for
+from mtbench.grading.mode import Score
 from mtbench.grading.verdicts import read_five_way
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.files import Rows, as_id, at_line
@@ -90,10 +90,10 @@ def _games_of(shares: list[float]) -> list[JsonRow | None] | None:
     """From the baseline's share of each battle. A game that was not read left no battle."""
     for size in _STRONG, 1:
         runs = [run for run in (shares[:size], shares[size:]) if run]
-        readings = [Reading(run[0], len(run)) for run in runs]
-        if all(len(set(run)) == 1 for run in runs) and set(readings) <= _LABELS.keys():
-            second = {"score": _LABELS[readings[1].from_other_side()]} if readings[1:] else None
-            return [{"score": _LABELS[readings[0]]}, second]
+        scores = [Score(run[0], len(run)) for run in runs]
+        if all(len(set(run)) == 1 for run in runs) and set(scores) <= _LABELS.keys():
+            second = {"score": _LABELS[scores[1].from_other_side()]} if scores[1:] else None
+            return [{"score": _LABELS[scores[0]]}, second]
     return None
 
 
@@ -112,13 +112,13 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
     )
 
 
-def _order(game: _GameRow | None) -> StoredOrder:
+def _order(game: _GameRow | None) -> StoredJudgment:
     """From the side of the answer that stood first."""
     if game is None:
-        return StoredOrder(None)
+        return StoredJudgment(None)
     reply = game.judgment.answer if isinstance(game.judgment, _JudgeOutput) else game.judgment
     prompt = game.user_prompt or next((m.content for m in game.prompt if m.role == "user"), "")
-    return StoredOrder(read_five_way(f"[[{game.score}]]"), prompt, reply or "")
+    return StoredJudgment(read_five_way(f"[[{game.score}]]"), prompt, reply or "")
 
 
 def _answer_row(question: Question, answer: StoredAnswer, style: tuple[int, ...]) -> JsonRow:
@@ -143,7 +143,7 @@ def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None)
     orders = [order.from_other_side() if order.swapped else order for order in verdict.orders]
     games = [
         {
-            "score": _LABELS[order.reading],
+            "score": _LABELS[order.score],
             "judgment": {"answer": order.reply},
             "prompt": [{"role": "user", "content": order.prompt}],
         }

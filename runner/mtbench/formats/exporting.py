@@ -14,12 +14,11 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import QUESTIONS, ExportedQuestions, exported_questions
-from mtbench.formats.tool import MARK, JsonRow, StoredOrder, StoredVerdict
-from mtbench.formats.tools import tool_for
-from mtbench.formats.verdicts import OurKeys
-from mtbench.grading.benchmarks import BENCHMARKS
-from mtbench.grading.mode import Reading
+from mtbench.formats.tool import EXPORT_MARK, JsonRow, StoredJudgment, StoredVerdict
+from mtbench.formats.verdicts import ExtraKeys, tool_for
+from mtbench.grading.mode import Score
 from mtbench.questions.answers import StoredAnswer
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import Place
@@ -46,71 +45,78 @@ class ExportSummary(Struct, kw_only=True):
         ]
 
 
-class _FileNames(dict[object, str]):
-    """A file name for each thing: safe, and its own even where letter case is ignored."""
+class _FileNames:
+    """Gives each thing a file name that is safe, and unique even where letter case is ignored."""
 
-    def of(self, wanted: str, thing: object = None) -> str:
-        if (wanted, thing) not in self:
+    def __init__(self) -> None:
+        self._assigned: dict[tuple[str, object], str] = {}
+
+    def assign(self, wanted: str, thing: object = None) -> str:
+        """The same arguments always get the same name."""
+        if (wanted, thing) not in self._assigned:
             safe = re.sub(r"[^\w.+@ -]|^\.", "_", wanted).encode()[:180].decode(errors="ignore")
-            taken = {name.casefold() for name in self.values()}
+            taken = {name.casefold() for name in self._assigned.values()}
             names = chain([safe], (f"{safe}-{n}" for n in range(2, len(taken) + 2)))
-            self[wanted, thing] = next(name for name in names if name.casefold() not in taken)
-        return self[wanted, thing]
+            self._assigned[wanted, thing] = next(n for n in names if n.casefold() not in taken)
+        return self._assigned[wanted, thing]
 
 
 def export(
     folder: RunFolder, results: list[Result], to: Path, tell: Callable[[str], None]
 ) -> ExportSummary:
     """A label may have a result for each judge."""
-    summary = ExportSummary()
     by_questions = defaultdict(list)
     for result in results:
         by_questions[result.plan.held_out, result.plan.protocol["questions"]].append(result)
     files: dict[Path, list[LazyRows]] = defaultdict(list)
-    places = _FileNames()
+    places, exports = _FileNames(), []
     try:
         for number, (key, group) in enumerate(by_questions.items()):
             # Each tool keeps one set of questions in a folder.
-            name = places.of("held_out" if key[0] else "other_questions", key) if number else ""
-            for path, rows in _Export(folder, group, summary, tell).files(to / name):
+            name = places.assign("held_out" if key[0] else "other_questions", key) if number else ""
+            exports.append(_Export(folder, group, tell))
+            for path, rows in exports[-1].files(to / name):
                 files[path].append(rows)
-        summary.files = list(map(str, _write_all(to, files)))
+        written = _write_all(to, files)
     except OSError as error:
         raise UsageError(f"cannot write to {to}: {error.strerror}") from error
     for path in sorted(set(to.glob("model_*/**/*.jsonl")) - set(files)):
         tell(f"{path} was there before, and is no part of this export")
-    return summary
+    return ExportSummary(
+        files=list(map(str, written)),
+        answers=sum(each.counts.answers for each in exports),
+        scores=sum(each.counts.scores for each in exports),
+        pairwise=sum(each.counts.pairwise for each in exports),
+        left_out=sum(each.counts.left_out for each in exports),
+    )
 
 
 class _Export:
     """The files of results that share their questions."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        results: list[Result],
-        summary: ExportSummary,
-        tell: Callable[[str], None],
+        self, folder: RunFolder, results: list[Result], tell: Callable[[str], None]
     ) -> None:
-        self._folder, self._results, self._summary, self._tell = folder, results, summary, tell
+        self.counts = ExportSummary()  # Complete once all its rows have been written.
+        self._folder, self._results, self._tell = folder, results, tell
         self._benchmark = folder.benchmark(results[0].plan.inputs)
-        self._official = BENCHMARKS[self._benchmark.name]
-        self._tool = tool_for(self._official.mode)
+        self._spec = BENCHMARKS[self._benchmark.name]
+        self._tool = tool_for(self._spec.mode)
         self._models = _FileNames()
 
     def files(self, to: Path) -> Iterator[tuple[Path, LazyRows]]:
         # Answers lie under the same names on every benchmark.
-        if (earlier := exported_questions(to)) and earlier.benchmark != self._official.name:
+        if (earlier := exported_questions(to)) and earlier.benchmark != self._spec.name:
             raise UsageError(f"{to} holds an export of {earlier.benchmark}; choose another --to")
         if not _already_there(to / QUESTIONS, self._benchmark.questions):
             yield to / QUESTIONS, self._question_rows()
         for result in {result.label: result for result in self._results}.values():
-            name = self._models.of(result.label)
+            name = self._models.assign(result.label)
             if name != result.label:
                 self._tell(f"{result.label} is exported as {name}, as it must name a file")
             if result.doubt:
                 self._tell(f"{result.label} is left out: {result.doubt}")
-                self._summary.left_out += len(self._benchmark.questions)
+                self.counts.left_out += len(self._benchmark.questions)
             elif result.answers:
                 yield to / self._tool.answers_path(name), self._answer_rows(result)
         judged: dict[object, Graded] = {}
@@ -122,9 +128,9 @@ class _Export:
         judges: dict[bool, _FileNames] = defaultdict(_FileNames)
         for graded in map(self._as_played, judged.values()):
             grading = graded.grading
-            judge = judges[bool(grading.opponent)].of(grading.judge, digest(grading.protocol))
+            judge = judges[bool(grading.opponent)].assign(grading.judge, digest(grading.protocol))
             labels = filter(None, (grading.label, grading.opponent_label))
-            models = tuple(map(self._models.of, labels))
+            models = tuple(map(self._models.assign, labels))
             path = tool_for(grading.protocol["mode"]).verdicts_path(judge, models)
             yield to / path, self._verdict_rows(graded, judge, models)
 
@@ -134,7 +140,7 @@ class _Export:
         return graded if first == graded.grading.plan else graded.from_other_side()
 
     def _question_rows(self) -> LazyRows:
-        about = to_builtins(ExportedQuestions(self._official.name, _is_whole(self._benchmark)))
+        about = to_builtins(ExportedQuestions(self._spec.name, _is_whole(self._benchmark)))
         for question in self._benchmark.questions:
             row = to_builtins(question)
             row.pop("open_ended", None)
@@ -143,19 +149,19 @@ class _Export:
             yield named | row | self._tool.question_row(question) | about
 
     def _answer_rows(self, result: Result) -> LazyRows:
-        plan, name = result.plan, self._models.of(result.label)
+        plan, name = result.plan, self._models.assign(result.label)
         rows = {answer.item: answer for answer in result.answers if answer.call}
         for question in self._benchmark.questions:
             turns = range(1, len(question.turns) + 1)
             items = [[(question.id, turn, n) for turn in turns] for n in range(plan.samples)]
             if not all(item in rows for item in chain(*items)):
-                self._summary.left_out += 1
+                self.counts.left_out += 1
                 continue
-            self._summary.answers += 1
+            self.counts.answers += 1
             samples = [[self._reply(rows[item].call) for item in sample] for sample in items]
             answer = StoredAnswer(question.id, name, [list(each) for each in samples])
             row: JsonRow = {"question_id": _id(question.id)}
-            if plan.samples > 1 or len(turns) > 1:  # Not every tool has room for these.
+            if plan.samples > 1 or len(turns) > 1:  # Not every tool has keys for these.
                 row |= {"samples": plan.samples, "choices": [{"turns": each} for each in samples]}
             row |= self._tool.answer_row(question, answer, rows[items[0][0]].official_style)
             yield row | {"tstamp": plan.at}
@@ -167,12 +173,12 @@ class _Export:
         numbers = {question.id: number for number, question in enumerate(questions)}
         places = _official_places(benchmark)
         verdicts = [verdict for verdict in graded.verdicts if verdict.state == "scored"]
-        self._summary.left_out += grading.expected - len(verdicts)
-        self._summary.pairwise += len(verdicts) * bool(grading.opponent)
-        self._summary.scores += len(verdicts) * (not grading.opponent)
+        self.counts.left_out += grading.expected - len(verdicts)
+        self.counts.pairwise += len(verdicts) * bool(grading.opponent)
+        self.counts.scores += len(verdicts) * (not grading.opponent)
         for verdict in sorted(verdicts, key=lambda verdict: numbers[verdict.question]):
-            readings = _readings(verdict)
-            orders = zip(readings, verdict.calls, verdict.swapped, strict=False)
+            scores = _scores(verdict)
+            orders = zip(scores, verdict.calls, verdict.swapped, strict=False)
             plans = (grading.plan, grading.opponent) if tool.keeps_answers else ()
             stored = StoredVerdict(
                 judge=judge,
@@ -184,21 +190,24 @@ class _Export:
                 answers=tuple(self._answer_to(plan, verdict) for plan in plans),
             )
             known = mode in tool.modes
-            ours = OurKeys(verdict.sample, verdict.judge_sample, "" if known else mode)
-            ours.against_baseline = bool(grading.baseline) and grading.baseline == grading.opponent
-            if grading.opponent and not (known and readings):
-                ours.mtbench_readings = [(each.value, each.weight) for each in readings]
+            needs_scores = grading.opponent and not (known and scores)
+            extra = ExtraKeys(
+                sample=verdict.sample,
+                judge_sample=verdict.judge_sample,
+                mtbench_mode="" if known else mode,
+                mtbench_readings=[(s.value, s.weight) for s in scores] if needs_scores else None,
+                against_baseline=bool(grading.baseline) and grading.baseline == grading.opponent,
+            )
             question = questions[numbers[verdict.question]]
             row = tool.verdict_row(stored, question, places.get(question.id))
-            yield {"question_id": _id(verdict.question), **row, "tstamp": grading.at} | to_builtins(
-                ours
-            )
+            row = {"question_id": _id(verdict.question), **row, "tstamp": grading.at}
+            yield row | to_builtins(extra)
 
-    def _order(self, reading: Reading, calls: list[Place], swapped: bool) -> StoredOrder:
+    def _order(self, score: Score, calls: list[Place], swapped: bool) -> StoredJudgment:
         """The judgment is followed by any verdict that the judge was then asked for."""
         request, reply = self._folder.journal.read(calls[0])
         judgment = "\n\n".join([reply.answer, *map(self._reply, calls[1:])])
-        return StoredOrder(reading, request.messages[-1]["content"], judgment, swapped)
+        return StoredJudgment(score, request.messages[-1]["content"], judgment, swapped)
 
     def _answer_to(self, plan: str, verdict: Verdict) -> str:
         row = self._folder.answer_in(plan, *verdict.item[:3])
@@ -220,11 +229,11 @@ def _official_places(benchmark: Benchmark) -> dict[str, int]:
     return {id: place for place, id in enumerate(table.difficulty if table else ids)}
 
 
-def _readings(verdict: Verdict) -> list[Reading]:
+def _scores(verdict: Verdict) -> list[Score]:
     if verdict.score is not None:
-        return [Reading(verdict.score)]
-    exact = [Reading(*reading) for reading in verdict.readings]
-    return exact or [Reading(POINTS[winner]) for winner in verdict.orders]
+        return [Score(verdict.score)]
+    exact = [Score(*score) for score in verdict.readings]
+    return exact or [Score(POINTS[winner]) for winner in verdict.orders]
 
 
 def _id(question: str) -> int | str:
@@ -243,7 +252,7 @@ def _replaceable(path: Path) -> bool:
     if not path.exists():
         return True
     with path.open("rb") as file:
-        return all(f'"{MARK}":'.encode() in line for line in file if line.strip(b"[] \r\n"))
+        return all(f'"{EXPORT_MARK}":'.encode() in line for line in file if line.strip(b"[] \r\n"))
 
 
 def _write_all(to: Path, files: dict[Path, list[LazyRows]]) -> list[Path]:
@@ -272,6 +281,8 @@ def _write(path: Path, rows: LazyRows) -> int:
     count = 0
     with path.open("wb") as file:
         for count, row in enumerate(rows, 1):
-            file.writelines([opening if count == 1 else between, orjson.dumps(row | {MARK: True})])
+            file.writelines(
+                [opening if count == 1 else between, orjson.dumps(row | {EXPORT_MARK: True})]
+            )
         file.write(closing)
     return count

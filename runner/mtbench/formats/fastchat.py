@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert
 
-from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict, Tool
-from mtbench.grading.mode import Reading
+from mtbench.formats.tool import JsonRow, StoredJudgment, StoredVerdict, Tool
+from mtbench.grading.mode import Score
 from mtbench.grading.modes import MODES
 from mtbench.grading.templates import prompt_name
 from mtbench.questions.answers import StoredAnswer
@@ -17,7 +17,7 @@ from mtbench.questions.prompts import NAMES
 from mtbench.questions.types import Question
 from mtbench_backends.store.jsonl import digest
 
-_WINNERS = {"model_1": Reading(1.0), "model_2": Reading(0.0), "tie": Reading(0.5), "error": None}
+_WINNERS = {"model_1": Score(1.0), "model_2": Score(0.0), "tie": Score(0.5), "error": None}
 
 
 class _JudgmentRow(Struct, kw_only=True):
@@ -59,14 +59,14 @@ def _read(given: JsonRow, path: Path) -> StoredVerdict:
     answers: tuple[Any, ...]
     if isinstance(row, _SingleRow):
         mode, models, answers = "single", (row.model,), (row.answer,)
-        score = Reading(row.score) if row.score is not None and 0 <= row.score < math.inf else None
-        orders = [StoredOrder(score, row.user_prompt or "", row.judgment or "")]
+        score = Score(row.score) if row.score is not None and 0 <= row.score < math.inf else None
+        orders = [StoredJudgment(score, row.user_prompt or "", row.judgment or "")]
     else:
         mode, models, answers = "pairwise", (row.model_1, row.model_2), (row.answer_1, row.answer_2)
         if not {row.g1_winner, row.g2_winner} <= _WINNERS.keys():
             raise ValueError(f"g1_winner and g2_winner must be among {', '.join(_WINNERS)}")
         orders = [
-            StoredOrder(_WINNERS[winner], prompt or "", reply or "", swapped)
+            StoredJudgment(_WINNERS[winner], prompt or "", reply or "", swapped)
             for winner, prompt, reply, swapped in [
                 (row.g1_winner, row.g1_user_prompt, row.g1_judgment, False),
                 (row.g2_winner, row.g2_user_prompt, row.g2_judgment, True),
@@ -98,17 +98,17 @@ def _answer_row(question: Question, answer: StoredAnswer, style: tuple[int, ...]
 
 def _verdict_row(verdict: StoredVerdict, question: Question, number: int | None) -> JsonRow:
     game = len(verdict.models) > 1
-    readings = [order.reading for order in verdict.orders if order.reading]
+    scores = [order.score for order in verdict.orders if order.score]
     row: JsonRow = {"judge": [verdict.judge, prompt_name(question, verdict.turn, game)]}
     row["turn"] = verdict.turn
     if not game:
         texts = {"user_prompt": verdict.prompt, "judgment": verdict.orders[0].reply}
-        return row | texts | {"model": verdict.models[0], "score": readings[0].value}
-    if verdict.mode != "pairwise" or not readings:
+        return row | texts | {"model": verdict.models[0], "score": scores[0].value}
+    if verdict.mode != "pairwise" or not scores:
         # FastChat takes orders that disagree for a tie, so both name the winner of the whole.
-        readings = [MODES[verdict.mode].combine(readings) if readings else Reading(0.5)] * 2
-    for side, (model, reading) in enumerate(zip(verdict.models, readings, strict=True), 1):
-        winner = "model_1" if reading.value > 0.5 else "model_2" if reading.value < 0.5 else "tie"
+        scores = [MODES[verdict.mode].combine(scores) if scores else Score(0.5)] * 2
+    for side, (model, score) in enumerate(zip(verdict.models, scores, strict=True), 1):
+        winner = "model_1" if score.value > 0.5 else "model_2" if score.value < 0.5 else "tie"
         row |= {f"model_{side}": model, f"g{side}_winner": winner}
     for side, order in enumerate(verdict.orders, 1):
         row |= {f"g{side}_user_prompt": order.prompt, f"g{side}_judgment": order.reply}

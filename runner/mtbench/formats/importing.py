@@ -12,12 +12,12 @@ from mtbench.folder.rows import STAND_IN, Grading, Origin, Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import pairing
 from mtbench.formats.answers import AnswerFile, identity_of, record_answers
-from mtbench.formats.gathering import Gathered, ImportOptions, Match, gather
+from mtbench.formats.reading import GradingKey, ImportedFiles, ImportOptions, read_files
 from mtbench.formats.tool import StoredVerdict
 from mtbench.formats.verdicts import verdict_row
 from mtbench.grading.modes import MODES
 from mtbench.questions.answers import StoredAnswer
-from mtbench.questions.settings import BenchmarkSettings
+from mtbench.questions.load import QuestionSettings
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
@@ -71,61 +71,74 @@ class ImportSummary(Struct, kw_only=True):
 def import_files(
     folder: RunFolder,
     paths: Iterable[Path],
-    settings: BenchmarkSettings,
+    settings: QuestionSettings,
     options: ImportOptions,
     tell: Callable[[str], None],
 ) -> ImportSummary:
     # Every file is read before anything is written, so a bad one leaves the folder as it was.
-    everything = gather(folder, paths, settings, options, tell)
-    if not any(each.answers or each.matches or each.skipped for each in everything):
+    everything = read_files(folder, paths, settings, options, tell)
+    if not any(each.answers or each.verdicts or each.skipped for each in everything):
         raise UsageError("these files hold no answers and no judgments")
-    for notice in {each.official.notice for each in everything} - {""}:
+    for notice in {each.spec.notice for each in everything} - {""}:
         tell(notice)
-    summary = ImportSummary()
-    for gathered in everything:
-        summary.skipped += gathered.skipped
-        summary.duplicates += gathered.duplicates
-        summary.replaced_failures += gathered.replaced_failures
-        for held_out in gathered.sets:
-            _Import(folder, gathered, held_out, options.reparse, summary, tell).record()
-    summary.models, summary.judges = sorted(set(summary.models)), sorted(set(summary.judges))
-    return summary
+    parts = []
+    for files in everything:
+        parts.append(
+            ImportSummary(
+                skipped=files.skipped,
+                duplicates=files.duplicates,
+                replaced_failures=files.replaced_failures,
+            )
+        )
+        for held_out in files.sets:
+            parts.append(_Import(folder, files, held_out, options.reparse, tell).record())
+    return _total(parts)
+
+
+def _total(parts: list[ImportSummary]) -> ImportSummary:
+    counts = [name for name in ImportSummary.__struct_fields__ if name not in ("models", "judges")]
+    return ImportSummary(
+        models=sorted({model for part in parts for model in part.models}),
+        judges=sorted({judge for part in parts for judge in part.judges}),
+        **{name: sum(getattr(part, name) for part in parts) for name in counts},
+    )
 
 
 class _Import:
-    """The results on one set of questions."""
+    """Writes the results on one set of questions to the folder, and counts them."""
 
     def __init__(
         self,
         folder: RunFolder,
-        gathered: Gathered,
+        files: ImportedFiles,
         held_out: bool,
         reparsed: bool,
-        summary: ImportSummary,
         tell: Callable[[str], None],
     ) -> None:
-        self._folder, self._gathered, self._summary, self._tell = folder, gathered, summary, tell
-        self._benchmark, self._reparsed = gathered.sets[held_out], reparsed
-        self._matches = {
-            match: list(verdicts.values())
-            for match, verdicts in gathered.matches.items()
-            if match.held_out == held_out
+        self._folder, self._files, self._tell = folder, files, tell
+        self._summary = ImportSummary()
+        self._benchmark, self._reparsed = files.sets[held_out], reparsed
+        self._verdicts = {
+            key: list(verdicts.values())
+            for key, verdicts in files.verdicts.items()
+            if key.held_out == held_out
         }
         self._variants: dict[tuple[str, str], Benchmark] = {}  # By mode and remarks.
 
-    def record(self) -> None:
+    def record(self) -> ImportSummary:
         ids = {question.id for question in self._benchmark.questions}
-        for label, file in self._gathered.answers.items():
+        for label, file in self._files.answers.items():
             if not ids.isdisjoint(file.answers):
                 self._record_answers(file, label)
         by_label: dict[str, list[StoredVerdict]] = defaultdict(list)
-        for match, verdicts in self._matches.items():
-            for label in match.models:
+        for key, verdicts in self._verdicts.items():
+            for label in key.models:
                 by_label[label] += verdicts
         plans = {label: self._plan_for(label, verdicts) for label, verdicts in by_label.items()}
-        for match, verdicts in self._matches.items():
-            self._record_match(match, [plans[label] for label in match.models], verdicts)
+        for key, verdicts in self._verdicts.items():
+            self._record_grading(key, [plans[label] for label in key.models], verdicts)
         self._summary.models += plans
+        return self._summary
 
     def _record_answers(self, file: AnswerFile, label: str) -> Plan:
         samples = max(answer.judged_samples for answer in file.answers.values())
@@ -139,7 +152,7 @@ class _Import:
     def _plan_for(self, label: str, verdicts: list[StoredVerdict]) -> Plan:
         """The label's latest plan if these verdicts are about its answers, or else a new one."""
         folder, benchmark = self._folder, self._benchmark
-        source = self._gathered.judged.sources[label]
+        source = self._files.judged.sources[label]
         # An opponent with one sample meets every sample with it.
         samples = 1 + max((each.sample for each in verdicts if each.models[0] == label), default=0)
         bring_answers = samples == 1 and all(each.answers and each.turn == 1 for each in verdicts)
@@ -164,22 +177,22 @@ class _Import:
             folder, benchmark, label, identity, samples=samples, origin=Origin(origin, _COMMAND)
         )
 
-    def _record_match(self, match: Match, plans: list[Plan], verdicts: list[StoredVerdict]) -> None:
+    def _record_grading(
+        self, key: GradingKey, plans: list[Plan], verdicts: list[StoredVerdict]
+    ) -> None:
         folder, summary = self._folder, self._summary
         # Games of one pair belong together, whichever model an earlier file named first.
         mirrored = plans[0].id != plans[-1].id and any(
-            (old.plan, old.judge) == (plans[-1].id, match.judge)
+            (old.plan, old.judge) == (plans[-1].id, key.judge)
             for old in folder.gradings[plans[0].id]
         )
         if mirrored:
             plans, verdicts = plans[::-1], [verdict.from_other_side() for verdict in verdicts]
-        grading = self._grading(match, plans, verdicts)
-        summary.judges.append(match.judge)
+        grading = self._grading(key, plans, verdicts)
+        summary.judges.append(key.judge)
         ours, theirs = ("opponent", "model") if mirrored else ("model", "opponent")
         for verdict in verdicts:
-            row = verdict_row(
-                folder, grading, self._gathered.index.by_id[verdict.question], verdict
-            )
+            row = verdict_row(folder, grading, self._files.index.by_id[verdict.question], verdict)
             folder.add(row)
             summary.failed += row.state != "scored"
             summary.scores += row.score is not None
@@ -187,29 +200,29 @@ class _Import:
             summary.model_2_wins += row.winner == theirs
             summary.ties += row.winner == "tie"
 
-    def _grading(self, match: Match, plans: list[Plan], verdicts: list[StoredVerdict]) -> Grading:
+    def _grading(
+        self, key: GradingKey, plans: list[Plan], verdicts: list[StoredVerdict]
+    ) -> Grading:
         # Whatever sets these verdicts apart goes into the judge's identity, so that they are never
         # compared with others.
         remarks = ", read again by our parser" if self._reparsed else ""
-        wording = self._gathered.wordings[match.mode, match.held_out]
+        wording = self._files.wordings[key.mode, key.held_out]
         names = wording.benchmark.names
-        if not all(
-            wording.fits(each, self._gathered.index.by_id[each.question]) for each in verdicts
-        ):
+        if not all(wording.fits(each, self._files.index.by_id[each.question]) for each in verdicts):
             remarks += ", made with other prompts, references or wording"
             names = names | dict.fromkeys(["references", "prompts"], "the imported file's own")
-        if (key := (match.mode, remarks)) not in self._variants:
+        if (variant := (key.mode, remarks)) not in self._variants:
             departures = [*wording.benchmark.departures, "imported judgments" + remarks]
-            self._variants[key] = replace(wording.benchmark, names=names, departures=departures)
+            self._variants[variant] = replace(wording.benchmark, names=names, departures=departures)
         return add_grading(
             self._folder,
-            self._variants[key],
+            self._variants[variant],
             plans[0],
-            match.judge,
-            pairing.IMPORTED_JUDGE + match.judge + remarks,
-            mode=MODES[match.mode],
+            key.judge,
+            pairing.IMPORTED_JUDGE + key.judge + remarks,
+            mode=MODES[key.mode],
             opponent=plans[1] if len(plans) > 1 else None,
-            is_baseline=plans[-1].label == self._gathered.official.baseline
+            is_baseline=plans[-1].label == self._files.spec.baseline
             or any(each.against_baseline for each in verdicts),
             samples=1 + max(each.judge_sample for each in verdicts),
         )

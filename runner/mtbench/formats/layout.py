@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct, convert
 
-from mtbench.formats.tool import MARK
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.formats.tool import EXPORT_MARK
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import at_line, read_json_rows
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Question
@@ -18,7 +18,7 @@ QUESTIONS = "question.jsonl"
 ANNOTATIONS = "annotations.json"
 NAME_THE_QUESTIONS = "name the questions that were asked with --questions FILE"
 
-# Names that say nothing of a model, which its folder then names.
+# File names that say nothing of the model. The name of the file's folder is used instead.
 _IN_FORKS = ("results", "result", "answers", "outputs")
 _OUTPUTS = "model_outputs.json"
 _OF_JSONL = ("model_answer", "model_judgment")
@@ -89,7 +89,7 @@ def exported_questions(root: Path) -> ExportedQuestions | None:
     with suppress(UsageError):  # Then it is not as we wrote it.
         for line, row in read_json_rows(path):
             with at_line(path, line):
-                known = MARK in row and row.get("benchmark") in list(BENCHMARKS)
+                known = EXPORT_MARK in row and row.get("benchmark") in list(BENCHMARKS)
                 return convert(row, ExportedQuestions) if known else None
     return None
 
@@ -99,11 +99,11 @@ def refuse_other_wording(path: Path, assumed: list[Question]) -> None:
     root = root_of(path)
     if root is None:
         return
-    wording = {question.id: squeeze("".join(question.turns)) for question in assumed}
+    wording = {question.id: without_whitespace("".join(question.turns)) for question in assumed}
     files = sorted(root.glob("*question*.jsonl"))
     for file in files:
         for question in _readable(file):
-            theirs = squeeze("".join(question.turns))
+            theirs = without_whitespace("".join(question.turns))
             if wording.get(question.id, theirs) != theirs:
                 which = " or ".join(other.name for other in files)
                 raise UsageError(
@@ -126,10 +126,13 @@ def _readable(file: Path) -> Iterator[Question]:
         yield from read_questions(file)[0]
 
 
-def squeeze(text: str) -> str:
+def without_whitespace(text: str) -> str:
     """Tools tidy white space in their own ways."""
     return "".join(text.split())
 
 
-def holds(text: str, part: str) -> bool:
-    return part in text or squeeze(part) in squeeze(text)
+def contains(text: str, part: str) -> bool:
+    return part in text or without_whitespace(part) in without_whitespace(text)
+
+
+squeeze = without_whitespace  # TEMPORARY

@@ -15,7 +15,7 @@ from mtbench.folder.records import add_grading
 from mtbench.folder.rows import FILE, STAND_IN, Plan, Verdict
 from mtbench.folder.select import history
 from mtbench.folder.store import RunFolder
-from mtbench.formats.layout import holds, squeeze
+from mtbench.formats.layout import contains, without_whitespace
 from mtbench.formats.shown import answers_shown, differ, in_prompt
 from mtbench.formats.tool import StoredVerdict
 from mtbench.grading.modes import MODES
@@ -28,7 +28,7 @@ IMPORTED_JUDGE = "imported:"  # No live judge's identity starts so.
 UNKNOWN_COST = Usage(dollars=None)
 
 
-def remember(folder: RunFolder, identity: str, request: Request, text: str) -> Call:
+def add_to_journal(folder: RunFolder, identity: str, request: Request, text: str) -> Call:
     """Put a reply from a file in the journal, once."""
     key = key_of(identity, {"text": text}, request)
     reply = Reply(text, usage=UNKNOWN_COST)
@@ -45,8 +45,8 @@ def shows(verdict: StoredVerdict, label: str, answer: str | None) -> bool:
         return True
     if verdict.answers:
         judged = Reply(verdict.answers[verdict.models.index(label)]).answer
-        return judged == answer or squeeze(judged) == squeeze(answer)
-    return not verdict.prompt or holds(verdict.prompt, answer)
+        return judged == answer or without_whitespace(judged) == without_whitespace(answer)
+    return not verdict.prompt or contains(verdict.prompt, answer)
 
 
 def are_about(folder: RunFolder, plan: Plan, verdicts: list[StoredVerdict]) -> bool:
@@ -89,10 +89,10 @@ def other_opponent(folder: RunFolder, plan: Plan, games: list[StoredVerdict]) ->
         stored = folder.verdicts_of(grading)
         alike = [
             _first_call(folder, old) == (game.prompt, game.orders[0].reply)
-            and isclose(old.value, combine(readings).value)
+            and isclose(old.value, combine(scores).value)
             for game in games
             if (old := stored.get(game.item)) and old.value is not None
-            if (readings := [order.reading for order in game.orders if order.reading])
+            if (scores := [order.score for order in game.orders if order.score])
         ]
         if alike and all(alike):
             return grading.opponent_label
@@ -115,7 +115,7 @@ def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
     for grading in gradings:
         for item, verdict in folder.verdicts_of(grading).items():
             prompt, _ = _first_call(folder, verdict)
-            if prompt and not holds(prompt, _answer(folder, plan, item) or ""):
+            if prompt and not contains(prompt, _answer(folder, plan, item) or ""):
                 return
     plans = {(known.id, label): known for label in folder.plans for known in folder.plans[label]}
     plans[before.id, plan.label] = plan

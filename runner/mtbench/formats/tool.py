@@ -7,29 +7,29 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench.grading.benchmarks import BENCHMARKS
-from mtbench.grading.mode import Reading
+from mtbench.grading.mode import Score
 from mtbench.questions.answers import StoredAnswer
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import Rows
 from mtbench.questions.types import Question
 
 JsonRow = dict[str, Any]
 
 # Every row that we write has this key. A file with any other row is someone's work, and is kept.
-MARK = "exported_by_mtbench"
+EXPORT_MARK = "exported_by_mtbench"
 
 
-class StoredOrder(Struct, frozen=True, gc=False):
+class StoredJudgment(Struct, frozen=True, gc=False):
     """One call to the judge. A file may keep neither its prompt nor its reply."""
 
-    reading: Reading | None  # From the model's side. None is a failure.
+    score: Score | None  # From the model's side. None is a failure.
     prompt: str = ""
     reply: str = ""
     swapped: bool = False  # The opponent's answer stood first.
 
-    def from_other_side(self) -> "StoredOrder":
-        reading = self.reading and self.reading.from_other_side()
-        return replace(self, reading=reading, swapped=not self.swapped)
+    def from_other_side(self) -> "StoredJudgment":
+        score = self.score and self.score.from_other_side()
+        return replace(self, score=score, swapped=not self.swapped)
 
 
 class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
@@ -37,14 +37,14 @@ class StoredVerdict(Struct, frozen=True, kw_only=True, gc=False):
     mode: str
     models: tuple[str, ...]  # The model, then any opponent. "" is one that the file does not name.
     question: str  # As in StoredAnswer.
-    orders: tuple[StoredOrder, ...]  # In the mode's order. Equal answers tie with none.
+    orders: tuple[StoredJudgment, ...]  # In the mode's order. Equal answers tie with none.
     turn: int = 1
     sample: int = 0
     judge_sample: int = 0
     # The texts of the question and of each model's answer, where they are kept apart.
     asked: str = ""
     answers: tuple[str, ...] = ()
-    against_baseline: bool = False  # The opponent is the yardstick, and not just another player.
+    against_baseline: bool = False  # The opponent is a baseline, and not just another player.
     other_prompt: bool = False  # The file names a prompt that is not the mode's.
     exported: bool = False  # As in StoredAnswer.
     # What AlpacaEval's rows offer where they lack a model's name.
@@ -73,13 +73,13 @@ class Tool(Struct, frozen=True, kw_only=True):
     name: str
     modes: tuple[str, ...]  # Those whose verdicts its files hold.
 
-    # In. Answers are read by `questions/answers.py`, since references come in the same rows.
+    # For import. `questions/answers.py` reads the answers, since references come in the same rows.
     is_verdict: Callable[[JsonRow], bool]
     read: Callable[[JsonRow, Path], StoredVerdict]  # Raises ValueError for a bad row.
     # One row for each verdict, where a file spreads one over several.
     joined: Callable[[Path, Rows], Rows] = lambda path, rows: rows
 
-    # Out. A path is relative, and is given names that are safe in it.
+    # For export. A path is relative, and is given names that are safe in it.
     question_row: Callable[[Question], JsonRow] = lambda question: {}  # Besides FastChat's keys.
     answer_row: Callable[[Question, StoredAnswer, tuple[int, ...]], JsonRow]  # With its style.
     # With the question's place among the benchmark's own, where that is known.
@@ -90,6 +90,6 @@ class Tool(Struct, frozen=True, kw_only=True):
 
 
 def folder_for(judge: str, opponent: str) -> str:
-    """For tools that take all in a judge's folder for games against the stock baseline."""
-    stock = any(opponent == official.baseline for official in BENCHMARKS.values())
+    """The tools assume that a judge's folder holds only games against the stock baseline."""
+    stock = any(opponent == spec.baseline for spec in BENCHMARKS.values())
     return judge if stock else f"{judge}/against/{opponent}"

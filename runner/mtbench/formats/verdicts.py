@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from mtbench.folder.records import scored
 from mtbench.folder.rows import Grading, Verdict, VerdictState
 from mtbench.folder.store import RunFolder
+from mtbench.formats import alpaca_eval, arena_hard, fastchat
 from mtbench.formats.answers import OTHER_QUESTIONS, QuestionIndex
-from mtbench.formats.layout import holds
-from mtbench.formats.pairing import IMPORTED_JUDGE, UNKNOWN_COST, remember
+from mtbench.formats.layout import contains
+from mtbench.formats.pairing import IMPORTED_JUDGE, UNKNOWN_COST, add_to_journal
 from mtbench.formats.shown import without_shortened_prompts
-from mtbench.formats.tool import JsonRow, StoredOrder, StoredVerdict
-from mtbench.formats.tools import tool_that_wrote
-from mtbench.grading.mode import Reading, Shown
+from mtbench.formats.tool import JsonRow, StoredJudgment, StoredVerdict, Tool
+from mtbench.grading.mode import Score, TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.answers import failed
 from mtbench.questions.files import Rows, at_line
@@ -27,6 +27,10 @@ from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import FORMAT
 
+# Every tool whose files we read and write. To add one, write its file and list it here.
+TOOLS = [fastchat.TOOL, arena_hard.TOOL, alpaca_eval.TOOL]
+
+
 # FastChat's marks for a failed answer, where a prompt has the answer.
 _FAILED_ANSWER = re.compile(r"\n\$ERROR\$\n|\nERROR\n(?:\[The End|\n### |\n?<\|)")
 _Index = Annotated[int, Meta(ge=0, lt=10_000)]
@@ -34,7 +38,7 @@ _Share = Annotated[float, Meta(ge=0, le=1)]
 _Weight = Annotated[float, Meta(gt=0, le=1000)]
 
 
-class OurKeys(Struct, omit_defaults=True):
+class ExtraKeys(Struct, frozen=True, omit_defaults=True):
     """What our export adds to a tool's row, where that cannot hold the whole verdict."""
 
     sample: _Index = 0
@@ -50,6 +54,19 @@ class VerdictFile(Struct, frozen=True):
     skipped: int  # Those of other questions, or of a model against itself.
 
 
+def tool_for(mode: str) -> Tool:
+    """A mode that no tool knows goes in FastChat's rows, with keys of our own."""
+    return next((tool for tool in TOOLS if mode in tool.modes), fastchat.TOOL)
+
+
+def tool_that_wrote(row: JsonRow) -> Tool:
+    for tool in TOOLS:
+        if tool.is_verdict(row):
+            return tool
+    names = ", ".join(tool.name for tool in TOOLS)
+    raise ValueError(f"this row is neither an answer nor a judgment of any of {names}")
+
+
 def read_verdicts(path: Path, rows: Rows, index: QuestionIndex) -> VerdictFile:
     verdicts, skipped, misworded = [], 0, 0
     for line, verdict in _read(path, rows):
@@ -63,7 +80,7 @@ def read_verdicts(path: Path, rows: Rows, index: QuestionIndex) -> VerdictFile:
                 f"{OTHER_QUESTIONS}"
             )
         shown = verdict.prompt or verdict.asked
-        misworded += bool(shown) and not holds(shown, question.turns[verdict.turn - 1])
+        misworded += bool(shown) and not contains(shown, question.turns[verdict.turn - 1])
         verdicts.append(replace(verdict, question=question.id))
     only_itself = not verdicts and question is not None
     if 2 * misworded >= len(verdicts) and not only_itself:
@@ -77,21 +94,21 @@ def _read(path: Path, rows: Rows) -> Iterator[tuple[int, StoredVerdict]]:
         tool = tool_that_wrote(first[1])
     for line, row in tool.joined(path, chain([first], rows)):
         with at_line(path, line):
-            verdict = _with_our_keys(tool.read(row, path), row)
+            verdict = _with_extra_keys(tool.read(row, path), row)
         yield line, verdict
 
 
-def _with_our_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
-    ours = convert(row, OurKeys)
+def _with_extra_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
+    ours = convert(row, ExtraKeys)
     mode = MODES.get(ours.mtbench_mode or verdict.mode)
     if mode is None or mode.players != len(verdict.models):
         raise ValueError(f"this mtbench cannot read a verdict of the mode {ours.mtbench_mode}")
     orders = verdict.orders
-    if (readings := ours.mtbench_readings) is not None:
-        if mode.players == 1 or len(readings) not in (0, len(orders)):
+    if (scores := ours.mtbench_readings) is not None:
+        if mode.players == 1 or len(scores) not in (0, len(orders)):
             raise ValueError("mtbench_readings must have one for each order of a game")
-        pairs = zip(orders, readings, strict=False)
-        orders = tuple(replace(order, reading=Reading(*reading)) for order, reading in pairs)
+        pairs = zip(orders, scores, strict=False)
+        orders = tuple(replace(order, score=Score(*score)) for order, score in pairs)
     return replace(
         verdict,
         mode=mode.name,
@@ -103,17 +120,17 @@ def _with_our_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
     )
 
 
-def read_again(verdict: StoredVerdict) -> StoredVerdict:
-    """By our own rules, where the file keeps a reply that they can read."""
+def reparsed(verdict: StoredVerdict) -> StoredVerdict:
+    """With the judge's replies parsed by our own rules, where the file keeps their text."""
     mode = MODES[verdict.mode]
     if mode.logprobs:
         return verdict
 
-    def again(order: StoredOrder) -> StoredOrder:
+    def again(order: StoredJudgment) -> StoredJudgment:
         # Read as out of 10, a 10 out of 100 would be full marks.
-        reading = None if "scale of 1 to 100" in order.prompt else mode.read(Reply(order.reply))
-        reading = reading.from_other_side() if reading and order.swapped else reading
-        return replace(order, reading=reading)
+        score = None if "scale of 1 to 100" in order.prompt else mode.read(Reply(order.reply))
+        score = score.from_other_side() if score and order.swapped else score
+        return replace(order, score=score)
 
     return replace(verdict, orders=tuple(again(o) if o.reply else o for o in verdict.orders))
 
@@ -125,13 +142,13 @@ def failure_of(verdict: StoredVerdict) -> tuple[VerdictState, str] | None:
             return "refused", "the judge was shown an error in place of an answer"
         if any(order.reply.strip() == "$ERROR$" for order in verdict.orders):
             return "refused", "the imported call to the judge had failed"
-    if any(order.reading is None for order in verdict.orders):
+    if any(order.score is None for order in verdict.orders):
         return "unparsed", "the imported judgment has no verdict"
     return None
 
 
-class Wording:
-    """The words that a mode puts around the answers, by which other prompts can be told."""
+class PromptWording:
+    """Tells whether an imported verdict's prompt has the words that our mode would have used."""
 
     def __init__(self, benchmark: Benchmark, mode: str) -> None:
         self.benchmark, self._mode = benchmark, MODES[mode]
@@ -143,9 +160,9 @@ class Wording:
         key = question.id, verdict.turn
         if key not in self._parts:
             opponent = ["\0\0"] * verdict.turn if self._mode.players == 2 else []
-            shown = Shown(self.benchmark, question, ["\0"] * verdict.turn, opponent)
+            shown = TurnToGrade(self.benchmark, question, ["\0"] * verdict.turn, opponent)
             self._parts[key] = self._mode.orders(shown)[0].messages[-1]["content"].split("\0")
-        return all(holds(verdict.prompt, part) for part in self._parts[key])
+        return all(contains(verdict.prompt, part) for part in self._parts[key])
 
 
 def verdict_row(
@@ -155,7 +172,9 @@ def verdict_row(
     calls = []
     for order in stored.orders:
         request = Request([{"role": "user", "content": order.prompt}], 0.0, JUDGE_MAX_TOKENS)
-        calls.append([remember(folder, IMPORTED_JUDGE + grading.judge, request, order.reply).place])
+        calls.append(
+            [add_to_journal(folder, IMPORTED_JUDGE + grading.judge, request, order.reply).place]
+        )
     state, error = failure_of(stored) or ("scored", "")
     row = Verdict(
         v=FORMAT,
@@ -173,4 +192,4 @@ def verdict_row(
     )
     if error:
         return row
-    return scored(row, MODES[stored.mode], [o.reading for o in stored.orders if o.reading])
+    return scored(row, MODES[stored.mode], [o.score for o in stored.orders if o.score])

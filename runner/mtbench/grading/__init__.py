@@ -1,1 +1,1 @@
-"""How answers are graded. `mode.py` is the contract, and `modes.py` lists the modes."""
+"""How answers are graded. `mode.py` is the contract, and `modes.py` holds the modes."""

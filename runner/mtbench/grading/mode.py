@@ -15,18 +15,18 @@ from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
 from mtbench_backends.calls import Message, Reply, Request
 
 
-class Reading(Struct, frozen=True):
-    """A score; or in a game, one side's share of it from 0 to 1."""
+class Score(Struct, frozen=True):
+    """What a judge's reply is parsed into: a rating, or one side's share of a game from 0 to 1."""
 
     value: float
     weight: float = 1.0
     conflicting: bool = False  # An earlier verdict in the same reply was different.
 
-    def from_other_side(self) -> "Reading":
+    def from_other_side(self) -> "Score":
         return replace(self, value=1 - self.value)
 
 
-class Shown(Struct, frozen=True):
+class TurnToGrade(Struct, frozen=True):
     """One turn to be graded. Each list of answers ends with that turn's."""
 
     benchmark: Benchmark
@@ -35,7 +35,7 @@ class Shown(Struct, frozen=True):
     opponent: list[str] = []  # Only in a game.
 
 
-class Order(Struct, frozen=True):
+class JudgePrompt(Struct, frozen=True):
     """One prompt for the judge."""
 
     messages: list[Message]
@@ -43,45 +43,51 @@ class Order(Struct, frozen=True):
 
 
 class FollowUp(Struct, frozen=True):
-    """What is asked after a judgment that gave no clear verdict."""
+    """A second message that asks for the verdict alone, after a reply with no clear one."""
 
     text: str
     frame: tuple[str, str] | None  # As in Request.
-    read: Callable[[Reply], Reading | None]
+    read: Callable[[Reply], Score | None]
 
 
-def weighted_mean(readings: list[Reading]) -> Reading:
-    weight = fsum(reading.weight for reading in readings)
-    value = fsum(reading.value * reading.weight for reading in readings) / weight
-    return Reading(value, weight, any(reading.conflicting for reading in readings))
+def weighted_mean(scores: list[Score]) -> Score:
+    weight = fsum(score.weight for score in scores)
+    value = fsum(score.value * score.weight for score in scores) / weight
+    return Score(value, weight, any(score.conflicting for score in scores))
 
 
 class Mode(Struct, frozen=True, kw_only=True):
     name: str  # Stored with its results, so it can never change.
     players: Literal[1, 2]
-    # The judge's prompts for one turn. A game that needs none is a tie.
-    orders: Callable[[Shown], list[Order]]
-    # In a game, a reply is read for the answer that stands first in its prompt.
-    read: Callable[[Reply], Reading | None]
-    # Takes a reading for each order, all from the model's side.
-    combine: Callable[[list[Reading]], Reading] = weighted_mean
+    # The judge's prompts for one turn: one, or one for each order of a game's two answers.
+    # A game for which it gives none is a tie.
+    orders: Callable[[TurnToGrade], list[JudgePrompt]]
+    # Parses a reply. In a game, the score is that of the answer that stands first in the prompt.
+    read: Callable[[Reply], Score | None]
+    # Makes one verdict of the scores of all those prompts, each taken from the model's side.
+    combine: Callable[[list[Score]], Score] = weighted_mean
     follow_up: FollowUp | None = None
     scale: tuple[float, float] = (0.0, 1.0)
 
-    # The names of the prompts that it takes from the benchmark.
-    prompts: tuple[str, ...] = ()
+    # The prompt templates that it takes from the benchmark. With none, it has a fixed prompt.
+    prompt_names: tuple[str, ...] = ()
     one_turn_only: bool = False
     temperature: float = 0.0
     max_tokens: int = JUDGE_MAX_TOKENS
-    # How many alternatives to each token it reads. Such a mode needs a judge that gives them.
+    # How many top logprobs it asks for. Such a mode needs a judge that gives them.
     logprobs: int | None = None
 
     def request(
-        self, order: Order, question: Question, max_tokens: int, sample: int = 0, attempt: int = 0
+        self,
+        prompt: JudgePrompt,
+        question: Question,
+        max_tokens: int,
+        sample: int = 0,
+        attempt: int = 0,
     ) -> Request:
         seed = seed_of(question, sample, attempt)
         return Request(
-            order.messages, self.temperature, max_tokens, seed, sample, attempt, self.logprobs
+            prompt.messages, self.temperature, max_tokens, seed, sample, attempt, self.logprobs
         )
 
     def request_again(self, request: Request, judgment: str) -> Request:
@@ -94,6 +100,11 @@ class Mode(Struct, frozen=True, kw_only=True):
         return replace(request, messages=request.messages + more, frame=self.follow_up.frame)
 
 
-def whole_text(reply: Reply) -> str:
+def text_unless_cut_off(reply: Reply) -> str:
     """Nothing, if the reply was cut off: it may have quoted a verdict without giving its own."""
     return reply.answer if reply.finish == "stop" else ""
+
+
+Shown = TurnToGrade  # TEMPORARY
+Order = JudgePrompt  # TEMPORARY
+Reading = Score  # TEMPORARY

@@ -6,11 +6,11 @@ How sure the judge is tells more than which side it picks, and no explanation is
 import math
 import re
 
-from mtbench.grading.mode import FollowUp, Mode, Order, Reading, Shown
+from mtbench.grading.mode import FollowUp, JudgePrompt, Mode, Score, TurnToGrade
 from mtbench.grading.verdicts import read_letter
 
 # Neither side is taken to be less likely than this, so that no one game outweighs all others.
-LEAST_CHANCE = 1e-6
+MIN_PROBABILITY = 1e-6
 
 # Stored replies answer these words, so other words need a mode of another name.
 _SYSTEM = (
@@ -26,52 +26,52 @@ _OUR_TAG = re.compile(rf"<[\s/]{{0,9}}(?:{_TAGS})\b", re.IGNORECASE)
 _ANY_TAG_OPENING = re.compile(rf"<(?=[\s/]{{0,9}}(?:{_TAGS}|user)\b)", re.IGNORECASE)
 
 
-def _orders(shown: Shown) -> list[Order]:
-    if shown.answers == shown.opponent:
+def _judge_prompts(turn: TurnToGrade) -> list[JudgePrompt]:
+    if turn.answers == turn.opponent:
         return []
-    return [_order(shown, swapped) for swapped in (False, True)]
+    return [_judge_prompt(turn, swapped) for swapped in (False, True)]
 
 
-def _order(shown: Shown, swapped: bool) -> Order:
-    question, turns = shown.question, len(shown.answers)
-    first, second = (shown.opponent, shown.answers) if swapped else (shown.answers, shown.opponent)
+def _judge_prompt(turn: TurnToGrade, swapped: bool) -> JudgePrompt:
+    question, turns = turn.question, len(turn.answers)
+    first, second = (turn.opponent, turn.answers) if swapped else (turn.answers, turn.opponent)
     parts = [("system_prompt", question.system)] if question.system else []
     for asked, a, b in zip(question.turns, first, second, strict=False):
-        parts += [("user", asked), ("reply_A", _as_text(a)), ("reply_B", _as_text(b))]
+        parts += [("user", asked), ("reply_A", _escaped(a)), ("reply_B", _escaped(b))]
     if question.references and question.references[turns - 1]:
         parts.append(("correct_answer_to_the_last_message", question.references[turns - 1]))
     if question.rubric:
         parts.append(("rubric", question.rubric))
     text = "".join(f"<{tag}>\n{content}\n</{tag}>\n\n" for tag, content in parts) + _QUESTION
-    return Order(
+    return JudgePrompt(
         [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": text}], swapped
     )
 
 
-def _as_text(answer: str) -> str:
+def _escaped(answer: str) -> str:
     """An answer must not close its tag or open one of ours. `<user>` alone is common in code."""
     return _ANY_TAG_OPENING.sub("&lt;", answer) if _OUR_TAG.search(answer) else answer
 
 
-def _combine(readings: list[Reading]) -> Reading:
+def _combine(scores: list[Score]) -> Score:
     """The mean of the log-odds, in which a liking for either position cancels."""
-    mean = sum(map(log_odds, (reading.value for reading in readings))) / len(readings)
-    return Reading(1 / (1 + math.exp(-round(mean, 9))))
+    mean = sum(map(log_odds, (score.value for score in scores))) / len(scores)
+    return Score(1 / (1 + math.exp(-round(mean, 9))))
 
 
 def log_odds(share: float) -> float:
-    share = min(max(share, LEAST_CHANCE), 1 - LEAST_CHANCE)
+    share = min(max(share, MIN_PROBABILITY), 1 - MIN_PROBABILITY)
     return math.log(share / (1 - share))
 
 
 MODE = Mode(
     name="one-token",
     players=2,
-    orders=_orders,
-    read=lambda reply: read_letter(reply, "A", "B", LEAST_CHANCE),
+    orders=_judge_prompts,
+    read=lambda reply: read_letter(reply, "A", "B", MIN_PROBABILITY),
     combine=_combine,
     follow_up=FollowUp(
-        _LETTER_ALONE, None, lambda reply: read_letter(reply, "A", "B", LEAST_CHANCE, alone=True)
+        _LETTER_ALONE, None, lambda reply: read_letter(reply, "A", "B", MIN_PROBABILITY, alone=True)
     ),
     max_tokens=1,
     logprobs=5,  # The most that OpenAI's newer models give.

@@ -2,7 +2,7 @@
 
 import re
 
-from mtbench.grading.mode import Order, Shown
+from mtbench.grading.mode import JudgePrompt, TurnToGrade
 from mtbench.questions.prompts import NAMES
 from mtbench.questions.types import Benchmark, Prompt, Question
 from mtbench_backends.calls import Message
@@ -20,43 +20,43 @@ def prompt_name(question: Question, turn: int, pairwise: bool) -> str:
     return NAMES[pairwise, referenced, turn > 1]
 
 
-def filled_in(
+def mt_bench_messages(
     benchmark: Benchmark, question: Question, answers: list[str], other: list[str] | None = None
 ) -> list[Message]:
     """Grade the last of `answers`: alone, or as assistant A against `other` as B."""
-    answers, other = _as_text(answers), other and _as_text(other)
+    answers, other = _escaped(answers), other and _escaped(other)
     turn = len(answers)
     prompt = benchmark.prompts[prompt_name(question, turn, other is not None)]
     texts = {"answer": answers} if other is None else {"answer_a": answers, "answer_b": other}
     texts["question"] = question.turns
-    # The templates have room for two turns and grade the second, so they get the last two.
+    # The templates have slots for two turns and grade the second, so they get the last two.
     slots = {}
     for name, values in texts.items():
         if turn == 1:
             slots[name] = values[0]
         else:
             slots[name + "_1"], slots[name + "_2"] = values[turn - 2 : turn]
-    if shown := question.references[max(turn - 2, 0) : turn]:
-        slots["ref_answer_1"], slots["ref_answer_2"] = shown[0] or "(none)", shown[-1]
+    if references := question.references[max(turn - 2, 0) : turn]:
+        slots["ref_answer_1"], slots["ref_answer_2"] = references[0] or "(none)", references[-1]
     text = prompt.template.format_map(slots)
     if turn > 2:
         text = _earlier_turns(question, answers, other) + "\n\n" + text
     return _messages(prompt, question, text, rubric_last=True)
 
 
-def one_turn_game(shown: Shown, name: str, swapped: bool) -> Order:
+def one_turn_game(turn: TurnToGrade, name: str, swapped: bool) -> JudgePrompt:
     """By Arena-Hard's or AlpacaEval's prompt, neither of which has a slot for a reference."""
-    question, prompt = shown.question, shown.benchmark.prompts[name]
-    first, second = (shown.opponent, shown.answers) if swapped else (shown.answers, shown.opponent)
-    a, b = _as_text([first[0], second[0]])
+    question, prompt = turn.question, turn.benchmark.prompts[name]
+    first, second = (turn.opponent, turn.answers) if swapped else (turn.answers, turn.opponent)
+    a, b = _escaped([first[0], second[0]])
     text = prompt.template.format(question=question.turns[0], answer_a=a, answer_b=b)
     if question.references:
         text = _block("a Correct Answer", question.references[0]) + "\n\n" + text
     # AlpacaEval's prompt must end where the verdict's one token begins.
-    return Order(_messages(prompt, question, text, rubric_last=False), swapped)
+    return JudgePrompt(_messages(prompt, question, text, rubric_last=False), swapped)
 
 
-def _as_text(answers: list[str]) -> list[str]:
+def _escaped(answers: list[str]) -> list[str]:
     """An answer must not be able to end its own part of the prompt, or to begin another."""
     return [_MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each) for each in answers]
 

@@ -1,4 +1,4 @@
-"""Reading a judge's reply. Reading nothing costs one short call, so nothing is guessed.
+"""Parsing a judge's reply. Nothing is guessed, since asking again costs only one short call.
 
 1. Code holds no verdict: neither a fenced block nor an index such as `a[0]`.
 2. Text is read as a person sees it: invisible characters, escapes and wide forms change nothing.
@@ -16,7 +16,7 @@ import math
 import re
 import unicodedata
 
-from mtbench.grading.mode import Reading
+from mtbench.grading.mode import Score
 from mtbench_backends.calls import Reply
 
 _NUMBER = r"(-?\d{1,9}+(?:\.\d{1,9}+)?+)(?:\** ?(?:/|out of) ?(\d{1,9}+))?+"
@@ -63,7 +63,7 @@ _COMPARISONS = {
 _EXAMPLE = 'for example: "Rating: [[5]]"'
 _FIVE_WAY_EXAMPLE = 'Example output: "My final verdict is tie: [[A=B]]"'
 # With less than this on the two letters together, the judge was about to write something else.
-_LEAST_ON_LETTERS = 0.05
+_MIN_PROBABILITY_OF_LETTERS = 0.05
 _OPENING_WORD = re.compile(r" ?(\w{1,9})")
 _TIE_WORDS = ("both", "neither", "tie", "equal", "same", "none")
 
@@ -75,7 +75,7 @@ _LOOK_ALIKE = {"≫": ">>", "≪": "<<", "⟦": "[[", "⟧": "]]", "〚": "[[", 
 _LOOK_ALIKE |= {"【": "[", "】": "]"}
 
 
-def read_rating(text: str, *, alone: bool = False) -> Reading | None:
+def read_rating(text: str, *, alone: bool = False) -> Score | None:
     """The rating in a reply. With `alone`, the judge was asked for nothing but that."""
     prose = _prose(text).replace(_EXAMPLE, "")
     found = list(_RATING.finditer(prose))
@@ -89,10 +89,10 @@ def read_rating(text: str, *, alone: bool = False) -> Reading | None:
     ratings = {_rating(match) for match in last}
     if len(ratings) != 1 or (rating := ratings.pop()) is None:
         return None
-    return Reading(rating, conflicting=any(_rating(match) != rating for match in found[:-1]))
+    return Score(rating, conflicting=any(_rating(match) != rating for match in found[:-1]))
 
 
-def read_winner(text: str, *, alone: bool = False) -> Reading | None:
+def read_winner(text: str, *, alone: bool = False) -> Score | None:
     """A's share by the one verdict in a reply: "[[B]] is better than [[A]]" gives None."""
     prose = _prose(text)
     matches = list(_WINNER.finditer(prose))
@@ -103,10 +103,10 @@ def read_winner(text: str, *, alone: bool = False) -> Reading | None:
     if not found and alone and (bare := _WINNER_ALONE.fullmatch(prose.strip())):
         found = [bare[1]]
     sides = {_SHARES.get(side.lower(), 0.5) for side in found}
-    return Reading(sides.pop()) if len(sides) == 1 else None
+    return Score(sides.pop()) if len(sides) == 1 else None
 
 
-def read_five_way(text: str, *, alone: bool = False) -> Reading | None:
+def read_five_way(text: str, *, alone: bool = False) -> Score | None:
     """A's share, and its weight, by the last label in a reply."""
     prose = _prose(text).replace(_FIVE_WAY_EXAMPLE, "")
     found = list(_FIVE_WAY.finditer(prose))
@@ -120,38 +120,38 @@ def read_five_way(text: str, *, alone: bool = False) -> Reading | None:
     if len(labels := {_label(match) for match in last}) != 1:
         return None
     label = labels.pop()
-    return Reading(*label, conflicting=any(_label(match) != label for match in found))
+    return Score(*label, conflicting=any(_label(match) != label for match in found))
 
 
 def read_letter(
-    reply: Reply, first: str, second: str, least: float = 0.0, *, alone: bool = False
-) -> Reading | None:
-    """The chance that the first token is `first` and not `second`. Neither is below `least`.
+    reply: Reply, first: str, second: str, floor: float = 0.0, *, alone: bool = False
+) -> Score | None:
+    """The probability that the first token is `first` and not `second`. Neither is below `floor`.
 
     With `alone`, the judge was told again to give a letter, and may insist on a tie.
     """
     if not reply.tokens:
         return None
-    token, chances = reply.tokens[0], {first: 0.0, second: 0.0}
+    token, probabilities = reply.tokens[0], {first: 0.0, second: 0.0}
     for text, logprob in token.top.items():
-        if (letter := _letter(text)) in chances:
-            chances[letter] += math.exp(min(logprob, 0.0))
+        if (letter := _letter(text)) in probabilities:
+            probabilities[letter] += math.exp(min(logprob, 0.0))
     # Where more tokens follow, a mark before the letter may be the token that the logprob is of.
     written = _letter(reply.text) if len(reply.tokens) == 1 else reply.text
     chosen = opening[1] if (opening := _OPENING_WORD.match(written)) else ""
-    if chosen in chances:
+    if chosen in probabilities:
         # LMDeploy lists only the tokens that were not chosen, and OpenAI may list no others.
         others = [math.exp(min(p, 0.0)) for t, p in token.top.items() if _letter(t) != chosen]
         own = min(math.exp(min(token.logprob, 0.0)), 1 - sum(others))
-        chances[chosen] = max(chances[chosen], own)
+        probabilities[chosen] = max(probabilities[chosen], own)
         if not others:
-            rest = max(0.0, 1 - chances[chosen])
-            chances[second if chosen == first else first] = min(rest, chances[chosen])
-    if (both := sum(chances.values())) >= _LEAST_ON_LETTERS:
-        return Reading(min(max(chances[first] / both, least), 1 - least))
+            rest = max(0.0, 1 - probabilities[chosen])
+            probabilities[second if chosen == first else first] = min(rest, probabilities[chosen])
+    if (both := sum(probabilities.values())) >= _MIN_PROBABILITY_OF_LETTERS:
+        return Score(min(max(probabilities[first] / both, floor), 1 - floor))
     if not (alone and chosen.lower() in _TIE_WORDS):
         return None
-    return Reading(chances[first] / both if all(chances.values()) else 0.5)
+    return Score(probabilities[first] / both if all(probabilities.values()) else 0.5)
 
 
 def _letter(token: str) -> str:

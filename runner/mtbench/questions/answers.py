@@ -14,7 +14,7 @@ class StoredAnswer(Struct, frozen=True):
     asked: list[str] = []  # The questions' text, which FastChat does not keep.
     # FastChat judges only the first sample. Our export says how many count.
     judged_samples: int = 1
-    exported: bool = False  # By us, so no text in it stands for a failure.
+    exported: bool = False  # We wrote it, so "ERROR" in it is a real answer and not a failure.
 
 
 class _Sample(Struct):

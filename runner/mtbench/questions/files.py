@@ -42,13 +42,13 @@ def read_text(path: Path) -> str:
 
 
 def _encoding_of(data: bytes) -> str:
-    """As Firefox reads a file that names none, except for two that any bytes would pass for."""
+    """Firefox's guess. Any bytes pass for a Windows code page, so that guess is checked again."""
     guess: str = detect_rs_enc_name(data)
     if guess.startswith("windows-") and not data.isascii():
         if any(
             not line.isascii() and detect_rs_enc_name(line) == "UTF-8" for line in data.splitlines()
         ):
-            return "UTF-8"  # With some damage, which is then refused by its line.
+            return "UTF-8"  # Damaged UTF-8, which `read_text` then refuses with a line number.
         if b"\r" in data and b"\r\n" not in data:
             return "macintosh"  # Only Excel's "CSV (Macintosh)" ends its lines so.
     return guess
@@ -77,7 +77,7 @@ def json_rows(path: Path, text: str) -> Rows:
         try:
             row, position = decode(text, start)
             if _SURROGATE.search(text, start, position):
-                # Half an emoji, as a token cap leaves it, could be neither stored nor sent.
+                # Half an emoji, as a token limit leaves it, could be neither stored nor sent.
                 row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
         except RecursionError as error:
             raise UsageError(f"{path}:{line}: this row is nested too deeply") from error
@@ -91,7 +91,7 @@ def json_rows(path: Path, text: str) -> Rows:
 def read_json_rows(path: Path) -> Rows:
     """As `json_rows`, but far quicker while each line is one object, as programs write them."""
     done = 0
-    with suppress(OSError, ValueError, RecursionError):  # The long way round names any fault.
+    with suppress(OSError, ValueError, RecursionError):  # `json_rows` then names the fault.
         if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
             with path.open("rb", buffering=1 << 20) as file:
                 for line, content in enumerate(file, 1):

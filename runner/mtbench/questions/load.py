@@ -1,25 +1,78 @@
 """From the user's settings to a Benchmark: its questions, references and prompts."""
 
+import csv
+import io
+import math
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from zlib import crc32
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from mtbench.questions import prompts, reading, references
-from mtbench.questions.official import SETS, Files
-from mtbench.questions.settings import BenchmarkSettings
-from mtbench.questions.types import MT_BENCH, REFERENCED_CATEGORIES, Benchmark, Prompt, Question
+from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, Fetch, identify
+from mtbench.questions.files import at_line, read_text
+from mtbench.questions.types import (
+    MT_BENCH,
+    REFERENCED_CATEGORIES,
+    Benchmark,
+    LengthTable,
+    Prompt,
+    Question,
+)
 from mtbench_backends.errors import UsageError
 
+_TABLE_COLUMNS = ("index", "instruction_difficulty", "std_delta_len", "preference")
 
-def load(
-    settings: BenchmarkSettings, files: Files, name: str, wanted: Collection[str]
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionSettings:
+    """Which questions, references and prompts to use. Each field is a flag and a config key."""
+
+    questions: Annotated[
+        str | None,
+        Meta(
+            description="Your own questions: a CSV, or a FastChat, Arena-Hard or AlpacaEval file."
+        ),
+    ] = None
+    references: Annotated[
+        str | None,
+        Meta(
+            description="Reference answers for the judge: official, nvidia (corrected), none, "
+            "a file, or a model that writes them."
+        ),
+    ] = None
+    judge_prompts: Annotated[
+        str | None,
+        Meta(
+            description="Judge prompts, as in FastChat's judge_prompts.jsonl or AlpacaEval's .txt."
+        ),
+    ] = None
+    limit: Annotated[
+        int | None, Meta(description="Use only this many questions, spread over the categories.")
+    ] = None
+    held_out: Annotated[
+        bool, Meta(description="Run only the held-out questions, which are otherwise left out.")
+    ] = False
+    data_dir: Annotated[
+        str | None,
+        Meta(
+            description="The folder for the benchmarks' own files. "
+            "Default: $MTBENCH_DATA_DIR, or your cache folder."
+        ),
+    ] = None
+
+
+def load_questions(
+    spec: BenchmarkSpec, settings: QuestionSettings, fetch: Fetch, wanted: Collection[str]
 ) -> Benchmark:
     """The questions, with any references and `wanted` prompts that are named or lie beside them."""
-    path = Path(settings.questions) if settings.questions else files(SETS[name].file)
-    every, title = reading.read_questions(path, name)
+    path = Path(settings.questions) if settings.questions else fetch(spec.questions)
+    every, title = reading.read_questions(path, spec.name)
     asked = [question for question in every if question.held_out == settings.held_out]
     if not asked and settings.held_out:
         raise UsageError(f"{title} marks no question as held out; add a held_out column")
@@ -30,57 +83,59 @@ def load(
     trial = settings.limit is not None and settings.limit < len(asked)
     if trial and settings.limit is not None:
         title += f", {settings.limit} of {len(asked)}"
-        asked = _spread(asked, settings.limit, shuffled=name != MT_BENCH)
+        asked = _spread_over_categories(asked, settings.limit, shuffled=spec.name != MT_BENCH)
     benchmark = Benchmark(
         questions=asked,
         prompts={},
         names={"questions": title},
         departures=[],
         trial=trial,
-        name=name,
+        name=spec.name,
     )
 
     if settings.questions:
-        if not settings.references and (file := references.beside(path)):
-            benchmark = _referenced(benchmark, *references.by_default(asked, file, files))
-        if not settings.judge_prompts and (file := prompts.beside(path)):
-            benchmark = _prompted(benchmark, *prompts.read_prompts(file, wanted))
-    return choose(benchmark, settings, files, wanted)
+        if not settings.references and (file := references.find_beside(path)):
+            benchmark = _using_references(benchmark, *references.by_default(asked, file, fetch))
+        if not settings.judge_prompts and (file := prompts.find_beside(path)):
+            benchmark = _using_prompts(benchmark, *prompts.read_prompts(file, wanted))
+    return with_user_choices(benchmark, settings, fetch, wanted)
 
 
-def choose(
-    benchmark: Benchmark, settings: BenchmarkSettings, files: Files, wanted: Collection[str]
+def with_user_choices(
+    benchmark: Benchmark, settings: QuestionSettings, fetch: Fetch, wanted: Collection[str]
 ) -> Benchmark:
     """With the references and prompts that the user named, if any."""
     if settings.references:
-        chosen = references.chosen(benchmark.questions, settings.references, files)
-        benchmark = _referenced(benchmark, *chosen)
+        chosen = references.by_choice(benchmark.questions, settings.references, fetch)
+        benchmark = _using_references(benchmark, *chosen)
     if settings.judge_prompts:
         own = prompts.read_prompts(Path(settings.judge_prompts), wanted, named=True)
-        benchmark = _prompted(benchmark, *own)
-    return _named(benchmark)
+        benchmark = _using_prompts(benchmark, *own)
+    return _with_names(benchmark)
 
 
-def complete(benchmark: Benchmark, files: Files, wanted: Collection[str]) -> Benchmark:
-    """Ready for a judge: with just the `wanted` prompts, and the official choice where none is."""
+def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -> Benchmark:
+    """With just the `wanted` prompts, and official prompts and references where it has none."""
     questions = benchmark.questions
     if "references" not in benchmark.names:
         # Only MT-Bench has references of its own, and the other benchmarks' modes cannot ask it.
         if benchmark.name == MT_BENCH and not {prompts.FIVE_WAY, prompts.PREFERENCE} & {*wanted}:
-            benchmark = _referenced(benchmark, *references.by_default(questions, None, files))
+            benchmark = _using_references(benchmark, *references.by_default(questions, None, fetch))
         else:
             own = any(question.references for question in questions)
-            benchmark = _named(benchmark, references=references.OWN if own else references.NONE)
+            benchmark = _with_names(
+                benchmark, references=references.OWN if own else references.NONE
+            )
     kept = {name: prompt for name, prompt in benchmark.prompts.items() if name in wanted}
     name = benchmark.names["prompts"] if kept else prompts.OFFICIAL if wanted else "mtbench's own"
     if len(kept) < len(wanted):
         if name != prompts.OFFICIAL:
             name += f" ({', '.join(kept)}), else official"
-        kept = prompts.official_prompts(wanted, questions, files) | kept
-    return _named(replace(benchmark, prompts=kept), prompts=name)
+        kept = prompts.official_prompts(wanted, questions, fetch) | kept
+    return _with_names(replace(benchmark, prompts=kept), prompts=name)
 
 
-def reference_model(settings: BenchmarkSettings) -> str | None:
+def reference_model(settings: QuestionSettings) -> str | None:
     choice = settings.references
     return choice if choice and references.is_model(choice) else None
 
@@ -93,13 +148,42 @@ def needing_references(benchmark: Benchmark) -> list[Question]:
 def with_references(benchmark: Benchmark, written: dict[str, list[str]], name: str) -> Benchmark:
     """`written` holds each turn's reference by question id, and `name` is their writer's."""
     attached = references.attach(benchmark.questions, written)
-    return _referenced(benchmark, attached, f"written by {name}")
+    return _using_references(benchmark, attached, f"written by {name}")
 
 
-def _spread(asked: list[Question], limit: int, shuffled: bool) -> list[Question]:
-    """Each category's first question, then each one's second, and so on: so limits nest.
+def read_length_table(path: Path, ids: list[str]) -> LengthTable:
+    """AlpacaEval's df_gamed.csv, without which there is no length-controlled win rate.
 
-    Files that are sorted by topic within a category are `shuffled` first, always in one way.
+    `ids` are those of its questions in their official order, by which the table numbers them.
+    """
+    text = read_text(path)
+    difficulty: dict[int, float] = {}
+    gamed = []
+    rows = csv.DictReader(io.StringIO(text))
+    for row in rows:
+        with at_line(path, rows.line_num):
+            if any(row.get(name) is None for name in _TABLE_COLUMNS):
+                raise ValueError(f"this table needs the columns {', '.join(_TABLE_COLUMNS)}")
+            index, hard, shorter, share = (float(row[name] or "nan") for name in _TABLE_COLUMNS)
+            if not math.isfinite(index + hard + shorter) or share < 0 or share > 1:
+                raise ValueError("this row has a number that is missing or out of range")
+        difficulty.setdefault(int(index), hard)
+        if not math.isnan(share):
+            gamed.append((shorter, hard, share))
+    if difficulty.keys() != set(range(len(ids))):
+        raise UsageError(f"{path} does not cover AlpacaEval's {len(ids)} questions; delete it")
+    return LengthTable(
+        difficulty={id: difficulty[index] for index, id in enumerate(ids)},
+        gamed=gamed,
+        is_official=LENGTH_TABLE in identify(text.encode()),
+    )
+
+
+def _spread_over_categories(asked: list[Question], limit: int, shuffled: bool) -> list[Question]:
+    """Each category's first question, then each one's second, and so on.
+
+    So a smaller limit asks a subset of a larger one's questions. Files that are sorted by topic
+    within a category are `shuffled` first, always in the same way.
     """
     if limit < 1:
         raise UsageError("--limit must be at least 1")
@@ -113,18 +197,19 @@ def _spread(asked: list[Question], limit: int, shuffled: bool) -> list[Question]
     return [question for question in asked if question.id in chosen]
 
 
-def _prompted(benchmark: Benchmark, own: dict[str, Prompt], name: str) -> Benchmark:
-    return _named(replace(benchmark, prompts=own), prompts=name) if own else benchmark
+def _using_prompts(benchmark: Benchmark, own: dict[str, Prompt], name: str) -> Benchmark:
+    return _with_names(replace(benchmark, prompts=own), prompts=name) if own else benchmark
 
 
-def _referenced(benchmark: Benchmark, asked: list[Question], name: str) -> Benchmark:
+def _using_references(benchmark: Benchmark, asked: list[Question], name: str) -> Benchmark:
     lacking = sum(q.category in REFERENCED_CATEGORIES and not q.references for q in asked)
-    return _named(replace(benchmark, questions=asked, unreferenced=lacking), references=name)
+    return _with_names(replace(benchmark, questions=asked, unreferenced=lacking), references=name)
 
 
-def _named(benchmark: Benchmark, **changed: str) -> Benchmark:
+def _with_names(benchmark: Benchmark, **changed: str) -> Benchmark:
+    """With the names of some parts changed, and the list of unofficial parts made again."""
     official = {
-        "questions": SETS[benchmark.name].title,
+        "questions": BENCHMARKS[benchmark.name].title,
         "references": references.OFFICIAL if benchmark.name == MT_BENCH else references.NONE,
         "prompts": prompts.OFFICIAL,
     }

@@ -9,9 +9,16 @@ from string import Formatter
 
 from msgspec import Struct, convert
 
-from mtbench.questions import official
+from mtbench.questions.benchmarks import (
+    ALPACA_PROMPT,
+    ARENA_PROMPT_SHA256,
+    ARENA_SYSTEM,
+    ARENA_TEMPLATE,
+    MT_BENCH_PROMPTS,
+    Fetch,
+    identify,
+)
 from mtbench.questions.files import at_line, json_rows, read_text, short_name
-from mtbench.questions.official import Files
 from mtbench.questions.types import Prompt, Question
 from mtbench_backends.errors import UsageError
 
@@ -48,10 +55,10 @@ class _Row(Struct):
     system_prompt: str = ""
 
 
-def beside(questions: Path) -> Path | None:
+def find_beside(questions: Path) -> Path | None:
     """The prompts in a question file's folder, or one above it as in FastChat's layout."""
     folders = questions.absolute().parents[: 2 if questions.name == "question.jsonl" else 1]
-    places = [folder / official.PROMPTS for folder in folders]
+    places = [folder / MT_BENCH_PROMPTS.name for folder in folders]
     return next((place for place in places if place.is_file()), None)
 
 
@@ -76,25 +83,25 @@ def read_prompts(
                 prompt = _verified(name, parsed.system_prompt, parsed.prompt_template)
                 if prompts.setdefault(name, prompt) != prompt:
                     raise ValueError(f"there is already another prompt named {name}")
-    # Forks add prompts of their own, but beside a gap an unknown name is likely a slip.
+    # Forks add prompts of their own. But if a wanted one is missing, an unknown name may be a typo.
     if named and unknown and not any(prompts.keys() >= each for each in _whole_sets(wanted)):
         raise UsageError(
             f"{path}:{min(unknown)}: a prompt's name must be one of {', '.join(KINDS)}"
         )
     if named and not prompts:
         raise UsageError(f"{path} holds no prompt for this mode, which takes {', '.join(wanted)}")
-    is_official = official.identify(text.encode()) & {official.PROMPTS, official.ALPACA_PROMPT}
+    is_official = {MT_BENCH_PROMPTS, ALPACA_PROMPT}.intersection(identify(text.encode()))
     return prompts, OFFICIAL if is_official else short_name(path)
 
 
 def official_prompts(
-    wanted: Collection[str], questions: list[Question], files: Files
+    wanted: Collection[str], questions: list[Question], fetch: Fetch
 ) -> dict[str, Prompt]:
     if FIVE_WAY in wanted:
         creative = all(question.category == "creative_writing" for question in questions)
-        return {FIVE_WAY: _arena_prompt(files, creative)}
-    file = official.ALPACA_PROMPT if PREFERENCE in wanted else official.PROMPTS
-    return read_prompts(files(file), wanted)[0]
+        return {FIVE_WAY: _arena_prompt(fetch, creative)}
+    file = ALPACA_PROMPT if PREFERENCE in wanted else MT_BENCH_PROMPTS
+    return read_prompts(fetch(file), wanted)[0]
 
 
 def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
@@ -103,10 +110,10 @@ def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
     return [names for names in sets if names]
 
 
-def _arena_prompt(files: Files, creative: bool) -> Prompt:
+def _arena_prompt(fetch: Fetch, creative: bool) -> Prompt:
     """For creative writing the judge writes no answer of its own, so that has its own prompt."""
-    system = _string_in(files(official.ARENA_SYSTEM), "creative" if creative else "system")
-    return _verified(FIVE_WAY, system, _string_in(files(official.ARENA_TEMPLATE), "template"))
+    system = _string_in(fetch(ARENA_SYSTEM), "creative" if creative else "system")
+    return _verified(FIVE_WAY, system, _string_in(fetch(ARENA_TEMPLATE), "template"))
 
 
 def _string_in(path: Path, name: str) -> str:
@@ -119,7 +126,7 @@ def _string_in(path: Path, name: str) -> str:
     else:
         values = [n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant)]
     by_hash = {sha256(text.encode()).hexdigest(): text for text in values if isinstance(text, str)}
-    return by_hash[official.ARENA_PROMPT_SHA256[name]]
+    return by_hash[ARENA_PROMPT_SHA256[name]]
 
 
 def _from_chatml(text: str) -> _Row:
@@ -134,8 +141,8 @@ def _from_chatml(text: str) -> _Row:
 
 def _verified(name: str, system: str, template: str) -> Prompt:
     if name in (FIVE_WAY, PREFERENCE):
-        for theirs, ours in _SLOTS.items():
-            template = template.replace(f"{{{theirs}}}", f"{{{ours}}}")
+        for other_name, our_name in _SLOTS.items():
+            template = template.replace(f"{{{other_name}}}", f"{{{our_name}}}")
     _verify_slots(template, *KINDS[name])
     _verify_verdict_form(name, system + "\n" + template)
     return Prompt(system, template)
@@ -161,7 +168,7 @@ def _verify_slots(template: str, pairwise: bool, referenced: bool, later_turn: b
 
 
 def _verify_verdict_form(name: str, text: str) -> None:
-    """Every judgment would be paid for, and none read."""
+    """A prompt that asks for another form would get paid judgments that cannot be parsed."""
     if name == FIVE_WAY:
         form, patterns = "[[A>B]] or [[B>A]]", [r"\[(A>>?B|B<<?A)\]", r"\[(B>>?A|A<<?B)\]"]
     elif name == PREFERENCE:

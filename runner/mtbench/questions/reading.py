@@ -7,11 +7,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mtbench.questions import official
-from mtbench.questions.columns import Cells, Meaning, cells_of, column, text_of, texts_of
-from mtbench.questions.expected import read_check
+from mtbench.questions.benchmarks import BENCHMARKS, identify
+from mtbench.questions.checks import read_check
+from mtbench.questions.columns import (
+    Cells,
+    Meaning,
+    cells_of,
+    column,
+    sheet_rows,
+    text_of,
+    texts_of,
+)
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
-from mtbench.questions.sheet import sheet_rows
 from mtbench.questions.types import (
     MT_BENCH,
     OTHER_TEMPERATURE,
@@ -32,9 +39,9 @@ _NO = ("false", "no", "n", "-", "0", "falsch", "nein", "faux", "non", "否")
 
 def read_questions(path: Path, benchmark: str = MT_BENCH) -> tuple[list[Question], str]:
     """The questions in a file as that benchmark asks them, and what a report calls them."""
-    text, rules = read_text(path), official.SETS[benchmark]
+    text, spec = read_text(path), BENCHMARKS[benchmark]
     sheet = not is_json(path, text)
-    name = rules.title if rules.file in official.identify(text.encode()) else short_name(path)
+    name = spec.title if spec.questions in identify(text.encode()) else short_name(path)
     questions: list[Question] = []
     lines: dict[str, int] = {}
     noted: set[str] = set()
@@ -46,7 +53,7 @@ def read_questions(path: Path, benchmark: str = MT_BENCH) -> tuple[list[Question
             elif "instruction" in row and not any(map(_is_question, row)):
                 made_for = "AlpacaEval" if "dataset" in row else made_for
                 row = _from_alpaca(row)
-            question = _question(cells_of(row), sheet, rules.temperature)
+            question = _question(cells_of(row), sheet, spec.temperature)
             if question.id in lines:
                 raise ValueError(f"question {question.id} is already on line {lines[question.id]}")
             if len(questions) == MAX_QUESTIONS:
@@ -57,10 +64,10 @@ def read_questions(path: Path, benchmark: str = MT_BENCH) -> tuple[list[Question
             noted.add(question.id)
     if not questions:
         raise UsageError(f"{path} holds no questions")
-    if not rules.title.startswith(made_for):
+    if not spec.title.startswith(made_for):
         name += f" (not an {made_for} score, which needs that --benchmark)"
-    if rules.category and {q.category for q in questions} == {"hard_prompt", "creative_writing"}:
-        questions = [question for question in questions if question.category == rules.category]
+    if spec.category and {q.category for q in questions} == {"hard_prompt", "creative_writing"}:
+        questions = [question for question in questions if question.category == spec.category]
 
     # "Orders" typed once among many "orders" is no category of its own.
     usual: dict[str, str] = {}

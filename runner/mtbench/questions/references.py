@@ -5,18 +5,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mtbench.questions import official
 from mtbench.questions.answers import failed, is_answer, read_answer
-from mtbench.questions.columns import Meaning, cells_of, texts_of
+from mtbench.questions.benchmarks import (
+    MT_BENCH_QUESTIONS,
+    MT_BENCH_REFERENCES,
+    NVIDIA_REFERENCES,
+    Fetch,
+    identify,
+)
+from mtbench.questions.columns import Meaning, cells_of, sheet_rows, texts_of
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
-from mtbench.questions.official import Files
-from mtbench.questions.sheet import sheet_rows
 from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
 
 OFFICIAL = "official (GPT-4)"
-PUBLISHED = {"official": official.REFERENCES, "nvidia": official.NVIDIA_REFERENCES}
-_NAMES = {official.REFERENCES: OFFICIAL, official.NVIDIA_REFERENCES: "NVIDIA's corrected"}
+PUBLISHED = {"official": MT_BENCH_REFERENCES, "nvidia": NVIDIA_REFERENCES}
+_NAMES = {MT_BENCH_REFERENCES: OFFICIAL, NVIDIA_REFERENCES: "NVIDIA's corrected"}
 OWN = "the questions' own"
 NONE = "none"
 
@@ -29,7 +33,7 @@ def is_model(choice: str) -> bool:
     return choice.lower() not in (*PUBLISHED, "none") and not is_file and not path.is_file()
 
 
-def beside(questions: Path) -> Path | None:
+def find_beside(questions: Path) -> Path | None:
     """The references that FastChat would find for a question file."""
     folder = questions.parent / "reference_answer"
     # Some forks give each model a folder, as in gpt-4/results.jsonl.
@@ -41,14 +45,14 @@ def beside(questions: Path) -> Path | None:
     return files[0] if files else None
 
 
-def chosen(questions: list[Question], choice: str, files: Files) -> tuple[list[Question], str]:
+def by_choice(questions: list[Question], choice: str, fetch: Fetch) -> tuple[list[Question], str]:
     """The questions with the references that the user named and no others, and their name."""
     if choice.lower() == "none" or is_model(choice):
         return attach(questions, {}), NONE
     if published := PUBLISHED.get(choice.lower()):
-        found, name = _read(files(published), questions, files)
+        found, name = _read(fetch(published), questions, fetch)
     else:
-        found, name = _read(Path(choice), questions, files)
+        found, name = _read(Path(choice), questions, fetch)
         wanting = {question.id for question in questions if not question.open_ended}
         if not found or (wanting and not wanting & found.keys()):
             raise UsageError(f"{choice} has no reference for any of these questions' ids")
@@ -56,16 +60,16 @@ def chosen(questions: list[Question], choice: str, files: Files) -> tuple[list[Q
 
 
 def by_default(
-    questions: list[Question], file: Path | None, files: Files
+    questions: list[Question], file: Path | None, fetch: Fetch
 ) -> tuple[list[Question], str]:
     """Each question's own references; else those of `file`, or else the official ones."""
     if file is None:
-        # Some of the official rows, copied to a new file, bring along their notes for people.
-        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(files)}
+        # An official row's "reference" is a note for people, even when copied to another file.
+        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(fetch)}
         questions = [
             replace(q, references=[]) if noted.get(q.id) == q.references else q for q in questions
         ]
-    found, name = _read(file or files(official.REFERENCES), questions, files)
+    found, name = _read(file or fetch(MT_BENCH_REFERENCES), questions, fetch)
     filled = attach(questions, found)
     merged = [own if own.references else new for own, new in zip(questions, filled, strict=True)]
     names = [OWN] if any(question.references for question in questions) else []
@@ -84,7 +88,7 @@ def attach(questions: list[Question], references: ById) -> list[Question]:
     return attached
 
 
-def _read(path: Path, questions: list[Question], files: Files) -> tuple[ById, str]:
+def _read(path: Path, questions: list[Question], fetch: Fetch) -> tuple[ById, str]:
     text = read_text(path)
     found: ById = {}
     rows = json_rows(path, text) if is_json(path, text) else sheet_rows(path, text, "reference")
@@ -99,14 +103,14 @@ def _read(path: Path, questions: list[Question], files: Files) -> tuple[ById, st
                 key, texts = as_id(cells.get(Meaning("id"))), texts_of(cells, "reference")
             if any(texts) and found.setdefault(key, texts) != texts:
                 raise ValueError(f"question {key} already has another reference")
-    name = next(filter(None, map(_NAMES.get, official.identify(text.encode()))), None)
+    name = next(filter(None, map(_NAMES.get, identify(text.encode()))), None)
     if name is None:
         return found, short_name(path)
     # These were written for the official wording, whatever id a question has here.
-    ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(files)}
+    ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(fetch)}
     return {q.id: found.get(ids.get(tuple(q.turns), ""), []) for q in questions}, name
 
 
-def _official_rows(files: Files) -> list[dict[str, Any]]:
-    path = files(official.QUESTIONS)
+def _official_rows(fetch: Fetch) -> list[dict[str, Any]]:
+    path = fetch(MT_BENCH_QUESTIONS)
     return [row for _, row in json_rows(path, read_text(path))]

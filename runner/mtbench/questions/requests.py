@@ -20,7 +20,7 @@ def answer_request(
 
 
 def system_prompt(question: Question, own: str) -> str:
-    """A model's own, and then the question's."""
+    """The model's own system prompt, followed by the question's."""
     return "\n\n".join(filter(None, (own, question.system)))
 
 

@@ -68,10 +68,10 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     # For reports: what the user would call each part. The keys are "questions", "references"
     # and "prompts". The last two may be absent until there is a judge.
     names: dict[str, str]
-    # In plain words, how those parts differ from the official protocol's.
+    # Each way in which those parts deviate from the official protocol, in plain words.
     departures: list[str]
     # Questions that the protocol grades against a reference, but that have none.
     unreferenced: int = 0
     trial: bool = False  # --limit left some questions out.
-    name: str = MT_BENCH  # Of the benchmark whose rules it follows.
+    name: str = MT_BENCH  # Its row in BENCHMARKS.
     length_table: LengthTable | None = None

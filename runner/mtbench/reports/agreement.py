@@ -6,7 +6,7 @@ from mtbench.statistics.agreement import Agreement, Closeness, Disagreement, Tal
 from mtbench.words import counted, some_of
 
 
-def described(agreement: Agreement) -> Document:
+def describe_agreement(agreement: Agreement) -> Document:
     document: Document = []
     titles = {
         "judge": f"{agreement.judge} against {agreement.others}",
@@ -81,3 +81,6 @@ def _notes(agreement: Agreement) -> list[str]:
     if agreement.disagreements:
         notes.append("`mtbench show DIR QUESTION LABEL` gives the judge's reasons.")
     return notes
+
+
+described = describe_agreement  # TEMPORARY

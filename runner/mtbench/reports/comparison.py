@@ -1,16 +1,24 @@
-"""A comparison, or the gate's decision."""
+"""A comparison, or the gate's decision, with the judge's reasons for the worst questions."""
 
+from typing import Literal
+
+from msgspec.structs import replace
+
+from mtbench.folder.evidence import Judgment, Turn, evidence
+from mtbench.folder.rows import POINTS
+from mtbench.folder.sides import Side
 from mtbench.reports.document import Document, Line, Quote, table_of
 from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.gate import Comparison, Fall, Reason, Test
+from mtbench.statistics.gate import Comparison, Fall, Reason, Test, games_in_common
 from mtbench.statistics.types import drift_on
 from mtbench.words import counted
+from mtbench_backends.errors import UsageError
 
 
-def described(comparison: Comparison, *, brief: bool = False) -> Document:
-    """A terminal gets it `brief`, with the outcome last, where the eye is."""
+def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
+    """`brief` is for a terminal: shorter quotes, and the outcome last, next to the prompt."""
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
     on = f"on {comparison.benchmark}"
     document: Document = [
@@ -27,12 +35,12 @@ def described(comparison: Comparison, *, brief: bool = False) -> Document:
     for fall in falls:
         document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
         quotes = [Quote("Asked", fall.text)] if fall.text else []
-        # Why B lost points is the news; A's side is in the Markdown and in `mtbench show`.
+        # In brief, only B's reasons are quoted. A's are in the Markdown and in `mtbench show`.
         reasons = [reason for reason in fall.reasons if reason.side == "b" or not brief]
         quotes += [Quote(_reason_title(fall, reason), reason.text) for reason in reasons]
         for title, text in quotes:
-            room = 120 if title == "Asked" else 280 if comparison.passed else 560
-            document.append(Quote(title, shortened(plain(text), room) if brief else text))
+            limit = 120 if title == "Asked" else 280 if comparison.passed else 560
+            document.append(Quote(title, shortened(plain(text), limit) if brief else text))
     if isinstance(comparison, Decision) and (spending := spending_of(comparison.spending)):
         document += [Line(), Line(spending)]
     outcome = Line(outcome_of(comparison), "good" if comparison.passed else "bad")
@@ -74,7 +82,7 @@ def _points(test: Test, drop: float) -> str:
 def _test_rows(comparison: Comparison) -> list[list[str]]:
     rows = []
     for test in comparison.tests:
-        form = _form(test)
+        form = _number_format(test)
         levels = [format(test.a, form), format(test.b, form), format(test.difference, f"+{form}")]
         result = "pass" if test.passed else "FAIL"
         # The same change on every question shows no noise, which is not to say that there is none.
@@ -86,7 +94,7 @@ def _test_rows(comparison: Comparison) -> list[list[str]]:
 
 
 def test_in_words(test: Test) -> str:
-    form = _form(test)
+    form = _number_format(test)
     tolerance = f", tolerance {test.tolerance:{form}}" if test.tolerance else ""
     return (
         f"{title_of(test)} went from {test.a:{form}} to {test.b:{form}}: "
@@ -97,7 +105,7 @@ def test_in_words(test: Test) -> str:
 
 def notes_of(comparison: Comparison) -> list[str]:
     main, *others = comparison.tests
-    form = _form(main)
+    form = _number_format(main)
     method = f"Paired on {counted(main.questions, 'question')}"
     method += f", with a tolerance of {main.tolerance:{form}}." if main.tolerance else "."
     method += (
@@ -137,7 +145,7 @@ def _games_in_words(decision: Decision) -> str:
 
 
 def fall_in_words(comparison: Comparison, fall: Fall) -> str:
-    form = _form(comparison.tests[0])
+    form = _number_format(comparison.tests[0])
     if isinstance(comparison, Decision):
         return f"Question {fall.question} ({fall.category}): B won {fall.b:.1%} of the game"
     return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
@@ -147,5 +155,54 @@ def _reason_title(fall: Fall, reason: Reason) -> str:
     return f"{reason.side.upper()}, turn {fall.turn}: {reason.verdict}"
 
 
-def _form(test: Test) -> str:
+def _number_format(test: Test) -> str:
     return ".2f" if test.name == "score" else ".1%"
+
+
+def with_reasons(comparison: Comparison, a: Side, b: Side) -> Comparison:
+    """With the judge's reasons for the questions that fell most. It reads only their calls."""
+    measure = comparison.tests[0].name
+    # Keep only the gradings behind the main test.
+    results = [
+        replace(
+            result,
+            single=result.single if measure == "score" else None,
+            pairs=pairs if measure == "win_rate" else [],
+        )
+        for result, pairs in zip((a[1], b[1]), games_in_common(a[1], b[1]), strict=True)
+    ]
+    try:
+        falls = [_with_reasons(f, (a[0], results[0]), (b[0], results[1])) for f in comparison.falls]
+    except UsageError as error:  # A folder that was kept without its calls can still be compared.
+        return replace(comparison, advice=[*comparison.advice, f"No reasons are shown: {error}"])
+    return replace(comparison, falls=falls)
+
+
+def _with_reasons(fall: Fall, a: Side, b: Side) -> Fall:
+    was, now = evidence(*a, fall.question), evidence(*b, fall.question)
+    reasons = [
+        *_reason("a", [turn for turn in was.turns if turn.turn == fall.turn]),
+        *_reason("b", [turn for turn in now.turns if turn.turn == fall.turn]),
+    ]
+    return replace(fall, text=now.question.turns[fall.turn - 1], reasons=reasons)
+
+
+def _reason(side: Literal["a", "b"], samples: list[Turn]) -> list[Reason]:
+    """Of several samples, A's best and B's worst."""
+    pick = max if side == "a" else min
+    judgments = [j for turn in samples for j in turn.judgments if j.state == "scored"]
+    if judgments:
+        judgment = pick(judgments, key=_points_of)
+        return [Reason(side, judgment.outcome, judgment.reasons)]
+    if checked := [(turn.checks, turn.answer) for turn in samples if turn.checks and turn.answer]:
+        checks, answer = pick(checked, key=lambda found: sum(found[0].values()))
+        failed = ", ".join(name for name, passed in checks.items() if not passed)
+        return [Reason(side, f"failed {failed}" if failed else "passed its checks", answer.text)]
+    return []
+
+
+def _points_of(judgment: Judgment) -> float:
+    return POINTS[judgment.winner] if judgment.winner else judgment.score or 0.0
+
+
+described = describe_comparison  # TEMPORARY

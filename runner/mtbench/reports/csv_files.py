@@ -11,7 +11,7 @@ from mtbench.folder.evidence import exchange, judgment_of, questions_of
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.reports.files import save
+from mtbench.reports.text import save
 from mtbench_backends.calls import Usage
 
 Row = dict[str, Any]
@@ -33,8 +33,8 @@ ITEM_COLUMNS = (  # noqa: SIM905
 def write_rows(path: Path, rows: list[Row], columns_if_empty: Sequence[str] = ("label",)) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_inert, rows[0] if rows else columns_if_empty))
-    writer.writerows(map(_inert, row.values()) for row in rows)
+    writer.writerow(map(_escape_formula, rows[0] if rows else columns_if_empty))
+    writer.writerows(map(_escape_formula, row.values()) for row in rows)
     # Without a byte order mark, Excel reads UTF-8 in the local code page.
     save(path, ["\N{BYTE ORDER MARK}", text.getvalue()])
 
@@ -116,5 +116,5 @@ def _usage(whose: str, usage: Usage) -> Row:
     return {f"{whose}_{name}": getattr(usage, name) for name in names}
 
 
-def _inert(value: object) -> object:
+def _escape_formula(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

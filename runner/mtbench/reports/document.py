@@ -10,7 +10,7 @@ class Cell(NamedTuple):
     sort: float | None = None  # A cell with none sorts by its text, and an empty one last.
     link: str = ""  # To the page's conversations.
     note: str = ""
-    look: str = ""  # On the page, a CSS class. "name" and "words" stand to the left everywhere.
+    css_class: str = ""  # "name" and "words" also align it to the left in text and Markdown.
     badge: str = ""
     bar: tuple[float, ...] = ()  # Where an interval's low end, value and high end lie, in percent.
 
@@ -35,9 +35,9 @@ class Table(NamedTuple):
     def rows(self) -> list[tuple[Cell, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
-    def turned(self, corner: str) -> "Table":
+    def transposed(self, corner: str) -> "Table":
         """With its rows as columns."""
-        names = [Cell(column.title, look="heading") for column in self.columns[1:]]
+        names = [Cell(column.title, css_class="heading") for column in self.columns[1:]]
         others = [Column(name.text, rest) for name, *rest in self.rows]
         return self._replace(columns=[Column(corner, names), *others])
 
@@ -69,7 +69,7 @@ def table_of(titles: list[str], rows: list[list[str]], *, words: int = 1) -> Tab
     """From plain text. The first `words` columns hold no numbers."""
     return Table(
         [
-            Column(title, [Cell(row[at], look="words" if at < words else "") for row in rows])
+            Column(title, [Cell(row[at], css_class="words" if at < words else "") for row in rows])
             for at, title in enumerate(titles)
         ]
     )

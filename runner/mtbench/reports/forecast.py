@@ -11,7 +11,7 @@ from mtbench.words import some_of
 _TITLES = ["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Range", "Time"]
 
 
-def described(forecast: Forecast) -> Document:
+def describe_forecast(forecast: Forecast) -> Document:
     models = [model for model in forecast.models if model.calls]
     lines = ["Nothing was spent."]
     if learned := [model.label for model in models if model.learned_from]:
@@ -24,7 +24,7 @@ def described(forecast: Forecast) -> Document:
     if any(model.fewest_calls < model.calls for model in models):
         lines.append("Judging stops once the result is clear, so Dollars is for its longest run.")
     if isinstance(forecast, GateForecast):
-        lines.append(_sharpness(forecast))
+        lines.append(_detectable_drop(forecast))
     table = table_of(_TITLES, [_row(model) for model in forecast.models])
     return [table, *map(Line, [*_prices(models), *lines])]
 
@@ -50,8 +50,11 @@ def _prices(models: list[Remaining]) -> Iterator[str]:
             yield f"{model.label}: {dollars(model.full_price_dollars)} at full price, and {other}."
 
 
-def _sharpness(forecast: GateForecast) -> str:
+def _detectable_drop(forecast: GateForecast) -> str:
     games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
     if (rate := 0.5 - forecast.detectable) <= 0:
         return f"{games} are too few to catch any drop reliably."
     return f"{games} catch a fall in win rate from 50% to {rate:.0%} in 80% of runs."
+
+
+described = describe_forecast  # TEMPORARY

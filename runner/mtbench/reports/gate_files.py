@@ -1,13 +1,21 @@
-"""The Markdown and JUnit files that a CI job shows. Last night's pass must never stay on show."""
+"""The Markdown and JUnit files that a CI job shows for a comparison or a gate run."""
 
 from os import PathLike
 from pathlib import Path
 from typing import Self, TypeVar
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mtbench.reports.comparison import described, not_compared
-from mtbench.reports.files import save
-from mtbench.reports.junit import junit, junit_error
+from mtbench.reports.comparison import (
+    describe_comparison,
+    fall_in_words,
+    not_compared,
+    notes_of,
+    outcome_of,
+    test_in_words,
+    title_of,
+)
 from mtbench.reports.markdown import markdown
+from mtbench.reports.text import plain, save
 from mtbench.statistics.gate import Comparison
 from mtbench_backends.errors import Error
 
@@ -15,8 +23,13 @@ Outcome = TypeVar("Outcome", bound=Comparison)
 
 
 class GateFiles:
-    def __init__(self, *paths: str | PathLike[str] | None) -> None:
-        self._markdown, self._junit = (Path(path) if path else None for path in paths)
+    """Every way out rewrites the files, so that CI never shows an earlier run's pass."""
+
+    def __init__(
+        self, markdown: str | PathLike[str] | None, junit: str | PathLike[str] | None
+    ) -> None:
+        self._markdown = Path(markdown) if markdown else None
+        self._junit = Path(junit) if junit else None
 
     def __enter__(self) -> Self:
         for path in filter(None, (self._markdown, self._junit)):
@@ -30,7 +43,7 @@ class GateFiles:
 
     def written(self, comparison: Outcome) -> Outcome:
         if self._markdown:
-            save(self._markdown, markdown(described(comparison)))
+            save(self._markdown, markdown(describe_comparison(comparison)))
         if self._junit:
             save(self._junit, junit(comparison))
         return comparison
@@ -40,3 +53,38 @@ class GateFiles:
             save(self._markdown, markdown(not_compared(message)))
         if self._junit:
             save(self._junit, junit_error(message))
+
+
+def junit(comparison: Comparison) -> str:
+    """JUnit XML, with one test case for each of the comparison's tests."""
+    root, suite = _suite(len(comparison.tests), sum(not test.passed for test in comparison.tests))
+    details = [outcome_of(comparison), *notes_of(comparison)]
+    falls = [fall_in_words(comparison, fall) for fall in comparison.falls]
+    for test in comparison.tests:
+        # Names stay the same from run to run, so that a CI service can track each test.
+        case = SubElement(suite, "testcase", classname="mtbench", name=plain(title_of(test)))
+        message = plain(test_in_words(test))
+        if not test.passed:
+            lines = details + falls if test is comparison.tests[0] else details
+            SubElement(case, "failure", message=message).text = "\n".join(map(plain, lines))
+        SubElement(case, "system-out").text = message
+    return _document(root)
+
+
+def junit_error(message: str) -> str:
+    """For results that could not be compared, so that no earlier run's pass stays on show."""
+    root, suite = _suite(1, 0, errors=1)
+    case = SubElement(suite, "testcase", classname="mtbench", name="comparable")
+    SubElement(case, "error", message=plain(message))
+    return _document(root)
+
+
+def _suite(tests: int, failures: int, errors: int = 0) -> tuple[Element, Element]:
+    counts = {"tests": str(tests), "failures": str(failures), "errors": str(errors)}
+    root = Element("testsuites", counts)
+    return root, SubElement(root, "testsuite", counts, name="mtbench compare")
+
+
+def _document(root: Element) -> str:
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -32,7 +32,7 @@ def _line(line: Line) -> str:
 def _table(table: Table) -> list[str]:
     columns = [column for column in table.columns if not column.page_only]
     rule = [
-        "---" if {"name", "words"} & {*column.cells[0].look.split()} else "--:"
+        "---" if {"name", "words"} & {*column.cells[0].css_class.split()} else "--:"
         for column in columns
     ]
     rows = [[_text(column.title) for column in columns], rule]

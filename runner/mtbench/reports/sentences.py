@@ -7,10 +7,10 @@ from mtbench.reports.document import Quote, Tone
 from mtbench.reports.text import dollars
 from mtbench.reports.view import MEASURES, View
 from mtbench.statistics.types import Gap, Lead, ModelSummary, Report, Spending, drift_on
-from mtbench.words import counted, natural, some_of
+from mtbench.words import counted, natural_sort_key, some_of
 from mtbench_backends.calls import Usage
 
-# From this many, the best one's luck is worth a warning.
+# With this many candidates, the report warns that the best one's score is partly luck.
 MANY_CANDIDATES = 5
 ITEMS_NAMED = 20
 REVERSALS_NAMED = 5
@@ -35,9 +35,8 @@ def protocol_of(view: View) -> str:
     group = view.group
     parts = [f"{part.capitalize()}: {name}." for part, name in group.names.items() if name]
     repeats = {"samples": "answers for each turn", "judge_samples": "verdicts for each answer"}
-    settings = [
-        f"answers of up to {cap} tokens" for cap in [group.protocol.get("max_tokens")] if cap
-    ]
+    max_tokens = group.protocol.get("max_tokens")
+    settings = [f"answers of up to {max_tokens} tokens"] if max_tokens else []
     settings += [
         f"{count} {what}"
         for part, what in repeats.items()
@@ -57,7 +56,7 @@ def protocol_of(view: View) -> str:
 def headline_of(view: View) -> Headline:
     """Which model is best, and whether that is beyond noise."""
     group = view.group
-    headline = _standing(view)
+    headline = _ranking_headline(view)
     reasons: dict[str, list[str]] = defaultdict(list)
     for label, why in group.unranked.items():
         reasons[why].append(label)
@@ -65,9 +64,9 @@ def headline_of(view: View) -> Headline:
     if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
         more.append(f"The best of {len(group.labels)} tends to score a little too high.")
     headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
-    if cramped := [model.label for model in view.models if model.out_of_room]:
+    if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
         advice = "Raise --max-thinking-tokens or --max-tokens."
-        claim = f"Most answers of {some_of(cramped)} are empty for lack of room"
+        claim = f"Most answers of {some_of(out_of_tokens)} are empty for lack of room"
         return Headline(claim, f"{advice} {headline.claim}. {headline.detail}".strip(), "warn")
     if failed := [model.label for model in view.models if model.failed]:
         claim, detail = f"The last run of {some_of(failed)} failed", "Its figures are earlier ones."
@@ -76,10 +75,10 @@ def headline_of(view: View) -> Headline:
     return headline
 
 
-def _standing(view: View) -> Headline:
+def _ranking_headline(view: View) -> Headline:
     group = view.group
     if group.lead:
-        return _lead(view, group.lead)
+        return _lead_headline(view, group.lead)
     best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
     if best and (found := view.measure.of(best)):
         if any(model.state == "dropped" for model in view.models):
@@ -98,7 +97,7 @@ def _standing(view: View) -> Headline:
     return Headline("No ranking", "")
 
 
-def _lead(view: View, lead: Lead) -> Headline:
+def _lead_headline(view: View, lead: Lead) -> Headline:
     measure, value = view.measure, lead.difference.value
     level = abs(value) < 1e-6
     detail = f"It is level with {lead.runner_up}"
@@ -199,7 +198,9 @@ def _cause(gaps: list[Gap]) -> str:
         count += f" against {first.opponent if len(gaps) == 1 else f'{len(gaps)} opponents'}"
     if first.state == "missing":
         return f"{count} {first.cause}"
-    names = sorted({f"{i.question}/{i.turn}" for gap in gaps for i in gap.items}, key=natural)
+    names = sorted(
+        {f"{i.question}/{i.turn}" for gap in gaps for i in gap.items}, key=natural_sort_key
+    )
     return (
         f"no {first.stage} for {count} (question/turn {some_of(names, ITEMS_NAMED)}): {first.cause}"
     )

@@ -1,13 +1,14 @@
-"""A run's report: for each group of comparable results, a headline, tables and notes."""
+"""What `report` says: each group of comparable results, or a label's past gate runs."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from mtbench.reports import sentences, tables
-from mtbench.reports.document import Document, Line, Quote, Table
+from mtbench.reports.document import Cell, Column, Document, Line, Quote, Table, table
 from mtbench.reports.sentences import Headline
 from mtbench.reports.text import shortened
-from mtbench.reports.view import View, reports_in
+from mtbench.reports.view import MEASURES, View, reports_in
+from mtbench.statistics.history import History, PastNight
 from mtbench.statistics.types import Report
 from mtbench.words import some_of
 from mtbench_backends.errors import Status
@@ -65,8 +66,7 @@ def sections_of(report: Report, *, as_text: bool = False) -> list[Section]:
     return sections
 
 
-def described(report: Report) -> Document:
-    """Calm and short when all is well."""
+def describe_report(report: Report) -> Document:
     document: Document = []
     for each in reports_in(report):
         for section in sections_of(each, as_text=True):
@@ -99,11 +99,14 @@ def _section(section: Section) -> Document:
     if len(view.models) > DETAILED:
         which = f"{'best' if view.ranks else 'first'} {DETAILED}"
         document.append(Line(f"Details follow for the {which}; --only GLOB picks others.", "quiet"))
-    for table in section.details:
-        if table.title == "Turns and categories" and len(view.models) <= 3:
-            table = table.turned("Mean score")
-        if max(len(table.columns), len(table.columns[0].cells) - len(view.models)) <= MOST_COLUMNS:
-            document.append(table)
+    for detail in section.details:
+        if detail.title == "Turns and categories" and len(view.models) <= 3:
+            detail = detail.transposed("Mean score")
+        if (
+            max(len(detail.columns), len(detail.columns[0].cells) - len(view.models))
+            <= MOST_COLUMNS
+        ):
+            document.append(detail)
     document += filter(None, [section.costs, section.origins])
     return document + [q._replace(text=shortened(q.text, 400)) for q in section.quotes[:4]]
 
@@ -123,3 +126,41 @@ def _missing(report: Report, whole: Report) -> list[Line]:
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more; --json names every item"]
     return [Line(line, "warn", "Missing: ") for line in gaps]
+
+
+def describe_history(history: History) -> Document:
+    return [
+        Line(f"The nights of {history.label}", "heading"),
+        *filter(None, [history_table(history)]),
+    ]
+
+
+def history_table(history: History) -> Table | None:
+    def words(title: str, texts: list[str]) -> Column:
+        return Column(title, [Cell(text, css_class="words") for text in texts])
+
+    def figure(run: PastNight) -> Cell:
+        measure = MEASURES[run.measure]
+        if run.value is None:
+            return Cell()
+        return Cell(measure.show(run.value), run.value, note=measure.between(run.interval))
+
+    found = history.nights
+    titles = dict.fromkeys(MEASURES[run.measure].title for run in found)
+    return table(
+        words("Date (UTC)", [run.date[:16].replace("T", " ") for run in found]),
+        words("Weights", [_weights(run) for run in found]),
+        words("Result", [": ".join(filter(None, [n.outcome, n.cause])) for n in found]),
+        Column(f"{' or '.join(titles)} (95% interval)", [figure(run) for run in found]),
+        words("Against", [run.baseline for run in found]),
+        words("Judge", [run.judge for run in found]),
+        words("Source", [run.source for run in found]),
+    )
+
+
+def _weights(run: PastNight) -> str:
+    """The path is often the same in every run, so the end of the identity tells them apart."""
+    return run.weights.rpartition("#")[2].rpartition(":")[2][:12]
+
+
+described = describe_report  # TEMPORARY

@@ -6,7 +6,7 @@ from mtbench.reports.document import BLANK, Cell, Column, Table, table
 from mtbench.reports.text import check_title, dollars, shortened
 from mtbench.reports.view import MEASURES, Measure, View
 from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
-from mtbench.words import names_in
+from mtbench.words import unique_names
 
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
 _SHADES = 4  # page.css has this many on each side of the middle.
@@ -19,7 +19,7 @@ _BESIDE = {
 
 
 def ranking(view: View) -> Table:
-    ranks = [_number(view.ranks.get(model.label), look="rank") for model in view.models]
+    ranks = [_number(view.ranks.get(model.label), css_class="rank") for model in view.models]
     beside = _BESIDE.get(view.group.measure or "")
     found = table(
         Column("Rank", ranks, page_only=True),
@@ -70,10 +70,10 @@ def breakdown(view: View) -> Table | None:
         if score is None:
             return BLANK
         link = view.link(model.label, None, **filters)
-        return Cell(f"{score:.2f}", score, link, look=_shade(score, low, high))
+        return Cell(f"{score:.2f}", score, link, css_class=_shade(score, low, high))
 
-    turns = sorted(names_in(model.turns for model in view.models), key=int)
-    categories = sorted(names_in(model.categories for model in view.models))
+    turns = sorted(unique_names(model.turns for model in view.models), key=int)
+    categories = sorted(unique_names(model.categories for model in view.models))
     return table(
         _names(view),
         *(
@@ -90,7 +90,9 @@ def breakdown(view: View) -> Table | None:
 
 
 def checks(view: View) -> Table | None:
-    names = sorted(names_in(model.checks for model in view.models), key=lambda name: name != "all")
+    names = sorted(
+        unique_names(model.checks for model in view.models), key=lambda name: name != "all"
+    )
     names = names[1:] if len(names) == 2 else names  # "all" would only repeat the one check.
     shown = {name: "failed a check" if name == "all" else f"failed {name}" for name in names}
     return table(
@@ -101,7 +103,7 @@ def checks(view: View) -> Table | None:
 
 
 def stages(view: View) -> Table | None:
-    shown = {name: f"stage {name}" for name in names_in(model.stages for model in view.models)}
+    shown = {name: f"stage {name}" for name in unique_names(model.stages for model in view.models)}
     return table(
         *_shares(view, shown, lambda model: model.stages),
         title="Cascade stages",
@@ -123,7 +125,7 @@ def matrix(view: View) -> Table | None:
         return Cell(rate.show(value), value, link, note, _shade(value, 0, 1))
 
     players = [model.label for model in view.models]
-    absent = [name for name in names_in(games.values()) if name not in games]
+    absent = [name for name in unique_names(games.values()) if name not in games]
     return table(
         _names(view),
         *(
@@ -141,7 +143,9 @@ def costs(view: View) -> Table | None:
         return None
     group, names = view.group, _names(view)
     marked = [
-        name._replace(badge="best value", look="name good") if name.text in group.frontier else name
+        name._replace(badge="best value", css_class="name good")
+        if name.text in group.frontier
+        else name
         for name in names.cells
     ]
     quality = _measured(view, view.measure)
@@ -158,10 +162,10 @@ def costs(view: View) -> Table | None:
 
 def origins(view: View) -> Table | None:
     def column(title: str, of: Callable[[ModelSummary], str]) -> Column:
-        return Column(title, [Cell(of(model), look="words") for model in view.models])
+        return Column(title, [Cell(of(model), css_class="words") for model in view.models])
 
     return table(
-        Column("Model", [Cell(model.label, look="name") for model in view.models]),
+        Column("Model", [Cell(model.label, css_class="name") for model in view.models]),
         column("Source", lambda m: m.provenance.source),
         column("Date (UTC)", lambda m: m.provenance.date[:16].replace("T", " ")),
         column("Engine", lambda m: m.provenance.engine),
@@ -178,7 +182,7 @@ def judges(report: Report) -> Table | None:
         for name, cost in each.judges.items()
     }
     return table(
-        Column("Judge", [Cell(name, look="name") for name in spent]),
+        Column("Judge", [Cell(name, css_class="name") for name in spent]),
         Column("Calls", [_number(cost.calls or None) for cost in spent.values()]),
         *_costs([(cost, "") for cost in spent.values()]),
         title="What judging cost",
@@ -186,7 +190,7 @@ def judges(report: Report) -> Table | None:
 
 
 def side_by_side(report: Report) -> Table | None:
-    labels = names_in(each.models for each in report.by_judge.values())
+    labels = unique_names(each.models for each in report.by_judge.values())
     columns = []
     for judge, own in report.by_judge.items():
         cells: dict[str, Cell] = {}
@@ -198,7 +202,7 @@ def side_by_side(report: Report) -> Table | None:
                 )
         columns.append(Column(judge, [cells.get(label, BLANK) for label in labels]))
     return table(
-        Column("Model", [Cell(label, look="name") for label in labels]),
+        Column("Model", [Cell(label, css_class="name") for label in labels]),
         *columns,
         title="The judges side by side",
         hint="Each judge has a scale of its own, so compare their rankings and not their figures.",
@@ -213,8 +217,8 @@ def _names(view: View) -> Column:
         badge = "out of room" if model.out_of_room else badge
         badge = "last run failed" if model.failed else badge
         lead = view.group.lead
-        look = "name best" if lead and lead.best == model.label else "name"
-        return Cell(model.label, link=view.link(model.label), look=look, badge=badge)
+        css_class = "name best" if lead and lead.best == model.label else "name"
+        return Cell(model.label, link=view.link(model.label), css_class=css_class, badge=badge)
 
     return Column("Model", [cell(model) for model in view.models])
 
@@ -242,11 +246,11 @@ def _with_bars(view: View) -> list[Column]:
         if found and found.interval and high > low:
             marks = found.interval[0], found.value, found.interval[1]
             bar = tuple(round(4 + 92 * (mark - low) / (high - low), 1) for mark in marks)
-            look = "interval close" if model.label in close else "interval"
-            bars.append(Cell(sort=found.value, note=cell.note, look=look, bar=bar))
+            css_class = "interval close" if model.label in close else "interval"
+            bars.append(Cell(sort=found.value, note=cell.note, css_class=css_class, bar=bar))
         else:
             bars.append(BLANK)
-    main = [cell._replace(look="main", note="") for cell in cells]
+    main = [cell._replace(css_class="main", note="") for cell in cells]
     return [Column(title, main), Column("95% interval", bars)]
 
 
@@ -260,7 +264,7 @@ def _progress(view: View, model: ModelSummary) -> Cell:
     text = f"{done:,} of {expected:,}"
     if done == expected:
         return Cell(text, done, view.link(model.label))
-    return Cell(text, done, view.link(model.label, show=lacking), look="short")
+    return Cell(text, done, view.link(model.label, show=lacking), css_class="short")
 
 
 def _shares(
@@ -295,8 +299,8 @@ def _costs(spent: list[tuple[Cost, str]]) -> list[Column]:
     ]
 
 
-def _number(value: int | None, link: str = "", look: str = "") -> Cell:
-    return BLANK if value is None else Cell(f"{value:,}", value, link, look=look)
+def _number(value: int | None, link: str = "", css_class: str = "") -> Cell:
+    return BLANK if value is None else Cell(f"{value:,}", value, link, css_class=css_class)
 
 
 def _shade(value: float, low: float, high: float) -> str:

@@ -1,8 +1,15 @@
-"""How text and numbers are written. Text from users and models passes through `plain`."""
+"""Writing text: making it safe to show, formatting numbers, and saving it to a file.
+
+All text from users and models passes through `plain`.
+"""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 from mtbench.statistics.types import Interval
+from mtbench_backends.errors import UsageError
+from mtbench_backends.store.files import write_whole
 
 # Control characters, line separators, marks that reorder text, and what XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(
@@ -45,3 +52,15 @@ def dollars(amount: float | None) -> str:
 def check_title(name: str) -> str:
     titles = {"all": "all checks", "valid_json": "valid JSON", "exact": "exact answer"}
     return titles.get(name, name.replace(":", " ", 1))
+
+
+def save(path: Path, text: str | Iterable[str]) -> None:
+    """Whole or not at all, so that a full disk leaves the last good report."""
+    parts = (part.encode(errors="replace") for part in ([text] if isinstance(text, str) else text))
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout, which cannot be replaced.
+            path.write_bytes(b"".join(parts))
+        else:
+            write_whole(path.resolve(), parts)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error

@@ -1,10 +1,11 @@
 """One group of comparable results as a reader meets it: its order, its measure and its links."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench.statistics.types import Estimate, Group, Interval, ModelSummary, Report
 
@@ -89,7 +90,7 @@ class View:
 
 
 def set_of(benchmark: str, held_out: bool) -> str:
-    """What tells a label's results apart on one page. Its usual one needs nothing."""
+    """The name that tells a label's results apart on one page. It is empty for plain MT-Bench."""
     parts = [benchmark] * (benchmark != MT_BENCH) + ["held out"] * held_out
     return ", ".join(parts)
 
@@ -97,3 +98,10 @@ def set_of(benchmark: str, held_out: bool) -> str:
 def reports_in(report: Report) -> list[Report]:
     """One for each benchmark."""
     return list(report.benchmarks.values()) or [report]
+
+
+def run_of(model: ModelSummary) -> str:
+    """The label without its step: "sft" for "sft/checkpoint-500", and "ckpt" for "ckpt-500"."""
+    if model.step is None:
+        return model.label
+    return model.label.rpartition("/")[0] or re.sub(r"[-_ ]?\d+$", "", model.label)

@@ -17,7 +17,7 @@ from mtbench.blocking import wait_for
 from mtbench.config import settings_from
 from mtbench.settings import RunSettings
 from mtbench.trainer import best
-from mtbench.trainer.checking import STAND_IN, check_before_training
+from mtbench.trainer.checking import PLACEHOLDER_MODEL, check_before_training
 from mtbench.trainer.scoring import PROTOCOL, scores_of
 
 Outcome = TypeVar("Outcome")
@@ -36,7 +36,7 @@ class MTBenchCallback(TrainerCallback):
     def __init__(self, trainer: Trainer, **options: Any) -> None:
         self._trainer, args = trainer, trainer.args
         # A mistake should show now, and not hours later at the first save.
-        settings = settings_from(RunSettings, options | {"models": [STAND_IN]})
+        settings = settings_from(RunSettings, options | {"models": [PLACEHOLDER_MODEL]})
         beside = {"out": Path(args.output_dir or ".", "mtbench")}
         self._options: dict[str, Any] = (
             beside if settings.out == RunSettings.out else {}

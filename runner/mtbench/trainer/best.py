@@ -14,8 +14,8 @@ from transformers import EarlyStoppingCallback, Trainer
 from transformers.trainer_utils import rotate_checkpoints
 
 from mtbench.api.shared import log
-from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.checks import check_answer
 from mtbench.questions.types import MT_BENCH, Benchmark
 from mtbench.settings import RunSettings
@@ -48,7 +48,9 @@ def checkpoint_of(args: Any, step: int) -> Path:
 def metric_named(written: str | None, settings: RunSettings) -> str | None:
     """The name as it is logged, or None if the metric is not ours."""
     metric = f"eval_{(written or '').removeprefix('eval_')}"
-    if not any(_letters(metric).startswith(_letters(prefix_of(each))) for each in BENCHMARKS):
+    if not any(
+        _letters_only(metric).startswith(_letters_only(prefix_of(each))) for each in BENCHMARKS
+    ):
         return None
     asked = settings.benchmark or [MT_BENCH]
     for benchmark in asked:
@@ -59,14 +61,14 @@ def metric_named(written: str | None, settings: RunSettings) -> str | None:
 
 
 def refuse_unmeasured(metric: str | None, benchmark: Benchmark, settings: RunSettings) -> None:
-    """What only the questions can show: a turn, category or check that none of them has."""
-    prefix, official = prefix_of(benchmark.name), BENCHMARKS[benchmark.name]
+    """Refuse a metric that names a turn, category or check that no question has."""
+    prefix, spec = prefix_of(benchmark.name), BENCHMARKS[benchmark.name]
     if not (metric and metric.startswith(prefix)):
         return
     main = _main_figure(benchmark.name, settings)
     names = {"score", "win_rate", "adjusted_win_rate", "benchmark_win_rate"}
     names |= {"rating", "style_controlled_rating"}
-    if official.control and settings.mode in (None, official.mode):
+    if spec.control and settings.mode in (None, spec.mode):
         names.add("controlled_win_rate")
     for question in benchmark.questions:
         for turn in range(1, len(question.turns) + 1):
@@ -127,7 +129,7 @@ def choose(args: Any, state: Any, metric: str) -> Best:
         log.warning(
             "Step %d has no %s, so it cannot be chosen as the best.", state.global_step, metric
         )
-        _set_aside(args, checkpoint_of(args, state.global_step), _UNSCORED)
+        _keep_copy(args, checkpoint_of(args, state.global_step), _UNSCORED)
     if is_outdated(state, metric):
         so_far = Best(state.best_metric, state.best_global_step, state.best_model_checkpoint)
         log.warning(
@@ -135,7 +137,7 @@ def choose(args: Any, state: Any, metric: str) -> Best:
             so_far.step,
             metric,
         )
-        if not _set_aside(args, Path(state.best_model_checkpoint), _FORMER_BEST):
+        if not _keep_copy(args, Path(state.best_model_checkpoint), _FORMER_BEST):
             return so_far
     for step, value in scores.items():
         # A run that was resumed into another folder may have its best in the earlier one.
@@ -159,8 +161,8 @@ def record(args: Any, state: Any, best: Best) -> None:
             log.warning("Cannot update %s: %s", saved, error)
 
 
-def _set_aside(args: Any, checkpoint: Path, folder: str) -> bool:
-    """It may be the best one, and the trainer is about to delete it. False if the copy failed."""
+def _keep_copy(args: Any, checkpoint: Path, folder: str) -> bool:
+    """Copy a checkpoint that may be the best before the trainer deletes it. False on failure."""
     limit, copy = args.save_total_limit or 0, Path(args.output_dir, folder, checkpoint.name)
     if limit <= 0 or not checkpoint.is_dir():
         return True
@@ -177,5 +179,5 @@ def _set_aside(args: Any, checkpoint: Path, folder: str) -> bool:
     return True
 
 
-def _letters(name: str) -> str:
+def _letters_only(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()

@@ -38,7 +38,7 @@ async def _never_called(request: Request) -> str:
 
 
 # In a dry run it takes the place of the checkpoint, which does not exist yet.
-STAND_IN = Function(_never_called, "checkpoint")
+PLACEHOLDER_MODEL = Function(_never_called, "checkpoint")
 
 
 async def check_before_training(settings: RunSettings, seconds: float | None) -> list[Benchmark]:
@@ -74,7 +74,7 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
 
 @asynccontextmanager
 async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None]:
-    """It may be over by the first save."""
+    """An outage gets only a warning, since it may be over by the first save."""
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -106,7 +106,7 @@ async def _others_at_providers(lineup: Lineup, settings: RunSettings) -> list[Ca
 
 
 async def _check(judge: Judge) -> str | None:
-    """Gives the cause of any outage."""
+    """The cause, if the judge cannot be reached now."""
     try:
         await judge.model.check()
     except UsageError as error:

@@ -6,8 +6,8 @@ from typing import Any
 
 from mtbench.api.running import run_async
 from mtbench.api.shared import log
-from mtbench.reports.curves import metrics_of
 from mtbench.reports.sentences import causes_of
+from mtbench.reports.trackers import metrics_of
 from mtbench.reports.view import reports_in
 from mtbench.settings import RunSettings
 from mtbench.statistics.types import Report

@@ -10,11 +10,11 @@ from markupsafe import Markup
 
 from mtbench.folder.results import Result
 from mtbench.folder.store import RunFolder
-from mtbench.reports import history, sentences, tables
-from mtbench.reports.files import save
-from mtbench.reports.page import figures
+from mtbench.reports import sentences, tables
+from mtbench.reports.page import charts
 from mtbench.reports.page.conversations import pack
-from mtbench.reports.summary import MOST_COLUMNS, sections_of
+from mtbench.reports.summary import MOST_COLUMNS, history_table, sections_of
+from mtbench.reports.text import save
 from mtbench.reports.view import View, reports_in
 from mtbench.statistics.history import History
 from mtbench.statistics.types import Gap, ModelSummary, Report
@@ -66,10 +66,10 @@ def write_page(
         troubled=_troubled([section.view for section in sections]),
         histories=histories,
         blocks=((name, Markup(text)) for name, text in pack(report, results, folder)),
-        figures=figures,
+        charts=charts,
         tables=tables,
         sentences=sentences,
-        nights=history.nights,
+        history_table=history_table,
         counted=counted,
         most_columns=MOST_COLUMNS,
     )

@@ -1,11 +1,19 @@
-"""Charts as inline SVG. leather lays out the scales and axes, and page.css colours them."""
+"""The page's charts: what goes on each, and how it is drawn as inline SVG.
+
+leather lays out the scales and axes, and page.css colours them.
+"""
 
 import xml.etree.ElementTree as ET
 from decimal import Decimal
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
+
+from mtbench.reports.view import MEASURES, View, run_of
+from mtbench.statistics.history import History
+from mtbench.statistics.types import ModelSummary
 
 COLOURS, DASHES = 12, 3  # As many as page.css has.
 _SIZES = {"wide": (1120, 380), "narrow": (390, 300)}
@@ -19,15 +27,117 @@ class Point(NamedTuple):
     high: float
     link: str
     tooltip: str
-    name: str = ""  # Written beside it, where there is room.
-    look: str = ""  # A CSS class.
+    name: str = ""  # Written beside it, if it fits.
+    css_class: str = ""
 
 
 class Series(NamedTuple):
     points: list[Point]
-    look: str
+    css_class: str
     joined: bool = False
     band: bool = False  # Intervals as one band, in place of a whisker for each point.
+
+
+class Figure(NamedTuple):
+    svg: Markup
+    legend: list[tuple[str, str]]  # A CSS class, and what it stands for.
+
+
+def by_step(view: View) -> Figure | None:
+    runs: dict[str, list[ModelSummary]] = {}
+    for model in view.models:
+        if model.step is not None and view.measure.of(model):
+            runs.setdefault(run_of(model), []).append(model)
+    if not any(len(models) > 1 for models in runs.values()):
+        return None
+    series, legend = [], []
+    for number, (run, models) in enumerate(sorted(runs.items())):
+        models.sort(key=lambda model: model.step or 0)
+        ranked = [model for model in models if model.label in view.ranks]
+        # A dot leads to what changed since the checkpoint before it.
+        before = {b.label: a.label for a, b in pairwise(ranked)}
+        points = {m.label: _point(view, m, m.step or 0, before.get(m.label)) for m in models}
+        css_class = f"run-{number % COLOURS} dash-{number // COLOURS % DASHES}"
+        line = [points.pop(model.label) for model in ranked]
+        if line and len(runs) > COLOURS / 2:  # So many colours are hard to find in a legend.
+            line[-1] = line[-1]._replace(name=line[-1].name or run)
+        series += [Series(line, css_class, joined=True, band=len(line) > 1)]
+        series += [Series(list(points.values()), css_class)]
+        legend.append((css_class, run or "checkpoints"))
+    if any(point.css_class == "partial" for one in series for point in one.points):
+        legend.append(("partial", "not fully judged"))
+    return Figure(
+        chart(
+            series,
+            "Training step",
+            view.measure.title,
+            whole_x=True,
+            shares="%" in view.measure.format,
+        ),
+        legend,
+    )
+
+
+def by_cost(view: View) -> Figure | None:
+    by = view.group.frontier_by
+    priced = {
+        model.label: _point(view, model, cost)
+        for model in view.models
+        if by and model.label in view.ranks and (cost := getattr(model.cost, by)) is not None
+    }
+    if len(priced) < 2:
+        return None
+    best = sorted(priced.pop(label)._replace(name=label) for label in view.group.frontier)
+    few = len(priced) <= 8
+    others = [point._replace(name=label if few else point.name) for label, point in priced.items()]
+    series = [Series(best, "run-0", joined=True), Series(others, "beaten")]
+    title = "Dollars" if by == "dollars" else "Output tokens"
+    return Figure(
+        chart(
+            series,
+            title,
+            view.measure.title,
+            whole_x=by != "dollars",
+            shares="%" in view.measure.format,
+        ),
+        [("run-0", "best value"), ("beaten", "another is better and cheaper")],
+    )
+
+
+def by_gate_run(history: History) -> Figure | None:
+    """Of the gate runs that were measured as the latest was."""
+    measured = [(n, run) for n, run in enumerate(history.nights, 1) if run.value is not None]
+    measured = [(n, run) for n, run in measured if run.measure == measured[-1][1].measure]
+    if not measured:
+        return None
+    measure, series = MEASURES[measured[-1][1].measure], []
+    for _, alike in groupby(measured, key=lambda pair: pair[1].series):
+        points = []
+        for number, run in alike:
+            value = run.value or 0.0
+            low, high = run.interval or (value, value)
+            tooltip = f"{run.date[:10]}: {measure.show(value)}, {run.outcome}"
+            css_class = "worse" if run.outcome == "worse" else ""
+            points.append(Point(number, value, low, high, "#nights", tooltip, css_class=css_class))
+        series.append(Series(points, "run-0", joined=True))
+    worse = any(run.outcome == "worse" for _, run in measured)
+    legend = [("run-0", history.label), *[("worse", "the gate failed")] * worse]
+    return Figure(
+        chart(series, "Night", measure.title, whole_x=True, shares="%" in measure.format), legend
+    )
+
+
+def _point(view: View, model: ModelSummary, x: float, beside: str | None = None) -> Point:
+    found, measure = view.measure.of(model), view.measure
+    assert found
+    low, high = found.interval or (found.value, found.value)
+    tooltip = f"{model.label}: {measure.show(found.value)}"
+    tooltip += f" ({measure.between(found.interval)})" if found.interval else ""
+    rank = view.ranks.get(model.label)
+    css_class = {1: "best", None: "partial"}.get(rank, "")
+    link = view.link(model.label, beside)
+    name = model.label if rank == 1 else ""
+    return Point(x, found.value, low, high, link, tooltip, name, css_class)
 
 
 def chart(
@@ -36,7 +146,7 @@ def chart(
     """The same chart for a wide screen and a narrow one, since text must not shrink with it."""
     points = [point for one in series for point in one.points]
     drawings = []
-    for look, (width, height) in _SIZES.items():
+    for css_class, (width, height) in _SIZES.items():
         plot = leather.Chart()
         plot.add_x_scale(*_span([point.x for point in points]))
         plot.add_y_scale(*_span([y for point in points for y in (point.low, point.y, point.high)]))
@@ -53,7 +163,7 @@ def chart(
         # leather's margin is a share of the width, which is too much above and below.
         trim = max(width * leather.theme.margin - 22, 0)
         box = f"{trim:g} {trim:g} {width - trim * 1.5:g} {height - trim * 2:g}"
-        svg = ET.Element("svg", {"class": f"chart {look}", "viewBox": box, "role": "group"})
+        svg = ET.Element("svg", {"class": f"chart {css_class}", "viewBox": box, "role": "group"})
         svg.set("aria-label", f"{y_title} by {x_title.lower()}")
         svg.append(plot.to_svg_group(width, height))
         drawings.append(ET.tostring(svg, encoding="unicode"))
@@ -74,9 +184,9 @@ class _Marks(leather.Shape):  # type: ignore[misc]
             across, down = x_scale.project(x, 0, width), y_scale.project(y, height, 0)
             return round(float(across), 1), round(float(down), 1)
 
-        def line(parent: ET.Element, look: str, corners: list[tuple[float, float]]) -> None:
+        def line(parent: ET.Element, css_class: str, corners: list[tuple[float, float]]) -> None:
             path = " ".join("{},{}".format(*at(x, y)) for x, y in corners)
-            ET.SubElement(parent, "polyline", {"class": look, "points": path})
+            ET.SubElement(parent, "polyline", {"class": css_class, "points": path})
 
         root = ET.Element("g")
         lines, dots = ET.SubElement(root, "g"), ET.SubElement(root, "g")
@@ -85,25 +195,24 @@ class _Marks(leather.Shape):  # type: ignore[misc]
             points = series.points
             if series.band:
                 edge = [(p.x, p.high) for p in points] + [(p.x, p.low) for p in reversed(points)]
-                line(lines, f"band {series.look}", edge)
+                line(lines, f"band {series.css_class}", edge)
             if series.joined:
-                line(lines, f"line {series.look}", [(p.x, p.y) for p in points])
+                line(lines, f"line {series.css_class}", [(p.x, p.y) for p in points])
             for p in points:
                 if not series.band:
-                    line(lines, f"whisker {series.look}", [(p.x, p.low), (p.x, p.high)])
+                    line(lines, f"whisker {series.css_class}", [(p.x, p.low), (p.x, p.high)])
                 x, y = at(p.x, p.y)
                 # The tables hold the same links, so the keyboard need not visit every dot.
                 link = ET.SubElement(dots, "a", href=p.link, tabindex="-1")
-                link.set("class", f"dot {series.look} {p.look}")
+                link.set("class", f"dot {series.css_class} {p.css_class}")
                 ET.SubElement(link, "title").text = p.tooltip
-                radius = 4.5 if p.look == "best" or width / len(points) > 14 else 2
+                radius = 4.5 if p.css_class == "best" or width / len(points) > 14 else 2
                 ET.SubElement(link, "circle", cx=str(x), cy=str(y), r=str(radius))
                 if p.name:
-                    names.append((p.look != "best", link, p.name, x, y - 10))
+                    names.append((p.css_class != "best", link, p.name, x, y - 10))
         taken: list[tuple[float, ...]] = []
-        for _other, link, name, x, y in sorted(
-            names, key=lambda each: each[0]
-        ):  # The best goes first.
+        names.sort(key=lambda each: each[0])  # The best model's name is placed first.
+        for _not_best, link, name, x, y in names:
             _write_name(link, name, x, y, width, taken)
         return root
 

@@ -46,7 +46,7 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[t
                 numbers[opponent] = len(results) + len(opponents)
                 label, samples = pair.grading.opponent_label, (pair.opponent or plan).samples
                 named = {"label": label, "set": which, "title": f"{label} (opponent)"}
-                opponents.append(named | {"samples": samples, **packer.answers(opponent)})
+                opponents.append(named | {"samples": samples, **packer.add_answers(opponent)})
         models.append(
             {
                 "label": result.label,
@@ -56,11 +56,11 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[t
                 "doubt": result.doubt,
                 "failed": result.failed,
                 "samples": plan.samples,
-                "questions": packer.questions(result.inputs),
-                **packer.answers(plan.id),
-                "ratings": packer.verdicts(result.single) if result.single else None,
+                "questions": packer.add_questions(result.inputs),
+                **packer.add_answers(plan.id),
+                "ratings": packer.add_verdicts(result.single) if result.single else None,
                 "games": [
-                    {"opponent": numbers[pair.grading.opponent], **packer.verdicts(pair)}
+                    {"opponent": numbers[pair.grading.opponent], **packer.add_verdicts(pair)}
                     for pair in result.pairs
                 ],
             }
@@ -71,32 +71,36 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[t
 
 
 class _Packer:
+    """Collects the blocks. Each method adds one, unless it is there, and gives its number."""
+
     def __init__(self, folder: RunFolder) -> None:
         self.blocks: list[Iterable[Data]] = []
         self._folder = folder
         self._numbers: dict[str, int] = {}
         self._sides: dict[str, str] = {}
 
-    def questions(self, inputs: str) -> int:
+    def add_questions(self, inputs: str) -> int:
         fields = ("id", "category", "system", "rubric", "turns", "references", "checks")
         questions = self._folder.benchmark(inputs).questions
-        return self._once(inputs, ({name: getattr(q, name) for name in fields} for q in questions))
+        return self._add_once(
+            inputs, ({name: getattr(q, name) for name in fields} for q in questions)
+        )
 
-    def answers(self, plan: str) -> Data:
+    def add_answers(self, plan: str) -> Data:
         rows = self._folder.answers[plan].values()
-        return {"answers": self._once(plan, map(self._answer, rows))}
+        return {"answers": self._add_once(plan, map(self._answer, rows))}
 
-    def verdicts(self, graded: Graded) -> Data:
+    def add_verdicts(self, graded: Graded) -> Data:
         """A game stands in both players' results, and is packed from the side that comes first."""
         grading = graded.grading
         return {
-            "block": self._once(grading.id, map(self._verdict, graded.verdicts)),
+            "block": self._add_once(grading.id, map(self._verdict, graded.verdicts)),
             "flipped": self._sides.setdefault(grading.id, grading.plan) != grading.plan,
             "judge": grading.judge,
             "scale": MODES[grading.protocol["mode"]].scale,
         }
 
-    def _once(self, name: str, rows: Iterable[Data]) -> int:
+    def _add_once(self, name: str, rows: Iterable[Data]) -> int:
         if name not in self._numbers:
             self._numbers[name] = len(self.blocks)
             self.blocks.append(rows)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from mtbench.formats import layout
 from mtbench.formats.answers import QuestionIndex, read_answers
-from mtbench.formats.layout import squeeze
+from mtbench.formats.layout import without_whitespace
 from mtbench.formats.shown import JudgedAnswers, answers_shown, differ
 from mtbench.formats.tool import StoredVerdict
 from mtbench.questions.files import read_json_rows
@@ -27,21 +27,21 @@ _MODEL, _OPPONENT = 0, 1
 _UNKNOWN = "unknown-"
 
 
-class Known(NamedTuple):
+class KnownAnswers(NamedTuple):
     source: Path
     answer_to: AnswerTo
 
 
-class Names:
+class PlayerNamer:
     """`known` has answers that a game may show, by label, and `judged` those in games with names.
 
-    `unnamed` has each file's games that lack a name. `baseline` is the user's word.
+    `unnamed` has each file's games that lack a name. `baseline` is --baseline.
     """
 
     def __init__(
         self,
         index: QuestionIndex,
-        known: dict[str, Known],
+        known: dict[str, KnownAnswers],
         judged: JudgedAnswers,
         unnamed: list[list[StoredVerdict]],
         baseline: str | None,
@@ -50,10 +50,10 @@ class Names:
         self._index, self._known, self._judged, self._unnamed = index, known, judged, unnamed
         self._baseline, self._tell = baseline, tell
 
-    def filled_in(self, path: Path, verdicts: list[StoredVerdict]) -> list[StoredVerdict]:
+    def with_names(self, path: Path, verdicts: list[StoredVerdict]) -> list[StoredVerdict]:
         """For one file's games of one pair."""
         judged = {
-            label: Known(source, partial(self._judged.first_answer, label))
+            label: KnownAnswers(source, partial(self._judged.first_answer, label))
             for label, source in self._judged.sources.items()
         }
         model, opponent = verdicts[0].models
@@ -75,7 +75,7 @@ class Names:
         return folder.name
 
     def _opponent(
-        self, path: Path, verdicts: list[StoredVerdict], model: str, known: dict[str, Known]
+        self, path: Path, verdicts: list[StoredVerdict], model: str, known: dict[str, KnownAnswers]
     ) -> str:
         generator = verdicts[0].generator
         if _words(model) <= _words(generator):  # As llama-sft, in the folder sft.
@@ -92,7 +92,7 @@ class Names:
             elif claimed not in ("", found):
                 self._refuse_doubt(path, generator, found, known[found].source)
             return found
-        # Where only this import's games disagree, nothing says which are right, and it is refused.
+        # If only games of this import disagree, `JudgedAnswers` refuses them: either may be right.
         if claimed in self._known and shown[claimed] == 0:
             self._tell(f"{path} shows other answers than those of {claimed}")
         elif self._baseline:
@@ -121,7 +121,7 @@ class Names:
 
     def _unknown_opponent(self, path: Path, verdicts: list[StoredVerdict]) -> str:
         """Two opponents must not share one, or their models would be ranked together."""
-        # Failing its answers: Arena-Hard takes a folder's files for games against one baseline.
+        # With no answers to hash, use the folder: in Arena-Hard its files share one baseline.
         label = _UNKNOWN + digest(_opponents_answers(verdicts) or str(path.resolve().parent))[:6]
         if label not in self._judged.sources:
             how = ". To name it, import into a new --out with --baseline NAME"
@@ -132,7 +132,9 @@ class Names:
         return label
 
 
-def _refuse_taken(path: Path, verdicts: list[StoredVerdict], model: str, had: Known | None) -> None:
+def _refuse_taken(
+    path: Path, verdicts: list[StoredVerdict], model: str, had: KnownAnswers | None
+) -> None:
     """Two files' places may give one name, so their texts must show that they are one model."""
     if had and _is_another(path, had.source) and not _text_shown(verdicts, _MODEL, had.answer_to):
         raise UsageError(
@@ -164,7 +166,7 @@ def _text_shown(verdicts: list[StoredVerdict], side: int, answer_to: AnswerTo) -
     for verdict in verdicts:
         if not (verdict.answers or verdict.prompt):
             continue
-        if answer := squeeze(answer_to(verdict.question) or ""):
+        if answer := without_whitespace(answer_to(verdict.question) or ""):
             fits = _stands_on(side, verdict, answer)
             if fits is False:
                 return 0
@@ -177,7 +179,7 @@ def _stands_on(side: int, verdict: StoredVerdict, squeezed: str) -> bool | None:
     if shown := answers_shown(verdict):
         return None if shown[side] is None else not differ(shown[side], squeezed)
     # Forks reword the prompts, but the opponent's answer still comes earlier in the first one.
-    first, second = (squeeze(order.prompt) for order in verdict.orders)
+    first, second = (without_whitespace(order.prompt) for order in verdict.orders)
     place, swapped_place = first.find(squeezed), second.find(squeezed)
     if place < 0 or 0 <= swapped_place < place:
         return False

@@ -1,0 +1,88 @@
+"""Loading a benchmark for a mode: its questions, with the prompts and references that it needs."""
+
+from functools import cache, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mtbench import download
+from mtbench.download import Tell
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES
+from mtbench.questions import load, prompts
+from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec, Fetch
+from mtbench.questions.load import QuestionSettings
+from mtbench.questions.reading import read_questions
+from mtbench.questions.types import Benchmark
+from mtbench_backends.errors import UsageError
+
+NO_LENGTH_CONTROL = "no length-controlled win rate, which needs the hub's df_gamed.csv"
+
+
+def load_benchmark(
+    spec: BenchmarkSpec, mode: Mode | None, settings: QuestionSettings, tell: Tell
+) -> Benchmark:
+    """Its questions, with the prompts and references of `mode`. None means that nobody judges."""
+    fetch = _fetcher(settings.data_dir, tell)
+    if mode is None and settings.questions:  # Without a judge, these need no download.
+        return load.load_questions(spec, settings, fetch, prompts.KINDS)
+    mode = mode or MODES[spec.mode]
+    benchmark = load.load_questions(spec, settings, fetch, _prompts_of(mode, settings))
+    return _ready_for_judge(benchmark, mode, settings, fetch)
+
+
+def for_grading(stored: Benchmark, mode: Mode, settings: QuestionSettings, tell: Tell) -> Benchmark:
+    """The same questions, with the prompts and references of `mode`."""
+    fetch = _fetcher(settings.data_dir, tell)
+    benchmark = load.with_user_choices(stored, settings, fetch, _prompts_of(mode, settings))
+    return _ready_for_judge(benchmark, mode, settings, fetch)
+
+
+def baseline_file(spec: BenchmarkSpec, settings: QuestionSettings, tell: Tell) -> Path | None:
+    """The stock baseline's answers, if the benchmark has one and official questions are asked."""
+    if not spec.baseline_answers:
+        return None
+    fetch = _fetcher(settings.data_dir, tell)
+    if settings.questions:
+        own, standard = (
+            {(q.id, *q.turns, q.system) for q in read_questions(path, spec.name)[0]}
+            for path in (Path(settings.questions), fetch(spec.questions))
+        )
+        if not own <= standard:
+            return None
+    return fetch(spec.baseline_answers)
+
+
+def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, tell: Tell) -> Path:
+    """The folder of its files, after downloading all that a run by its own rules needs."""
+    settings = QuestionSettings(data_dir=data_dir)
+    if spec.notice:
+        tell(spec.notice)
+    benchmark = load_benchmark(spec, None, settings, tell)
+    baseline_file(spec, settings, tell)
+    if spec.control == "length" and not benchmark.length_table:
+        tell(f"The hub did not answer, so there will be {NO_LENGTH_CONTROL}.")
+    return download.data_folder(data_dir)
+
+
+def _fetcher(data_dir: str | None, tell: Tell) -> Fetch:
+    return cache(partial(download.fetch, data_dir, tell))
+
+
+def _prompts_of(mode: Mode, settings: QuestionSettings) -> tuple[str, ...]:
+    if settings.judge_prompts and not mode.prompt_names:
+        raise UsageError(f"the {mode.name} mode has a fixed prompt, and takes no --judge-prompts")
+    return mode.prompt_names
+
+
+def _ready_for_judge(
+    benchmark: Benchmark, mode: Mode, settings: QuestionSettings, fetch: Fetch
+) -> Benchmark:
+    spec = BENCHMARKS[benchmark.name]
+    benchmark = load.with_defaults(benchmark, fetch, mode.prompt_names)
+    lacking = spec.control == "length" and not benchmark.length_table
+    if lacking and mode.name == spec.mode and (path := download.length_table(settings.data_dir)):
+        every, _ = read_questions(fetch(spec.questions), spec.name)
+        table = load.read_length_table(path, [question.id for question in every])
+        benchmark = replace(benchmark, length_table=table)
+    return benchmark
