@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtbench.questions.checks import check_answer
+from mtbench.questions.reading import read_questions
 from mtbench.questions.style import style_of
 from mtbench.questions.types import Check, Question
+from mtbench_backends.errors import UsageError
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 documents = st.recursive(
@@ -81,3 +83,13 @@ def test_style_is_counted_outside_code():
 @pytest.mark.parametrize("piece", ["\n", " ", "1", "`", "*", "_"])
 def test_style_of_long_repetitive_text(piece):
     assert style_of(piece * 300_000) == (300_000, 0, 0, 0)
+
+
+def test_an_expected_value_may_be_nested_to_the_documented_limit_and_no_deeper(write):
+    def with_levels(levels):
+        fields = '{"a":' * levels + "1" + "}" * levels
+        return write("q.jsonl", f'{{"turns": ["A"], "fields": {fields}}}')
+
+    assert read_questions(with_levels(50))[0][0].checks
+    with pytest.raises(UsageError, match="nested over the limit of 50 levels"):
+        read_questions(with_levels(51))
