@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_text
 from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
+from mtbench_backends.nested import map_nested
 
 Settings = TypeVar("Settings", bound=RunSettings)
 Checked = TypeVar("Checked")
@@ -25,7 +26,7 @@ MAX_DEPTH = 50
 
 def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     """The config file's settings, if `options` names one, with `options` over them."""
-    given = {name: _plain(value, name) for name, value in options.items()}
+    given = {name: _sanitised(value, name) for name, value in options.items()}
     from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
     merged = from_file | _known(given, _names(kind), "", kind.NOT_TAKEN)
     merged["model"] = from_file.get("model", {}) | (given.get("model") or {})
@@ -40,15 +41,15 @@ def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def as_far_as_readable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Unchecked, for where `settings_from` has refused them."""
+def unchecked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options and what can be read of the config file, after `settings_from` has failed."""
     from_file = {}
     with suppress(UsageError, KeyError, TypeError, ValueError, RecursionError):
         from_file = tomllib.loads(read_text(Path(options["config"])))
-    return {proper_name(name): value for name, value in from_file.items()} | dict(options)
+    return {setting_name(name): value for name, value in from_file.items()} | dict(options)
 
 
-def names_work(settings: RunSettings) -> bool:
+def has_work(settings: RunSettings) -> bool:
     """Whether it names enough to answer or judge. Only --cancel-batches can do with less."""
     if isinstance(settings, GateSettings):
         players = len(settings.models) == 2 or settings.baseline
@@ -65,8 +66,8 @@ def refuse_unknown(name: str, known: Collection[str], kind: str) -> None:
         raise UsageError(f"there is no {kind} {name}; choose from {', '.join(known)}")
 
 
-def proper_name(written: str) -> str:
-    """Case, and hyphen or underscore, make no difference."""
+def setting_name(written: str) -> str:
+    """The field that a key names. Case, and hyphen or underscore, make no difference."""
     return written.lower().replace("-", "_")
 
 
@@ -80,7 +81,7 @@ def _read(kind: type[RunSettings], path: Path) -> dict[str, Any]:
     try:
         # One file may serve the command and the API, which has no use for the command's output.
         values = _known(values, _names(kind) - {"config"} | {"json", "dry_run"}, "", kind.NOT_TAKEN)
-        values = {n: _plain(value, n) for n, value in values.items() if n in _names(kind)}
+        values = {n: _sanitised(value, n) for n, value in values.items() if n in _names(kind)}
         for name, table in _checked(values, kind, "").model.items():
             model_table(table, f"[model.{name.partition('@')[0]}]: ")
     except _BadKey as error:
@@ -101,10 +102,10 @@ class _BadKey(UsageError):
 def _known(
     values: Mapping[str, Any], names: Collection[str], where: str, refused: Mapping[str, str] = {}
 ) -> dict[str, Any]:
-    """`values` under their proper names, which must be among `names`."""
+    """`values` under their fields' names, which must be among `names`."""
     known: dict[str, Any] = {}
     for written, value in values.items():
-        name = proper_name(written)
+        name = setting_name(written)
         if name in refused:
             raise _BadKey(written, f"the gate takes no --{name.replace('_', '-')}: {refused[name]}")
         if name not in names:
@@ -131,22 +132,24 @@ def _names(kind: type[RunSettings]) -> set[str]:
     return {field.name for field in fields(kind)}
 
 
-def _plain(value: Any, name: str, depth: int = 0) -> Any:
-    """With paths as text, and nothing that a path, a process or a request could not hold."""
-    if depth > MAX_DEPTH:
-        raise _BadKey(name, f"{name} is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, list | tuple):
-        return [_plain(item, name, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {_plain(k, name): _plain(item, name, depth + 1) for k, item in value.items()}
-    value = fspath(value) if isinstance(value, PathLike) else value
-    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
-        raise _BadKey(name, f"{name} holds a NUL character, or bytes that are not text")
-    return value
+def _sanitised(value: Any, name: str) -> Any:
+    """With paths as text. Refuses text that a path, a process or a request could not hold."""
+
+    def scalar(item: Any) -> Any:
+        item = fspath(item) if isinstance(item, PathLike) else item
+        if isinstance(item, str) and re.search("[\0\ud800-\udfff]", item):
+            raise ValueError(f"{name} holds a NUL character, or bytes that are not text")
+        return item
+
+    too_deep = f"{name} is nested more than {MAX_DEPTH} deep"
+    try:
+        return map_nested(value, scalar, max_depth=MAX_DEPTH, too_deep=too_deep)
+    except ValueError as error:
+        raise _BadKey(name, str(error)) from error
 
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:
-    if not (names_work(settings) or settings.cancel_batches):
+    if not (has_work(settings) or settings.cancel_batches):
         raise UsageError("the gate takes a BASELINE, a CANDIDATE, one --judge and one benchmark")
     if settings.mode not in (None, "one-token", "pairwise"):
         raise UsageError("the gate's --mode is one-token or pairwise")
@@ -156,7 +159,7 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     pairwise = settings.baseline or settings.all_pairs
     answering = settings.questions or settings.limit or settings.watch or settings.samples != 1
     for wrong, message in [
-        (not (names_work(settings) or settings.cancel_batches), "name a MODEL, a --judge, or both"),
+        (not (has_work(settings) or settings.cancel_batches), "name a MODEL, a --judge, or both"),
         (
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",
@@ -181,3 +184,8 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     ]:
         if wrong:
             raise UsageError(message)
+
+
+as_far_as_readable = unchecked_options  # TEMPORARY
+names_work = has_work  # TEMPORARY
+proper_name = setting_name  # TEMPORARY
