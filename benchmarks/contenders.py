@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtbench.grading.benchmarks import BENCHMARKS
-
 from benchmarks.drivers.job import MT_BENCH, Job, read_rows
 from benchmarks.processes import MTBENCH, Server, Timing, simulator, timed
 from benchmarks.work import CACHE, Work, work_of
+from mtbench.grading.benchmarks import BENCHMARKS
 
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
 MOST_REGRADED = 96

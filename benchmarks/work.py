@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 import platformdirs
-from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
-from mtbench.questions.settings import BenchmarkSettings
 
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from mtbench import download
-from mtbench.questions import official
+from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
+from mtbench.questions.benchmarks import MT_BENCH_PROMPTS, MT_BENCH_QUESTIONS, MT_BENCH_REFERENCES
 from mtbench.questions.prompts import FIVE_WAY
+from mtbench.questions.settings import BenchmarkSettings
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 
@@ -30,11 +30,11 @@ def work_of(benchmark: str) -> Work:
     """MT-Bench or a version of Arena-Hard."""
     file = partial(download.fetch, None, print)
     if benchmark == MT_BENCH:
-        return Work(file(official.QUESTIONS), file(official.REFERENCES), file(official.PROMPTS), 1)
+        return Work(file(MT_BENCH_QUESTIONS), file(MT_BENCH_REFERENCES), file(MT_BENCH_PROMPTS), 1)
     rules, folder = BENCHMARKS[benchmark], CACHE / benchmark
     loaded = load_benchmark(rules, None, BenchmarkSettings(), print)
     asked = {question.id for question in loaded.questions}  # v2.0's file has creative writing too
-    rows = [row for row in read_rows(file(official.SETS[benchmark].file)) if row["uid"] in asked]
+    rows = [row for row in read_rows(file(rules.questions)) if row["uid"] in asked]
     work = Work(folder / "question.jsonl", file(rules.baseline_answers), folder / "prompt.jsonl", 2)
     if not work.judge_prompts.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 from msgspec.structs import replace
-from mtbench.grading.benchmarks import BENCHMARKS
 
+from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark
 from mtbench.statistics.gate import compare
 from mtbench.statistics.race import going_on, rounds

@@ -67,13 +67,12 @@ def report(
         every = [nights] if nights else [_nights(opened, plan, judge) for plan in gated]
         write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
     if markdown:
-        from mtbench.reports import history as past
-        from mtbench.reports import summary
         from mtbench.reports.files import save
         from mtbench.reports.markdown import markdown as drawn
+        from mtbench.reports.summary import describe_history, describe_report
 
         save(
-            Path(markdown), drawn(past.described(nights) if nights else summary.described(numbers))
+            Path(markdown), drawn(describe_history(nights) if nights else describe_report(numbers))
         )
     if csv or items_csv:
         from mtbench.reports.csv_files import ITEM_COLUMNS, item_rows, write_rows

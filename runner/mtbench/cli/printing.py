@@ -4,9 +4,12 @@ from typing import Any
 
 from rich.console import Console
 
-from mtbench.reports import agreement, comparison, forecast, history, summary
+from mtbench.reports.agreement import describe_agreement
+from mtbench.reports.comparison import describe_comparison
 from mtbench.reports.conversation import print_evidence
 from mtbench.reports.document import Document, Line
+from mtbench.reports.forecast import describe_forecast
+from mtbench.reports.summary import describe_history, describe_report
 from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
 from mtbench.running.forecast import Forecast
@@ -32,13 +35,13 @@ def printed(outcome: Any) -> bytes:
 def _described(outcome: object) -> Document | None:
     match outcome:
         case Report():
-            return summary.described(outcome) or [Line("Nothing is pending.")]  # After cancelling.
+            return describe_report(outcome) or [Line("Nothing is pending.")]  # After cancelling.
         case Comparison():
-            return comparison.described(outcome, brief=True)
+            return describe_comparison(outcome, brief=True)
         case History():
-            return history.described(outcome)
+            return describe_history(outcome)
         case Agreement():
-            return agreement.described(outcome)
+            return describe_agreement(outcome)
         case Forecast():
-            return forecast.described(outcome)
+            return describe_forecast(outcome)
     return None

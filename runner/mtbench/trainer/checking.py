@@ -11,12 +11,12 @@ from mtbench.api.shared import log, tell
 from mtbench.grading.modes import MODES
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import Benchmark
-from mtbench.running.context import all_of
-from mtbench.running.forecast import forecast
+from mtbench.running.context import all_of, raise_worst
+from mtbench.running.dry_run import dry_run_session
 from mtbench.running.lineup import Lineup
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.names import ModelName
-from mtbench.running.session import Session
+from mtbench.running.session import Session, open_run
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request
@@ -51,18 +51,15 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
         raise UsageError("the callback takes no cancel_batches: with it, a run scores nothing")
     seconds, asked = min(_CHECK_SECONDS, (seconds or math.inf) / 3), list[Benchmark]()
 
-    async def rehearse(session: Session) -> None:
-        try:
-            await session.evaluate()
-        finally:
-            asked.extend(session.run.asked)
-        for label, error in sorted(session.run.problems.items(), key=lambda each: each[1].status):
-            raise type(error)(f"{label}: {error}")
-
     async with _warning_of_outage("the judge", seconds):
         await _check_judges(settings)
-    async with _warning_of_outage("the options", seconds):
-        await forecast(settings, tell, rehearse)
+    async with (
+        _warning_of_outage("the options", seconds),
+        dry_run_session(settings, tell) as session,
+    ):
+        participants, rules = await session.set_up()
+        asked = participants.asked
+        raise_worst((await session.answer_and_judge(participants, rules)).problems)
     async with (
         _warning_of_outage("the options", seconds),
         Network(activity := Activity(tell)) as network,
@@ -87,7 +84,9 @@ async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None
 
 async def _check_judges(settings: RunSettings) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        async with Session(settings, Path(folder), tell).opened() as lineup:
+        session = Session(open_run(settings, Path(folder), tell))
+        async with session.opened():
+            lineup = session.lineup
             judges = await lineup.judges([MODES["single"]])
             others = await _others_at_providers(lineup, settings) if settings.half_price else []
             if any(each.model.deferred for each in (*judges, *others)):
