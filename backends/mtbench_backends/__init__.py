@@ -1,4 +1,5 @@
 """Model calls: sending them, limiting them, remembering them and serving checkpoints.
 
-Nothing here knows about questions, judges or scores. `calls.py` is the whole contract.
+Nothing here knows about questions, judges or scores. `calls.py` and `model/contract.py` are
+the whole contract.
 """

@@ -1,4 +1,4 @@
-"""The contract: what a request, a reply and a model are."""
+"""The contract: what a request and a reply are."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, TypedDict
@@ -20,7 +20,7 @@ class Message(TypedDict):
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
-    """What is asked. All but its priority and its room for thinking is in the journal's key."""
+    """What is asked. All but its priority and its thinking budget is in the journal's key."""
 
     messages: list[Message]
     temperature: float | None  # None asks for the model's own sampling.
@@ -36,7 +36,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     frame: tuple[str, str] | None = None
     # Among calls that wait for a rate limit, the lowest goes first.
     priority: int = 0
-    # The part of `max_tokens` that was added for thinking. The rest is the answer's cap.
+    # The part of `max_tokens` that was added for thinking. The rest is for the answer.
     thinking_tokens: Whole = 0
     # Its key in the journal, by which a batch knows it again. It is neither sent nor stored.
     key: str = ""
@@ -46,9 +46,14 @@ class Request(Struct, frozen=True, omit_defaults=True):
         """Of its messages' text, in bytes."""
         return sum(len(message["content"].encode(errors="replace")) for message in self.messages)
 
-    def with_room(self, thinking_tokens: int) -> "Request":
-        max_tokens = self.max_tokens - self.thinking_tokens + thinking_tokens
-        return replace(self, max_tokens=max_tokens, thinking_tokens=thinking_tokens)
+    @property
+    def answer_tokens(self) -> int:
+        """The token limit of the answer alone."""
+        return self.max_tokens - self.thinking_tokens
+
+    def with_thinking(self, budget: int) -> "Request":
+        """The same request with this thinking budget, in place of any that it had."""
+        return replace(self, max_tokens=self.answer_tokens + budget, thinking_tokens=budget)
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -73,13 +78,16 @@ class Usage(Struct, frozen=True, gc=False):
 NOTHING = Usage()
 
 
-class Place(Struct, frozen=True, array_like=True, gc=False):
-    """Where a call is in the journal."""
+class CallRef(Struct, frozen=True, array_like=True, gc=False):
+    """Where a call is in the journal: its key, and the file and bytes of its row."""
 
     key: str
     file: str
     offset: Whole
     size: Whole
+
+
+Place = CallRef  # TEMPORARY
 
 
 class Token(Struct, frozen=True, array_like=True):
@@ -102,14 +110,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     tokens: list[Token] = []
     # A cascade's reply names the stage that gave it, and the calls behind it.
     stage: str = ""
-    parts: list[Place] = []
+    parts: list[CallRef] = []
     # How many of its output tokens were thinking, where the server says.
     reasoning_tokens: Whole = 0
-    # How many characters of the answer are within its cap, if not all. It is 0 for thinking that
-    # was cut off before it showed any marker.
+    # How many characters of the answer are within its token limit, if not all. It is 0 for
+    # thinking that was cut off before it showed any marker.
     kept: Whole | None = None
-    # Where thinking that the text never opened ends, once the model's habit has settled that. It
-    # is 0 where the closing marker is part of the answer.
+    # Where thinking that the text never opened ends, once the model's other replies have settled
+    # that. It is 0 where the closing marker is part of the answer.
     unopened_end: Whole | None = None
 
     @property
@@ -145,10 +153,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         return self.thought or (self.finish == "length" and unfinished)
 
     @property
-    def depends_on_habit(self) -> bool:
+    def has_ambiguous_marker(self) -> bool:
         """Whether it has a closing marker that may end unopened thinking, or be part of an answer.
 
-        A file's answer has no habit to go by, and a reply with parts was read where they were.
+        A file's answer has no other replies to go by, and a reply with parts was settled in them.
         """
         if self.unopened_end is not None or self.kept == 0 or self.parts or not self.usage.calls:
             return False
@@ -156,11 +164,13 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         opened = first and replace(self, unopened_end=0).split.thinking
         return not (opened or markers.is_blank(self.text[:first]))
 
+    depends_on_habit = has_ambiguous_marker  # TEMPORARY
+
     @property
     def split(self) -> markers.Split:
         # A reply that we shortened had reached its answer, like one with its thinking set apart.
         answered = self.finish == "stop" or self.kept or self.reasoning or self.reasoning_tokens
-        # A model's reply is stored with `unopened_end` unless its habit is to close thinking so.
+        # A model's reply is stored with `unopened_end` unless the model usually thinks unopened.
         called = bool(self.usage.calls or self.parts)
         return markers.split(
             self.text, cut_off=not answered, unopened_end=self.unopened_end, expected=called

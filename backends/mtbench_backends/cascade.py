@@ -8,9 +8,9 @@ import math
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Place, Reply, Request
+from mtbench_backends.calls import NOTHING, CallRef, Reply, Request
 from mtbench_backends.errors import UsageError
-from mtbench_backends.model.cache import Remembered
+from mtbench_backends.model.caller import Caller
 from mtbench_backends.model.contract import Model
 from mtbench_backends.settings import DEFAULT_CONCURRENCY
 from mtbench_backends.store.journal import Call
@@ -26,11 +26,9 @@ _PLAN_TOKENS = 256
 
 
 class Cascade(Model):
-    """Its two models stand behind the journal, so another threshold reuses their calls."""
+    """The calls of its two models are cached, so another threshold reuses them."""
 
-    def __init__(
-        self, small: Remembered, large: Remembered, thresholds: tuple[float, float]
-    ) -> None:
+    def __init__(self, small: Caller, large: Caller, thresholds: tuple[float, float]) -> None:
         self._small, self._large, self._thresholds = small, large, thresholds
         parts = small.model, large.model
         if any(model.deferred for model in parts):
@@ -41,35 +39,36 @@ class Cascade(Model):
                     "a cascade would hold its GPUs for hours while its other model waits for a "
                     "batch; leave out --half-price and --batch"
                 )
-        # Its parts answer for themselves: for their limits, their cost and their thinking.
+        # Each of the two models has its own limits, cost and thinking, so the cascade has none.
         self.room = asyncio.Semaphore(DEFAULT_CONCURRENCY)
         self.free, self.opens_thinking = True, False
 
     async def identify(self) -> str:
-        models = [[await part.identify(), part.settings] for part in (self._small, self._large)]
+        parts = self._small, self._large
+        models = [[await part.identify(), part.cache.settings] for part in parts]
         prompts = [_GOAL, _GUIDELINE, _WITH_PLAN, _PLAN_TOKENS]
         return f"cope:{digest([models, self._thresholds, prompts])}"
 
-    def trusts(self, place: Place, at: float) -> bool:
+    def trusts(self, ref: CallRef, at: float) -> bool:
         """A part's reply is voided if its server's weights turn out to have changed."""
         return all(
-            part.model.trusts(its_place, row.at)
-            for its_place, row in self._small.journal.parts_of(place)
+            part.model.trusts(its_ref, row.at)
+            for its_ref, row in self._small.cache.journal.parts_of(ref)
             for part in (self._small, self._large)
-            if part.identity == row.identity
+            if part.cache.identity == row.identity
         )
 
     async def __call__(self, request: Request) -> Reply:
-        request, calls = request.with_room(0), list[Call]()
+        request, calls = request.with_thinking(0), list[Call]()
         stages = [("small", self._small, _GOAL), ("guided", self._large, _GUIDELINE)]
         for (stage, planner, prompt), threshold in zip(stages, self._thresholds, strict=True):
-            cap = min(request.max_tokens, _PLAN_TOKENS)
-            plan = await _ask(planner, replace(_reworded(request, prompt), max_tokens=cap))
+            limit = min(request.max_tokens, _PLAN_TOKENS)
+            plan = await _ask(planner, replace(_reworded(request, prompt), max_tokens=limit))
             planned = _reworded(request, _WITH_PLAN, plan.reply.answer)
             calls += [plan, await _ask(self._small, replace(planned, logprobs=0))]
             if perplexity(calls[-1].reply) <= threshold:
-                return _ending(stage, calls)
-        return _ending("large", [*calls, await _ask(self._large, request)])
+                return _final_reply(stage, calls)
+        return _final_reply("large", [*calls, await _ask(self._large, request)])
 
     async def finish(self) -> None:
         try:
@@ -79,7 +78,7 @@ class Cascade(Model):
             self.gpu_seconds = self._small.model.gpu_seconds + self._large.model.gpu_seconds
 
 
-async def _ask(part: Remembered, request: Request) -> Call:
+async def _ask(part: Caller, request: Request) -> Call:
     async with part.model.room:
         return await part(request)
 
@@ -98,7 +97,7 @@ def _reworded(request: Request, template: str, *more: str) -> Request:
     return replace(request, messages=[*history, {"role": "user", "content": content}])
 
 
-def _ending(stage: str, calls: list[Call]) -> Reply:
+def _final_reply(stage: str, calls: list[Call]) -> Reply:
     last = calls[-1].reply
     return Reply(
         last.text,
@@ -110,5 +109,5 @@ def _ending(stage: str, calls: list[Call]) -> Reply:
         unopened_end=last.unopened_end,
         sent=last.sent,
         stage=stage,
-        parts=[call.place for call in calls],
+        parts=[call.ref for call in calls],
     )

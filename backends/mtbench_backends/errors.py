@@ -2,7 +2,7 @@
 
 Error
 ├── UsageError     the command, an input or a credential is wrong; repeating it cannot help
-├── Unavailable    this model can do no more for now (an outage, no credit, a spending cap)
+├── Unavailable    this model can do no more for now (an outage, no credit, a spending limit)
 │   ├── Pending    its replies are in a batch that a later run can collect
 │   └── Doubt      its weights changed while it was answering
 │       └── Changed    a judge is now another one; identify it again, and it can go on

@@ -7,34 +7,74 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
+
+class Markers(NamedTuple):
+    """A form's markers as a chat template spells them, and vLLM's parser for them."""
+
+    opening: str
+    closing: str
+    parser: str = ""
+    # Such a parser takes a reply without markers for thinking. It would empty every answer of a
+    # model that was tuned not to think, so it is only for a prompt that has opened the thinking.
+    begins_inside: bool = False
+
+
+class _Form(NamedTuple):
+    """Regular expressions for what opens one form of thinking in a reply, and what ends it."""
+
+    opening: str
+    closing: str
+    in_templates: tuple[Markers, ...] = ()
+
+
 _THINK = r"(?:(?:seed:|mm:|ifm\|)?think(?:ing|_fast|_faster|:\w+)?|thought)"
-# What opens each form, and what ends it.
-_FORMS = (
-    (rf"<{_THINK}>", rf"</{_THINK}>"),  # Qwen, DeepSeek, GLM and most others
-    (r"\[THINK\]", r"\[/THINK\]"),  # Magistral
-    (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Command
-    (r"<\|channel>(?:thought\n)?", r"<channel\|>"),  # Gemma
-    (r"◁think▷", r"◁/think▷"),  # Kimi's two
-    (r"<\|open\|> ?think ?<\|sep\|>", r"<\|(?:close\|> ?think|open\|> ?response) ?<\|sep\|>"),
-    (r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),
-    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
-    (r"<ctrl1>", r"<ctrl2>"),  # Ergo
-    (r"(?:<\|message_model\|>)?<\|content_thinking\|>", r"<\|content_text\|>"),  # Inkling
-    (  # gpt-oss
+_UNMISTAKABLE = (
+    _Form(  # Qwen, DeepSeek, GLM and most others
+        rf"<{_THINK}>",
+        rf"</{_THINK}>",
+        (
+            Markers("<think>", "</think>", "deepseek_r1", begins_inside=True),
+            Markers("<seed:think>", "</seed:think>", "seed_oss", begins_inside=True),
+        ),
+    ),
+    _Form(  # Gemma
+        r"<\|channel>(?:thought\n)?",
+        r"<channel\|>",
+        (Markers("<|channel>", "<channel|>", "gemma4"),),
+    ),
+    _Form(  # gpt-oss
         r"(?:<\|start\|>assistant)?<\|channel\|>(?:analysis|commentary)",
         r"<\|channel\|>final ?(?:<\|constrain\|>\w+)?<\|message\|>",
+        (Markers("<|channel|>", "<|channel|>final<|message|>", "openai_gptoss"),),
     ),
-    # These may have lost their special tokens, so their ends are plain words.
-    (r"analysis(?=[A-Z]|(?s:.*?)assistantfinal)", r"assistantfinal"),  # gpt-oss
-    (r"(?:<\|start\|>assistant\s*)?to=self", r"to=user(?:<\|message\|>)?"),  # Muse
-    (r"Here(?:'s| is) my thought process:", r"Here(?:'s| is) my response:"),  # Granite
+    _Form(r"\[THINK\]", r"\[/THINK\]", (Markers("[THINK]", "[/THINK]"),)),  # Magistral
+    _Form(  # Command
+        r"<\|START_THINKING\|>",
+        r"<\|END_THINKING\|>",
+        (Markers("<|START_THINKING|>", "<|END_THINKING|>"),),
+    ),
+    _Form(r"◁think▷", r"◁/think▷"),  # Kimi's two
+    _Form(r"<\|open\|> ?think ?<\|sep\|>", r"<\|(?:close\|> ?think|open\|> ?response) ?<\|sep\|>"),
+    _Form(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),
+    _Form(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
+    _Form(r"<ctrl1>", r"<ctrl2>"),  # Ergo
+    _Form(r"(?:<\|message_model\|>)?<\|content_thinking\|>", r"<\|content_text\|>"),  # Inkling
 )
-_UNMISTAKABLE = _FORMS[:-3]
-_OPENING = re.compile(r"\s*(?:" + "|".join(f"({opening})" for opening, _ in _FORMS) + ")")
-_CLOSING = re.compile("|".join(closing for _, closing in _UNMISTAKABLE))
-# An answer may begin as those forms do: with a common sentence, or with a line of code.
+_FORMS = (
+    *_UNMISTAKABLE,
+    # These may have lost their special tokens, so their ends are plain words.
+    _Form(r"analysis(?=[A-Z]|(?s:.*?)assistantfinal)", r"assistantfinal"),  # gpt-oss
+    _Form(r"(?:<\|start\|>assistant\s*)?to=self", r"to=user(?:<\|message\|>)?"),  # Muse
+    _Form(r"Here(?:'s| is) my thought process:", r"Here(?:'s| is) my response:"),  # Granite
+)
+# A chat template is taken to use the first of these that it mentions.
+TEMPLATE_MARKERS = tuple(markers for form in _FORMS for markers in form.in_templates)
+
+_OPENING = re.compile(r"\s*(?:" + "|".join(f"({form.opening})" for form in _FORMS) + ")")
+_CLOSING = re.compile("|".join(form.closing for form in _UNMISTAKABLE))
+# An answer may begin as the last forms do: with a common sentence, or with a line of code.
 _COMMON_WORDS = re.compile(r"\s*(?:Here|analysis\w*(?: ?=|[(\[]|\.\w)|to=self(?![\w\s<]))")
-_MARKER = "|".join(f"({opening})|{closing}" for opening, closing in _UNMISTAKABLE)
+_MARKER = "|".join(f"({form.opening})|{form.closing}" for form in _UNMISTAKABLE)
 # What some forms put around the answer.
 _BEFORE_ANSWER = (
     r"\s*(?:<answer>\n|<response>|<\|START_(?:RESPONSE|TEXT)\|>|<\|open\|>response<\|sep\|>"
@@ -76,7 +116,7 @@ def split(
         assert opened.lastindex
         if end and opened.lastindex > len(_UNMISTAKABLE):  # Words after thinking are the answer.
             break
-        closed = re.compile(_FORMS[opened.lastindex - 1][1]).search(text, opened.end())
+        closed = re.compile(_FORMS[opened.lastindex - 1].closing).search(text, opened.end())
         if not closed:
             if not cut_off and _COMMON_WORDS.match(text, end):
                 break

@@ -48,19 +48,19 @@ class Network:
         rehearse: bool = False,
         candidates: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
-        """`folder` is the run folder, where batches are recorded. A rehearsal leaves them alone.
+        """`folder` is the run folder, where batches are recorded. A dry run leaves them alone.
 
         Each new batch records what `candidates` then gives.
         """
         self._cost = cost = cost or CostSettings()
         self._activity = activity
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
-        self._places: dict[Hashable, tuple[Traffic, Health]] = {}
+        self._servers: dict[Hashable, tuple[Traffic, Health]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
         sockets = most_sockets()
         self._sockets = WaitingLine(sockets)
         self._transport = Transport(keep_alive=sockets >= KEEP_ALIVE_FROM)
-        self._folder, self._rehearse, self._candidates = folder, rehearse, candidates
+        self._folder, self._dry_run, self._candidates = folder, rehearse, candidates
         self._ledgers: dict[Path, Ledger] = {}
         self._couriers: list[Courier] = []
 
@@ -68,7 +68,7 @@ class Network:
         return self
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
-        tidy = kind is None and not self._rehearse
+        tidy = kind is None and not self._dry_run
         try:
             await asyncio.gather(*(each.close(tidy=tidy) for each in self._couriers))
         finally:
@@ -236,18 +236,18 @@ class Network:
     def _endpoint(
         self, name: str, address: Address, provider: Provider, settings: ModelSettings, judge: bool
     ) -> Endpoint:
-        place = (address.url, address.socket, judge)
+        server = (address.url, address.socket, judge)
         both = [(address.url, address.socket, role) for role in (False, True)]
         for each in both:
-            if each not in self._places:
+            if each not in self._servers:
                 traffic = Traffic(limits_concurrency=provider.limits_concurrency)
-                self._places[each] = traffic, Health()
-        traffic, health = self._places[place]
+                self._servers[each] = traffic, Health()
+        traffic, health = self._servers[server]
         # A provider limits each model apart, and a model with limits of its own keeps them.
         hosted = bool(provider.url_env)
         concurrency = settings.concurrency or provider.concurrency
         limits = (concurrency, settings.rpm, settings.tpm, settings.output_tpm, address.key_env)
-        key = (place, hosted and name, limits)
+        key = (server, hosted and name, limits)
         if key not in self._endpoints:
             self._endpoints[key] = Endpoint(
                 concurrency,
@@ -256,7 +256,7 @@ class Network:
                 self._sockets,
                 Limits(provider, settings, self._activity, hosted=hosted),
                 traffic,
-                [self._places[each][0] for each in both],
+                [self._servers[each][0] for each in both],
                 health,
                 SeedCheck(address, self._transport) if provider.may_be_vllm else None,
             )

@@ -15,10 +15,11 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Backend, Message, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
+from mtbench_backends.model.thinking import TEST_QUESTION, ThinkingSigns
 from mtbench_backends.pacing.budget import Account
-from mtbench_backends.pacing.cap import SMALLEST, JudgeCap
 from mtbench_backends.pacing.limits import Limits, Permit
 from mtbench_backends.pacing.line import FIRST, Rank, WaitingLine
+from mtbench_backends.pacing.max_tokens import SMALLEST_MAX_TOKENS, JudgeMaxTokens
 from mtbench_backends.pacing.retry import Failures, Health, Retries
 from mtbench_backends.pacing.stop import Stop
 from mtbench_backends.pacing.traffic import Traffic
@@ -33,8 +34,6 @@ from mtbench_backends.wire.seeds import NO_SEED, SeedCheck
 SECONDS_TO_FIRST_TOKEN = 0.5
 TOKENS_PER_SECOND = 70
 
-# It needs a little thought, which a model that chooses whether to think then shows.
-_CHECK = "What is 17 times 23? Reply with the number alone."
 # A provider may serve a flex call at full price. After this many in a row, it serves all so.
 _FULL_PRICE_IN_A_ROW = 10
 
@@ -45,7 +44,7 @@ class Endpoint(Struct, frozen=True):
     """What the models at one address share."""
 
     concurrency: int
-    room: asyncio.Semaphore  # For conversations and games, each of which may make several calls.
+    slots: asyncio.Semaphore  # For conversations and games, each of which may make several calls.
     in_flight: WaitingLine
     sockets: WaitingLine  # Shared with every other endpoint.
     limits: Limits
@@ -59,26 +58,28 @@ class Purpose(Enum):
     WORK = auto()
     CHECK = auto()
     PROBE = auto()
-    PROBE_ALONE = auto()  # The server has been cleared for it.
+    PROBE_ALONE = auto()  # A probe while no other call of ours is at the server.
 
 
 class Tries(Struct, frozen=True):
-    """How far a call has come."""
+    """A call's state from one attempt to the next."""
 
     rank: Rank  # Its place in every line. A retry keeps it, so results arrive in order.
-    cap: int | None  # None lets the reply run to the end of the context.
-    fits_cap: bool = False  # Whether the cap is ours to choose, at the last moment.
+    max_tokens: int | None  # None lets the reply run to the end of the context.
+    fits_max_tokens: bool = False  # Whether we choose `max_tokens`, just before sending.
     without_system: bool = False  # To see whether it is that role which the server rejects.
     paid: Usage = NOTHING
     failures: Failures = Failures()
 
 
-class Reconnected(Transient):
-    """A connection was lost since `vouch`, so the call was held back. Vouch, and pass `tries`."""
+class _NotSent(Error):
+    """The outcome of an attempt that was held back while it waited. It is never raised."""
 
-    def __init__(self, tries: Tries) -> None:
-        super().__init__("the server may have restarted", paid=tries.paid)
-        self.tries = tries
+
+class Reconnected(Transient):  # TEMPORARY
+    def __init__(self, tries: Tries) -> None:  # TEMPORARY
+        super().__init__("the server may have restarted", paid=tries.paid)  # TEMPORARY
+        self.tries = tries  # TEMPORARY
 
 
 def _options_in(request: Request) -> set[str]:
@@ -91,7 +92,7 @@ def _options_in(request: Request) -> set[str]:
 
 
 def _check_request(*, system: bool) -> Request:
-    messages: list[Message] = [{"role": "user", "content": _CHECK}]
+    messages: list[Message] = [{"role": "user", "content": TEST_QUESTION}]
     if system:
         messages.insert(0, {"role": "system", "content": "You are a helpful assistant."})
     return Request(messages, 0.0, 16, seed=0)
@@ -118,36 +119,50 @@ class Remote:
     ) -> None:
         self.name = exchange.name
         self.where = exchange.address.shown
-        self.room = endpoint.room
+        self.room = endpoint.slots
         self.official = official
         self.paid = paid
         self.deferred = way == "batch"
         self.only_batches = takes_only_batches(exchange.provider, way)
-        # Or may: by its effort, by its name, or by a check or a probe.
-        self.thinks = exchange.provider.thinks(self.name) if thinks is None else thinks
         self.overhead = NOTHING  # What checks and probes have cost.
         self.served_as = ""  # The model that the reply to its check named.
-        self.vouched: int | None = None
+        self.vouched: int | None = None  # The count of `losses` at the last `vouch`.
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
-        self._launched, self._way = launched, way
+        self._launched, self._way, self._judge = launched, way, judge
         self._stop = Stop()
         self._checking = asyncio.Lock()
         self._checked = False
         self._options_tried: set[str] = set()  # By checks and probes.
         activity = exchange.activity
         self._retries = Retries(self.where, endpoint.health, wait, activity, launched)
-        self._cap = JudgeCap(exchange, endpoint.limits, thinks=bool(thinks)) if judge else None
+        by_name = exchange.provider.thinks(self.name)
+        self._thinking = ThinkingSigns(self.name, activity, by_effort=thinks, by_name=by_name)
+        self._max_tokens = (
+            JudgeMaxTokens(exchange.fields, endpoint.limits, self._thinking) if judge else None
+        )
+        self._cap = self._max_tokens  # TEMPORARY
         # Providers, and the servers that we launch, reject a prompt that does not fit.
         self._cut_prompts = None if official or launched else CutPrompts(self.name)
 
     async def __call__(self, request: Request, tries: Tries | None = None) -> Reply:
+        """For a model that nobody vouches for, whose calls are never held back."""
+        reply = await self.call_if_vouched(request, tries)
+        if isinstance(reply, Tries):  # TEMPORARY
+            raise Reconnected(reply)  # TEMPORARY
+        assert isinstance(reply, Reply)
+        return reply
+
+    async def call_if_vouched(self, request: Request, tries: Tries | None = None) -> Reply | Tries:
+        """Gives `Tries` in place of a reply if a connection was lost since the last `vouch`.
+
+        The server may have restarted with other weights. Probe it, vouch, and pass those `tries`.
+        """
         if tries is None:
             rank = (request.priority, next(_arrivals))
-            tries = Tries(rank, request.max_tokens, fits_cap=bool(self._cap))
+            tries = Tries(rank, request.max_tokens, fits_max_tokens=self._judge)
             if not self._checked and (self.paid or self._checking.locked()):
                 await self.check()
-            if self._cap:
-                self.expect(-1)
+            self.expect(-1)
         return await self._ask(request, tries, Purpose.WORK)
 
     async def check(self) -> None:
@@ -157,13 +172,13 @@ class Remote:
             if self._checked:
                 return
             try:
-                request = _check_request(system=bool(self._cap))
+                request = _check_request(system=self._judge)
                 reply = await self._unrecorded(request, Purpose.CHECK)
                 self.served_as = reply.model
                 while self._way == "flex" and self._exchange.prices.full_price_in_a_row:
                     await self._unrecorded(request, Purpose.CHECK)
-                if self._cap:
-                    self._cap.notice_thinking(reply)
+                if self._judge:
+                    self._thinking.see_judge_reply(reply)
             except Refused as error:
                 # OpenAI can answer so when a model thinks for all of its few tokens.
                 if "output limit was reached" not in str(error):
@@ -208,18 +223,23 @@ class Remote:
         return self._endpoint.traffic.losses
 
     @property
+    def thinks(self) -> bool:
+        """Whether it may think first: by its effort, by its name, or by a check or a probe."""
+        return self._thinking.may_think
+
+    @property
     def may_give_logprobs(self) -> bool:
         """As far as is known without a call."""
         return self._exchange.fields.gives_logprobs
 
     def vouch(self, losses: int) -> None:
-        """The weights were right at this count. Once it grows, calls raise `Reconnected`."""
+        """The weights were right at this count. Once it grows, calls are held back."""
         self.vouched = losses
 
     def expect(self, calls: int) -> None:
         """Add to the number of calls that are probably still to come."""
-        if self._cap:
-            self._cap.expected = max(0, self._cap.expected + calls)
+        if self._max_tokens:
+            self._max_tokens.expect(calls)
 
     def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
         """Fill in what these calls would cost, by default as they will be paid, and their time."""
@@ -237,11 +257,12 @@ class Remote:
         waves = math.ceil(usage.calls / self._endpoint.concurrency)
         seconds = max(
             waves * (SECONDS_TO_FIRST_TOKEN + output / TOKENS_PER_SECOND),
-            self._endpoint.limits.least_seconds(usage, max(SMALLEST, output)),
+            self._endpoint.limits.least_seconds(usage, max(SMALLEST_MAX_TOKENS, output)),
         )
         return replace(usage, dollars=dollars, seconds=seconds)
 
     async def _unrecorded(self, request: Request, purpose: Purpose) -> Reply:
+        """A check or a probe, which is billed as overhead and is not stored in the journal."""
         await self._exchange.prices.load()
         self._options_tried |= _options_in(request)
         try:
@@ -249,24 +270,28 @@ class Remote:
         except Error as error:
             self.overhead += error.paid
             raise type(error)(str(error)) from None  # Without its bill, which is counted now.
+        assert isinstance(reply, Reply)  # Checks and probes are never held back.
         self.overhead += reply.usage
-        self.thinks = self.thinks or reply.may_have_thought
+        self._thinking.see_probe(reply)
         return reply
 
-    async def _ask(self, request: Request, tries: Tries, purpose: Purpose) -> Reply:
-        """Try until there is a reply, and put the bill of every attempt on the outcome."""
-        fitter = self._cap if purpose is Purpose.WORK else None
+    async def _ask(self, request: Request, tries: Tries, purpose: Purpose) -> Reply | Tries:
+        """Try until there is a reply or the call is held back. The outcome has every try's bill."""
         try:
-            while True:
+            while self._may_send(purpose):
                 written, sent_at, outcome = await self._attempt(request, tries, purpose)
+                if isinstance(outcome, _NotSent):
+                    break
                 earlier = tries.paid
                 bill = outcome.usage if isinstance(outcome, Reply) else outcome.paid
                 tries = replace(tries, paid=earlier + bill if earlier.calls else bill)
                 match outcome:
                     case Reply() if (
-                        fitter and fitter.cut_short(written, outcome) and tries.fits_cap
+                        purpose is Purpose.WORK
+                        and (more := self._more_tokens_for(written, outcome))
+                        and tries.fits_max_tokens
                     ):
-                        tries = replace(tries, cap=fitter.full(request), fits_cap=False)
+                        tries = replace(tries, max_tokens=more, fits_max_tokens=False)
                     case Reply():
                         if tries.without_system:
                             self._exchange.fields.move_system()
@@ -283,24 +308,22 @@ class Remote:
                         tries = replace(tries, failures=failures)
                     case _:
                         raise outcome
-        except Reconnected:
-            raise
         except Error as error:
             if isinstance(error, UsageError | Unavailable):
                 self._stop.set(error)
             raise type(error)(str(error), paid=tries.paid) from None
+        return tries
 
     async def _attempt(
         self, request: Request, tries: Tries, purpose: Purpose
     ) -> tuple[Written, float, Reply | Error]:
         """Pass the concurrency, the rate limits and the budget; send; tell each how it went."""
         exchange, endpoint, account = self._exchange, self._endpoint, self._account
-        self._may_send(tries, purpose)
         # Calls that were held back for a lone probe keep their places, so it takes none.
         if in_line := purpose is not Purpose.PROBE_ALONE:
             await endpoint.in_flight.enter(tries.rank)
         try:
-            cap, turn = await self._wait_turn(request, tries)
+            max_tokens, turn = await self._wait_turn(request, tries)
             request = without_system(request) if tries.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
             crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
@@ -312,17 +335,20 @@ class Remote:
                 # Last, so that calls which wait for a rate limit keep none from other models.
                 await endpoint.sockets.enter(tries.rank)
                 sent_at = time.monotonic()
-                written = exchange.fields.write(request, cap, salt)  # With the latest adaptations.
+                # Written only now, so that it has the latest adaptations.
+                written = exchange.fields.write(request, max_tokens, salt)
                 if endpoint.seeds and await endpoint.seeds.would_crash(written):
                     exchange.fields.drop("seed", NO_SEED)
-                    written = exchange.fields.write(request, cap, salt)
+                    written = exchange.fields.write(request, max_tokens, salt)
                 if account:
                     held = await account.set_aside(written, tries.rank, self._stop)
-                self._may_send(tries, purpose)
-                response = await exchange.send(written)
-                headers = response.headers
-                outcome = exchange.read(written, response)
-                endpoint.health.succeeded()
+                if self._may_send(purpose):
+                    response = await exchange.send(written)
+                    headers = response.headers
+                    outcome = exchange.read(written, response)
+                    endpoint.health.succeeded()
+                else:
+                    outcome = _NotSent("the server may have restarted")
             except BaseException as error:
                 outcome = error
             if sent_at is not None:
@@ -341,28 +367,42 @@ class Remote:
             if in_line:
                 endpoint.in_flight.leave()
 
+    def _more_tokens_for(self, written: Written, reply: Reply) -> int | None:
+        """Learn from a judge's reply. If we gave it too few tokens, returns all it may have."""
+        if not self._max_tokens:
+            return None
+        # Only these are quick to see, and a finished reply with inline thinking had enough tokens.
+        if reply.finish == "length" or reply.reasoning_tokens or reply.reasoning:
+            self._thinking.see_judge_reply(reply)
+        cut = self._max_tokens.cut_short(written, reply)
+        return self._max_tokens.full(written.request) if cut else None
+
     def _adapted(self, tries: Tries, written: Written, rejected: Rejected) -> Tries:
         fields = self._exchange.fields
         try:
-            cap = fields.adapt(written, rejected)
+            max_tokens = fields.adapt(written, rejected)
         except Refused:
             if fields.may_dislike_system(written.request, rejected):
                 return replace(tries, without_system=True)
             raise
-        return tries if cap == written.cap else replace(tries, cap=cap, fits_cap=False)
+        if max_tokens == written.cap:
+            return tries
+        return replace(tries, max_tokens=max_tokens, fits_max_tokens=False)
 
     async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Permit]:
-        limits, fitter = self._endpoint.limits, self._cap if tries.fits_cap else None
+        """Wait for the rate limits. Gives the `max_tokens` that they were charged for."""
+        limits, fitter = self._endpoint.limits, self._max_tokens if tries.fits_max_tokens else None
         if not limits.active:
-            return fitter.full(request) if fitter else tries.cap, limits.take_freely()
+            return fitter.full(request) if fitter else tries.max_tokens, limits.take_freely()
         await limits.line.enter(tries.rank)
         try:
-            cap = fitter.fitted(request) if fitter else tries.cap
-            return cap, await limits.take(request, cap or request.max_tokens, self._stop)
+            tokens = fitter.fitted(request) if fitter else tries.max_tokens
+            return tokens, await limits.take(request, tokens or request.max_tokens, self._stop)
         finally:
             limits.line.leave()
 
-    def _may_send(self, tries: Tries, purpose: Purpose) -> None:
+    def _may_send(self, purpose: Purpose) -> bool:
+        """False while the weights are not vouched for. Raises if no call may be sent any more."""
         self._stop.check()
         if (
             self._way == "flex"
@@ -372,5 +412,4 @@ class Remote:
                 f"{self.name} is billed at full price, although we ask for the flex tier; "
                 "try --batch, or leave out --half-price"
             )
-        if purpose is Purpose.WORK and self.vouched not in (None, self._endpoint.traffic.losses):
-            raise Reconnected(tries)
+        return purpose is not Purpose.WORK or self.vouched in (None, self._endpoint.traffic.losses)

@@ -16,5 +16,5 @@ def step_in(name: str) -> int | None:
 
 
 def is_step(name: str) -> bool:
-    """Whether the name says nothing but the step, so that it takes the run's to tell whose."""
+    """Whether the name holds only a step, so that a label needs the run's name as well."""
     return bool(_STEP.fullmatch(name))

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtbench_backends.calls import Reply
+from mtbench_backends.markers import TEMPLATE_MARKERS
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
@@ -122,6 +123,11 @@ def test_cut_thinking_from_a_file_with_no_finish_reason_is_no_answer(text):
     assert Reply(text).answer == ""
 
 
+@pytest.mark.parametrize("markers", TEMPLATE_MARKERS, ids=lambda markers: markers.opening)
+def test_the_closing_marker_of_each_known_template_ends_thinking(markers):
+    assert Reply(f"Hmm.{markers.closing}Yes.").answer == "Yes."
+
+
 def test_an_answers_own_tags_stay():
     assert (
         Reply("<think>a</think>So: <response>4</response>").answer == "So: <response>4</response>"
@@ -133,7 +139,7 @@ def test_an_empty_block_is_no_thinking():
     assert (reply.answer, reply.thought) == ("Yes", False)
 
 
-def test_row_37_content_that_repeats_cut_reasoning_is_no_answer():
+def test_content_that_repeats_cut_reasoning_is_no_answer():
     reply = Reply("Let me see", "length", reasoning="Let me see\n")
     assert (reply.answer, reply.thinking) == ("", "Let me see\n")
 

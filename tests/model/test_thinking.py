@@ -1,4 +1,4 @@
-"""The cap is for the answer. Thinking gets its own room, and costs a plain model nothing."""
+"""`max_tokens` is for the answer. Thinking gets its own budget, and costs a plain model nothing."""
 
 import asyncio
 import json
@@ -11,11 +11,11 @@ from aiohttp import web
 import mtbench
 from mtbench_backends import markers
 from mtbench_backends.calls import Reply, Request, Usage
-from mtbench_backends.model.thinking import Habit
+from mtbench_backends.model.thinking import ThinkingDetector
 from mtbench_backends.store.journal import key_of
 from tests.lab import about, is_work, reply, rows, work
 
-CAP = 40
+MAX_TOKENS = 40
 
 
 @dataclass
@@ -31,13 +31,13 @@ class Thinker:
     billed: list = field(default_factory=list)
 
     async def __call__(self, request, body):
-        cap = body.get("max_tokens") or body["max_completion_tokens"]
-        if cap > self.context:
+        limit = body.get("max_tokens") or body["max_completion_tokens"]
+        if limit > self.context:
             error = {"message": "Input validation error: inputs tokens + max_new_tokens too many"}
             return web.json_response({"error": error}, status=422)
         wanted = 0 if self.form == "plain" else self.thinking
         length = self.answer if is_work(body) else 1
-        thought, said = min(wanted, cap), max(0, min(length, cap - wanted))
+        thought, said = min(wanted, limit), max(0, min(length, limit - wanted))
         scratch, text = self.first_words + "hmm " * thought, "yes " * said
         text = text and self.answers_with + text
         closed = thought == wanted
@@ -70,7 +70,7 @@ FORMS = ["tags", "magistral", "granite", "unopened", "field", "echo", "hidden", 
 def run(lab, name="a#1", **options):
     name, _, revision = name.partition("#")
     written = lab.model(name) + f"#{revision}" * bool(revision)
-    return mtbench.run(written, **lab.options | {"max_tokens": CAP} | options).models[name]
+    return mtbench.run(written, **lab.options | {"max_tokens": MAX_TOKENS} | options).models[name]
 
 
 def shown_to_judge(lab):
@@ -78,7 +78,7 @@ def shown_to_judge(lab):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_thinking_gets_room_and_a_resume_is_free(lab, form):
+def test_thinking_gets_a_budget_and_a_resume_is_free(lab, form):
     lab.server.intercept = Thinker(form)
     model = run(lab)
     assert (model.judged, model.empty, model.truncated) == (16, 0, 0)
@@ -103,7 +103,7 @@ def test_a_providers_model_is_paid_once_for_each_answer(lab, monkeypatch, form):
     lab.server.intercept = thinker = Thinker(form)
     monkeypatch.setenv("OPENAI_BASE_URL", lab.server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
-    assert mtbench.run("openai:a", max_tokens=CAP, **lab.options).complete
+    assert mtbench.run("openai:a", max_tokens=MAX_TOKENS, **lab.options).complete
     assert thinker.billed == [130] * 16
 
 
@@ -114,29 +114,29 @@ def test_a_providers_model_that_thinks_only_on_real_questions_is_paid_once(lab, 
     )
     monkeypatch.setenv("OPENAI_BASE_URL", lab.server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
-    assert mtbench.run("openai:gpt-6.1-terra", max_tokens=CAP, **lab.options).complete
+    assert mtbench.run("openai:gpt-6.1-terra", max_tokens=MAX_TOKENS, **lab.options).complete
     assert thinker.billed == [130] * 16
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_answer_is_held_to_the_cap_as_a_plain_models_is(lab, form):
+def test_the_answer_is_held_to_the_token_limit_as_a_plain_models_is(lab, form):
     lab.server.intercept = Thinker(form, answer=300, thinking=2000)
     assert run(lab).truncated == 16
     answer = mtbench.show(lab.out, 1, "a")[0].turns[0].answer.text
     assert answer.split()[:-1] == ["yes"] * (len(answer.split()) - 1)
-    assert len(answer) / 4 == pytest.approx(CAP, abs=0 if form == "hidden" else 1)
-    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
+    assert len(answer) / 4 == pytest.approx(MAX_TOKENS, abs=0 if form == "hidden" else 1)
+    assert "yes " * (MAX_TOKENS + 2) not in shown_to_judge(lab)
 
 
-@pytest.mark.parametrize("room", [0, 500])
+@pytest.mark.parametrize("budget", [0, 500])
 @pytest.mark.parametrize("form", FORMS)
-def test_row_37_thinking_that_is_cut_off_is_no_answer(lab, form, room):
+def test_thinking_that_is_cut_off_is_no_answer(lab, form, budget):
     lab.server.intercept = Thinker(form, thinking=1000)
-    model = run(lab, max_thinking_tokens=room)
+    model = run(lab, max_thinking_tokens=budget)
     assert (model.empty, model.truncated) == (16, 16)
     assert "hmm" not in shown_to_judge(lab) + json.dumps(work(lab.server))
     lab.forget_requests()
-    assert run(lab, max_thinking_tokens=room).empty == 16
+    assert run(lab, max_thinking_tokens=budget).empty == 16
     assert lab.server.requests == []
     assert run(lab).empty == 0
 
@@ -150,10 +150,10 @@ def test_thinking_that_never_ends_and_shows_no_marker_is_no_answer(lab):
 def test_a_plain_model_is_asked_what_it_always_was(lab, answer):
     lab.server.intercept = thinker = Thinker("plain", answer=answer)
     assert run(lab).empty == 0
-    assert thinker.billed == [min(answer, CAP)] * 16
-    assert {body["max_tokens"] for body in work(lab.server)} == {CAP}
+    assert thinker.billed == [min(answer, MAX_TOKENS)] * 16
+    assert {body["max_tokens"] for body in work(lab.server)} == {MAX_TOKENS}
     # Only when every answer is cut off does one token show that none of them was thinking.
-    assert len(lab.server.requests) == 16 + (answer > CAP)
+    assert len(lab.server.requests) == 16 + (answer > MAX_TOKENS)
 
 
 LOOKALIKES = ["Here's my thought process: ", "Here is the tag:\n\n    </think>\n\n"]
@@ -175,7 +175,7 @@ def as_the_last_release(monkeypatch):
     with monkeypatch.context() as release:
         release.setattr(markers, "split", lambda text, **how: split(text, cut_off=True))
         release.setattr(markers, "_is_set_apart", lambda before, after: False)
-        release.setattr(Habit, "read", lambda self, request, reply: reply)
+        release.setattr(ThinkingDetector, "resolve_marker", lambda self, request, reply: reply)
         yield
 
 
@@ -202,10 +202,10 @@ def first_answer(lab, question=1):
 def test_a_plain_answer_that_looks_like_thinking_is_judged(lab, opening, answer):
     lab.server.intercept = Thinker("plain", answer=answer, answers_with=opening)
     model = run(lab)
-    assert (model.empty, model.thinking, model.truncated) == (0, 0, 16 * (answer > CAP))
+    assert (model.empty, model.thinking, model.truncated) == (0, 0, 16 * (answer > MAX_TOKENS))
     assert first_answer(lab).startswith(f"{opening}yes")
     assert shown_to_judge(lab).count(json.dumps(opening)[1:-1]) == 8 + 8 * 2
-    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
+    assert "yes " * (MAX_TOKENS + 2) not in shown_to_judge(lab)
 
 
 @pytest.mark.parametrize("answer", [30, 300])
@@ -229,12 +229,12 @@ def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, o
     # The second turn had been shown the wrong first answer, and so had both judgments.
     assert [len(body["messages"]) for body in work(lab.server)] == [3]
     assert [about(body, 2) for body in work(lab.judge)] == [True, True]
-    assert (mended.empty, mended.thinking, mended.truncated) == (0, 0, answer > CAP)
+    assert (mended.empty, mended.thinking, mended.truncated) == (0, 0, answer > MAX_TOKENS)
     paid = {row["usage"]["output_tokens"] for row in rows(lab.out, "results") if "call" in row}
     assert paid == {30, sum(odd.billed)}
     assert first_answer(lab, 2).startswith(f"{opening}yes")
-    assert "yes " * (CAP + 2) not in shown_to_judge(lab)
-    if answer < CAP:  # A longer one was asked again with room, so its cut is an estimate.
+    assert "yes " * (MAX_TOKENS + 2) not in shown_to_judge(lab)
+    if answer < MAX_TOKENS:  # A longer one was asked again, so its cut is an estimate.
         assert mended.score == run(lab, out=lab.home / "fresh").score
 
     stored = rows(lab.out, "calls")
@@ -287,9 +287,9 @@ def test_any_closing_tag_ends_the_thinking_of_a_model_that_never_opens_it(lab, t
     [({}, "b"), ({"reasoning": "Parsed."}, "a </think> b"), ({"finish": "length"}, "")],
 )
 def test_a_template_that_opens_the_thinking_needs_no_other_reply(more, answer):
-    habit, request = Habit(opens_thinking=True), Request([], 0.0, CAP)
-    read = habit.read(request, Reply("a </think> b", usage=Usage(1), **more))
-    assert habit.held(request, read).answer == answer
+    detector, request = ThinkingDetector(opens_thinking=True), Request([], 0.0, MAX_TOKENS)
+    read = detector.resolve_marker(request, Reply("a </think> b", usage=Usage(1), **more))
+    assert detector.as_stored(request, read).answer == answer
 
 
 def test_a_model_that_thinks_now_and_then_is_read_by_its_text(lab):
@@ -308,7 +308,7 @@ def test_thinking_that_the_last_release_read_well_is_read_as_it_was(lab, monkeyp
     assert_a_rerun_changes_nothing(lab)
 
 
-def test_the_cap_is_for_the_answer_that_the_habit_shows(lab):
+def test_the_token_limit_is_for_the_answer_that_the_other_replies_show(lab):
     usual = Thinker("unopened")
     odd = Thinker("unopened", first_words="Not <think> but ")  # Its tag seems to close that one.
     lab.server.intercept = lambda request, body: (odd if about(body, 1) else usual)(request, body)
@@ -338,7 +338,7 @@ def test_only_replies_that_thinking_cut_short_are_asked_again(lab):
     assert [about(body, 2) for body in work(lab.server)] == [True, True]
 
 
-def test_less_room_keeps_the_replies_that_fit_in_it(lab):
+def test_a_smaller_budget_keeps_the_replies_that_fit_in_it(lab):
     lab.server.intercept = Thinker("tags")
     run(lab)
     lab.forget_requests()
@@ -346,7 +346,7 @@ def test_less_room_keeps_the_replies_that_fit_in_it(lab):
     assert run(lab, max_thinking_tokens=20).empty == 16
 
 
-def test_a_small_context_gives_what_room_it_has(lab):
+def test_a_small_context_gives_what_budget_it_has(lab):
     lab.server.intercept = Thinker("tags", context=2048)
     assert (run(lab).judged, run(lab).empty) == (16, 0)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mtbench
 from mtbench_backends.calls import Reply, Request
-from mtbench_backends.store import shelf
+from mtbench_backends.store import index
 from mtbench_backends.store.journal import Journal, key_of
 from tests.lab import rows
 
@@ -20,7 +20,7 @@ PROMPTS = "abcdef"
 
 @pytest.fixture(autouse=True, scope="module")
 def every_folder_is_large():
-    with patch.multiple(shelf, INDEX_FROM=1, _MANY_VISITS=2):
+    with patch.multiple(index, INDEX_FROM=1, _MANY_VISITS=2):
         yield
 
 
@@ -113,7 +113,7 @@ def files_in(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_night_reads_no_earlier_nights_answers_and_a_rerun_writes_nothing(lab):
+def test_a_gate_run_reads_no_earlier_runs_answers_and_a_rerun_writes_nothing(lab):
     def run(night):
         return mtbench.run(
             [f"base={lab.model()}#1", f"new={lab.model('b')}#{night}"], **lab.options

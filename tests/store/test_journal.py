@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from mtbench.folder.store import RunFolder
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import CannotWrite, Refused
-from mtbench_backends.model.cache import Remembered
+from mtbench_backends.model.cache import Cache
+from mtbench_backends.model.caller import Caller
 from mtbench_backends.model.contract import Model
 from mtbench_backends.store.files import write_whole
 from mtbench_backends.store.journal import Journal, key_of
@@ -27,6 +28,10 @@ class NeverCalled(Model):
 
     async def __call__(self, request):
         pytest.fail("it was paid for again")
+
+
+def cached(journal, model, settings):
+    return Caller(model, Cache(journal, model, settings))
 
 
 def request(text, **more):
@@ -46,15 +51,15 @@ def find(folder, prompt):
 def test_a_file_torn_anywhere_keeps_every_whole_row(replies, share, debris):
     with TemporaryDirectory() as folder:
         journal = Journal(Path(folder))
-        places = {prompt: write(journal, prompt, text).place for prompt, text in replies.items()}
+        refs = {prompt: write(journal, prompt, text).ref for prompt, text in replies.items()}
         journal.close()
         (path,) = Path(folder).iterdir()
         whole = path.read_bytes()
         cut = round(len(whole) * share)
         path.write_bytes(whole[:cut] + b"\0" + debris)
-        for prompt, place in places.items():
+        for prompt, ref in refs.items():
             found = find(folder, prompt)
-            if place.offset + place.size <= cut:
+            if ref.offset + ref.size <= cut:
                 assert found.reply.text == replies[prompt]
             else:
                 assert found is None
@@ -75,10 +80,10 @@ def test_the_earliest_row_wins_whichever_job_wrote_it(writes):
 
 def test_a_call_is_found_after_its_file_is_rewritten(tmp_path):
     journal = Journal(tmp_path)
-    place = [write(journal, prompt, prompt * 2) for prompt in "ab"][1].place
+    ref = [write(journal, prompt, prompt * 2) for prompt in "ab"][1].ref
     (path,) = tmp_path.iterdir()
     path.rename(tmp_path / "all.jsonl").write_bytes(b"\r\n" + (tmp_path / "all.jsonl").read_bytes())
-    assert Journal(tmp_path).read(place)[1].text == "bb"
+    assert Journal(tmp_path).read(ref)[1].text == "bb"
 
 
 def test_a_billed_failure_is_never_reused_and_still_counts(tmp_path):
@@ -125,7 +130,7 @@ async def test_a_reply_that_a_release_stored_under_either_orjson_is_reused(tmp_p
     chosen = {"extra": {"logit_bias": {"13": -1e20}, "stop": ["1e+20"]}}
     Journal(tmp_path).write(key, "m", request("a"), Reply("Paid for."), hash)
     journal = Journal(tmp_path)
-    model = Remembered(journal, NeverCalled(), chosen)
+    model = cached(journal, NeverCalled(), chosen)
     await model.identify()
     assert (await model(request("a"))).reply.text == "Paid for."
     assert [row.key for _, row in journal.replies_of("m", chosen)] == [key]
@@ -139,7 +144,7 @@ async def test_a_reply_is_stored_when_no_descriptor_is_left_by_then(tmp_path):
             resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
             return Reply("Paid for.")
 
-    model = Remembered(Journal(tmp_path), Exhausting(), {})
+    model = cached(Journal(tmp_path), Exhausting(), {})
     await model.identify()
     try:
         await model(request("a"))
@@ -149,7 +154,7 @@ async def test_a_reply_is_stored_when_no_descriptor_is_left_by_then(tmp_path):
 
 
 async def test_nothing_is_paid_for_if_no_reply_could_be_stored(tmp_path):
-    model = Remembered(Journal(tmp_path / "calls"), NeverCalled(), {})
+    model = cached(Journal(tmp_path / "calls"), NeverCalled(), {})
     await model.identify()
     (tmp_path / "calls").touch()
     with pytest.raises(CannotWrite):

@@ -1,1 +1,1 @@
-"""What a model is, how its thinking is handled, and the cache in front of it."""
+"""What a model is, the cache in front of it, the rules on thinking, and the path of one call."""

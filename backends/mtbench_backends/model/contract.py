@@ -3,11 +3,10 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 
 
@@ -27,23 +26,17 @@ ANY_LOGPROBS = LogprobsCheck(
 
 
 class Model(ABC):
-    # A caller holds a place here for each conversation, so the text in memory stays bounded.
-    # Models behind one endpoint share it.
+    # Slots for conversations, which bound the text in memory. Models at one endpoint share them.
     room: asyncio.Semaphore
-    # Time on leased GPUs so far, summed over the GPUs.
-    gpu_seconds: float = 0.0
-    # Whether a call costs neither dollars nor a lease, as on a server that is running anyway.
-    free: bool = False
-    # Whether replies come hours later, so that callers had better ask for much at once.
-    deferred: bool = False
-    # Known once it is identified. `weights` is equal for equal weights under any two names, and
-    # is empty where only the identity can say. `engine` is what runs them, such as "vLLM 0.36.0".
-    weights: str = ""
-    engine: str = ""
-    thinks: bool = False  # A sign that it thinks first, once it is identified and checked.
-    opens_thinking: bool | None = None  # Whether its chat template does. None if we cannot see it.
-    # The #REV that resumes an unfinished run for free, where the server itself cannot say.
-    revision: str = ""
+    free: bool = False  # Calls cost neither dollars nor a lease, as on a server that runs anyway.
+    deferred: bool = False  # Replies come hours later, so callers should ask for much at once.
+    gpu_seconds: float = 0.0  # Time on leased GPUs, summed over the GPUs.
+    # The rest are known once it is identified.
+    weights: str = ""  # Equal for equal weights under any two names. Empty if unknown.
+    engine: str = ""  # What runs them, such as "vLLM 0.36.0".
+    revision: str = ""  # The #REV that resumes an unfinished run, where the server cannot say.
+    thinks: bool = False  # Its template, name or probes suggest that it thinks first.
+    opens_thinking: bool | None = None  # Its chat template does so. None if we cannot see it.
 
     @abstractmethod
     async def identify(self) -> str:
@@ -52,38 +45,29 @@ class Model(ABC):
     @abstractmethod
     async def __call__(self, request: Request) -> Reply: ...
 
-    async def likely_identity(self) -> str:
-        """For estimates, which must ask nothing again and pay for nothing."""
-        return await self.identify()
+    async def check(self) -> None:  # noqa: B027
+        """Raise if no call could succeed, at next to no cost."""
 
     async def confirm(self) -> None:  # noqa: B027
         """Raise if the replies so far may not be the identified weights'. More calls may come."""
 
-    def trusts(self, place: Place, at: float) -> bool:
+    async def finish(self) -> None:  # noqa: B027
+        """No more calls will come. Raises if the replies may not be the identified weights'."""
+
+    def trusts(self, ref: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
         return True
 
-    async def check(self) -> None:  # noqa: B027
-        """Raise if no call could succeed, at next to no cost."""
-
     async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
         """Whether a reply's first token comes with logprobs. It may cost one tiny call."""
-        try:
+        with suppress(Refused):
             return check.passes(await self(check.request))
-        except Refused:
-            return False
+        return False
 
     def expect(self, calls: int) -> None:  # noqa: B027
         """About this many more calls are coming."""
-
-    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
-        """Calls and tokens, with the dollars and wall seconds that they would take, if known."""
-        return replace(usage, dollars=None)
 
     @property
     def overhead(self) -> Usage:
         """What checks and probes were billed."""
         return NOTHING
-
-    async def finish(self) -> None:  # noqa: B027
-        """No more calls will come. Raises if the replies may not be the identified weights'."""

@@ -33,7 +33,7 @@ class FunctionModel(Model):
         self._function = function
         self._timeout = settings.timeout
         self.room = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
-        # One place in the room may make several calls, as a game's two orders do.
+        # The holder of one slot may make several calls, as a game's two orders do.
         self._calling = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
 
     async def identify(self) -> str:

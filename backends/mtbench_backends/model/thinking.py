@@ -1,26 +1,31 @@
-"""What replies show of a model's thinking, and an answer held to its cap once thinking had room."""
+"""The rules on thinking: whether a model thinks, where that ends, and how much answer is kept."""
 
 from msgspec.structs import replace
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Message, Reply, Request
 from mtbench_backends.markers import end_of_first_closing, end_of_unopened, sounds_like_thinking
 
+# It needs a little thought, which a model that chooses whether to think then shows.
+TEST_QUESTION = "What is 17 times 23? Reply with the number alone."
+JUDGE_THINKING_BUDGET = 14_336
+
 _BYTES_PER_TOKEN = 4  # Of most text. In bytes, Chinese and English differ little.
 _ENOUGH_REPLIES = 32
-_PLAIN_FROM = 0.9  # Of the questions. The answers to a few may be about markers.
-_SUM: Message = {"role": "user", "content": "What is 17 times 23? Reply with the number alone."}
+# A model is plain if this share of the questions got no marker. A few may be about markers.
+_PLAIN_FROM = 0.9
 
 
-class Habit:
-    """Whether a model thinks, by its replies so far."""
+class ThinkingDetector:
+    """Whether a model thinks, and how it marks that, by its replies so far."""
 
     def __init__(self, opens_thinking: bool | None) -> None:
-        """`opens_thinking` is the chat template's word, where we can read it."""
+        """`opens_thinking` says whether the chat template does, or is None if we cannot read it."""
         self._opens_thinking = opens_thinking
         self.thinks = self.is_known = bool(opens_thinking)
         # Only the end of its thinking is marked, so a reply with no marker never got that far.
         self.unopened = bool(opens_thinking)
-        self.is_settled = False  # Only a reply that was cut off can still tell more.
+        self.is_settled = False  # Enough were seen. Only a reply that was cut off can tell more.
         self._marked = self._unopened = self._plain = 0
         # By question, since all its turns and samples may show the same marker: True if the reply
         # clearly closed thinking that it never opened, and False if it had no marker at all.
@@ -29,30 +34,38 @@ class Habit:
     def see(self, request: Request, reply: Reply) -> None:
         if request.frame or request.logprobs or (self.is_settled and reply.finish == "stop"):
             return
-        if reply.depends_on_habit:  # As evidence of the habit, it has only its text.
+        if reply.has_ambiguous_marker:  # As evidence, such a reply is read by its text alone.
             reply = replace(reply, unopened_end=end_of_unopened(reply.text))
-        self.count(reply)
+        self._count(reply)
         parts = reply.split
         if len(self._closed) < _ENOUGH_REPLIES and (reply.finish == "stop" or parts.unopened):
             unclear = parts.thinking or end_of_first_closing(reply.text)
             closed = parts.unopened or (None if unclear else False)
             self._closed.setdefault(_question_of(request), closed)
 
-    def evidence_beside(self, request: Request) -> list[bool | None]:
+    def assume_thinking(self) -> None:
+        self._count(Reply("", reasoning_tokens=1))
+
+    def guess_from_unfinished(self, reply: Reply) -> None:
+        """The last resort, for a model that could not even finish the test question."""
+        self._count(replace(reply, kept=0) if sounds_like_thinking(reply.text) else Reply(""))
+
+    def other_questions(self, request: Request) -> list[bool | None]:
+        """For each other question, whether its reply closed thinking that it never opened."""
         own = _question_of(request)
         return [closed for question, closed in self._closed.items() if question != own]
 
     def marker_ends_thinking(self, request: Request, reply: Reply) -> bool | None:
-        """For a reply that depends on the habit. None if the model has no clear one."""
+        """For a reply with an ambiguous marker. None if the model's other replies disagree."""
         if reply.reasoning:  # The server has taken the thinking out already.
             return False
-        others = self.evidence_beside(request)
+        others = self.other_questions(request)
         if self._opens_thinking or others.count(True) > len(others) / 2:
             return True
         return False if others and others.count(False) >= _PLAIN_FROM * len(others) else None
 
-    def read(self, request: Request, reply: Reply) -> Reply:
-        """A reply that depends on the habit, with the end of its thinking settled for good."""
+    def resolve_marker(self, request: Request, reply: Reply) -> Reply:
+        """A reply that had an ambiguous marker, with the end of its thinking settled for good."""
         text, ends = reply.text, self.marker_ends_thinking(request, reply)
         if not ends:
             end = end_of_unopened(text) if ends is None else 0
@@ -60,12 +73,26 @@ class Habit:
             return reply  # It reads so as it stands, or was cut off before the real marker.
         else:
             end = end_of_first_closing(text)
-        # Any cut at the cap was of another answer.
+        # If we truncated the answer, it was by the earlier reading, so that is undone.
         finish = "stop" if reply.kept else reply.finish
         return replace(reply, unopened_end=end, finish=finish, kept=None)
 
-    def count(self, reply: Reply) -> None:
-        if not self.thought_in(reply):
+    def shows_thinking(self, reply: Reply) -> bool:
+        """A server may neither show thinking nor count it. A cut reply then has little text."""
+        if reply.finish == "length" and self._opens_thinking is None:
+            unseen = reply.usage.output_tokens > 2 * len(reply.text.encode())
+            if not reply.text or (unseen and reply.usage.calls == 1):
+                return True
+        return reply.thought
+
+    def as_stored(self, request: Request, reply: Reply) -> Reply:
+        """A new reply that had a thinking budget, with how much of it counts as the answer."""
+        if reply.finish == "length" and self.unopened and not reply.thinking:
+            return replace(reply, kept=0)
+        return truncated(request, reply)
+
+    def _count(self, reply: Reply) -> None:
+        if not self.shows_thinking(reply):
             if reply.finish == "length":
                 return
             self._plain += 1
@@ -79,38 +106,57 @@ class Habit:
         self.unopened = bool(self._opens_thinking) or self._unopened > self._plain
         self.thinks = self.unopened or self._marked > 0
 
-    def count_endless(self, reply: Reply) -> None:
-        """The last resort, for a model that could not even finish a simple sum."""
-        self.count(replace(reply, kept=0) if sounds_like_thinking(reply.text) else Reply(""))
 
-    def thought_in(self, reply: Reply) -> bool:
-        """A server may neither show thinking nor count it. A cut reply then has little text."""
-        if reply.finish == "length" and self._opens_thinking is None:
-            unseen = reply.usage.output_tokens > 2 * len(reply.text.encode())
-            if not reply.text or (unseen and reply.usage.calls == 1):
-                return True
-        return reply.thought
-
-    def held(self, request: Request, reply: Reply) -> Reply:
-        """A new reply that had room for thinking, as it is stored."""
-        if reply.finish == "length" and self.unopened and not reply.thinking:
-            return replace(reply, kept=0)
-        return within_cap(request, reply)
+Habit = ThinkingDetector  # TEMPORARY
 
 
-def within_cap(request: Request, reply: Reply) -> Reply:
-    """An answer that ran on into the room for thinking ends where its cap would have."""
-    answer, cap = reply.answer, request.max_tokens - request.thinking_tokens
+class ThinkingSigns:
+    """What a remote model shows of thinking in calls and attempts that the journal never sees.
+
+    A judge's thinking budget is added to each attempt, and is no part of its stored request.
+    """
+
+    def __init__(
+        self, name: str, activity: Activity, *, by_effort: bool | None, by_name: bool
+    ) -> None:
+        """`by_effort` is None where the user has set no reasoning effort."""
+        self._name, self._activity = name, activity
+        # A hint, on which a candidate is asked the test question before its first answer.
+        self.may_think = by_name if by_effort is None else by_effort
+        # A judge gets its budget only on its effort, or once a reply has really thought.
+        self.judge_thinks = bool(by_effort)
+
+    def see_probe(self, reply: Reply) -> None:
+        self.may_think = self.may_think or reply.may_have_thought
+
+    def see_judge_reply(self, reply: Reply) -> None:
+        if not self.judge_thinks and reply.thought:
+            self.judge_thinks = True
+            self._activity.tell(
+                f"{self._name} thinks before it answers, "
+                f"so it gets {JUDGE_THINKING_BUDGET:,} more tokens."
+            )
+
+    def judge_budget(self, request: Request) -> int:
+        """A verdict of one token, or one that we begin ourselves, leaves no place for thinking."""
+        thinks = self.judge_thinks and not request.frame and request.max_tokens > 1
+        return JUDGE_THINKING_BUDGET if thinks else 0
+
+
+def truncated(request: Request, reply: Reply) -> Reply:
+    """An answer that ran on into the thinking budget is cut where its own limit would have."""
+    answer, limit = reply.answer, request.answer_tokens
     tokens = _tokens_of(answer, reply)
-    if not answer or tokens <= cap:
+    if not answer or tokens <= limit:
         return reply
-    return replace(reply, finish="length", kept=max(1, int(len(answer) * cap / tokens)))
+    return replace(reply, finish="length", kept=max(1, int(len(answer) * limit / tokens)))
 
 
-def checks_like(request: Request) -> list[Request]:
-    """The first shows most models' habit. The second lets thinking with no opening marker end."""
+def detection_requests(request: Request) -> list[Request]:
+    """The first shows whether most models think. The second lets unopened thinking end."""
     system = [message for message in request.messages if message["role"] == "system"]
-    return [Request([*system, _SUM], 0.0, cap, seed=0) for cap in (16, 2048)]
+    question: Message = {"role": "user", "content": TEST_QUESTION}
+    return [Request([*system, question], 0.0, max_tokens, seed=0) for max_tokens in (16, 2048)]
 
 
 def _question_of(request: Request) -> int:

@@ -1,4 +1,4 @@
-"""Where the rows of a folder's older files are, so that a run reads only those that it uses.
+"""A folder's rows, found by name: those of newer files in memory, and the older by an index.
 
 The index is derived, and may be deleted at any time. It is one SQLite file that is never changed:
 a writer copies it, adds to the copy and gives that a new name. So it needs no lock, and a kill
@@ -10,15 +10,27 @@ import shutil
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
 
-from mtbench_backends.store.jsonl import FORMAT
+from mtbench_backends.errors import Error
+from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Row, read_file, reading, sizes_in
 
+# Fewer bytes than this are read more quickly than they are indexed.
+INDEX_FROM = 1 << 20
+_READ_TOGETHER = 4096  # Rows that are fewer bytes apart are read in one go.
+# A file that has been visited this often, for this share of its bytes, is quicker read whole.
+_MANY_VISITS, _LARGE_SHARE = 8, 1 / 32
+
+Located = tuple[Row, str, int, int]  # With its file's name, its offset and its size.
+_file_of = itemgetter(1)
 Spans = list[tuple[int, int]]  # The offset and size of each row.
 
 _TABLES = """
@@ -32,11 +44,116 @@ _ABANDONED_AFTER = 86_400  # Seconds.
 _decode = msgspec.msgpack.Decoder(Spans).decode
 
 
-class IndexLost(Exception):
+class _IndexLost(Exception):
     """On NFS, another job can delete a file that is open here."""
 
 
-class Index:
+class IndexedRows(Generic[Row]):
+    def __init__(
+        self,
+        folder: Path,
+        decoder: "msgspec.json.Decoder[Row]",
+        names_of: Callable[[Row], tuple[str, ...]],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`names_of` gives what a row is found by. Indexes store that, so it must not change."""
+        self._folder, self._decoder, self._names_of, self._warn = folder, decoder, names_of, warn
+        self._sizes = sizes_in(folder)
+        self._index = _Index(folder / "index", self._sizes)
+        self._in_memory: dict[str, list[Located[Row]]] = defaultdict(list)
+        self._torn: set[str] = set()
+        self._unread = set(self._index.files.values())  # Only the index knows their rows.
+        self._visits, self._bytes_read = Counter[str](), Counter[str]()
+        self._unindexed = sorted(self._sizes.keys() - self._unread)
+        for file in self._unindexed:
+            self._load(file)
+
+    def add(self, located: Located[Row]) -> None:
+        """A row that this process has just written."""
+        for name in self._names_of(located[0]):
+            self._in_memory[name].append(located)
+
+    def named(self, name: str) -> Sequence[Located[Row]]:
+        if self._unread and (indexed := self._files_with(name)):
+            return list(self._by_file(name, indexed, backwards=False))
+        return self._in_memory.get(name, ())
+
+    def browse(self, name: str, *, backwards: bool) -> Iterator[Located[Row]]:
+        """For a name with many rows: a file is read only when its turn comes."""
+        return self._by_file(name, self._files_with(name), backwards)
+
+    def take(self, name: str) -> list[Row]:
+        """In the order of their files, for a caller that keeps them and will not ask again."""
+        rows = [located[0] for located in sorted(self.named(name), key=_file_of)]
+        self._in_memory.pop(name, None)
+        return rows
+
+    def update_index(self) -> None:
+        """Cover the files that were here at the start. A torn one may yet be mended or finished."""
+        files = [file for file in self._unindexed if file not in self._torn]
+        if sum(self._sizes[file] for file in files) >= INDEX_FROM:
+            self._unindexed = []
+            with suppress(Error):
+                self._index.save_with(self._spans_in(file) for file in files)
+
+    def _spans_in(self, file: str) -> tuple[str, int, dict[str, Spans]]:
+        """With the size that it had at the start, so one that has grown since is not covered."""
+        rows: dict[str, Spans] = defaultdict(list)
+        torn: list[str] = []
+        for row, _, offset, size in read_file(self._folder / file, self._decoder, torn.append):
+            for name in self._names_of(row):
+                rows[name].append((offset, size))
+        return file, -1 if torn else self._sizes[file], rows
+
+    def _load(self, file: str) -> None:
+        def warn(message: str) -> None:
+            self._torn.add(file)
+            self._warn(message)
+
+        self._unread.discard(file)
+        in_memory, names_of = self._in_memory, self._names_of
+        for located in read_file(self._folder / file, self._decoder, warn):
+            for name in names_of(located[0]):
+                in_memory[name].append(located)
+
+    def _by_file(self, name: str, ids: dict[str, int], backwards: bool) -> Iterator[Located[Row]]:
+        rows = sorted(self._in_memory.get(name, ()), key=_file_of)
+        in_memory = {file: list(its) for file, its in groupby(rows, _file_of)}
+        for file in sorted(ids.keys() | in_memory.keys(), reverse=backwards):
+            rows = in_memory.get(file) or self._read(name, file, ids[file])
+            yield from reversed(rows) if backwards else rows
+
+    def _files_with(self, name: str) -> dict[str, int]:
+        try:
+            return self._index.files_with(name) if self._unread else {}
+        except _IndexLost:
+            self._do_without_index()
+            return {}
+
+    def _read(self, name: str, file: str, id: int) -> list[Located[Row]]:
+        much_used = self._bytes_read[file] > _LARGE_SHARE * self._sizes[file]
+        if file in self._unread and much_used and self._visits[file] >= _MANY_VISITS:
+            self._load(file)
+        if file in self._unread:
+            with suppress(_IndexLost, *UNREADABLE):
+                lines = _lines(self._folder / file, self._index.spans(name, id))
+                rows = [(self._decoder.decode(line), file, at, len(line)) for at, line in lines]
+                if all(name in self._names_of(located[0]) for located in rows):
+                    self._visits[file] += 1
+                    self._bytes_read[file] += sum(located[3] for located in rows)
+                    return rows
+            self._do_without_index()  # The index is lost, or a rewritten file kept its size.
+        return [located for located in self._in_memory.get(name, ()) if located[1] == file]
+
+    def _do_without_index(self) -> None:
+        self._unindexed += self._index.give_up()
+        for file in sorted(self._unread):
+            self._load(file)
+
+
+class _Index:
+    """Where the rows of the older files are."""
+
     def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
         """It covers those of the files in `sizes` that are as large as when it was made."""
         self.files: dict[int, str] = {}
@@ -110,7 +227,25 @@ class Index:
         try:
             return self._database.execute(query, values).fetchall()
         except sqlite3.Error as error:
-            raise IndexLost from error
+            raise _IndexLost from error
+
+
+def _lines(path: Path, spans: Spans) -> list[tuple[int, bytes]]:
+    """The lines at these spans, each with its offset."""
+    runs: list[Spans] = []
+    end = -_READ_TOGETHER
+    for at, size in spans:
+        if at - end >= _READ_TOGETHER:
+            runs.append([])
+        runs[-1].append((at, size))
+        end = at + size
+    lines = []
+    with reading(path), path.open("rb", buffering=0) as file:
+        for run in runs:
+            start = run[0][0]
+            data = os.pread(file.fileno(), sum(run[-1]) - start, start)
+            lines += [(at, data[at - start : at - start + size]) for at, size in run]
+    return lines
 
 
 def _connect(path: Path, option: str) -> sqlite3.Connection:

@@ -12,31 +12,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from mtbench_backends.calls import NOTHING, Moment, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, CallRef, Moment, Reply, Request, Usage
 from mtbench_backends.errors import CannotRead, Error, UsageError
-from mtbench_backends.store.jsonl import (
-    FORMAT,
-    UNREADABLE,
-    Appender,
-    as_older_orjson_wrote,
-    cannot_read,
-    digest,
-)
-from mtbench_backends.store.shelf import Shelf
+from mtbench_backends.store import migrations
+from mtbench_backends.store.index import IndexedRows
+from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Appender, cannot_read, digest
 
-Trusts = Callable[[Place, float], bool]
-
-_TIERS = (
-    None,
-    "flex",
-    "priority",
-    "default",
-    "auto",
-    "scale",
-    "standard",
-    "standard_only",
-    "on_demand",
-)
+# Whether this reply, stored at this time, may be used.
+Trusts = Callable[[CallRef, float], bool]
 
 
 class CallRow(Struct, frozen=True, omit_defaults=True):
@@ -53,17 +36,6 @@ class CallRow(Struct, frozen=True, omit_defaults=True):
     settings: str = ""  # A hash of the model's own, if it has any.
 
 
-class _Pricing(Struct, gc=False, omit_defaults=True):
-    """Format 1 had these in the key, where the user had set them."""
-
-    service_tier: Any = None
-    prompt_cache_options: Any = None
-
-
-class _Sent(Struct, gc=False):
-    sent: _Pricing | None = None
-
-
 class _Head(Struct, gc=False):
     """The part of a CallRow by which it is found, so that no text is decoded for that."""
 
@@ -71,29 +43,31 @@ class _Head(Struct, gc=False):
     key: str
     at: Moment
     identity: str
-    reply: _Sent | None = None
+    reply: migrations.Format1Reply | None = None
     paid: Usage | None = None
     settings: str = ""
 
     def names(self) -> tuple[str, ...]:
+        """What the row is indexed under."""
         if self.paid is not None:
             return (self.key,)
-        if self.v > 1:
-            return self.key, self.identity, f"{self.identity} with {self.settings}"
-        names = self.key, self.identity, f"{self.identity} in format 1"
-        if self.reply and (sent := self.reply.sent) and sent != _Pricing():
-            return *names, f"{self.identity} at {sent.service_tier}"
-        return names
+        if migrations.is_format_1(self.v):
+            return self.key, self.identity, *migrations.format_1_names(self.identity, self.reply)
+        return self.key, self.identity, _name_with(self.identity, self.settings)
 
 
 class Call(Struct, frozen=True):
-    place: Place
+    ref: CallRef
     reply: Reply
     # The reply's usage, and that of billed failures of the same request.
     usage: Usage
     # Written by an earlier run, or by another job.
     old: bool
-    thinking_tokens: int = 0  # The room that it had.
+    thinking_tokens: int = 0  # The thinking budget that it was asked with.
+
+    @property  # TEMPORARY
+    def place(self) -> CallRef:  # TEMPORARY
+        return self.ref  # TEMPORARY
 
 
 _HEADS = msgspec.json.Decoder(_Head)
@@ -113,7 +87,17 @@ def hash_of(settings: dict[str, Any]) -> str:
     return digest(settings)[:12] if settings else ""
 
 
-def _always(place: Place, at: float) -> bool:
+def _name_with(identity: str, settings_hash: str) -> str:
+    return f"{identity} with {settings_hash}"
+
+
+def _was_asked_with(row: CallRow, settings: list[dict[str, Any]]) -> bool:
+    """A newer row was found by the hash of its settings. In format 1 only the key shows them."""
+    keys = (key_of(row.identity, each, row.request) for each in settings)
+    return not migrations.is_format_1(row.v) or row.key in keys
+
+
+def _always(ref: CallRef, at: float) -> bool:
     return True
 
 
@@ -127,14 +111,14 @@ class Journal:
         self._claimed: dict[str, Event | None] = {}
 
     @cached_property
-    def _heads(self) -> Shelf[_Head]:
+    def _heads(self) -> IndexedRows[_Head]:
         try:
-            return Shelf(self._folder, _HEADS, _Head.names, self._warn)
-        except UsageError as error:  # It would pass for the failure of one call.
+            return IndexedRows(self._folder, _HEADS, _Head.names, self._warn)
+        except UsageError as error:  # A UsageError would fail one call, and not the run.
             raise CannotRead(str(error)) from error
 
     async def claim(self, key: str) -> None:
-        """Two checkpoints often give one answer, whose judgment is then paid for once."""
+        """Wait until no other caller asks for this key, so that equal requests are paid once."""
         while key in self._claimed:
             released = self._claimed[key] = self._claimed[key] or Event()
             await released.wait()
@@ -153,57 +137,55 @@ class Journal:
         calls = []
         heads = self._heads.named(key)
         if len(heads) > 1:
-            heads = sorted(heads, key=lambda shelved: shelved[0].at)
+            heads = sorted(heads, key=lambda located: located[0].at)
         for head, file, offset, size in heads:
-            place = Place(key, file, offset, size)
-            if head.paid is None and trusts(place, head.at):
-                row = self._row_at(place)
+            ref = CallRef(key, file, offset, size)
+            if head.paid is None and trusts(ref, head.at):
+                row = self._row_at(ref)
                 if row and row.reply is not None:
                     usage = row.reply.usage
-                    usage = usage + self._wasted_on(key) if len(heads) > 1 else usage
-                    room = row.request.thinking_tokens
-                    calls.append(Call(place, row.reply, usage, file != self.file_name, room))
+                    usage = usage + self._paid_for_failures(key) if len(heads) > 1 else usage
+                    budget = row.request.thinking_tokens
+                    calls.append(Call(ref, row.reply, usage, file != self.file_name, budget))
         return calls
 
     def former_settings(self, identity: str, settings: dict[str, Any]) -> list[dict[str, Any]]:
         """What else the keys of this model's stored replies were made with."""
-        with_tiers = [
-            settings | {"extra": settings.get("extra", {}) | msgspec.to_builtins(head.reply.sent)}
-            for tier in _TIERS
-            for head, *_ in islice(self._heads.browse(f"{identity} at {tier}", backwards=True), 1)
+        latest = [
+            head.reply
+            for name in migrations.tier_names(identity)
+            for head, *_ in islice(self._heads.browse(name, backwards=True), 1)
             if head.reply
         ]
-        usual = [settings, *with_tiers]
-        return with_tiers + [old for old in map(as_older_orjson_wrote, usual) if old not in usual]
+        return migrations.former_settings(settings, latest)
 
     def replies_of(
         self, identity: str, settings: dict[str, Any] | None = None, *, oldest_first: bool = False
-    ) -> Iterator[tuple[Place, CallRow]]:
+    ) -> Iterator[tuple[CallRef, CallRow]]:
         """A model's stored replies, the latest first, read as they are needed."""
         names, ours = [identity], []
         if settings is not None:
-            hashes = dict.fromkeys(map(hash_of, (as_older_orjson_wrote(settings), settings)))
-            names = [f"{identity} in format 1", *(f"{identity} with {each}" for each in hashes)]
+            spellings = migrations.as_older_orjson_wrote(settings), settings
+            hashes = dict.fromkeys(map(hash_of, spellings))
+            names = [migrations.format_1_name(identity), *(_name_with(identity, h) for h in hashes)]
             ours = [settings, *self.former_settings(identity, settings)]
         for name in names if oldest_first else reversed(names):
             for head, file, offset, size in self._heads.browse(name, backwards=not oldest_first):
-                row = self._row_at(place := Place(head.key, file, offset, size))
-                if row and row.reply is not None:
-                    keys = (key_of(identity, each, row.request) for each in ours)
-                    if not ours or row.v > 1 or row.key in keys:  # Format 1 stored no settings.
-                        yield place, row
+                row = self._row_at(ref := CallRef(head.key, file, offset, size))
+                if row and row.reply is not None and (not ours or _was_asked_with(row, ours)):
+                    yield ref, row
 
-    def parts_of(self, place: Place) -> list[tuple[Place, CallRow]]:
+    def parts_of(self, ref: CallRef) -> list[tuple[CallRef, CallRow]]:
         """The calls behind a cascade's reply."""
-        row = self._row_at(place)
+        row = self._row_at(ref)
         parts = row.reply.parts if row and row.reply else []
         return [(part, found) for part in parts if (found := self._row_at(part))]
 
-    def read(self, place: Place) -> tuple[Request, Reply]:
-        """The call at `place`. Only that line is read, unless the files were rewritten."""
-        row = self._row_at(place)
-        if row is None and (moved := [call.place for call in self.find_all(place.key)]):
-            row = self._row_at(min(moved, key=lambda each: abs(each.size - place.size)))
+    def read(self, ref: CallRef) -> tuple[Request, Reply]:
+        """The call at `ref`. Only that line is read, unless the files were rewritten."""
+        row = self._row_at(ref)
+        if row is None and (moved := [call.ref for call in self.find_all(ref.key)]):
+            row = self._row_at(min(moved, key=lambda each: abs(each.size - ref.size)))
         if row is None or row.reply is None:
             raise UsageError(f"{self._folder} lacks a reply that a result needs: copy all of it")
         return row.request, row.reply
@@ -216,16 +198,17 @@ class Journal:
         self, key: str, identity: str, request: Request, reply: Reply, settings: str = ""
     ) -> Call:
         row = CallRow(FORMAT, key, time.time(), identity, request, reply, settings=settings)
-        place = self._append(row)
-        wasted = self._wasted_on(key)  # It may have to open a file, so the reply is stored first.
+        ref = self._append(row)
+        # Finding the failures may have to open a file, so the reply is stored first.
+        wasted = self._paid_for_failures(key)
         usage = reply.usage if wasted is NOTHING else reply.usage + wasted
-        return Call(place, reply, usage, False, request.thinking_tokens)
+        return Call(ref, reply, usage, False, request.thinking_tokens)
 
     def write_failure(self, key: str, identity: str, request: Request, error: Error) -> Usage:
         """Returns what all the failures of this request were billed."""
         at = time.time()
         self._append(CallRow(FORMAT, key, at, identity, request, None, str(error), error.paid))
-        return self._wasted_on(key)
+        return self._paid_for_failures(key)
 
     def close(self) -> None:
         self._file.close()
@@ -233,36 +216,37 @@ class Journal:
             self._heads.update_index()
         vars(self).pop("_heads", None)  # The report that follows has better use for the memory.
 
-    def _append(self, row: CallRow) -> Place:
-        heads, line = self._heads, _encode(row)  # Listed before this file is among them.
+    def _append(self, row: CallRow) -> CallRef:
+        # The folder is listed before this file appears in it, or its rows would be held twice.
+        heads, line = self._heads, _encode(row)
         offset, size = self._file.append(line), len(line) + len(b"\n")
         head = _Head(FORMAT, row.key, row.at, row.identity, None, row.paid, row.settings)
         heads.add((head, self.file_name, offset, size))
-        return Place(row.key, self.file_name, offset, size)
+        return CallRef(row.key, self.file_name, offset, size)
 
-    def _wasted_on(self, key: str) -> Usage:
+    def _paid_for_failures(self, key: str) -> Usage:
         wasted = NOTHING
         for head, *_ in self._heads.named(key):
             if head.paid is not None:
                 wasted += head.paid
         return wasted
 
-    def _row_at(self, place: Place) -> CallRow | None:
+    def _row_at(self, ref: CallRef) -> CallRow | None:
         try:
-            own = place.file == self.file_name and self._file.read(place.offset, place.size)
-            row = _decode(own or self._line_at(place))
+            own = ref.file == self.file_name and self._file.read(ref.offset, ref.size)
+            row = _decode(own or self._line_at(ref))
         except (FileNotFoundError, IsADirectoryError, ValueError, *UNREADABLE):
             return None
         except OSError as error:
-            raise cannot_read(self._folder / place.file, error) from error
-        return row if row.key == place.key else None
+            raise cannot_read(self._folder / ref.file, error) from error
+        return row if row.key == ref.key else None
 
-    def _line_at(self, place: Place) -> bytes:
+    def _line_at(self, ref: CallRef) -> bytes:
         # Only the name is trusted, so a row can never point outside the folder.
-        descriptor = os.open(f"{self._folder}/{place.file.rpartition('/')[2]}", os.O_RDONLY)
+        descriptor = os.open(f"{self._folder}/{ref.file.rpartition('/')[2]}", os.O_RDONLY)
         try:
             # A damaged size must not take all memory.
-            size = place.size if place.size < 1 << 24 else os.fstat(descriptor).st_size
-            return os.pread(descriptor, min(size, place.size), place.offset)
+            size = ref.size if ref.size < 1 << 24 else os.fstat(descriptor).st_size
+            return os.pread(descriptor, min(size, ref.size), ref.offset)
         finally:
             os.close(descriptor)

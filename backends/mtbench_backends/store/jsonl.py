@@ -13,7 +13,9 @@ import msgspec
 import orjson
 
 from mtbench_backends.errors import CannotRead, CannotWrite, UsageError
+from mtbench_backends.store import migrations  # TEMPORARY
 
+as_older_orjson_wrote = migrations.as_older_orjson_wrote  # TEMPORARY
 FORMAT = 2
 # What decoding a damaged line may raise.
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -41,17 +43,6 @@ def digest(value: Any) -> str:
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(f"a setting or a question cannot be stored as JSON: {error}") from None
     return hashlib.sha256(data).hexdigest()[:32]
-
-
-def as_older_orjson_wrote(value: Any) -> Any:
-    """For `digest`. Before 3.11.7, orjson wrote 1e16 where it now writes 1e+16."""
-    if isinstance(value, dict):
-        return {name: as_older_orjson_wrote(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [as_older_orjson_wrote(each) for each in value]
-    if isinstance(value, float) and abs(value) >= 1e16:
-        return orjson.Fragment(orjson.dumps(value).replace(b"+", b""))
-    return value
 
 
 def cannot_read(path: Path | str, error: OSError) -> CannotRead:

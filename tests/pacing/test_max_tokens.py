@@ -14,7 +14,7 @@ PRICED = {"price": (1, 5)}
 REAL = Path(__file__).parents[2].parent / "shared/data/judged/mamba/model_judgment"
 
 
-def caps(sim):
+def max_tokens_sent(sim):
     return [s.body.get("max_completion_tokens") or s.body["max_tokens"] for s in sim.requests[1:]]
 
 
@@ -22,21 +22,21 @@ def writing(tokens_for):
     """A judge whose replies have the given lengths."""
 
     async def intercept(request, body):
-        prompt, cap = body["messages"][-1]["content"], body["max_completion_tokens"]
+        prompt, limit = body["messages"][-1]["content"], body["max_completion_tokens"]
         wanted = tokens_for(prompt)
         choice = {
             "message": {"content": "."},
-            "finish_reason": "length" if wanted > cap else "stop",
+            "finish_reason": "length" if wanted > limit else "stop",
         }
-        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": min(wanted, cap)}
-        await Hosted().generate(min(wanted, cap))
+        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": min(wanted, limit)}
+        await Hosted().generate(min(wanted, limit))
         return web.json_response({"choices": [choice], "usage": usage})
 
     return intercept
 
 
 @pytest.mark.parametrize("provider", ["openai", "azure"])
-async def test_a_fitted_cap_changes_no_reply(serve, provider):
+async def test_a_fitted_limit_changes_no_reply(serve, provider):
     requests = judgments(400)
     _, free = await serve(provider)
     expected = await run(free, requests)
@@ -44,63 +44,68 @@ async def test_a_fitted_cap_changes_no_reply(serve, provider):
     replies = await run(judge, requests)
 
     assert [(r.text, r.finish) for r in replies] == [(r.text, r.finish) for r in expected]
-    assert caps(sim)[0] < 2048
+    assert max_tokens_sent(sim)[0] < 2048
     prompts = [len(seen.body["messages"][0]["content"]) / 4 for seen in sim.requests[1:]]
-    # At OpenAI a cap up to the prompt's size is free, and at Azure every token of it counts.
-    below = [cap < min(2048, prompt) for cap, prompt in zip(caps(sim), prompts, strict=True)]
+    # At OpenAI a limit up to the prompt's size is free, and at Azure every token of it counts.
+    below = [
+        limit < min(2048, prompt)
+        for limit, prompt in zip(max_tokens_sent(sim), prompts, strict=True)
+    ]
     assert any(below) == (provider == "azure")
 
 
 @pytest.mark.parametrize(
     ("provider", "name", "count"),
     [("openai", "judge", 20), ("anthropic", "judge", 200), ("openai", "candidate", 200)],
-    ids=["the work fits", "the cap is free", "a candidate"],
+    ids=["the work fits", "the limit is free", "a candidate"],
 )
-async def test_the_cap_is_left_alone(serve, provider, name, count):
+async def test_the_limit_is_left_alone(serve, provider, name, count):
     sim, remote = await serve(provider, name=name, limits=TIGHT)
     await run(remote, judgments(count))
-    assert set(caps(sim)) == {2048}
+    assert set(max_tokens_sent(sim)) == {2048}
 
 
 async def test_a_reply_that_was_cut_off_is_asked_for_again_and_both_are_billed(serve):
     sim, judge = await serve("openai", settings={"tpm": 100_000}, intercept=writing(lambda _: 900))
     reply = await judge(ask())
-    assert caps(sim) == [768, 2048]
+    assert max_tokens_sent(sim) == [768, 2048]
     assert (reply.finish, reply.sent["max_completion_tokens"]) == ("stop", 2048)
     assert (reply.usage.calls, reply.usage.output_tokens) == (2, 768 + 900)
 
 
-async def test_a_reply_that_outruns_the_full_cap_is_returned_as_cut_off(serve):
+async def test_a_reply_that_outruns_the_full_limit_is_returned_as_cut_off(serve):
     sim, judge = await serve("openai", intercept=writing(lambda _: 5000))
     assert (await judge(ask())).finish == "length"
-    assert caps(sim) == [2048]
+    assert max_tokens_sent(sim) == [2048]
 
 
-async def test_one_long_judgment_does_not_lift_the_cap(serve):
+async def test_one_long_judgment_does_not_lift_the_limit(serve):
     lengths = writing(lambda prompt: 1900 if prompt == "0" else 200)
     sim, judge = await serve("openai", settings={"tpm": 100_000}, intercept=lengths)
     await run(judge, [ask(str(number)) for number in range(150)])
-    assert sorted(caps(sim)) == [768] * 150 + [2048]
+    assert sorted(max_tokens_sent(sim)) == [768] * 150 + [2048]
 
 
-@pytest.mark.parametrize(("cap", "share_of_time"), [(4096, 0.65), (16_000, 0.2)])
-async def test_arena_hards_judgments_are_charged_far_less_than_their_cap(serve, cap, share_of_time):
+@pytest.mark.parametrize(("limit", "share_of_time"), [(4096, 0.65), (16_000, 0.2)])
+async def test_arena_hards_judgments_are_charged_far_less_than_their_limit(
+    serve, limit, share_of_time
+):
     draw = random.Random(0)
     lengths = {
         f"{n} " + "x" * draw.randint(4000, 14_000): draw.randint(500, 1500) for n in range(300)
     }
     sim, judge = await serve("openai", settings={"tpm": 400_000})
     sim.intercept = writing(lambda prompt: lengths.get(prompt, 1))
-    replies = await run(judge, [ask(prompt, cap) for prompt in lengths])
+    replies = await run(judge, [ask(prompt, limit) for prompt in lengths])
     assert {(reply.finish, reply.usage.calls) for reply in replies} == {("stop", 1)}
-    with_full_cap = 60 * len(lengths) * cap / 400_000
-    assert sim.requests[-1].time - sim.requests[0].time < share_of_time * with_full_cap
+    with_full_limit = 60 * len(lengths) * limit / 400_000
+    assert sim.requests[-1].time - sim.requests[0].time < share_of_time * with_full_limit
 
 
-async def test_a_verdict_of_one_token_gets_no_room_to_think(serve):
+async def test_a_verdict_of_one_token_gets_no_thinking_budget(serve):
     sim, judge = await serve("openai", settings={"effort": "low"}, thinking_tokens=50)
     await judge(ask(max_tokens=1, logprobs=5))
-    assert caps(sim) == [16]
+    assert max_tokens_sent(sim) == [16]
 
 
 async def test_a_reply_that_reaches_the_models_own_maximum_is_not_paid_for_twice(serve):
@@ -130,13 +135,13 @@ async def test_repeats_add_under_three_percent_on_real_judgments(serve, wordines
     assert await extra_bill(serve, lengths) < 0.03
 
 
-async def test_the_cap_grows_for_a_judge_that_always_writes_at_length(serve):
+async def test_the_limit_grows_for_a_judge_that_always_writes_at_length(serve):
     lengths = {f"{number} " + "x" * 2000: 1000 for number in range(1600)}
     assert await extra_bill(serve, lengths) < 0.03
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "vllm"])
-async def test_a_judge_that_thinks_gets_room_for_it(serve, activity, provider):
+async def test_a_judge_that_thinks_gets_a_budget_for_it(serve, activity, provider):
     _, judge = await serve(provider, thinking_tokens=5000)
     reply = await judge(ask())
     assert "[[" in reply.text
@@ -144,7 +149,7 @@ async def test_a_judge_that_thinks_gets_room_for_it(serve, activity, provider):
     assert any("thinks" in notice for notice in activity.notices)
 
 
-async def test_a_candidate_that_thinks_keeps_the_protocols_cap(serve):
+async def test_a_candidate_that_thinks_keeps_the_protocols_limit(serve):
     _, candidate = await serve(name="candidate", thinking_tokens=5000)
     reply = await candidate(ask(max_tokens=1024))
     assert (reply.text, reply.finish, reply.usage.calls) == ("", "length", 1)

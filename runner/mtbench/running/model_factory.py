@@ -1,0 +1,272 @@
+"""From models as the user wrote them to models that can be called."""
+
+import inspect
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from mtbench.grading.mode import Mode
+from mtbench.running.context import Run
+from mtbench.running.dry_run_model import DryRunModel
+from mtbench.running.freshness import freshness_of
+from mtbench.running.model_names import ModelName, ModelTables, parse_name
+from mtbench.running.models import Candidate, Judge
+from mtbench.running.origin import source_of
+from mtbench.settings import ModelTable, Role, Written
+from mtbench_backends.calls import Reply
+from mtbench_backends.cascade import Cascade
+from mtbench_backends.errors import UsageError
+from mtbench_backends.identity.known import hosted_model, on_trust
+from mtbench_backends.identity.provider import Freshness
+from mtbench_backends.identity.revisions import Revisions
+from mtbench_backends.model.contract import Model
+from mtbench_backends.model.function import Function, FunctionModel
+from mtbench_backends.network import Network
+from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.wire.providers import PROVIDERS
+
+if TYPE_CHECKING:
+    from mtbench_backends.serving.checkpoints import Checkpoint
+    from mtbench_backends.serving.pool import Pool
+
+
+class _Resolved(NamedTuple):
+    label: str
+    model: Model
+    table: ModelTable
+    source: str
+    step: int | None = None
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class AnswersFile:
+    label: str
+    path: Path
+    revision: str | None
+
+
+class ModelFactory:
+    def __init__(
+        self, run: Run, network: Network, stack: AsyncExitStack, *, rehearse: bool
+    ) -> None:
+        self.tables = ModelTables(run.settings)
+        self.pool: Pool | None = None
+        self._run, self._settings, self._network = run, run.settings, network
+        self._stack, self._dry_run = stack, rehearse
+        self._judges: tuple[Judge, ...] = ()
+        self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
+        stack.callback(self._revisions.close)
+
+    def parse(self, written: Written) -> ModelName | Function:
+        if inspect.iscoroutinefunction(written):
+            return Function(written, getattr(written, "__name__", "function"))
+        if not isinstance(written, str | Function):
+            raise UsageError(f"a model is text, a path or an async function, not {written!r}")
+        return parse_name(written, PROVIDERS) if isinstance(written, str) else written
+
+    def label_of(self, name: ModelName | Function) -> str:
+        return name.label if isinstance(name, Function) else name.label or name.default_label
+
+    def is_checkpoint(self, name: ModelName | Function) -> bool:
+        checkpoint = isinstance(name, ModelName) and name.kind == "checkpoint"
+        return checkpoint and not self.tables.of(name, "candidate").small
+
+    async def judges(self, modes: list[Mode]) -> list[Judge]:
+        """Make the judges that the settings name, and use them for this run."""
+        judges: list[Judge] = []
+        for written in self._settings.judges:
+            judge = await self.judge(written, modes)
+            if any(judge.label == other.label for other in judges):
+                raise UsageError(
+                    f"two judges are labelled {judge.label}; write each as LABEL=MODEL"
+                )
+            judges.append(judge)
+        self.use_judges(judges)
+        return judges
+
+    async def judge(self, written: Written, modes: list[Mode], effort: str | None = None) -> Judge:
+        """A judge to try out before `use_judges`. `effort` holds where the user has set none."""
+        found, journal = (
+            await self._resolve(written, "judge", modes, effort),
+            self._run.folder.journal,
+        )
+        if len(found) != 1 or isinstance(one := found[0], AnswersFile):
+            raise UsageError("the judge must be one model that can be called")
+        model = self._real_or_dry(one, judge=True)
+        return Judge(journal, model, one.label, one.table, modes, one.path)
+
+    def use_judges(self, judges: Sequence[Judge]) -> None:
+        """Comes before any other model is made, since each is given these judges' start checks."""
+        assert not self._run.models
+        self._judges = tuple(judges)
+        self._run.models.extend(judges)
+
+    def take(self, judge: Judge) -> Judge:  # TEMPORARY
+        self.use_judges([judge])  # TEMPORARY
+        return judge  # TEMPORARY
+
+    async def candidates(self, written: Written) -> list[Candidate | AnswersFile]:
+        found = await self._resolve(written, "candidate")
+        return [
+            each if isinstance(each, AnswersFile) else self._add_candidate(each) for each in found
+        ]
+
+    async def helper(
+        self,
+        written: Written,
+        purpose: str,
+        thinking: int | None = None,
+        freshness: Freshness | None = None,
+    ) -> Candidate:
+        """A model that answers, but is not scored. `thinking` is its default thinking budget."""
+        found = await self._resolve(written, "helper", freshness=freshness)
+        if len(found) != 1 or isinstance(one := found[0], AnswersFile):
+            raise UsageError(f"{purpose} must be one model that can be called")
+        if one.table.max_thinking_tokens is None:
+            one = one._replace(table=replace(one.table, max_thinking_tokens=thinking))
+        return self._add_candidate(one)
+
+    async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
+        from mtbench_backends.serving.watch import watch
+
+        settings, sources = self._settings, [name.name for name in names]
+        if len(names) > 1 and any(name.label or name.revision for name in names):
+            raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
+        async for found in watch(sources, settings, self._run.activity, settings.watch_idle):
+            name = names[0] if len(names) == 1 else ModelName("checkpoint", found.source)
+            yield self._add_candidate(await self._served(name, found, "candidate", alone=False))
+
+    async def _resolve(
+        self,
+        written: Written,
+        role: Role,
+        modes: Sequence[Mode] = (),
+        effort: str | None = None,
+        freshness: Freshness | None = None,
+    ) -> list[_Resolved | AnswersFile]:
+        name = self.parse(written)
+        label, table = self.label_of(name), self.tables.of(name, role)
+        if effort and not table.effort:
+            table = replace(table, effort=effort)
+        if isinstance(name, Function):
+            model = on_trust(
+                FunctionModel(name, table),
+                self._revisions,
+                self._run.folder.journal,
+                label=label,
+                settings=table.affecting_replies(),
+                judge=bool(modes),
+            )
+            return [_Resolved(label, model, table, "a Python function")]
+        if name.kind == "answers":
+            return [AnswersFile(label, Path(name.name), name.revision)]
+        if role == "candidate":
+            freshness = freshness_of(self._run, written)
+        if table.small or table.large:
+            cascade = await self._cascade(label, table, role, freshness)
+            return [_Resolved(label, cascade, table, "a cascade")]
+        if name.kind != "checkpoint":
+            hosted = self._hosted(name, label, table, modes, freshness)
+            return [_Resolved(label, hosted, table, source_of(name))]
+
+        from mtbench_backends.serving.checkpoints import find_checkpoints
+
+        serving = self._settings if role == "candidate" else ServingSettings()
+        found = await to_thread.run_sync(
+            find_checkpoints, name.name, serving, self._run.activity, abandon_on_cancel=True
+        )
+        return [await self._served(name, each, role, alone=len(found) == 1) for each in found]
+
+    def _hosted(
+        self,
+        name: ModelName,
+        label: str,
+        table: ModelTable,
+        modes: Sequence[Mode],
+        freshness: Freshness | None,
+    ) -> Model:
+        judge = bool(modes)
+        if name.kind == "server":
+            remote = self._network.server(name.name, name.where, table, judge=judge)
+        else:
+            remote = self._network.provider(name.where, name.name, table, judge=judge)
+        return hosted_model(
+            remote,
+            f"server:{name.name}" if name.kind == "server" else name.bare,
+            self._revisions,
+            self._run.folder.journal,
+            label=label,
+            stated=name.revision,
+            grade=partial(_share_of_scale, modes) if judge else None,
+            settings=table.affecting_replies(),
+            freshness=freshness,
+        )
+
+    async def _cascade(
+        self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
+    ) -> Model:
+        if role != "candidate" or not (table.small and table.large):
+            raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
+        thinking = table.max_thinking_tokens
+        small = await self.helper(table.small, f"{label}'s small", thinking, freshness)
+        large = await self.helper(table.large, f"{label}'s large", thinking, freshness)
+        return Cascade(small, large, table.thresholds)
+
+    async def _served(
+        self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
+    ) -> _Resolved:
+        from mtbench_backends.serving.pool import Pool
+
+        if name.revision and not alone:
+            raise UsageError(f"#{name.revision} cannot stand for every checkpoint in {name.name}")
+        label = checkpoint.label
+        if name.label:
+            label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
+        table = self.tables.of(name, role, label)
+        if self.pool is None:
+            logs = self._run.folder.path / "logs"
+            settings, activity = self._settings, self._run.activity
+            pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
+            self.pool = await self._stack.enter_async_context(pool)
+        model = self.pool.model(
+            checkpoint,
+            table,
+            revision=name.revision,
+            judge=role == "judge",
+            own_sampling=table.temperature == "own",
+        )
+        path = checkpoint.path.resolve()
+        from_hub = alone and not Path(name.name).exists()
+        return _Resolved(
+            label, model, table, name.name if from_hub else str(path), checkpoint.step, path
+        )
+
+    def _real_or_dry(self, found: _Resolved, *, judge: bool) -> Model:
+        if self._dry_run and not isinstance(found.model, Cascade):  # Its two parts are replaced.
+            return DryRunModel(found.model, self._run.folder, found.table, judge=judge)
+        return found.model
+
+    def _add_candidate(self, found: _Resolved) -> Candidate:
+        journal, model = self._run.folder.journal, self._real_or_dry(found, judge=False)
+        label, _, table, source, step, path = found
+        candidate = Candidate(
+            journal, model, label, table, self._judges, source=source, step=step, path=path
+        )
+        self._run.models.append(candidate)
+        return candidate
+
+
+def _share_of_scale(modes: Sequence[Mode], reply: Reply) -> float | None:
+    """A judge's verdict from 0 to 1, if one of this run's modes can read it."""
+    for mode in modes:
+        if reading := mode.read(reply):
+            low, high = mode.scale
+            return (reading.value - low) / (high - low)
+    return None
