@@ -45,7 +45,7 @@ class Network:
         cost: CostSettings | None = None,
         folder: Path | None = None,
         *,
-        rehearse: bool = False,
+        dry_run: bool = False,
         candidates: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         """`folder` is the run folder, where batches are recorded. A dry run leaves them alone.
@@ -60,7 +60,7 @@ class Network:
         sockets = most_sockets()
         self._sockets = WaitingLine(sockets)
         self._transport = Transport(keep_alive=sockets >= KEEP_ALIVE_FROM)
-        self._folder, self._dry_run, self._candidates = folder, rehearse, candidates
+        self._folder, self._dry_run, self._candidates = folder, dry_run, candidates
         self._ledgers: dict[Path, Ledger] = {}
         self._couriers: list[Courier] = []
 

@@ -70,8 +70,6 @@ def test_replies_that_a_release_stored_with_a_tier_are_not_paid_for_again(tmp_pa
 
 @pytest.mark.parametrize("judge", JUDGES)
 def test_a_result_that_was_judged_with_a_tier_stays_comparable_for_free(tmp_path, judge):
-    if judge == "scale":  # TEMPORARY
-        pytest.xfail("new_judge.py still has its own list of tiers")  # TEMPORARY
     with providers(tmp_path) as (server, provider):
         run(server, judge, {"a": CANDIDATES["a"]})
         mtbench.compare("run", "a", "b", judge=judge)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from msgspec import Struct
@@ -11,7 +11,6 @@ from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import Mode
 from mtbench.progress import Progress
 from mtbench.questions.types import Benchmark
-from mtbench.running.models import Labelled
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Changed, Doubt, Error, Pending, Refused, Transient
@@ -39,8 +38,6 @@ class Run:
     folder: RunFolder
     activity: Activity
     dry_run: bool = False
-    # Every model that may be called, with the parts of cascades.
-    models: list[Labelled] = field(default_factory=list)
 
 
 class Tally:

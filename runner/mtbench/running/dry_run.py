@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict
 
-from mtbench.running.context import Run, described
+from mtbench.running.context import described
 from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.running.gate import play
 from mtbench.running.loops import Outcome
@@ -27,14 +27,14 @@ _GRADED_AGAIN = 16
 async def forecast_run(settings: RunSettings, tell: Callable[[str], None]) -> Forecast:
     async with dry_run_session(settings, tell) as session:
         outcome = await session.evaluate()
-    return _forecast(session.run, outcome)
+    return _forecast(session, outcome)
 
 
 async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> GateForecast:
     async with dry_run_session(settings, tell) as session:
         games = await play(session)
     return GateForecast(
-        **asdict(_forecast(session.run, games.outcome)),
+        **asdict(_forecast(session, games.outcome)),
         mode=games.mode.name,
         questions=games.questions,
         detectable=catchable_drop(games.questions),
@@ -53,9 +53,9 @@ async def dry_run_session(
             yield session
 
 
-def _forecast(run: Run, outcome: Outcome) -> Forecast:
+def _forecast(session: Session, outcome: Outcome) -> Forecast:
     fewest: dict[Labelled, int | None] = {each.judge: each.fewest_calls for each in outcome.judged}
-    models = sorted(run.models, key=lambda each: isinstance(each, Judge))
+    models = sorted(session.factory.made, key=lambda each: isinstance(each, Judge))
     return Forecast(
         [_remaining(model, fewest.get(model)) for model in models],
         described(outcome.problems),

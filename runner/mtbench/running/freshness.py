@@ -5,11 +5,13 @@ A gate may take days, in batches or with outages, so a mark holds its start unti
 
 import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from mtbench.folder.records import add_mark
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run
+from mtbench.running.models import LabelledModel
 from mtbench.settings import GateSettings, Written
 from mtbench_backends.identity.provider import Freshness, ProviderCandidate
 from mtbench_backends.store.jsonl import digest
@@ -29,9 +31,9 @@ def freshness_of(run: Run, written: Written) -> Freshness | None:
     return Freshness(scope, time.time(), resuming=False)
 
 
-def record_start(run: Run, settings: GateSettings) -> None:
+def record_start(run: Run, settings: GateSettings, models: Iterable[LabelledModel]) -> None:
     freshness = freshness_of(run, settings.models[-1])
-    provided = any(isinstance(each.model, ProviderCandidate) for each in run.models)
+    provided = any(isinstance(each.model, ProviderCandidate) for each in models)
     if provided and freshness and not freshness.resuming:
         add_mark(run.folder, _target(settings), "doubt", f"undecided since {freshness.began:.0f}")
 

@@ -67,14 +67,15 @@ async def run_gate(session: Session) -> Decision:
 async def play(session: Session) -> Games:
     run, settings, (benchmark,) = session.run, session.run.settings, session.benchmarks
     assert isinstance(settings, GateSettings)
-    judge, mode = await _judge_and_mode(run, session.lineup)
-    slow_judge = session.lineup.take(judge).model.deferred
+    judge, mode = await _judge_and_mode(run, session.factory)
+    session.factory.use_judges([judge])
+    slow_judge = judge.model.deferred
     participants = await session.prepare({benchmark: mode})
     labels, (asked,) = [each.label for each in participants.known], participants.asked
     if len(labels) != 2:
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     gate_rounds(asked, "", slow_judge=slow_judge)  # Refuses too few questions before any answer.
-    record_start(run, settings)
+    record_start(run, settings, session.factory.made)
 
     async def games_of(players: Participants, mode: Mode) -> Games:
         may_explain_instead = mode is ONE_TOKEN and not settings.mode
@@ -111,13 +112,13 @@ def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
     return for_grading(benchmark, EXPLAINED, run.settings, run.activity.tell)
 
 
-async def _judge_and_mode(run: Run, lineup: Lineup) -> tuple[Judge, Mode]:
+async def _judge_and_mode(run: Run, factory: Lineup) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
     named, tell = run.settings.mode, run.activity.tell
     (written,) = run.settings.judges
     if named == EXPLAINED.name or (run.settings.judge_prompts and not named):
-        return await lineup.judge(written, [EXPLAINED]), EXPLAINED
-    judge, check = await lineup.judge(written, [ONE_TOKEN, EXPLAINED]), _sample_game()
+        return await factory.judge(written, [EXPLAINED]), EXPLAINED
+    judge, check = await factory.judge(written, [ONE_TOKEN, EXPLAINED]), _sample_game()
     try:
         await judge.model.check()
         if await judge.model.gives_logprobs(check):
@@ -126,16 +127,14 @@ async def _judge_and_mode(run: Run, lineup: Lineup) -> tuple[Judge, Mode]:
         raise judge.wrong(error) from error
     if not judge.table.effort and not judge.path:
         with suppress(UsageError, Refused):  # It cannot do without reasoning.
-            terse = await lineup.judge(written, [ONE_TOKEN, EXPLAINED], effort="none")
+            terse = await factory.judge(written, [ONE_TOKEN, EXPLAINED], effort="none")
             if await terse.model.gives_logprobs(check):
                 tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
                 return terse, ONE_TOKEN
     if named:
         raise judge.no_logprobs(ONE_TOKEN)
     tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
-    return Judge(
-        run.folder.journal, judge.model, judge.label, judge.table, [EXPLAINED], judge.path
-    ), EXPLAINED
+    return judge.for_modes([EXPLAINED]), EXPLAINED
 
 
 def _sample_game() -> LogprobsCheck:

@@ -16,7 +16,7 @@ from mtbench.running.context import Run
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
-from mtbench.running.models import Candidate, Judge
+from mtbench.running.models import Candidate, Judge, LabelledModel
 from mtbench.running.origin import source_of
 from mtbench.settings import ModelTable, Role, Written
 from mtbench_backends.calls import Reply
@@ -53,13 +53,12 @@ class AnswersFile:
 
 
 class ModelFactory:
-    def __init__(
-        self, run: Run, network: Network, stack: AsyncExitStack, *, rehearse: bool
-    ) -> None:
+    def __init__(self, run: Run, network: Network, stack: AsyncExitStack) -> None:
+        self.made: list[LabelledModel] = []  # Every model that may be called, cascades' parts too.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
         self._run, self._settings, self._network = run, run.settings, network
-        self._stack, self._dry_run = stack, rehearse
+        self._stack = stack
         self._judges: tuple[Judge, ...] = ()
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
         stack.callback(self._revisions.close)
@@ -93,24 +92,17 @@ class ModelFactory:
 
     async def judge(self, written: Written, modes: list[Mode], effort: str | None = None) -> Judge:
         """A judge to try out before `use_judges`. `effort` holds where the user has set none."""
-        found, journal = (
-            await self._resolve(written, "judge", modes, effort),
-            self._run.folder.journal,
-        )
+        found = await self._resolve(written, "judge", modes, effort)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError("the judge must be one model that can be called")
         model = self._real_or_dry(one, judge=True)
-        return Judge(journal, model, one.label, one.table, modes, one.path)
+        return Judge(self._run.folder.journal, model, one.label, one.table, modes, one.path)
 
     def use_judges(self, judges: Sequence[Judge]) -> None:
         """Comes before any other model is made, since each is given these judges' start checks."""
-        assert not self._run.models
+        assert not self.made
         self._judges = tuple(judges)
-        self._run.models.extend(judges)
-
-    def take(self, judge: Judge) -> Judge:  # TEMPORARY
-        self.use_judges([judge])  # TEMPORARY
-        return judge  # TEMPORARY
+        self.made.extend(judges)
 
     async def candidates(self, written: Written) -> list[Candidate | AnswersFile]:
         found = await self._resolve(written, "candidate")
@@ -249,7 +241,9 @@ class ModelFactory:
         )
 
     def _real_or_dry(self, found: _Resolved, *, judge: bool) -> Model:
-        if self._dry_run and not isinstance(found.model, Cascade):  # Its two parts are replaced.
+        if self._run.dry_run and not isinstance(
+            found.model, Cascade
+        ):  # Its two parts are replaced.
             return DryRunModel(found.model, self._run.folder, found.table, judge=judge)
         return found.model
 
@@ -259,7 +253,7 @@ class ModelFactory:
         candidate = Candidate(
             journal, model, label, table, self._judges, source=source, step=step, path=path
         )
-        self._run.models.append(candidate)
+        self.made.append(candidate)
         return candidate
 
 

@@ -12,10 +12,10 @@ from mtbench.running.models import Judge
 from mtbench.running.schedule import Pairs
 from mtbench.words import some_of
 from mtbench_backends.store.jsonl import digest
+from mtbench_backends.store.migrations import with_each_service_tier
 
 # A nightly folder has a baseline or two. A sweep's hundreds are not paid for again unasked.
 MOST_OTHER_LABELS = 8
-_TIERS = ("flex", "default", "auto", "priority")
 
 Stale = list[tuple[Grading, Plan, Plan | None]]
 
@@ -39,9 +39,7 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
 
     def brought_up_to_date(protocol: Protocol) -> Protocol:
         """Format 1 took a service tier for a setting. Its verdicts come from the journal, free."""
-        extra = judge.settings.get("extra", {})
-        priced = [judge.settings | {"extra": extra | {"service_tier": tier}} for tier in _TIERS]
-        if protocol["judge_settings"] in map(digest, priced):
+        if protocol["judge_settings"] in map(digest, with_each_service_tier(judge.settings)):
             protocol = protocol | {"judge_settings": protocols[0]["judge_settings"]}
         return protocol | {"judge": judge.identity}
 

@@ -46,14 +46,14 @@ class Participants(Struct, frozen=True):
 
 
 async def find_participants(
-    run: Run, tally: Tally, lineup: Lineup, modes: dict[str, Mode]
+    run: Run, tally: Tally, factory: Lineup, modes: dict[str, Mode]
 ) -> Participants:
     """`modes` has the mode of each of the run's benchmarks."""
-    return await _Search(run, tally, lineup, modes).run()
+    return await _Search(run, tally, factory, modes).run()
 
 
 async def as_they_arrive(
-    participants: Participants, lineup: Lineup, tally: Tally
+    participants: Participants, factory: Lineup, tally: Tally
 ) -> AsyncIterator[Candidate | Plan]:
     """The known ones, and then with --watch each checkpoint that is saved."""
     for each in participants.known:
@@ -63,7 +63,7 @@ async def as_they_arrive(
     # A checkpoint that is saved again keeps its label; another cannot take it.
     paths = {e.label: e.path if isinstance(e, Candidate) else None for e in participants.known}
     entered = set(paths.values())
-    async for candidate in lineup.watch(participants.watched):
+    async for candidate in factory.watch(participants.watched):
         if candidate.path in entered:  # As the baseline.
             continue
         if paths.setdefault(candidate.label, candidate.path) == candidate.path:
@@ -74,21 +74,21 @@ async def as_they_arrive(
 
 
 class _Search:
-    def __init__(self, run: Run, tally: Tally, lineup: Lineup, modes: dict[str, Mode]) -> None:
-        self._tally, self._lineup, self._modes = tally, lineup, modes
+    def __init__(self, run: Run, tally: Tally, factory: Lineup, modes: dict[str, Mode]) -> None:
+        self._tally, self._factory, self._modes = tally, factory, modes
         self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
         self._known: list[Candidate | AnswersFile | Plan] = []
         self._watched: list[ModelName] = []
         self._own_baseline: Candidate | AnswersFile | None = None
 
     async def run(self) -> Participants:
-        settings, lineup = self._settings, self._lineup
+        settings, factory = self._settings, self._factory
         for written in settings.models:
-            name = lineup.parse(written)
-            if settings.watch and isinstance(name, ModelName) and lineup.is_checkpoint(name):
+            name = factory.parse(written)
+            if settings.watch and isinstance(name, ModelName) and factory.is_checkpoint(name):
                 self._watched.append(name)
             else:
-                self._known += await lineup.candidates(written)
+                self._known += await factory.candidates(written)
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
         asked, setups = list[Benchmark](), dict[str, JudgingSetup]()
@@ -195,10 +195,10 @@ class _Search:
         """One of this command's models, a label in the folder, or a model of its own."""
         if self._own_baseline:  # It was found for an earlier benchmark.
             return self._own_baseline
-        lineup, text = self._lineup, str(written)
+        factory, text = self._factory, str(written)
         stored = self._folder.plans.get(text.partition("~")[0]) and not Path(text).exists()
         named = written in self._settings.models
-        label = lineup.label_of(lineup.parse(written)) if named else text
+        label = factory.label_of(factory.parse(written)) if named else text
         for each in self._on(name):
             # It may also be one of the checkpoints that a training run's folder holds.
             saved_at = isinstance(each, Candidate) and each.path
@@ -225,7 +225,7 @@ class _Search:
             return replace(result.plan, label=result.label)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")
-        found = await lineup.candidates(written)
+        found = await factory.candidates(written)
         if len(found) != 1:
             raise UsageError(f"--baseline must be one model, and {written} holds {len(found)}")
         self._own_baseline = found[0]

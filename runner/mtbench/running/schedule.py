@@ -11,7 +11,7 @@ from mtbench.questions.types import Question
 from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.controls import control_games, control_questions
 from mtbench.running.judging import Item
-from mtbench.running.models import Candidate, Judge
+from mtbench.running.models import Judge
 from mtbench.running.rounds import JudgePass, Rule
 from mtbench.statistics.controls import Controls, counted_controls
 
@@ -34,12 +34,15 @@ class Schedule:
         tally: Tally,
         judge: Judge,
         setups: Mapping[str, JudgingSetup],
-        rule: Rule | None = None,
-        pairs: Pairs | None = None,
+        rule: Rule | None,
+        pairs: Pairs | None,
+        *,
+        all_at_once: bool,
     ) -> None:
         """Each plan is graded by the one of `setups` that stands under its `inputs`.
 
-        The settings say who meets whom, unless `pairs` does.
+        The settings say who meets whom, unless `pairs` does. With `all_at_once`, nothing is
+        judged until every answer is in.
         """
         self.judge = judge
         self.gradings: list[Grading] = []
@@ -57,14 +60,9 @@ class Schedule:
         self._round_of: dict[str, dict[str, int]] = {}  # By grading, and then by question.
         self._judged: Counter[str] = Counter()  # By grading.
         self._held: dict[int, list[Item]] = defaultdict(list)
-        # A judge that answers hours later had better get everything at once.
-        # And one on our GPUs must not hold them while a candidate takes that long.
-        deferred = judge.model.deferred or any(
-            isinstance(each, Candidate) and each.model.deferred for each in run.models
-        )
-        self._deferred = deferred and not run.settings.watch
+        self._all_at_once = all_at_once
         self._has_controls = any(setup.controls for setup in setups.values())
-        self._first_round_waits = self._deferred or self._has_controls
+        self._first_round_waits = self._all_at_once or self._has_controls
         # Until they are sent: whose control games they are, and the questions to choose from.
         self._controls: tuple[Grading, list[Question]] | None = None
         self._control_verdicts: list[Verdict] = []
@@ -136,7 +134,7 @@ class Schedule:
 
     def take_ready_controls(self) -> list[Item]:
         """The control games, once the baseline has answered. No other game is sent before them."""
-        if not self._controls or self._deferred:
+        if not self._controls or self._all_at_once:
             return []
         grading, questions = self._controls
         answered = self._answered[grading.opponent]
@@ -150,7 +148,7 @@ class Schedule:
     def later_rounds(self) -> Iterator[list[Item]]:
         """Call when every answer is in, and judge each round before taking the next."""
         controls, playing = self._take_controls(), self.gradings
-        if controls and not self._deferred:  # In a batch, the first round travels with them.
+        if controls and not self._all_at_once:  # In a batch, the first round travels with them.
             yield controls
             controls = []
         for done in range(max(self._held, default=0) + 1):

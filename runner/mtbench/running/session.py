@@ -19,7 +19,7 @@ from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers, revisions_of
-from mtbench.running.context import Run, Tally, described, first_of
+from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
 from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
 from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Evaluation, Outcome
@@ -34,7 +34,7 @@ from mtbench.running.participants import (
     with_gate_baseline,
 )
 from mtbench.running.rounds import BestRule, JudgePass, Rule
-from mtbench.running.schedule import Schedule
+from mtbench.running.schedule import Pairs, Schedule
 from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
 from mtbench.statistics.overview import overview
 from mtbench.statistics.types import Report, Spending
@@ -72,10 +72,10 @@ class Session:
             run.activity,
             settings,
             run.folder.path,
-            rehearse=run.dry_run,
+            dry_run=run.dry_run,
             candidates=lambda: revisions_of(self._candidates()),
         )
-        self.lineup = Lineup(run, self._network, self._stack, rehearse=run.dry_run)
+        self.factory = Lineup(run, self._network, self._stack)
         # These two are for progress, and for recording a run that ends with an exception.
         self._tally = Tally(run.activity)
         self._passes: list[Evaluation] = []
@@ -95,7 +95,7 @@ class Session:
         except (BaseExceptionGroup, WrongJudge) as failure:
             error = first_of(failure)
             raise UsageError(str(error)) if isinstance(error, WrongJudge) else error from None
-        if self.lineup.pool and (summary := self.lineup.pool.summary()):
+        if self.factory.pool and (summary := self.factory.pool.summary()):
             self.run.activity.tell(summary)
 
     async def evaluate(self) -> Outcome:
@@ -110,7 +110,7 @@ class Session:
         """Who answers, and each judge with its rule for stopping early."""
         run, best = self.run, self.run.settings.best
         modes = {name: _mode_for(name, run.settings) for name in self.benchmarks}
-        judges = await self.lineup.judges(list(modes.values()))
+        judges = await self.factory.judges(list(modes.values()))
         participants = await self.prepare(modes)
         if not judges and not any(q.checks for each in participants.asked for q in each.questions):
             run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
@@ -121,11 +121,11 @@ class Session:
 
     async def prepare(self, modes: dict[str, Mode]) -> Participants:
         """The models under test, with all that their judges will need."""
-        run, lineup = self.run, self.lineup
-        found = await find_participants(run, self._tally, lineup, modes)
+        run, factory = self.run, self.factory
+        found = await find_participants(run, self._tally, factory, modes)
         written = reference_model(run.settings) if run.settings.judge else None
-        writer = await lineup.helper(written, "--references") if written else None
-        lineup.tables.refuse_misspelt(run.activity.tell)
+        writer = await factory.helper(written, "--references") if written else None
+        factory.tables.refuse_misspelt(run.activity.tell)
         keep_submitted_answers(run.folder, self._network.batches, self._candidates())
         if not writer:
             return found
@@ -145,8 +145,8 @@ class Session:
         setups, judged = participants.setups, list[JudgePass]()
         judges = list(rules) if setups else []
         for _ in range(1 + _MOST_CHANGES):
-            tally = self._tally = self._tally.for_next_pass([judge.label for judge in judges])
-            schedules = [Schedule(self.run, tally, j, setups, rules[j]) for j in judges]
+            self._tally = self._tally.for_next_pass([judge.label for judge in judges])
+            schedules = [self._schedule(j, setups, rules[j]) for j in judges]
             outcome = await self._one_pass(participants, schedules)
             judged += outcome.judged
             judges = [j for j in judges if isinstance(outcome.problems.get(j.label), Changed)]
@@ -160,19 +160,32 @@ class Session:
         failed = judge.label in outcome.problems
         if failed or not (again := judged_by_previous_judge(self.run, judge, outcome)):
             return outcome
-        schedule = Schedule(self.run, self._tally, judge, again.setups, pairs=again.pairs)
+        schedule = self._schedule(judge, again.setups, pairs=again.pairs)
         earlier = await self._one_pass(Participants(again.plans, again.setups), [schedule])
         return replace(outcome, problems=earlier.problems)
+
+    def _schedule(
+        self,
+        judge: Judge,
+        setups: dict[str, JudgingSetup],
+        rule: Rule | None = None,
+        pairs: Pairs | None = None,
+    ) -> Schedule:
+        # A judge that answers hours later had better get everything at once.
+        # And one on our GPUs must not hold them while a candidate takes that long.
+        deferred = any(each.model.deferred for each in (judge, *self._candidates()))
+        all_at_once = deferred and not self.run.settings.watch
+        return Schedule(self.run, self._tally, judge, setups, rule, pairs, all_at_once=all_at_once)
 
     async def _one_pass(self, participants: Participants, schedules: list[Schedule]) -> Outcome:
         evaluation = Evaluation(self.run, self._tally, participants.asked, schedules)
         self._passes.append(evaluation)
-        return await evaluation.run(as_they_arrive(participants, self.lineup, self._tally))
+        return await evaluation.run(as_they_arrive(participants, self.factory, self._tally))
 
     def report(self, outcome: Outcome) -> Report:
         """Only what this command asked for, whatever else the folder holds."""
         run, problems = self.run, outcome.problems
-        order = {each.label: place for place, each in enumerate(run.models)}
+        order = {each.label: place for place, each in enumerate(self.factory.made)}
         latest = {(plan.benchmark, plan.label): plan for plan in outcome.plans}
         plans = sorted(
             latest.values(),
@@ -181,7 +194,9 @@ class Session:
         ours = among({grading.id for grading in outcome.gradings})
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
-        judged = {each.label: judged[each.label] for each in run.models if each.label in judged}
+        judged = {
+            each.label: judged[each.label] for each in self.factory.made if each.label in judged
+        }
         if judged:  # The first judge's results stand at the top, whichever judge began first.
             first = next(iter(judged))
             firsts = among({grading.id for grading in outcome.gradings if grading.judge == first})
@@ -199,14 +214,14 @@ class Session:
     def spending(self) -> dict[str, Spending]:
         """By label, which a candidate and the judge may share."""
         spending: dict[str, Spending] = {}
-        for each in self.run.models:
+        for each in self.factory.made:
             was = spending.get(each.label, Spending(NOTHING, NOTHING))
             overhead = replace(each.model.overhead, calls=0, seconds=0.0)
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
 
     def _candidates(self) -> list[Candidate]:
-        return [each for each in self.run.models if isinstance(each, Candidate)]
+        return [each for each in self.factory.made if isinstance(each, Candidate)]
 
     @asynccontextmanager
     async def _recording_failure(self) -> AsyncIterator[None]:
@@ -238,7 +253,7 @@ class Session:
         """On Ctrl-C. Replies that no probe has followed would have to be checked on resuming."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRM_SECONDS):
-                confirming = (each.model.confirm() for each in self.run.models)
+                confirming = (each.model.confirm() for each in self.factory.made)
                 await asyncio.gather(*confirming, return_exceptions=True)
 
     def _tell_how_to_resume(self) -> None:
@@ -254,7 +269,7 @@ class Session:
 
     def _show_progress(self) -> None:
         if self._on_progress:
-            cached = sum(each.cached.calls for each in self.run.models)
+            cached = sum(each.cached.calls for each in self.factory.made)
             self._on_progress(self._tally.progress(cached))
 
 

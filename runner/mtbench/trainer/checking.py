@@ -86,9 +86,9 @@ async def _check_judges(settings: RunSettings) -> None:
     with tempfile.TemporaryDirectory() as folder:
         session = Session(open_run(settings, Path(folder), tell))
         async with session.opened():
-            lineup = session.lineup
-            judges = await lineup.judges([MODES["single"]])
-            others = await _others_at_providers(lineup, settings) if settings.half_price else []
+            factory = session.factory
+            judges = await factory.judges([MODES["single"]])
+            others = await _others_at_providers(factory, settings) if settings.half_price else []
             if any(each.model.deferred for each in (*judges, *others)):
                 raise UsageError(_NO_BATCHES)
             outages = await all_of(map(_check, judges))
@@ -96,11 +96,11 @@ async def _check_judges(settings: RunSettings) -> None:
         raise Error("; ".join(filter(None, outages)))
 
 
-async def _others_at_providers(lineup: Lineup, settings: RunSettings) -> list[Candidate]:
+async def _others_at_providers(factory: Lineup, settings: RunSettings) -> list[Candidate]:
     return [
-        await lineup.helper(written, "a baseline or a writer of references")
+        await factory.helper(written, "a baseline or a writer of references")
         for written in filter(None, (settings.baseline, reference_model(settings)))
-        if isinstance(name := lineup.parse(written), ModelName) and name.kind == "provider"
+        if isinstance(name := factory.parse(written), ModelName) and name.kind == "provider"
     ]
 
 
