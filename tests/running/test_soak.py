@@ -118,7 +118,9 @@ def test_a_run_ends_with_the_clean_scores_or_an_honest_status(seed, clean, tmp_p
                 if model.state == "complete":
                     assert model.score in [scores[label] for scores in right]
 
-        # The servers come back, healthy and on other ports.
+    # The servers come back, healthy and at new addresses. The old ones had to stop first, since a
+    # request that a killed job left in a socket could still have changed their weights.
+    with ExitStack() as stack:
         written, before = {row["key"] for row in rows(lab.out, "calls")}, rows(lab.out, "calls")
         weights = [each.simulator.weights for each in both]
         server, judge = map(partial(started, stack), weights, tempers)
