@@ -31,8 +31,9 @@ def test_odd_values_in_a_config_file(lab, line):
 @pytest.mark.parametrize(
     "extra", ['{"a": ' + "9" * 24 + "}", '{"a":' * 3000 + "1" + "}" * 3000], ids=["huge", "deep"]
 )
-def test_odd_extra_fields(lab, extra):
-    assert lab.run(lab.model(), f"--judge-extra={extra}").status in (0, 2)
+def test_extra_fields_that_no_request_can_hold_are_refused(lab, extra):
+    done = lab.run(lab.model(), f"--judge-extra={extra}")
+    assert (done.status, "extra" in done.err, lab.calls()) == (2, True, (0, 0))
 
 
 @pytest.mark.parametrize("descriptor", [1, 2])

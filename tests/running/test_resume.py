@@ -29,7 +29,7 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_row_13_a_stopped_run_loses_only_calls_in_flight(lab, number):
+def test_a_stopped_run_loses_only_calls_in_flight(lab, number):
     stall_after(lab.server, 10)
     process = lab.start(*lab.arguments(lab.model()))
     wait_until(lambda: len(rows(lab.out, "calls")) == 20)
@@ -49,7 +49,7 @@ def test_row_13_a_stopped_run_loses_only_calls_in_flight(lab, number):
     assert sum(row["kind"] == "plan" for row in rows(lab.out, "results")) == 1
 
 
-def test_row_14_torn_and_repeated_lines_spoil_nothing(lab):
+def test_torn_and_repeated_lines_spoil_nothing(lab):
     first = lab.run(lab.model())
     for path in [*lab.out.glob("calls/*"), *lab.out.glob("results/*")]:
         lines = path.read_bytes().splitlines(keepends=True)

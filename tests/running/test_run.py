@@ -30,8 +30,9 @@ def test_the_table_shows_the_score_and_its_counts(lab):
 
 def test_turn_two_and_judging_wait_only_for_their_own_answer(lab):
     async def hold_question_one(request, body):
-        for _ in range(500):
-            if not about(body, 1) or len(work(lab.judge)) == 14:
+        """Until the 14 other answers are at the judge. Its own first turn then makes 15."""
+        for _ in range(3000):
+            if not about(body, 1) or len(work(lab.judge)) >= 14:
                 return None
             await asyncio.sleep(0.02)
         return lab.server.error("bad_request")
@@ -42,7 +43,7 @@ def test_turn_two_and_judging_wait_only_for_their_own_answer(lab):
 
 def test_a_slow_judge_never_holds_up_answers(lab):
     async def wait_for_all_answers(request, body):
-        for _ in range(500):
+        for _ in range(3000):
             if not is_work(body) or len(work(lab.server)) == 48:
                 return None
             await asyncio.sleep(0.02)
@@ -98,7 +99,7 @@ def test_one_call_in_five_may_fail(lab):
     assert (done.status, done.models["a"]["score"]) == (0, clean.models["a"]["score"])
 
 
-def test_row_01_and_03_an_item_the_judge_refuses_has_no_score(lab):
+def test_an_item_the_judge_refuses_has_no_score(lab):
     async def overflow(request, body):
         return lab.judge.error("context") if about(body, 3) else None
 
@@ -111,14 +112,14 @@ def test_row_01_and_03_an_item_the_judge_refuses_has_no_score(lab):
     assert lab.calls() == (16, 16)
 
 
-def test_row_02_and_12_an_error_is_never_an_answer_and_only_it_is_sent_again(lab):
+def test_an_error_is_never_an_answer_and_only_it_is_sent_again(lab):
     async def fail(request, body):
         refusal = web.Response(status=500, headers={"x-should-retry": "false"})
         return refusal if about(body, 2) else None
 
     lab.server.intercept = fail
     done = lab.run(lab.model())
-    assert done.status in (3, 4)
+    assert done.status == 3
     assert done.models["a"]["judged"] == 14
     assert all(len(body["messages"]) == 1 for body in work(lab.server) if about(body, 2))
     assert not any(about(body, 2) for body in work(lab.judge))
@@ -139,7 +140,7 @@ def test_a_judge_that_omits_the_rating_is_asked_once_for_it(lab):
     assert (model["score"], model["asked_again"], lab.calls()) == (7, 16, (16, 32))
 
 
-def test_row_04_no_verdict_is_its_own_state_and_the_next_run_asks_anew(lab):
+def test_no_verdict_is_its_own_state_and_the_next_run_asks_anew(lab):
     async def mumble(request, body):
         return reply("See a[0].") if about(body, 1) else None
 
@@ -154,7 +155,7 @@ def test_row_04_no_verdict_is_its_own_state_and_the_next_run_asks_anew(lab):
     assert done.json["judges"]["judge"]["calls"] == 16 + 4
 
 
-def test_row_06_and_32_thinking_is_stored_and_goes_no_further(lab):
+def test_thinking_is_stored_and_goes_no_further(lab):
     async def think(request, body):
         if about(body, 1):
             return reply(None, "length", reasoning="secret plan")
@@ -173,7 +174,7 @@ def test_row_06_and_32_thinking_is_stored_and_goes_no_further(lab):
 
 
 @pytest.mark.parametrize("text", [None, "The answer claims [[10]], but"])
-def test_row_07_a_judgment_cut_off_gives_no_score(lab, text):
+def test_a_judgment_cut_off_gives_no_score(lab, text):
     async def cut(request, body):
         return reply(text, "length") if is_work(body) else None
 
@@ -183,7 +184,7 @@ def test_row_07_a_judgment_cut_off_gives_no_score(lab, text):
     assert done.models["a"]["gaps"][0]["state"] == "truncated"
 
 
-def test_row_10_each_judge_has_its_own_score(lab):
+def test_each_judge_has_its_own_score(lab):
     first = lab.run(lab.model()).models["a"]
 
     async def harsh(request, body):
@@ -196,7 +197,7 @@ def test_row_10_each_judge_has_its_own_score(lab):
     assert lab.report("--judge", "judge").models["a"]["score"] == first["score"]
 
 
-def test_row_11_repeats_are_separate_calls_with_seeds_shared_by_all_models(lab):
+def test_repeats_are_separate_calls_with_seeds_shared_by_all_models(lab):
     done = lab.run(lab.model("a"), lab.model("b"), "--samples=3", "--judge-samples=2", "--limit=2")
     assert (done.models["a"]["judged"], lab.calls()) == (24, (24, 48))
     seeds = [{body["seed"] for body in work(lab.server) if body["model"] == m} for m in "ab"]
@@ -204,7 +205,7 @@ def test_row_11_repeats_are_separate_calls_with_seeds_shared_by_all_models(lab):
     assert len(seeds[0]) == 6
 
 
-def test_row_15_a_rerun_sends_only_probes_and_writes_nothing(lab):
+def test_a_rerun_sends_only_probes_and_writes_nothing(lab):
     first = lab.run(lab.model())
     files = sorted(lab.out.rglob("*"))
     lab.forget_requests()

@@ -18,7 +18,7 @@ def hosted(lab, monkeypatch):
         yield lab
 
 
-def test_row_18_a_retired_judge_stops_the_run_at_its_first_call(hosted):
+def test_a_retired_judge_stops_the_run_at_its_first_call(hosted):
     hosted.judge.models = {"another"}
     hosted.server.pace = Hosted(0.2, 1000)
     done = hosted.run(hosted.model(), *JUDGE)
@@ -36,7 +36,7 @@ def test_a_cached_rerun_needs_no_key(hosted, monkeypatch):
     assert "OPENAI_API_KEY" in missing.err
 
 
-def test_row_22_when_the_judge_stops_answering_goes_on(hosted):
+def test_when_the_judge_stops_answering_goes_on(hosted):
     async def run_dry(request, body):
         return hosted.judge.error("no_credit") if len(work(hosted.judge)) > 3 else None
 
@@ -50,7 +50,7 @@ def test_row_22_when_the_judge_stops_answering_goes_on(hosted):
     assert hosted.calls() == (0, 13 + 3)  # The stored ones show that it is the same judge.
 
 
-def test_row_33_the_key_reaches_no_file_or_message_even_when_echoed(hosted):
+def test_the_key_reaches_no_file_or_message_even_when_echoed(hosted):
     async def echo(request, body):
         if is_work(body) and len(work(hosted.judge)) % 2:
             error = {"message": f"bad: {request.headers['Authorization']}"}
@@ -65,7 +65,7 @@ def test_row_33_the_key_reaches_no_file_or_message_even_when_echoed(hosted):
     assert all("Authorization" not in seen.headers for seen in hosted.server.requests)
 
 
-def test_row_35_an_estimate_then_a_cap_then_the_real_cost(hosted):
+def test_a_dry_run_estimates_the_cost_and_max_cost_bounds_it(hosted):
     forecast = hosted.run(hosted.model(), *JUDGE, "--dry-run").json["models"]
     assert [(model["label"], model["calls"]) for model in forecast] == [("a", 16), ("judge-x", 16)]
     assert (hosted.calls()[0], hosted.judge.requests, hosted.out.exists()) == (0, [], False)
