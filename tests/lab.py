@@ -9,6 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 from benchmarks.simulator import Simulator
+from tests.forking import SCRIPT, Forked, can_fork
 
 TOPICS = ["writing", "roleplay", "stem", "extraction"]
 
@@ -121,14 +122,11 @@ class Lab:
         flags = [f"--{name}={value}" for name, value in options.items() if value]
         return ["run", *flags, "--json", *more]
 
-    def start(self, *arguments, **options):
-        command = [
-            sys.executable,
-            "-P",
-            Path(__file__).with_name("both_outputs.py"),
-            *map(str, arguments),
-        ]
-        pipe = subprocess.PIPE
+    def start(self, *arguments, fork=False, **options):
+        arguments = list(map(str, arguments))
+        if fork and can_fork(**options):
+            return Forked(arguments, self.home, **options)
+        command, pipe = [sys.executable, "-P", SCRIPT, *arguments], subprocess.PIPE
         return subprocess.Popen(
             command, stdout=pipe, stderr=pipe, text=True, cwd=self.home, **options
         )
@@ -142,7 +140,7 @@ class Lab:
         return Finished(process.returncode, out, err)
 
     def command(self, *arguments, **options):
-        return self.finish(self.start(*arguments, **options))
+        return self.finish(self.start(*arguments, fork=True, **options))
 
     def run(self, *more, judge=True, **options):
         return self.command(*self.arguments(*more, judge=judge), **options)
