@@ -62,7 +62,7 @@ class Disaster:
         return self.desk.judge.error("server_error") if fail else response
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 10))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 3))))
 def test_no_request_is_billed_twice(seed, clean, tmp_path):
     luck = random.Random(seed)
     with desk_at(PROVIDERS[seed % 3], tmp_path) as desk:

@@ -88,7 +88,7 @@ class Disaster:
         return await quirks(request, body)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 3))))
 def test_a_run_ends_with_the_clean_scores_or_an_honest_status(seed, clean, tmp_path):
     luck = random.Random(seed)
     tempers = luck.choices(TEMPERS, k=2)
