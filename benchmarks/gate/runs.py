@@ -16,10 +16,10 @@ from benchmarks.gate.candidates import (
     shifted,
 )
 from benchmarks.gate.judges import LEAD_SPREAD, WORTHLESS, Judge
+from benchmarks.statistics.comparing import chance_failures
 from benchmarks.statistics.gating import decided, pair_of
 from benchmarks.statistics.judgments import result_of
-from benchmarks.statistics.nights import chance_failures
-from mtbench.folder.records import scored
+from mtbench.folder.records import scored_verdict
 from mtbench.folder.results import Result
 from mtbench.folder.rows import POINTS, Verdict
 from mtbench.statistics.controls import control_pairs, counted_controls
@@ -89,7 +89,8 @@ def _games(candidate: Candidate, questions: int, random: Random) -> list[Game]:
 def _verdict(game: Game, judge: Judge, random: Random) -> Verdict:
     readings = judge.readings(game.lead, (game.length, game.baseline_length), random)
     row = replace(_UNJUDGED, question=str(game.question), turn=game.turn)
-    return scored(replace(row, category=str(game.question % CATEGORIES)), judge.mode, readings)
+    row = replace(row, category=str(game.question % CATEGORIES))
+    return scored_verdict(row, judge.mode, readings)
 
 
 def _answers(label: str, games: list[Game], length: str, failures) -> Result:

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from statistics import NormalDist, fmean
 
-from benchmarks.statistics import coverage, gating, judgments, nights, parts, racing, timing
+from benchmarks.statistics import comparing, coverage, gating, judgments, parts, racing, timing
 from benchmarks.tables import seconds, table, target
 
 PARTS = ("coverage", "compare", "one-token", "pairwise", "best", "speed")
@@ -54,15 +54,18 @@ def _coverage(real, games, trials):
 
 
 def _compare(real, trials):
-    yield "Equal quality", f"{nights.alarms(real, trials):.1%}"
-    yield "Equal quality, with all ten tests busy", f"{nights.alarms(real, trials, noisy=True):.1%}"
-    drop, caught = nights.power(real, trials // 10)
+    yield "Equal quality", f"{comparing.alarms(real, trials):.1%}"
+    yield (
+        "Equal quality, with all ten tests busy",
+        f"{comparing.alarms(real, trials, noisy=True):.1%}",
+    )
+    drop, caught = comparing.power(real, trials // 10)
     yield f"Worse by the stated detectable drop ({drop:.2f} on average)", f"{caught:.1%}"
 
 
 def _gate(data, duels, mode, trials):
     """Returns the gain of stopping early, which is a loss."""
-    equal, price = gating.Nights(duels, mode), parts.price_of_games(data, mode)
+    equal, price = gating.GateRuns(duels, mode), parts.price_of_games(data, mode)
     level = equal.replay(trials)
     drop = fmean(decision.detectable for decision in level)
     worse = [equal._replace(drop=drop, looks=looks).replay(trials) for looks in ("usual", "one")]
@@ -99,7 +102,7 @@ def _length(duels, trials):
         found = []
         for duel in duels:
             alter = gating.with_length(duel, factor, hiding=hiding)
-            found += gating.Nights([duel], "one-token", alter=alter).replay(trials // len(duels))
+            found += gating.GateRuns([duel], "one-token", alter=alter).replay(trials // len(duels))
         shares = [
             fmean(decision.win_rate.value for decision in found),
             fmean(decision.controlled_win_rate is None for decision in found),

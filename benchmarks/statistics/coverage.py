@@ -8,7 +8,7 @@ from random import Random
 
 from benchmarks.statistics.judgments import Scores, mean
 from mtbench.statistics.intervals import estimate, mean_of
-from mtbench.statistics.ratings import Outcome, Ratings
+from mtbench.statistics.regression import Outcome, Ratings
 
 
 def _values(scores: Scores, drawn: list[str]):

@@ -1,6 +1,6 @@
-"""`mtbench gate` on replayed nights, through the product's own rule.
+"""`mtbench gate` on replayed runs, through the product's own rule.
 
-A night draws 80 questions from two models' real games, and a coin for each says which of the two
+A run draws 80 questions from two models' real games, and a coin for each says which of the two
 answers is the candidate's. So the two differ as real weights do, and neither is better. For a
 drop, some questions skip the coin, and the candidate gets the weaker model's answer.
 """
@@ -14,18 +14,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from benchmarks.statistics.comparing import chance_failures
 from benchmarks.statistics.judgments import Duel, Played, result_of
-from benchmarks.statistics.nights import chance_failures
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict, winner_by
 from mtbench.grading.one_token import log_odds
-from mtbench.statistics.decision import Decision, decide, goes_on
+from mtbench.statistics.decision import Decision, decide, needs_another_round
 from mtbench.statistics.sequential import gate_rounds
 
 QUESTIONS = 80
 
 
-class Nights(NamedTuple):
+class GateRuns(NamedTuple):
     duels: list[Duel]
     mode: str
     drop: float = 0.0  # In win rate.
@@ -38,11 +38,11 @@ class Nights(NamedTuple):
         duels = [duel for duel in self.duels if 0.5 - win_rate(duel) >= self.drop]
         skipping = [self.drop and self.drop / (0.5 - win_rate(duel)) for duel in duels]
         return [
-            self._night(duels[n % len(duels)], skipping[n % len(duels)], Random(n))
+            self._run(duels[n % len(duels)], skipping[n % len(duels)], Random(n))
             for n in range(count)
         ]
 
-    def _night(self, duel: Duel, skipping: float, random: Random) -> Decision:
+    def _run(self, duel: Duel, skipping: float, random: Random) -> Decision:
         games = {}
         for number, turns in enumerate(random.choices(duel, k=QUESTIONS)):
             swap = random.random() >= skipping and random.random() < 0.5
@@ -56,7 +56,7 @@ class Nights(NamedTuple):
 
 def decided(sides: tuple[Result, Result], rounds: list[list[str]], **options) -> Decision:
     done = 1
-    while goes_on(*sides, rounds, done, tolerance=0):
+    while needs_another_round(*sides, rounds, done, tolerance=0):
         done += 1
     return decide(*sides, rounds, done, tolerance=0, allow_missing=0, **options)
 

@@ -1,4 +1,4 @@
-"""What each part of the gate gains, and what a night costs, on the real data that has that part.
+"""What each part of the gate gains, and what a gate run costs, on the real data that has that part.
 
 A gain is the factor by which the smallest drop that a test catches shrinks: the ratio of two
 methods' mean difference over its spread, on the same pairs of models.

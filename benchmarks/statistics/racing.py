@@ -4,7 +4,7 @@ from random import Random
 
 from benchmarks.statistics.judgments import Scores, mean
 from mtbench.statistics.intervals import mean_of
-from mtbench.statistics.race import FEW_ROUND_ENDS, ROUND_ENDS, rounds, survivors
+from mtbench.statistics.race import FEW_ROUND_ENDS, ROUND_ENDS, split_into_rounds, survivors
 
 # The real models, by rank from the worst, that a run starts from and ends at.
 RUNS = {"steep": (0, 8), "gentle": (1, 6), "flat": (3.5, 3.5)}
@@ -30,7 +30,9 @@ def race(field: dict[str, Scores], categories: dict[str, str], random: Random, f
     # The order of the questions follows from their ids, so new ids give a new order.
     ids = {f"{random.random()}": question for question in categories}
     ends = FEW_ROUND_ENDS if few else ROUND_ENDS
-    schedule = rounds([(name, categories[question]) for name, question in ids.items()], ends)
+    schedule = split_into_rounds(
+        [(name, categories[question]) for name, question in ids.items()], ends
+    )
     seen: dict[str, dict[str, float]] = {label: {} for label in field}
     calls = 0
     for index, names in enumerate(schedule):

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from mtbench.statistics import decision as rule
 from mtbench.statistics import sequential
-from mtbench.statistics.gate import compare
+from mtbench.statistics.compare import compare
 from mtbench.statistics.history import history
-from mtbench.statistics.overview import overview
-from mtbench.statistics.race import going_on, rounds
+from mtbench.statistics.race import plans_to_continue, split_into_rounds
+from mtbench.statistics.summary import overview
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.statistics.results import answers, played, scored
 
@@ -69,13 +69,15 @@ def test_nothing_but_a_plain_refusal_is_ever_raised(seed):
         questions = [(str(n), "") for n in range(count)]
         assert is_json(overview(results[case % 2 :], {"j": results, "k": others})), case
         assert is_json(history(results, [])), case
-        assert going_on([replace(r, pairs=[]) for r in results], rounds(questions), 1, 1), case
+        assert plans_to_continue(
+            [replace(r, pairs=[]) for r in results], split_into_rounds(questions), 1, 1
+        ), case
         for a, b in permutations(results, 2):
             with suppress(UsageError):
                 assert is_json(compare(a, b, allow_missing=99)), case
             with suppress(UsageError, Unavailable):
                 every, done = sequential.gate_rounds(questions, "", few=False), 1
-                while rule.goes_on(a, b, every, done, tolerance=0):
+                while rule.needs_another_round(a, b, every, done, tolerance=0):
                     done += 1
                 decision = rule.decide(a, b, every, done, tolerance=0, allow_missing=99)
                 assert is_json(decision), case

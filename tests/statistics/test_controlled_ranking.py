@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark
-from mtbench.statistics.gate import compare
-from mtbench.statistics.race import going_on, rounds
+from mtbench.statistics.compare import compare
+from mtbench.statistics.race import plans_to_continue, split_into_rounds
 from mtbench.statistics.summary import summarise
 from mtbench_backends.calls import Place
 from tests.statistics.results import answers, played
@@ -59,7 +59,9 @@ def test_the_headline_ranks_and_races(name, measure, best):
     assert wordy.controlled_win_rate_interval[1] < wordy.benchmark_win_rate_interval[0]
     assert not group.official and "fitted on wordy, good" in group.departures[0]
     assert summarise(results[:2]).models["wordy"] == wordy  # As under --only.
-    assert going_on(results[:2], rounds([(str(n), "") for n in range(500)]), 6, 1) == {best}
+    assert plans_to_continue(
+        results[:2], split_into_rounds([(str(n), "") for n in range(500)]), 6, 1
+    ) == {best}
 
 
 def test_without_its_table_there_is_no_length_controlled_figure():

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from sklearn.linear_model import LogisticRegression
 
-from mtbench.statistics.ratings import ELO, Outcome, Ratings
+from mtbench.statistics.regression import ELO, Outcome, Ratings
 from mtbench.statistics.summary import summarise
 from tests.statistics.results import PROTOCOL, answers, played
 

@@ -3,7 +3,7 @@
 import pytest
 
 import mtbench
-from benchmarks.statistics import coverage, gating, judgments, nights, racing
+from benchmarks.statistics import comparing, coverage, gating, judgments, racing
 from benchmarks.statistics.judgments import DATA
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs the published judgments")
@@ -50,12 +50,12 @@ def test_intervals_cover(real):
 
 
 def test_compare_seldom_cries_wolf_and_catches_what_it_says(real):
-    assert nights.alarms(real, 500, noisy=True) <= 0.05
-    assert 0.7 < nights.power(real, 150)[1] < 0.9
+    assert comparing.alarms(real, 500, noisy=True) <= 0.05
+    assert 0.7 < comparing.power(real, 150)[1] < 0.9
 
 
 def test_the_gate_seldom_cries_wolf_stops_early_and_catches_what_it_says():
-    equal = gating.Nights(judgments.near_equals(judgments.one_token_duels(DATA)), "one-token")
+    equal = gating.GateRuns(judgments.near_equals(judgments.one_token_duels(DATA)), "one-token")
     level = equal._replace(busy=True).replay(300)
     assert gating.fails(level) <= 0.05 and gating.calls(level) <= 0.55
     drop = sum(decision.detectable for decision in level) / len(level)

@@ -2,21 +2,24 @@ from random import Random
 
 import pytest
 
-from mtbench.statistics.race import going_on, rounds, survivors
+from mtbench.statistics.race import plans_to_continue, split_into_rounds, survivors
 from tests.statistics.results import answers, noisy, played, scored
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 9, 80, 501])
 def test_rounds_hold_each_question_once_in_any_file_order(count):
     questions = [(str(n), str(n // 10)) for n in range(count)]
-    schedule = rounds(questions)
+    schedule = split_into_rounds(questions)
     assert sorted(id for ids in schedule for id in ids) == sorted(id for id, _ in questions)
-    assert all(schedule) and rounds(questions[::-1]) == schedule
+    assert all(schedule) and split_into_rounds(questions[::-1]) == schedule
 
 
 def test_every_round_spans_the_categories():
     categories = {str(n): str(n // 10) for n in range(80)}
-    assert all(len({categories[id] for id in ids}) == 8 for ids in rounds(list(categories.items())))
+    assert all(
+        len({categories[id] for id in ids}) == 8
+        for ids in split_into_rounds(list(categories.items()))
+    )
 
 
 def field(levels):
@@ -40,13 +43,13 @@ def test_a_large_level_field_still_shrinks():
     assert len(survivors(scores, 1, 0, 7)) == 20
 
 
-ROUNDS = rounds([(str(n), "") for n in range(80)])
+ROUNDS = split_into_rounds([(str(n), "") for n in range(80)])
 
 
 def test_a_second_name_takes_no_place_among_the_best():
     last, final = (scored(label, noisy(9, 1), weights="w") for label in ("last", "final"))
     others = [scored("second", noisy(6, 2)), scored("third", noisy(2, 3))]
-    assert going_on([last, final, *others], ROUNDS, 3, 2) == {"last", "final", "second"}
+    assert plans_to_continue([last, final, *others], ROUNDS, 3, 2) == {"last", "final", "second"}
 
 
 def test_games_race_by_their_weighted_shares_in_the_rounds_so_far():
@@ -58,4 +61,4 @@ def test_games_race_by_their_weighted_shares_in_the_rounds_so_far():
         ],
     }
     *field, _ = played(map(answers, ("clear", "narrow", "base")), games)
-    assert going_on(field, ROUNDS, 3, 1) == {"clear"}
+    assert plans_to_continue(field, ROUNDS, 3, 1) == {"clear"}

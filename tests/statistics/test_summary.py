@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from mtbench.folder.rows import GpuTime, Origin
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
-from mtbench.statistics.gate import compare
-from mtbench.statistics.overview import overview
-from mtbench.statistics.summary import summarise
+from mtbench.statistics.compare import compare
+from mtbench.statistics.summary import overview, summarise
 from mtbench.statistics.types import Item, Provenance, Report
 from mtbench_backends.calls import NOTHING, Usage
 from tests.statistics.results import PROTOCOL, answers, noisy, played, scored
@@ -83,7 +82,7 @@ def test_other_protocols_and_held_out_questions_stand_apart():
     assert rows == [("a", False, 1, 5), ("b", False, 2, 9), ("a", True, 3, 2)]
 
 
-def test_row_20_two_judges_behind_one_name_make_no_score():
+def test_two_judges_behind_one_name_make_no_score():
     report = summarise([scored("a", [5] * 4, served_as=lambda index: f"judge-v{index // 3}")])
     model = report.models["a"]
     assert (report.status, model.state, model.score) == (3, "doubt", None)
@@ -117,7 +116,7 @@ def test_equal_weights_are_one_player_with_two_names():
     assert summarise([last, final]).groups[0].lead is None
 
 
-def test_a_model_out_of_room_makes_no_rival_best():
+def test_a_model_out_of_tokens_makes_no_rival_best():
     def row(index):
         return {"empty": True, "truncated": True} if index % 4 else {}
 
@@ -204,7 +203,7 @@ def test_rows_cover_every_benchmark():
 
 
 @pytest.mark.parametrize("moves", [[3, 2, 0, 0, -2, -1, 0, 0, 0, 0], [1, 0, 0, 0, 0] * 2])
-def test_row_28_the_gap_from_judging_again_is_no_win(moves):
+def test_the_gap_from_judging_again_is_no_win(moves):
     first = [min(7, max(3, score)) for score in noisy(6, 1)]
     again = [score + move for score, move in zip(first, moves * 16, strict=True)]
     lead = summarise([scored("first", first), scored("again", again)]).groups[0].lead

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from mtbench.folder.records import text_hash
+from mtbench.folder.migrations import matches_text
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict, Winner
 from mtbench.folder.store import RunFolder
@@ -16,7 +16,7 @@ from mtbench_backends.model.thinking import Habit
 
 
 class ShownCall(Struct, frozen=True):
-    """One call."""
+    """One call from the journal, as `show` and the reports print it."""
 
     messages: list[Message]
     sent: dict[str, Any]  # The request's other fields, as they were really sent.
@@ -101,7 +101,7 @@ def evidence(folder: RunFolder, result: Result, question_id: str) -> Evidence:
 
 
 def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
-    """The earlier ones are those that the model itself saw."""
+    """Its conversation's answers up to its own. The earlier ones are as the model saw them."""
     assert answer.call
     request, reply = folder.journal.read(answer.call)
     return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
@@ -114,9 +114,7 @@ def has_misread_answers(folder: RunFolder, plan: str) -> bool:
     for row in rows:
         if not (row.thinking and row.call):
             continue
-        answers = answers_so_far(folder, row)
-        # Format 1 stored no hash of the text.
-        if text_hash(answers) != row.text if row.text else len(answers[-1]) != row.style[0]:
+        if not matches_text(row, answers_so_far(folder, row)):
             return True
         request, reply = folder.journal.read(row.call)
         if reply.depends_on_habit and reply.split.thinking:
@@ -131,7 +129,7 @@ def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 
 
-def exchange(folder: RunFolder, place: Place) -> ShownCall:
+def read_call(folder: RunFolder, place: Place) -> ShownCall:
     request, reply = folder.journal.read(place)
     return ShownCall(
         messages=request.messages,
@@ -142,7 +140,7 @@ def exchange(folder: RunFolder, place: Place) -> ShownCall:
         served_as=reply.model,
         usage=reply.usage,
         stage=reply.stage,
-        parts=[exchange(folder, part) for part in reply.parts if reply.stage],
+        parts=[read_call(folder, part) for part in reply.parts if reply.stage],
     )
 
 
@@ -151,7 +149,7 @@ def _turn(
 ) -> Turn:
     if answer is None:
         return Turn(turn, sample, "missing", "", None, {}, judgments)
-    call = exchange(folder, answer.call) if answer.call else None
+    call = read_call(folder, answer.call) if answer.call else None
     return Turn(turn, sample, answer.state, answer.error, call, answer.checks, judgments)
 
 
@@ -165,7 +163,10 @@ def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment
         score=verdict.score,
         winner=verdict.winner,
         orders=verdict.orders,
-        exchanges=[[exchange(folder, place) for place in order] for order in verdict.calls],
+        exchanges=[[read_call(folder, place) for place in order] for order in verdict.calls],
         swapped=verdict.swapped,
         share=verdict.share,
     )
+
+
+exchange = read_call  # TEMPORARY

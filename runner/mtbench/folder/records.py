@@ -1,26 +1,27 @@
 """Making rows: what a plan's id covers, and what is measured of an answer."""
 
 import time
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from mtbench.folder import begun
-from mtbench.folder.departures import departures_of
 from mtbench.folder.rows import (
     POINTS,
     Answer,
     Grading,
     Mark,
+    MarkState,
     Origin,
     Plan,
     Protocol,
-    Standing,
     Verdict,
     label_target,
+    settings_in_words,
     winner_by,
 )
+from mtbench.folder.rows import text_hash as text_hash  # TEMPORARY
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.mode import Mode, Reading
@@ -82,7 +83,7 @@ def add_plan(
     # A rerun that changes nothing keeps the date and the command that made the result.
     plan = next(stored for stored in reversed(folder.plans[label]) if stored.id == plan.id)
     add_mark(folder, label_target(label, benchmark.name), "clear")
-    begun.end(folder.path, label_target(label, benchmark.name))
+    folder.in_progress.discard(label_target(label, benchmark.name))
     return plan
 
 
@@ -103,8 +104,8 @@ def add_grading(
 ) -> Grading:
     official = BENCHMARKS[benchmark.name]
     mode = mode or MODES["pairwise" if opponent else "single"]
-    usual_cap = official.judge_max_tokens if mode.name == official.mode else mode.max_tokens
-    max_tokens = max_tokens or usual_cap
+    usual_limit = official.judge_max_tokens if mode.name == official.mode else mode.max_tokens
+    max_tokens = max_tokens or usual_limit
     protocol = plan.protocol | {
         "mode": mode.name,
         "judge": identity,
@@ -115,8 +116,9 @@ def add_grading(
         "references": digest([[q.id, q.references, q.rubric] for q in _by_id(benchmark)]),
     }
     protocol |= {"system": digest(system)} if system else {}
-    departures = [*benchmark.departures, *departures_of(plan, opponent, mode, identity, settings)]
-    if max_tokens != usual_cap:
+    departures = list(benchmark.departures)
+    departures += _departures_from_official(plan, opponent, mode, identity, settings)
+    if max_tokens != usual_limit:
         departures.append(f"judge capped at {max_tokens} tokens")
     grading = Grading(
         v=FORMAT,
@@ -139,6 +141,31 @@ def add_grading(
     )
     folder.add(grading)
     return grading
+
+
+def _departures_from_official(
+    plan: Plan, opponent: Plan | None, mode: Mode, judge: str, settings: Mapping[str, object] | None
+) -> Iterator[str]:
+    """In words, how a grading differs from its benchmark's own rules.
+
+    `judge` is the judge's identity, and `settings` are its own.
+    """
+    official = BENCHMARKS[plan.benchmark]
+    if official.baseline:  # MT-Bench has no stock opponent, and both its modes are official.
+        if mode.name != official.mode:
+            yield f"graded in the {mode.name} mode, not {official.mode}"
+        if opponent and opponent.label != official.baseline:
+            yield f"played against {opponent.label}, not {official.baseline}"
+    elif mode.name not in ("single", "pairwise"):
+        yield f"graded in the {mode.name} mode"
+    name = judge.partition(":")[2].partition("#")[0].rpartition("/")[2]
+    if official.judges and name not in official.judges:
+        yield f"another judge than {' or '.join(official.judges)}"
+    if plan.protocol["max_tokens"] != str(official.max_tokens):
+        yield f"answers capped at {plan.protocol['max_tokens']} tokens"
+    for player in filter(None, (plan, opponent)):
+        yield from (f"answers with {words}" for words in settings_in_words(player.settings))
+    yield from (f"judged with {words}" for words in settings_in_words(settings or {}))
 
 
 def answer_row(
@@ -171,10 +198,6 @@ def answer_row(
     )
 
 
-def text_hash(answers: list[str]) -> str:
-    return digest(answers)[:12]
-
-
 def failed_answer_rows(
     plan: Plan,
     question: Question,
@@ -200,7 +223,7 @@ def failed_answer_rows(
     return [first, *(replace(first, turn=turn, error=unasked, usage=NOTHING) for turn in later)]
 
 
-def scored(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
+def scored_verdict(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
     """`readings` has one for each order, from the model's side. A game with none is a tie."""
     whole = mode.combine(readings) if readings else Reading(0.5)
     verdict = replace(verdict, state="scored", weight=whole.weight, conflicting=whole.conflicting)
@@ -213,10 +236,13 @@ def scored(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
     return replace(verdict, share=whole.value, readings=[(r.value, r.weight) for r in readings])
 
 
-def add_mark(folder: RunFolder, target: str, state: Standing, reason: str = "") -> None:
+def add_mark(folder: RunFolder, target: str, state: MarkState, reason: str = "") -> None:
     folder.add(Mark(v=FORMAT, target=target, at=time.time(), state=state, reason=reason))
 
 
 def _by_id(benchmark: Benchmark) -> list[Question]:
     """Sorting a question file must not make its results incomparable."""
     return sorted(benchmark.questions, key=lambda question: question.id)
+
+
+scored = scored_verdict  # TEMPORARY

@@ -1,18 +1,61 @@
-"""One label's results, as statistics and reports see them."""
+"""Labels, and one label's results as statistics and reports see them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench.folder.rows import Answer, GpuTime, Grading, Plan, Verdict, Winner
+from mtbench.folder.rows import (
+    Answer,
+    AnswerItem,
+    GpuTime,
+    Grading,
+    Plan,
+    Verdict,
+    VerdictItem,
+    Winner,
+    games_of_sample,
+    sample_in_game,
+)
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import UsageError
 
 _OTHER_SIDE: dict[Winner, Winner] = {"model": "opponent", "opponent": "model", "tie": "tie"}
 
 
+class Label(Struct, frozen=True):
+    """`NAME`, which means the label's latest result, or `NAME~N`, which is N results before it."""
+
+    name: str
+    back: int | None = None  # `NAME~0` is the stored result even if a later run has failed.
+
+    @staticmethod
+    def parse(text: str, stored: Container[str] = ()) -> "Label":
+        """Only a final `~N` counts back, and not if `text` itself is among the `stored` labels."""
+        if text not in stored and (match := re.fullmatch(r"(.+)~(\d{1,9})", text)):
+            return Label(match[1], int(match[2]))
+        return Label(text)
+
+    def __str__(self) -> str:
+        return self.name if self.back is None else f"{self.name}~{self.back}"
+
+
+class Game(Struct, frozen=True, gc=False):
+    """One item of a grading, with the answers that the judge is shown for it."""
+
+    item: VerdictItem
+    # The model's, and then the opponent's if there is one. None stands for one that has no row.
+    answers: tuple[Answer | None, ...]
+
+    @property
+    def states(self) -> set[str]:
+        return {answer.state if answer else "missing" for answer in self.answers}
+
+
 class Graded(Struct, frozen=True):
+    """A grading with its verdicts."""
+
     grading: Grading
     # At most one for each item, in a fixed order. There are none while anything is in doubt.
     verdicts: list[Verdict]
@@ -20,7 +63,12 @@ class Graded(Struct, frozen=True):
     dropped: bool = False  # --best or the gate stopped judging it.
     benchmark: Benchmark | None = None  # Only for a benchmark with a controlled figure.
     opponent: Plan | None = None
-    opponent_answers: Mapping[tuple[str, int, int], Answer] = {}
+    opponent_answers: Mapping[AnswerItem, Answer] = {}
+
+    @property
+    def opponent_player(self) -> str:
+        """As `Plan.player`; or the id of the opponent's plan, if that row is not known."""
+        return self.opponent.player if self.opponent else self.grading.opponent
 
     def from_other_side(self) -> "Graded":
         """The same games as the opponent saw them."""
@@ -69,10 +117,37 @@ class Result(Struct, frozen=True):
         """A grading's inputs hold the references that the judge really saw."""
         return (self.gradings[0].grading if self.gradings else self.plan).inputs
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the user chose it as `LABEL~N`, with or without `DIR:` before that."""
+        return not f":{self.label}".endswith(f":{self.plan.label}")
+
+    def games(self, graded: Graded, items: Iterable[VerdictItem]) -> Iterator[Game]:
+        """These items of one of its gradings."""
+        players: list[tuple[Mapping[AnswerItem, Answer], int]]
+        players = [({row.item: row for row in self.answers}, self.plan.samples)]
+        if graded.opponent:
+            players.append((graded.opponent_answers, graded.opponent.samples))
+        for item in items:
+            question, turn, sample, _ = item
+            answers = [rows.get((question, turn, sample_in_game(sample, n))) for rows, n in players]
+            yield Game(item, tuple(answers))
+
+    def attempted_games(self, graded: Graded) -> Iterator[Game]:
+        """Every item of one of its gradings that the model has tried to answer."""
+        protocol, samples = graded.grading.protocol, self.plan.samples
+        items = (
+            (row.question, row.turn, sample, judge_sample)
+            for row in self.answers
+            for sample in games_of_sample(row.sample, samples, int(protocol["samples"]))
+            for judge_sample in range(int(protocol["judge_samples"]))
+        )
+        return self.games(graded, items)
+
 
 def refuse_failed(result: Result) -> None:
     if result.failed:
-        earlier = f". To use its earlier one, write {result.label}~0"
+        earlier = f". To use its earlier one, write {Label(result.label, 0)}"
         raise UsageError(
             f"the last run of {result.label} gave no result ({result.failed})"
             + (earlier if result.single or result.pairs else "")

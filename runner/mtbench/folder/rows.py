@@ -1,5 +1,6 @@
 """The rows under `results/`. They hold numbers and places in the journal, never a reply's text."""
 
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -10,14 +11,26 @@ from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
 Protocol = dict[str, str]
-Standing = Literal["doubt", "dropped", "failed", "clear"]
+MarkState = Literal["doubt", "dropped", "failed", "clear"]
 Winner = Literal["model", "opponent", "tie"]
 # "unparsed" and "truncated" are replies that gave no verdict.
 VerdictState = Literal["scored", "failed", "refused", "unparsed", "truncated"]
 POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
-# How the identities start of answers from a file, and of a model known only from its judgments.
-# No live model's starts so, so nothing imported can pass for its reply.
-FILE, STAND_IN = "file:", "judgments-only:"
+# The prefixes of two kinds of identity: answers from a file, and a model known only from imported
+# judgments. No live model's identity has them, so nothing imported can pass for its reply.
+FILE, JUDGMENTS_ONLY = "file:", "judgments-only:"
+AnswerItem = tuple[str, int, int]  # The question, the turn and the sample.
+VerdictItem = tuple[str, int, int, int]  # Those three, and the judge's sample.
+
+_SETTINGS_IN_WORDS = {
+    "system": "a system prompt",
+    "effort": "reasoning effort {}",
+    "extra": "extra request fields ({})",
+    "chat_template_kwargs": "chat template arguments ({})",
+    "max_tokens": "a cap of {} tokens",
+    "temperature": "temperature {}",
+    "max_thinking_tokens": "{} tokens for thinking",
+}
 
 
 class Row(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -51,22 +64,38 @@ class Plan(Row, frozen=True, kw_only=True):
     version: str
     benchmark: str = MT_BENCH
     trial: bool = False  # --limit left some questions out.
-    weights: str = ""  # Where equal weights can be told under another identity.
+    weights: str = ""  # A fingerprint that equal weights share, even under another identity.
     origin: Origin = Origin()
 
     @property
-    def cap(self) -> int:
+    def max_tokens(self) -> int:
         """The most tokens of an answer."""
         return int(str(self.settings.get("max_tokens", self.protocol["max_tokens"])))
+
+    cap = max_tokens  # TEMPORARY
 
     @property
     def samples(self) -> int:
         return int(self.protocol["samples"])
 
     @property
+    def weights_id(self) -> str:
+        return self.weights or self.identity
+
+    @property
     def player(self) -> str:
-        """Equal weights with equal settings are one player, whatever their names."""
-        return digest([self.weights or self.identity, self.settings, self.protocol])
+        """The key under which it is ranked: one model on one protocol, whatever its labels."""
+        return digest([self.weights_id, self.settings, self.protocol])
+
+
+def same_weights(a: Plan, b: Plan) -> bool:
+    """By their rows. `comparing.unify_identity` adds what only the stored probes can show."""
+    return a.identity == b.identity or a.weights_id == b.weights_id
+
+
+def same_model(a: Plan, b: Plan) -> bool:
+    """The same weights with the same settings of their own, whatever they were asked."""
+    return same_weights(a, b) and a.settings == b.settings
 
 
 class Grading(Row, frozen=True, kw_only=True):
@@ -107,22 +136,18 @@ class Answer(Row, frozen=True, kw_only=True):
     empty: bool = False
     truncated: bool = False
     thinking: bool = False
-    style: tuple[Whole, Whole, Whole, Whole] = (
-        0,
-        0,
-        0,
-        0,
-    )  # Length, headings, list items, bold spans.
+    # Its length, and its numbers of headings, list items and bold spans.
+    style: tuple[Whole, Whole, Whole, Whole] = (0, 0, 0, 0)
     checks: dict[str, bool] = {}  # "exact", "pattern", "valid_json" and "field:NAME".
     stage: str = ""  # Of a cascade.
     official_style: tuple[Whole, ...] = ()  # What its benchmark's controlled figure counts.
     own_temperature: bool = False  # The server would not take the one that was asked for.
-    text: str = ""  # A hash of the conversation's answers so far. Format 1 has none.
+    text: str = ""  # The `text_hash` of the answers so far. See `migrations.py` if it is empty.
     generation: Whole = 0  # One more whenever a success is withdrawn.
     edition: Whole = 0  # One more than that of the row that it corrects.
 
     @property
-    def item(self) -> tuple[str, int, int]:
+    def item(self) -> AnswerItem:
         return self.question, self.turn, self.sample
 
 
@@ -149,15 +174,14 @@ class Verdict(Row, frozen=True, kw_only=True):
     share: Amount | None = None
     readings: list[tuple[Amount, Amount]] = []
     weight: Amount = 1.0
-    first_swapped: bool = (
-        False  # The first order showed the opponent first. A second is its mirror.
-    )
+    # Whether the first order showed the opponent first. The second order is the reverse.
+    first_swapped: bool = False
     text: str = ""  # The `text` of the answers that it judged. It stands for no others.
     generation: Whole = 0
     edition: Whole = 0
 
     @property
-    def item(self) -> tuple[str, int, int, int]:
+    def item(self) -> VerdictItem:
         return self.question, self.turn, self.sample, self.judge_sample
 
     @property
@@ -174,13 +198,13 @@ class Verdict(Row, frozen=True, kw_only=True):
 
 
 class Mark(Row, frozen=True, kw_only=True):
-    """The standing of a plan, a grading or a label. The latest mark holds."""
+    """The state of a plan, a grading or a label. The latest mark holds."""
 
     target: str  # An id, or what `label_target` or `unjudged_target` gives.
     at: Moment
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
     # "failed": the label's last run ended before it had a plan, or before its judge began.
-    state: Standing
+    state: MarkState
     reason: str = ""
 
 
@@ -193,7 +217,7 @@ class GpuTime(Row, frozen=True, kw_only=True):
     dollars: Amount | None = None
 
 
-class Night(Row, frozen=True, kw_only=True):
+class GateRun(Row, frozen=True, kw_only=True, tag="night"):
     """What the gate decided about a label."""
 
     label: str
@@ -223,4 +247,35 @@ def winner_by(share: float) -> Winner:
     return "model" if share > 0.5 else "opponent" if share < 0.5 else "tie"
 
 
-AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime | Night
+def text_hash(answers: list[str]) -> str:
+    return digest(answers)[:12]
+
+
+def sample_in_game(game: int, samples: int) -> int:
+    """Which of a side's `samples` plays in the games of sample number `game`.
+
+    A side that has too few, such as a stock baseline with one, plays the others with its first.
+    Stored verdicts carry the hash of the answers that this chose, so it must not change.
+    """
+    return game if game < samples else 0
+
+
+def games_of_sample(sample: int, samples: int, games: int) -> list[int]:
+    """The reverse: of `games` sample numbers, those in whose games a side's `sample` plays."""
+    own = [sample] if sample < games else []
+    return own if sample else [*own, *range(samples, games)]
+
+
+def settings_in_words(settings: Mapping[str, object]) -> Iterator[str]:
+    """A model's own settings, as in `Plan.settings`."""
+    for name, value in settings.items():
+        if (name, value) == ("temperature", "own"):
+            yield "the model's own sampling"
+        else:
+            shown = ", ".join(value) if isinstance(value, dict) else value
+            yield _SETTINGS_IN_WORDS.get(name, name).format(shown)
+
+
+AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime | GateRun
+Night = GateRun  # TEMPORARY
+STAND_IN = JUDGMENTS_ONLY  # TEMPORARY

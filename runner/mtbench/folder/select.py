@@ -1,24 +1,44 @@
 """Which rows a label means: `LABEL`, `LABEL~1`, `--only GLOB` and `--judge`."""
 
 import re
+import typing  # TEMPORARY
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
+from types import SimpleNamespace  # TEMPORARY
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench.folder import begun
-from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Grading, Plan, label_target, unjudged_target
+from mtbench.folder.results import Graded, Label, Result
+from mtbench.folder.rows import Grading, Plan, label_target, same_model, unjudged_target
 from mtbench.folder.store import RunFolder
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench.words import natural
 from mtbench_backends.errors import UsageError
 
-Accept = Callable[[Grading], bool]
+Found = tuple[RunFolder, Result]  # A result, after the folder that holds it.
+_NOT_FINISHED = "it was stopped, or is still going, before its weights were known"
+_NOT_CONFIRMED = "it was stopped before it had confirmed that its weights stayed the same"
+
+
+class GradingFilter(Struct, frozen=True):
+    """Which gradings count. A part that is None allows any."""
+
+    ids: Collection[str] | None = None
+    judge: str | None = None  # Its label.
+
+    def accepts(self, grading: Grading) -> bool:
+        return (self.ids is None or grading.id in self.ids) and self.judge in (None, grading.judge)
+
+    __call__ = accepts  # TEMPORARY
+
+
+EVERY_GRADING = GradingFilter()
+among = GradingFilter  # TEMPORARY
 
 
 def open_existing(path: Path, warn: Callable[[str], None]) -> RunFolder:
@@ -53,7 +73,7 @@ def history(folder: RunFolder, label: str, held_out: bool, benchmark: str = MT_B
             plans.append(plan)
     # A --limit trial of the same weights does not take the place of their whole result.
     whole = next((plan for plan in plans if not plan.trial), None)
-    if whole and (whole.identity, whole.settings) == (plans[0].identity, plans[0].settings):
+    if whole and same_model(whole, plans[0]):
         plans.remove(whole)
         plans.insert(0, whole)
     return plans
@@ -63,14 +83,13 @@ def latest_plans(
     folder: RunFolder, only: Collection[str] = (), benchmark: str = MT_BENCH
 ) -> list[Plan]:
     """Each label's latest plan, and its latest on held-out questions, by step within a run."""
-    labels = [label for label, plans in folder.plans.items() if plans]
     for glob in only:
-        if not any(_matches(label, glob) for label in labels):
+        if not any(_matches(label, glob) for label in folder.plans):
             raise _unknown(folder, glob)
     plans = [
         plan
         for held_out in (False, True)
-        for label in labels
+        for label in folder.plans
         if not only or any(_matches(label, glob) for glob in only)
         for plan in history(folder, label, held_out, benchmark)[:1]
     ]
@@ -84,24 +103,25 @@ def select(
     benchmark: str | None = None,
 ) -> list[Result]:
     """Each label's latest result. After a trial of new weights, its last whole one follows."""
-    accept, results = judged_by(folder, judge), []
+    which, results = judged_by(folder, judge), []
     for plan in latest_plans(folder, only, one_benchmark(folder, benchmark)):
-        results.append(_as_latest(folder, result_of(folder, plan, accept)))
+        results.append(_with_later_failure(folder, result_of(folder, plan, which)))
         earlier = history(folder, plan.label, plan.held_out, plan.benchmark) if plan.trial else []
         for back, whole in [pair for pair in enumerate(earlier) if not pair[1].trial][:1]:
-            results.append(replace(result_of(folder, whole, accept), label=f"{plan.label}~{back}"))
+            label = str(Label(plan.label, back))
+            results.append(replace(result_of(folder, whole, which), label=label))
     return results
 
 
 def by_judge(
-    folder: RunFolder, results: list[Result], accept: Accept = lambda grading: True
+    folder: RunFolder, results: list[Result], which: GradingFilter = EVERY_GRADING
 ) -> dict[str, list[Result]]:
     """The same results as each judge graded them, if there are several judges."""
-    gradings = [g for result in results for g in folder.gradings[result.plan.id] if accept(g)]
-    judges = dict.fromkeys(grading.judge for grading in gradings)
+    gradings = [grading for result in results for grading in folder.gradings[result.plan.id]]
+    judges = dict.fromkeys(grading.judge for grading in gradings if which.accepts(grading))
 
     def graded_by(judge: str, result: Result) -> Result:
-        own = result_of(folder, result.plan, lambda g: accept(g) and g.judge == judge)
+        own = result_of(folder, result.plan, replace(which, judge=judge))
         return replace(own, label=result.label, failed=result.failed)
 
     if len(judges) < 2:
@@ -116,28 +136,26 @@ def find(
     judge: str | None = None,
     held_out: bool = False,
     benchmark: str | None = None,
-) -> tuple[RunFolder, Result]:
-    """The result that `LABEL`, `LABEL~N` or `DIR:LABEL` means, with the folder that holds it."""
-    label, back = name, 0
-    if not folder.plans.get(name) and (match := re.fullmatch(r"(.+)~(\d{1,9})", name)):
-        label, back = match[1], int(match[2])
-    benchmark = one_benchmark(folder, benchmark)
-    if not folder.plans.get(label):
+) -> Found:
+    """The result that `LABEL`, `LABEL~N` or `DIR:LABEL` means."""
+    label, benchmark = Label.parse(name, folder.plans), one_benchmark(folder, benchmark)
+    if label.name not in folder.plans:
         # Both a path and a label may hold colons.
-        for colon in re.finditer(":", label):
-            if (other := Path(label[: colon.start()])).joinpath("results").is_dir():
+        for colon in re.finditer(":", label.name):
+            if (other := Path(name[: colon.start()])).joinpath("results").is_dir():
                 rest = name[colon.end() :]
                 elsewhere, result = find(RunFolder(other), rest, judge, held_out, benchmark)
                 return elsewhere, replace(result, label=name)
-        raise _unknown(folder, label)
-    plans = history(folder, label, held_out, benchmark)
+        raise _unknown(folder, label.name)
+    plans, back = history(folder, label.name, held_out, benchmark), label.back or 0
     if back >= len(plans):
         kind = "held-out result(s)" if held_out else "result(s)"
         raise UsageError(
-            f"there is no {name}: {folder.path} holds {len(plans)} {kind} of {label} on {benchmark}"
+            f"there is no {name}: {folder.path} holds {len(plans)} {kind} of {label.name} "
+            f"on {benchmark}"
         )
     result = replace(result_of(folder, plans[back], judged_by(folder, judge)), label=name)
-    return folder, _as_latest(folder, result) if label == name else result
+    return folder, _with_later_failure(folder, result) if label.back is None else result
 
 
 def find_asked(
@@ -146,7 +164,7 @@ def find_asked(
     question: str,
     judge: str | None = None,
     benchmark: str | None = None,
-) -> tuple[RunFolder, Result]:
+) -> Found:
     """As `find`, on the held-out questions if `question` is one of them."""
     with suppress(UsageError):
         found = find(folder, name, judge, True, benchmark)
@@ -155,12 +173,19 @@ def find_asked(
     return find(folder, name, judge, False, benchmark)
 
 
-def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
+def result_of(
+    folder: RunFolder,
+    plan: Plan,
+    which: GradingFilter
+    # TEMPORARY
+    | Callable[[Grading], bool],  # TEMPORARY
+) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
-    gradings = [grading for grading in folder.gradings[plan.id] if accept(grading)]
+    which = typing.cast(GradingFilter, SimpleNamespace(accepts=which))  # TEMPORARY
+    gradings = [grading for grading in folder.gradings[plan.id] if which.accepts(grading)]
     singles = [grading for grading in gradings if not grading.opponent]
     games = [grading for grading in gradings if grading.opponent]
-    # A night of the gate must not hide the figures of the benchmark's own leaderboard.
+    # A gate run must not hide the figures of the benchmark's own leaderboard.
     official = BENCHMARKS[plan.benchmark].mode
     games = [grading for grading in games if grading.protocol["mode"] == official] or games
     by_opponent = {
@@ -175,9 +200,9 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
     }
     pairs = [_graded(folder, by_label[label]) for label in sorted(by_label, key=natural)]
     pairs = [pair if pair.grading.plan == plan.id else pair.from_other_side() for pair in pairs]
-    unjudged = None if folder.gradings[plan.id] else folder.standing(unjudged_target(plan.id))
+    unjudged = None if folder.gradings[plan.id] else folder.latest_mark(unjudged_target(plan.id))
     whole = len(folder.answers[plan.id]) >= plan.expected
-    unconfirmed = whole and begun.has_begun(folder.path, plan.id)
+    unconfirmed = whole and plan.id in folder.in_progress
     return Result(
         label=plan.label,
         plan=plan,
@@ -186,32 +211,31 @@ def result_of(folder: RunFolder, plan: Plan, accept: Accept) -> Result:
         pairs=[_with_opponent(folder, pair, plan) for pair in pairs],
         gpu_time=folder.gpu_time[plan.id],
         doubt=doubt_about(folder, plan.id),
-        failed=begun.NOT_CONFIRMED if unconfirmed else unjudged.reason if unjudged else "",
+        failed=_NOT_CONFIRMED if unconfirmed else unjudged.reason if unjudged else "",
     )
 
 
 def failure_of(folder: RunFolder, plan: Plan) -> str:
     """Why a later run of this plan's label left no plan of its own, if one did."""
     target = label_target(plan.label, plan.benchmark)
-    if begun.has_begun(folder.path, target):
-        return begun.NOT_FINISHED
-    mark = folder.standing(target)
+    if target in folder.in_progress:
+        return _NOT_FINISHED
+    mark = folder.latest_mark(target)
     return mark.reason if mark and mark.state == "failed" else ""
 
 
-def _as_latest(folder: RunFolder, result: Result) -> Result:
+def _with_later_failure(folder: RunFolder, result: Result) -> Result:
     return replace(result, failed=failure_of(folder, result.plan) or result.failed)
 
 
 def _with_opponent(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
     """An opponent whose label has since moved on is named as LABEL~N."""
-    grading, label = pair.grading, pair.grading.opponent_label
-    if not folder.plans.get(label):  # It was named as LABEL~N then too.
-        label = label.rpartition("~")[0]
+    grading = pair.grading
+    label = Label.parse(grading.opponent_label, folder.plans).name
     plans = history(folder, label, plan.held_out, plan.benchmark)
     back = next((n for n, each in enumerate(plans) if each.id == grading.opponent), None)
     if back is not None:
-        grading = replace(grading, opponent_label=f"{label}~{back}" if back else label)
+        grading = replace(grading, opponent_label=str(Label(label, back or None)))
     return replace(
         pair,
         grading=grading,
@@ -223,7 +247,7 @@ def _with_opponent(folder: RunFolder, pair: Graded, plan: Plan) -> Graded:
 def _graded(folder: RunFolder, grading: Grading) -> Graded:
     doubt = doubt_about(folder, grading.plan, grading.opponent, grading.id)
     verdicts = [] if doubt else [row for _, row in sorted(folder.verdicts_of(grading).items())]
-    mark = folder.standing(grading.id)
+    mark = folder.latest_mark(grading.id)
     dropped = mark is not None and mark.state == "dropped"
     scored = sum(verdict.state == "scored" for verdict in verdicts) if dropped else 0
     benchmark = folder.benchmark(grading.inputs) if "benchmark" in grading.protocol else None
@@ -231,17 +255,13 @@ def _graded(folder: RunFolder, grading: Grading) -> Graded:
 
 
 def doubt_about(folder: RunFolder, *targets: str) -> str:
-    marks = [folder.standing(target) for target in targets]
+    marks = [folder.latest_mark(target) for target in targets]
     return next((mark.reason for mark in marks if mark and mark.state == "doubt"), "")
 
 
-def among(ids: Collection[str]) -> Accept:
-    return lambda grading: grading.id in ids
-
-
-def judged_by(folder: RunFolder, judge: str | None) -> Accept:
+def judged_by(folder: RunFolder, judge: str | None) -> GradingFilter:
     if judge is None:
-        return lambda grading: True
+        return EVERY_GRADING
     known = {grading.judge for gradings in folder.gradings.values() for grading in gradings}
     # The judge may be named by its label, or as it was written for `run`.
     names = [judge, judge.partition("=")[0], judge.partition("@")[0], judge.partition(":")[2]]
@@ -249,7 +269,7 @@ def judged_by(folder: RunFolder, judge: str | None) -> Accept:
     if label is None:
         judges = ", ".join(sorted(known)) or "none"
         raise UsageError(f"{folder.path} holds nothing by that judge; its judges are: {judges}")
-    return lambda grading: grading.judge == label
+    return GradingFilter(judge=label)
 
 
 def _matches(label: str, glob: str) -> bool:
@@ -257,6 +277,5 @@ def _matches(label: str, glob: str) -> bool:
 
 
 def _unknown(folder: RunFolder, label: str) -> UsageError:
-    labels = [label for label, plans in folder.plans.items() if plans]
-    nearest = ", ".join(get_close_matches(label, labels, n=5, cutoff=0))
+    nearest = ", ".join(get_close_matches(label, folder.plans, n=5, cutoff=0))
     return UsageError(f"{folder.path} has no result labelled {label}; the nearest are: {nearest}")

@@ -5,8 +5,8 @@ Answers and verdicts, which are nearly all of it, are read only when they are us
 
 import os
 from bisect import insort
-from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,7 +15,20 @@ import msgspec
 import orjson
 from msgspec.structs import replace
 
-from mtbench.folder.rows import Answer, AnyRow, GpuTime, Grading, Mark, Night, Plan, Verdict
+from mtbench.folder.migrations import in_stored_format
+from mtbench.folder.rows import (
+    Answer,
+    AnswerItem,
+    AnyRow,
+    GateRun,
+    GpuTime,
+    Grading,
+    Mark,
+    Plan,
+    Verdict,
+    VerdictItem,
+    sample_in_game,
+)
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.store.files import write_whole
@@ -23,12 +36,11 @@ from mtbench_backends.store.journal import Journal
 from mtbench_backends.store.jsonl import UNREADABLE, Appender, as_older_orjson_wrote, digest
 from mtbench_backends.store.shelf import Shelf
 
-Judged = tuple[str, int, int, int]
-Dated = TypeVar("Dated", Plan, Grading, Mark, Night)
+Dated = TypeVar("Dated", Plan, Grading, Mark, GateRun)
 Item = TypeVar("Item", Answer, Verdict)
 Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
-_ALWAYS_READ = ""  # The name of all rows but answers and verdicts.
+_ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
 
 
 class _OnDemand(dict[str, Value]):
@@ -40,20 +52,55 @@ class _OnDemand(dict[str, Value]):
         return value
 
 
+class _Lists(dict[str, list[Value]]):
+    """An unknown key reads as an empty list. Unlike with `defaultdict`, reading adds no key."""
+
+    def __missing__(self, key: str) -> list[Value]:
+        return []
+
+
+class InProgress:
+    """The set of labels and plans whose run has started, and is not yet sure of their weights.
+
+    A run that is killed can write nothing afterwards, so it records this first. Each member is an
+    empty file and not a row, so that a run with nothing new to say leaves the folder as it was.
+    """
+
+    def __init__(self, results: Path) -> None:
+        self._results = results
+
+    def add(self, target: str) -> None:
+        with suppress(OSError):  # If the folder cannot be written, the run's next row reports it.
+            self._file(target).touch()
+
+    def discard(self, target: str) -> None:
+        with suppress(OSError):
+            self._file(target).unlink()
+
+    def __contains__(self, target: str) -> bool:
+        return self._file(target).exists()
+
+    def _file(self, target: str) -> Path:
+        return self._results / f"begun-{digest(target)}"
+
+
 class RunFolder:
     def __init__(self, path: Path, warn: Callable[[str], None] = lambda message: None) -> None:
         self.path = path
         self.journal = Journal(path / "calls", warn)
-        # Histories run from the oldest row to the latest.
-        self.plans: dict[str, list[Plan]] = defaultdict(list)  # By label.
-        self.gradings: dict[str, list[Grading]] = defaultdict(list)  # By the plan on either side.
-        self.marks: dict[str, list[Mark]] = defaultdict(list)
-        self.gpu_time: dict[str, list[GpuTime]] = defaultdict(list)
+        self.in_progress = InProgress(path / "results")
+        # Each list runs from the oldest row to the latest.
+        self.plans = _Lists[Plan]()  # By label.
+        self.gradings = _Lists[Grading]()  # By the plan on either side.
+        self.marks = _Lists[Mark]()  # By target.
+        self.gpu_time = _Lists[GpuTime]()  # By plan.
+        self.gate_runs = _Lists[GateRun]()  # By label.
+        self.nights = self.gate_runs  # TEMPORARY
         self.answers = _OnDemand(self._read_answers)  # By plan.
-        self.nights: dict[str, list[Night]] = defaultdict(list)  # By label.
         # By grading, and then by item and the text that was judged.
         self._verdicts = _OnDemand(self._read_verdicts)
-        self._gradings: dict[str, Grading] = {}
+        self._plan_by_id: dict[str, Plan] = {}
+        self._grading_by_id: dict[str, Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
@@ -78,11 +125,11 @@ class RunFolder:
 
         A failure replaces a success only with `withdraw`, which says that its call is gone.
         """
-        if news := self._as_news(row, withdraw):
-            self._file.append(_encode(news))
-            self._merge(news)
+        if update := self._as_update(row, withdraw):
+            self._file.append(_encode(update))
+            self._merge(update)
 
-    def verdicts_of(self, grading: Grading) -> dict[Judged, Verdict]:
+    def verdicts_of(self, grading: Grading) -> dict[VerdictItem, Verdict]:
         """Those that judged the answers as they now stand."""
         return {
             item: row
@@ -91,24 +138,23 @@ class RunFolder:
         }
 
     def answer_in(self, plan: str, question: str, turn: int, sample: int) -> Answer | None:
-        """An opponent with one sample, such as a stock baseline, meets every sample with it."""
-        answers = self.answers[plan]
-        return answers.get((question, turn, sample)) or answers.get((question, turn, 0))
+        """The answer with which a plan plays the game of that sample."""
+        if sample and (known := self._plan_by_id.get(plan)):
+            sample = sample_in_game(sample, known.samples)
+        return self.answers[plan].get((question, turn, sample))
 
-    def _text_of(self, grading: Grading, item: Judged) -> str:
+    def _text_of(self, grading: Grading, item: VerdictItem) -> str:
         ours = self.answers[grading.plan].get(item[:3])
         theirs = self.answer_in(grading.opponent, *item[:3]) if grading.opponent else None
         return (ours.text if ours else "") + (theirs.text if theirs else "")
 
-    def _as_news(self, row: AnyRow, withdraw: bool) -> AnyRow | None:
+    def _as_update(self, row: AnyRow, withdraw: bool) -> AnyRow | None:
         """`row` in a form that outranks what it replaces, or None if it would change nothing."""
         if isinstance(row, Answer):
             old = self.answers[row.plan].get(row.item)
-            if old and not old.text and (old.call, old.style) == (row.call, row.style):
-                row = replace(row, text="")  # Or its verdicts of format 1 would no longer stand.
-            return _next_edition(old, row, withdraw)
+            return _next_edition(old, in_stored_format(row, old), withdraw)
         if isinstance(row, Verdict):
-            row = replace(row, text=self._text_of(self._gradings[row.grading], row.item))
+            row = replace(row, text=self._text_of(self._grading_by_id[row.grading], row.item))
             return _next_edition(
                 self._verdicts[row.grading].get((row.item, row.text)), row, withdraw
             )
@@ -119,7 +165,7 @@ class RunFolder:
                 if (old.held_out, old.benchmark) == (row.held_out, row.benchmark)
             ]
             if plans and plans[-1].id == row.id and not row.origin.engine:
-                row = replace(row, origin=plans[-1].origin)  # Nothing ran, so nothing is new.
+                row = replace(row, origin=plans[-1].origin)  # No engine ran, so the old one holds.
             return _latest(plans, row, lambda p: (p.id, p.inputs, p.weights, p.origin.engine))
         if isinstance(row, Grading):
             gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
@@ -128,20 +174,20 @@ class RunFolder:
             )
             return _latest(gradings, row, meaning)
         if isinstance(row, Mark):
-            if row.state == "clear" and not self.standing(row.target):
-                return None  # That is how everything starts.
+            if row.state == "clear" and not self.latest_mark(row.target):
+                return None  # A target with no mark is clear already.
             return _latest(self.marks[row.target], row, lambda mark: (mark.state, mark.reason))
         return row
 
-    def _read_answers(self, plan: str) -> dict[tuple[str, int, int], Answer]:
-        answers: dict[tuple[str, int, int], Answer] = {}
+    def _read_answers(self, plan: str) -> dict[AnswerItem, Answer]:
+        answers: dict[AnswerItem, Answer] = {}
         for row in self._rows.take(plan):
             if type(row) is Answer:
                 _keep_best(answers, row.item, row)
         return answers
 
-    def _read_verdicts(self, grading: str) -> dict[tuple[Judged, str], Verdict]:
-        verdicts: dict[tuple[Judged, str], Verdict] = {}
+    def _read_verdicts(self, grading: str) -> dict[tuple[VerdictItem, str], Verdict]:
+        verdicts: dict[tuple[VerdictItem, str], Verdict] = {}
         for row in self._rows.take(grading):
             if type(row) is Verdict:
                 _keep_best(verdicts, (row.item, row.text), row)
@@ -153,22 +199,24 @@ class RunFolder:
         elif isinstance(row, Verdict):
             _keep_best(self._verdicts[row.grading], (row.item, row.text), row)
         elif isinstance(row, Plan):
-            _insert(self.plans[row.label], row)
+            self._plan_by_id[row.id] = row
+            _insert(self.plans, row.label, row)
         elif isinstance(row, Grading):
-            self._gradings[row.id] = row
+            self._grading_by_id[row.id] = row
             for side in {row.plan, row.opponent} - {""}:
-                _insert(self.gradings[side], row)
+                _insert(self.gradings, side, row)
         elif isinstance(row, Mark):
-            _insert(self.marks[row.target], row)
-        elif isinstance(row, Night):
-            _insert(self.nights[row.label], row)
+            _insert(self.marks, row.target, row)
+        elif isinstance(row, GateRun):
+            _insert(self.gate_runs, row.label, row)
         elif row not in self.gpu_time[row.plan]:
-            self.gpu_time[row.plan].append(row)
+            self.gpu_time.setdefault(row.plan, []).append(row)
 
-    def standing(self, target: str) -> Mark | None:
-        """The mark that holds, if there is any."""
+    def latest_mark(self, target: str) -> Mark | None:
         marks = self.marks.get(target)
         return marks[-1] if marks else None
+
+    standing = latest_mark  # TEMPORARY
 
     def keep(self, benchmark: Benchmark) -> str:
         """Store a benchmark under `inputs/`, and return its name there."""
@@ -209,7 +257,7 @@ def _names_of(row: AnyRow) -> tuple[str]:
 
 
 def _is_plain(data: object) -> bool:
-    """No number is too large, nor any nesting too deep, for a report to hold it."""
+    """Whether a report could hold it: no number is too large, and no nesting too deep."""
     try:
         orjson.dumps([[[[[[[[data]]]]]]]])
     except orjson.JSONEncodeError:
@@ -248,5 +296,5 @@ def _latest(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]
     return replace(row, at=max(row.at, history[-1].at + 0.001))
 
 
-def _insert(history: list[Dated], row: Dated) -> None:
-    insort(history, row, key=attrgetter("at"))
+def _insert(histories: _Lists[Dated], key: str, row: Dated) -> None:
+    insort(histories.setdefault(key, []), row, key=attrgetter("at"))

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from mtbench.folder.evidence import answers_so_far
+from mtbench.folder.migrations import has_text_hash
 from mtbench.folder.results import Result
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.folder.rows import Answer, AnswerItem, Grading, Plan, Verdict, text_hash
 from mtbench.folder.store import RunFolder
 from mtbench.formats.votes import read_votes
 from mtbench.questions.types import Question
@@ -50,21 +51,21 @@ class SheetSummary(Struct, frozen=True):
         return lines
 
 
-class Said(NamedTuple):
-    """One model's conversation up to a turn."""
+class CodedAnswer(NamedTuple):
+    """One model's conversation up to a turn, with the code that stands for it on the sheet."""
 
     code: str
     question: Question
     answer: Answer
 
 
-ByItem = dict[tuple[str, int, int], Said]
+CodedAnswers = dict[AnswerItem, CodedAnswer]
 
 
 def write_sheet(
     folder: RunFolder, results: list[Result], to: Path, ratings: bool, limit: int | None
 ) -> SheetSummary:
-    _verify(to, limit)
+    _check_options(to, limit)
     sound = [result for result in results if not result.doubt]
     items = _to_rate(folder, sound) if ratings else _games(folder, sound)
     rows: list[list[str]] = []
@@ -72,10 +73,10 @@ def write_sheet(
     for item in _shuffled(items):
         if len(rows) == limit:
             break
-        cells = [_conversation(folder, said) for said in item]
+        cells = [_conversation(folder, coded) for coded in item]
         cells.append(_guidance(item[0].question, item[0].answer.turn))
         if all(len(cell.encode("utf-16-le")) <= 2 * MAX_CELL for cell in cells):
-            rows.append(["-".join(said.code for said in item), *cells, "", "", ""])
+            rows.append(["-".join(coded.code for coded in item), *cells, "", "", ""])
         else:
             too_long += 1
     if not rows:
@@ -90,7 +91,7 @@ def write_sheet(
     return SheetSummary(str(to), len(rows), ratings, too_long)
 
 
-def _verify(to: Path, limit: int | None) -> None:
+def _check_options(to: Path, limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise UsageError("--limit must be at least 1")
     if to.suffix.lower() != ".csv":
@@ -102,67 +103,73 @@ def _verify(to: Path, limit: int | None) -> None:
         raise UsageError(f"{to} is already there and is no blank sheet; choose another --to")
 
 
-def said_in(folder: RunFolder, plan: Plan) -> ByItem:
+def coded_answers(folder: RunFolder, plan: Plan) -> CodedAnswers:
     questions = {question.id: question for question in folder.benchmark(plan.inputs).questions}
     found = {}
     for item, answer in folder.answers[plan.id].items():
         if answer.call:
             question = questions[answer.question]
-            text = answer.text or digest(answers_so_far(folder, answer))[:12]
+            text = answer.text
+            if not has_text_hash(answer):
+                text = text_hash(answers_so_far(folder, answer))
             seen = [question.id, question.system, question.turns[: answer.turn], text]
             # It starts with a letter, so that no spreadsheet takes it for a number.
-            found[item] = Said("k" + digest(seen)[:11], question, answer)
+            found[item] = CodedAnswer("k" + digest(seen)[:11], question, answer)
     return found
 
 
-def _judged(folder: RunFolder, result: Result) -> ByItem:
+def _worth_a_vote(folder: RunFolder, result: Result) -> CodedAnswers:
     """Votes are wasted on answers that a judge passed over, unless it is still to come."""
-    said = said_in(folder, result.plan)
+    coded = coded_answers(folder, result.plan)
     if not result.single:
-        return said
+        return coded
     scored = {row.item[:3] for row in result.single.verdicts if row.state == "scored"}
-    return {item: each for item, each in said.items() if item in scored}
+    return {item: each for item, each in coded.items() if item in scored}
 
 
-def _to_rate(folder: RunFolder, results: list[Result]) -> Iterator[tuple[Said, ...]]:
+def _to_rate(folder: RunFolder, results: list[Result]) -> Iterator[tuple[CodedAnswer, ...]]:
     for result in results:
-        yield from ((said,) for said in _judged(folder, result).values())
+        yield from ((coded,) for coded in _worth_a_vote(folder, result).values())
 
 
-def _games(folder: RunFolder, results: list[Result]) -> Iterator[tuple[Said, ...]]:
+def _games(folder: RunFolder, results: list[Result]) -> Iterator[tuple[CodedAnswer, ...]]:
     """Those that were played; or else, on each turn, all the models paired off at random."""
     if not any(result.pairs for result in results):
-        rivals: dict[object, dict[str, Said]] = defaultdict(dict)
+        rivals: dict[object, dict[str, CodedAnswer]] = defaultdict(dict)
         for result in results:
-            for item, said in _judged(folder, result).items():
-                rivals[result.plan.protocol["questions"], item][said.code] = said
+            for item, coded in _worth_a_vote(folder, result).items():
+                rivals[result.plan.protocol["questions"], item][coded.code] = coded
         for found in rivals.values():
             shuffled = [found[code] for code in sorted(found)]
             yield from zip(shuffled[::2], shuffled[1::2], strict=False)
     plans = {plan.id: plan for each in folder.plans.values() for plan in each}
     pairs = [pair for result in results for pair in result.pairs]
     sides = {plan for pair in pairs for plan in (pair.grading.plan, pair.grading.opponent)}
-    by_plan = {plan: said_in(folder, plans[plan]) for plan in sides}
+    by_plan = {plan: coded_answers(folder, plans[plan]) for plan in sides}
     for pair in pairs:
         for row in pair.verdicts:
-            if row.state == "scored" and (game := shown_in(by_plan, pair.grading, row)):
+            if row.state == "scored" and (game := judged_in(folder, by_plan, pair.grading, row)):
                 yield game
 
 
-def shown_in(by_plan: dict[str, ByItem], grading: Grading, verdict: Verdict) -> tuple[Said, ...]:
+def judged_in(
+    folder: RunFolder, by_plan: dict[str, CodedAnswers], grading: Grading, verdict: Verdict
+) -> tuple[CodedAnswer, ...]:
     """What a verdict judged; or nothing, if `by_plan` lacks any of it."""
-    question, turn, sample, _ = verdict.item
-    sides = [by_plan.get(plan, {}) for plan in (grading.plan, grading.opponent) if plan]
-    # An opponent with one sample meets every sample with it.
-    found = [side.get((question, turn, sample)) or side.get((question, turn, 0)) for side in sides]
-    return tuple(filter(None, found)) if all(found) else ()
+    found = []
+    for plan in filter(None, (grading.plan, grading.opponent)):
+        row = folder.answer_in(plan, *verdict.item[:3])
+        if not (row and (coded := by_plan.get(plan, {}).get(row.item))):
+            return ()
+        found.append(coded)
+    return tuple(found)
 
 
-def _shuffled(items: Iterator[tuple[Said, ...]]) -> list[tuple[Said, ...]]:
+def _shuffled(items: Iterator[tuple[CodedAnswer, ...]]) -> list[tuple[CodedAnswer, ...]]:
     """Hashes order the sides and the rows. Every question comes once before any comes twice."""
     distinct = {}
     for item in items:
-        codes = sorted({said.code for said in item})
+        codes = sorted({coded.code for coded in item})
         if len(codes) == len(item):  # Equal answers need no vote.
             distinct[digest(codes)] = tuple(sorted(item, key=lambda s: digest([s.code, codes])))
     seen: Counter[str] = Counter()
@@ -173,10 +180,10 @@ def _shuffled(items: Iterator[tuple[Said, ...]]) -> list[tuple[Said, ...]]:
     return [distinct[key] for key in sorted(rounds, key=rounds.__getitem__)]
 
 
-def _conversation(folder: RunFolder, said: Said) -> str:
-    question = said.question
+def _conversation(folder: RunFolder, coded: CodedAnswer) -> str:
+    question = coded.question
     parts = [("SYSTEM", question.system)] if question.system else []
-    for asked, answer in zip(question.turns, answers_so_far(folder, said.answer), strict=False):
+    for asked, answer in zip(question.turns, answers_so_far(folder, coded.answer), strict=False):
         parts += [("USER", asked), ("ASSISTANT", answer)]
     return _cell(parts)
 

@@ -12,7 +12,7 @@ from mtbench.questions.sheet import sheet_rows
 from mtbench.statistics.agreement import Vote
 from mtbench_backends.errors import UsageError
 
-# A blind vote has no question or turn, and codes for models, until `unblinding.py` looks them up.
+# A blind vote has no question or turn, and codes for models, until `agreement.py` looks them up.
 BLIND = ""
 CODE = re.compile(r"k[0-9a-f]{11}")
 

@@ -1,6 +1,6 @@
 """What a reader should know before trusting the numbers, in plain words."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 
 from mtbench.grading.modes import MODES
 from mtbench.statistics.types import Group, ModelSummary, Report
@@ -32,29 +32,29 @@ def advice_for(report: Report) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _whose(models: list[ModelSummary], test: Callable[[ModelSummary], object]) -> str:
-    return some_of(dict.fromkeys(model.label for model in models if test(model)))
+def _labels(models: Iterable[ModelSummary]) -> str:
+    return some_of(dict.fromkeys(model.label for model in models))
 
 
 def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
-    if whose := _whose(models, lambda m: m.out_of_room):
+    if whose := _labels(m for m in models if m.out_of_room):
         yield (
             f"Most answers from {whose} are empty for lack of room, so no model can be called "
             "best. Raise --max-thinking-tokens."
         )
-    if whose := _whose(models, lambda m: m.empty and not m.out_of_room):
+    if whose := _labels(m for m in models if m.empty and not m.out_of_room):
         cause = (
             "If thinking used up its room, raise --max-thinking-tokens."
             if any(m.empty and m.truncated for m in models)
             else "Check the chat template and the end tokens."
         )
         yield f"Empty answers from {whose} count as they stand. {cause}"
-    if whose := _whose(models, lambda m: m.truncated - m.empty > m.answered / 10):
+    if whose := _labels(m for m in models if m.truncated - m.empty > m.answered / 10):
         yield (
             f"Over a tenth of the answers from {whose} were truncated, and count as they stand. "
             "Check the end tokens, or raise --max-tokens."
         )
-    if whose := _whose(models, lambda m: m.thinking):
+    if whose := _labels(m for m in models if m.thinking):
         yield f"Thinking by {whose} is stored, but reached neither later turns nor the judge."
     for model in models:
         if len(model.served_as) > 1 and not model.stages:
@@ -64,12 +64,12 @@ def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
 def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
     if any(gap.state == "truncated" for model in models for gap in model.gaps):
         yield "The judge reached its cap before some verdicts: raise --judge-max-tokens."
-    if whose := _whose(models, lambda m: m.saturated and m.score is not None):
+    if whose := _labels(m for m in models if m.saturated and m.score is not None):
         yield (
             f"Saturated: {whose} scored so near the top of the scale that these questions can no "
             "longer show a gain. Use harder ones, or --baseline."
         )
-    if whose := _whose(models, lambda m: m.saturated and m.score is None):
+    if whose := _labels(m for m in models if m.saturated and m.score is None):
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if dropped := sum(model.state == "dropped" for model in models):
         yield (
@@ -82,7 +82,7 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
 def _on_scale(group: Group, models: list[ModelSummary]) -> Iterator[str]:
     if group.measure == "score":
         low, high = MODES[group.protocol["mode"]].scale
-        if whose := _whose(models, lambda m: m.score is not None and m.score > high):
+        if whose := _labels(m for m in models if m.score is not None and m.score > high):
             yield f"The imported scores of {whose} are not on the scale of {low:g} to {high:g}."
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from mtbench.folder.departures import in_words
 from mtbench.folder.results import Graded, Result, refuse_failed
-from mtbench.folder.rows import Answer, Grading, Plan
+from mtbench.folder.rows import Answer, Grading, Plan, same_model, settings_in_words
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.statistics.advice import part_in_words
-from mtbench.statistics.measures import answer_pairs, answered, out_of_room
-from mtbench.statistics.screening import judge_models
+from mtbench.statistics.measures import answer_pairs, answered, judge_models, ran_out_of_tokens
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import UsageError
 
@@ -17,20 +15,18 @@ _READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples"
 
 
 def check_answers(a: Result, b: Result) -> None:
+    """Raises UsageError unless B's answers can be measured against those of the baseline, A."""
     for side in (a, b):
         refuse_failed(side)
         if side.doubt:
             raise UsageError(f"{side.label} is in doubt, and has no score: {side.doubt}")
-    # An opponent's one sample meets each of the other side's.
+    # Two that played each other may have different numbers of samples: see `sample_in_game`.
     direct = any(pair.grading.opponent == a.plan.id for pair in b.pairs)
     _check_protocols(a, b, a.plan, b.plan, "samples" if direct else "")
-    check_caps((a.label, a.plan, a.answers), (b.label, b.plan, b.answers))
+    check_token_limits((a.label, a.plan, a.answers), (b.label, b.plan, b.answers))
     if same_model(a.plan, b.plan):
-        raise UsageError(
-            f"{a.label} and {b.label} are the same weights, so there is nothing to compare. "
-            "Was the new checkpoint really loaded?"
-        )
-    if out_of_room(a):
+        raise same_model_error(a, b)
+    if ran_out_of_tokens(a):
         raise UsageError(
             f"most answers from {a.label} are empty for lack of room, so any model would pass "
             "against it. Run it again with a higher --max-thinking-tokens"
@@ -50,8 +46,15 @@ def check_answers(a: Result, b: Result) -> None:
         )
 
 
+def same_model_error(a: Result, b: Result) -> UsageError:
+    return UsageError(
+        f"{a.label} and {b.label} are the same weights, so there is nothing to compare. "
+        "Was the new checkpoint really loaded?"
+    )
+
+
 def _shown_to_differ(a: Plan, b: Plan) -> bool:
-    """By their files' hashes, or by their servers' logprobs."""
+    """By their files' hashes or their servers' logprobs. Two names alone show nothing."""
     one, other = (
         plan.identity if plan.identity.startswith("checkpoint:") else plan.weights
         for plan in (a, b)
@@ -59,25 +62,19 @@ def _shown_to_differ(a: Plan, b: Plan) -> bool:
     return bool(one and other and one != other)
 
 
-def same_model(a: Plan, b: Plan) -> bool:
-    """Equal weights with equal settings, whatever the run's cap."""
-    same = a.identity == b.identity or (a.weights or a.identity) == (b.weights or b.identity)
-    return same and a.settings == b.settings
-
-
-def check_caps(*sides: tuple[str, Plan, Iterable[Answer]]) -> None:
-    """A lower cap that cut nothing might as well have been the higher one."""
-    (label, low, answers), (other, high, _) = sorted(sides, key=lambda side: side[1].cap)
-    if low.cap == high.cap or label == BENCHMARKS[low.benchmark].baseline:
+def check_token_limits(*models: tuple[str, Plan, Iterable[Answer]]) -> None:
+    """Two token limits may differ only if the lower one truncated no answer."""
+    (label, low, answers), (other, high, _) = sorted(models, key=lambda m: m[1].max_tokens)
+    if low.max_tokens == high.max_tokens or label == BENCHMARKS[low.benchmark].baseline:
         return
     rows = [row for row in answers if row.state == "answered"]
     # Nothing says whether an imported answer was cut.
     cut, unknown = sum(row.truncated for row in rows), sum(not row.usage.calls for row in rows)
     if cut or unknown:
         raise UsageError(
-            f"a cap of {low.cap} tokens {'cut' if cut else 'may have cut'} "
-            f"{counted(cut or unknown, 'answer')} from {label}, while {other} had {high.cap}, "
-            "so the two cannot be compared. Run both with the same --max-tokens"
+            f"a cap of {low.max_tokens} tokens {'cut' if cut else 'may have cut'} "
+            f"{counted(cut or unknown, 'answer')} from {label}, while {other} had "
+            f"{high.max_tokens}, so the two cannot be compared. Run both with the same --max-tokens"
         )
 
 
@@ -96,7 +93,7 @@ def check_verdicts(a: Result, b: Result, of_a: list[Graded], of_b: list[Graded])
 
 
 def differing_parts(one: Plan | Grading, other: Plan | Grading) -> list[str]:
-    """Of their protocols. The caps are judged by what they cut."""
+    """Of their protocols, apart from the token limit, which `check_token_limits` looks at."""
     parts = (one.protocol | other.protocol).keys() - {"max_tokens"}
     return sorted(part for part in parts if one.protocol.get(part) != other.protocol.get(part))
 
@@ -129,13 +126,15 @@ def differences_in_words(a: Result, b: Result) -> Iterator[str]:
 
     def settings(result: Result) -> dict[str, object]:
         own = {"temperature": "own"} if any(row.own_temperature for row in result.answers) else {}
-        return result.plan.settings | {"max_tokens": result.plan.cap} | own
+        return result.plan.settings | {"max_tokens": result.plan.max_tokens} | own
 
     sides = (a.label, settings(a)), (b.label, settings(b))
     for name in sides[0][1] | sides[1][1]:
         if sides[0][1].get(name) == sides[1][1].get(name):
             continue
-        have = [(label, *in_words({name: own[name]})) for label, own in sides if name in own]
+        have = [
+            (label, *settings_in_words({name: own[name]})) for label, own in sides if name in own
+        ]
         if len(have) == 1:
             yield "Only {} has {}.".format(*have[0])
         elif have[0][1] == have[1][1]:

@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from mtbench.folder.rows import Answer, Verdict
+from mtbench.folder.rows import Answer, Verdict, sample_in_game
 from mtbench.grading.benchmarks import BENCHMARKS, NO_LENGTH_CONTROL
 from mtbench.questions.types import Benchmark, LengthTable
 
 Array = NDArray[np.float64]
 # Scored verdicts from a model's side, its answers, and its baseline's.
-Side = tuple[list[Verdict], list[Answer], list[Answer]]
+ModelRows = tuple[list[Verdict], list[Answer], list[Answer]]
 
 # With fewer, some mix of the features explains every game, and the fit says nothing.
 LEAST_QUESTIONS = 20
@@ -39,10 +39,12 @@ class _Games(NamedTuple):
     theirs: Array
 
 
-def controlled_win_rates(benchmark: Benchmark, sides: Mapping[str, Side]) -> dict[str, Controlled]:
+def controlled_win_rates(
+    benchmark: Benchmark, models: Mapping[str, ModelRows]
+) -> dict[str, Controlled]:
     """By label, for those that have such a figure. All play one baseline."""
     control, table = BENCHMARKS[benchmark.name].control, benchmark.length_table
-    games = {label: _games(side, control == "style") for label, side in sides.items()}
+    games = {label: _games(rows, control == "style") for label, rows in models.items()}
     games = {label: g for label, g in games.items() if len({*g.questions}) >= LEAST_QUESTIONS}
     if control == "style" and games:
         return _style_controlled(games)
@@ -56,7 +58,7 @@ def controlled_win_rates(benchmark: Benchmark, sides: Mapping[str, Side]) -> dic
 
 
 def controlled_departures(benchmark: Benchmark, labels: Collection[str]) -> list[str]:
-    """What a reader must know of those figures. `labels` are the models that have one."""
+    """How those figures differ from the official ones. `labels` are the models that have one."""
     control, table = BENCHMARKS[benchmark.name].control, benchmark.length_table
     if control == "style" and labels:
         first, *others = labels
@@ -71,19 +73,20 @@ def controlled_departures(benchmark: Benchmark, labels: Collection[str]) -> list
     return []
 
 
-def _games(side: Side, by_style: bool) -> _Games:
-    verdicts, *answers = side
+def _games(model: ModelRows, by_style: bool) -> _Games:
+    verdicts, *answers = model
     ours, theirs = (
         {a.item: a.official_style if by_style else a.style[:1] for a in each if a.call}
         for each in answers
     )
+    our_samples, their_samples = (1 + max((a.sample for a in each), default=0) for each in answers)
     rows = []
     for verdict in verdicts:
-        item = verdict.item[:3]
-        # A stock baseline has one answer, which every sample meets.
-        own, other = ours.get(item), theirs.get(item) or theirs.get((*item[:2], 0))
+        question, turn, sample, _ = verdict.item
+        own = ours.get((question, turn, sample_in_game(sample, our_samples)))
+        other = theirs.get((question, turn, sample_in_game(sample, their_samples)))
         if own and other:
-            rows.append((verdict.question, verdict.value, verdict.weight, own, other))
+            rows.append((question, verdict.value, verdict.weight, own, other))
     shares, weights, own_counts, other_counts = (
         np.array([row[column] for row in rows], dtype=float) for column in range(1, 5)
     )
@@ -125,12 +128,12 @@ def _style_controlled(games: dict[str, _Games]) -> dict[str, Controlled]:
     hessian[count:, count:] += features.T @ (features * bend[:, None])
 
     ids, question = np.unique([id for each in every for id in each.questions], return_inverse=True)
-    pulls = np.zeros((len(ids), len(hessian)))
-    np.add.at(pulls, (question, model), errors)
-    np.add.at(pulls[:, count:], question, features * errors[:, None])
+    scores = np.zeros((len(ids), len(hessian)))
+    np.add.at(scores, (question, model), errors)
+    np.add.at(scores[:, count:], question, features * errors[:, None])
     # Other questions would also move the centre, and every model's term with it.
     centre = np.bincount(question, weights * (features @ slopes)) / weights.sum()
-    moves = np.linalg.solve(hessian, (pulls - pulls.mean(axis=0)).T)[:count] + centre
+    moves = np.linalg.solve(hessian, (scores - scores.mean(axis=0)).T)[:count] + centre
     names = ids.tolist()
     return {
         label: Controlled(rate, dict(zip(names, (rate * (1 - rate) * move).tolist(), strict=True)))

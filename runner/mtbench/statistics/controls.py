@@ -8,8 +8,10 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from mtbench.folder.migrations import text_key
 from mtbench.folder.rows import POINTS, Answer, Verdict
 from mtbench.grading.mode import Mode
+from mtbench_backends.errors import Unavailable, UsageError
 
 GAMES = 20
 # A coin wins 17 of 20 once in 800 tries. Explained games have ties, which count as half.
@@ -17,6 +19,8 @@ _NEEDED_WITH_LOGPROBS, _NEEDED_EXPLAINED = 17, 15
 
 
 class Controls(Struct, frozen=True):
+    """How the judge did. It wins a game by preferring the answer to the question asked."""
+
     won: float
     games: int
     needed: int
@@ -37,8 +41,7 @@ def control_pairs(answers: list[Answer]) -> list[tuple[str, str]]:
     """
     usable = [row for row in answers if row.state == "answered" and not row.empty][:GAMES]
     usable.sort(key=lambda row: row.style[0])
-    # Format 1 stored no hash of the text.
-    texts = [row.text or row.style for row in usable]
+    texts = [text_key(row) for row in usable]
     left = [(i, j) for i, j in combinations(range(len(usable)), 2) if texts[i] != texts[j]]
     uses, games = Counter[int](), list[tuple[str, str]]()
     while left and len(games) < GAMES:
@@ -58,4 +61,33 @@ def counted_controls(verdicts: list[Verdict], mode: Mode) -> Controls:
         unanswered=sum(row.state == "failed" for row in verdicts),
         unreadable=sum(row.state not in ("scored", "failed") for row in verdicts),
         error=next((row.error for row in verdicts if row.error), ""),
+    )
+
+
+def check_controls(controls: Controls, judge: str, baseline: str) -> None:
+    """Raises UsageError if the judge failed them, and Unavailable if it may still pass."""
+    if controls.passed:
+        return
+    if not controls.games:
+        raise UsageError(
+            f"{baseline} has too few different answers for {GAMES} control games, so nothing shows "
+            f"that {judge} can judge them. Add questions, or go without by adding --no-controls"
+        )
+    if controls.won + controls.unanswered >= controls.needed:
+        raise Unavailable(
+            f"no verdict yet on {controls.unanswered} of {controls.games} control games "
+            f"({controls.error}); the same command tries again"
+        )
+    if controls.unreadable > controls.games - controls.needed:
+        raise UsageError(
+            f"{judge} gave no verdict in {controls.unreadable} of {controls.games} control games: "
+            f"{controls.error}"
+        )
+    lacking = f" Some have no verdict: {controls.error}." if controls.error else ""
+    raise UsageError(
+        f"{judge} won {controls.won:g} of {controls.games} control games, and needs "
+        f"{controls.needed}. In each it had to prefer {baseline}'s answer to the question over its "
+        f"answer to another question, so it would not see a drop either.{lacking} Use a stronger "
+        f"judge, or check {baseline}'s answers. If the judge is asked only about style, add "
+        "--no-controls"
     )

@@ -1,4 +1,8 @@
-"""The gate's decision. It passes a candidate only if a drop could have been seen."""
+"""The gate's rule, as two pure functions of the verdicts so far.
+
+The run calls `needs_another_round` after each round, and `decide` at the end. A candidate passes
+only if a drop could have been seen.
+"""
 
 from collections.abc import Iterator
 
@@ -6,14 +10,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.statistics import comparable, gate, sequential
-from mtbench.statistics.controls import Controls
-from mtbench.statistics.gaps import sides_of
-from mtbench.statistics.gate import Comparison, Fall
-from mtbench.statistics.lengths import STEADY, Lengths, lengths_of
-from mtbench.statistics.measures import scored
-from mtbench.statistics.screening import on_questions, screened
-from mtbench.statistics.sequential import WinRateTest, is_clear, win_rate_tests
+from mtbench.statistics.comparable import check_answers, check_verdicts, differences_in_words
+from mtbench.statistics.compare import (
+    WORSE_QUESTIONS_SHOWN,
+    Comparison,
+    WorseQuestion,
+    check_measures,
+    games_in_common,
+    secondary_tests,
+    token_limit_advice,
+)
+from mtbench.statistics.controls import Controls, check_controls
+from mtbench.statistics.measures import STEADY, Lengths, countable, lengths_of, on_questions, scored
+from mtbench.statistics.sequential import (
+    FEWEST_QUESTIONS,
+    NO_JUDGE_RISK,
+    WinRateTest,
+    is_clear,
+    win_rate_tests,
+)
 from mtbench.statistics.types import Estimate, Spending
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import Status, Unavailable, UsageError
@@ -46,11 +61,11 @@ class Decision(Comparison, Struct, frozen=True, kw_only=True):
     spending: dict[str, Spending] = {}
 
 
-def goes_on(
+def needs_another_round(
     baseline: Result, candidate: Result, rounds: list[list[str]], done: int, *, tolerance: float
 ) -> bool:
-    """Whether another round is needed after the first `done`, by their verdicts alone."""
-    _, pairs = gate.games_in_common(baseline, _so_far(candidate, rounds, done))
+    """After the first `done` rounds. Verdicts of later ones, as a resume has, do not count."""
+    _, pairs = games_in_common(baseline, _in_rounds(candidate, rounds[:done]))
     if done >= len(rounds) or not pairs:
         return False
     tests = win_rate_tests(baseline, candidate, pairs[0], finished=False, tolerance=tolerance)
@@ -66,37 +81,34 @@ def decide(
     tolerance: float,
     allow_missing: int,
     accept_longer: bool = False,
+    controls: Controls | None = None,
 ) -> Decision:
     """Raises UsageError if the two cannot be compared, and Unavailable if they cannot be yet."""
-    if not 0 <= tolerance < 0.5 or allow_missing < 0:
-        raise UsageError(
-            "--win-rate-tolerance is a share below 0.5 (0.05 allows a win rate of 45%), and "
-            "--allow-missing is zero or more"
-        )
-    comparable.check_answers(baseline, candidate)
-    through_others, pairs = gate.games_in_common(baseline, _so_far(candidate, rounds, done))
-    if through_others or not pairs:
-        raise Unavailable(f"{candidate.label} has not played {baseline.label} yet")
-    comparable.check_verdicts(baseline, candidate, [], pairs)
-    (pair,) = pairs
-    missing = _missing(baseline, candidate, pair, rounds[:done], allow_missing)
+    # Could a drop be seen? The answers come first, since a broken baseline fails the controls too.
+    check_answers(baseline, candidate)
+    if controls and candidate.pairs:
+        check_controls(controls, candidate.pairs[0].grading.judge, baseline.label)
+    _check_options(tolerance, allow_missing)
+    pair = _games_played(baseline, candidate, rounds[:done])
+    missing = _missing_games(baseline, candidate, pair, rounds[:done], allow_missing)
+
+    # Is the candidate no worse?
     finished = done >= len(rounds)
     judged = win_rate_tests(baseline, candidate, pair, finished=finished, tolerance=tolerance)
     if not judged:
-        raise UsageError(f"fewer than {sequential.FEWEST_QUESTIONS} questions have a verdict")
+        raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
     if not (finished or is_clear(judged, candidate)):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
-    checks = gate.checked(baseline, candidate)
+    checks = check_measures(baseline, candidate)
     tests = [test.reported() for test in judged]
-    tests += gate.side_tests(baseline, candidate, checks, sequential.FREE_RISK, tolerance)
-    failed, lengths = [t.name for t in tests if not t.passed], lengths_of(baseline, candidate)
-    if not failed and lengths.longer > STEADY and not accept_longer:
-        raise UsageError(
-            f"{candidate.label} is longer than {baseline.label} in {lengths.longer:.0%} of games "
-            f"({lengths.change or 0:+.0%} in all). Judges favour length, and so steady a "
-            "difference could hide any drop. Read some answers with `mtbench show`, and if the "
-            "longer ones are what you want, add --accept-longer"
-        )
+    tests += secondary_tests(baseline, candidate, checks, NO_JUDGE_RISK, tolerance)
+    failed = [test.name for test in tests if not test.passed]
+
+    # Longer answers can hide a drop, so they block a pass. A failure holds in spite of them.
+    lengths = lengths_of(baseline, candidate)
+    if not (failed or accept_longer):
+        _refuse_always_longer(baseline, candidate, lengths)
+
     plain = judged[0]
     controlled = next((test for test in judged if test.name == "controlled_win_rate"), None)
     decision = Decision(
@@ -108,8 +120,8 @@ def decide(
         tests=tests,
         missing=missing,
         falls=_worst_games(pair, failed),
-        advice=[*gate.on_room(candidate), *_on_categories(candidate, judged)],
-        differences=list(comparable.differences_in_words(baseline, candidate)),
+        advice=[*token_limit_advice(candidate), *_on_categories(candidate, judged)],
+        differences=list(differences_in_words(baseline, candidate)),
         status=int(Status.WORSE if failed else Status.DONE),
         mode=pair.grading.protocol["mode"],
         win_rate=plain.estimate,
@@ -119,41 +131,65 @@ def decide(
         questions_judged=plain.share.questions,
         questions=sum(map(len, rounds)),
         detectable=tests[0].detectable,
+        controls=controls,
     )
     return replace(decision, advice=[*decision.advice, *_on_length(decision, lengths)])
 
 
-def _so_far(candidate: Result, rounds: list[list[str]], done: int) -> Result:
-    return screened(on_questions(candidate, {id for ids in rounds[:done] for id in ids}))
+def _check_options(tolerance: float, allow_missing: int) -> None:
+    if not 0 <= tolerance < 0.5 or allow_missing < 0:
+        raise UsageError(
+            "--win-rate-tolerance is a share below 0.5 (0.05 allows a win rate of 45%), and "
+            "--allow-missing is zero or more"
+        )
 
 
-def _missing(
+def _in_rounds(candidate: Result, rounds: list[list[str]]) -> Result:
+    return countable(on_questions(candidate, {id for ids in rounds for id in ids}))
+
+
+def _games_played(baseline: Result, candidate: Result, rounds: list[list[str]]) -> Graded:
+    """The candidate's games against the baseline itself, in these rounds."""
+    through_others, pairs = games_in_common(baseline, _in_rounds(candidate, rounds))
+    if through_others or not pairs:
+        raise Unavailable(f"{candidate.label} has not played {baseline.label} yet")
+    check_verdicts(baseline, candidate, [], pairs)
+    (pair,) = pairs
+    return pair
+
+
+def _missing_games(
     baseline: Result, candidate: Result, pair: Graded, rounds: list[list[str]], allowed: int
 ) -> int:
-    """Answers in any round, and verdicts in those that were played."""
+    """How many lack an answer, or lack a verdict though they are in these rounds.
+
+    More than `allowed` is an error.
+    """
     asked = {id for ids in rounds for id in ids}
     verdicts = {row.item: row for row in pair.verdicts}
-    waiting = pair.grading.expected - len(items := list(sides_of(candidate, pair)))
-    hopeless = []  # Why each game that will never be scored is so.
-    for item, sides in items:
-        verdict = verdicts.get(item)
-        if refused := next((row for row in sides if row and row.state == "refused"), None):
-            hopeless.append(f"question {item[0]}: {refused.error}")
-        elif not all(row and row.state == "answered" for row in sides):
+    games = list(candidate.attempted_games(pair))
+    waiting = pair.grading.expected - len(games)
+    unscorable = []  # For each game that will never be scored, the cause.
+    for game in games:
+        question, verdict = game.item[0], verdicts.get(game.item)
+        if refused := next((row for row in game.answers if row and row.state == "refused"), None):
+            unscorable.append(f"question {question}: {refused.error}")
+        elif game.states != {"answered"}:
             waiting += 1
-        elif item[0] not in asked:
+        elif question not in asked:
             continue
         elif not verdict or verdict.state == "failed":
             waiting += 1
         elif verdict.state != "scored":
-            hopeless.append(f"question {item[0]}: {verdict.error or f'verdict {verdict.state}'}")
-    if len(hopeless) > allowed:
+            cause = verdict.error or f"verdict {verdict.state}"
+            unscorable.append(f"question {question}: {cause}")
+    if len(unscorable) > allowed:
         raise UsageError(
-            f"{counted(len(hopeless), 'game')} of {candidate.label} against {baseline.label} "
-            f"cannot be scored ({hopeless[0]}). To leave them out, add --allow-missing "
-            f"{len(hopeless)}"
+            f"{counted(len(unscorable), 'game')} of {candidate.label} against {baseline.label} "
+            f"cannot be scored ({unscorable[0]}). To leave them out, add --allow-missing "
+            f"{len(unscorable)}"
         )
-    if (missing := waiting + len(hopeless)) > allowed:
+    if (missing := waiting + len(unscorable)) > allowed:
         raise Unavailable(
             f"no verdict yet on {counted(missing, 'game')} of {candidate.label} against "
             f"{baseline.label}; the same command tries again"
@@ -161,16 +197,28 @@ def _missing(
     return missing
 
 
-def _worst_games(pair: Graded, failed: list[str]) -> list[Fall]:
-    """Each of another turn, and those of a category that failed first."""
-    falls: dict[tuple[str, int], Fall] = {}
+def _refuse_always_longer(baseline: Result, candidate: Result, lengths: Lengths) -> None:
+    if lengths.longer > STEADY:
+        raise UsageError(
+            f"{candidate.label} is longer than {baseline.label} in {lengths.longer:.0%} of games "
+            f"({lengths.change or 0:+.0%} in all). Judges favour length, and so steady a "
+            "difference could hide any drop. Read some answers with `mtbench show`, and if the "
+            "longer ones are what you want, add --accept-longer"
+        )
+
+
+def _worst_games(pair: Graded, failed: list[str]) -> list[WorseQuestion]:
+    """One for each question and turn at most. Those of a category that failed come first."""
+    worst: dict[tuple[str, int], WorseQuestion] = {}
     for row in sorted(
         scored([pair]), key=lambda row: (f"category:{row.category}" not in failed, row.value)
     ):
         if row.value is not None and row.value < 0.5:
-            fall = Fall(row.question, row.category, 0.5, row.value, row.turn, sample=row.sample)
-            falls.setdefault((row.question, row.turn), fall)
-    return list(falls.values())[: gate.FALLS_SHOWN]
+            lost = WorseQuestion(
+                row.question, row.category, 0.5, row.value, row.turn, sample=row.sample
+            )
+            worst.setdefault((row.question, row.turn), lost)
+    return list(worst.values())[:WORSE_QUESTIONS_SHOWN]
 
 
 def _length_explains(
@@ -184,7 +232,7 @@ def _length_explains(
         return change > 0 and plain.z < controlled.z / 2
     # Terseness costs games in most categories. If only a few have collapsed, they are the cause.
     categories = [test for test in judged if test.name.startswith("category:")]
-    lost = [t for t in categories if t.failed or (t.share.value == 0 and t.z > plain.bar)]
+    lost = [t for t in categories if t.failed or (t.share.value == 0 and t.z > plain.critical_z)]
     others = set(failed) - {plain.name, *(test.name for test in categories)}
     general = plain.failed and not others and not 0 < len(lost) <= len(categories) / 2
     return general and change < 0 and controlled.z < plain.z / 2
@@ -192,7 +240,7 @@ def _length_explains(
 
 def _on_categories(candidate: Result, judged: list[WinRateTest]) -> Iterator[str]:
     every = dict.fromkeys(row.category for row in candidate.answers)
-    tested = {t.name for t in judged if t.share.questions / t.progress > t.bar**2}
+    tested = {t.name for t in judged if t.share.questions / t.progress > t.critical_z**2}
     if len(every) > 1 and (untested := [c for c in every if f"category:{c}" not in tested]):
         yield (
             "These categories have too few games for a test of their own, so a drop in one of "
@@ -221,3 +269,6 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
             yield f"{fact}. Judges favour length, which hid this drop."
         else:
             yield f"{fact}. Judges favour length, so being terser may be all that failed it."
+
+
+goes_on = needs_another_round  # TEMPORARY

@@ -1,15 +1,13 @@
 """What a result still lacks, why, and whether running again can supply it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
-from mtbench.statistics.screening import doubt_of
+from mtbench.statistics.measures import doubt_of
 from mtbench.statistics.types import Gap, Item, State
-
-VerdictKey = tuple[str, int, int, int]
 
 _CAUSES = {
     "failed": "the call failed",
@@ -19,7 +17,7 @@ _CAUSES = {
 }
 
 
-def standing(result: Result, listed: Collection[str] = ()) -> tuple[State, list[Gap]]:
+def state_and_gaps(result: Result, listed: Collection[str] = ()) -> tuple[State, list[Gap]]:
     """`listed` has the ids of gradings whose gaps already stand under the opponent."""
     if result.failed:
         return "failed", []
@@ -40,10 +38,10 @@ def standing(result: Result, listed: Collection[str] = ()) -> tuple[State, list[
             lacking |= bool(failures) or not _is_whole(graded)
             work_remains |= any(row.state == "failed" for row in failures)
             if not _is_whole(graded):
-                ready, hopeless = _untried(result, graded)
-                work_remains |= len(graded.verdicts) + hopeless < graded.grading.expected
+                ready, unscorable = _untried(result, graded)
+                work_remains |= len(graded.verdicts) + unscorable < graded.grading.expected
                 if ready:
-                    where = _once(ready), graded.grading.opponent_label
+                    where = _distinct(ready), graded.grading.opponent_label
                     found.append(Gap("verdict", "missing", "not judged yet", len(ready), *where))
         gaps += [] if graded.grading.id in listed else found
     if work_remains:
@@ -55,19 +53,6 @@ def standing(result: Result, listed: Collection[str] = ()) -> tuple[State, list[
     return "unscorable" if lacking else "complete", gaps
 
 
-def sides_of(result: Result, graded: Graded) -> Iterator[tuple[VerdictKey, list[Answer | None]]]:
-    """Each item of a grading that the model has tried to answer, with the answers it needs."""
-    protocol, theirs = graded.grading.protocol, graded.opponent_answers
-    for row in result.answers:
-        # A side with one sample, such as a stock baseline, meets every sample of the other.
-        for sample in range(row.sample, int(protocol["samples"]), result.plan.samples):
-            sides: list[Answer | None] = [row]
-            if graded.opponent:
-                sides.append(theirs.get((row.question, row.turn, sample % graded.opponent.samples)))
-            for repeat in range(int(protocol["judge_samples"])):
-                yield (row.question, row.turn, sample, repeat), sides
-
-
 def _is_whole(graded: Graded) -> bool:
     return len(graded.verdicts) >= graded.grading.expected
 
@@ -75,14 +60,13 @@ def _is_whole(graded: Graded) -> bool:
 def _untried(result: Result, graded: Graded) -> tuple[list[Item], int]:
     """Of the items with no verdict: those that have their answers, and how many never will."""
     tried = {row.item for row in graded.verdicts}
-    ready, hopeless = [], 0
-    for item, sides in sides_of(result, graded):
-        if item not in tried:
-            states = {answer.state if answer else "missing" for answer in sides}
-            hopeless += "refused" in states
-            if states == {"answered"}:
-                ready.append(Item(*item[:2]))
-    return ready, hopeless
+    ready, unscorable = [], 0
+    for game in result.attempted_games(graded):
+        if game.item not in tried:
+            unscorable += "refused" in game.states
+            if game.states == {"answered"}:
+                ready.append(Item(*game.item[:2]))
+    return ready, unscorable
 
 
 def _failures(
@@ -92,10 +76,13 @@ def _failures(
     for row in rows:
         by_cause[row.state, row.error or _CAUSES[row.state]].append(Item(row.question, row.turn))
     return [
-        Gap(stage, state, cause, len(items), _once(items), opponent)
+        Gap(stage, state, cause, len(items), _distinct(items), opponent)
         for (state, cause), items in by_cause.items()
     ]
 
 
-def _once(items: list[Item]) -> list[Item]:
+def _distinct(items: list[Item]) -> list[Item]:
     return list(dict.fromkeys(items))
+
+
+standing = state_and_gaps  # TEMPORARY

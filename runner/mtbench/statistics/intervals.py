@@ -18,21 +18,21 @@ class Mean(Struct, frozen=True):
     value: float
     error: float  # The standard error; infinite with one question.
     questions: int
-    # How far each question pulls the value from where the others would leave it.
-    pulls: dict[str, float] = {}
+    # By question, how far it pulls the value from where the others would leave it.
+    influence: dict[str, float] = {}
 
     @staticmethod
-    def of(value: float, pulls: dict[str, float]) -> "Mean":
-        n = len(pulls)
-        error = math.sqrt(n / (n - 1)) * math.hypot(*pulls.values()) if n > 1 else math.inf
-        return Mean(value, error, n, pulls)
+    def of(value: float, influence: dict[str, float]) -> "Mean":
+        n = len(influence)
+        error = math.sqrt(n / (n - 1)) * math.hypot(*influence.values()) if n > 1 else math.inf
+        return Mean(value, error, n, influence)
 
     def __sub__(self, other: "Mean") -> "Mean":
         """Paired: what a question does to both, it does not do to their difference."""
-        pulls = dict(self.pulls)
-        for question, pull in other.pulls.items():
-            pulls[question] = pulls.get(question, 0.0) - pull
-        return Mean.of(self.value - other.value, pulls)
+        influence = dict(self.influence)
+        for question, pull in other.influence.items():
+            influence[question] = influence.get(question, 0.0) - pull
+        return Mean.of(self.value - other.value, influence)
 
     def margin(self, chance: float = 0.975) -> float:
         """How far the truth lies from `value` in one direction, at most, with that chance."""
@@ -53,10 +53,10 @@ def mean_of(values: Values, weights: Values | None = None) -> Mean:
     each = [weights.get(item, 1.0) for item in values] if weights else [1.0] * len(values)
     total = math.fsum(each)
     mean = math.fsum(map(mul, values.values(), each)) / total
-    pulls: dict[str, float] = defaultdict(float)
+    influence: dict[str, float] = defaultdict(float)
     for (item, value), weight in zip(values.items(), each, strict=True):
-        pulls[item[0]] += (value - mean) * weight / total
-    return Mean.of(mean, pulls)
+        influence[item[0]] += (value - mean) * weight / total
+    return Mean.of(mean, influence)
 
 
 def least_noise(questions: int) -> float:

@@ -1,20 +1,30 @@
-"""What can be measured of a result, as a number for each item."""
+"""Which of a result's rows count, and what can be measured of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from mtbench.folder.migrations import text_key
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import POINTS, Answer, Grading, Verdict
+from mtbench.folder.rows import POINTS, Answer, Grading, Verdict, sample_in_game
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.statistics.intervals import Mean, Values, mean_of
 from mtbench.statistics.types import Interval
+from mtbench.words import some_of
 from mtbench_backends.errors import UsageError
+
+# With one side longer in more than this share of the games, a fit cannot tell length from quality.
+STEADY = 0.9
+# Where nearly all answers are equal, a few longer ones are no steady difference.
+_FEWEST_GAMES = 16
 
 
 class Measured(Struct, frozen=True):
+    """A number for each item."""
+
     values: Values
     weights: Values = {}  # Only those other than 1.
 
@@ -33,13 +43,16 @@ def answered(result: Result) -> list[Answer]:
 
 def answer_pairs(a: Result, b: Result) -> list[tuple[Answer, Answer]]:
     """Each of B's answers, after the one of A's that it meets."""
-    theirs = {row.item: row for row in answered(a)}
-    met = [(theirs.get((*row.item[:2], row.sample % a.plan.samples)), row) for row in answered(b)]
+    theirs, samples = {row.item: row for row in answered(a)}, a.plan.samples
+    met = [
+        (theirs.get((row.question, row.turn, sample_in_game(row.sample, samples))), row)
+        for row in answered(b)
+    ]
     return [(other, row) for other, row in met if other]
 
 
-def out_of_room(result: Result) -> bool:
-    """Whether its numbers say more about the cap than about the model."""
+def ran_out_of_tokens(result: Result) -> bool:
+    """Whether most answers are empty because thinking used up the token limit."""
     answers = answered(result)
     return 2 * sum(row.empty and row.truncated for row in answers) > len(answers)
 
@@ -102,3 +115,84 @@ def lead_of(a: Measured, b: Measured) -> Mean | None:
     """How far A is ahead on the items that both have, if there are any."""
     a, b = a.shared_with(b), b.shared_with(a)
     return a.mean() - b.mean() if a.values else None
+
+
+def countable(result: Result) -> Result:
+    """Only the verdicts that count: one judge's, and each game once. Every figure uses these."""
+    by_opponent: dict[str, Graded] = {}
+    for pair in map(_of_one_judge, _of_latest_judge(result.pairs)):
+        opponent = pair.opponent_player
+        by_opponent[opponent] = more_complete(by_opponent.get(opponent, pair), pair)
+    by_opponent.pop(result.plan.player, None)  # Games against itself, under another label.
+    single = result.single and _of_one_judge(result.single)
+    return replace(result, single=single, pairs=list(by_opponent.values()))
+
+
+def more_complete(one: Graded, other: Graded) -> Graded:
+    """Of two gradings of the same games, the one that counts, seen from whichever side."""
+    if one is other:
+        return one
+    return max(one, other, key=lambda graded: (len(scored([graded])), graded.grading.id))
+
+
+def judge_models(gradings: Iterable[Graded]) -> list[str]:
+    """The models that the judge's replies name. A provider can put another behind its name."""
+    return sorted({name for row in scored(gradings) for name in row.served_as if name})
+
+
+def doubt_of(result: Result) -> str:
+    return result.doubt or next((g.doubt for g in result.gradings if g.doubt), "")
+
+
+def on_questions(result: Result, questions: Collection[str]) -> Result:
+    """With the verdicts on these questions only."""
+
+    def within(graded: Graded) -> Graded:
+        return replace(graded, verdicts=[r for r in graded.verdicts if r.question in questions])
+
+    single = result.single and within(result.single)
+    return replace(result, single=single, pairs=[within(pair) for pair in result.pairs])
+
+
+def _of_one_judge(graded: Graded) -> Graded:
+    """Verdicts of two models behind one judge's name are all in doubt."""
+    if len(names := judge_models([graded])) < 2:
+        return graded
+    doubt = (
+        f"two judges gave its verdicts: the replies of {graded.grading.judge} name "
+        f"{some_of(names)}. Run it again with a dated version of the judge"
+    )
+    return replace(graded, verdicts=[], doubt=doubt)
+
+
+def _of_latest_judge(pairs: list[Graded]) -> list[Graded]:
+    """A baseline is played again and again, and a provider may change the judge meanwhile."""
+    names = {pair.grading.id: judge_models([pair]) for pair in pairs}
+    clear = [pair.grading for pair in pairs if len(names[pair.grading.id]) == 1]
+    latest = names[max(clear, key=lambda grading: grading.at).id] if clear else []
+    return [p for p in pairs if len(names[p.grading.id]) != 1 or names[p.grading.id] == latest]
+
+
+class Lengths(Struct, frozen=True):
+    """How two models' answers differ in length. It needs no judge, so every answer counts."""
+
+    change: float | None  # 0.2 means that the candidate writes a fifth more.
+    # The shares of the games in which its answer is longer and shorter. Equal answers make no game.
+    longer: float
+    shorter: float
+
+    @property
+    def steady(self) -> bool:
+        return max(self.longer, self.shorter) > STEADY
+
+
+def lengths_of(baseline: Result, candidate: Result) -> Lengths:
+    pairs = answer_pairs(baseline, candidate)
+    before, after = (sum(pair[side].style[0] for pair in pairs) for side in (0, 1))
+    gaps = [b.style[0] - a.style[0] for a, b in pairs if text_key(a) != text_key(b)]
+    games = max(len(gaps), min(len(pairs), _FEWEST_GAMES), 1)
+    return Lengths(
+        change=after / before - 1 if before else None,
+        longer=sum(gap > 0 for gap in gaps) / games,
+        shorter=sum(gap < 0 for gap in gaps) / games,
+    )

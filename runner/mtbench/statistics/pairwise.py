@@ -1,20 +1,27 @@
-"""Games between models: who met whom, their records, and the ratings that follow."""
+"""Games between models: their records, win rates against a baseline, and ratings."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict
 from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.statistics.intervals import Mean, estimate
-from mtbench.statistics.measures import scored
-from mtbench.statistics.screening import fuller, rival_in
+from mtbench.statistics.measures import (
+    Measured,
+    answered,
+    more_complete,
+    scored,
+    verdict_values,
+)
 from mtbench.statistics.types import Estimate, Record
 
 if TYPE_CHECKING:
-    from mtbench.statistics.ratings import Ratings
+    from mtbench.statistics.regression import Ratings
 
 Styles = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -46,12 +53,9 @@ def styles_of(result: Result, pair: Graded) -> list[Styles] | None:
     """Both answers' styles for each game with a verdict. Imported games may lack their answers."""
     if not pair.opponent:
         return None
-    own = {row.item: row for row in result.answers}
-    samples = result.plan.samples, pair.opponent.samples
     styles: list[Styles] = []
-    for row in scored([pair]):
-        mine = own.get((row.question, row.turn, row.sample % samples[0]))
-        theirs = pair.opponent_answers.get((row.question, row.turn, row.sample % samples[1]))
+    for game in result.games(pair, [row.item for row in scored([pair])]):
+        mine, theirs = game.answers
         if not (mine and theirs):
             return None
         styles.append((mine.style, theirs.style))
@@ -63,7 +67,7 @@ def leagues(results: list[Result]) -> Iterator["League"]:
     met: dict[str, set[str]] = {}
     players = [(result.plan.player, result) for result in results]
     for player, result in players:
-        for rival in map(rival_in, result.pairs):
+        for rival in (pair.opponent_player for pair in result.pairs):
             met.setdefault(player, set()).add(rival)
             met.setdefault(rival, set()).add(player)
     while players:
@@ -75,7 +79,10 @@ def leagues(results: list[Result]) -> Iterator["League"]:
 
 
 class League:
-    """Connected players under one protocol. Labels change hands, and a player may have several."""
+    """Players under one protocol that a chain of games connects.
+
+    It goes by `Plan.player`, since a label can pass to other weights and a player may have several.
+    """
 
     def __init__(self, members: list[Result]) -> None:
         self.members = members
@@ -84,30 +91,36 @@ class League:
         for result in members:
             self.names.setdefault(player := result.plan.player, []).append(result.label)
             for pair in result.pairs:
-                sides = frozenset([player, rival_in(pair)])
-                if sides not in self._matches or fuller(self._matches[sides][1], pair) is pair:
+                sides = frozenset([player, pair.opponent_player])
+                if (
+                    sides not in self._matches
+                    or more_complete(self._matches[sides][1], pair) is pair
+                ):
                     self._matches[sides] = result, pair
         self.matches = [pair for _, pair in self._matches.values()]
         shown = set(self.names)
         for pair in self.matches:
-            self.names.setdefault(rival_in(pair), [pair.grading.opponent_label])
+            self.names.setdefault(pair.opponent_player, [pair.grading.opponent_label])
         self.baseline = self._baseline(shown)
 
     def _baseline(self, shown: set[str]) -> str:
         """One that met all the others, and was named the baseline or else is in every game.
 
-        Where several baselines were played, a stock one stays the yardstick.
+        Where several baselines were played, the benchmark's stock baseline is the one.
         """
         met = Counter(player for sides in self._matches for player in sides)
         central = {player for player, count in met.items() if count == len(met) - 1}
         for result, pair in sorted(self._matches.values(), key=lambda each: -each[1].grading.at):
-            players = {result.plan.id: result.plan.player, pair.grading.opponent: rival_in(pair)}
+            players = {
+                result.plan.id: result.plan.player,
+                pair.grading.opponent: pair.opponent_player,
+            }
             if (named := players.get(pair.grading.baseline, "")) in central:
                 return named
         stock = BENCHMARKS[self.members[0].plan.benchmark].baseline
         if found := [player for player in met if stock in self.names[player]]:
             return found[0]
-        if len(met) == 2:  # Of two players, one that is not shown.
+        if len(met) == 2:  # Of two players, it is the one that the report leaves out.
             central -= shown
         return central.pop() if len(central) == 1 and len(self._matches) < len(met) else ""
 
@@ -135,12 +148,11 @@ class League:
         return Mean(1000 + lead.value, lead.error, lead.questions).estimate()
 
     def _fit(self, styles: list[Styles] | None) -> "Ratings | None":
-        from mtbench.statistics.ratings import Outcome, Ratings
-        from mtbench.statistics.style import style_features
+        from mtbench.statistics.regression import Outcome, Ratings, style_features
 
         outcomes = []
         for result, pair in self._matches.values():
-            sides = result.plan.player, rival_in(pair)
+            sides = result.plan.player, pair.opponent_player
             outcomes += [
                 Outcome(*sides, row.question, row.value or 0.0, row.weight)
                 for row in scored([pair])
@@ -148,3 +160,49 @@ class League:
         if not outcomes:
             return None
         return Ratings(outcomes, style_features(styles) if styles else None)
+
+
+class WinRates(Struct, frozen=True):
+    """By player. The baseline is among them, since against itself it would win half."""
+
+    games: dict[str, Measured] = {}
+    controlled: dict[str, Mean] = {}
+    departures: list[str] = []
+    headline: Literal["benchmark_win_rate", "controlled_win_rate"] = "benchmark_win_rate"
+
+    def of_headline(self, player: str) -> Mean | None:
+        if self.headline == "controlled_win_rate":
+            return self.controlled.get(player)
+        return self.games[player].mean() if player in self.games else None
+
+
+def win_rates(meetings: list[tuple[Result, Graded]], baseline: str) -> WinRates:
+    """By the benchmark's own rules. Each result comes with its games against the baseline."""
+    played = {result.plan.player: (result, pair) for result, pair in meetings if scored([pair])}
+    if not played:
+        return WinRates()
+    games = {player: verdict_values(pair) for player, (_, pair) in played.items()}
+    games[baseline] = Measured({item: 0.5 for found in games.values() for item in found.values})
+    result, pair = next(iter(played.values()))
+    official, benchmark = BENCHMARKS[result.plan.benchmark], pair.benchmark
+    if not (official.control and benchmark and pair.grading.protocol["mode"] == official.mode):
+        return WinRates(games)
+    from mtbench.statistics.controlled import controlled_departures, controlled_win_rates
+
+    rows = {
+        result.label: (scored([pair]), answered(result), list(pair.opponent_answers.values()))
+        for result, pair in played.values()
+    }
+    figures = controlled_win_rates(benchmark, rows)
+    departures = controlled_departures(benchmark, list(figures))
+    if not figures:
+        return WinRates(games, departures=departures)
+    controlled = {
+        player: Mean.of(figure.value, figure.influence)
+        for player, (result, _) in played.items()
+        if (figure := figures.get(result.label))
+    }
+    controlled[baseline] = Mean.of(0.5, {})
+    if official.ranked_by_controlled:
+        return WinRates(games, controlled, departures, "controlled_win_rate")
+    return WinRates(games, controlled, departures)

@@ -7,9 +7,8 @@ from itertools import pairwise
 
 from mtbench.folder.results import Result
 from mtbench.statistics.intervals import Mean, t_quantile
-from mtbench.statistics.measures import verdict_values
-from mtbench.statistics.screening import on_questions, rival_in, screened
-from mtbench.statistics.win_rates import win_rates
+from mtbench.statistics.measures import countable, on_questions, verdict_values
+from mtbench.statistics.pairwise import win_rates
 
 # The share of the questions that has been judged when each round ends.
 ROUND_ENDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
@@ -21,7 +20,7 @@ KEPT_AT_MOST = 2 / 3
 KEPT_WITH_FEW_ROUNDS = 1 / 2
 
 
-def rounds(
+def split_into_rounds(
     questions: list[tuple[str, str]], ends: tuple[float, ...] = ROUND_ENDS, seed: str = ""
 ) -> list[list[str]]:
     """Each round's ids, from pairs of id and category. Every round spans the categories."""
@@ -38,17 +37,19 @@ def rounds(
     return [order[start:end] for start, end in pairwise(sorted({0, *cuts}))]
 
 
-def going_on(results: list[Result], rounds: list[list[str]], done: int, k: int) -> set[str]:
+def plans_to_continue(
+    results: list[Result], rounds: list[list[str]], done: int, k: int
+) -> set[str]:
     """The ids of the plans that need another round. Each result has one grading.
 
     Only the first `done` rounds count, so that a resumed race drops the same models.
     """
     judged = {question for ids in rounds[:done] for question in ids}
-    so_far = [screened(on_questions(result, judged)) for result in results]
+    so_far = [countable(on_questions(result, judged)) for result in results]
     means = _headlines(so_far)
     # For each question, a value such that their plain mean is the headline, with its noise.
     scores = {
-        player: {q: mean.value + mean.questions * pull for q, pull in mean.pulls.items()}
+        player: {q: mean.value + mean.questions * pull for q, pull in mean.influence.items()}
         for player, mean in means.items()
     }
     behind = scores.keys() - survivors(scores, k, done - 1, len(rounds))
@@ -58,7 +59,7 @@ def going_on(results: list[Result], rounds: list[list[str]], done: int, k: int) 
 def _headlines(results: list[Result]) -> dict[str, Mean]:
     """By player, what the report will rank them by."""
     if meetings := [(result, pair) for result in results for pair in result.pairs]:
-        rates = win_rates(meetings, rival_in(meetings[0][1]))
+        rates = win_rates(meetings, meetings[0][1].opponent_player)
         players = [result.plan.player for result, _ in meetings]
         return {player: mean for player in players if (mean := rates.of_headline(player))}
     found = {r.plan.player: verdict_values(r.single) for r in results if r.single}
@@ -66,10 +67,10 @@ def _headlines(results: list[Result]) -> dict[str, Mean]:
 
 
 def survivors(
-    scores: dict[str, dict[str, float]], k: int, round_index: int, rounds_total: int
+    scores: dict[str, dict[str, float]], k: int, round_index: int, round_count: int
 ) -> set[str]:
     """Who goes on after round `round_index` (from 0), given each label's score by question."""
-    if len(scores) <= k or round_index >= rounds_total - 1:
+    if len(scores) <= k or round_index >= round_count - 1:
         return set(scores)
     asked = {question for found in scores.values() for question in found}
     # Failed calls are no sign of a worse model, so a label with too few scores stays.
@@ -82,14 +83,19 @@ def survivors(
         for question in asked
         if (found := [s[question] for s in known.values() if question in s])
     }
-    edges = {label: [score - field[q] for q, score in s.items()] for label, s in known.items()}
-    means = {label: sum(edge) / len(edge) for label, edge in edges.items()}
+    leads = {label: [score - field[q] for q, score in s.items()] for label, s in known.items()}
+    means = {label: sum(lead) / len(lead) for label, lead in leads.items()}
     # A few questions say little about one label's noise, so it is pooled over the field.
     freedom = (len(known) - 1) * (len(field) - 1)
-    squares = sum((x - means[label]) ** 2 for label, edge in edges.items() for x in edge)
+    squares = sum((x - means[label]) ** 2 for label, lead in leads.items() for x in lead)
     margin = t_quantile(CONFIDENCE, freedom) * math.sqrt(2 * squares / freedom / len(field))
     order = sorted(means, key=lambda label: (-means[label], label))
-    kept = KEPT_AT_MOST if rounds_total > len(FEW_ROUND_ENDS) else KEPT_WITH_FEW_ROUNDS
-    room = max(2 * k + 2, math.floor(kept * len(order)))
-    bar = means[order[k - 1]] - margin - 1e-9
-    return {label for label in order[:room] if means[label] >= bar} | scores.keys() - means.keys()
+    kept = KEPT_AT_MOST if round_count > len(FEW_ROUND_ENDS) else KEPT_WITH_FEW_ROUNDS
+    most_kept = max(2 * k + 2, math.floor(kept * len(order)))
+    lowest_kept = means[order[k - 1]] - margin - 1e-9
+    close = {label for label in order[:most_kept] if means[label] >= lowest_kept}
+    return close | (scores.keys() - means.keys())
+
+
+going_on = plans_to_continue  # TEMPORARY
+rounds = split_into_rounds  # TEMPORARY

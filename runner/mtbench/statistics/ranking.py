@@ -1,14 +1,33 @@
-"""Who is best in a group, and whether that is beyond noise."""
+"""Which results may be compared, who is best among them, and whether that is beyond noise."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench.statistics.intervals import Mean
+from mtbench.folder.results import Graded, Label, Result
+from mtbench.folder.rows import Answer, Protocol
+from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.statistics.intervals import Mean, on_scale
+from mtbench.statistics.measures import (
+    Measured,
+    checks,
+    judge_models,
+    lead_of,
+    scale_of,
+    scored,
+    verdict_values,
+)
+from mtbench.statistics.pairwise import League, WinRates, leagues, order_flips, record_of, win_rates
 from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary, Reversal, drift_on
+from mtbench.words import some_of
+
+if TYPE_CHECKING:
+    from mtbench.statistics.regression import Ratings
 
 # With less than this share judged, a mean is of other questions than its rivals'.
 RANKED_FROM = 0.75
@@ -17,15 +36,25 @@ MOST_REVERSALS = 50
 Summaries = dict[str, ModelSummary]
 
 
-class Contest(NamedTuple):
-    """A group that is not yet ranked, with its measure."""
+class Contest(Struct, frozen=True):
+    """A group that is not yet ranked, with what its members are compared by."""
 
     group: Group
-    quality: dict[str, float]  # Of those that may be ranked.
-    ahead: Callable[[str, str], Mean | None]  # None, if the two have no item in common.
+    quality: dict[str, float]  # By label, of those that may be ranked.
+    # The noise of a lead comes from one of these three, whichever the group's measure uses.
+    values: dict[str, Measured] = {}  # By label, where the measure is a mean of items.
+    controlled: dict[str, Mean] = {}  # By label.
+    ratings: "Ratings | None" = None
+    players: dict[str, str] = {}  # By label, its name in `ratings`.
 
     def lead(self, a: str, b: str) -> Mean:
-        return self.ahead(a, b) or Mean(self.quality[a] - self.quality[b], math.inf, 0)
+        """How far A is ahead. With no item in common, the noise of that is infinite."""
+        if self.ratings:
+            return self.ratings.lead(self.players[a], [self.players[b]])
+        if self.controlled:
+            return self.controlled[a] - self.controlled[b]
+        paired = lead_of(self.values[a], self.values[b])
+        return paired or Mean(self.quality[a] - self.quality[b], math.inf, 0)
 
     def estimate(self, lead: Mean) -> Estimate:
         """No lead can be wider than its scale. Ratings have none."""
@@ -41,7 +70,7 @@ class Contest(NamedTuple):
 
 
 def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
-    """Nothing, if it may be ranked."""
+    """An empty text, if it may be ranked."""
     if model.state == "failed":
         return "its last run failed"
     if model.out_of_room:
@@ -112,3 +141,198 @@ def reversals(one: Contest, other: Contest) -> Iterator[Reversal]:
             first.measure,
             one.is_clear(leads[0]) and other.is_clear(leads[1]),
         )
+
+
+def single_contests(results: list[Result], models: Summaries) -> Iterator[Contest]:
+    for protocol, members in _by_protocol([(r, [r.single]) for r in results if r.single]):
+        gradings = {result.label: result.single for result in members if result.single}
+        group = replace(_group_of(members, list(gradings.values()), protocol), measure="score")
+        progress = {label: _progress([graded]) for label, graded in gradings.items()}
+        values = {label: verdict_values(graded) for label, graded in gradings.items()}
+        yield _by_values(_with_unranked(group, progress, models), values)
+
+
+def answer_contests(results: list[Result], models: Summaries) -> Iterator[Contest]:
+    """Results with no judge, which only their checks can rank."""
+    alike: dict[frozenset[tuple[str, str]], list[Result]] = defaultdict(list)
+    for result in results:
+        if not result.gradings:
+            alike[frozenset(result.plan.protocol.items())].append(result)
+    for members in alike.values():
+        plan, labels = members[0].plan, [result.label for result in members]
+        group = Group(mode="answers", held_out=plan.held_out, labels=labels, protocol=plan.protocol)
+        group = replace(group, names={"questions": plan.questions})
+        values = {result.label: Measured(checks(result).get("all", {})) for result in members}
+        if not (checked := {item for found in values.values() for item in found.values}):
+            yield _by_values(group, {})
+            continue
+        # Too few of all its answers may be there, or too few of those that have checks.
+        progress = {
+            label: min(
+                (len(found.values), len(checked)),
+                models[label].progress("answers"),
+                key=lambda count: count[0] / max(1, count[1]),
+            )
+            for label, found in values.items()
+        }
+        yield _by_values(_with_unranked(replace(group, measure="checks"), progress, models), values)
+
+
+def game_contests(results: list[Result], models: Summaries) -> Iterator[tuple[Contest, Summaries]]:
+    """Each comes with its members' summaries, now with their ratings and win rates."""
+    for protocol, members in _by_protocol([(r, r.pairs) for r in results if r.pairs]):
+        for league in leagues(members):
+            yield _game_contest(league, protocol, models)
+
+
+def _game_contest(
+    league: League, protocol: Protocol, models: Summaries
+) -> tuple[Contest, Summaries]:
+    members, official = league.members, BENCHMARKS[league.members[0].plan.benchmark]
+    players = {result.label: result.plan.player for result in members}
+    meetings = [
+        (r, pair) for r in members for pair in r.pairs if pair.opponent_player == league.baseline
+    ]
+    rates = win_rates(meetings, league.baseline)
+    rated = {n: _rated(models[n], player, league, rates) for n, player in players.items()}
+    baseline = league.names.get(league.baseline, [""])[0]
+    group = replace(
+        _group_of(members, league.matches, protocol, rates.departures),
+        measure=rates.headline if official.baseline and league.baseline else "rating",
+        baseline=baseline,
+        matrix={
+            result.label: {
+                name: record_of([pair])
+                for pair in result.pairs
+                for name in league.names[pair.opponent_player]
+            }
+            for result in members
+        },
+    )
+    # The stock baseline is none of the user's models, so it is not ranked.
+    entrants = [r for r in members if not r.label == baseline == official.baseline]
+    progress = {result.label: _progress(result.pairs) for result in entrants}
+    # A baseline is fully measured by whatever games the others have played.
+    progress |= {n: (done, 0) for n, (done, _) in progress.items() if players[n] == league.baseline}
+    group = _with_unranked(group, progress, models)
+    labels = [label for label in progress if label not in group.unranked]
+    if group.measure != "rating":
+        means = {n: mean for n in labels if (mean := rates.of_headline(players[n]))}
+        quality = {label: mean.value for label, mean in means.items()}
+        unmet = f"it has not played {baseline}"
+        lacking = {
+            label: "it has no controlled figure" if players[label] in rates.games else unmet
+            for label in labels
+            if label not in means
+        }
+        group = replace(group, unranked=group.unranked | lacking)
+        if rates.headline == "controlled_win_rate":
+            return Contest(group, quality, controlled=means), rated
+        return Contest(group, quality, values={n: rates.games[players[n]] for n in means}), rated
+    quality = {label: rating.value for label in labels if (rating := rated[label].rating)}
+    return Contest(group, quality, ratings=league.plain, players=players), rated
+
+
+def _rated(model: ModelSummary, player: str, league: League, rates: WinRates) -> ModelSummary:
+    plain = on_scale(rates.games[player].mean()) if player in rates.games else None
+    controlled = on_scale(rates.controlled[player]) if player in rates.controlled else None
+    varies = player != league.baseline
+    return replace(
+        model,
+        rating=league.rating(player, league.plain),
+        style_controlled_rating=league.rating(player, league.styled),
+        benchmark_win_rate=plain.value if plain else None,
+        benchmark_win_rate_interval=plain.interval if plain and varies else None,
+        controlled_win_rate=controlled.value if controlled else None,
+        controlled_win_rate_interval=controlled.interval if controlled and varies else None,
+    )
+
+
+def _by_protocol(
+    judged: list[tuple[Result, list[Graded]]],
+) -> Iterator[tuple[Protocol, list[Result]]]:
+    """By the protocol of their gradings, and then by the model that the judge's replies name."""
+    groups: dict[frozenset[tuple[str, str]], list[tuple[Result, list[Graded]]]] = defaultdict(list)
+    for result, gradings in judged:
+        groups[frozenset(gradings[0].grading.protocol.items())].append((result, gradings))
+    for group in groups.values():
+        members, (_, first_gradings) = [result for result, _ in group], group[0]
+        protocol = first_gradings[0].grading.protocol
+        named = {result.label: "".join(judge_models(gradings)) for result, gradings in group}
+        if len(judges := [name for name in dict.fromkeys(named.values()) if name]) < 2:
+            yield protocol, members
+            continue
+        for judge in judges:  # A result with no verdict yet joins the last judge's.
+            own = [result for result in members if (named[result.label] or judges[-1]) == judge]
+            yield protocol | {"judge_model": judge}, own
+
+
+def _group_of(
+    members: list[Result], judged: list[Graded], protocol: Protocol, more: Iterable[str] = ()
+) -> Group:
+    verdicts = scored(judged)
+    latest = max((graded.grading for graded in judged), key=lambda grading: grading.at)
+    ways = [way for graded in judged for way in graded.grading.departures]
+    departures = list(dict.fromkeys([*ways, *_departures_in_answers(members, judged), *more]))
+    lows, highs = zip(*map(scale_of, judged), strict=True)
+    group = Group(
+        mode="single",
+        scale=(min(lows), max(highs)),
+        held_out=members[0].plan.held_out,
+        labels=[result.label for result in members],
+        protocol=protocol,
+        judge=latest.judge,
+        names=latest.names,
+        official=not departures,
+        departures=departures,
+        unreferenced=latest.unreferenced,
+        asked_again=sum(row.asked_again for row in verdicts),
+        conflicting=sum(row.conflicting for row in verdicts),
+    )
+    if not latest.opponent:
+        return group
+    flips, both_ways = order_flips(verdicts), sum(len(row.orders) > 1 for row in verdicts)
+    return replace(
+        group,
+        mode="pairwise",
+        games=len(verdicts),
+        games_expected=sum(graded.grading.expected for graded in judged),
+        order_flips=flips,
+        order_flip_rate=flips / both_ways if both_ways else None,
+    )
+
+
+def _departures_in_answers(members: list[Result], judged: list[Graded]) -> Iterator[str]:
+    """Departures from the official protocol that only the answers show, and no setting."""
+    answers: dict[str, Iterable[Answer]] = {
+        graded.grading.opponent_label: graded.opponent_answers.values() for graded in judged
+    }
+    answers |= {result.label: result.answers for result in members}
+    stock = BENCHMARKS[members[0].plan.benchmark].baseline
+    answers = {label: rows for label, rows in answers.items() if Label.parse(label).name != stock}
+    tests: dict[str, Callable[[Answer], bool]] = {
+        "{} would not take the temperature that was asked for": lambda row: row.own_temperature,
+        "thinking by {} was kept apart from the answers": lambda row: row.thinking,
+        "the answers of {} come from a file, with unknown settings": lambda row: (
+            row.state == "answered" and not row.usage.calls
+        ),
+    }
+    for words, test in tests.items():
+        if whose := [label for label, rows in answers.items() if any(map(test, rows))]:
+            yield words.format(some_of(whose))
+
+
+def _progress(gradings: list[Graded]) -> tuple[int, int]:
+    """Verdicts, and how many are expected, of the gradings that nobody stopped."""
+    kept = [graded for graded in gradings if not graded.dropped]
+    return len(scored(kept)), sum(graded.grading.expected for graded in kept)
+
+
+def _with_unranked(group: Group, progress: dict[str, tuple[int, int]], models: Summaries) -> Group:
+    reasons = {label: why_unranked(models[label], *count) for label, count in progress.items()}
+    return replace(group, unranked={label: why for label, why in reasons.items() if why})
+
+
+def _by_values(group: Group, values: dict[str, Measured]) -> Contest:
+    quality = {n: found.mean().value for n, found in values.items() if n not in group.unranked}
+    return Contest(group, quality, values=values)

@@ -2,46 +2,97 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from itertools import combinations, product
 
 from msgspec.structs import replace
 
-from mtbench.folder.departures import in_words
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Plan, Verdict
+from mtbench.folder.rows import Plan, Verdict, settings_in_words
 from mtbench.statistics.advice import advice_for
-from mtbench.statistics.costs import judge_costs, model_cost
-from mtbench.statistics.gaps import standing
-from mtbench.statistics.groups import answer_contests, game_contests, single_contests
+from mtbench.statistics.gaps import state_and_gaps
 from mtbench.statistics.intervals import on_scale
 from mtbench.statistics.measures import (
     answered,
     checks,
-    out_of_room,
+    countable,
+    doubt_of,
+    ran_out_of_tokens,
     scale_of,
     scored,
     verdict_values,
 )
 from mtbench.statistics.pairwise import record_of
-from mtbench.statistics.ranking import Contest, Summaries, ranked
-from mtbench.statistics.screening import doubt_of, screened
-from mtbench.statistics.types import ModelSummary, Provenance, Report, Share
+from mtbench.statistics.ranking import (
+    Contest,
+    Summaries,
+    answer_contests,
+    game_contests,
+    ranked,
+    reversals,
+    single_contests,
+)
+from mtbench.statistics.types import Cost, ModelSummary, Provenance, Report, Reversal, Share
 from mtbench.words import date_of, natural
+from mtbench_backends.calls import Usage
 from mtbench_backends.errors import Status
 
-# As a share of the scale's top. The room above it is about what the benchmark can just detect.
+# As a share of the scale's top. What is left above it is about the least gain that can be detected.
 SATURATED_FROM = 0.9
 
 
+def overview(
+    results: list[Result], by_judge: dict[str, list[Result]], *, gpu_hour_price: float | None = None
+) -> Report:
+    """The first benchmark's report. `by_judge` has each judge's results, if there are several."""
+
+    def of(benchmark: str, found: list[Result]) -> tuple[Report, list[Contest]]:
+        own = [result for result in found if result.plan.benchmark == benchmark]
+        report, contests = _report_and_contests(own, gpu_hour_price)
+        return replace(report, benchmark=benchmark), contests
+
+    reports = {}
+    for name in dict.fromkeys(result.plan.benchmark for result in results):
+        reports[name], _ = of(name, results)
+        judged = {judge: of(name, found) for judge, found in by_judge.items()}
+        judged = {judge: each for judge, each in judged.items() if judge in each[0].judges}
+        if len(judged) > 1:
+            reports[name] = replace(
+                reports[name],
+                by_judge={judge: report for judge, (report, _) in judged.items()},
+                reversals=_reversals([contests for _, contests in judged.values()]),
+            )
+    if not reports:
+        return summarise([])
+    every = [each for report in reports.values() for each in (report, *report.by_judge.values())]
+    status = min((report.status for report in every if report.status), default=Status.DONE)
+    return replace(
+        next(iter(reports.values())),
+        complete=not status,
+        status=int(status),
+        benchmarks=reports if len(reports) > 1 else {},
+    )
+
+
+def _reversals(by_judge: list[list[Contest]]) -> list[Reversal]:
+    meeting = (pair for judges in combinations(by_judge, 2) for pair in product(*judges))
+    found = [reversal for pair in meeting for reversal in reversals(*pair)]
+    return sorted(found, key=lambda reversal: not reversal.beyond_noise)
+
+
 def summarise(results: list[Result], *, gpu_hour_price: float | None = None) -> Report:
-    return report_and_contests(results, gpu_hour_price)[0]
+    return _report_and_contests(results, gpu_hour_price)[0]
 
 
-def report_and_contests(
+def _report_and_contests(
     results: list[Result], gpu_hour_price: float | None
 ) -> tuple[Report, list[Contest]]:
-    """With what ranked each of its groups."""
-    models, contests = _section([r for r in results if not r.plan.held_out], gpu_hour_price)
-    held_out, more = _section([r for r in results if r.plan.held_out], gpu_hour_price)
+    """The report, and the contest behind each of its groups."""
+    models, contests = _summaries_and_contests(
+        [r for r in results if not r.plan.held_out], gpu_hour_price
+    )
+    held_out, more = _summaries_and_contests(
+        [r for r in results if r.plan.held_out], gpu_hour_price
+    )
     states = {model.state for model in [*models.values(), *held_out.values()]}
     status = Status.UNSCORABLE if "unscorable" in states else Status.DONE
     if states & {"unfinished", "doubt", "failed"}:
@@ -52,14 +103,16 @@ def report_and_contests(
         models=models,
         held_out=held_out,
         groups=[*(ranked(c, models) for c in contests), *(ranked(c, held_out) for c in more)],
-        judges=judge_costs(results),
+        judges=_judge_costs(results),
         advice=[],
     )
     return replace(report, advice=advice_for(report)), contests + more
 
 
-def _section(stored: list[Result], gpu_hour_price: float | None) -> tuple[Summaries, list[Contest]]:
-    results = [screened(result) for result in stored]
+def _summaries_and_contests(
+    stored: list[Result], gpu_hour_price: float | None
+) -> tuple[Summaries, list[Contest]]:
+    results = [countable(result) for result in stored]
     names = defaultdict(list)
     for result in results:
         names[result.plan.player].append(result.label)
@@ -85,12 +138,13 @@ def _section(stored: list[Result], gpu_hour_price: float | None) -> tuple[Summar
 
 
 def _centrality(result: Result) -> tuple[int, bool]:
+    """A sort key that puts a baseline last."""
     return len(result.pairs), any(p.grading.baseline == result.plan.id for p in result.pairs)
 
 
 def _summary(result: Result, listed: Collection[str], gpu_hour_price: float | None) -> ModelSummary:
     answers, verdicts = answered(result), scored(result.gradings)
-    state, gaps = standing(result, listed)
+    state, gaps = state_and_gaps(result, listed)
     stages = Counter(row.stage for row in answers if row.stage)
     summary = ModelSummary(
         label=result.label,
@@ -99,7 +153,7 @@ def _summary(result: Result, listed: Collection[str], gpu_hour_price: float | No
         state=state,
         doubt=doubt_of(result),
         failed=result.failed,
-        out_of_room=out_of_room(result),
+        out_of_room=ran_out_of_tokens(result),
         trial=result.plan.trial,
         provenance=_provenance(result.plan),
         expected=result.plan.expected,
@@ -116,7 +170,7 @@ def _summary(result: Result, listed: Collection[str], gpu_hour_price: float | No
         },
         stages={stage: _share(count, stages.total()) for stage, count in sorted(stages.items())},
         served_as=dict(Counter(row.served_as for row in answers if row.served_as)),
-        cost=model_cost(result, gpu_hour_price),
+        cost=_model_cost(result, gpu_hour_price),
         gaps=gaps,
     )
     summary = _with_scores(summary, result.single) if result.single else summary
@@ -130,7 +184,7 @@ def _provenance(plan: Plan) -> Provenance:
         date=date_of(plan.at),
         system=str(plan.settings.get("system", "")),
         engine=plan.origin.engine,
-        settings=list(in_words(plan.settings)),
+        settings=list(settings_in_words(plan.settings)),
     )
 
 
@@ -188,3 +242,48 @@ def _means(graded: Graded, part_of: Callable[[Verdict], str]) -> dict[str, float
 
 def _share(count: int, total: int) -> Share:
     return Share(count, total, count / total)
+
+
+def _model_cost(result: Result, gpu_hour_price: float | None) -> Cost:
+    cost = _cost_of([row.usage for row in result.answers])
+    if not result.gpu_time:
+        return cost
+    rents = [
+        row.dollars if gpu_hour_price is None else row.seconds / 3600 * gpu_hour_price
+        for row in result.gpu_time
+    ]
+    # A checkpoint's calls cost only their GPU time, but a cascade may also have called an API.
+    calls = cost.dollars if any(row.stage for row in result.answers) else 0.0
+    seconds = sum(row.seconds for row in result.gpu_time)
+    return replace(cost, dollars=_known_sum([calls, *rents]), gpu_seconds=seconds)
+
+
+def _judge_costs(results: list[Result]) -> dict[str, Cost]:
+    # A game stands in both its players' results, and is paid for once.
+    gradings = {graded.grading.id: graded for result in results for graded in result.gradings}
+    usages: dict[str, list[Usage]] = defaultdict(list)
+    for graded in gradings.values():
+        usages[graded.grading.judge] += [row.usage for row in graded.verdicts]
+    return {judge: _cost_of(found) for judge, found in usages.items()}
+
+
+def _cost_of(usages: list[Usage]) -> Cost:
+    """What is not known is None, and never zero."""
+    calls = sum(usage.calls for usage in usages)
+    paid = [usage for usage in usages if usage.calls]  # Imported rows made no call of ours.
+    input_tokens = sum(usage.input_tokens for usage in paid)
+    output_tokens = sum(usage.output_tokens for usage in paid)
+    counted = input_tokens + output_tokens > 0
+    seconds = sum(usage.seconds for usage in paid)
+    return Cost(
+        calls=calls,
+        input_tokens=input_tokens if counted else None,
+        output_tokens=output_tokens if counted else None,
+        dollars=_known_sum([usage.dollars for usage in paid]) if paid else None,
+        latency=seconds / len(paid) if seconds else None,
+    )
+
+
+def _known_sum(amounts: list[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if len(known) == len(amounts) else None

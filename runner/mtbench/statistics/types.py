@@ -98,7 +98,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     doubt: str
     failed: str = ""  # Why the label's last run gave no result.
     same_as: list[str] = []  # Other labels of the same weights and settings: one player.
-    # Most of its answers are empty because thinking used up the cap. It is never ranked.
+    # Most of its answers are empty because thinking used up the token limit. It is not ranked.
     out_of_room: bool = False
     trial: bool = False  # --limit left some questions out.
     provenance: Provenance = Provenance()
@@ -191,7 +191,7 @@ class Lead(Struct, frozen=True):
     difference: Estimate  # In the group's measure.
     beyond_noise: bool  # It is ahead of every other.
     within_noise: list[str]  # Those that it is not clearly ahead of.
-    # Rivals that ran out of room. While there are any, nobody is best beyond noise.
+    # Rivals with `out_of_room`. While there are any, nobody is best beyond noise.
     unmeasured: list[str] = []
 
 

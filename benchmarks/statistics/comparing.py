@@ -1,13 +1,13 @@
-"""`compare` on made-up nights.
+"""`compare` on made-up pairs of models.
 
-A night deals two real models' scores on each question to A and B by the toss of a coin. So the
+A trial deals two real models' scores on each question to A and B by the toss of a coin. So the
 two differ as real weights do, and neither is better.
 """
 
 from random import Random
 
 from benchmarks.statistics.judgments import Scores, result_of
-from mtbench.statistics.gate import Comparison, compare
+from mtbench.statistics.compare import Comparison, compare
 
 FIELDS = 5
 
@@ -32,7 +32,7 @@ def chance_failures(questions: list[str], random: Random):
     return side
 
 
-def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> Comparison:
+def trial(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> Comparison:
     _, *models = real.values()  # The worst is broken, and no checkpoint's neighbour.
     one, other = random.sample(models, 2)
     dealt = {question: random.sample([one[question], other[question]], 2) for question in one}
@@ -47,11 +47,11 @@ def night(real: dict[str, Scores], random: Random, *, drop=0.0, noisy=False) -> 
 
 def alarms(real: dict[str, Scores], trials: int, seed: int = 0, **kind) -> float:
     random = Random(seed)
-    return sum(not night(real, random, **kind).passed for _ in range(trials)) / trials
+    return sum(not trial(real, random, **kind).passed for _ in range(trials)) / trials
 
 
 def power(real: dict[str, Scores], trials: int) -> tuple[float, float]:
     """The mean drop that the gate says it would catch, and how often it does catch that drop."""
-    said = [night(real, Random(seed)).tests[0].detectable for seed in range(trials)]
-    caught = [not night(real, Random(seed), drop=drop).passed for seed, drop in enumerate(said)]
+    said = [trial(real, Random(seed)).tests[0].detectable for seed in range(trials)]
+    caught = [not trial(real, Random(seed), drop=drop).passed for seed, drop in enumerate(said)]
     return sum(said) / trials, sum(caught) / trials

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from scipy import stats
 
-from mtbench.statistics.gate import compare
+from mtbench.statistics.compare import compare
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import UsageError
 from tests.statistics.results import PROTOCOL, answers, noisy, played, scored
@@ -103,7 +103,7 @@ def test_pairwise_results_gate_directly_or_through_a_baseline():
         (replace(scored("b", EQUAL), doubt="the server changed"), "the server changed"),
     ],
 )
-def test_a_broken_night_never_passes(other, message):
+def test_a_broken_run_never_passes(other, message):
     for sides in ((GOOD, other), (other, GOOD)):
         with pytest.raises(UsageError, match=message if sides[0] is GOOD else None):
             compare(*sides)
@@ -131,7 +131,7 @@ def test_games_before_two_judges_are_not_compared():
         compare(a, b)
 
 
-def test_caps_that_cut_nothing_are_accepted_and_every_difference_is_named():
+def test_token_limits_that_cut_nothing_are_accepted_and_every_difference_is_named():
     a = scored("a", noisy(7, 1), settings={"system": "One.", "temperature": 0.6})
     higher = PROTOCOL | {"max_tokens": "4096"}
     b = scored("b", EQUAL, protocol=higher, settings={"system": "Two."}, row=cut)
@@ -142,7 +142,7 @@ def test_caps_that_cut_nothing_are_accepted_and_every_difference_is_named():
     ]
 
 
-def test_a_model_out_of_room_fails_and_lets_no_other_pass():
+def test_a_model_out_of_tokens_fails_and_lets_no_other_pass():
     thinker = scored("thinker", [1] * 160, row=lambda n: {"empty": True, "truncated": True})
     assert "lack of room" in compare(GOOD, thinker).advice[0]
     with pytest.raises(UsageError, match="lack of room"):
