@@ -124,14 +124,17 @@ class Result(Struct, frozen=True):
 
     def games(self, graded: Graded, items: Iterable[VerdictItem]) -> Iterator[Game]:
         """These items of one of its gradings."""
-        players: list[tuple[Mapping[AnswerItem, Answer], int]]
-        players = [({row.item: row for row in self.answers}, self.plan.samples)]
-        if graded.opponent:
-            players.append((graded.opponent_answers, graded.opponent.samples))
+        ours, our_samples = {row.item: row for row in self.answers}, self.plan.samples
+        theirs = graded.opponent_answers
+        their_samples = graded.opponent.samples if graded.opponent else 0
         for item in items:
             question, turn, sample, _ = item
-            answers = [rows.get((question, turn, sample_in_game(sample, n))) for rows, n in players]
-            yield Game(item, tuple(answers))
+            own = ours.get((question, turn, sample_in_game(sample, our_samples)))
+            if graded.opponent:
+                other = theirs.get((question, turn, sample_in_game(sample, their_samples)))
+                yield Game(item, (own, other))
+            else:
+                yield Game(item, (own,))
 
     def attempted_games(self, graded: Graded) -> Iterator[Game]:
         """Every item of one of its gradings that the model has tried to answer."""
