@@ -3,169 +3,169 @@
 import pytest
 
 from benchmarks.simulator import Simulator
-from tests.batching.desk import HOURS, ITEMS, KEY, scores
+from tests.batching.batch_lab import HOURS, ITEMS, KEY, scores
 
 
 def states(simulator):
     return [job.state for job in simulator.batches.jobs]
 
 
-def left_running(desk, *more):
-    desk.submitted(*more)
-    desk.batches.seconds = HOURS
+def left_running(lab, *more):
+    lab.submitted(*more)
+    lab.batches.seconds = HOURS
 
 
-def cancel(desk, *more, **options):
-    return desk.command("run", "--cancel-batches", "--out", desk.out, "--json", *more, **options)
+def cancel(lab, *more, **options):
+    return lab.command("run", "--cancel-batches", "--out", lab.out, "--json", *more, **options)
 
 
 def test_cancelling_needs_no_model_and_keeps_what_was_finished(anywhere, clean):
-    desk = anywhere
-    left_running(desk)
-    cancelled = cancel(desk)
+    lab = anywhere
+    left_running(lab)
+    cancelled = cancel(lab)
     assert cancelled.status == 0, cancelled.err
     assert f"was cancelled with {ITEMS // 2} of {ITEMS} replies" in cancelled.err
-    assert (desk.sizes(), desk.batches.leftovers()) == ([ITEMS], [])
-    desk.batches.seconds = 0
-    assert scores(desk.run(desk.model(), "--batch")) == clean(desk, "a")
-    assert (desk.sizes(), desk.billed()) == ([ITEMS, ITEMS // 2], (ITEMS, 0))
+    assert (lab.sizes(), lab.batches.leftovers()) == ([ITEMS], [])
+    lab.batches.seconds = 0
+    assert scores(lab.run(lab.model(), "--batch")) == clean(lab, "a")
+    assert (lab.sizes(), lab.billed()) == ([ITEMS, ITEMS // 2], (ITEMS, 0))
 
 
-def test_the_senders_command_cancels_with_its_server_gone_and_ends_with_the_rest(desk, clean):
-    with Simulator().running() as desk.server:
-        left_running(desk)
-    cancelled = desk.run(desk.model(), "--submit-only", "--cancel-batches")
-    assert (cancelled.status, states(desk.judge)) == (3, ["cancelled"])
-    assert desk.report().models["a"]["state"] == "unfinished"
-    with desk.server.running():
-        runs = desk.until_it_ends(lambda: cancelled, desk.last_line_of)
-    assert scores(runs[-1]) == clean(desk, "a")
-    assert desk.billed() == (ITEMS, 0)
+def test_the_senders_command_cancels_with_its_server_gone_and_ends_with_the_rest(lab, clean):
+    with Simulator().running() as lab.server:
+        left_running(lab)
+    cancelled = lab.run(lab.model(), "--submit-only", "--cancel-batches")
+    assert (cancelled.status, states(lab.judge)) == (3, ["cancelled"])
+    assert lab.report().models["a"]["state"] == "unfinished"
+    with lab.server.running():
+        runs = lab.until_it_ends(lambda: cancelled, lab.last_line_of)
+    assert scores(runs[-1]) == clean(lab, "a")
+    assert lab.billed() == (ITEMS, 0)
 
 
 @pytest.mark.parametrize("judge", [[], ["--judge=anthropic:another", "--judge-key-env=THEIRS"]])
-def test_naming_no_judge_or_another_cancels_too_and_sends_no_other_key(desk, judge):
-    left_running(desk)
-    desk.forget_requests()
-    cancel(desk, desk.model(), *judge, env={"THEIRS": "sk-of-another-provider"})
-    assert states(desk.judge) == ["cancelled"]
-    assert desk.server.requests == desk.judge.requests == []
+def test_naming_no_judge_or_another_cancels_too_and_sends_no_other_key(lab, judge):
+    left_running(lab)
+    lab.forget_requests()
+    cancel(lab, lab.model(), *judge, env={"THEIRS": "sk-of-another-provider"})
+    assert states(lab.judge) == ["cancelled"]
+    assert lab.server.requests == lab.judge.requests == []
 
 
-def test_a_missing_key_stops_only_its_own_providers_batches(desk):
-    left_running(desk)
+def test_a_missing_key_stops_only_its_own_providers_batches(lab):
+    left_running(lab)
     with Simulator(provider="anthropic").running() as other:
         other.batches.seconds = HOURS
-        second = (desk.model(), "--judge=anthropic:judge-2", "--submit-only")
-        assert desk.run(*second, env=other.environment).status == 3
-        stuck = cancel(desk, env=other.environment | {"ANTHROPIC_API_KEY": ""})
+        second = (lab.model(), "--judge=anthropic:judge-2", "--submit-only")
+        assert lab.run(*second, env=other.environment).status == 3
+        stuck = cancel(lab, env=other.environment | {"ANTHROPIC_API_KEY": ""})
         assert stuck.status == 2 and "ANTHROPIC_API_KEY" in stuck.err
-        assert (states(desk.judge), states(other)) == (["cancelled"], ["in_progress"])
-        assert cancel(desk, env=other.environment).status == 0
+        assert (states(lab.judge), states(other)) == (["cancelled"], ["in_progress"])
+        assert cancel(lab, env=other.environment).status == 0
         assert states(other) == ["cancelled"]
 
 
-def test_the_judges_own_key_is_used(desk):
-    left_running(desk)
+def test_the_judges_own_key_is_used(lab):
+    left_running(lab)
     keys = {"OPENAI_API_KEY": "sk-wrong", "OURS": KEY}
-    assert cancel(desk, "--judge-key-env=OURS", env=keys).status == 0
-    assert states(desk.judge) == ["cancelled"]
+    assert cancel(lab, "--judge-key-env=OURS", env=keys).status == 0
+    assert states(lab.judge) == ["cancelled"]
 
 
-def test_a_batch_that_may_be_under_another_key_is_not_called_cancelled(desk):
-    left_running(desk)
-    desk.batches.jobs[0].deleted = True
-    stuck = cancel(desk)
+def test_a_batch_that_may_be_under_another_key_is_not_called_cancelled(lab):
+    left_running(lab)
+    lab.batches.jobs[0].deleted = True
+    stuck = cancel(lab)
     assert stuck.status == 2 and "Use the key that sent it" in stuck.err
-    desk.batches.jobs[0].deleted = False
-    assert (cancel(desk).status, states(desk.judge)) == (0, ["cancelled"])
+    lab.batches.jobs[0].deleted = False
+    assert (cancel(lab).status, states(lab.judge)) == (0, ["cancelled"])
 
 
-def test_after_an_outage_the_last_line_cancels(desk):
-    left_running(desk)
+def test_after_an_outage_the_last_line_cancels(lab):
+    left_running(lab)
 
     async def down(request, answer):
-        return desk.judge.error("server_error")
+        return lab.judge.error("server_error")
 
-    desk.batches.intercept = down
-    failed = cancel(desk, "--wait=0")
+    lab.batches.intercept = down
+    failed = cancel(lab, "--wait=0")
     assert failed.status == 3
-    desk.batches.intercept = None
-    assert (desk.last_line_of(failed).status, states(desk.judge)) == (0, ["cancelled"])
+    lab.batches.intercept = None
+    assert (lab.last_line_of(failed).status, states(lab.judge)) == (0, ["cancelled"])
 
 
-def test_a_cancelled_gate_does_not_pass(desk):
-    left_running(desk)
-    done = desk.gate(desk.model("a"), desk.model("b"), "--cancel-batches", "--junit=gate.xml")
-    assert (done.status, states(desk.judge)) == (3, ["cancelled"])
-    assert "--cancel-batches" in (desk.home / "gate.xml").read_text()
-    assert done.err.splitlines()[-1].startswith(f"mtbench gate {desk.model('a')} {desk.model('b')}")
+def test_a_cancelled_gate_does_not_pass(lab):
+    left_running(lab)
+    done = lab.gate(lab.model("a"), lab.model("b"), "--cancel-batches", "--junit=gate.xml")
+    assert (done.status, states(lab.judge)) == (3, ["cancelled"])
+    assert "--cancel-batches" in (lab.home / "gate.xml").read_text()
+    assert done.err.splitlines()[-1].startswith(f"mtbench gate {lab.model('a')} {lab.model('b')}")
 
 
-def test_a_misspelt_folder_is_not_taken_for_one_with_nothing_pending(desk):
-    done = cancel(desk)
+def test_a_misspelt_folder_is_not_taken_for_one_with_nothing_pending(lab):
+    done = cancel(lab)
     assert done.status == 2 and "there is no run folder" in done.err
 
 
-def given_up(desk):
+def given_up(lab):
     """By the sender's command, under another account."""
-    left_running(desk)
-    with Simulator(provider=desk.judge.provider, key=KEY).running() as other:
-        done = desk.run(desk.model(), "--cancel-batches", env=other.environment)
+    left_running(lab)
+    with Simulator(provider=lab.judge.provider, key=KEY).running() as other:
+        done = lab.run(lab.model(), "--cancel-batches", env=other.environment)
         assert done.status == 3 and "given up" in done.err
-        again = cancel(desk, env=other.environment)
+        again = cancel(lab, env=other.environment)
         assert again.status == 0 and "does not know the batch" in again.err
-    assert states(desk.judge) == ["in_progress"]
+    assert states(lab.judge) == ["in_progress"]
 
 
 def test_a_batch_that_was_given_up_is_cancelled_with_the_right_key(anywhere, clean):
-    desk = anywhere
-    given_up(desk)
-    assert (cancel(desk).status, states(desk.judge)) == (0, ["cancelled"])
-    assert desk.batches.leftovers() == [] and "no pending batch" in cancel(desk).err
-    desk.batches.seconds = 0
-    assert scores(desk.run(desk.model(), "--batch")) == clean(desk, "a")
-    assert desk.billed() == (ITEMS, 0)
+    lab = anywhere
+    given_up(lab)
+    assert (cancel(lab).status, states(lab.judge)) == (0, ["cancelled"])
+    assert lab.batches.leftovers() == [] and "no pending batch" in cancel(lab).err
+    lab.batches.seconds = 0
+    assert scores(lab.run(lab.model(), "--batch")) == clean(lab, "a")
+    assert lab.billed() == (ITEMS, 0)
 
 
-def test_a_batch_that_was_given_up_is_cancelled_after_its_requests_were_sent_again(desk):
-    given_up(desk)
-    assert desk.run(desk.model()).status == 0
-    assert (cancel(desk).status, states(desk.judge)) == (0, ["cancelled"])
+def test_a_batch_that_was_given_up_is_cancelled_after_its_requests_were_sent_again(lab):
+    given_up(lab)
+    assert lab.run(lab.model()).status == 0
+    assert (cancel(lab).status, states(lab.judge)) == (0, ["cancelled"])
 
 
 @pytest.mark.parametrize(
-    ("desk", "state"), [("openai", "in_progress"), ("azure", "cancelled")], indirect=["desk"]
+    ("lab", "state"), [("openai", "in_progress"), ("azure", "cancelled")], indirect=["lab"]
 )
-def test_days_later_it_is_tried_only_where_batches_do_not_expire(desk, state):
-    given_up(desk)
-    desk.backdate(days=3)
-    assert (cancel(desk).status, states(desk.judge)) == (0, [state])
+def test_days_later_it_is_tried_only_where_batches_do_not_expire(lab, state):
+    given_up(lab)
+    lab.backdate(days=3)
+    assert (cancel(lab).status, states(lab.judge)) == (0, [state])
 
 
-def test_the_last_line_finishes_though_the_config_file_cancels(desk):
-    left_running(desk)
-    (desk.home / "cancel.toml").write_text("Cancel-Batches = true\n")
-    cancelled = desk.run(desk.model(), "--config=cancel.toml")
-    assert (cancelled.status, states(desk.judge)) == (3, ["cancelled"])
-    assert desk.last_line_of(cancelled).status == 0
+def test_the_last_line_finishes_though_the_config_file_cancels(lab):
+    left_running(lab)
+    (lab.home / "cancel.toml").write_text("Cancel-Batches = true\n")
+    cancelled = lab.run(lab.model(), "--config=cancel.toml")
+    assert (cancelled.status, states(lab.judge)) == (3, ["cancelled"])
+    assert lab.last_line_of(cancelled).status == 0
 
 
 @pytest.mark.parametrize("command", ["run", "gate"])
 @pytest.mark.parametrize("named", [True, False])
-def test_a_dry_run_names_the_batches_and_leaves_them_alone(desk, command, named):
-    left_running(desk)
-    desk.forget_requests()
-    more = desk.arguments(desk.model("a"), desk.model("b"))[1:] if named else ["--out", desk.out]
-    done = desk.command(command, *more, "--cancel-batches", "--dry-run")
-    [job] = desk.batches.jobs
-    assert (done.status, job.state, desk.server.requests) == (0, "in_progress", [])
+def test_a_dry_run_names_the_batches_and_leaves_them_alone(lab, command, named):
+    left_running(lab)
+    lab.forget_requests()
+    more = lab.arguments(lab.model("a"), lab.model("b"))[1:] if named else ["--out", lab.out]
+    done = lab.command(command, *more, "--cancel-batches", "--dry-run")
+    [job] = lab.batches.jobs
+    assert (done.status, job.state, lab.server.requests) == (0, "in_progress", [])
     assert f"openai:judge with {ITEMS} requests ({job.id})" in done.err
 
 
 @pytest.mark.parametrize("more", [[], ["--judge=openai:judge"], ["./gone", "./gone-too"]])
-def test_the_gate_cancels_with_no_models_or_no_judge(desk, more):
-    left_running(desk)
-    done = desk.command("gate", *more, "--cancel-batches", "--out", desk.out)
-    assert (done.status, states(desk.judge)) == (0, ["cancelled"]), done.err
+def test_the_gate_cancels_with_no_models_or_no_judge(lab, more):
+    left_running(lab)
+    done = lab.command("gate", *more, "--cancel-batches", "--out", lab.out)
+    assert (done.status, states(lab.judge)) == (0, ["cancelled"]), done.err
     assert done.out.strip() == "Nothing is pending."

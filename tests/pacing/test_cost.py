@@ -62,7 +62,7 @@ async def test_replies_and_overhead_add_up_to_the_bill(serve):
     assert sum((r.usage for r in replies), judge.overhead).dollars == pytest.approx(bill(sim))
 
 
-async def test_row_35_the_cap_is_never_passed_by_any_number_of_models(serve, activity):
+async def test_the_budget_is_never_passed_by_any_number_of_models(serve, activity):
     async with Network(activity, CostSettings(max_cost=3)) as capped:
         first = await serve("openai", settings=PRICED, pace=Hosted(), on=capped)
         second = await serve("anthropic", settings=PRICED, pace=Hosted(), on=capped)
@@ -91,7 +91,7 @@ def billing(usage_for):
 
 @pytest.mark.parametrize("dollars", [0.5, 5])
 @pytest.mark.parametrize("check_thinks", [0, 200])
-async def test_thinking_billed_outside_the_cap_does_not_pass_the_spending_cap(
+async def test_thinking_billed_beyond_max_tokens_does_not_pass_the_budget(
     serve, activity, dollars, check_thinks
 ):
     def usage_for(body, number):
@@ -108,7 +108,7 @@ async def test_thinking_billed_outside_the_cap_does_not_pass_the_spending_cap(
 
 
 @pytest.mark.parametrize("told", [{}, {"completion_tokens": None}, {"completion_tokens": 0}])
-async def test_a_missing_count_is_unknown_and_counts_as_the_whole_cap(serve, activity, told):
+async def test_a_missing_count_is_unknown_and_counts_as_all_of_max_tokens(serve, activity, told):
     intercept, output = billing(lambda body, _: (body["max_tokens"], {"prompt_tokens": 9} | told))
     async with Network(activity, CostSettings(max_cost=0.5)) as capped:
         _, judge = await serve(settings=PRICED, intercept=intercept, on=capped)
@@ -117,7 +117,7 @@ async def test_a_missing_count_is_unknown_and_counts_as_the_whole_cap(serve, act
     assert (first.usage.dollars, first.usage.output_tokens) == (None, 150)
 
 
-async def test_a_roomy_spending_cap_slows_nothing(serve, activity):
+async def test_a_large_budget_slows_nothing(serve, activity):
     async with Network(activity, CostSettings(max_cost=50)) as capped:
         sim, judge = await serve(settings={"price": (1, 5)}, pace=Hosted(), on=capped)
         await run(judge, judgments(300))
@@ -137,7 +137,7 @@ async def test_an_attempt_whose_bill_we_never_saw_counts_in_full(serve, activity
     assert len(sim.requests) == 1 + 3
 
 
-async def test_a_cap_is_refused_when_the_price_is_unknown(serve, activity):
+async def test_a_budget_is_refused_when_the_price_is_unknown(serve, activity):
     async with Network(activity, CostSettings(max_cost=0)) as capped:
         with pytest.raises(UsageError, match="--judge-price"):
             await serve("openai", on=capped)

@@ -57,7 +57,7 @@ async def test_a_run_completes_when_one_call_in_five_fails(serve, activity, prov
 
 
 @pytest.mark.parametrize("provider", ["openai", "azure", "anthropic", "gemini", "deepseek", "vllm"])
-async def test_row_18_a_retired_judge_stops_at_the_first_reply(serve, provider):
+async def test_a_retired_judge_stops_at_the_first_reply(serve, provider):
     sim, judge = await serve(provider, models={"another"})
     with pytest.raises(UsageError, match="choose another"):
         await judge.check()
@@ -78,7 +78,7 @@ async def test_row_18_a_retired_judge_stops_at_the_first_reply(serve, provider):
         ("openrouter", "daily_quota", Unavailable),
     ],
 )
-async def test_row_22_an_error_that_will_last_stops_the_judge_at_once(serve, provider, fault, kind):
+async def test_an_error_that_will_last_stops_the_judge_at_once(serve, provider, fault, kind):
     sim, judge = await serve(provider)
     await judge(ask())
     sim.intercept = script(sim.error(fault))
@@ -112,7 +112,7 @@ async def test_a_rate_limit_that_mentions_billing_is_still_retried(serve):
         *[(provider, "context") for provider in ("openai", "anthropic", "gemini", "vllm")],
     ],
 )
-async def test_row_23_an_error_of_one_item_fails_it_once(serve, provider, fault):
+async def test_an_error_of_one_item_fails_it_once(serve, provider, fault):
     sim, judge = await serve(provider)
     await judge.check()
     sim.intercept = script(sim.error(fault))
@@ -145,13 +145,13 @@ async def test_a_filtered_reply_is_refused_and_still_billed(serve):
         {"error": {"code": 429, "message": "Slow down"}},
     ],
 )
-async def test_row_24_a_200_is_not_always_a_reply(serve, document):
+async def test_a_200_is_not_always_a_reply(serve, document):
     sim, judge = await serve(intercept=script(web.json_response(document)))
     assert "Rating" in (await judge(ask())).text
     assert len(sim.requests) == 2
 
 
-async def test_row_24_an_error_inside_a_200_is_classed_like_any_other(serve):
+async def test_an_error_inside_a_200_is_classed_like_any_other(serve):
     _, judge = await serve("openrouter", intercept=script(error(200, code=402)))
     with pytest.raises(Unavailable):
         await judge(ask())
@@ -174,7 +174,7 @@ async def test_an_aborted_reply_is_never_an_answer_but_is_billed(serve):
     assert (reply.text, reply.usage.calls, reply.usage.output_tokens) == ("Whole", 2, 10)
 
 
-async def test_row_25_time_spent_in_line_is_not_part_of_the_deadline(serve):
+async def test_time_spent_queued_is_not_part_of_the_deadline(serve):
     sim, judge = await serve(settings={"timeout": 30, "rpm": 6})
     assert kinds(await run(judge, [ask()] * 50)) == {Reply}
     assert len(sim.requests) == 50
@@ -184,7 +184,7 @@ async def test_row_25_time_spent_in_line_is_not_part_of_the_deadline(serve):
     assert (len(sim.requests), sim.stats.peak_in_flight) == (300, 300)
 
 
-async def test_row_26_a_silent_connection_is_shown_and_then_given_up(serve, activity):
+async def test_a_silent_connection_is_shown_and_then_given_up(serve, activity):
     async def silent_once(request, body):
         await asyncio.sleep(3600 if len(sim.requests) == 1 else 0)
 
@@ -195,7 +195,7 @@ async def test_row_26_a_silent_connection_is_shown_and_then_given_up(serve, acti
     assert "Rating" in (await call).text
 
 
-async def test_row_27_a_call_that_always_times_out_is_given_up_alone(serve, clock):
+async def test_a_call_that_always_times_out_is_given_up_alone(serve, clock):
     async def runaway(request, body):
         await asyncio.sleep(1e6 if body["messages"][0]["content"] == "endless" else 0)
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.simulator import Hosted
 from mtbench_backends.errors import Transient
-from mtbench_backends.pacing.line import WaitingLine
+from mtbench_backends.pacing.waiting import PrioritySemaphore
 from mtbench_backends.remote import Reconnected
 from mtbench_backends.settings import ModelSettings
 from tests.asking import ask, hang_up, run
@@ -15,7 +15,7 @@ def asked(sim):
     return [seen.body["messages"][0]["content"] for seen in sim.requests]
 
 
-async def test_models_at_one_address_share_a_room_and_a_judge_has_its_own(serve, network):
+async def test_models_at_one_address_share_their_slots_and_a_judge_has_its_own(serve, network):
     sim, judge = await serve()
     first, second = (network.server(name, sim.url, ModelSettings()) for name in "ab")
     assert first.room is second.room is not judge.room
@@ -91,13 +91,13 @@ async def test_concurrency_counts_requests_however_they_are_made(serve, provider
     assert sim.stats.peak_in_flight == 3
 
 
-async def test_a_cancelled_waiter_loses_no_place():
-    line = WaitingLine(1)
-    await line.enter((0, 0))
-    first, second, third = (asyncio.ensure_future(line.enter((0, n))) for n in (1, 2, 3))
+async def test_a_cancelled_waiter_loses_no_slot():
+    slots = PrioritySemaphore(1)
+    await slots.enter((0, 0))
+    first, second, third = (asyncio.ensure_future(slots.enter((0, n))) for n in (1, 2, 3))
     await asyncio.sleep(0)
     first.cancel()
-    line.leave()
+    slots.leave()
     second.cancel()
     await asyncio.wait_for(third, 1)
-    assert line.taken == 1
+    assert slots.taken == 1

@@ -291,7 +291,7 @@ async def test_a_hash_is_remembered_but_not_past_a_copy_that_keeps_the_time(tmp_
     await asyncio.sleep(0.1)
     before = await identity(tmp_path, model)
     with monkeypatch.context() as patch:
-        patch.setattr("mtbench_backends.serving.hashing._hash", None)
+        patch.setattr("mtbench_backends.serving.weights._hash", None)
         assert await identity(tmp_path, model) == before
     save_weights(file, "new")
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.serving.machine import save_adapter, save_checkpoint, save_weights
 from mtbench_backends.errors import Unavailable, UsageError
-from mtbench_backends.serving import leases
+from mtbench_backends.serving import scheduler
 from tests.serving.using import (
     answer_of,
     ask,
@@ -262,7 +262,7 @@ async def test_a_gpu_that_was_given_back_is_not_taken_from_another_job(tmp_path,
 
 
 async def test_a_gpu_that_never_comes_is_awaited_once(tmp_path, machine, monkeypatch):
-    monkeypatch.setattr(leases, "NO_GPU_SECONDS", 0.5)
+    monkeypatch.setattr(scheduler, "NO_GPU_SECONDS", 0.5)
     async with using(tmp_path) as pool:
         first, second, third = pool.models(save_run(tmp_path / "run", *"abc"))
         await evaluate(first)
@@ -271,7 +271,7 @@ async def test_a_gpu_that_never_comes_is_awaited_once(tmp_path, machine, monkeyp
         for model in (second, third):
             with pytest.raises(Unavailable, match="no GPU became free"):
                 await evaluate(model)
-            monkeypatch.setattr(leases, "NO_GPU_SECONDS", 900)
+            monkeypatch.setattr(scheduler, "NO_GPU_SECONDS", 900)
 
 
 @pytest.mark.parametrize(
@@ -417,7 +417,7 @@ async def test_two_models_can_call_each_other_on_one_gpu(tmp_path, machine):
 
 
 async def test_an_idle_holder_frees_the_gpu_and_takes_it_again(tmp_path, machine, monkeypatch):
-    monkeypatch.setattr(leases, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(scheduler, "IDLE_SECONDS", 0.1)
     async with using(tmp_path) as pool:
         model = pool.model(save_checkpoint(tmp_path / "model", "a"))
         await ask(model)

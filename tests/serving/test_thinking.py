@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.serving.machine import TEMPLATE, save_checkpoint
 from mtbench_backends.calls import Request
-from mtbench_backends.serving.template import thinking_in
+from mtbench_backends.markers import split
+from mtbench_backends.serving.template import TEMPLATE_MARKERS, thinking_in
 from mtbench_backends.settings import ModelSettings
 from tests.lab import rows, work
 from tests.serving.using import answer_of, flags, using
@@ -31,14 +32,14 @@ def save_thinker(folder, template, weights="thinker", tokens=("<think>", "</thin
     ("template", "tokens", "parser"),
     [(OPENS, ("<think>", "</think>"), "deepseek_r1"), (OPENS, (), None), (SWITCHED, (), None)],
 )
-def test_thinking_gets_room_and_is_never_the_answer(lab, machine, template, tokens, parser):
+def test_thinking_gets_a_budget_and_is_never_the_answer(lab, machine, template, tokens, parser):
     model = save_thinker(lab.home / "model", template, tokens=tokens)
     assert lab.run(model, "--max-tokens=20").status == 0
     assert flags(machine).get("--reasoning-parser") == parser
     judged = str(work(lab.judge))
     assert "A: The answer." in judged and "Well." not in judged
 
-    lab.out = lab.home / "without-room"
+    lab.out = lab.home / "without-budget"
     lab.run(model, "--max-tokens=20", "--max-thinking-tokens=0")
     assert len(rows(lab.out, "calls")) >= 16
     assert "Well." not in str(work(lab.judge))
@@ -87,6 +88,12 @@ async def test_what_a_model_does_is_known_with_no_gpu(
 )
 def test_other_forms_have_their_parsers(template, parser):
     assert thinking_in(template, {}).parser([]) == parser
+
+
+@pytest.mark.parametrize("markers", TEMPLATE_MARKERS, ids=lambda markers: markers.opening)
+def test_thinking_that_a_template_marks_is_also_found_in_a_reply(markers):
+    channel = "analysis<|message|>" if markers.parser == "openai_gptoss" else ""
+    assert split(f"{markers.opening}{channel}Hmm.{markers.closing}Four.").answer == "Four."
 
 
 async def test_a_judge_that_thinks_can_still_be_asked_for_its_verdict_alone(tmp_path, machine):

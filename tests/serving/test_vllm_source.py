@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.serving.machine import save_adapter, save_weights
-from mtbench_backends.serving import blueprint, control, server, template, vllm_args, vllm_worker
+from mtbench_backends.serving import server, spec, template, vllm_args, vllm_worker
 from tests.serving.test_thinking import OPENS, save_thinker
 from tests.serving.using import using
 
@@ -59,7 +59,7 @@ async def test_every_flag_and_variable_of_a_launch_exists(tmp_path, machine, mon
         await pool.evaluate(adapter)
     (start,) = machine.events("start")
     flags = {word for word in start["arguments"] if word.startswith("--")}
-    assert flags >= set(re.findall(r'"(--(?!cb-|continuous)[\w-]+)"', text_of(blueprint)))
+    assert flags >= set(re.findall(r'"(--(?!cb-|continuous)[\w-]+)"', text_of(spec)))
     assert [flag for flag in flags if not has_flag(flag)] == []
     variables = [name for name in start["variables"] if name.startswith("VLLM_")]
     assert [name for name in variables if f'"{name}": ' not in source("envs.py")] == []
@@ -70,7 +70,7 @@ def text_of(module):
 
 
 def test_the_flags_that_we_look_for_in_the_users_arguments_exist():
-    named = re.findall(r"sets\((\".*?\")\)", text_of(blueprint))
+    named = re.findall(r"sets\((\".*?\")\)", text_of(spec))
     flags = [name for names in named for name in re.findall(r'"(.*?)"', names)]
     flags += re.findall(r'_options\["(.*?)"\]', text_of(vllm_args))
     assert len(flags) >= 4
@@ -78,19 +78,21 @@ def test_the_flags_that_we_look_for_in_the_users_arguments_exist():
 
 
 def test_every_route_exists():
-    routes = set(re.findall(r'"(/[\w/]+)[?"]', text_of(control)))
+    routes = set(re.findall(r'"(/[\w/]+)[?"]', text_of(server)))
     served = re.findall(r'@router\.(?:get|post)\(\s*"(.*?)"', source("entrypoints/"))
     assert len(routes) >= 9
     assert routes <= set(served)
 
 
 def test_every_parser_exists():
-    assert all(f'"{name}": (' in source("reasoning/__init__.py") for name in template.PARSERS)
+    parsers = [markers.parser for markers in template.TEMPLATE_MARKERS if markers.parser]
+    assert parsers
+    assert all(f'"{name}": (' in source("reasoning/__init__.py") for name in parsers)
 
 
 def test_the_fields_of_our_own_requests_exist():
     protocol = source("entrypoints/openai/chat_completion/protocol.py", "entrypoints/generate/base")
-    assert [f for f in control.FINGERPRINT_REQUEST if f"\n    {f}: " not in protocol] == []
+    assert [f for f in server.FINGERPRINT_REQUEST if f"\n    {f}: " not in protocol] == []
 
 
 def test_the_log_names_a_layer_that_a_reload_left_out_as_we_expect():

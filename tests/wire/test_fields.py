@@ -14,8 +14,7 @@ from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Error, Refused, UsageError
 from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.decoding import decode
-from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI
+from mtbench_backends.wire.dialects import ANTHROPIC, OPENAI, decode
 from mtbench_backends.wire.failures import Response, classify
 from mtbench_backends.wire.providers import SERVER
 from tests.asking import ask, chat, error, run, script
@@ -95,7 +94,7 @@ async def test_requests_match_the_anthropic_sdk(serve):
         ("vllm", ["system", "top_k", "min_p"]),
     ],
 )
-async def test_row_19_a_rejected_field_is_adapted_once(serve, activity, provider, rejects):
+async def test_a_rejected_field_is_adapted_once(serve, activity, provider, rejects):
     sim, judge = await serve(provider, rejects=rejects)
     await judge.check()
     replies = await run(judge, [JUDGMENT] * 20)
@@ -109,7 +108,7 @@ async def test_row_19_a_rejected_field_is_adapted_once(serve, activity, provider
     assert "\n\n".join(m["content"] for m in body["messages"]) == "Be fair.\n\nRate this."
 
 
-async def test_thinking_among_the_parts_of_the_content_gets_room(network):
+async def test_thinking_among_the_parts_of_the_content_gets_a_thinking_budget(network):
     async with Simulator(provider="mistral", thinking_tokens=3000).serving() as sim:
         judge = network.server("judge", sim.url, ModelSettings(), judge=True)
         reply = await judge(JUDGMENT)
@@ -123,7 +122,7 @@ async def test_calls_in_flight_share_one_adaptation(serve, activity):
     assert len(activity.notices) == 2
 
 
-async def test_row_31_neutral_sampling_values_are_sent(serve):
+async def test_neutral_sampling_values_are_sent(serve):
     _, model = await serve(name="candidate")
     assert (await model(ask(seed=7))).sent == {
         "model": "candidate",
@@ -175,7 +174,7 @@ async def test_the_users_fields_are_never_adapted_away(serve, chosen, field):
         await judge(ask())
 
 
-async def test_extra_fields_cannot_lift_the_cap(serve):
+async def test_extra_fields_cannot_raise_max_tokens(serve):
     with pytest.raises(UsageError, match="cannot set max_tokens, n"):
         await serve(settings={"extra": {"n": 4, "max_tokens": 10**6}})
 

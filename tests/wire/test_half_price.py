@@ -34,7 +34,7 @@ async def halved(activity, clock, tmp_path):
         ("anthropic", "claude-sonnet-5-6", "batches"),
     ],
 )
-async def test_the_way_is_chosen_and_said(serve, halved, activity, provider, name, way):
+async def test_the_payment_mode_is_chosen_and_said(serve, halved, activity, provider, name, way):
     _, judge = await serve(provider, name=name, on=halved)
     assert judge.deferred == (way == "batches")
     assert way in activity.notices[0]

@@ -27,7 +27,7 @@ async def all_that_shows(call, activity):
 
 @pytest.mark.parametrize("provider", ["openai", "azure", "anthropic"])
 @pytest.mark.parametrize("status", [200, 400, 401, 429, 503])
-async def test_row_33_an_echoed_key_is_in_no_error(serve, activity, provider, status):
+async def test_an_echoed_key_is_in_no_error(serve, activity, provider, status):
     echo = always(lambda: error(status, f"\x1b[2J{'.' * 380} {KEY}"))
     _, judge = await serve(provider, key=KEY, intercept=echo, settings={"wait": 0})
     shown = await all_that_shows(judge(ask()), activity)
@@ -35,7 +35,7 @@ async def test_row_33_an_echoed_key_is_in_no_error(serve, activity, provider, st
     assert "\x1b" not in shown
 
 
-async def test_row_33_an_echoed_key_is_in_no_reply(serve):
+async def test_an_echoed_key_is_in_no_reply(serve):
     _, judge = await serve("openai", key=KEY, intercept=always(lambda: chat(KEY, model=KEY)))
     assert KEY.encode() not in json.encode(await judge(ask()))
 
@@ -46,7 +46,7 @@ async def test_a_stand_in_key_does_not_censor_answers(serve):
 
 
 @pytest.mark.parametrize("fault", ["echo", "hang up"])
-async def test_row_34_secrets_in_a_url_are_sent_and_never_shown(network, activity, fault):
+async def test_secrets_in_a_url_are_sent_and_never_shown(network, activity, fault):
     async def fail(request, body):
         assert request.query["key"] == "querysecret"
         words = f"{request.url} {request.headers['Authorization']}"

@@ -18,7 +18,7 @@ ASKED = "You requested a total of 4048 tokens"
 
 
 @pytest.mark.parametrize(
-    ("words", "cap"),
+    ("words", "max_tokens"),
     [
         (f"{VLLM}. However, you requested 4048 tokens (2000 in the messages, 2048 in", 500),
         (f"'max_tokens' is too large: 2048. {VLLM} and your request has 2000 input tokens", 500),
@@ -35,9 +35,9 @@ ASKED = "You requested a total of 4048 tokens"
         ("Invalid max_tokens value, the valid range of max_tokens is [1, 1000]", 1000),
     ],
 )
-async def test_row_42_a_cap_that_cannot_fit_is_shortened(serve, words, cap):
+async def test_max_tokens_that_cannot_fit_is_lowered(serve, words, max_tokens):
     _, model = await serve(intercept=script(error(400, words)))
-    assert (await model(ask())).sent.get("max_tokens") == cap
+    assert (await model(ask())).sent.get("max_tokens") == max_tokens
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ async def test_row_42_a_cap_that_cannot_fit_is_shortened(serve, words, cap):
         (200, "Error rendering prompt with jinja template"),
     ],
 )
-async def test_row_43_a_request_that_can_never_pass_is_sent_once(serve, status, words):
+async def test_a_request_that_can_never_pass_is_sent_once(serve, status, words):
     sim, model = await serve(intercept=script(error(status, words)))
     with pytest.raises(Refused) as caught:
         await model(ask())
@@ -69,14 +69,14 @@ async def test_row_43_a_request_that_can_never_pass_is_sent_once(serve, status, 
         (500, "model requires more system memory (9.1 GiB) than is available (4.0 GiB)"),
     ],
 )
-async def test_row_43_a_server_that_can_answer_nothing_stops_at_once(serve, status, words):
+async def test_a_server_that_can_answer_nothing_stops_at_once(serve, status, words):
     sim, model = await serve(intercept=script(web.json_response({"error": words}, status=status)))
     with pytest.raises(UsageError):
         await model(ask())
     assert len(sim.requests) == 1
 
 
-async def test_row_43_calls_that_share_a_context_go_fewer_at_once(serve, clock):
+async def test_calls_that_share_a_context_go_fewer_at_once(serve, clock):
     running = []
 
     async def one_context(request, body):
@@ -103,7 +103,7 @@ async def test_row_43_calls_that_share_a_context_go_fewer_at_once(serve, clock):
         (422, "Ungültige Nachricht"),
     ],
 )
-async def test_row_44_the_system_prompt_moves_whatever_the_wording(serve, activity, status, words):
+async def test_the_system_prompt_moves_whatever_the_wording(serve, activity, status, words):
     async def no_system(request, body):
         return error(status, words) if body["messages"][0]["role"] == "system" else None
 
@@ -143,13 +143,13 @@ async def test_fewer_alternatives_are_asked_for_before_none(serve, words, param,
         "Could not finish the message because max_tokens or model output limit was reached.",
     ],
 )
-async def test_a_verdict_of_one_token_gets_the_smallest_cap_that_is_taken(serve, words):
+async def test_a_verdict_of_one_token_gets_the_smallest_max_tokens_that_is_accepted(serve, words):
     _, judge = await serve(intercept=script(error(400, words)))
     sent = (await judge(ask(max_tokens=1, logprobs=5))).sent
     assert (sent["max_tokens"], sent["top_logprobs"]) == (16, 5)
 
 
-async def test_row_39_a_prompt_that_the_server_cut_gets_no_reply(serve):
+async def test_a_prompt_that_the_server_cut_gets_no_reply(serve):
     sim, judge = await serve(context_tokens=4096, cuts_prompts=True)
     sizes = [1000, 8200, 16_000, 17_000, 28_000, 16_500]
     outcomes = await run(judge, [ask("x" * size) for size in sizes], every=1)
@@ -172,7 +172,7 @@ async def test_a_prompt_of_few_tokens_for_its_length_is_not_taken_for_cut(serve)
     assert ({type(each) for each in outcomes}, len(sim.requests)) == ({Reply}, 4)
 
 
-async def test_tgis_full_queue_is_a_crowd_and_no_rate_limit(serve):
+async def test_tgis_full_queue_is_an_overload_and_no_rate_limit(serve):
     body = {"error": "Model is overloaded", "error_type": "overloaded"}
     sim, model = await serve()
     sim.intercept = script(*(web.json_response(body, status=429) for _ in range(20)))

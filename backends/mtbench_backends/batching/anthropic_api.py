@@ -10,27 +10,27 @@ from msgspec import Struct
 
 from mtbench_backends.batching.api import (
     BatchApi,
-    Identified,
+    BatchStatus,
     Listing,
-    Missing,
-    Search,
-    Standing,
-    key_in,
-    under,
+    NotFound,
+    SearchResult,
+    WithId,
+    item_route,
+    journal_key_in,
 )
-from mtbench_backends.batching.ledger import Batch, Returned
+from mtbench_backends.batching.ledger import Batch, BatchResult
 from mtbench_backends.wire.dialects import Body
 from mtbench_backends.wire.exchange import Exchange
 
 
-class _AnthropicBatch(Identified):
+class _AnthropicBatch(WithId):
     processing_status: str
     created_at: datetime
     request_counts: dict[str, int]
     cancel_initiated_at: Any = None
 
 
-class _Ending(Struct):
+class _Result(Struct):
     type: str
     message: Any = None
     error: Any = None
@@ -38,11 +38,11 @@ class _Ending(Struct):
 
 class _AnthropicLine(Struct):
     custom_id: str
-    result: _Ending
+    result: _Result
 
 
 class AnthropicBatches(BatchApi):
-    """A batch bears no mark of ours until its results can be read."""
+    """Nothing shows that a batch is ours until it has ended and its custom ids can be read."""
 
     route = "/messages/batches"
     cursor = "after_id"
@@ -55,14 +55,14 @@ class AnthropicBatches(BatchApi):
         "not_found_error": 404,
         "request_too_large": 413,
     }
-    # When a batch can have been created, in seconds from its clue.
+    # When a batch can have been created, in seconds from its `search_hint`.
     _EARLIEST, _LATEST = -60, 3600
 
     def __init__(self, exchange: Exchange) -> None:
         super().__init__(exchange)
-        self._owners: dict[str, str] = {}  # What begins the custom ids of each batch seen.
+        self._owners: dict[str, str] = {}  # By a batch's id, the name that begins its custom ids.
 
-    def line(self, custom_id: str, body: Body) -> Body:
+    def request_line(self, custom_id: str, body: Body) -> Body:
         return {"custom_id": custom_id, "params": body}
 
     async def prepare(self, batch: Batch, lines: list[bytes]) -> str:
@@ -73,10 +73,10 @@ class AnthropicBatches(BatchApi):
     async def create(self, batch: Batch, lines: list[bytes]) -> str:
         return await self._create(b'{"requests":[%b]}' % b",".join(lines))
 
-    async def search(self, batch: Batch) -> Search:
+    async def search(self, batch: Batch) -> SearchResult:
         undecided = False
         async for listed in self._all(self.route, Listing[_AnthropicBatch]):
-            later = listed.created_at.timestamp() - float(batch.clue)
+            later = listed.created_at.timestamp() - float(batch.search_hint)
             if later < self._EARLIEST:  # The newest come first.
                 break
             if later > self._LATEST or sum(listed.request_counts.values()) != len(batch.requests):
@@ -84,25 +84,25 @@ class AnthropicBatches(BatchApi):
             if listed.processing_status != "ended":
                 undecided = True
             elif await self._owner(listed.id) == batch.name:
-                return Search(listed.id)
-        return Search(undecided=undecided)
+                return SearchResult(listed.id)
+        return SearchResult(undecided=undecided)
 
-    async def standing(self, batch: Batch) -> Standing:
-        said = await self._get(under(self.route, batch.id), _AnthropicBatch)
-        cancelled = bool(said.cancel_initiated_at)
+    async def status(self, batch: Batch) -> BatchStatus:
+        reported = await self._get(item_route(self.route, batch.id), _AnthropicBatch)
+        cancelled = bool(reported.cancel_initiated_at)
         running: Literal["cancelling", "running"] = "cancelling" if cancelled else "running"
-        state = "ended" if said.processing_status == "ended" else running
-        return Standing(state, said.request_counts.get("succeeded", 0), cancelled)
+        state = "ended" if reported.processing_status == "ended" else running
+        return BatchStatus(state, reported.request_counts.get("succeeded", 0), cancelled)
 
-    async def outcomes(self, batch: Batch, standing: Standing) -> list[Returned]:
+    async def outcomes(self, batch: Batch, status: BatchStatus) -> list[BatchResult]:
         outcomes = []
         for line in await self._results(batch.id):
-            key = key_in(line.custom_id)
+            key = journal_key_in(line.custom_id)
             match line.result:
-                case _Ending(type="succeeded", message=message):
-                    outcomes.append(Returned(key, 200, message))
-                case _Ending(type="errored", error={"error": {"type": str(kind)}} as error):
-                    outcomes.append(Returned(key, self._STATUSES.get(kind, 500), error))
+                case _Result(type="succeeded", message=message):
+                    outcomes.append(BatchResult(key, 200, message))
+                case _Result(type="errored", error={"error": {"type": str(kind)}} as error):
+                    outcomes.append(BatchResult(key, self._STATUSES.get(kind, 500), error))
         return outcomes
 
     async def delete(self, batch: Batch) -> None:
@@ -111,11 +111,11 @@ class AnthropicBatches(BatchApi):
 
     async def _results(self, id: str) -> list[_AnthropicLine]:
         # Not from its `results_url`, which could take the key to another host.
-        return await self._lines(under(self.route, id, "/results"), _AnthropicLine)
+        return await self._lines(item_route(self.route, id, "/results"), _AnthropicLine)
 
     async def _owner(self, id: str) -> str:
         if id not in self._owners:
-            with suppress(Missing):  # Its owner has just deleted it.
+            with suppress(NotFound):  # Its owner has just deleted it.
                 for line in (await self._results(id))[:1]:
                     self._owners[id] = line.custom_id.partition("-")[0]
         return self._owners.get(id, "")

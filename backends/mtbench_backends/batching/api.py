@@ -8,26 +8,25 @@ from urllib.parse import quote
 
 from msgspec import Struct, ValidationError, convert
 
-from mtbench_backends.batching.ledger import Batch, Returned
+from mtbench_backends.batching.ledger import Batch, BatchResult
 from mtbench_backends.errors import UsageError
-from mtbench_backends.wire.decoding import decode
-from mtbench_backends.wire.dialects import Body
+from mtbench_backends.wire.dialects import Body, decode
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Garbled, Response, classify
 
 Shape = TypeVar("Shape")
-# Within every provider's limits.
-MOST_REQUESTS = 50_000
-MOST_BYTES = 190_000_000
-_MOST_DOWNLOADED = 2**32
+# The size of one batch, within every provider's limits.
+MAX_REQUESTS = 50_000
+MAX_BYTES = 190_000_000
+_MAX_DOWNLOAD_BYTES = 2**32
 _SECONDS = 900  # For one upload or download.
 
 
-class Missing(UsageError):
+class NotFound(UsageError):
     """The provider has no such batch or file, or no such route."""
 
 
-class Standing(Struct, frozen=True):
+class BatchStatus(Struct, frozen=True):
     """What a provider says of a batch."""
 
     state: Literal["validating", "running", "cancelling", "ended"]
@@ -37,11 +36,11 @@ class Standing(Struct, frozen=True):
     files: list[str] = []
 
 
-class Search(Struct, frozen=True):
-    """For a batch whose id we never learnt."""
+class SearchResult(Struct, frozen=True):
+    """What a search found for a batch whose id we never learnt."""
 
     id: str = ""
-    undecided: bool = False  # One that is still running may be it.
+    undecided: bool = False  # A batch that is still running may be ours, but cannot be read yet.
 
 
 class Listing(Struct, Generic[Shape]):
@@ -49,11 +48,11 @@ class Listing(Struct, Generic[Shape]):
     has_more: bool = False
 
 
-class Identified(Struct):
+class WithId(Struct):
     id: str
 
 
-_Listed = TypeVar("_Listed", bound=Identified)
+_Listed = TypeVar("_Listed", bound=WithId)
 
 
 class BatchApi(ABC):
@@ -66,48 +65,48 @@ class BatchApi(ABC):
         self._seconds = exchange.timeout or _SECONDS
 
     @abstractmethod
-    def line(self, custom_id: str, body: Body) -> Body: ...
+    def request_line(self, custom_id: str, body: Body) -> Body: ...
 
     @abstractmethod
     async def prepare(self, batch: Batch, lines: list[bytes]) -> str:
-        """Do all that costs nothing, and give the batch's clue."""
+        """Take the steps that cost nothing, and give the batch's `search_hint`."""
 
     @abstractmethod
     async def create(self, batch: Batch, lines: list[bytes]) -> str:
-        """Give its id. No provider can tell a repeat from a new batch, so it is never retried."""
+        """Give the new batch's id. Never retry this: a provider would bill a repeat as well."""
 
     @abstractmethod
-    async def search(self, batch: Batch) -> Search: ...
+    async def search(self, batch: Batch) -> SearchResult: ...
 
     @abstractmethod
-    async def standing(self, batch: Batch) -> Standing: ...
+    async def status(self, batch: Batch) -> BatchStatus: ...
 
     @abstractmethod
-    async def outcomes(self, batch: Batch, standing: Standing) -> list[Returned]:
-        """A request that was never run has none."""
+    async def outcomes(self, batch: Batch, status: BatchStatus) -> list[BatchResult]:
+        """The result of each request. One that was never run is left out."""
 
     @abstractmethod
     async def delete(self, batch: Batch) -> None:
-        """All that holds its text."""
+        """Delete everything at the provider that holds the batch's text."""
 
     async def check(self) -> Response:
         """Raises if the key or the address is wrong, and costs nothing."""
         return await self._send("GET", self.route, limit="1")
 
     async def cancel(self, batch: Batch) -> None:
-        await self._send("POST", under(self.route, batch.id, "/cancel"))
+        await self._send("POST", item_route(self.route, batch.id, "/cancel"))
 
     async def _send(
         self, method: str, route: str, body: bytes | None = None, kind: str = "", **query: str
     ) -> Response:
         exchange, address = self._exchange, self._exchange.address.at(route, **query)
         response = await exchange.transport.send(
-            method, address, body, self._seconds, _MOST_DOWNLOADED, kind
+            method, address, body, self._seconds, _MAX_DOWNLOAD_BYTES, kind
         )
         if 200 <= response.status < 300:
             return response
         failure = classify(response, address)
-        raise Missing(str(failure)) if response.status in (404, 410) else failure
+        raise NotFound(str(failure)) if response.status in (404, 410) else failure
 
     def _read(self, raw: bytes, shape: type[Shape]) -> Shape:
         address = self._exchange.address
@@ -137,11 +136,11 @@ class BatchApi(ABC):
             query[self.cursor] = page.data[-1].id
 
     async def _create(self, body: bytes) -> str:
-        return self._read((await self._send("POST", self.route, body)).body, Identified).id
+        return self._read((await self._send("POST", self.route, body)).body, WithId).id
 
     async def _delete(self, route: str, id: str) -> None:
-        with suppress(Missing):
-            await self._send("DELETE", under(route, id))
+        with suppress(NotFound):
+            await self._send("DELETE", item_route(route, id))
 
 
 def custom_id(batch_name: str, key: str) -> str:
@@ -149,9 +148,9 @@ def custom_id(batch_name: str, key: str) -> str:
     return f"{batch_name}-{key}"
 
 
-def key_in(custom_id: str) -> str:
+def journal_key_in(custom_id: str) -> str:
     return custom_id.partition("-")[2]
 
 
-def under(route: str, id: str, more: str = "") -> str:
+def item_route(route: str, id: str, more: str = "") -> str:
     return f"{route}/{quote(id, safe='')}{more}"

@@ -20,15 +20,15 @@ from mtbench_backends.store.jsonl import FORMAT, Appender, read_rows
 from mtbench_backends.wire.failures import Response
 
 
-class Sent(Struct, frozen=True, array_like=True):
+class SentRequest(Struct, frozen=True, array_like=True):
     """A request in a batch, without its text."""
 
-    cap: int
+    max_tokens: int
     fields: dict[str, Any]
     body: str  # A digest.
 
 
-class Returned(Struct, frozen=True):
+class BatchResult(Struct, frozen=True):
     """What the provider would have answered to the request, had it come alone."""
 
     key: str
@@ -44,17 +44,18 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     """A row holds a name and what one step added, so a batch's rows can be read in any order."""
 
     v: int
-    name: str  # Ours, since the provider's comes too late.
-    # The intent.
-    number: int = 0  # Counts up, where the clocks of two machines may not.
+    name: str  # Our own, since the provider's id comes only after the batch is paid for.
+    # Recorded before anything is sent.
+    number: int = 0  # Orders the batches, since the clocks of two machines may disagree.
     at: float = 0.0
-    requests: dict[str, Sent] = {}  # By their keys in the journal.
+    requests: dict[str, SentRequest] = {}  # By their keys in the journal.
     settings: str = ""  # A digest of those that change replies.
     most_dollars: float = 0.0
     # The candidates of the run that sent it, each by a digest, with its #REV if it needs one.
     candidates: dict[str, str] = {}
-    # By this it can be found if we never learn its id. Without one it surely does not exist.
-    clue: str = ""
+    # What finds the batch if we never learn its id: its input file, or the provider's time. It is
+    # recorded before the batch is created, so a batch without it surely does not exist.
+    search_hint: str = msgspec.field(default="", name="clue")
     id: str = ""
     cancelled: bool = False  # From the moment that we ask for it, or the provider says so.
     given_up: bool = False  # The provider did not know it, but may under another key.
@@ -64,7 +65,7 @@ class Batch(Struct, frozen=True, omit_defaults=True):
     replies: int = 0  # The good ones.
     dollars: float = 0.0
     problem: str = ""  # Why the provider would not run it.
-    # What was said against a field: by that field, or by the same words if they named none.
+    # Why requests were rejected, keyed by the field that was named, or else by the same words.
     rejections: dict[str, str] = {}
     files: list[str] = []  # At the provider.
     deleted: bool = False
@@ -75,13 +76,13 @@ class Batch(Struct, frozen=True, omit_defaults=True):
 
 
 _ROWS = msgspec.json.Decoder(Batch)
-_OUTCOMES = msgspec.json.Decoder(Returned)
+_OUTCOMES = msgspec.json.Decoder(BatchResult)
 
 
 class Ledger:
-    """It is added to only while `locked`.
+    """One model's batches, as an append-only log. Write to it only while it is `locked`.
 
-    Every write is synced: against a power cut, and for the next machine that takes the lock.
+    Every write is synced, to survive a power cut and to reach the next machine that takes the lock.
     """
 
     def __init__(self, folder: Path, budget: Budget | None, activity: Activity) -> None:
@@ -90,10 +91,12 @@ class Ledger:
         self._file = Appender(folder)
         self._sizes: dict[Path, int] = {}
         self._latest: dict[str, str] = {}
-        self._outcomes: dict[str, dict[str, Returned]] = {}
+        self._outcomes: dict[str, dict[str, BatchResult]] = {}
         self._rejections: dict[str, dict[tuple[str, str], None]] = {}  # Ordered sets.
-        self._counted: dict[str, float] = {}  # Against the spending cap.
-        self._turn = asyncio.Lock()
+        self._charged: dict[
+            str, float
+        ] = {}  # The dollars that each batch has taken from the budget.
+        self._task_lock = asyncio.Lock()
         self._refresh()
         self.resumed = bool(self.pending)
 
@@ -109,14 +112,14 @@ class Ledger:
         """A request is sent again only once its earlier batches have ended with nothing for it."""
         return self.batches.get(self._latest.get(key, ""))
 
-    def times_run(self, key: str, sent: Sent) -> int:
+    def times_run(self, key: str, sent: SentRequest) -> int:
         """How many batches the provider has taken on with this very request."""
         run = (b for b in self.batches.values() if b.id and not (b.problem or b.cancelled))
         return sum(batch.requests.get(key) == sent for batch in run)
 
     def seen_pending(self, batch: Batch) -> bool:
-        """Whether its end is news to this command."""
-        return batch.name in self._counted
+        """Whether this command has seen the batch running, and not only its stored end."""
+        return batch.name in self._charged
 
     def rejections(self, settings: str) -> Iterable[tuple[str, str]]:
         """Each field and its words. What is rejected under some settings may pass under others."""
@@ -128,7 +131,7 @@ class Ledger:
         from filelock import AsyncFileLock
 
         lock = AsyncFileLock(self._folder / ".lock", run_in_executor=False)
-        async with self._turn:
+        async with self._task_lock:
             try:
                 await lock.acquire()
             except OSError as error:
@@ -139,14 +142,14 @@ class Ledger:
             finally:
                 await lock.release()
 
-    def intend(
+    def record_intent(
         self,
-        requests: dict[str, Sent],
+        requests: dict[str, SentRequest],
         settings: str,
         most_dollars: float,
         candidates: Mapping[str, str] = {},
     ) -> Batch:
-        return self.note(
+        return self.record(
             Batch(FORMAT, os.urandom(8).hex()),
             number=len(self.batches) + 1,
             at=time.time(),
@@ -156,14 +159,14 @@ class Ledger:
             candidates=dict(candidates),
         )
 
-    def note(self, batch: Batch, **news: Any) -> Batch:
-        row = Batch(FORMAT, batch.name, **news)
+    def record(self, batch: Batch, **changes: Any) -> Batch:
+        row = Batch(FORMAT, batch.name, **changes)
         self._file.append(msgspec.json.encode(row), sync=True)
-        self._count(batch := self._take(row))
+        self._charge_budget(batch := self._merge_row(row))
         return batch
 
-    def keep(self, batch: Batch, outcomes: list[Returned]) -> None:
-        """All of them, as the provider will forget even those that no command has asked for yet."""
+    def save_outcomes(self, batch: Batch, outcomes: list[BatchResult]) -> None:
+        """Save even those that no command has asked for yet, since the provider forgets them."""
         path = self._path_of_outcomes(batch)
         try:
             write_whole(path, (msgspec.json.encode(outcome) + b"\n" for outcome in outcomes))
@@ -172,7 +175,7 @@ class Ledger:
         except OSError as error:
             raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
 
-    def outcome(self, batch: Batch, key: str) -> Returned | None:
+    def outcome(self, batch: Batch, key: str) -> BatchResult | None:
         if batch.name not in self._outcomes:
             path = self._path_of_outcomes(batch)
             try:
@@ -193,13 +196,13 @@ class Ledger:
         if (sizes := {path: path.stat().st_size for path in others}) != self._sizes:
             self._sizes = sizes
             for row, *_ in read_rows(self._folder, _ROWS, self._activity.tell):
-                self._take(row)
+                self._merge_row(row)
             for batch in self.batches.values():
-                self._count(batch)
+                self._charge_budget(batch)
 
-    def _take(self, row: Batch) -> Batch:
-        news = {field: value for field, value in asdict(row).items() if value}
-        batch = self.batches[row.name] = replace(self.batches.get(row.name, row), **news)
+    def _merge_row(self, row: Batch) -> Batch:
+        changes = {field: value for field, value in asdict(row).items() if value}
+        batch = self.batches[row.name] = replace(self.batches.get(row.name, row), **changes)
         for param, words in batch.rejections.items():
             rejection = "" if param == words else param, words
             self._rejections.setdefault(batch.settings, {})[rejection] = None
@@ -208,13 +211,13 @@ class Ledger:
                 self._latest[key] = batch.name
         return batch
 
-    def _count(self, batch: Batch) -> None:
+    def _charge_budget(self, batch: Batch) -> None:
         """A pending batch counts as spent in full, and what it did not cost is given back."""
-        if batch.pending or batch.name in self._counted:
+        if batch.pending or batch.name in self._charged:
             dollars = batch.most_dollars if batch.pending else batch.dollars
             if self._budget:
-                self._budget.spend(dollars - self._counted.get(batch.name, 0.0))
-            self._counted[batch.name] = dollars
+                self._budget.spend(dollars - self._charged.get(batch.name, 0.0))
+            self._charged[batch.name] = dollars
 
     def _path_of_outcomes(self, batch: Batch) -> Path:
         # Only the name is trusted, so a row can never point outside the folder.

@@ -11,19 +11,19 @@ from msgspec import Struct
 
 from mtbench_backends.batching.api import (
     BatchApi,
-    Identified,
+    BatchStatus,
     Listing,
-    Search,
-    Standing,
-    key_in,
-    under,
+    SearchResult,
+    WithId,
+    item_route,
+    journal_key_in,
 )
-from mtbench_backends.batching.ledger import Batch, Returned
+from mtbench_backends.batching.ledger import Batch, BatchResult
 from mtbench_backends.errors import Unavailable
 from mtbench_backends.wire.dialects import Body
 
 
-class _File(Identified):
+class _File(WithId):
     filename: str = ""
     status: str | None = None
 
@@ -41,7 +41,7 @@ class _Problems(Struct):
     data: list[_Problem] | None = None
 
 
-class _OpenAIBatch(Identified):
+class _OpenAIBatch(WithId):
     status: str
     input_file_id: str | None = None
     output_file_id: str | None = None
@@ -71,7 +71,7 @@ class OpenAIBatches(BatchApi):
         **dict.fromkeys(("completed", "failed", "expired", "cancelled"), "ended"),
     }
 
-    def line(self, custom_id: str, body: Body) -> Body:
+    def request_line(self, custom_id: str, body: Body) -> Body:
         url = OpenAIBatches.endpoint
         body = {field: value for field, value in body.items() if field != "service_tier"}
         return {"custom_id": custom_id, "method": "POST", "url": url, "body": body}
@@ -88,54 +88,58 @@ class OpenAIBatches(BatchApi):
         kind = f"multipart/form-data; boundary={boundary}"
         file = self._read((await self._send("POST", "/files", form, kind)).body, _File)
         pause, end = 0.1, time.monotonic() + self._seconds
-        while file.status in ("pending", "running"):  # Only Azure's are.
+        while file.status in ("pending", "running"):  # Only Azure's files have these states.
             if time.monotonic() > end:
                 raise Unavailable(f"{self._exchange.address.shown} did not take in our file")
             await asyncio.sleep(pause := min(1.5 * pause, 10))
-            file = await self._get(under("/files", file.id), _File)
+            file = await self._get(item_route("/files", file.id), _File)
         return file.id
 
     async def create(self, batch: Batch, lines: list[bytes]) -> str:
-        body = {"input_file_id": batch.clue, "endpoint": self.endpoint, "completion_window": "24h"}
+        body = {
+            "input_file_id": batch.search_hint,
+            "endpoint": self.endpoint,
+            "completion_window": "24h",
+        }
         return await self._create(orjson.dumps(body))
 
-    async def search(self, batch: Batch) -> Search:
+    async def search(self, batch: Batch) -> SearchResult:
         async for listed in self._all(self.route, Listing[_OpenAIBatch]):
-            if listed.input_file_id == batch.clue:
-                return Search(listed.id)
+            if listed.input_file_id == batch.search_hint:
+                return SearchResult(listed.id)
         # Another account lists other batches, and only the file shows that this is the right one.
-        await self._get(under("/files", batch.clue), _File)
-        return Search()
+        await self._get(item_route("/files", batch.search_hint), _File)
+        return SearchResult()
 
-    async def standing(self, batch: Batch) -> Standing:
-        said = await self._get(under(self.route, batch.id), _OpenAIBatch)
-        status, problem = said.status.lower(), ""
-        if status == "failed":
-            first = ((said.errors and said.errors.data) or [_Problem()])[0]
-            problem = f"{first.message or 'no reason given'} ({first.code or status})"
-        return Standing(
-            self._STATES.get(status, "running"),
-            (said.request_counts or _Counts()).completed or 0,
-            status == "cancelled",
+    async def status(self, batch: Batch) -> BatchStatus:
+        reported = await self._get(item_route(self.route, batch.id), _OpenAIBatch)
+        state, problem = reported.status.lower(), ""
+        if state == "failed":
+            first = ((reported.errors and reported.errors.data) or [_Problem()])[0]
+            problem = f"{first.message or 'no reason given'} ({first.code or state})"
+        return BatchStatus(
+            self._STATES.get(state, "running"),
+            (reported.request_counts or _Counts()).completed or 0,
+            state == "cancelled",
             self._exchange.address.quote(problem),
-            [file for file in (said.output_file_id, said.error_file_id) if file],
+            [file for file in (reported.output_file_id, reported.error_file_id) if file],
         )
 
-    async def outcomes(self, batch: Batch, standing: Standing) -> list[Returned]:
+    async def outcomes(self, batch: Batch, status: BatchStatus) -> list[BatchResult]:
         outcomes = []
-        for file in standing.files:
-            for line in await self._lines(under("/files", file, "/content"), _OpenAILine):
-                key, error = key_in(line.custom_id), line.error or {}
+        for file in status.files:
+            for line in await self._lines(item_route("/files", file, "/content"), _OpenAILine):
+                key, error = journal_key_in(line.custom_id), line.error or {}
                 if line.response:
                     body = line.response.body or {"error": error}
-                    outcomes.append(Returned(key, line.response.status_code, body))
+                    outcomes.append(BatchResult(key, line.response.status_code, body))
                 elif error.get("code") not in ("batch_expired", "batch_cancelled"):
-                    outcomes.append(Returned(key, 500, {"error": error}))
+                    outcomes.append(BatchResult(key, 500, {"error": error}))
         return outcomes
 
     async def delete(self, batch: Batch) -> None:
-        uploads = [batch.clue]
-        if not batch.clue:  # The upload may have got through all the same.
+        uploads = [batch.search_hint]
+        if not batch.search_hint:  # The upload may have got through all the same.
             listed = self._all("/files", Listing[_File], purpose="batch")
             uploads = [file.id async for file in listed if file.filename == _file_name(batch)]
         for file in uploads + batch.files:

@@ -1,1 +1,1 @@
-"""When a call may leave: limits, room, retries, the budget and the cap."""
+"""When a call may be sent: rate limits, concurrency, retries and the budget."""

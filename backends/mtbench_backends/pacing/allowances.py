@@ -1,33 +1,65 @@
-"""Three ways to keep to a limit: at a known pace, by the headers, or by guessing from refusals."""
+"""Three ways to keep to a rate limit: at a fixed rate, by the headers, or by measuring refusals."""
 
 import math
 import time
 from collections import deque
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from mtbench_backends.pacing.stop import Stop
-from mtbench_backends.wire.headers import RateHeaders, duration
+from mtbench_backends.pacing.waiting import StopSignal
+from mtbench_backends.wire.failures import duration, number
 
 if TYPE_CHECKING:
     from aiolimiter import AsyncLimiter
 
-# Seconds that a pace may catch up, as timers fire late.
+# Timers fire late, so a fixed rate may catch up by this many seconds.
 _SLACK = 0.01
-# Accepted requests that it takes to measure a rate, and that make one refusal tolerable.
-_SAMPLE = 4
-_GOOD_RUN = 100
-_IN_HAND = 8
+_MIN_SAMPLE = 4  # The accepted requests that it takes to measure a rate.
+_GOOD_RUN = 100  # The accepted requests that make one refusal tolerable.
+_REQUESTS_TO_SAVE_UP = 8
 
 
-class Pace:
+class RateHeaders(NamedTuple):
+    remaining: float
+    limit: float
+    reset: str
+
+
+def _names(pattern: str, *kinds: str) -> list[list[str]]:
+    return [
+        [pattern.format(kind=kind, part=part) for part in ("limit", "remaining", "reset")]
+        for kind in kinds
+    ]
+
+
+_OPENAI, _ANTHROPIC = "x-ratelimit-{part}-{kind}", "anthropic-ratelimit-{kind}-{part}"
+REQUEST_HEADERS = _names(_OPENAI, "requests") + _names(_ANTHROPIC, "requests")
+TOKEN_HEADERS = _names(_OPENAI, "tokens", "project-tokens") + _names(_ANTHROPIC, "input-tokens")
+OUTPUT_TOKEN_HEADERS = _names(_ANTHROPIC, "output-tokens")
+
+
+def tightest_limit(headers: Mapping[str, str], names: list[list[str]]) -> RateHeaders | None:
+    """The tightest of the named limits that the headers report."""
+    found = [
+        RateHeaders(number(headers.get(remaining)) or 0, limit, headers.get(reset, ""))
+        for name, remaining, reset in names
+        if name in headers and (limit := number(headers[name])) and limit >= 1
+    ]
+    return min(found, default=None)
+
+
+class FixedRate:
     """An even rate with next to no burst, which is safe however the minute is sliced."""
 
     def __init__(self, per_minute: float = math.inf) -> None:
         self.per_minute = per_minute
         self._next = -math.inf
 
-    async def take(self, amount: float, stop: Stop) -> None:
-        """Whoever comes next waits for this amount, which may be more than any bucket holds."""
+    def set_rate(self, per_minute: float) -> None:
+        self.per_minute = per_minute
+
+    async def take(self, amount: float, stop: StopSignal) -> None:
+        """It is the next caller who waits for this amount, so an amount of any size can pass."""
         now = time.monotonic()
         due = max(self._next, now - _SLACK)
         if due > now:
@@ -35,7 +67,7 @@ class Pace:
         self._next = due + amount * 60 / self.per_minute
 
 
-class Reported:
+class ReportedLimit:
     """An allowance of which the headers say how much remains."""
 
     def __init__(self, resets_each_minute: bool) -> None:
@@ -50,7 +82,7 @@ class Reported:
     def has(self, amount: float) -> bool:
         return self._bucket is None or self._bucket.has_capacity(amount)
 
-    async def take(self, amount: float, stop: Stop) -> None:
+    async def take(self, amount: float, stop: StopSignal) -> None:
         while bucket := self._bucket:
             amount = min(amount, bucket.max_rate)
             if self._windowed and time.monotonic() >= self._resets_at:
@@ -72,9 +104,8 @@ class Reported:
         if self._windowed:
             reset = duration(reading.reset)
             resets_at = now + min(60, 60 if reset is None else reset)
-            if (
-                abs(resets_at - self._resets_at) < 30
-            ):  # The same minute: the quickest reply is best.
+            # Within one minute, the quickest reply gives the best estimate of the reset.
+            if abs(resets_at - self._resets_at) < 30:
                 self._resets_at = min(self._resets_at, resets_at)
             elif latest:
                 self._resets_at = resets_at
@@ -83,8 +114,8 @@ class Reported:
             refill = 0 if self._windowed else (now - sent_at) * reading.limit / 60
             await self._set(min(reading.limit, reading.remaining + refill) - charged_since)
 
-    def keep_more_in_hand(self) -> None:
-        """It ran out before our count did, so someone else is spending it too."""
+    def widen_margin(self) -> None:
+        """The allowance ran out sooner than we counted, so someone else is spending it too."""
         if not self._windowed:
             self._margin = min(0.2, self._margin * 1.5)
 
@@ -100,20 +131,20 @@ class Reported:
             self._overdrawn_until = time.monotonic() + 60 * (spent - usable) / self.limit
 
 
-class _Mark(NamedTuple):
+class _Totals(NamedTuple):
     """All that had been accepted by some time."""
 
     time: float
     requests: int
     tokens: float
 
-    def since(self, earlier: "_Mark") -> "_Mark":
-        return _Mark(
+    def since(self, earlier: "_Totals") -> "_Totals":
+        return _Totals(
             self.time - earlier.time, self.requests - earlier.requests, self.tokens - earlier.tokens
         )
 
 
-class Guessed:
+class EstimatedLimit:
     """A limit known only by its refusals.
 
     The allowance is empty at each refusal, so what was accepted between two of them is its rate.
@@ -122,10 +153,10 @@ class Guessed:
     def __init__(self) -> None:
         self.suspected = False
         self._requests, self._tokens = 0, 0.0
-        self._refusals: deque[_Mark] = deque()
+        self._refusals: deque[_Totals] = deque()
         self._unmeasured: float | None = None
         self._per_minute: float | None = None
-        self._pace = Pace()
+        self._pace = FixedRate()
 
     def count(self, requests: int, tokens: float) -> None:
         self._requests += requests
@@ -139,26 +170,32 @@ class Guessed:
         else:
             self._unmeasured = time.monotonic()
 
-    async def take(self, tokens: float, stop: Stop) -> None:
-        # Not at the refusal itself, when others were on their way to be refused too.
+    async def take(self, tokens: float, stop: StopSignal) -> None:
+        # The rate is measured here and not at the refusal, when more refusals were on their way.
         if (refused_at := self._unmeasured) is not None:
             self._unmeasured = None
-            self._measure(_Mark(refused_at, self._requests, self._tokens))
-            if self._per_minute:  # Let a few requests' worth gather, as they vary in size.
-                seconds = 60 * _IN_HAND * self._tokens / max(1, self._requests) / self._per_minute
+            self._measure(_Totals(refused_at, self._requests, self._tokens))
+            if self._per_minute:  # Requests vary in size, so save up allowance for a few.
+                seconds = (
+                    60
+                    * _REQUESTS_TO_SAVE_UP
+                    * self._tokens
+                    / max(1, self._requests)
+                    / self._per_minute
+                )
                 await stop.sleep(refused_at + min(seconds, 20) - time.monotonic())
         if not self._refusals:
             return
         run = max(0, self._requests - self._refusals[-1].requests)
         if self._per_minute:
-            # Stay under it for a while, then look ever harder for allowance that has freed up.
-            self._pace.per_minute = self._per_minute * (0.92 + (run / 450) ** 4)
+            # Stay under the measured rate for a while, then speed up in case the limit has risen.
+            self._pace.set_rate(self._per_minute * (0.92 + (run / 450) ** 4))
             await self._pace.take(tokens, stop)
-        else:  # Creep up on the next refusal, to make it a single one.
-            self._pace.per_minute = 60 * (15 + run + run**2 / 100)
+        else:  # Speed up gently, so that the limit refuses only one request.
+            self._pace.set_rate(60 * (15 + run + run**2 / 100))
             await self._pace.take(1, stop)
 
-    def _measure(self, latest: _Mark) -> None:
+    def _measure(self, latest: _Totals) -> None:
         refusals, paced = self._refusals, self._per_minute
         refusals.append(latest)
         self._per_minute = None
@@ -166,7 +203,7 @@ class Guessed:
             return
         run, usual = latest.since(refusals[-2]), refusals[-2].since(refusals[0])
         if paced and run.requests < 2 * _GOOD_RUN:
-            return  # Slowing down did not help. If that was a stray, full speed will show it.
+            return  # Slowing down did not help. Full speed will show if the refusal was random.
         scale = 1.25 * run.time / usual.time
         faster = run.requests > scale * usual.requests + 2 and run.tokens > scale * usual.tokens
         if not paced and (faster or run.requests > _GOOD_RUN):
@@ -174,5 +211,5 @@ class Guessed:
             return
         while len(refusals) > 2 and latest.since(refusals[1]).requests > _GOOD_RUN:
             refusals.popleft()
-        if (span := latest.since(refusals[0])).requests >= _SAMPLE:
+        if (span := latest.since(refusals[0])).requests >= _MIN_SAMPLE:
             self._per_minute = 60 * max(1, span.tokens) / span.time

@@ -1,28 +1,27 @@
-"""The spending cap. An attempt sets aside the most that it could cost before it is sent."""
+"""--max-cost. An attempt sets aside the most that it could cost before it is sent."""
 
 import asyncio
 
 from mtbench_backends.calls import Request, Usage
 from mtbench_backends.errors import Error, Unavailable, UsageError
-from mtbench_backends.pacing.line import Rank, WaitingLine
-from mtbench_backends.pacing.stop import Stop
+from mtbench_backends.pacing.waiting import PrioritySemaphore, Rank, StopSignal
 from mtbench_backends.wire.failures import Down, Garbled, Lost, TimedOut
-from mtbench_backends.wire.fields import Written
+from mtbench_backends.wire.fields import PreparedRequest
 from mtbench_backends.wire.prices import Prices
 
 # Tokens that a provider may wrap around each message.
-_WRAPPING = 32
-# Some providers bill thinking outside the cap. So a model's first calls set aside this many more
-# tokens, and each bill that keeps to its cap leaves this share of them.
-_UNSEEN_THINKING = 32_768
-_STILL_UNSURE = 0.7
+_TOKENS_PER_MESSAGE = 32
+# Some providers bill thinking beyond max_tokens. So a model's first calls set aside this many more
+# tokens, and each bill shrinks that margin to this share.
+_THINKING_MARGIN = 32_768
+_MARGIN_DECAY = 0.7
 
 
 class Budget:
     """The dollars that all models share."""
 
     def __init__(self, dollars: float) -> None:
-        self.line = WaitingLine(1)
+        self.queue = PrioritySemaphore(1)
         self._dollars = dollars
         self._spent = 0.0
         self._in_flight: list[float] = []
@@ -38,7 +37,7 @@ class Budget:
         self._settled.set()
 
     def used_up(self, dollars: float) -> Error:
-        """For a call that may cost this much."""
+        """The error for a call that may cost this much, which is more than is left."""
         if dollars > self._dollars:  # Another run would stop at the same call.
             return UsageError(
                 f"one call could cost ${dollars:.3g}, which is more than the whole spending cap "
@@ -49,7 +48,7 @@ class Budget:
             "(--max-cost); each run may spend that much again"
         )
 
-    async def hold(self, dollars: float, margin: float) -> float | None:
+    async def reserve(self, dollars: float, margin: float) -> float | None:
         """Set these aside and give the sum; or else wait for a bill, and give None."""
         if dollars + margin <= self.left or (dollars <= self.left and not self._in_flight):
             self._in_flight.append(dollars + margin)
@@ -60,8 +59,8 @@ class Budget:
         await self._settled.wait()
         return None
 
-    def release(self, held: float, spent: float) -> None:
-        self._in_flight.remove(held)
+    def release(self, reserved: float, spent: float) -> None:
+        self._in_flight.remove(reserved)
         self.spend(spent)
 
 
@@ -70,49 +69,53 @@ class Account:
 
     def __init__(self, budget: Budget, prices: Prices) -> None:
         self.budget, self._prices = budget, prices
-        self._unseen: float = _UNSEEN_THINKING
-        self._beyond_cap = 0  # Twice the longest reply that was billed for more than its cap.
+        self._thinking_margin: float = _THINKING_MARGIN
+        self._overrun = 0  # Twice the longest reply that was billed beyond its max_tokens.
 
-    def most(self, request: Request, cap: float, tier: str = "") -> float:
+    def max_cost(self, request: Request, max_tokens: float, tier: str = "") -> float:
         # No tokenizer makes more than one token of a byte.
-        prompt = request.size + _WRAPPING * len(request.messages)
+        prompt = request.size + _TOKENS_PER_MESSAGE * len(request.messages)
         rates = self._prices.rates(prompt, tier)
-        assert rates, "a model with no price is refused when there is a cap"
+        assert rates, "a model with no price is refused when there is a budget"
         return (
-            prompt * max(rates.input, rates.cache_write) + (cap + self._beyond_cap) * rates.output
+            prompt * max(rates.input, rates.cache_write)
+            + (max_tokens + self._overrun) * rates.output
         )
 
-    async def set_aside(self, written: Written, rank: Rank, stop: Stop) -> float:
-        await self.budget.line.enter(rank)
+    async def set_aside(self, prepared: PreparedRequest, rank: Rank, stop: StopSignal) -> float:
+        await self.budget.queue.enter(rank)
         try:
             while True:
                 stop.check()
-                most = self._most(written)
-                margin = self._most(written, self._unseen + self._beyond_cap) - most
-                if (held := await self.budget.hold(most, margin)) is not None:
-                    return held
+                cost = self._max_cost_of(prepared)
+                margin = self._max_cost_of(prepared, self._thinking_margin + self._overrun) - cost
+                if (reserved := await self.budget.reserve(cost, margin)) is not None:
+                    return reserved
         finally:
-            self.budget.line.leave()
+            self.budget.queue.leave()
 
-    def settle(self, held: float, written: Written, outcome: Usage | BaseException) -> None:
+    def settle(
+        self, reserved: float, prepared: PreparedRequest, outcome: Usage | BaseException
+    ) -> None:
         usage = outcome.paid if isinstance(outcome, Error) else outcome
         if isinstance(usage, Usage) and usage.calls:
-            self.learn(written.cap, usage)
-            spent = self._most(written) if usage.dollars is None else usage.dollars
+            self._record_usage(prepared.cap, usage)
+            spent = self._max_cost_of(prepared) if usage.dollars is None else usage.dollars
         else:
-            spent = self._most(written) if _may_be_billed(outcome) else 0.0
-        self.budget.release(held, spent)
+            spent = self._max_cost_of(prepared) if _may_be_billed(outcome) else 0.0
+        self.budget.release(reserved, spent)
 
-    def learn(self, cap: int, usage: Usage) -> None:
-        if usage.output_tokens > cap + 1:  # Its longest thought is unlikely to be among its first.
-            self._beyond_cap = max(self._beyond_cap, 2 * usage.output_tokens)
-        self._unseen *= _STILL_UNSURE
+    def _record_usage(self, max_tokens: int, usage: Usage) -> None:
+        if usage.output_tokens > max_tokens + 1:
+            # Doubled, as the model's longest thinking is unlikely to be in its first replies.
+            self._overrun = max(self._overrun, 2 * usage.output_tokens)
+        self._thinking_margin *= _MARGIN_DECAY
 
-    def _most(self, written: Written, more_tokens: float = 0) -> float:
+    def _max_cost_of(self, prepared: PreparedRequest, more_tokens: float = 0) -> float:
         # A provider may serve a flex call at the standard tier, and bill it so.
-        tier = written.fields.get("service_tier")
-        return self.most(
-            written.request, written.cap + more_tokens, "" if tier == "flex" else str(tier)
+        tier = prepared.fields.get("service_tier")
+        return self.max_cost(
+            prepared.request, prepared.cap + more_tokens, "" if tier == "flex" else str(tier)
         )
 
 

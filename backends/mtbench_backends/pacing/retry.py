@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.pacing.stop import Stop
+from mtbench_backends.pacing.waiting import StopSignal
 from mtbench_backends.wire.failures import (
     Down,
     Endless,
@@ -25,17 +25,18 @@ ATTEMPTS = 16
 FIRST_BACKOFF = 0.05
 LONGEST_BACKOFF = 8.0
 # A call that keeps timing out is not worth sixteen long timeouts.
-_MOST_SILENCE = 1800
-# Each failure in a shared context halves the calls at once, so by then this one filled it.
-_UNTIL_ALONE = 5
+_MAX_TIMED_OUT_SECONDS = 1800
+# Each failure in a shared context halves the calls in flight. A call that fails this often was
+# alone by then, so it is too long by itself.
+_SHARED_CONTEXT_TRIES = 5
 # A server that has had no calls for this long gets a fresh start.
-_IDLE = 60
+_IDLE_SECONDS = 60
 
 # Not the module's own generator, which belongs to the caller's training script.
 _jitter = random.Random()
 
 
-class Health:
+class EndpointHealth:
     """How long an endpoint has gone without a success."""
 
     def __init__(self) -> None:
@@ -48,48 +49,53 @@ class Health:
         self._failing_since = None
 
     def failed(self, started: float) -> float:
+        """Record a failed attempt, and give the seconds for which all have been failing."""
         now = time.monotonic()
-        if self._failing_since is None or started - self._last_failure > _IDLE:
+        if self._failing_since is None or started - self._last_failure > _IDLE_SECONDS:
             self._failing_since = now
         self._last_failure = now
         return now - self._failing_since
 
 
-class Failures(Struct, frozen=True):
+class FailedAttempts(Struct, frozen=True):
     """One call's failed attempts so far."""
 
     tries: int = 0
     counted: int = 0  # Towards `ATTEMPTS`.
-    silence: float = 0.0
+    timed_out_seconds: float = 0.0
     since: float = math.inf
-    successes: float = math.inf  # The endpoint's, at the latest of them.
+    successes: float = math.inf  # The endpoint's count of them when this call last failed.
 
 
-class Retries(Struct, frozen=True):
+class RetryPolicy(Struct, frozen=True):
     where: str
-    health: Health
+    health: EndpointHealth
     wait: float
     activity: Activity
     # Whoever launched the server restarts it, so there is no use in waiting for it.
     launched: bool
 
     async def wait_after(
-        self, failure: Retry, before: Failures, started: float, stop: Stop
-    ) -> Failures:
+        self, failure: Retry, before: FailedAttempts, started: float, stop: StopSignal
+    ) -> FailedAttempts:
         """Return once it is time for another attempt, or else raise."""
         now, down = time.monotonic(), isinstance(failure, Down)
         if down and self.launched:
             raise Transient(str(failure))
-        if isinstance(failure, SharedContext) and before.tries >= _UNTIL_ALONE:
+        if isinstance(failure, SharedContext) and before.tries >= _SHARED_CONTEXT_TRIES:
             raise Refused(str(failure))
-        # While a server turns everyone away, the clock decides and not the count.
+        # While a server turns every call away, --wait decides when to give up, not `ATTEMPTS`.
         closed = down or isinstance(failure, Overloaded | RateLimited)
         weight = int(not closed or self.health.successes > before.successes)
         weight = {NoCapacity: 0, Endless: ATTEMPTS // 2}.get(type(failure), weight)
         tries, counted = before.tries + 1, before.counted + weight
-        silence = before.silence + (now - started) * isinstance(failure, TimedOut)
+        timed_out_seconds = before.timed_out_seconds + (now - started) * isinstance(
+            failure, TimedOut
+        )
         since = min(before.since, now)
-        used_up = counted >= ATTEMPTS or (counted > 2 and silence >= _MOST_SILENCE)
+        used_up = counted >= ATTEMPTS or (
+            counted > 2 and timed_out_seconds >= _MAX_TIMED_OUT_SECONDS
+        )
         if isinstance(failure, NoCapacity):
             used_up = now - since >= self.wait and tries >= ATTEMPTS
 
@@ -98,11 +104,11 @@ class Retries(Struct, frozen=True):
             raise Unavailable(f"{failure}; gave up after {failing:.0f} s (see --wait)")
         if used_up:
             raise Transient(f"{failure}; gave up after {tries} attempts")
-        after = Failures(tries, counted, silence, since, self.health.successes)
+        after = FailedAttempts(tries, counted, timed_out_seconds, since, self.health.successes)
         await self._back_off(failure, tries, failing, stop)
         return after
 
-    async def _back_off(self, failure: Retry, tries: int, failing: float, stop: Stop) -> None:
+    async def _back_off(self, failure: Retry, tries: int, failing: float, stop: StopSignal) -> None:
         # Trying a closed port is free, and a server that has just loaded should not stand idle.
         longest = 1.0 if isinstance(failure, Down) else LONGEST_BACKOFF
         backoff = min(longest, FIRST_BACKOFF * 2 ** min(tries - 1, 20)) * _jitter.uniform(0.5, 1)
@@ -116,3 +122,8 @@ class Retries(Struct, frozen=True):
                 await stop.sleep(max(backoff, failure.after or 0))
         finally:
             self.activity.retrying -= 1
+
+
+Health = EndpointHealth  # TEMPORARY
+Failures = FailedAttempts  # TEMPORARY
+Retries = RetryPolicy  # TEMPORARY

@@ -1,69 +1,82 @@
-"""The attempts in flight at one endpoint: fewer when it is overloaded, none while it is probed."""
+"""How many attempts may be in flight: at one server, by its load, and in all, by open files."""
 
 import asyncio
 import math
+import os
+import resource
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from mtbench_backends.calls import Usage
-from mtbench_backends.pacing.line import Rank, WaitingLine
+from mtbench_backends.pacing.waiting import PrioritySemaphore, Rank
 from mtbench_backends.wire.failures import Lost, Overloaded, RateLimited, SharedContext, TimedOut
 
-# Fewer failures in a row than this are taken for strays.
+# Fewer failures in a row than this are taken for chance, and do not lower the concurrency.
 _STREAK = 4
-# A new connection costs more than a call, so places are added in steps, and only while the ones
-# that we have are slow to come free. A real model has a thousand within a fifth of a second.
+# A new connection costs more than a call, so slots are added in steps, and only while the ones
+# that we have are slow to come free. With a real model, a thousand open in a fifth of a second.
 _STEP = 32
 _STEP_SECONDS = 0.005
 
+# Idle connections are open files too, and aiohttp has no limit on them. With fewer sockets than
+# this, those to one server could crowd out the calls to another, so each is closed after its call.
+KEEP_ALIVE_FROM = 6000
+_WANTED_OPEN_FILES = 65_536
+# Of the free descriptors. The rest are for the run folder, name lookups and launched servers.
+_SHARE_FOR_CALLS = 0.75
+
 
 class Traffic:
+    """The attempts in flight at one endpoint: fewer when it is overloaded, none in a probe."""
+
     def __init__(self, *, limits_concurrency: bool) -> None:
         self.losses = 0
         self._limits_concurrency = limits_concurrency
-        self._line = WaitingLine(_STEP)
-        self._opened = _STEP
+        self._slots = PrioritySemaphore(_STEP)
+        self._ramp_limit = _STEP
         self._finished = 0
-        self._widening = False
-        self._bearable = math.inf
-        self._successes = 0  # Since it was last overloaded.
+        self._ramp_scheduled = False
+        self._capacity = math.inf
+        self._successes = 0  # Since the server was last overloaded.
         self._streak = 0
         self._alone = asyncio.Lock()
-        self._quiet = asyncio.Event()
+        self._idle = asyncio.Event()
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
+        """Wait until no attempt is in flight, and hold new ones back until the block ends."""
         try:
             async with self._alone:
                 self._resize()
-                while self._line.taken:
-                    self._quiet.clear()
-                    await self._quiet.wait()
+                while self._slots.taken:
+                    self._idle.clear()
+                    await self._idle.wait()
                 yield
         finally:
-            # By then the next caller has the lock, so all who wait for it share one lull.
+            # Reopen only once the next prober has the lock, so that queued probes share one pause.
             asyncio.get_running_loop().call_soon(self._resize)
 
     async def enter(self, rank: Rank) -> int:
-        """Wait for a place, and say how many are taken."""
-        if self._line.taken >= self._opened and not self._widening:
-            self._widen_later()
-        await self._line.enter(rank)
-        return self._line.taken
+        """Wait for a slot, and give the number of attempts then in flight."""
+        if self._slots.taken >= self._ramp_limit and not self._ramp_scheduled:
+            self._schedule_ramp()
+        await self._slots.enter(rank)
+        return self._slots.taken
 
-    def leave(self, crowd: int, outcome: Usage | BaseException) -> None:
-        # It bears the others. If it turns everyone away, it is down rather than busy.
-        others = self._line.taken - 1 or math.inf
+    def leave(self, in_flight: int, outcome: Usage | BaseException) -> None:
+        # A server that turns this call away can still take the others in flight. With no others
+        # it is down rather than busy, which says nothing about its capacity.
+        others = self._slots.taken - 1 or math.inf
         match outcome:
             case Usage():
                 self._streak = 0
                 self._successes += 1
-                if self._bearable < math.inf:
+                if self._capacity < math.inf:
                     self._resize()
             case Lost():
                 self.losses += 1
             case SharedContext():
-                self._bearable, self._successes = max(1, min(self._bearable, crowd) // 2), 0
+                self._capacity, self._successes = max(1, min(self._capacity, in_flight) // 2), 0
                 self._resize()
             case Overloaded():
                 self._overloaded(others)
@@ -71,33 +84,48 @@ class Traffic:
                 self._successes = 0
                 self._overloaded(others)
             case TimedOut():
-                self._overloaded(min(self._bearable, max(1, crowd // 2)))
+                self._overloaded(min(self._capacity, max(1, in_flight // 2)))
         self._finished += 1
-        self._line.leave()
-        if not self._line.taken:
-            self._quiet.set()
+        self._slots.leave()
+        if not self._slots.taken:
+            self._idle.set()
 
-    def _overloaded(self, bearable: float) -> None:
+    def _overloaded(self, capacity: float) -> None:
         self._streak += 1
         if self._streak >= _STREAK:
-            self._bearable, self._successes = bearable, 0
+            self._capacity, self._successes = capacity, 0
         self._resize()
 
-    def _widen_later(self) -> None:
-        self._widening, self._finished = True, 0
-        asyncio.get_running_loop().call_later(_STEP_SECONDS, self._widen)
+    def _schedule_ramp(self) -> None:
+        self._ramp_scheduled, self._finished = True, 0
+        asyncio.get_running_loop().call_later(_STEP_SECONDS, self._ramp_up)
 
-    def _widen(self) -> None:
-        self._widening = False
-        if len(self._line) and self._line.taken >= self._opened:
-            if self._finished < self._opened / 4:
-                self._opened += _STEP
+    def _ramp_up(self) -> None:
+        self._ramp_scheduled = False
+        if len(self._slots) and self._slots.taken >= self._ramp_limit:
+            if self._finished < self._ramp_limit / 4:
+                self._ramp_limit += _STEP
             self._resize()
 
     def _resize(self) -> None:
-        # Try for more, slowly at first and then ever faster.
+        # After an overload, successes add slots again: slowly at first and then ever faster.
         patience = 250 if self._limits_concurrency else 30
-        places = self._bearable + self._successes**2 // patience**2
-        self._line.resize(0 if self._alone.locked() else min(places, self._opened))
-        if len(self._line) and self._line.taken >= self._opened and not self._widening:
-            self._widen_later()
+        slots = self._capacity + self._successes**2 // patience**2
+        self._slots.resize(0 if self._alone.locked() else min(slots, self._ramp_limit))
+        if len(self._slots) and self._slots.taken >= self._ramp_limit and not self._ramp_scheduled:
+            self._schedule_ramp()
+
+
+def raise_socket_limit() -> int:
+    """Lift the soft limit on open files, usually 1,024, and give how many calls it allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_OPEN_FILES)
+    if soft == resource.RLIM_INFINITY:
+        soft = wanted
+    elif soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    with suppress(OSError):
+        soft -= len(os.listdir("/dev/fd"))  # noqa: PTH208  A trainer may hold hundreds.
+    return max(1, int(soft * _SHARE_FOR_CALLS))

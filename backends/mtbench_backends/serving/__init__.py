@@ -1,0 +1,1 @@
+"""Checkpoints on GPUs: finding them, starting engines for them, and sharing out the GPUs."""

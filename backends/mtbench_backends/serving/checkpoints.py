@@ -1,18 +1,28 @@
-"""Finding the checkpoints in a folder, a glob or a hub id, as the common trainers lay them out."""
+"""Finding checkpoints in a folder, a glob or a hub id, and reading each with its base model."""
 
 import contextlib
 import glob
 import os
 import re
+import threading
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.serving import hub, weights
-from mtbench_backends.serving.contents import has_tokenizer, read_json, read_template
+from mtbench_backends.serving.contents import (
+    Contents,
+    adapter_config_in,
+    has_tokenizer,
+    read_contents,
+    read_json,
+    read_template,
+    template_in,
+)
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.steps import is_step, step_in
 
@@ -22,7 +32,7 @@ _INSIDE_ANY = (
     *(".", "actor/lora_adapter", "actor/huggingface", "actor/model/huggingface"),
     *("huggingface", "actor"),
 )
-# Elsewhere than in a step's folder, these names could be models in their own right.
+# These count only inside a step's folder. Elsewhere they could be models in their own right.
 _INSIDE_A_STEP = (
     *_INSIDE_ANY,
     *("hf_model", "model/huggingface", "model/consolidated", "model"),
@@ -30,7 +40,7 @@ _INSIDE_A_STEP = (
 )
 _INNER_NAMES = {"merged", *(name for place in _INSIDE_A_STEP for name in place.split("/"))}
 _TRAINER_STATE = re.compile(r"global_step\d+|pytorch_model_fsdp_\d+|optimizer_\d+|critic")
-_DEEPEST = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
+_MAX_DEPTH = 3  # Enough for a folder of sweeps, each with runs, each with checkpoints.
 
 
 class Checkpoint(Struct, frozen=True):
@@ -45,8 +55,8 @@ class Checkpoint(Struct, frozen=True):
 def find_checkpoints(
     source: str, settings: ServingSettings, activity: Activity
 ) -> list[Checkpoint]:
-    """Run by run and in order of step, unusable ones included. It blocks, and may download."""
-    finder = Finder(settings, activity)
+    """Sorted by run and then step, unusable ones included. This blocks, and may download."""
+    finder = CheckpointFinder(settings, activity)
     return finder.on_disk(source) or [finder.on_hub(source)]
 
 
@@ -57,10 +67,10 @@ def no_checkpoints(source: str) -> UsageError:
     )
 
 
-class Finder:
+class CheckpointFinder:
     def __init__(self, settings: ServingSettings, activity: Activity) -> None:
         self._activity = activity
-        self._tokenizer = _spare_tokenizer(settings.tokenizer) if settings.tokenizer else None
+        self._tokenizer = _fallback_tokenizer(settings.tokenizer) if settings.tokenizer else None
         self._template = _given_template(settings.chat_template) if settings.chat_template else None
 
     def on_hub(self, name: str) -> Checkpoint:
@@ -76,8 +86,8 @@ class Finder:
         found = {
             folder: place
             for root in roots
-            if root == named or not _is_passed_over(root)
-            for folder, place in _walk(root, _DEEPEST)
+            if root == named or not _is_skipped(root)
+            for folder, place in _walk(root, _MAX_DEPTH)
         }
         runs = {folder.parent for folder in found}
         labels = _labels(list(found), named)
@@ -104,7 +114,7 @@ class Finder:
 def _walk(folder: Path, depth: int) -> list[tuple[Path, Path]]:
     """Each checkpoint's folder, with the folder (often the same) that holds its weights."""
     try:
-        if depth < _DEEPEST and _is_never_a_model(folder):
+        if depth < _MAX_DEPTH and _is_never_a_model(folder):
             return []
         step = folder.is_dir() and (is_step(folder.name) or is_step(folder.resolve().name))
         inside = _INSIDE_A_STEP if step else _INSIDE_ANY
@@ -117,13 +127,13 @@ def _walk(folder: Path, depth: int) -> list[tuple[Path, Path]]:
     except OSError as error:
         if is_step(folder.name):
             return [(folder, folder)]  # Reading it will say what is wrong.
-        if depth == _DEEPEST:
+        if depth == _MAX_DEPTH:
             raise UsageError(f"cannot read {folder}: {error.strerror}") from None
         return []
     found = [(folder, place or folder)] if place or step else []
     for child in children:
         own = place and (child in places or _TRAINER_STATE.fullmatch(child.name))
-        if child.is_dir() and not (own or _is_passed_over(child)):
+        if child.is_dir() and not (own or _is_skipped(child)):
             found += _walk(child, depth - 1)
     if any(each.parent == folder and each.name.endswith("_hf") for each, _ in found):
         # OpenRLHF keeps the state to resume from beside its exports.
@@ -139,8 +149,8 @@ def _is_never_a_model(folder: Path) -> bool:
     )
 
 
-def _is_passed_over(folder: Path) -> bool:
-    """Where a trainer saves until all is there, or its link (LATEST, say) to one of the steps."""
+def _is_skipped(folder: Path) -> bool:
+    """A trainer's temporary folder for a save, or its link (LATEST, say) to one of the steps."""
     if folder.is_symlink() and is_step((target := folder.resolve()).name):
         return target.is_relative_to(folder.parent.resolve())
     return folder.name.startswith((".", "tmp-checkpoint", "tmp_step_"))
@@ -179,7 +189,7 @@ def _parts(folder: Path) -> tuple[str, ...]:
     return Path(os.path.normpath(folder.absolute())).parts[1:]
 
 
-def _spare_tokenizer(name: str) -> Path:
+def _fallback_tokenizer(name: str) -> Path:
     try:
         folder = hub.tokenizer_folder_for(name)
     except UsageError as error:
@@ -197,3 +207,59 @@ def _given_template(name: str) -> str:
     if not template or "messages" not in template:
         raise UsageError(f"--chat-template: {name} holds no Jinja template that uses `messages`")
     return template
+
+
+class CheckpointReader:
+    """Reads checkpoints with the user's --tokenizer and --chat-template, and finds LoRA bases."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        self._bases: dict[tuple[str, str | None], Path | UsageError] = {}
+        self._downloading = threading.Lock()
+
+    def read(self, checkpoint: Checkpoint, *, judge: bool = False) -> Contents:
+        """This blocks, and may download a base model."""
+        folder = checkpoint.path
+        try:
+            if not folder.exists():
+                raise UsageError(f"{folder} was deleted before it could be loaded.")
+            if checkpoint.tokenizer and has_tokenizer(folder) and not judge:
+                self._activity.tell("--tokenizer is used only for checkpoints that have none.")
+            adapter = adapter_config_in(folder)
+            base = folder if adapter is None else self._base_of(folder, adapter)
+            places = filter(None, (folder, checkpoint.tokenizer, base))
+            own = next(filter(None, map(template_in, places)), None)
+            template = own if own and judge else checkpoint.template or own
+            if own and template != own:
+                self._activity.tell("--chat-template replaces the template in the checkpoints.")
+            return read_contents(folder, base, adapter or {}, checkpoint.tokenizer, template)
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename or folder}: {error.strerror}") from None
+
+    def _base_of(self, folder: Path, adapter: dict[str, Any]) -> Path:
+        try:
+            if not (name := adapter.get("base_model_name_or_path")):
+                raise UsageError("none is named")
+            # A relative path starts from wherever the trainer was run: here, or above its output.
+            nearby = (start / name for start in (Path.cwd(), *folder.parents))
+            found = {path.resolve() for path in nearby if (path / "config.json").exists()}
+            if len(found) > 1:
+                raise UsageError(f"{name} could be {' or '.join(sorted(map(str, found)))}")
+            return found.pop() if found else self._download(name, adapter.get("revision"))
+        except UsageError as error:
+            raise UsageError(
+                f"The base model of {folder} cannot be found ({error}). "
+                "Correct base_model_name_or_path in its adapter_config.json."
+            ) from None
+
+    def _download(self, name: str, revision: str | None) -> Path:
+        with self._downloading:
+            if (name, revision) not in self._bases:
+                try:
+                    with self._activity.waiting_for(f"{name} from Hugging Face"):
+                        self._bases[name, revision] = hub.folder_for(name, revision)
+                except UsageError as error:
+                    self._bases[name, revision] = error
+        if isinstance(base := self._bases[name, revision], UsageError):
+            raise base
+        return base

@@ -21,12 +21,18 @@ from anyio import to_thread
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error, Transient, Unavailable, UsageError
 from mtbench_backends.network import Network
-from mtbench_backends.serving.host import EngineFolder, Launch, Listener, LocalHost, private_folder
-from mtbench_backends.serving.sharing import SharedGpu
+from mtbench_backends.serving.host import (
+    EngineFolder,
+    Launch,
+    LocalHost,
+    ServerAddress,
+    SharedGpu,
+    private_folder,
+)
 
 _CONNECT_SECONDS = 60.0
 _POLL_SECONDS = 0.5
-_MOST_CALLS = 100_000
+_MAX_CALLS = 100_000
 _NO_LIMIT_SECONDS = 1e9  # The driver's own limit cancels the call.
 
 
@@ -39,7 +45,7 @@ class Cluster:
         self._address, self._group_size, self._activity = address, group_size, activity
         self._connecting = threading.Lock()
         self._ray: Any = None
-        self._ours = False
+        self._initialised_here = False
         self._undo = contextlib.ExitStack()
 
     async def acquire(self) -> "RayHost":
@@ -51,11 +57,11 @@ class Cluster:
                 await to_thread.run_sync(self._connect, abandon_on_cancel=True)
         except TimeoutError:
             raise Unavailable(f"no Ray cluster answered at {self._address}") from None
-        options = {"num_gpus": self._group_size, "num_cpus": 0, "max_concurrency": _MOST_CALLS}
-        for _ in range(3):  # Its node may be lost just then.
+        options = {"num_gpus": self._group_size, "num_cpus": 0, "max_concurrency": _MAX_CALLS}
+        for _ in range(3):  # The actor's node may be lost while it starts.
             host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), self._group_size)
             try:
-                await host.call("ready")  # Until then it is demand, which an autoscaler can meet.
+                await host.call("ready")  # While this waits, an autoscaler can add a node.
                 return host
             except BaseException as error:
                 await host.release()
@@ -66,7 +72,7 @@ class Cluster:
 
     async def close(self) -> None:
         with self._undo, contextlib.suppress(TimeoutError):
-            if self._ours:
+            if self._initialised_here:
                 async with asyncio.timeout(0.5):
                     await to_thread.run_sync(self._ray.shutdown, abandon_on_cancel=True)
 
@@ -83,7 +89,7 @@ class Cluster:
                     raise UsageError(f"--ray takes HOST:PORT or auto: {error}") from None
                 except (OSError, RuntimeError, ray.exceptions.RayError) as error:
                     raise Unavailable(f"cannot reach Ray at {self._address}: {error}") from None
-                self._ours = True
+                self._initialised_here = True
             nodes = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call, unused-ignore]
             if max(nodes, default=0) < self._group_size:
                 self._activity.tell(
@@ -93,12 +99,12 @@ class Cluster:
 
 
 class Node:
-    """The actor. When it ends, however that happens, the watchdog stops its server."""
+    """The Ray actor. When it ends, however that happens, the watchdog stops its server."""
 
     def __init__(self) -> None:
         self._host = LocalHost(0, {})  # Ray has set CUDA_VISIBLE_DEVICES.
         self._network = Network(Activity())
-        self._listener: Listener | None = None
+        self._server_address: ServerAddress | None = None
         self._log: Any = None
 
     async def ready(self) -> None:
@@ -107,21 +113,23 @@ class Node:
     async def start(self, launch: Launch) -> None:
         folder = private_folder()
         try:
-            self._listener = await self._host.start(launch, folder / "log")
+            self._server_address = await self._host.start(launch, folder / "log")
             self._log = (folder / "log").open("rb")
         finally:
-            shutil.rmtree(folder)  # The open file lives on, and no kill can leave it behind.
+            shutil.rmtree(folder)  # The open log stays readable, and no kill leaves it behind.
 
-    async def show(self, view: EngineFolder) -> str:
-        return await self._host.show(view)
+    async def make_folder(self, files: EngineFolder) -> str:
+        return await self._host.make_folder(files)
 
-    async def news(self) -> tuple[int | None, bytes]:
+    async def poll(self) -> tuple[int | None, bytes]:
         return await self._host.exit_status(), self._log.read() if self._log else b""
 
     async def request(self, path: str, body: bytes | None) -> tuple[int, bytes]:
         with contextlib.suppress(Transient):
-            if self._listener:
-                reply = await self._network.route(*self._listener, path, body, _NO_LIMIT_SECONDS)
+            if self._server_address:
+                reply = await self._network.route(
+                    *self._server_address, path, body, _NO_LIMIT_SECONDS
+                )
                 return reply.status, reply.body
         return 502, b"the server is not answering"
 
@@ -129,7 +137,7 @@ class Node:
         await self._host.stop()
         if self._log:
             self._log.close()
-        self._listener = self._log = None
+        self._server_address = self._log = None
 
 
 class RayHost:
@@ -142,27 +150,27 @@ class RayHost:
         self._relay: asyncio.Task[None] | None = None
         self._asking = asyncio.Lock()
 
-    async def start(self, launch: Launch, log: Path) -> Listener:
+    async def start(self, launch: Launch, log: Path) -> ServerAddress:
         await self.call("start", launch)
         self._log, self._status = log, None
         socket = private_folder() / "socket"
         self._relay = asyncio.create_task(self._relay_while_running(socket))
-        return Listener("http://localhost", socket)
+        return ServerAddress("http://localhost", socket)
 
-    async def show(self, view: EngineFolder) -> str:
-        return str(await self.call("show", view))
+    async def make_folder(self, files: EngineFolder) -> str:
+        return str(await self.call("make_folder", files))
 
     async def exit_status(self) -> int | None:
         async with self._asking:
             if self._status is None:
                 try:
-                    self._status, written = await self.call("news")
+                    self._status, new_log = await self.call("poll")
                 except Transient as error:
-                    self._status, written = -signal.SIGKILL, f"{error}\n".encode()
+                    self._status, new_log = -signal.SIGKILL, f"{error}\n".encode()
                 with contextlib.suppress(OSError):
                     self._log.parent.mkdir(parents=True, exist_ok=True)
                     with self._log.open("ab") as log:
-                        log.write(written)
+                        log.write(new_log)
         return self._status
 
     async def stop(self) -> None:

@@ -9,7 +9,7 @@ import msgspec
 
 from mtbench_backends.errors import UsageError
 from mtbench_backends.serving import weights
-from mtbench_backends.serving.hashing import Stamp, stamp
+from mtbench_backends.serving.weights import Stamp, stamp
 from mtbench_backends.store.files import read_at_most
 from mtbench_backends.store.jsonl import digest
 
@@ -34,17 +34,17 @@ _SAMPLING = (
 
 
 class Contents(msgspec.Struct, frozen=True):
-    """For an adapter, the first five are its base model's."""
+    """For an adapter, the fields from `config` to `weights` describe its base model."""
 
     config: dict[str, Any]
     tensor_names: list[str]
     weight_bytes: int  # On a GPU, where vLLM holds 32-bit weights in 16 bits.
     layout: str  # A hash of what a reload cannot change about the tensors.
     weights: list[Path]
-    support: list[Path]  # The tokenizer, and other small files that an engine reads.
+    support_files: list[Path]  # The tokenizer, and other small files that an engine reads.
     template: str
     token_ids: dict[str, Any]
-    sampling: dict[str, float]  # What its makers recommend. It always has a temperature.
+    sampling: dict[str, float]  # From its generation config, and always with a temperature.
     adapter_config: dict[str, Any]
     adapter_weights: list[Path]
     adapts_embeddings: bool
@@ -54,7 +54,7 @@ class Contents(msgspec.Struct, frozen=True):
     def text_config(self) -> dict[str, Any]:
         return self.config.get("text_config") or self.config
 
-    def verify(self, *, loaded: bool = False) -> None:
+    def check_unchanged(self, *, loaded: bool = False) -> None:
         """Raise if a file has changed since it was read. Once `loaded`, it may be deleted."""
         for file, before in self.stamps.items():
             now = stamp(file)
@@ -88,7 +88,7 @@ def read_contents(
     folder: Path,
     base: Path,
     adapter_config: dict[str, Any],
-    spare_tokenizer: Path | None,
+    fallback_tokenizer: Path | None,
     template: str | None,
 ) -> Contents:
     """Raises UsageError, saying what to do, unless an engine can serve the folder.
@@ -105,12 +105,12 @@ def read_contents(
     shards = weights.with_index(shards)
     config = read_json(base / "config.json")
 
-    places = [place for place in (folder, spare_tokenizer, base) if place]
+    places = [place for place in (folder, fallback_tokenizer, base) if place]
     tokenizer = next((place for place in places if has_tokenizer(place)), None)
     if tokenizer is None:
         raise UsageError(f"{folder} has no tokenizer. Name one with --tokenizer FOLDER_OR_ID.")
-    support = _matching(base, *_MODEL_EXTRAS, *(["*.py"] if "auto_map" in config else []))
-    support += _matching(tokenizer, *_VOCABULARIES, *_TOKENIZER_EXTRAS)
+    support_files = _matching(base, *_MODEL_EXTRAS, *(["*.py"] if "auto_map" in config else []))
+    support_files += _matching(tokenizer, *_VOCABULARIES, *_TOKENIZER_EXTRAS)
     if not template:
         raise UsageError(
             f"{folder} has no chat template. Give the one that it was trained with: "
@@ -125,23 +125,23 @@ def read_contents(
         if (value := source.get(name)) is not None
     }
 
-    stamps = {file: stamp(file) for file in shards + adapter_weights + support}
+    stamps = {file: stamp(file) for file in shards + adapter_weights + support_files}
     tables = {file: weights.tensors_in(file) for file in shards}
     shapes = {name: [t.dtype, t.shape] for table in tables.values() for name, t in table.items()}
     adapted = [name for file in adapter_weights for name in weights.tensors_in(file)]
     tensors = (tensor for table in tables.values() for tensor in table.values())
     halved = sum(t.data_offsets[1] - t.data_offsets[0] for t in tensors if t.dtype == "F32") // 2
-    for file in support:
+    for file in support_files:
         if file.suffix == ".json" and not _ends_like_json(file):
             raise weights.half_written(file)
     return Contents(
         {name: value for name, value in config.items() if name not in _BOOKKEEPING},
         [sys.intern(name) for name in shapes],
         sum(file.stat().st_size for file in shards) - halved,
-        # vLLM ties the two at launch if they are equal, and a reload would leave them tied.
+        # At launch vLLM ties an output layer that equals the embeddings, and no reload unties it.
         digest([shapes, weights.has_copied_head(tables)]),
         shards,
-        support,
+        support_files,
         template,
         token_ids,
         _sampling(generation[-1] if generation else {}),
@@ -194,7 +194,7 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
 
 
 def _ends_like_json(file: Path) -> bool:
-    """Spares every rerun the parsing of a vocabulary of many megabytes."""
+    """A cheap test for a whole file, so that no rerun parses a vocabulary of many megabytes."""
     with file.open("rb") as stream:
         stream.seek(max(0, file.stat().st_size - 64))
         return stream.read().rstrip().endswith(b"}")

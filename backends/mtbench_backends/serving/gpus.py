@@ -11,12 +11,11 @@ from anyio import to_thread
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Unavailable, UsageError
-from mtbench_backends.serving.host import LocalHost
-from mtbench_backends.serving.sharing import SharedGpu
+from mtbench_backends.serving.host import LocalHost, SharedGpu
 
-# The driver and a desktop take some hundreds; any job that has loaded a model takes more.
+# The driver and a desktop take some hundreds of MiB; any job that has loaded a model takes more.
 _IDLE_MIB = 1024
-_LOOK_AGAIN_SECONDS = 1.0
+_RECHECK_SECONDS = 1.0
 _RELEASE_SECONDS = 30.0
 
 
@@ -26,7 +25,7 @@ class Gpu(NamedTuple):
     used_mib: int
     total_mib: int
 
-    def is_called(self, name: str) -> bool:
+    def has_name(self, name: str) -> bool:
         return name == self.number or (name.startswith("GPU-") and self.uuid.startswith(name))
 
 
@@ -42,21 +41,21 @@ class LocalGpus:
 
     async def acquire(self) -> LocalHost:
         if not self._groups:
-            self._groups = self._choose_groups(await _look())
-        looked_again = False
+            self._groups = self._choose_groups(await _list_gpus())
+        rechecked = False
         while True:
             hosts = self._hosts
             free = [group for group in self._groups if group not in hosts or hosts[group].released]
             # Another job may have taken a GPU since we last looked.
-            gpus = await _look() if free and free[0] else []
+            gpus = await _list_gpus() if free and free[0] else []
             shared = {group: _fullest_if_busy(group, gpus) for group in free}
             if idle := [group for group in free if not shared[group]]:
                 return self._take(idle[0], None)
             # The memory of a server that we have just stopped may still show.
-            if free and self._chosen and (looked_again or free[0] not in hosts):
+            if free and self._chosen and (rechecked or free[0] not in hosts):
                 return self._take(free[0], shared[free[0]])
-            looked_again = bool(free)
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS if free else 0.05)
+            rechecked = bool(free)
+            await asyncio.sleep(_RECHECK_SECONDS if free else 0.05)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.release() for host in self._hosts.values()))
@@ -68,7 +67,7 @@ class LocalGpus:
         return self._hosts[group]
 
     def _choose_groups(self, gpus: list[Gpu]) -> list[tuple[str, ...]]:
-        """Chosen once: a GPU that falls idle later may belong to a trainer that is restarting."""
+        """Called once, as a GPU that falls idle later may be a restarting trainer's."""
         size = self._group_size
         if not (names := _usable(self._chosen, size, gpus)):
             return [()]
@@ -84,13 +83,13 @@ class LocalGpus:
 
 
 async def check_gpus(chosen: str | None, group_size: int) -> None:
-    """Raise if this machine lacks them, whether or not they are busy."""
-    _usable(_names(chosen or ""), group_size, await _look())
+    """Raise if this machine lacks the chosen GPUs. Busy ones count as present."""
+    _usable(_names(chosen or ""), group_size, await _list_gpus())
 
 
-async def to_share(index: int, count: int) -> str | None:
+async def gpus_to_share(index: int, count: int) -> str | None:
     """A value for --gpus that begins with this process's own GPU. None if enough are idle."""
-    gpus = await _look()
+    gpus = await _list_gpus()
     visible = _visible(gpus)
     if sum(_is_idle(name, gpus) for name in visible) >= count:
         return None
@@ -98,25 +97,25 @@ async def to_share(index: int, count: int) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def giving_memory_back(chosen: str | None) -> AsyncIterator[None]:
-    """A stopped server's memory comes free some time later, and a trainer needs it at once."""
+async def waiting_for_memory_release(chosen: str | None) -> AsyncIterator[None]:
+    """On exit, wait for a stopped server's GPU memory to come free, as a trainer needs it next."""
     names = _names(chosen or "")
-    gpus = await _look() if names else []
-    most = {g.uuid: g.used_mib + _IDLE_MIB for g in gpus if any(map(g.is_called, names))}
+    gpus = await _list_gpus() if names else []
+    most = {g.uuid: g.used_mib + _IDLE_MIB for g in gpus if any(map(g.has_name, names))}
     try:
         yield
     finally:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_RELEASE_SECONDS):
                 while most and any(
-                    g.used_mib > most[g.uuid] for g in await _look() if g.uuid in most
+                    g.used_mib > most[g.uuid] for g in await _list_gpus() if g.uuid in most
                 ):
                     await asyncio.sleep(0.2)
 
 
 def _usable(chosen: list[str], group_size: int, gpus: list[Gpu]) -> list[str]:
     visible = _visible(gpus)
-    allowed = {*visible, *(g.number for g in gpus if any(map(g.is_called, visible)))}
+    allowed = {*visible, *(g.number for g in gpus if any(map(g.has_name, visible)))}
     allowed |= {gpu.uuid for gpu in gpus if gpu.number in allowed}
     for name in chosen:
         if name not in allowed and (gpus or "CUDA_VISIBLE_DEVICES" in os.environ):
@@ -139,19 +138,19 @@ def _names(listed: str) -> list[str]:
 
 
 def _is_idle(name: str, gpus: list[Gpu]) -> bool:
-    return all(gpu.used_mib <= _IDLE_MIB for gpu in gpus if gpu.is_called(name))
+    return all(gpu.used_mib <= _IDLE_MIB for gpu in gpus if gpu.has_name(name))
 
 
 def _fullest_if_busy(group: tuple[str, ...], gpus: list[Gpu]) -> SharedGpu | None:
     busy = [
         SharedGpu(gpu.number, gpu.total_mib << 20, (gpu.total_mib - gpu.used_mib) << 20)
         for gpu in gpus
-        if gpu.used_mib > _IDLE_MIB and any(map(gpu.is_called, group))
+        if gpu.used_mib > _IDLE_MIB and any(map(gpu.has_name, group))
     ]
     return min(busy, key=lambda gpu: gpu.free_bytes, default=None)
 
 
-async def _look() -> list[Gpu]:
+async def _list_gpus() -> list[Gpu]:
     return await to_thread.run_sync(_query, abandon_on_cancel=True)
 
 
@@ -171,3 +170,7 @@ def _query() -> list[Gpu]:
         for row in rows
         if len(row) == 4 and row[0].isdigit()
     ]
+
+
+to_share = gpus_to_share  # TEMPORARY
+giving_memory_back = waiting_for_memory_release  # TEMPORARY

@@ -16,20 +16,19 @@ from typing import Literal, NamedTuple, Protocol, Self
 
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving import shared_memory
-from mtbench_backends.serving.sharing import SharedGpu
 
 Engine = Literal["vllm", "transformers"]
 
 _SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
 # With these, PyTorch may take an engine for one of a trainer's processes. Where vLLM's workers
 # meet over TCP, they then wait for a store that nobody starts.
-_OF_A_TRAINER = re.compile(
+_TRAINER_VARIABLE = re.compile(
     r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(TORCHELASTIC|ACCELERATE|FSDP)_.*"
 )
 _STOP_SECONDS = 0.6
 # A watchdog in the server's process group, which vLLM's engine and workers also belong to.
 # Its input closes when our process ends, even by SIGKILL, and it then takes the group down.
-_GUARDED = """
+_WITH_WATCHDOG = """
 folder=$1 python=$2 cleaner=$3; shift 3; exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; "$python" -I -S "$cleaner" $$
  kill -s TERM 0; sleep 1; rm -rf "$folder"; kill -s KILL 0) &
@@ -39,7 +38,7 @@ exec "$@" 3<&-
 
 @dataclass(frozen=True)
 class EngineFolder:
-    """A folder to show an engine. It can load nothing but these, so the identity covers it all."""
+    """The only files that an engine is given, so the identity covers all that it can load."""
 
     name: str
     links: list[Path]
@@ -58,18 +57,26 @@ class Launch:
         return replace(self, arguments=[word for word in self.arguments if word != flag])
 
 
-class Listener(NamedTuple):
+class SharedGpu(NamedTuple):
+    """A GPU that another job, such as the trainer, is already using."""
+
+    number: str
+    total_bytes: int
+    free_bytes: int
+
+
+class ServerAddress(NamedTuple):
     origin: str
     socket: Path | None
 
 
 class Host(Protocol):
     gpus: int
-    shared: SharedGpu | None  # The fullest of them, if another job is there.
+    shared: SharedGpu | None  # The fullest of its GPUs, if another job is using any.
 
-    async def start(self, launch: Launch, log: Path) -> Listener: ...
+    async def start(self, launch: Launch, log: Path) -> ServerAddress: ...
 
-    async def show(self, view: EngineFolder) -> str:
+    async def make_folder(self, files: EngineFolder) -> str:
         """Make the folder for the running server, and give its path there."""
 
     async def exit_status(self) -> int | None:
@@ -96,61 +103,61 @@ class LocalHost:
         self.released = False
         self._environment = environment
         self._child: asyncio.subprocess.Process | None = None
-        self._lifeline: int | None = None
+        self._parent_pipe: int | None = None
         self._folder: Path | None = None
 
-    async def start(self, launch: Launch, log: Path) -> Listener:
+    async def start(self, launch: Launch, log: Path) -> ServerAddress:
         program = program_for(launch.engine)
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not (_SECRET.search(name) or _OF_A_TRAINER.fullmatch(name))
+            if not (_SECRET.search(name) or _TRAINER_VARIABLE.fullmatch(name))
         }
         try:
             self._folder = private_folder()
-            await self.show(launch.model)
+            await self.make_folder(launch.model)
             if launch.modules:
-                paths = await self.show(launch.modules), inherited.get("PYTHONPATH")
+                paths = await self.make_folder(launch.modules), inherited.get("PYTHONPATH")
                 inherited["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             if launch.engine == "vllm":
                 # The routes that swap weights take no key, so only we may reach them.
-                listener = Listener("http://localhost", self._folder / "socket")
-                listen = ["--uds", str(listener.socket)]
+                address = ServerAddress("http://localhost", self._folder / "socket")
+                listen = ["--uds", str(address.socket)]
             else:
                 port = _free_port()
-                listener = Listener(f"http://127.0.0.1:{port}", None)
+                address = ServerAddress(f"http://127.0.0.1:{port}", None)
                 listen = ["--host", "127.0.0.1", "--port", str(port)]
             command = [*program, "serve", launch.model.name, *listen, *launch.arguments]
             log.parent.mkdir(parents=True, exist_ok=True)
-            their_end, self._lifeline = os.pipe()
-            with os.fdopen(their_end, "rb") as lifeline, log.open("ab") as output:
+            their_end, self._parent_pipe = os.pipe()
+            with os.fdopen(their_end, "rb") as parent_pipe, log.open("ab") as output:
                 self._child = await asyncio.create_subprocess_exec(
-                    *("/bin/sh", "-c", _GUARDED, "mtbench-guard", str(self._folder)),
+                    *("/bin/sh", "-c", _WITH_WATCHDOG, "mtbench-guard", str(self._folder)),
                     *(sys.executable, shared_memory.__file__, *command),
-                    stdin=lifeline,
+                    stdin=parent_pipe,
                     stdout=output,
                     stderr=output,
-                    cwd=self._folder,  # Where none of the user's modules can shadow the engine's.
+                    cwd=self._folder,  # There, none of the user's modules shadows the engine's.
                     env=inherited | self._environment | launch.environment,
                     start_new_session=True,
                 )
         except OSError as error:
             raise Unavailable(f"cannot start {launch.engine}: {error}") from error
-        return listener
+        return address
 
-    async def show(self, view: EngineFolder) -> str:
+    async def make_folder(self, files: EngineFolder) -> str:
         if self._folder is None:
             raise Unavailable("the server has stopped")
-        folder = self._folder / view.name
-        if missing := [file for file in view.links if not file.exists()]:
+        folder = self._folder / files.name
+        if missing := [file for file in files.links if not file.exists()]:
             raise UsageError(f"{missing[0]} does not exist on {socket.gethostname()}.")
         try:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            for name, file in {file.name: file for file in view.links}.items():
-                if name not in view.texts:
+            for name, file in {file.name: file for file in files.links}.items():
+                if name not in files.texts:
                     (folder / name).symlink_to(file)
-            for name, text in view.texts.items():
+            for name, text in files.texts.items():
                 (folder / name).write_text(text, encoding="utf-8")
         except OSError as error:
             raise Unavailable(f"cannot write {folder}: {error.strerror}") from error
@@ -162,7 +169,7 @@ class LocalHost:
     async def stop(self) -> None:
         child, self._child = self._child, None
         folder, self._folder = self._folder, None
-        lifeline, self._lifeline = self._lifeline, None
+        parent_pipe, self._parent_pipe = self._parent_pipe, None
         try:
             if child:
                 shared_memory.remove_shared_memory(child.pid)
@@ -172,8 +179,8 @@ class LocalHost:
         finally:
             if child:  # Also after a clean exit, which can leave the engine holding the GPU.
                 _signal_group(child.pid, signal.SIGKILL)
-            if lifeline is not None:
-                os.close(lifeline)
+            if parent_pipe is not None:
+                os.close(parent_pipe)
             if folder:
                 shutil.rmtree(folder, ignore_errors=True)
         if child:
@@ -188,7 +195,7 @@ class LocalHost:
 def program_for(engine: Engine) -> list[str]:
     """The command that runs an engine, or an error that says what to install."""
     if engine == "vllm":
-        # The second is for an environment that is used without being activated.
+        # Beside the interpreter too, for an environment that is used without being activated.
         found = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
         if found:
             return [str(Path(found).absolute())]

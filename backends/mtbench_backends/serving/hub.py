@@ -52,17 +52,17 @@ def _resolve(name: str, revision: str | None, weights: list[list[str]]) -> Path:
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    lifeline, our_end = os.pipe()
+    parent_pipe, our_end = os.pipe()
     try:
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__, name, revision or "main", *patterns],
-            stdin=lifeline,
+            stdin=parent_pipe,
             capture_output=True,
             text=True,
             env=os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
         )
     finally:
-        os.close(lifeline)
+        os.close(parent_pipe)
         os.close(our_end)
     if child.returncode:
         reason = child.stdout.strip() or child.stderr.strip().rpartition("\n")[2]

@@ -9,15 +9,15 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
-from mtbench_backends.serving.checkpoints import Checkpoint, Finder
+from mtbench_backends.serving.checkpoints import Checkpoint, CheckpointFinder
 from mtbench_backends.serving.gpus import LocalGpus, check_gpus
 from mtbench_backends.serving.host import Hosts
-from mtbench_backends.serving.leases import Claim, Leases
 from mtbench_backends.serving.loader import Loader
-from mtbench_backends.serving.planner import Planner
-from mtbench_backends.serving.served import Served, Wanted
+from mtbench_backends.serving.scheduler import GpuClient, GpuScheduler
+from mtbench_backends.serving.served import Served, ServedOptions
 from mtbench_backends.serving.server import START_SECONDS
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.serving.spec_builder import SpecBuilder
 from mtbench_backends.settings import ModelSettings
 
 # How long a server that nobody wants is kept. A trainer's next save may be worth waiting for.
@@ -26,6 +26,8 @@ WATCHING_LINGER_SECONDS = 60.0
 
 
 class Pool:
+    """The package's entry point: it makes a `Model` of each checkpoint, and owns their GPUs."""
+
     def __init__(
         self,
         settings: ServingSettings,
@@ -41,22 +43,23 @@ class Pool:
             raise UsageError("--gpus names this machine's GPUs, and with --ray the cluster chooses")
         self._loader = Loader(network, activity, log_folder.absolute())
         linger = WATCHING_LINGER_SECONDS if watching else LINGER_SECONDS
-        self._leases = Leases(self._hosts(), self._loader, activity, linger)
-        self._planner = Planner(settings, self._leases, activity)
+        self._scheduler = GpuScheduler(self._hosts(), self._loader, activity, linger)
+        self._spec_builder = SpecBuilder(settings, self._scheduler, activity)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._leases.close()
+        await self._scheduler.close()
 
     async def check(self) -> None:
         """Raise if the settings could serve no checkpoint. Nothing is started."""
         settings = self._settings
-        self._planner.check_engine()
+        self._spec_builder.check_engine()
         if not settings.ray:
             await check_gpus(settings.gpus, settings.tensor_parallel)
-        await to_thread.run_sync(Finder, settings, self._activity, abandon_on_cancel=True)
+        # Making a finder checks --tokenizer and --chat-template.
+        await to_thread.run_sync(CheckpointFinder, settings, self._activity, abandon_on_cancel=True)
 
     def model(
         self,
@@ -69,22 +72,22 @@ class Pool:
     ) -> Model:
         """With `own_sampling`, the checkpoint's generation config is part of its identity."""
         seconds = max(START_SECONDS, model_settings.wait or 0)
-        claim = Claim(self._loader.enrol(), checkpoint.label, judge, seconds)
+        client = GpuClient(self._loader.register_checkpoint(), checkpoint.label, judge, seconds)
         return Served(
-            Wanted(checkpoint, revision, model_settings, own_sampling),
-            claim,
-            self._planner,
-            self._leases,
+            ServedOptions(checkpoint, revision, model_settings, own_sampling),
+            client,
+            self._spec_builder,
+            self._scheduler,
             self._network,
             self._activity,
         )
 
     def summary(self) -> str | None:
-        loader, leases = self._loader, self._leases
-        if not (loader.starts and leases.held_seconds):
+        loader, scheduler = self._loader, self._scheduler
+        if not (loader.starts and scheduler.held_seconds):
             return None
-        share = leases.generating_seconds / leases.held_seconds
-        device = "GPU" if any(leases.gpu_seconds.values()) else "server"
+        share = scheduler.generating_seconds / scheduler.held_seconds
+        device = "GPU" if any(scheduler.gpu_seconds.values()) else "server"
         return (
             f"{_count(loader.starts, 'server start')}, {_count(loader.swaps, 'swap')} of weights; "
             f"{share:.0%} of {device} time spent generating"

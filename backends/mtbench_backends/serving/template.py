@@ -13,13 +13,15 @@ from mtbench_backends.serving.contents import read_json
 class Markers(NamedTuple):
     opening: str
     closing: str
-    parser: str = ""  # vLLM's name for it.
+    parser: str = ""  # The name of vLLM's reasoning parser for this form.
     # Such a parser takes a reply without markers for thinking. It would empty every answer of a
     # model that was tuned not to think, so it is only for a prompt that has opened the thinking.
     begins_inside: bool = False
 
 
-_MARKERS = (
+# The exact texts to look for in a chat template. `markers.py` has patterns for finding the same
+# forms, and looser ones, in a reply.
+TEMPLATE_MARKERS = (
     Markers("<think>", "</think>", "deepseek_r1", begins_inside=True),
     Markers("<seed:think>", "</seed:think>", "seed_oss", begins_inside=True),
     Markers("<|channel>", "<channel|>", "gemma4"),
@@ -27,12 +29,13 @@ _MARKERS = (
     Markers("[THINK]", "[/THINK]"),
     Markers("<|START_THINKING|>", "<|END_THINKING|>"),
 )
-PARSERS = [markers.parser for markers in _MARKERS if markers.parser]
 # These must show in a reply's text, since no parser may be there to see their tokens.
-_SHOWN = {text for each in _MARKERS if each.begins_inside or not each.parser for text in each[:2]}
+_VISIBLE_MARKERS = {
+    text for each in TEMPLATE_MARKERS if each.begins_inside or not each.parser for text in each[:2]
+}
 
 
-class Thinking(NamedTuple):
+class TemplateThinking(NamedTuple):
     markers: Markers | None = None
     # The prompt ends inside the thinking, so a reply only closes it. None if we cannot tell.
     opened: bool | None = False
@@ -47,7 +50,7 @@ class Thinking(NamedTuple):
     def certain(self) -> bool:
         return self.opened or (self.possible and self.switched_on)
 
-    def parser(self, support: list[Path]) -> str | None:
+    def parser(self, support_files: list[Path]) -> str | None:
         """The reasoning parser to start vLLM with."""
         markers = self.markers
         if not (markers and markers.parser) or (markers.begins_inside and not self.opened):
@@ -55,17 +58,19 @@ class Thinking(NamedTuple):
         if not markers.begins_inside:
             return markers.parser
         # vLLM would not start with this parser unless its markers are tokens.
-        added = _tokenizer_files(support).get("tokenizer.json", {}).get("added_tokens", [])
+        added = _tokenizer_files(support_files).get("tokenizer.json", {}).get("added_tokens", [])
         return markers.parser if set(markers[:2]) <= {each["content"] for each in added} else None
 
 
-def thinking_in(template: str, variables: dict[str, Any]) -> Thinking:
+def thinking_in(template: str, variables: dict[str, Any]) -> TemplateThinking:
     """`variables` are those that the engine will give the template."""
-    markers = next((m for m in _MARKERS if m.opening in template or m.closing in template), None)
+    markers = next(
+        (m for m in TEMPLATE_MARKERS if m.opening in template or m.closing in template), None
+    )
     if markers is None:
-        return Thinking()
+        return TemplateThinking()
     prompt = _prompt(template, json.dumps(variables, default=str)).rstrip()
-    return Thinking(
+    return TemplateThinking(
         markers,
         opened=prompt.endswith(markers.opening) if prompt else None,
         closed=prompt.endswith(markers.closing),
@@ -74,21 +79,27 @@ def thinking_in(template: str, variables: dict[str, Any]) -> Thinking:
     )
 
 
-def tokenizer_showing_markers(support: list[Path]) -> dict[str, str]:
+def tokenizer_with_visible_markers(support_files: list[Path]) -> dict[str, str]:
     """Texts to replace tokenizer files that call a marker special, which hides it from replies."""
     changed = {}
-    for name, content in _tokenizer_files(support).items():
+    for name, content in _tokenizer_files(support_files).items():
         tokens = [
             *content.get("added_tokens", ()),
             *content.get("added_tokens_decoder", {}).values(),
         ]
-        hidden = [token for token in tokens if token.get("special") and token["content"] in _SHOWN]
+        hidden = [
+            token
+            for token in tokens
+            if token.get("special") and token["content"] in _VISIBLE_MARKERS
+        ]
         for token in hidden:
             token["special"] = False
         for key in ("additional_special_tokens", "extra_special_tokens"):
             if isinstance(listed := content.get(key), list):
-                hidden += [token for token in listed if _text_of(token) in _SHOWN]
-                content[key] = [token for token in listed if _text_of(token) not in _SHOWN]
+                hidden += [token for token in listed if _text_of(token) in _VISIBLE_MARKERS]
+                content[key] = [
+                    token for token in listed if _text_of(token) not in _VISIBLE_MARKERS
+                ]
         if hidden:
             changed[name] = json.dumps(content)
     return changed
@@ -98,9 +109,9 @@ def _text_of(token: Any) -> Any:
     return token.get("content") if isinstance(token, dict) else token
 
 
-def _tokenizer_files(support: list[Path]) -> dict[str, dict[str, Any]]:
+def _tokenizer_files(support_files: list[Path]) -> dict[str, dict[str, Any]]:
     names = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
-    return {file.name: read_json(file) for file in support if file.name in names}
+    return {file.name: read_json(file) for file in support_files if file.name in names}
 
 
 @lru_cache(maxsize=16)  # A run's checkpoints share one template, which is slow to compile.

@@ -1,16 +1,19 @@
-"""The user's own arguments for `vllm serve`."""
+"""Arguments for `vllm serve`: the user's own, and those for sharing a GPU with another job."""
 
 import contextlib
 import hashlib
 import json
+import math
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
-from mtbench_backends.errors import UsageError
+from mtbench_backends.errors import Unavailable, UsageError
+from mtbench_backends.serving.contents import Contents
+from mtbench_backends.serving.host import SharedGpu
 
-_OURS = {
+_RESERVED = {
     "model|served-model-name|host|port|uds|api-key": "mtbench sets it",
     "generation-config|override-generation-config": "MT-Bench fixes the sampling",
     "tensor-parallel-size|tp": "use --tensor-parallel",
@@ -20,7 +23,7 @@ _OURS = {
     "worker-extension-cls": "mtbench sets it",
     "config": "write its settings out as arguments",
 }
-# These change speed or memory, and a reply only as far as the batch that it shares does.
+# These change speed or memory. They change a reply no more than other requests in its batch do.
 # Any other argument is taken to change replies.
 _ONLY_SPEED = re.compile(
     r"(no-)?(gpu-memory-utilization|kv-cache-memory-bytes|max-num-seqs|max-num-batched-tokens"
@@ -34,6 +37,13 @@ _ONLY_SPEED = re.compile(
 _RISKY_FOR_SWAPS = re.compile(
     r"q|quantization.*|.*offload.*|enable-lora|load-format|speculative.*|hf-overrides|model-impl"
 )
+
+_GIB = 1 << 30
+_WORKING_BYTES = 4 * _GIB  # CUDA's context, activations and graphs, with `_MAX_SEQUENCES`.
+_MAX_SEQUENCES = 128
+# Tokens of cache: enough for one long conversation, and for a batch that keeps the GPU busy.
+_MIN_TOKENS, _ENOUGH_TOKENS = 8_192, 65_536
+_LEFT_FREE = 0.1  # Of the whole GPU, since the other job's peaks are higher than what we saw.
 
 
 class VllmArgs:
@@ -68,14 +78,42 @@ class VllmArgs:
 
     @property
     def template_variables(self) -> dict[str, Any]:
-        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):  # vLLM will object.
+        # A bad value is left for vLLM to report.
+        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):
             return dict(json.loads(self._options["default-chat-template-kwargs"][0]))
         return {}
 
 
 def _checked_name(flag: str) -> str:
     name = flag.lstrip("-").replace("_", "-")
-    for names, reason in _OURS.items():
+    for names, reason in _RESERVED.items():
         if re.fullmatch(names, name):
             raise UsageError(f"--vllm-args cannot set {flag}: {reason}")
     return name
+
+
+def memory_arguments(contents: Contents, gpu: SharedGpu, gpus: int) -> list[str]:
+    """Left alone, vLLM takes all that is free. Raises Unavailable if too little can be spared."""
+    fixed = contents.weight_bytes / gpus + _WORKING_BYTES
+    per_token = _cache_bytes_per_token(contents) / gpus
+    spare = gpu.free_bytes - _LEFT_FREE * gpu.total_bytes
+    if (least := fixed + _MIN_TOKENS * per_token) > spare:
+        raise Unavailable(
+            f"GPU {gpu.number} is busy: this model needs {least / _GIB:.0f} GiB, and only "
+            f"{max(0, spare) / _GIB:.0f} can be spared. Wait, name another with --gpus, or set the "
+            'share yourself with --vllm-args="--gpu-memory-utilization 0.3"'
+        )
+    share = min(spare, fixed + _ENOUGH_TOKENS * per_token) / gpu.total_bytes
+    return [
+        *("--gpu-memory-utilization", str(math.floor(share * 1000) / 1000)),
+        *("--max-num-seqs", str(_MAX_SEQUENCES)),
+    ]
+
+
+def _cache_bytes_per_token(contents: Contents) -> int:
+    """Keys and values in 16 bits. Latent, windowed and state-space layers need less."""
+    config = contents.text_config
+    heads = config.get("num_attention_heads") or 32
+    width = config.get("head_dim") or (config.get("hidden_size") or 4096) // heads
+    cached_heads = config.get("num_key_value_heads") or heads
+    return int(4 * (config.get("num_hidden_layers") or 32) * cached_heads * width)

@@ -4,21 +4,26 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio import to_thread
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
-from mtbench_backends.serving.checkpoints import Checkpoint, Finder, no_checkpoints
-from mtbench_backends.serving.hashing import Stamp, stamp
-from mtbench_backends.serving.reader import Reader
+from mtbench_backends.serving.checkpoints import (
+    Checkpoint,
+    CheckpointFinder,
+    CheckpointReader,
+    no_checkpoints,
+)
 from mtbench_backends.serving.settings import ServingSettings
+from mtbench_backends.serving.weights import Stamp, stamp
 
 POLL_SECONDS = 1.0
 # Complete weights are not enough: the tokenizer and the template are written after them.
 QUIET_SECONDS = 3.0
 _WEIGHTS = (".safetensors", ".bin")
-# Not logs, which a trainer may go on writing beside its weights.
+# Logs are left out, since a trainer may go on writing them beside its weights.
 _SAVED = (*_WEIGHTS, ".pt", ".json", ".jinja", ".model", ".tiktoken")
 
 
@@ -33,27 +38,34 @@ async def watch(
         _Watcher, list(sources), settings, activity, abandon_on_cancel=True
     )
     while True:
-        for checkpoint in await to_thread.run_sync(watcher.look, abandon_on_cancel=True):
+        scan = await to_thread.run_sync(watcher.scan, abandon_on_cancel=True)
+        for checkpoint in scan.ready:
             yield checkpoint
-        if watcher.idle_seconds() >= idle_seconds and not watcher.settling:
+        if watcher.idle_seconds() >= idle_seconds and not scan.still_saving:
             break
         await asyncio.sleep(POLL_SECONDS)
-    for checkpoint in watcher.unusable:
+    for checkpoint in scan.unusable:
         yield checkpoint
-    if watcher.empty_sources:
-        raise no_checkpoints(watcher.empty_sources[0])
+    if scan.empty_sources:
+        raise no_checkpoints(scan.empty_sources[0])
+
+
+class _Scan(NamedTuple):
+    ready: list[Checkpoint]  # Those that have become usable since the last scan.
+    unusable: list[Checkpoint]
+    still_saving: bool
+    empty_sources: list[str]  # Those in which no scan has found a checkpoint.
 
 
 class _Watcher:
     def __init__(self, sources: list[str], settings: ServingSettings, activity: Activity) -> None:
-        self.empty_sources = list(sources)
-        self.unusable: list[Checkpoint] = []
-        self.settling = False
+        self._empty_sources = list(sources)
+        self._unusable: list[Checkpoint] = []  # At the last scan.
         self._sources = sources
         self._activity = activity
-        self._finder = Finder(settings, activity)
-        self._reader = Reader(activity)
-        self._given: dict[str, set[Stamp]] = {}  # With the stamps of the weights then.
+        self._finder = CheckpointFinder(settings, activity)
+        self._reader = CheckpointReader(activity)
+        self._yielded: dict[str, set[Stamp]] = {}  # With the stamps that the weights had then.
         self._seen: dict[Path, tuple[set[Stamp], float]] = {}
         self._last_change = time.monotonic()
         self._from_hub: dict[str, list[Checkpoint]] = {}
@@ -67,42 +79,42 @@ class _Watcher:
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_change
 
-    def look(self) -> list[Checkpoint]:
-        """The checkpoints that have become ready."""
-        awaited = self.unusable
-        ready, self.unusable, self.settling = [], [], False
+    def scan(self) -> _Scan:
+        ready, unusable, still_saving = [], [], False
         for source in self._sources:
             for checkpoint in self._from_hub.get(source) or self._finder.on_disk(source):
-                if source in self.empty_sources:
-                    self.empty_sources.remove(source)
-                # A trainer that goes back to an earlier step saves over it. Deleting is no news.
-                saved, given = (
-                    _stamps(checkpoint.path, _WEIGHTS),
-                    self._given.get(checkpoint.source),
-                )
-                if given is not None and saved <= given:
+                if source in self._empty_sources:
+                    self._empty_sources.remove(source)
+                # A trainer that goes back to an earlier step saves over it, which counts as a
+                # new checkpoint. Deleting some of its files does not.
+                saved = _stamps(checkpoint.path, _WEIGHTS)
+                yielded = self._yielded.get(checkpoint.source)
+                if yielded is not None and saved <= yielded:
                     continue
-                if source not in self._from_hub and not self._is_quiet(checkpoint.path):
-                    self.settling = True
-                elif self._is_usable(checkpoint):
-                    self._given[checkpoint.source] = saved
+                if source not in self._from_hub and not self._has_settled(checkpoint.path):
+                    still_saving = True
+                elif self._try_reading(checkpoint):
+                    self._yielded[checkpoint.source] = saved
                     ready.append(checkpoint)
-        for checkpoint in awaited:
+                else:
+                    unusable.append(checkpoint)
+        for checkpoint in self._unusable:
             if not checkpoint.path.exists():
                 self._activity.tell(f"{checkpoint.label} was deleted before it became usable.")
-        return ready
+        self._unusable = unusable
+        return _Scan(ready, unusable, still_saving, list(self._empty_sources))
 
-    def _is_usable(self, checkpoint: Checkpoint) -> bool:
+    def _try_reading(self, checkpoint: Checkpoint) -> bool:
         try:
             self._reader.read(checkpoint)
         except UsageError as error:
             reason = str(error).partition(" If the trainer")[0]
             self._activity.tell(f"Waiting for {checkpoint.label}: {reason}")
-            self.unusable.append(checkpoint)
             return False
         return True
 
-    def _is_quiet(self, folder: Path) -> bool:
+    def _has_settled(self, folder: Path) -> bool:
+        """Record the folder's stamps, and say whether they have stayed the same long enough."""
         stamps = _stamps(folder, _SAVED)
         if folder not in self._seen or self._seen[folder][0] != stamps:
             # By our own clock, since a file server's may be minutes off.

@@ -1,15 +1,22 @@
-"""The weight files in a folder, and whether the trainer has finished writing them."""
+"""Weight files: finding them, seeing whether the trainer has finished them, and hashing them."""
 
+import asyncio
+import contextlib
+import hashlib
 import re
 import shlex
+import threading
+import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from platformdirs import user_cache_path
 
 from mtbench_backends.errors import UsageError
+from mtbench_backends.store.jsonl import digest
 
 # In the order that engines prefer them. Optimiser state and trainer arguments match none.
 MODEL_WEIGHTS = (r"model(-.+)?\.safetensors(-.+\.safetensors)?", r"pytorch_model(-.+)?\.bin")
@@ -33,6 +40,9 @@ _MERGE_COMMANDS = {
     "pytorch_model_fsdp_0": "accelerate merge-weights {folder}/pytorch_model_fsdp_0 {folder}",
     "*.distcp": "accelerate merge-weights {folder} {folder}",
 }
+
+_CHUNK = 8 << 20
+_SECOND = 10**9
 
 
 class Tensor(msgspec.Struct):
@@ -140,7 +150,7 @@ def replaced_embeddings(adapter_file: Path, base_files: list[Path]) -> str | Non
 
 
 def _are_alike(file: Path, tensor: Tensor, other_file: Path, other: Tensor) -> bool:
-    """Up to rounding, as the trainer may have held the base in another precision."""
+    """Equal up to rounding, as the trainer may have held the base in another precision."""
     import numpy as np
 
     if tensor.shape != other.shape or not {tensor.dtype, other.dtype} <= _FLOATS.keys():
@@ -159,7 +169,7 @@ def _values(file: Path, tensor: Tensor) -> Iterator[Any]:
 
 
 def _starts(tables: dict[Path, dict[str, Tensor]], *endings: str) -> Iterator[bytes]:
-    """Enough of each tensor with such a name to judge it by."""
+    """The first bytes of each tensor with such a name, which are enough to tell two apart."""
     for file, tensors in tables.items():
         for name, tensor in tensors.items():
             if name.endswith(endings):
@@ -179,3 +189,61 @@ def half_written(file: Path) -> UsageError:
     return UsageError(
         f"{file} is {state}. If the trainer is still saving it, try again later or use --watch."
     )
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. A cached hash holds while this stays the same."""
+
+    size: int
+    modified_ns: int
+    # Unlike the time above, `cp -p` and `rsync -t` cannot set this one back.
+    changed_ns: int
+
+
+def stamp(file: Path) -> Stamp | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def cached_hash(file: Path, stamped: Stamp | None) -> str | None:
+    with contextlib.suppress(OSError, UnicodeDecodeError):
+        if len(value := _hash_cache_file(file, stamped).read_text()) == 64:
+            return value
+    return None
+
+
+async def hash_file(file: Path, stamped: Stamp | None) -> str:
+    """Reading the file also brings it into the page cache, from which the engine loads it."""
+    if known := cached_hash(file, stamped):
+        return known
+    cancelled = threading.Event()
+    try:
+        return await asyncio.to_thread(_hash, file, stamped, cancelled)
+    finally:
+        cancelled.set()
+
+
+def _hash(file: Path, stamped: Stamp | None, cancelled: threading.Event) -> str:
+    started, sha = time.time_ns(), hashlib.sha256()
+    with file.open("rb", buffering=0) as stream:
+        while chunk := stream.read(_CHUNK):
+            if cancelled.is_set():
+                return ""
+            sha.update(chunk)
+    if stamped and stamp(file) == stamped:
+        # A write in the same tick of the file system's clock would leave the stamp as it is.
+        tick = _SECOND // 50 if stamped.changed_ns % _SECOND else 2 * _SECOND
+        if abs(started - stamped.changed_ns) > tick:
+            with contextlib.suppress(OSError):  # A read-only cache only costs time.
+                cache_file = _hash_cache_file(file, stamped)
+                cache_file.parent.mkdir(parents=True, exist_ok=True)
+                cache_file.write_text(sha.hexdigest())
+    return sha.hexdigest()
+
+
+def _hash_cache_file(file: Path, stamped: Stamp | None) -> Path:
+    key = digest([bytes(file.resolve()).hex(), *(stamped or ())])
+    return user_cache_path("mtbench") / "hashes" / key

@@ -1,16 +1,37 @@
 """The two wire formats: OpenAI's chat completions and Anthropic's messages."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
+import orjson
 from msgspec import Meta, Struct, ValidationError, convert
 
 from mtbench_backends.calls import Message, Token
-from mtbench_backends.wire.decoding import IMPOSSIBLE
+
+# What vLLM itself sends in place of a logprob of minus infinity.
+IMPOSSIBLE = -9999.0
 
 Body = dict[str, Any]
 Part = TypeVar("Part")
 _Count = Annotated[int, Meta(ge=0, le=2**40)] | None
+
+
+def decode(raw: bytes) -> Any:
+    """The document, with text that can be stored; or None if it is not JSON."""
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        pass
+    # A byte-order mark, broken UTF-8, half an emoji or -Infinity should not cost a whole reply.
+    try:
+        document = json.loads(
+            raw.decode("utf-8-sig", "replace"), parse_constant=lambda _: IMPOSSIBLE
+        )
+        text = json.dumps(document, ensure_ascii=False)
+        return orjson.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
 class Billed(Struct, frozen=True):
@@ -201,12 +222,15 @@ class _AnthropicUsage(Struct):
     output_tokens_details: _Details | None = None
 
     def billed(self) -> Billed | None:
-        read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        read, cache_writes = (
+            self.cache_read_input_tokens or 0,
+            self.cache_creation_input_tokens or 0,
+        )
         thinking = (self.output_tokens_details or _NO_DETAILS).thinking_tokens or 0
-        prompt = (self.input_tokens or 0) + read + written
+        prompt = (self.input_tokens or 0) + read + cache_writes
         if not prompt or self.output_tokens is None:
             return None
-        return Billed(prompt, self.output_tokens, read, written, thinking)
+        return Billed(prompt, self.output_tokens, read, cache_writes, thinking)
 
 
 class _AnthropicMessage(Struct):

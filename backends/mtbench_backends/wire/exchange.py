@@ -11,48 +11,57 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.decoding import decode
-from mtbench_backends.wire.dialects import Completion
+from mtbench_backends.wire.dialects import Completion, decode
 from mtbench_backends.wire.failures import Lost, Response, Retry, classify
-from mtbench_backends.wire.fields import Fields, Written, characters, is_one_token_verdict
+from mtbench_backends.wire.fields import (
+    PreparedRequest,
+    RequestWriter,
+    characters,
+    is_one_token_verdict,
+)
 from mtbench_backends.wire.prices import TIERS_WITH_OWN_PRICE, Prices
 from mtbench_backends.wire.providers import Provider
 from mtbench_backends.wire.transport import Transport
 
-_WHOLE = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"}
-_CUT = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
+_FINISHED = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"}
+_TRUNCATED = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
 _FAILED = {"error", "aborted", "insufficient_system_resource", "pause_turn"}
 _CHARACTERS_PER_TOKEN = 4
 _SECONDS = 600.0
-FLEX_SECONDS = 900.0  # For one flex call, and for the tier to have room for it.
+FLEX_SECONDS = 900.0  # For one flex call, and for the tier to have capacity for it.
 _SLOWEST_TOKENS_PER_SECOND = 15
 
 
 class Exchange(Struct, frozen=True):
+    """All that it takes to send one model a request and to read its response."""
+
     name: str  # For messages.
     address: Address
     provider: Provider
-    fields: Fields
+    fields: RequestWriter
     prices: Prices
-    timeout: float | None  # The user's.
+    timeout: float | None  # From --timeout.
     transport: Transport
     activity: Activity
 
-    async def send(self, written: Written) -> Response:
+    async def send(self, prepared: PreparedRequest) -> Response:
         try:
-            encoded = orjson.dumps(written.body)
+            encoded = orjson.dumps(prepared.body)
         except TypeError as error:
             raise Refused(f"the request to {self.name} cannot be sent: {error}") from None
         usual = FLEX_SECONDS if self.fields.tier == "flex" else _SECONDS
-        seconds = self.timeout or max(usual, written.cap / _SLOWEST_TOKENS_PER_SECOND)
+        seconds = self.timeout or max(usual, prepared.cap / _SLOWEST_TOKENS_PER_SECOND)
         with self.activity.waiting_for(f"a reply from {self.name}"):
             return await self.transport.send(
-                "POST", self.address, encoded, seconds, _most_bytes(written)
+                "POST", self.address, encoded, seconds, _max_reply_bytes(prepared)
             )
 
-    def read(self, written: Written, response: Response, tier: str = "") -> Reply:
-        """Raises what a failure means, with its bill. `tier` holds whatever the reply names."""
-        request, fields, asked = written.request, written.fields, self.fields.tier
+    def read(self, prepared: PreparedRequest, response: Response, tier: str = "") -> Reply:
+        """Raises what a failure means, with its bill. `tier` overrides the one that a reply names.
+
+        It also tells `prices` the tier, and `fields` that the request was accepted.
+        """
+        request, fields, asked = prepared.request, prepared.fields, self.fields.tier
         try:
             ok = response.status == 200
             completion = self.provider.dialect.read(decode(response.body)) if ok else None
@@ -62,8 +71,8 @@ class Exchange(Struct, frozen=True):
             raise classify(response, self.address, flex=asked == "flex")
 
         tier = tier or completion.tier or response.headers.get("x-gemini-service-tier", "")
-        self.prices.note(tier or asked)
-        self.fields.note_reply(request)
+        self.prices.record_tier(tier or asked)
+        self.fields.record_reply(request)
         unknown_tier = not tier and asked in TIERS_WITH_OWN_PRICE
         dollars = self.prices.of(completion, None if unknown_tier else tier)
         if unknown_tier and dollars is None:
@@ -72,14 +81,14 @@ class Exchange(Struct, frozen=True):
                 "so its cost is unknown."
             )
         usage = Usage(1, *_tokens(request, completion), dollars, response.seconds)
-        finish, scrub = self._finish(completion, written.cap, usage), self.address.scrub
+        finish, scrub = self._finish(completion, prepared.cap, usage), self.address.scrub
         text, tokens, first = (
             scrub(completion.text or ""),
             completion.tokens,
             completion.first_token,
         )
         if is_one_token_verdict(request) and first and text.startswith(first):
-            text, tokens = first, tokens[:1]  # It may have been given a larger cap.
+            text, tokens = first, tokens[:1]  # The provider may have needed a larger max_tokens.
         if request.frame and fields.get("continue_final_message"):
             text, finish = text.join(request.frame), "stop"
         return Reply(
@@ -93,11 +102,15 @@ class Exchange(Struct, frozen=True):
             reasoning_tokens=completion.reasoning_tokens,
         )
 
-    def _finish(self, completion: Completion, cap: int, paid: Usage) -> Literal["stop", "length"]:
+    def _finish(
+        self, completion: Completion, max_tokens: int, paid: Usage
+    ) -> Literal["stop", "length"]:
         reason, where = completion.finish and completion.finish.lower(), self.address.shown
-        if reason in _CUT or (not reason and completion.billed and completion.billed.output >= cap):
+        if reason in _TRUNCATED or (
+            not reason and completion.billed and completion.billed.output >= max_tokens
+        ):
             return "length"
-        if reason in _WHOLE:
+        if reason in _FINISHED:
             if completion.text is None or not (reason or completion.text):
                 raise Retry(f"{where} sent a reply with no message", paid=paid)
             return "stop"
@@ -115,7 +128,7 @@ def _tokens(request: Request, completion: Completion) -> tuple[int, int]:
     return prompt, output
 
 
-def _most_bytes(written: Written) -> int:
-    """Far more than an honest reply takes."""
-    logprobs = written.request.logprobs
-    return 2**18 + written.cap * 256 * (1 if logprobs is None else 2 + logprobs)
+def _max_reply_bytes(prepared: PreparedRequest) -> int:
+    """A bound on the body's size, far above what a real reply takes."""
+    logprobs = prepared.request.logprobs
+    return 2**18 + prepared.cap * 256 * (1 if logprobs is None else 2 + logprobs)

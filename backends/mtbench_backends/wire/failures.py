@@ -1,6 +1,8 @@
 """What a failed attempt means: try again, stop this model, or give up on this one request."""
 
+import math
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +11,16 @@ from msgspec import Struct
 from mtbench_backends.calls import NOTHING, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.wire.address import Address
-from mtbench_backends.wire.bounds import OVERFLOW
-from mtbench_backends.wire.decoding import decode
-from mtbench_backends.wire.headers import duration, number, retry_after
+from mtbench_backends.wire.dialects import decode
 
 LONGEST_PAUSE = 300
+# How servers say that a request does not fit the model's context.
+OVERFLOW = (
+    r"context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
+    r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
+)
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class Response(Struct, frozen=True):
@@ -32,11 +39,11 @@ class Retry(Transient):
 
 
 class Lost(Retry):
-    """The server may have restarted, with other weights."""
+    """The connection was lost, so the server may have restarted with other weights."""
 
 
 class Down(Lost):
-    """Nothing was sent."""
+    """No connection could be made, so nothing was sent."""
 
 
 class TimedOut(Retry):
@@ -48,7 +55,7 @@ class Garbled(Retry):
 
 
 class Endless(Garbled):
-    pass
+    """The body grew far past the size of any real reply."""
 
 
 class Overloaded(Retry):
@@ -123,7 +130,7 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
     code = number(error.get("code"))
     if status == 200 and code and 400 <= code < 600:
         status = int(code)
-    said = f"{address.shown} answered {status}: {address.quote(words) or 'no reason given'}"
+    summary = f"{address.shown} answered {status}: {address.quote(words) or 'no reason given'}"
 
     def mentions(pattern: str) -> bool:
         # A reply that merely failed to parse is a model's text, which may say anything.
@@ -134,33 +141,33 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
     if status == 402 and mentions("in_flight_budget"):
         status = 429
     if status == 402 or mentions(_NO_CREDIT):
-        return Unavailable(f"{said} (add credit or raise the account's spending limit)")
+        return Unavailable(f"{summary} (add credit or raise the account's spending limit)")
     if status == 429 and mentions(_DAILY_QUOTA):
-        return Unavailable(f"{said} (the quota is used up for today)")
+        return Unavailable(f"{summary} (the quota is used up for today)")
     if status == 413 or (status == 429 and mentions("Request too large")):
-        return Refused(said)
+        return Refused(summary)
     if status in (200, 400, 403) and mentions(_FILTERED):
-        return Refused(said)
+        return Refused(summary)
     if status in (401, 407) or (status == 400 and mentions(_BAD_KEY)):
-        return UsageError(f"{said} ({_about_the_key(address)})")
+        return UsageError(f"{summary} ({_about_the_key(address)})")
     if status == 403 and not mentions("logprobs"):
-        return UsageError(f"{said} ({_about_the_key(address)})")
+        return UsageError(f"{summary} ({_about_the_key(address)})")
     if status in (404, 405, 410) or (status in (200, 400, 500) and mentions(_NO_SUCH)):
-        return UsageError(f"{said} (check the address and the model's name, or choose another)")
+        return UsageError(f"{summary} (check the address and the model's name, or choose another)")
     if (status == 400 and mentions(_UNUSABLE)) or mentions(_NO_MEMORY):
-        return UsageError(said)
+        return UsageError(summary)
 
     if mentions("Context size has been exceeded"):
-        return SharedContext(said)
+        return SharedContext(summary)
     if status == 429 and mentions(r'"error_type": ?"overloaded"'):  # TGI
         status = 503
     if status in (200, 500, 501) and mentions(_THIS_REQUEST):
         status = 400
     advice = headers.get("x-should-retry")
     if 400 <= status < 500 and status not in (408, 409, 424, 425, 429, 499) and advice != "true":
-        return Rejected(said, str(error.get("param") or ""), words[:2000])
+        return Rejected(summary, str(error.get("param") or ""), words[:2000])
     if advice == "false" and status != 429:
-        return Transient(said)
+        return Transient(summary)
     if status == 200 and not error:
         return Garbled(f"{address.shown} answered 200 with something other than a chat reply")
     after = retry_after(headers)
@@ -168,10 +175,10 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
     if after is None and hint:
         after = duration(hint[1].rstrip("."))
     if after and after > LONGEST_PAUSE:
-        return Unavailable(f"{said} (it asks for a wait of {after / 60:,.0f} minutes)")
+        return Unavailable(f"{summary} (it asks for a wait of {after / 60:,.0f} minutes)")
     if flex and status in (429, 503):
-        return NoCapacity(said, after)
-    return {429: RateLimited, 503: Overloaded, 529: Overloaded}.get(status, Retry)(said, after)
+        return NoCapacity(summary, after)
+    return {429: RateLimited, 503: Overloaded, 529: Overloaded}.get(status, Retry)(summary, after)
 
 
 def _about_the_key(address: Address) -> str:
@@ -204,3 +211,36 @@ def _words(error: dict[str, Any]) -> str:
         case {"message": message, "metadata": {"raw": str(upstream)}}:  # OpenRouter
             return f"{message}: {upstream}"
     return str(error.get("message") or "")
+
+
+def number(text: object) -> float | None:
+    """Gateways send -1, words and worse for "unknown"."""
+    try:
+        value = float(str(text))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) and value >= 0 else None
+
+
+def duration(text: str) -> float | None:
+    """Seconds in `10`, `20ms` or `6m0.5s`."""
+    if (seconds := number(text)) is not None:
+        return seconds
+    parts = re.findall(r"(?<![\d.-])(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)", text)
+    return sum(float(amount) * _UNITS[unit] for amount, unit in parts) if parts else None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    if (text := headers.get("retry-after")) is None:
+        return None
+    if (seconds := number(text)) is not None:
+        return seconds
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(text)
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -9,34 +9,50 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Message, Request
 from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.settings import ModelSettings
-from mtbench_backends.wire import bounds
 from mtbench_backends.wire.dialects import Body
-from mtbench_backends.wire.failures import Rejected
+from mtbench_backends.wire.failures import OVERFLOW, Rejected
 from mtbench_backends.wire.providers import Provider
 
-_CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-_OURS = {"model", "messages", "stream", "n", *_CAP_NAMES}
+_OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_RESERVED = {"model", "messages", "stream", "n", *_OTHER_LIMIT_FIELD}
 # A user has no need to hear that these were left out.
-_UNSEEN = ("cache_salt", "cache_prompt", "prompt_cache_options")
+_DROPPED_SILENTLY = ("cache_salt", "cache_prompt", "prompt_cache_options")
 _TAKES_CACHE_OPTIONS = r"gpt-?(5\.[6-9]|[6-9])"
-_FEW_ALTERNATIVES = 5
+_FEW_TOP_LOGPROBS = 5
 _UNSUPPORTED = (
     r"(?i)unsupported|n[o']t (be )?(support|permitted|allowed|enabled|available)|deprecated"
     r"|unknown|unrecognized|unexpected|only .{0,30}(allowed|supported)"
 )
 _NO_SYSTEM_ROLE = r"(?i)\bsystem\W+(role|message|prompt)|role\b.*\bsystem|developer instruction"
 
+# The bounds that servers state when they reject a request, each in its own words.
+_CONTEXT = (
+    r"context length (?:is |of (?:only )?|\()(\d+)",  # vLLM, SGLang, LM Studio, OpenRouter
+    r"max_model_len=(?:\w+=)?(\d+)",
+    r"`max_new_tokens` must be <= (\d+)",  # TGI
+    r"context limit: \d+ \+ \d+ > (\d+)",  # Anthropic
+)
+_PROMPT = (
+    r"(\d+) (?:in the messages|input tokens|tokens from the input|`inputs` tokens|of text input)",
+    r"(?:input|request) \((\d+) tokens\)",
+    r"context limit: (\d+) \+",
+)
+_LIMIT_FIELD = r"max_(?:completion_|new_|output_)?tokens"
+_AT_MOST = r"(?:<=|less than or equal to|at most|max allowed:|between \d and|\[\d,) `?(\d+)"
 
-class Written(Struct, frozen=True):
+
+class PreparedRequest(Struct, frozen=True):
     """A request as one attempt sends it."""
 
     request: Request
-    cap: int
+    cap: int  # The max_tokens that is sent, which may differ from the request's.
     fields: Body  # What is recorded: all but the messages.
     body: Body
 
 
-class Fields:
+class RequestWriter:
+    """Writes one model's request bodies, and remembers what its server has rejected."""
+
     def __init__(
         self,
         name: str,
@@ -48,40 +64,40 @@ class Fields:
         only_batches: bool = False,
         label: str = "",
     ) -> None:
-        if clash := sorted(_OURS & settings.extra.keys()):
+        if clash := sorted(_RESERVED & settings.extra.keys()):
             raise UsageError(f"the extra fields for {label or name} cannot set {', '.join(clash)}")
         self._model, self._name = name, label or name  # As it is sent, and as it is shown.
         self._provider = provider
         self._activity = activity
-        self._cap_field = provider.cap_field
-        self._lowest_cap, self.highest_cap, self._most_alternatives = 1, 2**31, 2**31
+        self._max_tokens_field = provider.max_tokens_field
+        self._lowest_max_tokens, self.highest_cap, self._max_top_logprobs = 1, 2**31, 2**31
         self._takes_system: bool | None = None
         self._dropped = set(provider.omits)
-        # With no check to ask, a model before GPT-5.6 would reject it in a whole batch.
+        # No single call can test this field here, and a model before GPT-5.6 rejects it.
         if only_batches and not re.search(_TAKES_CACHE_OPTIONS, name):
             self._dropped.add("prompt_cache_options")
         # What the user asked for is never adapted away.
-        self._chosen: Body = {}
+        self._user_fields: Body = {}
         if settings.effort:
-            self._chosen |= provider.dialect.write_effort(settings.effort)
+            self._user_fields |= provider.dialect.write_effort(settings.effort)
         if settings.chat_template_kwargs:
-            self._chosen["chat_template_kwargs"] = settings.chat_template_kwargs
+            self._user_fields["chat_template_kwargs"] = settings.chat_template_kwargs
         for field, value in settings.extra.items():
             if value is None:
                 self._dropped.add(field)
             else:
-                self._chosen[field] = value
+                self._user_fields[field] = value
         if flex:
-            self._chosen["service_tier"] = "flex"
-        self.tier = str(self._chosen.get("service_tier", ""))
+            self._user_fields["service_tier"] = "flex"
+        self.tier = str(self._user_fields.get("service_tier", ""))
 
     @property
     def gives_logprobs(self) -> bool:
-        """As far as is known."""
+        """False once the provider is known to omit them, or has rejected them."""
         return "logprobs" not in self._dropped
 
-    def write(self, request: Request, cap: int | None, salt: str = "") -> Written:
-        """With no cap, the reply may run to the end of the context.
+    def write(self, request: Request, max_tokens: int | None, salt: str = "") -> PreparedRequest:
+        """With no `max_tokens`, the reply may run to the end of the context.
 
         A salt keeps a probe out of vLLM's prefix cache, whose entries carry their batch's noise.
         """
@@ -89,24 +105,25 @@ class Fields:
         if request.temperature is not None:
             fields["temperature"] = request.temperature
             fields |= self._provider.neutral
-        if cap is not None:
-            # Not for any other small cap: answers and stored probes depend on theirs.
+        if max_tokens is not None:
+            # No other small limit is raised, since answers and stored probes depend on theirs.
             if request.max_tokens == 1 and (request.logprobs or salt):
-                cap = max(cap, self._provider.one_token_cap)
-            fields[self._cap_field] = cap = min(max(cap, self._lowest_cap), self.highest_cap)
+                max_tokens = max(max_tokens, self._provider.one_token_limit)
+            max_tokens = min(max(max_tokens, self._lowest_max_tokens), self.highest_cap)
+            fields[self._max_tokens_field] = max_tokens
         if request.seed is not None:
             fields["seed"] = request.seed
         if request.logprobs is not None and self.gives_logprobs:
             fields["logprobs"] = True
             if request.logprobs:
-                fields["top_logprobs"] = min(request.logprobs, self._most_alternatives)
+                fields["top_logprobs"] = min(request.logprobs, self._max_top_logprobs)
         elif is_one_token_verdict(request):
             raise Refused(
                 f"{self._name} gives no logprobs, which a verdict of one token needs; "
                 "choose another judge, or --mode pairwise"
             )
         if self._provider.writes_cache:
-            # Writing costs a quarter more, and no two of our prompts share a start long enough.
+            # A cache write costs a quarter more, and no two of our prompts share a long prefix.
             # Short prompts are never cached, but they show whether the model takes the field.
             fields["prompt_cache_options"] = {"mode": "explicit"}
         if salt and self._provider.may_be_vllm:
@@ -117,7 +134,7 @@ class Fields:
             fields.pop(field, None)
         if request.temperature is not None and "temperature" in self._provider.omits:
             self._activity.tell(f"{self._name} takes no temperature, so it samples in its own way.")
-        fields |= self._chosen
+        fields |= self._user_fields
 
         messages = (without_system(request) if self._takes_system is False else request).messages
         if request.frame and self._provider.continues_replies:
@@ -126,33 +143,33 @@ class Fields:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
             fields["stop"] = [end]
         body = self._provider.dialect.write_messages(messages) | fields
-        return Written(request, cap or request.max_tokens, fields, body)
+        return PreparedRequest(request, max_tokens or request.max_tokens, fields, body)
 
     def drop(self, field: str, notice: str) -> None:
         self._dropped.add(field)
         self._activity.tell(notice)
 
-    def adapt(self, written: Written, rejected: Rejected) -> int | None:
-        """Change what the server dislikes and give the cap to send now, or else raise."""
-        cap = written.cap if _CAP_NAMES.keys() & written.fields.keys() else None
-        if re.search(bounds.OVERFLOW, rejected.words, re.IGNORECASE):
-            cap = cap and bounds.cap_that_fits(cap, rejected.words)
+    def adapt(self, prepared: PreparedRequest, rejected: Rejected) -> int | None:
+        """Change what the server dislikes and give the max_tokens to send now, or else raise."""
+        max_tokens = prepared.cap if _OTHER_LIMIT_FIELD.keys() & prepared.fields.keys() else None
+        if re.search(OVERFLOW, rejected.words, re.IGNORECASE):
+            max_tokens = max_tokens and _max_tokens_that_fit(max_tokens, rejected.words)
         else:
-            self._change(written, rejected)
+            self._change(prepared, rejected)
         # Another call in flight may have made the change first, which is as good.
-        salt = written.fields.get("cache_salt", "")
-        if self.write(written.request, cap, salt).body == written.body:
+        salt = prepared.fields.get("cache_salt", "")
+        if self.write(prepared.request, max_tokens, salt).body == prepared.body:
             raise Refused(str(rejected)) from None
-        return cap
+        return max_tokens
 
     def may_dislike_system(self, request: Request, rejected: Rejected) -> bool:
-        """Whether only a try without that role can tell. Servers word it in too many ways."""
+        """Whether to try again without the system role. Servers reject it in many wordings."""
         words = rejected.words
-        if re.search(bounds.OVERFLOW, words, re.IGNORECASE) or bounds.lowest_cap(words):
+        if re.search(OVERFLOW, words, re.IGNORECASE) or _stated_min_tokens(words):
             return False
         return self._takes_system is None and without_system(request) != request
 
-    def note_reply(self, request: Request) -> None:
+    def record_reply(self, request: Request) -> None:
         if self._takes_system is None and request.messages[0]["role"] == "system":
             self._takes_system = True
 
@@ -161,48 +178,50 @@ class Fields:
             self._takes_system = False
             self._tell("rejects the system role, so that text now opens the first user message")
 
-    def _change(self, written: Written, rejected: Rejected) -> None:
-        words, body = rejected.words, written.body
+    def _change(self, prepared: PreparedRequest, rejected: Rejected) -> None:
+        words, body = rejected.words, prepared.body
         mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
-        harmless = {"seed", *_UNSEEN, "logprobs", "top_logprobs", *self._provider.neutral}
+        harmless = {"seed", *_DROPPED_SILENTLY, "logprobs", "top_logprobs", *self._provider.neutral}
 
-        if (most := bounds.highest_cap(words)) and most < written.cap:
+        if (most := _stated_max_tokens(words)) and most < prepared.cap:
             self.highest_cap = most
             self._tell(f"writes at most {most:,} tokens, so that is its cap")
-        elif (least := bounds.lowest_cap(words)) and least > written.cap:
-            self._lowest_cap = least
-        elif (most := bounds.most_alternatives(words)) and most < body.get("top_logprobs", 0):
-            self._most_alternatives = most
-        elif "top_logprobs" in mentioned and body["top_logprobs"] > _FEW_ALTERNATIVES:
-            self._most_alternatives = _FEW_ALTERNATIVES
-        elif fields := (mentioned & harmless) - self._chosen.keys():
+        elif (least := _stated_min_tokens(words)) and least > prepared.cap:
+            self._lowest_max_tokens = least
+        elif (most := _stated_max_top_logprobs(words)) and most < body.get("top_logprobs", 0):
+            self._max_top_logprobs = most
+        elif "top_logprobs" in mentioned and body["top_logprobs"] > _FEW_TOP_LOGPROBS:
+            self._max_top_logprobs = _FEW_TOP_LOGPROBS
+        elif fields := (mentioned & harmless) - self._user_fields.keys():
             if fields & {"logprobs", "top_logprobs"}:
                 fields = fields - {"top_logprobs"} | {"logprobs"}
             self._dropped |= fields
-            if fields - {"logprobs", *_UNSEEN}:
+            if fields - {"logprobs", *_DROPPED_SILENTLY}:
                 self._tell(f"rejects {', '.join(sorted(fields))}, which we now leave out")
-        elif unsupported and self._provider.cap_field in mentioned:
-            self._cap_field = _CAP_NAMES[self._provider.cap_field]
-            self._tell(f"rejects {self._provider.cap_field}, so we send {self._cap_field}")
-        elif unsupported and "temperature" in mentioned - self._chosen.keys():
+        elif unsupported and self._provider.max_tokens_field in mentioned:
+            self._max_tokens_field = _OTHER_LIMIT_FIELD[self._provider.max_tokens_field]
+            self._tell(
+                f"rejects {self._provider.max_tokens_field}, so we send {self._max_tokens_field}"
+            )
+        elif unsupported and "temperature" in mentioned - self._user_fields.keys():
             self._dropped.add("temperature")
             self._tell("rejects temperature, so it samples in its own way")
-        elif _dislikes_system(rejected) and written.request.messages[0]["role"] == "system":
+        elif _rejects_system_role(rejected) and prepared.request.messages[0]["role"] == "system":
             self.move_system()
         elif self.tier == "flex" and re.search(
             r"(?i)service.tier|\bflex\b", rejected.param + words
         ):
-            way_on = "--batch is the other way to half price"
-            raise UsageError(f"{self._name} has no flex tier ({way_on}): {rejected}")
-        elif chosen := sorted(mentioned & self._chosen.keys()):
+            advice = "--batch is the other way to half price"
+            raise UsageError(f"{self._name} has no flex tier ({advice}): {rejected}")
+        elif chosen := sorted(mentioned & self._user_fields.keys()):
             raise UsageError(f"{rejected} (change or remove your setting of {chosen[0]})")
 
-    def _tell(self, news: str) -> None:
-        self._activity.tell(f"{self._name} {news}.")
+    def _tell(self, message: str) -> None:
+        self._activity.tell(f"{self._name} {message}.")
 
 
-def _dislikes_system(rejected: Rejected) -> bool:
+def _rejects_system_role(rejected: Rejected) -> bool:
     if rejected.param == "messages[0].role" or "roles must alternate" in rejected.words:
         return True
     return all(re.search(pattern, rejected.words) for pattern in (_NO_SYSTEM_ROLE, _UNSUPPORTED))
@@ -222,3 +241,41 @@ def is_one_token_verdict(request: Request) -> bool:
 
 def characters(request: Request) -> int:
     return sum([len(message["content"]) for message in request.messages])
+
+
+def _max_tokens_that_fit(max_tokens: int, words: str) -> int | None:
+    """For a prompt and max_tokens that together pass the context. None means to send no limit."""
+    context, prompt = _first(_CONTEXT, words), _first(_PROMPT, words)
+    if context is None or (prompt is not None and not 0 < context - prompt <= max_tokens):
+        return max_tokens
+    if prompt is not None and "at least" not in words:
+        # SGLang keeps one token for itself.
+        return min(context - prompt, max_tokens - 1) or max_tokens
+    # The server did not say how much fits. If it blames max_tokens, send none.
+    blamed = prompt or re.search(f"Requested token count|{_LIMIT_FIELD}", words)
+    return None if blamed else max_tokens
+
+
+def _stated_max_tokens(words: str) -> int | None:
+    return _first((f"{_LIMIT_FIELD}.{{0,80}}?{_AT_MOST}", rf"{_LIMIT_FIELD}: \d+ > (\d+)"), words)
+
+
+def _stated_min_tokens(words: str) -> int | None:
+    if "output limit was reached" in words:  # OpenAI's newer models cannot stop sooner.
+        return 16
+    return _first(
+        (f"{_LIMIT_FIELD}.{{0,80}}?(?:>=|at least|greater than or equal to) `?(\\d+)",), words
+    )
+
+
+def _stated_max_top_logprobs(words: str) -> int | None:
+    return _first((f"(?:logprobs|top_n_tokens).{{0,80}}?{_AT_MOST}",), words)
+
+
+def _first(patterns: tuple[str, ...], words: str) -> int | None:
+    found = (re.search(pattern, words) for pattern in patterns)
+    return next((int(match[1]) for match in found if match), None)
+
+
+Written = PreparedRequest  # TEMPORARY
+Fields = RequestWriter  # TEMPORARY

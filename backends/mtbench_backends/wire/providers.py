@@ -30,9 +30,9 @@ class Provider(Struct, frozen=True, kw_only=True):
     # Whether it charges for writing to a prompt cache unless it is told not to.
     writes_cache: bool = False
 
-    cap_field: str = "max_tokens"
-    # The cap to send when only the first token is read.
-    one_token_cap: int = 1
+    max_tokens_field: str = "max_tokens"
+    # The max_tokens to send when only the first token is read.
+    one_token_limit: int = 1
     # Fields that it is known to reject or ignore.
     omits: frozenset[str] = frozenset()
     # Sent so that a server does not fill these in from a checkpoint's generation config.
@@ -41,7 +41,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     may_be_vllm: bool = False
 
     # What a request costs against the limit on tokens per minute.
-    charge: Literal["larger of prompt and cap", "prompt and cap", "prompt"] = "prompt"
+    charge: Literal["larger of prompt and max_tokens", "prompt and max_tokens", "prompt"] = "prompt"
     # Whether that allowance returns all at once each minute, rather than steadily.
     resets_each_minute: bool = False
     # Whether its 429 means too many calls at once, rather than too many in a minute.
@@ -66,9 +66,9 @@ PROVIDERS: Mapping[str, Provider] = {
         flex=_ANY_NAME,
         batches="openai",
         writes_cache=True,
-        cap_field="max_completion_tokens",
-        one_token_cap=16,
-        charge="larger of prompt and cap",
+        max_tokens_field="max_completion_tokens",
+        one_token_limit=16,
+        charge="larger of prompt and max_tokens",
         # Keeping up with one GPU takes over a thousand long judgments. Its headers set the pace.
         concurrency=2048,
     ),
@@ -92,9 +92,9 @@ PROVIDERS: Mapping[str, Provider] = {
         flex=_ANY_NAME,
         batches="azure",
         writes_cache=True,
-        cap_field="max_completion_tokens",
-        one_token_cap=16,
-        charge="prompt and cap",
+        max_tokens_field="max_completion_tokens",
+        one_token_limit=16,
+        charge="prompt and max_tokens",
         resets_each_minute=True,
     ),
     "gemini": Provider(
@@ -110,7 +110,8 @@ PROVIDERS: Mapping[str, Provider] = {
         url="https://openrouter.ai/api/v1",
         priced_as="openrouter",
         flex=("openai/", "google/"),
-        charge="larger of prompt and cap",  # It passes on the limits of whoever runs the model.
+        # It passes on the limits of whoever runs the model.
+        charge="larger of prompt and max_tokens",
     ),
     "deepseek": Provider(
         key_env="DEEPSEEK_API_KEY",
@@ -131,7 +132,7 @@ SERVER = Provider(
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
     },
-    charge="larger of prompt and cap",
+    charge="larger of prompt and max_tokens",
     concurrency=DEFAULT_CONCURRENCY,
     wait=300,
     may_be_vllm=True,

@@ -41,10 +41,10 @@ class Transport:
         address: Address,
         body: bytes | None,
         seconds: float,
-        most_bytes: int,
+        max_bytes: int,
         content_type: str = "",
     ) -> Response:
-        """A body is JSON unless `content_type` says otherwise. No response raises a `Retry`."""
+        """A body is JSON unless `content_type` is given. Raises `Retry` if no response comes."""
         import aiohttp
 
         session = self._sessions.get(address.socket) or self._open(address.socket)
@@ -65,14 +65,14 @@ class Transport:
                 timeout=_timeout(seconds),
                 allow_redirects=False,  # A redirect would take the key to another host.
             ) as response:
-                raw = await self._read(response.content, most_bytes)
+                raw = await self._read(response.content, max_bytes)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             failure = _explain(error, address, seconds)
         else:
             if raw is not None:
                 return Response(response.status, response.headers, raw, time.monotonic() - started)
             del response  # The traceback would keep its buffers for as long as the call waits.
-            failure = Endless(f"{address.shown} sent a reply of over {most_bytes:,} bytes")
+            failure = Endless(f"{address.shown} sent a reply of over {max_bytes:,} bytes")
         raise failure
 
     async def get(self, address: Address) -> bytes | None:
@@ -90,17 +90,17 @@ class Transport:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
-    async def _read(self, stream: "aiohttp.StreamReader", most_bytes: int) -> bytes | None:
+    async def _read(self, stream: "aiohttp.StreamReader", max_bytes: int) -> bytes | None:
         raw = await stream.readany()
         while not stream.at_eof() and len(raw) <= _SMALL:
             raw += await stream.readany()
         if not stream.at_eof():
             async with self._large:
                 growing = bytearray(raw)
-                while not stream.at_eof() and len(growing) <= most_bytes:
+                while not stream.at_eof() and len(growing) <= max_bytes:
                     growing += await stream.readany()
                 raw = bytes(growing)
-        return raw if len(raw) <= most_bytes else None
+        return raw if len(raw) <= max_bytes else None
 
     def _open(self, socket: Path | None) -> "aiohttp.ClientSession":
         import aiohttp

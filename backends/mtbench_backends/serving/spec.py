@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from mtbench_backends.serving.contents import Contents, read_json
-from mtbench_backends.serving.host import Engine, EngineFolder, Launch
-from mtbench_backends.serving.sharing import SharedGpu, memory_arguments
-from mtbench_backends.serving.template import Thinking, tokenizer_showing_markers
-from mtbench_backends.serving.vllm_args import VllmArgs
+from mtbench_backends.serving.host import Engine, EngineFolder, Launch, SharedGpu
+from mtbench_backends.serving.template import TemplateThinking, tokenizer_with_visible_markers
+from mtbench_backends.serving.vllm_args import VllmArgs, memory_arguments
 from mtbench_backends.store.jsonl import digest
 
 SERVED_NAME = "checkpoint"
@@ -19,7 +18,7 @@ REPLY_START = "mtbench_reply_start"
 EMBEDDINGS_FLAG = "--enable-lora-embedding-modules"
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # Those that vLLM accepts.
-_MOST_ADAPTERS = 16
+_MAX_ADAPTERS = 16
 _LONG_CONTEXT = 8192
 # Latent attention, experts, and layers that keep a state: vLLM has had bugs in reloading each.
 _RISKY_TENSORS = re.compile(r"kv_a_proj|kv_b_proj|experts|mamba|A_log|conv")
@@ -39,17 +38,19 @@ _WITHOUT_GPU = ("--cb-num-blocks", "128", "--cb-max-batch-tokens", "256")
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ServerSpec:
+    """A checkpoint that has been read and hashed, with the settings of its engine."""
+
     contents: Contents
     hashes: dict[Path, str]
     engine: Engine
     vllm_args: VllmArgs
     tensor_parallel: int
-    thinking: Thinking
+    thinking: TemplateThinking
 
     @cached_property
     def identity(self) -> str:
-        """Stored keys depend on it, so it can never change. The engine, like the GPU, stays out."""
+        """Journal keys hold this, so its formula can never change. The engine is no part of it."""
         adapter = {
             name: sorted(value, key=str) if name.endswith("_modules") and is_list else value
             for name, value in self.contents.adapter_config.items()
@@ -60,24 +61,24 @@ class Blueprint:
         return f"checkpoint:{digest([self._fixed_at_launch, weights, adapter])}"
 
     @cached_property
-    def family(self) -> str:
+    def swap_key(self) -> str:
         """Equal for checkpoints whose servers differ in nothing but the values of the weights."""
-        return digest([self._fixed_at_launch, self.shape, self.thinking.opened])
+        return digest([self._fixed_at_launch, self.launch_key, self.thinking.opened])
 
     @cached_property
-    def shape(self) -> str:
-        """All that decides which layers and kernels a server has."""
+    def launch_key(self) -> str:
+        """A hash of all that decides a server's layers and kernels. Stored proofs depend on it."""
         contents = self.contents
         adapters = [self._lora_rank, contents.adapts_embeddings]
         launch = [self.tensor_parallel, self.vllm_args.words]
         return digest([contents.config, contents.layout, adapters, launch])
 
     @cached_property
-    def loaded(self) -> str:
-        """Equal for checkpoints that one server can answer for as it stands."""
+    def server_key(self) -> str:
+        """Equal for checkpoints that one server can serve with no swap or restart."""
         if self._lora_rank:
-            return digest([self.family, self._hashes_of(self.contents.weights)])
-        return digest([self.family, self.identity])
+            return digest([self.swap_key, self._hashes_of(self.contents.weights)])
+        return digest([self.swap_key, self.identity])
 
     @property
     def can_swap(self) -> bool:
@@ -85,33 +86,36 @@ class Blueprint:
         return self.engine == "vllm" and not self._lora_rank and bool(self.contents.tensor_names)
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Dense and unquantised."""
+    def is_dense_and_unquantised(self) -> bool:
         contents = self.contents
-        names = (*contents.config, *contents.text_config, *(f.name for f in contents.support))
+        names = (*contents.config, *contents.text_config, *(f.name for f in contents.support_files))
         return not (
             self.vllm_args.risky_for_swaps
             or any("quant" in name for name in names)
             or any(map(_RISKY_TENSORS.search, contents.tensor_names))
         )
 
-    def is_shortened(self, context: int) -> bool:
+    def is_context_shortened(self, context: int) -> bool:
         """Whether a server with this context was given less than the model's own."""
         chosen = self._own_context > _LONG_CONTEXT or self.vllm_args.sets("max-model-len")
         return chosen and context != self._own_context
 
     @property
-    def seats(self) -> int:
-        """How many such checkpoints answer on one server at once. Each seat takes GPU memory."""
-        return min(_MOST_ADAPTERS, _LORA_RANKS[-1] // self._lora_rank) if self._lora_rank else 1
+    def models_per_server(self) -> int:
+        """How many such checkpoints answer on one server at once. Each adapter takes GPU memory."""
+        return min(_MAX_ADAPTERS, _LORA_RANKS[-1] // self._lora_rank) if self._lora_rank else 1
 
     def launch(self, gpus: int, shared: SharedGpu | None) -> Launch:
-        """It reads the tokenizer, which takes a while."""
+        """The engine's files, arguments and environment. It blocks to read the tokenizer."""
         contents, given = self.contents, self.vllm_args
-        # The path is part of the key of vLLM's compile cache, so a family keeps one name.
-        view = self.weights_view(f"model-{self.family if self.engine == 'vllm' else self.loaded}")
+        # vLLM's compile cache is keyed by the path, so swappable checkpoints share one name.
+        weights = self.weights_folder(
+            f"model-{self.swap_key if self.engine == 'vllm' else self.server_key}"
+        )
         model = EngineFolder(
-            view.name, view.links, view.texts | tokenizer_showing_markers(contents.support)
+            weights.name,
+            weights.links,
+            weights.texts | tokenizer_with_visible_markers(contents.support_files),
         )
         if self.engine == "transformers":
             return self._transformers_launch(model, gpus)
@@ -127,11 +131,11 @@ class Blueprint:
             arguments += ["--max-model-len", "auto"]
         if shared and not given.sets("gpu-memory-utilization", "kv-cache-memory-bytes"):
             arguments += memory_arguments(contents, shared, gpus)
-        if parser := self.thinking.parser(contents.support):
+        if parser := self.thinking.parser(contents.support_files):
             arguments += ["--reasoning-parser", parser]
         environment = _VLLM_ENVIRONMENT
         if self._lora_rank:
-            arguments += ["--enable-lora", "--max-loras", str(self.seats)]
+            arguments += ["--enable-lora", "--max-loras", str(self.models_per_server)]
             arguments += ["--max-lora-rank", str(self._lora_rank)]
             arguments += [EMBEDDINGS_FLAG] if contents.adapts_embeddings else []
             environment = environment | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
@@ -140,17 +144,17 @@ class Blueprint:
         # The user's arguments come last, where they win.
         return Launch("vllm", model, arguments + given.words, environment, modules)
 
-    def weights_view(self, name: str) -> EngineFolder:
+    def weights_folder(self, name: str) -> EngineFolder:
         contents = self.contents
         texts = {
             "config.json": json.dumps(contents.config),
             "generation_config.json": json.dumps(contents.token_ids),
             "chat_template.jinja": contents.template,
         }
-        return EngineFolder(name, contents.weights + contents.support, texts)
+        return EngineFolder(name, contents.weights + contents.support_files, texts)
 
-    def adapter_view(self) -> EngineFolder | None:
-        """For an adapter that is added to a running server."""
+    def adapter_folder(self) -> EngineFolder | None:
+        """The files to add to a running vLLM, or None if this checkpoint is no adapter for one."""
         if not self._lora_rank:
             return None
         # vLLM's prefix cache knows an adapter by its name, so the name stands for the content.
@@ -158,7 +162,7 @@ class Blueprint:
         texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
         return EngineFolder(name, self.contents.adapter_weights, texts)
 
-    def _transformers_launch(self, view: EngineFolder, gpus: int) -> Launch:
+    def _transformers_launch(self, weights: EngineFolder, gpus: int) -> Launch:
         contents = self.contents
         sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
         # The server cannot continue a reply, but a template can begin one. Jinja drops a last
@@ -167,9 +171,11 @@ class Blueprint:
         texts = {"generation_config.json": json.dumps(sampling), "chat_template.jinja": template}
         if contents.adapter_weights:
             texts["adapter_config.json"] = json.dumps(contents.adapter_config)
-        model = EngineFolder(view.name, view.links + contents.adapter_weights, view.texts | texts)
+        model = EngineFolder(
+            weights.name, weights.links + contents.adapter_weights, weights.texts | texts
+        )
         arguments = ["--continuous-batching", *(() if gpus else _WITHOUT_GPU)]
-        # Offline, it does not ask a package index for updates.
+        # Offline mode keeps the server from asking a package index for updates.
         return Launch("transformers", model, arguments, {"HF_HUB_OFFLINE": "1"})
 
     @cached_property
@@ -178,7 +184,7 @@ class Blueprint:
         return digest(
             [
                 contents.config,
-                self._hashes_of(contents.support),
+                self._hashes_of(contents.support_files),
                 contents.template,
                 contents.token_ids,
                 self.vllm_args.affecting_replies,
@@ -205,7 +211,7 @@ def _end_tokens(contents: Contents) -> list[int]:
     """vLLM also stops at the tokenizer's own end token, which chat tuning often changes."""
     ids = contents.token_ids.get("eos_token_id", [])
     ids = ids if isinstance(ids, list) else [ids]
-    files = {file.name: file for file in contents.support}
+    files = {file.name: file for file in contents.support_files}
     if {"tokenizer.json", "tokenizer_config.json"} <= files.keys():
         end = read_json(files["tokenizer_config.json"]).get("eos_token")
         end = end.get("content") if isinstance(end, dict) else end

@@ -1,0 +1,336 @@
+"""Which model gets which GPUs, and when.
+
+Waiting models are served in order of creation. A model that holds a lease but has no call in flight
+gives way to one that waits, so models that call each other in turn cannot deadlock, however few
+GPUs there are.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+from mtbench_backends.activity import Activity
+from mtbench_backends.errors import Error, Transient, Unavailable
+from mtbench_backends.serving.host import Host, Hosts
+from mtbench_backends.serving.loader import Loader
+from mtbench_backends.serving.server import EngineServer
+from mtbench_backends.serving.spec import ServerSpec
+
+GRACE_SECONDS = 0.5  # After this long without a call, a model gives way to one that waits.
+IDLE_SECONDS = 30.0  # After this long without any call, every lease is released.
+NO_GPU_SECONDS = 900.0
+_REMEMBER_NO_HOST_SECONDS = 60.0
+_TICK_SECONDS = 0.05
+
+
+class Slot:
+    """A host that we hold, and the server that runs on it."""
+
+    def __init__(self, host: Host, loader: Loader) -> None:
+        self.host = host
+        self.spec: ServerSpec | None = None  # Of the latest load, finished or not.
+        self.broken = False
+        self._calls: set[asyncio.Timeout] = set()
+        self._loader = loader
+        self._server: EngineServer | None = None
+        self._loading: asyncio.Task[EngineServer] | None = None
+
+    def load(self, spec: ServerSpec, label: str, seconds: float) -> asyncio.Task[EngineServer]:
+        """The load goes on if its caller leaves, so the server is never left half changed."""
+        self.spec = spec
+        self._loading = asyncio.create_task(self._load(spec, label, seconds, self._loading))
+        # Reading the error keeps asyncio from logging it if every caller has left.
+        self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._loading
+
+    @property
+    def is_generating(self) -> bool:
+        return bool(self._calls)
+
+    @contextlib.asynccontextmanager
+    async def generating(self) -> AsyncIterator[None]:
+        """Wrap one call, so that `give_up` can end it: a dying server may leave it open."""
+        try:
+            async with asyncio.timeout(None) as call:
+                self._calls.add(call)
+                try:
+                    yield
+                finally:
+                    self._calls.discard(call)
+        except TimeoutError:
+            raise Transient("its server was given up") from None
+
+    def give_up(self) -> None:
+        """End the calls in flight. The scheduler then closes this slot."""
+        self.broken = True
+        while self._calls:
+            self._calls.pop().reschedule(0)
+
+    async def close(self) -> None:
+        try:
+            if self._loading:
+                self._loading.cancel()
+                await asyncio.wait([self._loading])
+        finally:
+            await self.host.release()
+
+    async def _load(
+        self,
+        spec: ServerSpec,
+        label: str,
+        seconds: float,
+        earlier: asyncio.Task[EngineServer] | None,
+    ) -> EngineServer:
+        if earlier:
+            with contextlib.suppress(Error):
+                await earlier
+        spec.contents.check_unchanged()  # Do not lose a good server to bad files.
+        self._loader.raise_if_start_would_fail(spec)
+        running, self._server = self._server, None
+        try:
+            server = await self._loader.load(self.host, running, spec, label, seconds)
+            spec.contents.check_unchanged()
+        except Error:
+            self.give_up()
+            spec.contents.check_unchanged()  # A deleted file explains more than the engine's error.
+            raise
+        self._server = server
+        return server
+
+
+@dataclass(frozen=True, eq=False)
+class Lease:
+    """The right to call one server, which may still be starting."""
+
+    slot: Slot
+    server: asyncio.Task[EngineServer]
+    loaded_for: "GpuClient"  # Where adapters share the server, the first of them.
+
+
+@dataclass(eq=False)
+class GpuClient:
+    """One model as the scheduler sees it: its place in the order, and whether it is busy."""
+
+    order: int
+    label: str
+    judge: bool
+    start_seconds: float
+    calls: int = 0  # Including those that wait for the lease.
+    last_call: float = 0.0
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
+            self.last_call = time.monotonic()
+
+
+class GpuScheduler:
+    """Grants leases on the hosts that it holds, and acquires more while models wait."""
+
+    def __init__(
+        self, hosts: Hosts, loader: Loader, activity: Activity, linger_seconds: float
+    ) -> None:
+        self.held_seconds = 0.0  # This and `generating_seconds` are summed over the hosts.
+        self.generating_seconds = 0.0
+        self.gpu_seconds: dict[GpuClient, float] = defaultdict(float)
+        self._hosts, self._loader, self._activity = hosts, loader, activity
+        self._linger_seconds = linger_seconds
+        self._slots: dict[Slot, float] = {}  # With when each last had a holder.
+        self._held: dict[GpuClient, Lease] = {}
+        self._waiting: dict[GpuClient, tuple[ServerSpec, asyncio.Future[Lease]]] = {}
+        self._expected: dict[GpuClient, float] = {}  # Until when each may ask for a lease.
+        self._ticking: asyncio.Task[None] | None = None
+        self._acquiring: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._counted_at = time.monotonic()
+        self._no_host: Error | None = None
+        self._no_host_until = 0.0
+
+    async def lease(self, client: GpuClient, spec: ServerSpec) -> Lease:
+        self._ticking = self._ticking or asyncio.create_task(self._tick())
+        if (lease := self._held.get(client)) and lease.slot.broken:
+            self._retire(lease.slot)
+        elif lease:
+            return lease
+        if self._no_host and not self._slots and time.monotonic() < self._no_host_until:
+            # Repeat the error, or each checkpoint in turn would sit through the same long wait.
+            self._no_host_until = time.monotonic() + _REMEMBER_NO_HOST_SECONDS
+            raise self._no_host
+        if client not in self._waiting:
+            self._expected.pop(client, None)
+            self._waiting[client] = spec, asyncio.get_running_loop().create_future()
+            asyncio.get_running_loop().call_soon(self._assign)
+        return await asyncio.shield(self._waiting[client][1])
+
+    def release(self, client: GpuClient) -> None:
+        self._count_time()
+        self._expected.pop(client, None)
+        if self._held.pop(client, None):
+            self._assign()
+
+    def expect(self, client: GpuClient, seconds: float) -> None:
+        """A model is being prepared, so a server is worth keeping for it."""
+        if not client.judge:
+            self._expected[client] = time.monotonic() + seconds
+
+    def has_enough_prepared(self) -> bool:
+        """Whether each GPU already has a prepared checkpoint to go on with."""
+        now = time.monotonic()
+        ahead = sum(now < until <= now + GRACE_SECONDS for until in self._expected.values())
+        ahead += sum(not client.judge for client in self._waiting)
+        return ahead >= max(1, len(self._slots))
+
+    async def close(self) -> None:
+        self._count_time()
+        for _, granted in self._waiting.values():
+            granted.cancel()
+        self._waiting.clear()
+        self._held.clear()
+        for task in filter(None, (self._ticking, self._acquiring)):
+            task.cancel()
+            self._tasks.add(task)
+        for slot in list(self._slots):
+            self._retire(slot)
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        finally:
+            await self._hosts.close()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._assign()
+
+    def _assign(self) -> None:
+        """Take back idle leases, grant what is free, and acquire or release hosts to match."""
+        self._count_time()
+        now = time.monotonic()
+        self._expected = {client: until for client, until in self._expected.items() if until > now}
+        for slot in [slot for slot in self._slots if slot.broken]:
+            self._retire(slot)
+        for client in [client for client in self._waiting if not client.calls]:
+            self._waiting.pop(client)[1].cancel()
+        for client in [client for client in self._held if self._should_release(client, now)]:
+            del self._held[client]
+
+        # With one host the judge takes its turn after the answers. With several it gets its own.
+        judge_last = len(self._slots) < 2
+        unserved = False
+        for client in sorted(self._waiting, key=lambda c: (c.judge == judge_last, c.order)):
+            deferred = client.judge and judge_last and self._expected and self._free_slots()
+            if not deferred and not self._grant(client):
+                unserved = True
+
+        if unserved and not self._acquiring:
+            self._acquiring = asyncio.create_task(self._acquire())
+        if self._acquiring and not self._waiting:
+            self._acquiring.cancel()
+            self._track(self._acquiring)
+            self._acquiring = None
+        if not (self._waiting or self._expected):
+            for slot in self._free_slots():
+                if now - self._slots[slot] > self._linger_seconds:
+                    self._retire(slot)
+
+    def _should_release(self, client: GpuClient, now: float) -> bool:
+        if client.calls or now - client.last_call < GRACE_SECONDS:
+            return False
+        # While answers are being written elsewhere, more work for the judge is on its way.
+        if client.judge and any(
+            not c.judge for c in (*self._held, *self._waiting, *self._expected)
+        ):
+            judges = {lease.slot for holder, lease in self._held.items() if holder.judge}
+            if len(judges) < len(self._slots):
+                return False
+        return bool(self._waiting) or all(
+            not other.calls and now - other.last_call > IDLE_SECONDS for other in self._held
+        )
+
+    def _grant(self, client: GpuClient) -> bool:
+        spec, granted = self._waiting[client]
+        if (lease := self._lease_to_share(client, spec)) is None:
+            if not (free := self._free_slots()):
+                return False
+            slot = max(free, key=lambda slot: _reuse_score(slot.spec, spec))
+            lease = Lease(slot, slot.load(spec, client.label, client.start_seconds), client)
+        self._held[client] = lease
+        del self._waiting[client]
+        granted.set_result(lease)
+        return True
+
+    def _lease_to_share(self, client: GpuClient, spec: ServerSpec) -> Lease | None:
+        """A lease to share: an adapter's on the same base, or a self-judging model's own."""
+        for lease in self._held.values():
+            if lease.slot.spec and lease.slot.spec.server_key == spec.server_key:
+                holders = (other for other, held in self._held.items() if held is lease)
+                if sum(other.judge == client.judge for other in holders) < spec.models_per_server:
+                    return lease
+        return None
+
+    def _free_slots(self) -> list[Slot]:
+        taken = {lease.slot for lease in self._held.values()}
+        return [slot for slot in self._slots if slot not in taken]
+
+    async def _acquire(self) -> None:
+        try:
+            with contextlib.nullcontext() if self._slots else self._activity.waiting_for("a GPU"):
+                host = await self._next_host()
+            self._count_time()
+            self._slots[Slot(host, self._loader)] = time.monotonic()
+        except Error as error:
+            self._no_host, self._no_host_until = error, time.monotonic() + _REMEMBER_NO_HOST_SECONDS
+            for _, granted in self._waiting.values():
+                granted.set_exception(error)
+            self._waiting.clear()
+        self._acquiring = None
+        self._assign()
+
+    async def _next_host(self) -> Host:
+        while True:
+            had_none = not self._slots
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(NO_GPU_SECONDS):
+                    return await self._hosts.acquire()
+            if had_none:
+                raise Unavailable(f"no GPU became free in {NO_GPU_SECONDS:g} s")
+
+    def _retire(self, slot: Slot) -> None:
+        slot.give_up()
+        del self._slots[slot]
+        self._held = {client: held for client, held in self._held.items() if held.slot is not slot}
+        self._track(asyncio.create_task(slot.close()))
+
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        seconds, self._counted_at = now - self._counted_at, now
+        for slot in self._slots:
+            holders = [client for client, lease in self._held.items() if lease.slot is slot]
+            for client in holders:
+                self.gpu_seconds[client] += seconds * slot.host.gpus / len(holders)
+                self._slots[slot] = now
+            self.held_seconds += seconds
+            self.generating_seconds += seconds if slot.is_generating else 0.0
+
+
+def _reuse_score(loaded: ServerSpec | None, wanted: ServerSpec) -> int:
+    """Highest for a server that needs no change, then for a swap, then for a host with none."""
+    if loaded is None:
+        return 1
+    return (
+        3
+        if loaded.server_key == wanted.server_key
+        else 2
+        if loaded.swap_key == wanted.swap_key
+        else 0
+    )
