@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from benchmarks.simulator import Hosted, RateLimits
+from benchmarks.simulator import Hosted, Limits
 from mtbench_backends.calls import Reply, Usage
 from mtbench_backends.wire.failures import duration, retry_after
 from tests.asking import always, ask, chat, error, judgments, run, script
@@ -25,21 +25,21 @@ def all_replies(outcomes):
 @pytest.mark.parametrize(
     ("provider", "limits", "every"),
     [
-        ("openai", RateLimits(tokens_per_minute=800_000, requests_per_minute=10_000), 0),
-        ("openai", RateLimits(tokens_per_minute=90_000), 0.03),
-        ("openai", RateLimits(requests_per_minute=500, tokens_per_minute=10_000_000), 0),
-        ("azure", RateLimits(tokens_per_minute=800_000, requests_per_minute=4800), 0.03),
-        ("azure", RateLimits(requests_per_minute=600), 0),
+        ("openai", Limits(tokens_per_minute=800_000, requests_per_minute=10_000), 0),
+        ("openai", Limits(tokens_per_minute=90_000), 0.03),
+        ("openai", Limits(requests_per_minute=500, tokens_per_minute=10_000_000), 0),
+        ("azure", Limits(tokens_per_minute=800_000, requests_per_minute=4800), 0.03),
+        ("azure", Limits(requests_per_minute=600), 0),
         (
             "anthropic",
-            RateLimits(tokens_per_minute=400_000, output_tokens_per_minute=400_000),
+            Limits(tokens_per_minute=400_000, output_tokens_per_minute=400_000),
             0.03,
         ),
-        ("anthropic", RateLimits(tokens_per_minute=4_000_000, output_tokens_per_minute=80_000), 0),
-        ("gemini", RateLimits(tokens_per_minute=400_000), 0.03),
-        ("gemini", RateLimits(requests_per_minute=300), 0),
-        ("openrouter", RateLimits(tokens_per_minute=800_000), 0),
-        ("deepseek", RateLimits(concurrency=50), 0.03),
+        ("anthropic", Limits(tokens_per_minute=4_000_000, output_tokens_per_minute=80_000), 0),
+        ("gemini", Limits(tokens_per_minute=400_000), 0.03),
+        ("gemini", Limits(requests_per_minute=300), 0),
+        ("openrouter", Limits(tokens_per_minute=800_000), 0),
+        ("deepseek", Limits(concurrency=50), 0.03),
     ],
 )
 async def test_the_allowance_is_used_with_few_refusals(serve, provider, limits, every):
@@ -50,7 +50,7 @@ async def test_the_allowance_is_used_with_few_refusals(serve, provider, limits, 
 
 
 async def test_what_remains_is_spent_at_once_and_no_more(serve):
-    sim, judge = await serve("openai", limits=RateLimits(tokens_per_minute=200_000), pace=Hosted())
+    sim, judge = await serve("openai", limits=Limits(tokens_per_minute=200_000), pace=Hosted())
     sim.dialect.meters["tokens"].charge(100_000)
     all_replies(await run(judge, judgments(300)))
     early = [seen for seen in sim.requests if seen.time < sim.requests[0].time + 2]
@@ -60,7 +60,7 @@ async def test_what_remains_is_spent_at_once_and_no_more(serve):
 
 @pytest.mark.parametrize("provider", ["openai", "gemini"])
 async def test_the_rate_recovers_when_another_user_of_the_key_leaves(serve, provider):
-    sim, judge = await serve(provider, limits=RateLimits(tokens_per_minute=400_000), pace=Hosted())
+    sim, judge = await serve(provider, limits=Limits(tokens_per_minute=400_000), pace=Hosted())
     meter = sim.dialect.meters["tokens"]
     meter.charge(400_000 - 1000)
 
@@ -123,7 +123,7 @@ async def test_the_users_limits_hold_from_the_first_minute(serve, provider):
 
 
 async def test_waiting_calls_go_by_priority_and_then_arrival_whatever_their_size(serve):
-    sim, judge = await serve("openai", limits=RateLimits(tokens_per_minute=20_000))
+    sim, judge = await serve("openai", limits=Limits(tokens_per_minute=20_000))
     await judge(ask("x" * 76_000))
     late = [ask(f"{n} " + "x" * 30_000 * (n % 2), priority=1) for n in range(1, 6)]
     await run(judge, [*late, ask("0", priority=0)])
