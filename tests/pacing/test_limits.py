@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.simulator import Hosted, Limits
 from mtbench_backends.calls import Reply, Usage
-from mtbench_backends.wire.headers import duration, retry_after
+from mtbench_backends.wire.failures import duration, retry_after
 from tests.asking import always, ask, chat, error, judgments, run, script
 
 
@@ -30,7 +30,11 @@ def all_replies(outcomes):
         ("openai", Limits(requests_per_minute=500, tokens_per_minute=10_000_000), 0),
         ("azure", Limits(tokens_per_minute=800_000, requests_per_minute=4800), 0.03),
         ("azure", Limits(requests_per_minute=600), 0),
-        ("anthropic", Limits(tokens_per_minute=400_000, output_tokens_per_minute=400_000), 0.03),
+        (
+            "anthropic",
+            Limits(tokens_per_minute=400_000, output_tokens_per_minute=400_000),
+            0.03,
+        ),
         ("anthropic", Limits(tokens_per_minute=4_000_000, output_tokens_per_minute=80_000), 0),
         ("gemini", Limits(tokens_per_minute=400_000), 0.03),
         ("gemini", Limits(requests_per_minute=300), 0),
@@ -73,7 +77,7 @@ async def test_the_rate_recovers_when_another_user_of_the_key_leaves(serve, prov
 
 @pytest.mark.parametrize("provider", ["openai", "gemini", "vllm"])
 @pytest.mark.parametrize("share", [0.02, 0.3])
-async def test_a_stray_refusal_delays_only_its_own_call(serve, clock, provider, share):
+async def test_a_random_refusal_delays_only_its_own_call(serve, clock, provider, share):
     draw = random.Random(1)
 
     async def sometimes(request, body):
