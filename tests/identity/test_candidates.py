@@ -21,14 +21,14 @@ def stored_answers(lab):
     return [row for row in rows(lab.out, "calls") if row["identity"].startswith("server:a#")]
 
 
-def test_row_08_another_model_gets_its_own_answers(lab):
+def test_another_model_gets_its_own_answers(lab):
     lab.run(lab.model("a"))
     done = lab.run(lab.model("b"))
     assert lab.calls() == (32, 32)
     assert done.json["spending"]["b"]["cached"]["calls"] == 0
 
 
-def test_row_09_new_weights_under_an_old_name_get_new_answers(lab):
+def test_new_weights_under_an_old_name_get_new_answers(lab):
     lab.server.quality = {"a": 8, "worse": 2}
     first = lab.run(lab.model()).models["a"]["score"]
     lab.server.weights["a"] = "worse"
@@ -42,14 +42,14 @@ def test_row_09_new_weights_under_an_old_name_get_new_answers(lab):
     assert lab.report().models["a"]["score"] == first
 
 
-def test_row_16_the_address_is_no_part_of_the_identity(lab):
+def test_the_address_is_no_part_of_the_identity(lab):
     lab.run(lab.model())
     with Simulator().running() as moved:
         assert lab.run(f"a@{moved.url}").status == 0
     assert not work(moved)
 
 
-def test_row_16_a_server_that_is_gone_is_reported_as_down(lab):
+def test_a_server_that_is_gone_is_reported_as_down(lab):
     with Simulator().running() as gone:
         first = lab.run(f"a@{gone.url}")
     done = lab.run(f"a@{gone.url}", "--wait=0.2")
@@ -347,7 +347,7 @@ def test_two_names_are_one_player_on_proof_and_never_on_doubt(lab, server, kind,
 
 
 @pytest.mark.parametrize("logprobs", [True, False])
-def test_row_40_a_server_that_ignores_the_name_is_found_out(lab, server, logprobs):
+def test_a_server_that_ignores_the_name_is_found_out(lab, server, logprobs):
     lab.server.logprobs, server.named = logprobs, "qwen3-8b"
     server.before = lambda body: body.update(model="judge")
     lab.judge = lab.server
@@ -357,7 +357,7 @@ def test_row_40_a_server_that_ignores_the_name_is_found_out(lab, server, logprob
     assert "The judge judge and tuned are one model" in done.err
 
 
-def test_the_gate_does_not_pass_on_last_nights_result(lab):
+def test_the_gate_does_not_pass_on_the_previous_runs_result(lab):
     lab.run(lab.model("base"), lab.model("nightly"))
     gate = ["compare", lab.out, "--tolerance=9", "base"]
     lab.server.models = {"base"}
@@ -439,7 +439,7 @@ def test_a_dry_run_asks_nothing_again_and_writes_no_revision(lab):
     assert (lab.calls(), sorted(lab.out.glob("revisions/**/*"))) == ((0, 0), before)
 
 
-def test_a_night_reads_only_the_latest_revisions_and_still_knows_old_weights(lab):
+def test_a_run_reads_only_the_latest_revisions_and_still_knows_old_weights(lab):
     for night in range(20):
         lab.server.weights["a"] = f"night {night}"
         lab.run(lab.model(), "--limit=1", judge=False)

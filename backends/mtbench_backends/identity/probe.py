@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 from itertools import combinations
-from operator import eq
 from statistics import fmean, median
 from typing import TypeVar
 
@@ -41,7 +40,7 @@ ROUNDING = 0.3
 _TOO_SURE = -0.1
 # Servers write minus infinity as -9999 or the like, which says nothing about the weights.
 _FLOOR = -1000.0
-_REPEATS, _REPEATS_IF_SPLIT = 3, 8
+_REPEATS, _REPEATS_IF_UNSURE = 3, 8
 
 
 class Sample(Struct, frozen=True):
@@ -52,11 +51,15 @@ class Sample(Struct, frozen=True):
 Probe = list[Sample]  # One for each prompt, and then one for the conversation.
 
 
-class Look(Struct, frozen=True):
+class ProbeResult(Struct, frozen=True):
     """Each prompt's samples, from asking it several times."""
 
     repeats: list[list[Sample]]
     models: list[str]  # What the replies named.
+
+    @classmethod
+    def of(cls, stored: Probe) -> "ProbeResult":
+        return cls([[sample] for sample in stored], [])
 
     @property
     def probe(self) -> Probe:
@@ -64,7 +67,8 @@ class Look(Struct, frozen=True):
 
     @property
     def has_logprobs(self) -> bool:
-        return _has_logprobs(self.probe)
+        """The conversation may have none, where a chat template rejects or breaks it."""
+        return all(sample.tokens for sample in self.probe[:_ONE_TURN])
 
     @property
     def steady(self) -> bool:
@@ -83,8 +87,8 @@ class Look(Struct, frozen=True):
     def _hash(self, probe: Probe) -> str:
         return digest(to_builtins(probe))[:12] if self.has_logprobs and self.steady else ""
 
-    def shows(self, probe: Probe | None) -> bool:
-        """Whether the logprobs of `probe` came again, bit for bit, which only its weights do."""
+    def proves_weights_of(self, probe: Probe | None) -> bool:
+        """The one test of "same weights": equal logprobs, bit for bit, on the prompts both have."""
         if not (probe and self.has_logprobs):
             return False
         return all(sample in samples for sample, samples in zip(probe, self.repeats, strict=False))
@@ -94,18 +98,18 @@ class Look(Struct, frozen=True):
         if len(self.models) > 1:
             return True
         if self.has_logprobs:  # One prompt alone may sit on a near tie between two experts.
-            return median(map(_split, self.repeats[:_ONE_TURN])) > 0
+            return median(map(_disagree, self.repeats[:_ONE_TURN])) > 0
         # Replicas repeat their own texts, unlike a server that samples whatever it is asked.
         return all(
-            _split([sample for sample in samples if counts[sample.text] > 1])
+            _disagree([sample for sample in samples if counts[sample.text] > 1])
             and 2 * len(counts) <= len(samples)
             for samples in self.repeats[:_ONE_TURN]
             for counts in [Counter(sample.text for sample in samples)]
         )
 
 
-async def look(ask: Backend) -> Look:
-    """Ask one prompt by itself, and then all of them in a crowd, as rounding follows the batch."""
+async def run_probe(ask: Backend) -> ProbeResult:
+    """Ask one prompt by itself, and then all of them at once, as rounding follows the batch."""
     first = await _sample(ask, _FOR_LOGPROBS[0])
     values = [value for token in first[0].tokens for value in _top(token).values()]
     requests = _FOR_LOGPROBS
@@ -113,32 +117,37 @@ async def look(ask: Backend) -> Look:
         requests = _FOR_TEXT
         first = await _sample(ask, requests[0])
     taken = await _repeated(ask, requests, _REPEATS)
-    seen = _gathered([[*taken[0], first], *taken[1:]])
-    if len(seen.models) > 1 or any(map(_split, seen.repeats)):
-        # Afresh, since the weights may only have been swapped as we looked.
-        return _gathered(await _repeated(ask, requests, _REPEATS_IF_SPLIT))
-    return seen
+    result = _result_of([[*taken[0], first], *taken[1:]])
+    if len(result.models) > 1 or any(map(_disagree, result.repeats)):
+        # Afresh, since the weights may only have been swapped during the probe.
+        return _result_of(await _repeated(ask, requests, _REPEATS_IF_UNSURE))
+    return result
 
 
-async def look_in_turn(ask: Backend, like: Look) -> Look:
+async def run_serial_probe(ask: Backend, like: ProbeResult) -> ProbeResult:
     """One prompt at a time. With a server to itself, no batch then moves the rounding."""
     requests = _requests_of(like)
     taken = [[await _sample(ask, request)] for request in requests]
     for request, samples in zip(requests, taken, strict=True):
-        while len(samples) < _REPEATS and _gathered(taken).steady:
+        while len(samples) < _REPEATS and _result_of(taken).steady:
             samples.append(await _sample(ask, request))
-    return _gathered(taken)
+    return _result_of(taken)
 
 
-async def glance(ask: Backend, like: Look) -> Probe:
+async def run_quick_probe(ask: Backend, like: ProbeResult) -> Probe:
     """Each prompt once, and all at once."""
     return [sample for sample, _ in await _samples(ask, _requests_of(like))]
 
 
 def distance(one: Probe | None, other: Probe | None) -> float:
     """How far logprobs lie apart, on the middle prompt. Zero where there are none to compare."""
-    gaps = list(map(_gap, (one or [])[:_ONE_TURN], other or []))
+    gaps = list(map(_mean_difference, (one or [])[:_ONE_TURN], other or []))
     return median(gaps) if gaps else 0.0
+
+
+def within_rounding(one: Probe | None, other: Probe | None) -> bool:
+    """Whether they may be of the same weights. It is no proof: a close checkpoint is within too."""
+    return distance(one, other) <= ROUNDING
 
 
 def has_conversation(probe: Probe | None) -> bool:
@@ -147,15 +156,10 @@ def has_conversation(probe: Probe | None) -> bool:
 
 def conversations_differ(one: Probe | None, other: Probe | None) -> bool:
     """By more than rounding, as under another chat template."""
-    return _split([*(one or [])[_ONE_TURN:], *(other or [])[_ONE_TURN:]])
+    return _disagree([*(one or [])[_ONE_TURN:], *(other or [])[_ONE_TURN:]])
 
 
-def equal_logprobs(one: Probe | None, other: Probe | None) -> bool:
-    """Bit for bit, on the prompts that both have."""
-    return bool(one and other and _has_logprobs(one) and all(map(eq, one, other)))
-
-
-async def together(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
+async def gather_or_cancel(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
     """As `gather`, but a failure leaves no call running."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:
@@ -165,17 +169,12 @@ async def together(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
             task.cancel()
 
 
-def _has_logprobs(probe: Probe) -> bool:
-    """The conversation may have none, where a chat template rejects or breaks it."""
-    return all(sample.tokens for sample in probe[:_ONE_TURN])
-
-
-def _requests_of(like: Look) -> list[Request]:
+def _requests_of(like: ProbeResult) -> list[Request]:
     return _FOR_LOGPROBS if like.has_logprobs else _FOR_TEXT
 
 
 async def _samples(ask: Backend, requests: list[Request]) -> list[tuple[Sample, str]]:
-    return await together(_sample(ask, request) for request in requests)
+    return await gather_or_cancel(_sample(ask, request) for request in requests)
 
 
 async def _repeated(
@@ -189,27 +188,27 @@ async def _repeated(
 async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
     try:
         reply = await ask(request)
-    except Refused:  # Some servers reject logprobs, or so small a cap, and do not say which.
+    except Refused:  # Some servers reject logprobs, or so few tokens, and do not say which.
         return Sample("", []), ""
     return Sample(
         reply.reasoning + reply.text, reply.tokens if request.logprobs else []
     ), reply.model
 
 
-def _gathered(by_prompt: list[list[tuple[Sample, str]]]) -> Look:
+def _result_of(by_prompt: list[list[tuple[Sample, str]]]) -> ProbeResult:
     models = {model for taken in by_prompt for _, model in taken} - {""}
-    return Look([[sample for sample, _ in taken] for taken in by_prompt], sorted(models))
+    return ProbeResult([[sample for sample, _ in taken] for taken in by_prompt], sorted(models))
 
 
-def _split(samples: list[Sample]) -> bool:
+def _disagree(samples: list[Sample]) -> bool:
     """Whether two of these differ by more than rounding: with no logprobs, from the start."""
     return any(
-        _gap(a, b) > ROUNDING if a.tokens and b.tokens else a.text[:8] != b.text[:8]
+        _mean_difference(a, b) > ROUNDING if a.tokens and b.tokens else a.text[:8] != b.text[:8]
         for a, b in combinations(samples, 2)
     )
 
 
-def _gap(one: Sample, other: Sample) -> float:
+def _mean_difference(one: Sample, other: Sample) -> float:
     """The mean difference of the logprobs that follow the same text."""
     differences = []
     for mine, theirs in zip(map(_top, one.tokens), map(_top, other.tokens), strict=False):
@@ -221,7 +220,7 @@ def _gap(one: Sample, other: Sample) -> float:
             a = mine[text] if text in mine else min(my_last, theirs[text])
             b = theirs[text] if text in theirs else min(their_last, mine[text])
             differences.append(abs(a - b))
-        # After a near tie has fallen the other way, the next token has another past.
+        # After a near tie has fallen the other way, the next token has another context.
         if one.text != other.text:
             break
     return fmean(differences) if differences else 0.0
@@ -230,3 +229,6 @@ def _gap(one: Sample, other: Sample) -> float:
 def _top(token: Token) -> dict[str, float]:
     shown = token.top or {"": token.logprob}
     return {text: logprob for text, logprob in shown.items() if logprob > _FLOOR}
+
+
+look = run_probe  # TEMPORARY

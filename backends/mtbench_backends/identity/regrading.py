@@ -4,18 +4,27 @@ This is Wald's sequential test, of no shift against a shift that would matter. A
 repeats itself is passed after a few items, and only a doubtful one is asked for more.
 """
 
+import asyncio
+import time
 from collections.abc import Callable, Iterable
 from itertools import islice, pairwise
 from statistics import fmean
 
-from mtbench_backends.calls import Backend, Reply
-from mtbench_backends.errors import Refused
-from mtbench_backends.identity.probe import together
+from msgspec.structs import replace
+
+from mtbench_backends.calls import Backend, Reply, Request
+from mtbench_backends.errors import Refused, Transient, Unavailable
+from mtbench_backends.identity.guard import Guard
+from mtbench_backends.identity.probe import gather_or_cancel
+from mtbench_backends.identity.revisions import Records
+from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
 
 # A judge's reply as a share of its scale, or None if it holds no verdict.
 Grade = Callable[[Reply], float | None]
 
+_SECONDS = 600.0  # In a longer run, a judge regrades this often, and before a score.
+_SECONDS_WITH_BATCHES = 12 * 3600.0
 ROUNDS = (3, 8, 16, 32, 48, 64, 96)  # The items that have been graded again after each.
 _READ = 256  # Stored replies that they are chosen from.
 # Shares of the scale. On ratings from 1 to 10, the first is 0.9 points.
@@ -25,6 +34,83 @@ _USUAL_NOISE = 0.06  # Assumed of a judge until its own shows, with the weight o
 _ODDS_OF_ANOTHER, _ODDS_OF_THE_SAME = 9.0, 6.0
 _SCATTERED = 0.4  # A mean difference that no judge has from itself, whatever its direction.
 _LONG = 200  # Characters that only the same weights would write again.
+
+
+class Regrader:
+    """Decides when a judge must regrade, has it do so, and tells the guard if it has changed."""
+
+    def __init__(
+        self, records: Records, remote: Remote, guard: Guard, grade: Grade, *, ask: Backend
+    ) -> None:
+        self._records, self._remote, self._guard = records, remote, guard
+        self._grade, self._ask = grade, ask
+        self._regrading = asyncio.Lock()
+        self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
+        self._judged_since_regrading = False
+
+    @property
+    def is_due(self) -> bool:
+        remote = self._remote
+        if remote.deferred:  # The runs that send and collect a batch regrade once, by its row.
+            last = max(self._same_at, self._guard.revision.at)
+            return time.time() - last > _SECONDS_WITH_BATCHES and not remote.only_batches
+        return time.time() - self._same_at > _SECONDS
+
+    def make_due(self) -> None:
+        self._same_at = 0.0
+
+    def vouch(self, at: float) -> None:
+        """A probe showed that it was the same judge at this time."""
+        self._same_at = at
+
+    def count_verdict(self) -> None:
+        self._judged_since_regrading = True
+
+    async def confirm(self) -> None:
+        """Before a score. Raises if the new verdicts may be another judge's."""
+        if self._judged_since_regrading:
+            await self.regrade_if_due()
+        self._guard.raise_doubt()
+
+    async def regrade_if_due(self) -> None:
+        if self.is_due:
+            async with self._regrading:
+                if self.is_due:
+                    await self.regrade()
+
+    async def regrade(self) -> None:
+        guard, deferred = self._guard, self._remote.deferred
+        if guard.doubt:
+            return
+        began = time.time()
+        stored = self._records.stored(guard.identity, oldest_first=True)
+        trusted = (call for place, call in stored if guard.trusts(place, call.at))
+        try:
+            alike = await grades_alike(trusted, self._ask_again, self._grade)
+        except Transient as error:  # Or every call that waits would try again in turn.
+            guard.stop(Unavailable(str(error)))
+            return
+        except Unavailable:  # Nothing new can be sent now, but a batch can still be collected.
+            if not deferred:
+                raise
+            self._same_at = began
+            return
+        if not alike:
+            guard.model_changed("it no longer grades the stored items as it did")
+            return
+        self._same_at, self._judged_since_regrading = began, False
+        if deferred and not guard.doubt:
+            self._records.add(replace(guard.revision, at=began))
+
+    async def _ask_again(self, request: Request) -> Reply:
+        if self._remote.deferred:
+            self._records.tell(
+                f"To see that {self._records.label} is the same judge, a few stored items are "
+                "graded again outside the batch, at full price."
+            )
+        reply = await self._ask(request)
+        self._guard.spare.discard(reply)
+        return reply
 
 
 async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) -> bool:
@@ -48,7 +134,7 @@ async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) ->
 
     fresh: list[Reply] = []
     for count in ROUNDS:
-        fresh += await together(map(again, range(len(fresh), min(count, len(items)))))
+        fresh += await gather_or_cancel(map(again, range(len(fresh), min(count, len(items)))))
         both = list(zip(items, fresh, strict=False))
         if all(old.text == new.text and len(new.text) >= _LONG for (_, old, _), new in both):
             return True

@@ -1,9 +1,10 @@
 """The weights that have been seen behind each name, and how far each run confirmed them.
 
 A name has a folder, which holds one for each run that called it, named as that run's calls are.
-So a night reads the latest few runs and those whose replies it uses, however many there are.
+So a run reads only the latest few and those whose replies it uses, however many there are.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -13,7 +14,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench_backends.identity.probe import Look, Probe
+from mtbench_backends.calls import Place
+from mtbench_backends.identity.old_formats import FORMAT_1_RUN, identity_without_id
+from mtbench_backends.identity.probe import Probe, ProbeResult
+from mtbench_backends.store.journal import CallRow, Journal
 from mtbench_backends.store.jsonl import FORMAT, Appender, digest, read_rows, reading
 
 
@@ -26,12 +30,12 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: float
     label: str
     probe: Probe | None = None  # Only on a run's first line.
-    process: str = ""  # As in `Server`.
+    process: str = ""  # As in `ServerInfo`.
     served_as: str = ""  # The model that a provider named in its reply to the check.
     # The run's replies from this time on were not confirmed. With `doubt`, they are void.
     until: float | None = None
-    doubt: bool = False  # Format 1 has no `until`, and doubts every reply of the revision.
-    stated: bool = False  # Format 1 also kept those that the user gave as #REV.
+    doubt: bool = False
+    stated: bool = False  # Only in format 1.
 
     @classmethod
     def of(cls, name: str, id: str, label: str) -> "Revision":
@@ -42,40 +46,38 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def identity(self) -> str:
-        if self.id:
-            return f"{self.name}#{self.id}"
-        # Format 1 knew a served judge that it could not probe by its name and label.
-        served = self.name.startswith("server:") and "#" not in self.name
-        unlabelled = not served or self.name.endswith(f":{self.label}")
-        return self.name if unlabelled else f"{self.name} as {self.label}"
+        return f"{self.name}#{self.id}" if self.id else identity_without_id(self.name, self.label)
 
 
-class Sighting(Struct, frozen=True):
+class ProbedModel(Struct, frozen=True):
+    """A served model of this run, with what its first probe showed."""
+
     label: str
     name: str
     where: str
     identity: str
     judge: bool
-    look: Look
+    result: ProbeResult
 
 
 _ROWS = msgspec.json.Decoder(Revision)
-_FORMAT_1 = ""  # It kept the lines of every run and name together, at the top.
 
 
 class Revisions:
+    """The folder `revisions/`, which all the models of a run share."""
+
     def __init__(self, folder: Path, tell: Callable[[str], None]) -> None:
         self.tell = tell
-        self.present: list[Sighting] = []  # The served models of this run.
         self._folder = folder
         self._runs: dict[tuple[str, str], dict[str, Revision]] = {}
         self._files: dict[Path, Appender] = {}
+        self._probed: list[ProbedModel] = []
 
     def of_run(self, name: str, run: str) -> dict[str, Revision]:
         """By identity. A run is named by its file of calls."""
         if (name, run) not in self._runs:
             self._runs[name, run] = {}
-            rows = self._read(self._path(name, run)) if run else self._format_1
+            rows = self._top_rows if run == FORMAT_1_RUN else self._read(self._path(name, run))
             for row in rows:
                 if row.name == name:
                     self._merge(row, run)
@@ -86,7 +88,7 @@ class Revisions:
         folder = self._path(name, "")
         with reading(folder):
             runs = [f"{each.name}.jsonl" for each in folder.iterdir()] if folder.exists() else []
-        for run in [*sorted((run for run in runs if run[0] != "."), reverse=True), _FORMAT_1]:
+        for run in [*sorted((run for run in runs if run[0] != "."), reverse=True), FORMAT_1_RUN]:
             for row in sorted(self.of_run(name, run).values(), key=lambda row: -row.at):
                 yield run, row
 
@@ -105,12 +107,17 @@ class Revisions:
         """Correct another run's line. If that run is still going, its next line holds again."""
         self.add(replace(row, at=row.at + 1e-5, until=until, doubt=doubt), run)
 
+    def register(self, model: ProbedModel) -> list[ProbedModel]:
+        """Add a served model to those of this run, and give the ones that came before it."""
+        self._probed.append(model)
+        return self._probed[:-1]
+
     def close(self) -> None:
         for file in self._files.values():
             file.close()
 
     @cached_property
-    def _format_1(self) -> list[Revision]:
+    def _top_rows(self) -> list[Revision]:
         return self._read(self._folder)
 
     def _read(self, folder: Path) -> list[Revision]:
@@ -124,3 +131,64 @@ class Revisions:
 
     def _path(self, name: str, run: str) -> Path:
         return self._folder / digest(name)[:16] / Path(run).stem
+
+
+class Records(Struct, frozen=True):
+    """One model's view of the run folder: its stored replies and its revisions."""
+
+    label: str
+    settings: dict[str, object]  # Those that can change a reply.
+    judge: bool
+    revisions: Revisions
+    journal: Journal
+
+    @property
+    def run(self) -> str:
+        """This run, as `Revisions` names it."""
+        return self.journal.file_name
+
+    def tell(self, notice: str) -> None:
+        self.revisions.tell(notice)
+
+    def add(self, row: Revision) -> None:
+        self.revisions.add(row, self.run)
+
+    def new_revision(self, name: str) -> Revision:
+        """One with a random id, which therefore has no stored replies."""
+        return Revision.of(name, os.urandom(6).hex(), self.label)
+
+    def stored(
+        self, identity: str, *, oldest_first: bool = False
+    ) -> Iterator[tuple[Place, CallRow]]:
+        """The calls that the model itself answered, by default the latest first."""
+        stored = self.journal.replies_of(identity, self.settings, oldest_first=oldest_first)
+        return (each for each in stored if each[1].reply and not each[1].reply.parts)
+
+    def served_as(self, identity: str) -> str:
+        """The model that the latest stored reply names."""
+        latest = next(self.stored(identity), None)
+        return latest[1].reply.model if latest and latest[1].reply else ""
+
+    def is_void(self, name: str, identity: str, place: Place, at: float) -> bool:
+        """Whether a stored reply came after the last good probe of a run whose weights changed."""
+        row = self.revisions.of_run(name, place.file).get(identity)
+        return bool(row and row.voids(at))
+
+
+def names_weights(identity: str) -> bool:
+    """Whether it is more than a name: a hash of the files or of a probe, or the user's #REV."""
+    return identity.startswith("checkpoint:") or "#" in identity
+
+
+def same_weights(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
+    """Whether two identities, each from a run folder, are surely one set of weights."""
+    if identity == other_identity:
+        return True
+    one, other = _stored_probe(folder, identity), _stored_probe(other_folder, other_identity)
+    return ProbeResult.of(one).proves_weights_of(other) if one else False
+
+
+def _stored_probe(folder: Path, identity: str) -> Probe | None:
+    name, _, id = identity.rpartition("#")
+    found = Revisions(folder / "revisions", lambda _: None).latest(name, id)
+    return found[1].probe if found else None

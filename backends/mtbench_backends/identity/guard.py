@@ -1,0 +1,149 @@
+"""What every identity shares: the revision in use, and the end of it once the model has changed."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.errors import Changed, Doubt, Error, UsageError
+from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.store.journal import key_of
+
+
+class Identified(Struct, frozen=True):
+    """The answer to "which revision is this?". The other fields are those of `Model`."""
+
+    revision: Revision
+    weights: str = ""
+    engine: str = ""
+    thinks: bool = False
+
+
+class SeveralModels(UsageError, Doubt):
+    """Running again cannot help, and what was answered meanwhile is in doubt."""
+
+
+def several_models(names: list[str]) -> SeveralModels:
+    named = f" ({' and '.join(names[:3])})" if len(names) > 1 else ""
+    return SeveralModels(
+        f"several models answer at this address{named}, so a score would blend them. Give the "
+        "address of one replica, or wait until all have the same weights"
+    )
+
+
+class RevisionLog(Protocol):
+    """A model's rows under `revisions/`: a `ProbeLog` if it is probed, and else a `NameLog`."""
+
+    def trusts(self, identity: str, place: Place, at: float) -> bool:
+        """Whether a reply that was stored under this identity, at this time, may be used."""
+
+    def retire(self, revision: Revision) -> None:
+        """Record that another model has taken this one's place, so that it is identified anew."""
+
+
+class SpareReplies:
+    """Replies that are paid for and not in the journal, as they may be another revision's."""
+
+    def __init__(self) -> None:
+        self._replies: dict[str, Reply] = {}
+        self._discarded = NOTHING
+
+    @property
+    def usage(self) -> Usage:
+        return sum((reply.usage for reply in self._replies.values()), self._discarded)
+
+    def keep(self, request: Request, reply: Reply) -> None:
+        self._replies[_key(request)] = reply
+
+    def get(self, request: Request) -> Reply | None:
+        return self._replies.get(_key(request))
+
+    def take(self, request: Request) -> Reply | None:
+        return self._replies.pop(_key(request), None) if self._replies else None
+
+    def discard(self, reply: Reply) -> None:
+        """Count the cost of a reply that will never be stored."""
+        self._discarded += reply.usage
+
+    def discard_all(self) -> None:
+        while self._replies:
+            self.discard(self._replies.popitem()[1])
+
+
+class Guard:
+    """Lets replies through for as long as nothing says that they are another model's.
+
+    Every call is `guard.before_call(request)`, then the request if that gave no reply, and then
+    `guard.accept(request, reply)`.
+    """
+
+    revision: Revision  # From `start` on.
+
+    def __init__(
+        self, records: Records, log: RevisionLog, *, heeds_stored_name: bool = True
+    ) -> None:
+        """With `heeds_stored_name`, replies must name the model that earlier runs' replies did."""
+        self.identity = ""
+        self.doubt: Error | None = None  # Once it is set, no further call is made.
+        self.spare = SpareReplies()
+        self._records, self._log, self._heeds_stored_name = records, log, heeds_stored_name
+        self._served_as: str | None = None  # The model that replies name. None before any call.
+        self._former_names: set[str] = set()
+
+    def start(self, revision: Revision) -> None:
+        self.revision, self.identity = revision, revision.identity
+
+    def forget_changed_judge(self) -> None:
+        """A judge that has changed can be identified again, and go on. No other doubt ends."""
+        if isinstance(self.doubt, Changed):
+            self.identity, self.doubt, self._served_as = "", None, None
+
+    def trusts(self, place: Place, at: float) -> bool:
+        return self._log.trusts(self.identity, place, at)
+
+    def before_call(self, request: Request) -> Reply | None:
+        """Raises if there is doubt. Gives a spare reply to this request, if there is one."""
+        self.raise_doubt()
+        if self._served_as is None:  # Now, since storing a paid reply must not wait for a file.
+            stored = self._heeds_stored_name
+            self._served_as = self._records.served_as(self.identity) if stored else ""
+        return self.spare.take(request)
+
+    def accept(self, request: Request, reply: Reply) -> Reply:
+        """Raises if it names another model than the replies before it did."""
+        before, now = self._served_as, reply.model
+        if before and now and now != before:
+            if now in self._former_names and not self.doubt:
+                self.stop(several_models([before, now]))
+            self._former_names.add(before)
+            self.model_changed(f"its replies now name {now}, and no longer {before}")
+            self.spare.keep(request, reply)  # The new revision can use it.
+            self.raise_doubt()
+        self._served_as = before or now
+        return reply
+
+    def model_changed(self, cause: str) -> None:
+        if self.doubt:
+            return
+        self.spare.discard_all()  # They are of the model that has left.
+        if self._records.judge:
+            self.doubt = Changed(f"another judge now answers under this name: {cause}")
+        else:
+            self.doubt = Doubt(
+                f"the model changed ({cause}), so its answers give no score. Run the same command "
+                "again to evaluate the one that answers now"
+            )
+        self._log.retire(self.revision)
+
+    def stop(self, error: Error) -> None:
+        """Fail every later call with this error, without saying that the model has changed."""
+        self.doubt = error
+
+    def raise_doubt(self) -> None:
+        if self.doubt:
+            raise type(self.doubt)(str(self.doubt))
+
+
+def _key(request: Request) -> str:
+    """Unlike the journal's key, it tells requests with different thinking budgets apart."""
+    return key_of(f"max_tokens {request.max_tokens}", {}, request)

@@ -1,0 +1,242 @@
+"""The `Model`s of this package, and the choice and assembly of their identities."""
+
+import asyncio
+from typing import Protocol
+
+from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.errors import Refused
+from mtbench_backends.identity.by_name import (
+    Freshness,
+    NameLog,
+    ProviderCandidate,
+    ProviderJudge,
+    Stated,
+    latest_by_name,
+)
+from mtbench_backends.identity.guard import Guard, Identified
+from mtbench_backends.identity.matching import RevisionMatcher
+from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
+from mtbench_backends.identity.regrading import Grade, Regrader
+from mtbench_backends.identity.revisions import Records, Revisions
+from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
+from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.remote import Remote
+from mtbench_backends.store.journal import Journal
+
+
+class Identity(Protocol):
+    """One way to know a hosted model's weights. The five are in `served.py` and `by_name.py`."""
+
+    async def identify(self) -> Identified:
+        """Awaited once before any call, and again after a judge has changed."""
+
+    async def guess(self) -> Identified:
+        """For estimates, which must ask nothing again and pay for nothing."""
+
+    async def __call__(self, request: Request) -> Reply:
+        """Make a call, with whatever checks are due before it."""
+
+    async def confirm(self) -> None:
+        """Raise if the replies so far may not be the identified weights'. More calls may come."""
+
+    async def finish(self) -> None:
+        """The same, when no more calls will come."""
+
+
+class Hosted(Model):
+    """A model that someone else serves. `remote` knows its costs, and `identity` its weights."""
+
+    def __init__(self, remote: Remote, guard: Guard, identity: Identity) -> None:
+        self.remote, self.identity = remote, identity
+        self.room, self.free = remote.room, not remote.paid
+        self.deferred, self.thinks = remote.deferred, remote.thinks
+        self._guard = guard
+        self._identifying = asyncio.Lock()
+
+    async def identify(self) -> str:
+        async with self._identifying:
+            self._guard.forget_changed_judge()
+            if not self._guard.identity:
+                found = await self.identity.identify()
+                self._guard.start(found.revision)
+                self.weights, self.engine = found.weights, found.engine
+                self.thinks = self.thinks or found.thinks
+        return self._guard.identity
+
+    async def likely_identity(self) -> str:
+        found = await self.identity.guess()
+        self.thinks = self.thinks or found.thinks
+        return found.revision.identity
+
+    async def __call__(self, request: Request) -> Reply:
+        return await self.identity(request)
+
+    async def confirm(self) -> None:
+        await self.identity.confirm()
+
+    async def finish(self) -> None:
+        await self.identity.finish()
+
+    def trusts(self, place: Place, at: float) -> bool:
+        return self._guard.trusts(place, at)
+
+    @property
+    def revision(self) -> str:
+        return self.identity.resume_id if isinstance(self.identity, ServedCandidate) else ""
+
+    @revision.setter  # TEMPORARY
+    def revision(self, id: str) -> None:  # TEMPORARY
+        keep_submitted_revision(self, id)  # TEMPORARY
+
+    async def check(self) -> None:
+        await self.remote.check()
+        self.thinks = self.remote.thinks
+
+    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
+        if self.remote.only_batches:  # Asking would take hours.
+            return True
+        try:
+            return check.passes(await self.remote.probe(check.request))
+        except Refused:
+            return False
+
+    def expect(self, calls: int) -> None:
+        self.remote.expect(calls)
+
+    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
+        return self.remote.estimate(usage, half_price)
+
+    @property
+    def overhead(self) -> Usage:
+        return self.remote.overhead + self._guard.spare.usage if self.remote.paid else NOTHING
+
+
+class OnTrust(Model):
+    """A model that is not ours to probe, such as a function. Only a new name in replies shows."""
+
+    def __init__(self, model: Model, records: Records, guard: Guard) -> None:
+        self.room = model.room
+        self._model, self._records, self._guard = model, records, guard
+        self._name = ""  # Asked once, since a function without a revision gives a random one.
+        self._identifying = asyncio.Lock()
+
+    async def identify(self) -> str:
+        async with self._identifying:
+            self._guard.forget_changed_judge()
+            if not self._guard.identity:
+                self._name = self._name or await self._model.identify()
+                self._guard.start(latest_by_name(self._records, self._name))
+        return self._guard.identity
+
+    async def __call__(self, request: Request) -> Reply:
+        reply = self._guard.before_call(request) or await self._model(request)
+        return self._guard.accept(request, reply)
+
+    async def confirm(self) -> None:
+        self._guard.raise_doubt()
+
+    async def finish(self) -> None:
+        self._guard.raise_doubt()
+
+    @property
+    def overhead(self) -> Usage:
+        return self._guard.spare.usage
+
+
+def hosted_model(
+    remote: Remote,
+    name: str,
+    revisions: Revisions,
+    journal: Journal,
+    *,
+    label: str,
+    stated: str | None,
+    grade: Grade | None,
+    settings: dict[str, object],
+    freshness: Freshness | None = None,
+) -> Model:
+    """A model that someone else serves. Only a judge has a `grade`."""
+    records = Records(label, settings, grade is not None, revisions, journal)
+    served = name.startswith("server:")
+    # A probe cannot vouch for replies that are written hours later, in a batch.
+    provided = not served and (remote.official or remote.uses_batches)
+    if stated and (grade or not provided or revisions.latest(name, stated)):
+        return _stated(name, stated, records, remote)
+    if grade and served:
+        return _served_judge(name, records, remote, grade)
+    if grade:
+        return _provider_judge(name, records, remote, grade)
+    if stated:
+        return _provider_candidate(f"{name}#{stated}", records, remote, None)
+    if provided:
+        return _provider_candidate(name, records, remote, freshness)
+    return _served_candidate(name, records, remote)
+
+
+def on_trust(
+    model: Model,
+    revisions: Revisions,
+    journal: Journal,
+    *,
+    label: str,
+    settings: dict[str, object],
+    judge: bool,
+) -> Model:
+    """A model whose identity is the user's word."""
+    records = Records(label, settings, judge, revisions, journal)
+    return OnTrust(model, records, Guard(records, NameLog(records)))
+
+
+def is_stated(model: Model) -> bool:
+    return isinstance(model, Hosted) and isinstance(model.identity, Stated)
+
+
+def is_provider_candidate(model: Model) -> bool:
+    return isinstance(model, Hosted) and isinstance(model.identity, ProviderCandidate)
+
+
+def keep_submitted_revision(model: Model, id: str) -> None:
+    """Verdicts on this revision's answers wait in a batch. Only a served candidate need know."""
+    if isinstance(model, Hosted) and isinstance(model.identity, ServedCandidate):
+        model.identity.keep_submitted(id)
+
+
+def _stated(name: str, id: str, records: Records, remote: Remote) -> Hosted:
+    guard = Guard(records, NameLog(records, probed_as=name))
+    return Hosted(remote, guard, Stated(name, id, records, remote, guard))
+
+
+def _provider_candidate(
+    name: str, records: Records, remote: Remote, freshness: Freshness | None
+) -> Hosted:
+    guard = Guard(records, NameLog(records, probed_as=name))
+    return Hosted(remote, guard, ProviderCandidate(name, records, remote, guard, freshness))
+
+
+def _provider_judge(name: str, records: Records, remote: Remote, grade: Grade) -> Hosted:
+    guard = Guard(records, NameLog(records))
+    # A stored request has no key, so the remote puts it into no batch.
+    regrader = Regrader(records, remote, guard, grade, ask=remote)
+    return Hosted(remote, guard, ProviderJudge(name, records, remote, guard, regrader))
+
+
+def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
+    matcher = RevisionMatcher(name, records)
+    log = ProbeLog(records, matcher)
+    # Its weights are known by better evidence, so a new name since the last run is no change.
+    guard = Guard(records, log, heeds_stored_name=False)
+    monitor = Monitor(remote, guard, log)
+    replayer = Replayer(CheckSender(remote, log), guard.spare)
+    recogniser = Recogniser(records, remote, monitor, matcher, replayer)
+    identity = ServedCandidate(records, remote, guard, monitor, matcher, recogniser, replayer)
+    return Hosted(remote, guard, identity)
+
+
+def _served_judge(name: str, records: Records, remote: Remote, grade: Grade) -> Hosted:
+    matcher = RevisionMatcher(name, records)
+    log = ProbeLog(records, matcher)
+    guard, ask = Guard(records, log), CheckSender(remote, log)
+    regrader = Regrader(records, remote, guard, grade, ask=ask)
+    monitor = Monitor(remote, guard, log, regrader)
+    recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, grade))
+    return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))

@@ -1,0 +1,209 @@
+"""A served model during a run: its replies stand only once a later probe finds the same weights."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from mtbench_backends.calls import Place, Reply, Request
+from mtbench_backends.errors import Transient
+from mtbench_backends.identity.guard import Guard, SeveralModels
+from mtbench_backends.identity.matching import RevisionMatcher
+from mtbench_backends.identity.regrading import Regrader
+from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
+from mtbench_backends.remote import Reconnected, Remote, Tries
+
+# A probe is due after this many replies, or after a few of them once some seconds have passed.
+_REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
+
+
+class ProbeLog:
+    """The `RevisionLog` of a served model: up to when probes have confirmed this run's replies."""
+
+    def __init__(self, records: Records, matcher: RevisionMatcher) -> None:
+        self._records, self._matcher = records, matcher
+        self.restart()
+
+    def restart(self) -> None:
+        # When the last probe began that showed no change, and the last that ruled one out.
+        self._probed_at = self._sure_at = time.time()
+        self.is_open = False  # Whether calls have been made since the last `close`.
+        self.unprobed = 0  # Replies since the last probe began.
+
+    @property
+    def probe_is_due(self) -> bool:
+        if self.unprobed < _FEW_REPLIES:
+            return False
+        return self.unprobed >= _REPLIES or time.time() - self._probed_at > _SECONDS
+
+    @property
+    def all_sure(self) -> bool:
+        """Whether a probe that ruled out a change has followed every reply."""
+        return not self.unprobed and self._sure_at >= self._probed_at
+
+    def trusts(self, identity: str, place: Place, at: float) -> bool:
+        row = self._records.revisions.of_run(self._matcher.name, place.file).get(identity)
+        if row is None or row.until is None or at < row.until:
+            return True
+        return place.file == self._records.run and not row.doubt
+
+    def open(self, revision: Revision) -> None:
+        """Before a call leaves, so that a killed run leaves its replies marked as unconfirmed."""
+        if not self.is_open:
+            self.is_open = True
+            self._write(revision, until=self._probed_at)
+
+    def count_reply(self) -> None:
+        self.unprobed += 1
+
+    def make_probe_due(self) -> None:
+        self.unprobed = _REPLIES
+
+    def confirm(self, revision: Revision, began: float, replies: int, *, sure: bool) -> None:
+        """A probe that began then, after so many replies, showed no change."""
+        if sure:
+            self._sure_at = began
+        self._probed_at, self.unprobed = began, max(0, self.unprobed - replies)
+        self._write(revision, until=began)
+
+    def close(self, revision: Revision) -> None:
+        """Every reply of the run stands."""
+        self.is_open = False
+        self._write(revision, until=None)
+
+    def distrust_noisy_probes(self) -> None:
+        """The probes that could not rule out a change may have taken one for noise."""
+        self._probed_at = self._sure_at
+
+    def retire(self, revision: Revision) -> None:
+        if self._records.judge:  # Its grades can show a change that earlier probes took for noise.
+            self.distrust_noisy_probes()
+        self._matcher.exclude(revision.id)
+        if self.is_open:
+            self._write(revision, until=self._probed_at, doubt=True)
+
+    def void_run(self, revision: Revision) -> None:
+        self._write(revision, until=0.0, doubt=True)
+
+    def _write(self, revision: Revision, *, until: float | None, doubt: bool = False) -> None:
+        self._records.add(replace(revision, at=time.time(), until=until, doubt=doubt))
+
+
+class Monitor:
+    """Sends a served model's calls, and probes between them and before a score."""
+
+    _detector: DriftDetector  # From `start` on.
+
+    def __init__(
+        self, remote: Remote, guard: Guard, log: ProbeLog, regrader: Regrader | None = None
+    ) -> None:
+        """Only a judge has a `regrader`, which settles what a probe leaves in doubt."""
+        self._remote, self._guard, self._log, self._regrader = remote, guard, log, regrader
+        self._probing = asyncio.Lock()
+
+    async def start(self) -> FirstProbe:
+        """Take the probe that all later ones are compared with."""
+        self._log.restart()
+        # Noise from our own calls would cost a candidate its stored answers, and a judge little.
+        first = await take_first_probe(self._remote, retake_if_noisy=not self._regrader)
+        self._detector = DriftDetector(self._remote, first)
+        self._remote.vouch(first.losses)
+        return first
+
+    async def __call__(self, request: Request) -> Reply:
+        guard = self._guard
+        if not guard.doubt:
+            self._log.open(guard.revision)
+        reply = guard.before_call(request) or await self._ask(request)
+        guard.accept(request, reply)
+        self._log.count_reply()
+        return reply
+
+    async def confirm(self) -> None:
+        async with self._probing:
+            if self._log.is_open and self._log.unprobed:
+                await self._probe(for_a_score=True)
+        self._guard.raise_doubt()
+
+    async def finish(self) -> None:
+        async with self._probing:
+            if self._log.is_open and not self._log.all_sure:
+                await self._probe(closely=True, for_a_score=True)
+        self._guard.raise_doubt()
+        if self._log.is_open:
+            self._log.close(self._guard.revision)
+
+    async def _ask(self, request: Request) -> Reply:
+        remote = self._remote
+        if self._log.probe_is_due and not self._probing.locked():
+            with suppress(Transient):  # The probe is then still due.
+                async with self._probing:
+                    await self._probe()
+        self._guard.raise_doubt()
+        outcome = await _send(remote, request)
+        while isinstance(outcome, Tries):  # The server may have restarted with other weights.
+            async with self._probing:
+                if remote.losses != remote.vouched:
+                    await self._probe(closely=True)
+            self._guard.raise_doubt()
+            outcome = await _send(remote, request, outcome)
+        return outcome
+
+    async def _probe(self, *, closely: bool = False, for_a_score: bool = False) -> None:
+        """Record up to when the replies stand, or that they no longer do."""
+        guard, log = self._guard, self._log
+        if guard.doubt:
+            return
+        began, losses, replies = time.time(), self._remote.losses, log.unprobed
+        try:
+            drift = await self._detector.measure(closely=closely)
+        except SeveralModels as error:
+            guard.stop(error)
+            log.void_run(guard.revision)
+            return
+        if drift is Drift.NEAR:
+            log.distrust_noisy_probes()
+        if drift in (Drift.NEAR, Drift.FAR):
+            guard.model_changed("the server's weights were swapped during the run")
+            return
+        sure = await self._rules_out_change(drift, for_a_score=for_a_score)
+        if not guard.doubt:
+            log.confirm(guard.revision, began, replies, sure=sure)
+            self._remote.vouch(losses)
+
+    async def _rules_out_change(self, drift: Drift, *, for_a_score: bool) -> bool:
+        """After a probe that showed none. A judge needs equal logprobs, or its old grades again."""
+        if not self._regrader:
+            return drift is Drift.NONE
+        if drift is Drift.NONE and self._detector.first.result.has_logprobs:
+            self._regrader.vouch(time.time())
+            return True
+        if for_a_score:
+            await self._regrader.regrade()
+        return for_a_score
+
+
+class CheckSender:
+    """The backend for stored requests that a served model is asked again, as part of a check."""
+
+    def __init__(self, remote: Remote, log: ProbeLog) -> None:
+        self._remote, self._log = remote, log
+
+    async def __call__(self, request: Request) -> Reply:
+        remote = self._remote
+        outcome = await _send(remote, request)
+        while isinstance(outcome, Tries):  # One check must not start another, so the probe waits.
+            self._log.make_probe_due()
+            remote.vouch(remote.losses)
+            outcome = await _send(remote, request, outcome)
+        return outcome
+
+
+async def _send(remote: Remote, request: Request, tries: Tries | None = None) -> Reply | Tries:
+    """The reply; or how far the call came, if a lost connection held it back until `vouch`."""
+    try:
+        return await remote(request, tries)
+    except Reconnected as held:
+        return held.tries

@@ -1,0 +1,316 @@
+"""Identities that rest on a probe: a served candidate and a served judge.
+
+Where the probe neither proves a stored revision nor rules it out, a candidate is asked its stored
+answers again, as those are cheap. A judge goes on, and regrades before its first new verdict.
+"""
+
+import time
+from contextlib import suppress
+from itertools import islice
+
+from mtbench_backends.calls import Backend, Reply, Request
+from mtbench_backends.errors import Refused, Transient, Unavailable
+from mtbench_backends.identity.guard import Guard, Identified, SeveralModels, SpareReplies
+from mtbench_backends.identity.matching import (
+    RevisionMatcher,
+    alias_notices,
+    find_aliases,
+    weights_of,
+)
+from mtbench_backends.identity.monitor import Monitor
+from mtbench_backends.identity.probe import (
+    ProbeResult,
+    conversations_differ,
+    gather_or_cancel,
+    has_conversation,
+)
+from mtbench_backends.identity.regrading import Grade, Regrader
+from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
+from mtbench_backends.identity.server import FirstProbe
+from mtbench_backends.remote import Remote
+from mtbench_backends.store.journal import CallRow
+
+# Characters of stored answers. MT-Bench's greedy ones come to about the most. With less than the
+# least, they would repeat under other weights too, so sampled ones must repeat as well.
+_LEAST_TEXT, _MOST_TEXT = 2_000, 150_000
+_LAST_REPLIES = 3  # Of a stopped run, asked again to confirm the rest.
+_LATER_TURNS = 5
+_ONE_POINT = 0.12  # Of a judge's scale.
+
+
+class Replayer:
+    """Asks stored requests again. Should the stored replies not stand, the new ones are used."""
+
+    def __init__(self, ask: Backend, spare: SpareReplies, grade: Grade | None = None) -> None:
+        """Only a judge has a `grade`."""
+        self._ask, self._spare, self._grade = ask, spare, grade
+
+    async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
+        """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
+        stored = call.reply
+        assert stored
+        if not (fresh := self._spare.get(call.request)):
+            try:
+                fresh = await self._ask(call.request)
+            except Refused:
+                return False
+            self._spare.keep(call.request, fresh)
+        if not self._grade:
+            return _text(stored) == _text(fresh)
+        if stored.text == fresh.text or result.fingerprint:
+            return stored.text == fresh.text
+        then, now = self._grade(stored), self._grade(fresh)
+        return then is not None and now is not None and abs(now - then) < _ONE_POINT
+
+
+class Recogniser:
+    """The steps of identifying a served model that a candidate and a judge share."""
+
+    def __init__(
+        self,
+        records: Records,
+        remote: Remote,
+        monitor: Monitor,
+        matcher: RevisionMatcher,
+        replayer: Replayer,
+    ) -> None:
+        self._records, self._remote = records, remote
+        self._monitor, self._matcher, self._replayer = monitor, matcher, replayer
+
+    async def first_probe(self) -> FirstProbe:
+        try:
+            return await self._monitor.start()
+        except (Transient, Unavailable) as error:
+            latest = self._matcher.latest()
+            if isinstance(error, SeveralModels) or not latest or latest.doubt or not latest.id:
+                raise
+            hint = f"To use its stored replies without it, add #{latest.id} to the model"
+            raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
+
+    async def adopt(self, match: Revision | None, first: FirstProbe) -> Identified:
+        """Go on as the stored revision that matched, or as a new one."""
+        records, remote = self._records, self._remote
+        if match:
+            await self._confirm_stopped_runs(match.identity, first.result)
+        row = self._matcher.row_for(match, first.result, first.server.process)
+        model = ProbedModel(
+            records.label, remote.name, remote.where, row.identity, records.judge, first.result
+        )
+        aliases = find_aliases(model, records.revisions.register(model))
+        for notice in alias_notices(model, aliases):
+            records.tell(notice)
+        return Identified(row, weights_of(model, aliases), first.server.engine, first.thinks)
+
+    async def guess(self) -> Identified:
+        """Only a probe that costs nothing is taken, and no stored request is asked again."""
+        matcher, thinks = self._matcher, False
+        if self._remote.paid:
+            match = matcher.latest()
+        else:
+            first = await self._monitor.start()
+            match, thinks = matcher.proved(first.result, first.server.process), first.thinks
+            if not match and self._records.judge:
+                match = matcher.likeliest(first.result)
+        return Identified(match or self._records.new_revision(matcher.name), thinks=thinks)
+
+    async def _confirm_stopped_runs(self, identity: str, result: ProbeResult) -> None:
+        """The weights may have been swapped before a run was stopped, and swapped back since."""
+        for run, row in self._matcher.recent_runs():
+            if row.identity != identity or row.until is None or row.doubt:
+                continue
+            if not (tail := self._unconfirmed(identity, run, row.until)):
+                continue
+            # Sampled replies may never repeat. Those that follow the last greedy one are then void.
+            greedy = [call for call in tail if call.request.temperature == 0]
+            until = row.until
+            for calls in (tail, greedy):
+                repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
+                if calls and all(await gather_or_cancel(repeats)):
+                    until = calls[0].at + 1e-6
+                    break
+            self._records.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
+
+    def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
+        """The latest first."""
+        tail = []
+        for place, call in self._records.stored(identity):
+            if place.file < run and call.at < since:
+                break
+            if place.file == run and call.at >= since:
+                tail.append(call)
+        return tail
+
+
+class ServedJudge:
+    def __init__(
+        self,
+        guard: Guard,
+        monitor: Monitor,
+        matcher: RevisionMatcher,
+        recogniser: Recogniser,
+        regrader: Regrader,
+    ) -> None:
+        self._guard, self._monitor, self._matcher = guard, monitor, matcher
+        self._recogniser, self._regrader = recogniser, regrader
+
+    async def identify(self) -> Identified:
+        self._regrader.make_due()
+        began = time.time()
+        first = await self._recogniser.first_probe()
+        proved = self._matcher.proved(first.result, first.server.process)
+        unproved = None if proved else self._matcher.likeliest(first.result)
+        found = await self._recogniser.adopt(proved or unproved, first)
+        if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
+            self._regrader.vouch(began)
+        return found
+
+    async def guess(self) -> Identified:
+        found = await self._recogniser.guess()
+        self._guard.start(found.revision)  # So that an estimate leaves out its void replies.
+        return found
+
+    async def __call__(self, request: Request) -> Reply:
+        await self._regrader.regrade_if_due()
+        reply = await self._monitor(request)
+        self._regrader.count_verdict()
+        return reply
+
+    async def confirm(self) -> None:
+        await self._monitor.confirm()
+        await self._regrader.confirm()
+
+    async def finish(self) -> None:
+        await self._monitor.finish()
+
+
+class ServedCandidate:
+    def __init__(
+        self,
+        records: Records,
+        remote: Remote,
+        guard: Guard,
+        monitor: Monitor,
+        matcher: RevisionMatcher,
+        recogniser: Recogniser,
+        replayer: Replayer,
+    ) -> None:
+        self._records, self._remote, self._guard = records, remote, guard
+        self._monitor, self._matcher = monitor, matcher
+        self._recogniser, self._replayer = recogniser, replayer
+        self._resume_id = ""
+
+    @property
+    def resume_id(self) -> str:
+        """The #REV that resumes an unfinished run for free, where the server itself cannot say."""
+        return "" if self._guard.doubt else self._resume_id
+
+    def keep_submitted(self, id: str) -> None:
+        """Verdicts on this revision's answers wait in a batch, so `identify` does not test it."""
+        self._resume_id = id
+
+    async def identify(self) -> Identified:
+        records, matcher = self._records, self._matcher
+        first = await self._recogniser.first_probe()
+        result, process = first.result, first.server.process
+
+        match = matcher.proved(result, process)
+        lacks_conversation = match and not has_conversation(match.probe)
+        if match and lacks_conversation and not await self._later_turns_begin_alike(match):
+            matcher.exclude(match.id)
+            match = None
+        repeated = False
+        if not match and (likely := matcher.likeliest(result)):
+            if self._awaits_verdicts(likely, result):
+                records.tell(
+                    f"This run collects the verdicts on the answers that {records.label} gave for "
+                    "its batches, and does not ask them again. For new weights, use another label."
+                )
+                match = likely
+            elif await self._answers_repeat(likely, result):
+                match, repeated = likely, True
+
+        found = await self._recogniser.adopt(match, first)
+        provable = process or result.fingerprint
+        self._resume_id = "" if provable else found.revision.id
+        if lacks_conversation:  # From now on its stored probe has the conversation too.
+            records.add(found.revision)
+        if repeated and not self._resume_id:  # So that the next run knows it by its probe alone.
+            records.add(found.revision)
+        return found
+
+    async def guess(self) -> Identified:
+        found = await self._recogniser.guess()
+        self._guard.start(found.revision)  # So that an estimate leaves out its void replies.
+        return found
+
+    async def __call__(self, request: Request) -> Reply:
+        return await self._monitor(request)
+
+    async def confirm(self) -> None:
+        await self._monitor.confirm()
+
+    async def finish(self) -> None:
+        await self._monitor.finish()
+
+    async def _later_turns_begin_alike(self, row: Revision) -> bool:
+        """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
+        stored = (call for _, call in self._records.stored(row.identity))
+        later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
+
+        async def begins_alike(call: CallRow) -> bool:
+            with suppress(Refused):
+                fresh = await self._remote.probe(Request(call.request.messages, 0.0, 16))
+                return _text(call.reply)[:8] == _text(fresh)[:8]
+            return False
+
+        alike = await gather_or_cancel(map(begins_alike, islice(later, _LATER_TURNS)))
+        return 2 * sum(alike) >= len(alike)
+
+    def _awaits_verdicts(self, row: Revision, result: ProbeResult) -> bool:
+        # Steady replies that differ from the stored probe's are no noise.
+        may_be_noise = not result.steady or result.probe == row.probe
+        return row.id == self._resume_id and may_be_noise and not row.doubt
+
+    async def _answers_repeat(self, row: Revision, result: ProbeResult) -> bool:
+        records, calls = self._records, self._to_ask_again(row, result)
+        if not calls:
+            return False
+        records.tell(
+            f"The server cannot show that {records.label} has the weights that gave its stored "
+            f"answers, so up to {len(calls)} are asked again. If any differs, it is answered and "
+            f"judged afresh. To reuse everything instead, add #{row.id} after its URL."
+        )
+        all_repeat = True
+
+        async def ask_again(call: CallRow) -> None:
+            nonlocal all_repeat
+            async with self._remote.room:
+                if all_repeat and not await self._replayer.repeats(call, result):
+                    all_repeat = False
+
+        # A later turn follows the stored first one, so under new weights it would be wasted.
+        for length in sorted({len(call.request.messages) for call in calls}):
+            await gather_or_cancel(ask_again(c) for c in calls if len(c.request.messages) == length)
+        return all_repeat
+
+    def _to_ask_again(self, row: Revision, result: ProbeResult) -> list[CallRow]:
+        greedy = self._stored_answers(row.identity, greedy=True)
+        enough = sum(len(_text(call.reply)) for call in greedy) >= _LEAST_TEXT
+        # Another chat template may show only in later turns, and those may all be sampled.
+        if enough and not conversations_differ(result.probe, row.probe):
+            return greedy
+        return greedy + self._stored_answers(row.identity, greedy=False)
+
+    def _stored_answers(self, identity: str, *, greedy: bool) -> list[CallRow]:
+        calls, size = [], 0
+        for place, call in self._records.stored(identity):
+            void = self._records.is_void(self._matcher.name, identity, place, call.at)
+            if (call.request.temperature == 0) == greedy and not void:
+                calls.append(call)
+                if (size := size + len(_text(call.reply))) >= _MOST_TEXT:
+                    break
+        return calls
+
+
+def _text(reply: Reply | None) -> str:
+    return reply.reasoning + reply.text if reply else ""
