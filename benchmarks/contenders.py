@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.drivers.job import MT_BENCH, Job, read_rows
 from benchmarks.processes import MTBENCH, Server, Timing, simulator, timed
 from benchmarks.work import CACHE, Work, work_of
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
 MOST_REGRADED = 96

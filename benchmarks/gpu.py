@@ -63,7 +63,7 @@ class Bench:
 
     async def noise(self, model: Model) -> dict[str, float]:
         """The largest distance from a first probe, on an idle server and on a busy one."""
-        first = await probe.look(model)
+        first = await probe.run_probe(model)
 
         async def largest() -> float:
             glances = [await probe.glance(model, first) for _ in range(PROBES)]

@@ -7,6 +7,7 @@ import asyncio
 import random
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 
 from benchmarks.tables import table
 from mtbench_backends.calls import Reply, Request
@@ -45,7 +46,8 @@ async def night(then: Judge, now: Judge, luck: random.Random) -> tuple[bool, int
         asked.append(request)
         return Reply(str(now(request.seed or 0, luck)))
 
-    return await grades_alike(stored, ask, lambda reply: float(reply.text)), len(asked)
+    reader = SimpleNamespace(share_of_scale=lambda reply: float(reply.text))
+    return await grades_alike(stored, ask, reader), len(asked)
 
 
 async def rates(then: Judge, now: Judge, nights: int) -> tuple[float, float]:

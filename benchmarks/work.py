@@ -10,10 +10,15 @@ import platformdirs
 
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from mtbench import download
-from mtbench.grading.benchmarks import BENCHMARKS, load_benchmark
-from mtbench.questions.benchmarks import MT_BENCH_PROMPTS, MT_BENCH_QUESTIONS, MT_BENCH_REFERENCES
+from mtbench.grading.loading import load_benchmark
+from mtbench.questions.benchmarks import (
+    BENCHMARKS,
+    MT_BENCH_PROMPTS,
+    MT_BENCH_QUESTIONS,
+    MT_BENCH_REFERENCES,
+)
+from mtbench.questions.load import QuestionSettings
 from mtbench.questions.prompts import FIVE_WAY
-from mtbench.questions.settings import BenchmarkSettings
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 
@@ -32,7 +37,7 @@ def work_of(benchmark: str) -> Work:
     if benchmark == MT_BENCH:
         return Work(file(MT_BENCH_QUESTIONS), file(MT_BENCH_REFERENCES), file(MT_BENCH_PROMPTS), 1)
     rules, folder = BENCHMARKS[benchmark], CACHE / benchmark
-    loaded = load_benchmark(rules, None, BenchmarkSettings(), print)
+    loaded = load_benchmark(rules, None, QuestionSettings(), print)
     asked = {question.id for question in loaded.questions}  # v2.0's file has creative writing too
     rows = [row for row in read_rows(file(rules.questions)) if row["uid"] in asked]
     work = Work(folder / "question.jsonl", file(rules.baseline_answers), folder / "prompt.jsonl", 2)

@@ -24,7 +24,7 @@ async def run(remote, requests, *, every=0.0):
 
     async def call(number, request):
         await asyncio.sleep(number * every)
-        async with remote.room:
+        async with remote.slots:
             return await remote(request)
 
     remote.expect(len(requests))

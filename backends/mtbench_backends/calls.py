@@ -87,9 +87,6 @@ class CallRef(Struct, frozen=True, array_like=True, gc=False):
     size: Whole
 
 
-Place = CallRef  # TEMPORARY
-
-
 class Token(Struct, frozen=True, array_like=True):
     logprob: float
     top: dict[str, float] = {}
@@ -163,8 +160,6 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         first = markers.end_of_first_closing(self.text)
         opened = first and replace(self, unopened_end=0).split.thinking
         return not (opened or markers.is_blank(self.text[:first]))
-
-    depends_on_habit = has_ambiguous_marker  # TEMPORARY
 
     @property
     def split(self) -> markers.Split:

@@ -40,7 +40,7 @@ class Cascade(Model):
                     "batch; leave out --half-price and --batch"
                 )
         # Each of the two models has its own limits, cost and thinking, so the cascade has none.
-        self.room = asyncio.Semaphore(DEFAULT_CONCURRENCY)
+        self.slots = asyncio.Semaphore(DEFAULT_CONCURRENCY)
         self.free, self.opens_thinking = True, False
 
     async def identify(self) -> str:
@@ -79,7 +79,7 @@ class Cascade(Model):
 
 
 async def _ask(part: Caller, request: Request) -> Call:
-    async with part.model.room:
+    async with part.model.slots:
         return await part(request)
 
 

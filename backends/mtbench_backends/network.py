@@ -13,26 +13,29 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.batching.ledger import Batch, Ledger
 from mtbench_backends.errors import UsageError
 from mtbench_backends.pacing.budget import Account, Budget
-from mtbench_backends.pacing.limits import Limits
-from mtbench_backends.pacing.line import WaitingLine
-from mtbench_backends.pacing.retry import Health
-from mtbench_backends.pacing.sockets import KEEP_ALIVE_FROM, most_sockets
-from mtbench_backends.pacing.traffic import Traffic
+from mtbench_backends.pacing.limits import RateLimits
+from mtbench_backends.pacing.retry import EndpointHealth
+from mtbench_backends.pacing.traffic import KEEP_ALIVE_FROM, Traffic, raise_socket_limit
+from mtbench_backends.pacing.waiting import PrioritySemaphore
 from mtbench_backends.remote import Endpoint, Remote
 from mtbench_backends.settings import CostSettings, ModelSettings
 from mtbench_backends.store.jsonl import reading
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.exchange import FLEX_SECONDS, Exchange
 from mtbench_backends.wire.failures import Response
-from mtbench_backends.wire.fields import Fields
-from mtbench_backends.wire.half_price import Way, takes_only_batches, way_to_pay
-from mtbench_backends.wire.prices import Prices
+from mtbench_backends.wire.fields import RequestWriter
+from mtbench_backends.wire.prices import (
+    PaymentMode,
+    Prices,
+    choose_payment_mode,
+    takes_only_batches,
+)
 from mtbench_backends.wire.providers import ENGINES, PROVIDERS, SERVER, Provider
-from mtbench_backends.wire.seeds import SeedCheck
+from mtbench_backends.wire.server_faults import SeedCheck
 from mtbench_backends.wire.transport import Transport
 
 if TYPE_CHECKING:
-    from mtbench_backends.batching.courier import Courier
+    from mtbench_backends.batching.runner import BatchRunner
 
 # The most days that a batch may run. Azure's never expire, and the others' do after one.
 _DAYS_RUNNING = {"openai": 2, "anthropic": 2, "azure": 30}
@@ -55,14 +58,14 @@ class Network:
         self._cost = cost = cost or CostSettings()
         self._activity = activity
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
-        self._servers: dict[Hashable, tuple[Traffic, Health]] = {}
+        self._servers: dict[Hashable, tuple[Traffic, EndpointHealth]] = {}
         self._endpoints: dict[Hashable, Endpoint] = {}
-        sockets = most_sockets()
-        self._sockets = WaitingLine(sockets)
+        sockets = raise_socket_limit()
+        self._sockets = PrioritySemaphore(sockets)
         self._transport = Transport(keep_alive=sockets >= KEEP_ALIVE_FROM)
         self._folder, self._dry_run, self._candidates = folder, dry_run, candidates
         self._ledgers: dict[Path, Ledger] = {}
-        self._couriers: list[Courier] = []
+        self._batch_runners: list[BatchRunner] = []
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,7 +73,7 @@ class Network:
     async def __aexit__(self, kind: object, *exception: object) -> None:
         tidy = kind is None and not self._dry_run
         try:
-            await asyncio.gather(*(each.close(tidy=tidy) for each in self._couriers))
+            await asyncio.gather(*(each.close(tidy=tidy) for each in self._batch_runners))
         finally:
             for ledger in self._ledgers.values():
                 ledger.close()
@@ -177,10 +180,12 @@ class Network:
                 f"--max-cost needs the price of {name}, which is unknown; "
                 "give it with --judge-price IN OUT, or as `price` in the config file"
             )
-        way: Way = "full price"
+        way: PaymentMode = "full price"
         if not launched:
-            way = way_to_pay(name, provider, prices, self._cost, self._activity, paid, judge)
-        fields = Fields(
+            way = choose_payment_mode(
+                name, provider, prices, self._cost, self._activity, paid, judge
+            )
+        fields = RequestWriter(
             name,
             provider,
             settings,
@@ -205,12 +210,12 @@ class Network:
         make: Callable[..., Remote] = Remote
         if ledger := self._ledger(name, provider, way):
             from mtbench_backends.batching.batched import Batched
-            from mtbench_backends.batching.courier import Courier
+            from mtbench_backends.batching.runner import BatchRunner
 
-            self._couriers.append(
-                Courier(exchange, ledger, account, self._cost, settings, wait, self._candidates)
+            self._batch_runners.append(
+                BatchRunner(exchange, ledger, account, self._cost, settings, wait, self._candidates)
             )
-            make = partial(Batched, courier=self._couriers[-1])
+            make = partial(Batched, runner=self._batch_runners[-1])
         return make(
             exchange,
             self._endpoint(name, address, provider, settings, judge),
@@ -224,7 +229,7 @@ class Network:
             launched=launched,
         )
 
-    def _ledger(self, name: str, provider: Provider, way: Way) -> Ledger | None:
+    def _ledger(self, name: str, provider: Provider, way: PaymentMode) -> Ledger | None:
         """Batches that an earlier run sent are collected, however this one pays."""
         if not (provider.batches and self._folder):
             return None
@@ -241,7 +246,7 @@ class Network:
         for each in both:
             if each not in self._servers:
                 traffic = Traffic(limits_concurrency=provider.limits_concurrency)
-                self._servers[each] = traffic, Health()
+                self._servers[each] = traffic, EndpointHealth()
         traffic, health = self._servers[server]
         # A provider limits each model apart, and a model with limits of its own keeps them.
         hosted = bool(provider.url_env)
@@ -252,9 +257,9 @@ class Network:
             self._endpoints[key] = Endpoint(
                 concurrency,
                 asyncio.Semaphore(concurrency),
-                WaitingLine(concurrency),
+                PrioritySemaphore(concurrency),
                 self._sockets,
-                Limits(provider, settings, self._activity, hosted=hosted),
+                RateLimits(provider, settings, self._activity, hosted=hosted),
                 traffic,
                 [self._servers[each][0] for each in both],
                 health,

@@ -17,18 +17,16 @@ from mtbench_backends.calls import NOTHING, Backend, Message, Reply, Request, Us
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.model.thinking import TEST_QUESTION, ThinkingSigns
 from mtbench_backends.pacing.budget import Account
-from mtbench_backends.pacing.limits import Limits, Permit
-from mtbench_backends.pacing.line import FIRST, Rank, WaitingLine
+from mtbench_backends.pacing.limits import Permit, RateLimits
 from mtbench_backends.pacing.max_tokens import SMALLEST_MAX_TOKENS, JudgeMaxTokens
-from mtbench_backends.pacing.retry import Failures, Health, Retries
-from mtbench_backends.pacing.stop import Stop
+from mtbench_backends.pacing.retry import EndpointHealth, FailedAttempts, RetryPolicy
 from mtbench_backends.pacing.traffic import Traffic
-from mtbench_backends.wire.cut_prompts import CutPrompts
+from mtbench_backends.pacing.waiting import FIRST, PrioritySemaphore, Rank, StopSignal
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
-from mtbench_backends.wire.fields import Written, without_system
-from mtbench_backends.wire.half_price import Way, has_half_price, takes_only_batches
-from mtbench_backends.wire.seeds import NO_SEED, SeedCheck
+from mtbench_backends.wire.fields import PreparedRequest, without_system
+from mtbench_backends.wire.prices import PaymentMode, has_half_price, takes_only_batches
+from mtbench_backends.wire.server_faults import NO_SEED, SeedCheck, TruncationCheck
 
 # What an estimate assumes of a model.
 SECONDS_TO_FIRST_TOKEN = 0.5
@@ -45,12 +43,12 @@ class Endpoint(Struct, frozen=True):
 
     concurrency: int
     slots: asyncio.Semaphore  # For conversations and games, each of which may make several calls.
-    in_flight: WaitingLine
-    sockets: WaitingLine  # Shared with every other endpoint.
-    limits: Limits
+    in_flight: PrioritySemaphore
+    sockets: PrioritySemaphore  # Shared with every other endpoint.
+    limits: RateLimits
     traffic: Traffic
     all_traffic: list[Traffic]  # At this address: the candidates', and the judge's.
-    health: Health
+    health: EndpointHealth
     seeds: SeedCheck | None
 
 
@@ -69,17 +67,11 @@ class Tries(Struct, frozen=True):
     fits_max_tokens: bool = False  # Whether we choose `max_tokens`, just before sending.
     without_system: bool = False  # To see whether it is that role which the server rejects.
     paid: Usage = NOTHING
-    failures: Failures = Failures()
+    failures: FailedAttempts = FailedAttempts()
 
 
 class _NotSent(Error):
     """The outcome of an attempt that was held back while it waited. It is never raised."""
-
-
-class Reconnected(Transient):  # TEMPORARY
-    def __init__(self, tries: Tries) -> None:  # TEMPORARY
-        super().__init__("the server may have restarted", paid=tries.paid)  # TEMPORARY
-        self.tries = tries  # TEMPORARY
 
 
 def _options_in(request: Request) -> set[str]:
@@ -110,7 +102,7 @@ class Remote:
         account: Account | None,
         *,
         wait: float,
-        way: Way,
+        way: PaymentMode,
         judge: bool,
         thinks: bool | None,
         official: bool,
@@ -119,7 +111,7 @@ class Remote:
     ) -> None:
         self.name = exchange.name
         self.where = exchange.address.shown
-        self.room = endpoint.slots
+        self.slots = endpoint.slots
         self.official = official
         self.paid = paid
         self.deferred = way == "batch"
@@ -129,26 +121,23 @@ class Remote:
         self.vouched: int | None = None  # The count of `losses` at the last `vouch`.
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
         self._launched, self._way, self._judge = launched, way, judge
-        self._stop = Stop()
+        self._stop = StopSignal()
         self._checking = asyncio.Lock()
         self._checked = False
         self._options_tried: set[str] = set()  # By checks and probes.
         activity = exchange.activity
-        self._retries = Retries(self.where, endpoint.health, wait, activity, launched)
+        self._retries = RetryPolicy(self.where, endpoint.health, wait, activity, launched)
         by_name = exchange.provider.thinks(self.name)
         self._thinking = ThinkingSigns(self.name, activity, by_effort=thinks, by_name=by_name)
         self._max_tokens = (
             JudgeMaxTokens(exchange.fields, endpoint.limits, self._thinking) if judge else None
         )
-        self._cap = self._max_tokens  # TEMPORARY
         # Providers, and the servers that we launch, reject a prompt that does not fit.
-        self._cut_prompts = None if official or launched else CutPrompts(self.name)
+        self._cut_prompts = None if official or launched else TruncationCheck(self.name)
 
-    async def __call__(self, request: Request, tries: Tries | None = None) -> Reply:
+    async def __call__(self, request: Request) -> Reply:
         """For a model that nobody vouches for, whose calls are never held back."""
-        reply = await self.call_if_vouched(request, tries)
-        if isinstance(reply, Tries):  # TEMPORARY
-            raise Reconnected(reply)  # TEMPORARY
+        reply = await self.call_if_vouched(request)
         assert isinstance(reply, Reply)
         return reply
 
@@ -316,7 +305,7 @@ class Remote:
 
     async def _attempt(
         self, request: Request, tries: Tries, purpose: Purpose
-    ) -> tuple[Written, float, Reply | Error]:
+    ) -> tuple[PreparedRequest, float, Reply | Error]:
         """Pass the concurrency, the rate limits and the budget; send; tell each how it went."""
         exchange, endpoint, account = self._exchange, self._endpoint, self._account
         # Calls that were held back for a lone probe keep their places, so it takes none.
@@ -335,7 +324,7 @@ class Remote:
                 # Last, so that calls which wait for a rate limit keep none from other models.
                 await endpoint.sockets.enter(tries.rank)
                 sent_at = time.monotonic()
-                # Written only now, so that it has the latest adaptations.
+                # ModelArgument only now, so that it has the latest adaptations.
                 written = exchange.fields.write(request, max_tokens, salt)
                 if endpoint.seeds and await endpoint.seeds.would_crash(written):
                     exchange.fields.drop("seed", NO_SEED)
@@ -367,7 +356,7 @@ class Remote:
             if in_line:
                 endpoint.in_flight.leave()
 
-    def _more_tokens_for(self, written: Written, reply: Reply) -> int | None:
+    def _more_tokens_for(self, written: PreparedRequest, reply: Reply) -> int | None:
         """Learn from a judge's reply. If we gave it too few tokens, returns all it may have."""
         if not self._max_tokens:
             return None
@@ -377,7 +366,7 @@ class Remote:
         cut = self._max_tokens.cut_short(written, reply)
         return self._max_tokens.full(written.request) if cut else None
 
-    def _adapted(self, tries: Tries, written: Written, rejected: Rejected) -> Tries:
+    def _adapted(self, tries: Tries, written: PreparedRequest, rejected: Rejected) -> Tries:
         fields = self._exchange.fields
         try:
             max_tokens = fields.adapt(written, rejected)

@@ -8,7 +8,7 @@ import math
 from random import Random
 from typing import NamedTuple
 
-from mtbench.grading.mode import Mode, Reading
+from mtbench.grading.mode import Mode, Score
 from mtbench.grading.modes import MODES
 
 LEAD_SPREAD = 4.1  # Of the lead in quality, between near equals.
@@ -29,11 +29,11 @@ class Judge(NamedTuple):
     def mode(self) -> Mode:
         return MODES["one-token" if self.logprobs else "pairwise"]
 
-    def readings(self, lead: float, lengths: tuple[int, int], random: Random) -> list[Reading]:
+    def readings(self, lead: float, lengths: tuple[int, int], random: Random) -> list[Score]:
         """Both orders, from the side that has this lead and the first length."""
         lead += self.length * (lengths[0] - lengths[1]) / sum(lengths)
         first, second = (self._for_first(each, random) for each in (lead, -lead))
-        return [Reading(first), Reading(1 - second)]
+        return [Score(first), Score(1 - second)]
 
     def _for_first(self, lead: float, random: Random) -> float:
         if self.blind and not self.logprobs:

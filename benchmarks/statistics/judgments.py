@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Grading, Plan, Verdict
-from mtbench.questions.checks import style_of
+from mtbench.questions.style import style_of
 from mtbench_backends.calls import Usage
 
 DATA = Path(__file__).parents[3] / "shared" / "data"

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.statistics.judgments import answers, rows, table
-from mtbench.grading.mode import Shown
+from mtbench.grading.mode import TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark, Prompt, Question
 
@@ -86,7 +86,7 @@ def price_of_games(data: Path, mode: str) -> float:
             for q in questions
             for turn in (1, 2)
             for order in MODES[name].orders(
-                Shown(benchmark, q, ours[q.id][:turn], theirs[q.id][:turn])
+                TurnToGrade(benchmark, q, ours[q.id][:turn], theirs[q.id][:turn])
             )
         )
 

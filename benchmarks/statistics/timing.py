@@ -14,7 +14,7 @@ from benchmarks.statistics.judgments import result_of
 from benchmarks.statistics.racing import checkpoints
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Benchmark, Question
-from mtbench_backends.calls import Place
+from mtbench_backends.calls import CallRef
 
 
 def write_folder(path: Path, real, categories: dict[str, str], count: int) -> None:
@@ -23,7 +23,7 @@ def write_folder(path: Path, real, categories: dict[str, str], count: int) -> No
         Question(id=id, category=category, turns=["", ""], temperature=0)
         for id, category in categories.items()
     ]
-    place = Place("0" * 32, "20270101T000000000000-00000000.jsonl", 10**8, 3000)
+    place = CallRef("0" * 32, "20270101T000000000000-00000000.jsonl", 10**8, 3000)
     with RunFolder(path) as folder:
         inputs = folder.keep(Benchmark(questions=questions, prompts={}, names={}, departures=[]))
         for step, scores in checkpoints(real, "gentle", count, Random(0)).items():

@@ -184,8 +184,3 @@ def _refuse_contradictions(settings: RunSettings) -> None:
     ]:
         if wrong:
             raise UsageError(message)
-
-
-as_far_as_readable = unchecked_options  # TEMPORARY
-names_work = has_work  # TEMPORARY
-proper_name = setting_name  # TEMPORARY

@@ -16,9 +16,9 @@ from typing import (
 
 from msgspec import Meta
 
-from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.modes import MODES
-from mtbench.questions.settings import BenchmarkSettings
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.load import QuestionSettings
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.settings import CostSettings, Count, Dollars, ModelSettings
 
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from mtbench_backends.calls import Reply, Request
     from mtbench_backends.model.function import Function
 
-    Written = str | PathLike[str] | Function | Callable[[Request], Awaitable[str | Reply]]
-    Judges = Written | Sequence[Written] | None
+    ModelArgument = str | PathLike[str] | Function | Callable[[Request], Awaitable[str | Reply]]
+    Judges = ModelArgument | Sequence[ModelArgument] | None
     Location = str | PathLike[str]
 else:  # What msgspec validates: paths have become text by then, and functions pass as they are.
-    Written = Judges = Any
+    ModelArgument = Judges = Any
     Location = str
 
 Role = Literal["candidate", "judge", "helper"]  # A helper writes references or serves a cascade.
@@ -68,8 +68,8 @@ class ModelTable(ModelSettings, frozen=True, kw_only=True):
     temperature: Temperature | None = None
     max_thinking_tokens: Annotated[int, Meta(ge=0, le=10**8)] | None = None
     # Naming these two makes NAME a COPE cascade.
-    small: Written = ""
-    large: Written = ""
+    small: ModelArgument = ""
+    large: ModelArgument = ""
     # The highest perplexity at which the small model's first, and then second, answer is kept.
     thresholds: tuple[float, float] = (1.5, 1.5)
 
@@ -84,12 +84,12 @@ class ModelTable(ModelSettings, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
+class RunSettings(QuestionSettings, ServingSettings, CostSettings):
     COMMAND: ClassVar[str] = "run"
     NOT_TAKEN: ClassVar[dict[str, str]] = {}  # Settings that its command refuses, and why.
     OWN_HELP: ClassVar[dict[str, str]] = {}
 
-    models: Sequence[Written] = ()
+    models: Sequence[ModelArgument] = ()
     _: KW_ONLY
     judge: Annotated[Judges, _help("The judge. Repeat it for several. With none, only answer.")] = (
         None
@@ -126,7 +126,7 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
     judge_samples: Annotated[int, _count("Judgments of each answer.", MAX_SAMPLES)] = 1
 
     baseline: Annotated[
-        Written | None, _help("Judge every model against this model, or this stored label.")
+        ModelArgument | None, _help("Judge every model against this model, or this stored label.")
     ] = None
     all_pairs: Annotated[bool, _help("Judge every model against every other.")] = False
     best: Annotated[
@@ -166,7 +166,7 @@ class RunSettings(BenchmarkSettings, ServingSettings, CostSettings):
     model: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
-    def judges(self) -> Sequence[Written]:
+    def judges(self) -> Sequence[ModelArgument]:
         if isinstance(self.judge, Sequence) and not isinstance(self.judge, str):
             return self.judge
         return [self.judge] if self.judge else []

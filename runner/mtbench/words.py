@@ -28,7 +28,3 @@ def natural_sort_key(name: str) -> list[str]:
 def iso_date(at: float) -> str:
     """ISO 8601, in UTC."""
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
-
-
-natural = natural_sort_key  # TEMPORARY
-date_of = iso_date  # TEMPORARY

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from tests.batching.desk import ITEMS, PROVIDERS, creates, desk_at, dropped, scores
+from tests.batching.batch_lab import ITEMS, PROVIDERS, batch_lab_at, creates, dropped, scores
 
 FAULTS = [
     "kill",
@@ -65,7 +65,7 @@ class Disaster:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 3))))
 def test_no_request_is_billed_twice(seed, clean, tmp_path):
     luck = random.Random(seed)
-    with desk_at(PROVIDERS[seed % 3], tmp_path) as desk:
+    with batch_lab_at(PROVIDERS[seed % 3], tmp_path) as desk:
         batches, disaster = desk.batches, Disaster(desk, luck)
         faults = set(disaster.faults)
         batches.intercept, batches.page = disaster, 2

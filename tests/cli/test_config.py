@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mtbench import UsageError, run
 from mtbench.config import settings_from
-from mtbench.running.names import ModelName, parse_name
+from mtbench.running.model_names import ModelName, parse_name
 from mtbench.settings import RunSettings
 from tests.lab import work
 

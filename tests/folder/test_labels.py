@@ -53,7 +53,6 @@ def test_a_sheets_votes_are_kept_for_a_label_that_ends_like_an_earlier_result(tm
     assert mtbench.agreement(tmp_path, sheet, only="a~1").votes == 24
 
 
-@pytest.mark.xfail(strict=True)  # TEMPORARY
 @pytest.mark.parametrize("command", ["gate", "run"])
 def test_a_stored_label_with_a_tilde_can_be_the_baseline(lab, command):
     write_benchmark(lab.home / "bench", count=40)

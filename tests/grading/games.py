@@ -3,18 +3,18 @@
 import math
 import random
 
-from mtbench.folder.records import scored
+from mtbench.folder.records import scored_verdict
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.grading.mode import Score
 from mtbench.grading.modes import MODES
-from mtbench_backends.calls import Place
+from mtbench_backends.calls import CallRef
 
 _ITEM = {"v": 2, "category": "c", "turn": 1}
 
 
 def verdict(question, mode, readings, sample=0):
     row = Verdict(grading="g", question=question, sample=sample, state="failed", **_ITEM)
-    return scored(row, MODES[mode], readings)
+    return scored_verdict(row, MODES[mode], readings)
 
 
 def answer(question, characters=0, style=(), sample=0):
@@ -23,7 +23,7 @@ def answer(question, characters=0, style=(), sample=0):
         question=question,
         sample=sample,
         state="answered",
-        call=Place("key", "file", 0, 0),
+        call=CallRef("key", "file", 0, 0),
         style=(characters, 0, 0, 0),
         official_style=style,
         **_ITEM,

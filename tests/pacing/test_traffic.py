@@ -6,7 +6,7 @@ import pytest
 from benchmarks.simulator import Hosted
 from mtbench_backends.errors import Transient
 from mtbench_backends.pacing.waiting import PrioritySemaphore
-from mtbench_backends.remote import Reconnected
+from mtbench_backends.remote import Tries
 from mtbench_backends.settings import ModelSettings
 from tests.asking import ask, hang_up, run
 
@@ -18,7 +18,7 @@ def asked(sim):
 async def test_models_at_one_address_share_their_slots_and_a_judge_has_its_own(serve, network):
     sim, judge = await serve()
     first, second = (network.server(name, sim.url, ModelSettings()) for name in "ab")
-    assert first.room is second.room is not judge.room
+    assert first.slots is second.slots is not judge.slots
 
 
 async def test_probes_have_the_endpoint_to_themselves(serve, network):
@@ -62,12 +62,12 @@ async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(s
     neighbour = network.server("neighbour", sim.url, ModelSettings())
     model.vouch(0)
     neighbour.vouch(0)
-    held = await run(model, [ask("a")] * 5)
-    assert {type(each) for each in held + await run(neighbour, [ask("b")])} == {Reconnected}
+    held = await asyncio.gather(*(model.call_if_vouched(ask("a")) for _ in range(5)))
+    assert {type(each) for each in [*held, await neighbour.call_if_vouched(ask("b"))]} == {Tries}
 
     await model.probe(ask("probe"))
     model.vouch(model.losses)
-    assert (await model(ask("a"), held[0].tries)).text
+    assert (await model.call_if_vouched(ask("a"), held[0])).text
     assert asked(sim) == [*"aaaaa", "probe", "a"]
 
 
@@ -77,10 +77,7 @@ async def test_a_call_that_always_loses_its_connection_is_given_up_across_vouchi
     with pytest.raises(Transient, match="gave up after 16"):
         while True:
             model.vouch(model.losses)
-            try:
-                await model(ask(), tries)
-            except Reconnected as held:
-                tries = held.tries
+            tries = await model.call_if_vouched(ask(), tries)
     assert len(sim.requests) == 16
 
 

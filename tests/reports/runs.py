@@ -87,7 +87,7 @@ class Run:
         if isinstance(given, Exception):
             fields = {"state": "failed", "error": str(given)}
         else:
-            calls = [[self._call(grading.id, Reply(reason)).place] for reason in reasons]
+            calls = [[self._call(grading.id, Reply(reason)).ref] for reason in reasons]
             fields = {"state": "scored", field: given, "calls": calls}
         if given is not None:
             self.folder.add(Verdict(**self._item(question, turn), grading=grading.id, **fields))

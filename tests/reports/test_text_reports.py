@@ -15,7 +15,7 @@ from mtbench.reports.markdown import markdown
 from mtbench.reports.summary import describe_report
 from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
-from mtbench.statistics.gate import Reason, compare
+from mtbench.statistics.compare import Reason, compare
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Spending
 from mtbench_backends.calls import Usage

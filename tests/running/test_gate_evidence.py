@@ -7,7 +7,7 @@ import pytest
 
 import mtbench
 from benchmarks.simulator import Simulator
-from tests.batching.desk import desk_at
+from tests.batching.batch_lab import batch_lab_at
 from tests.lab import failing_work, is_work, reply, rows, work, write_benchmark
 
 MODES = ["one-token", "pairwise"]
@@ -239,7 +239,7 @@ def test_the_win_rate_does_not_depend_on_which_logprobs_a_judge_lists(lab, night
 
 
 def test_controls_travel_in_the_first_batch(tmp_path):
-    with desk_at("openai", tmp_path) as desk:
+    with batch_lab_at("openai", tmp_path) as desk:
         write_benchmark(tmp_path / "bench", count=40)
         desk.server.quality = {"base": 7, "good": 9.5}
         _, *flags = desk.arguments("--batch")
@@ -248,7 +248,7 @@ def test_controls_travel_in_the_first_batch(tmp_path):
 
 
 def test_a_batch_judge_that_rejects_logprobs_explains_its_games(tmp_path):
-    with desk_at("azure", tmp_path) as desk:
+    with batch_lab_at("azure", tmp_path) as desk:
         write_benchmark(tmp_path / "bench", count=8)
         desk.server.quality, desk.judge.rejects = {"base": 7, "good": 9.5}, ["logprobs"]
         _, *flags = desk.arguments("--batch")

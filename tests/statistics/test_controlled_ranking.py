@@ -6,12 +6,12 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark
 from mtbench.statistics.compare import compare
 from mtbench.statistics.race import plans_to_continue, split_into_rounds
 from mtbench.statistics.summary import summarise
-from mtbench_backends.calls import Place
+from mtbench_backends.calls import CallRef
 from tests.statistics.results import answers, played
 
 ITEMS = 1000
@@ -29,7 +29,7 @@ def field(name):
     def player(label):
         def row(n):
             style = (lengths[label][n], 0, 0, 0)
-            return {"style": style, "official_style": style, "call": Place("", "", 0, 0)}
+            return {"style": style, "official_style": style, "call": CallRef("", "", 0, 0)}
 
         return answers(label, ITEMS, row, benchmark=name)
 

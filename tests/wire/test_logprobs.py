@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from mtbench_backends.identity.probe import look
+from mtbench_backends.identity.probe import run_probe
 from tests.asking import ask, script
 
 VERDICT = ask(max_tokens=1, logprobs=5)
@@ -32,9 +32,9 @@ async def test_a_verdict_starts_at_16_tokens_and_only_the_first_counts(serve, pr
 
 async def test_a_verdict_changes_neither_probes_nor_short_answers(serve):
     _, model = await serve("openai", name="candidate")
-    before = await look(model.probe)
+    before = await run_probe(model.probe)
     await model(VERDICT)
-    assert (await look(model.probe)).probe == before.probe
+    assert (await run_probe(model.probe)).probe == before.probe
     assert {len(sample.tokens) for sample in before.probe} == {2}
     assert (await model(ask(max_tokens=8))).usage.output_tokens == 8
 

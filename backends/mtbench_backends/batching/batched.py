@@ -31,18 +31,18 @@ class Batched(Remote):
 
     uses_batches = True
 
-    def __init__(self, *parts: Any, courier: BatchRunner, **options: Any) -> None:
+    def __init__(self, *parts: Any, runner: BatchRunner, **options: Any) -> None:
         super().__init__(*parts, **options)
-        self._batch_runner, self._ledger = courier, courier.ledger
+        self._batch_runner, self._ledger = runner, runner.ledger
         self._applied_rejections: set[tuple[str, str]] = set()  # Of those in the ledger.
         if self.deferred:
-            self.room = asyncio.Semaphore(2**31)
+            self.slots = asyncio.Semaphore(2**31)
 
-    async def __call__(self, request: Request, tries: Tries | None = None) -> Reply:
+    async def call_if_vouched(self, request: Request, tries: Tries | None = None) -> Reply | Tries:
         # A request with no journal key is a tiny check, which nobody should wait hours for.
         key = request.key
         if tries or not key or not (self.deferred or self._ledger.latest(key)):
-            return await super().__call__(request, tries)
+            return await super().call_if_vouched(request, tries)
         # `seen` names the batch whose outcome for this request was read last.
         paid, seen, failed = NOTHING, "", 0
         try:
@@ -66,7 +66,8 @@ class Batched(Remote):
                         await self._check_options_of(request)
                     await self._batch_runner.submit(self._queued_request(request, key, seen))
                 else:
-                    reply = await super().__call__(request)
+                    reply = await super().call_if_vouched(request)
+                    assert isinstance(reply, Reply)  # A model that uses batches is never probed.
                     return replace(reply, usage=paid + reply.usage)
         except Error as error:
             raise type(error)(str(error), paid=paid + error.paid) from None
@@ -97,7 +98,7 @@ class Batched(Remote):
     def _adapt_and_write(self, request: Request) -> PreparedRequest:
         """Leave out what earlier batches had rejected, or each run would spend a batch on it."""
         fields = self._exchange.fields
-        max_tokens = self._cap.full(request) if self._cap else request.max_tokens
+        max_tokens = self._max_tokens.full(request) if self._max_tokens else request.max_tokens
         for param, words in self._ledger.rejections(self._batch_runner.settings):
             if (param, words) not in self._applied_rejections:
                 with suppress(Refused, UsageError):
@@ -127,8 +128,8 @@ class Batched(Remote):
             return self._after_rejection(self._adapt_and_write(request), sent.body, rejected)
         except Error as error:
             return error
-        if self._cap:
-            self._cap.notice_thinking(reply)
+        if self._judge:
+            self._thinking.see_judge_reply(reply)
         cut_off = reply.finish == "length" and not is_one_token_verdict(request)
         if cut_off and sent.max_tokens < self._adapt_and_write(request).cap:
             return _Resubmit("it was cut off, and may now be longer", paid=reply.usage)

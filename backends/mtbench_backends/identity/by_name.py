@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Place, Reply, Request
+from mtbench_backends.calls import CallRef, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS
 from mtbench_backends.identity.guard import Guard, Identified
-from mtbench_backends.identity.old_formats import FORMAT_1_RUN, is_format_1, is_recognisable
 from mtbench_backends.identity.probe import within_rounding
 from mtbench_backends.identity.regrading import Regrader
 from mtbench_backends.identity.revisions import Records, Revision
 from mtbench_backends.identity.server import probe_server
 from mtbench_backends.remote import Remote
+from mtbench_backends.store.migrations import FORMAT_1_RUN, is_format_1, is_recognisable
 
 FRESH_HOURS = 12  # A CI job's retry falls within them, and the next day's gate run does not.
 _RECENT = 64
@@ -35,7 +35,7 @@ class NameLog:
         """`probed_as` is the name under which earlier runs may have probed it, if there is one."""
         self._records, self._probed_as = records, probed_as
 
-    def trusts(self, identity: str, place: Place, at: float) -> bool:
+    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
         name = self._probed_as
         return not (name and self._records.is_void(name, identity, place, at))
 
@@ -50,8 +50,11 @@ def latest_by_name(records: Records, name: str) -> Revision:
 
 
 def _is_by_name(row: Revision) -> bool:
-    """The other rows are of a server that had this name under another base URL."""
-    return not (row.probe or is_format_1(row))
+    """The other rows are of a server that had this name under another base URL.
+
+    Format 1 wrote rows only for servers.
+    """
+    return not (row.probe or is_format_1(row.v))
 
 
 def _first_revision(records: Records, name: str) -> Revision:

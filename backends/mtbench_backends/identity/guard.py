@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Changed, Doubt, Error, UsageError
 from mtbench_backends.identity.revisions import Records, Revision
 from mtbench_backends.store.journal import key_of
@@ -34,7 +34,7 @@ def several_models(names: list[str]) -> SeveralModels:
 class RevisionLog(Protocol):
     """A model's rows under `revisions/`: a `ProbeLog` if it is probed, and else a `NameLog`."""
 
-    def trusts(self, identity: str, place: Place, at: float) -> bool:
+    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
 
     def retire(self, revision: Revision) -> None:
@@ -98,7 +98,7 @@ class Guard:
         if isinstance(self.doubt, Changed):
             self.identity, self.doubt, self._served_as = "", None, None
 
-    def trusts(self, place: Place, at: float) -> bool:
+    def trusts(self, place: CallRef, at: float) -> bool:
         return self._log.trusts(self.identity, place, at)
 
     def before_call(self, request: Request) -> Reply | None:

@@ -4,9 +4,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from mtbench_backends.identity.old_formats import has_unprobed_judge, is_recognisable
 from mtbench_backends.identity.probe import ProbeResult, conversations_differ, within_rounding
 from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
+from mtbench_backends.store.migrations import identity_without_id, is_recognisable
 
 _RECENT = 16  # Equal logprobs find an older revision too, by its id.
 
@@ -50,7 +50,8 @@ class RevisionMatcher:
         # Two judges may share a name such as "default", but not a label.
         if ours or self._excluded or any(row.label == records.label for row in recent):
             return ours
-        if has_unprobed_judge(records.journal, self.name, records.label):
+        # Format 1 wrote no row for a served judge that it could not probe, so only replies show it.
+        if any(records.journal.replies_of(identity_without_id(self.name, records.label))):
             return Revision.of(self.name, "", records.label)
         return None
 

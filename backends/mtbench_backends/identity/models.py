@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-from mtbench_backends.calls import NOTHING, Place, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.identity.by_name import (
     Freshness,
@@ -16,7 +16,7 @@ from mtbench_backends.identity.by_name import (
 from mtbench_backends.identity.guard import Guard, Identified
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
-from mtbench_backends.identity.regrading import Grade, Regrader
+from mtbench_backends.identity.regrading import Regrader, VerdictReader
 from mtbench_backends.identity.revisions import Records, Revisions
 from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
 from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
@@ -48,7 +48,7 @@ class Hosted(Model):
 
     def __init__(self, remote: Remote, guard: Guard, identity: Identity) -> None:
         self.remote, self.identity = remote, identity
-        self.room, self.free = remote.room, not remote.paid
+        self.slots, self.free = remote.slots, not remote.paid
         self.deferred, self.thinks = remote.deferred, remote.thinks
         self._guard = guard
         self._identifying = asyncio.Lock()
@@ -77,16 +77,12 @@ class Hosted(Model):
     async def finish(self) -> None:
         await self.identity.finish()
 
-    def trusts(self, place: Place, at: float) -> bool:
+    def trusts(self, place: CallRef, at: float) -> bool:
         return self._guard.trusts(place, at)
 
     @property
     def revision(self) -> str:
         return self.identity.resume_id if isinstance(self.identity, ServedCandidate) else ""
-
-    @revision.setter  # TEMPORARY
-    def revision(self, id: str) -> None:  # TEMPORARY
-        keep_submitted_revision(self, id)  # TEMPORARY
 
     async def check(self) -> None:
         await self.remote.check()
@@ -103,9 +99,6 @@ class Hosted(Model):
     def expect(self, calls: int) -> None:
         self.remote.expect(calls)
 
-    def estimate(self, usage: Usage, half_price: bool | None = None) -> Usage:
-        return self.remote.estimate(usage, half_price)
-
     @property
     def overhead(self) -> Usage:
         return self.remote.overhead + self._guard.spare.usage if self.remote.paid else NOTHING
@@ -115,7 +108,7 @@ class OnTrust(Model):
     """A model that is not ours to probe, such as a function. Only a new name in replies shows."""
 
     def __init__(self, model: Model, records: Records, guard: Guard) -> None:
-        self.room = model.room
+        self.slots = model.slots
         self._model, self._records, self._guard = model, records, guard
         self._name = ""  # Asked once, since a function without a revision gives a random one.
         self._identifying = asyncio.Lock()
@@ -151,21 +144,21 @@ def hosted_model(
     *,
     label: str,
     stated: str | None,
-    grade: Grade | None,
+    reader: VerdictReader | None,
     settings: dict[str, object],
     freshness: Freshness | None = None,
 ) -> Model:
-    """A model that someone else serves. Only a judge has a `grade`."""
-    records = Records(label, settings, grade is not None, revisions, journal)
+    """A model that someone else serves. Only a judge has a `reader`."""
+    records = Records(label, settings, reader is not None, revisions, journal)
     served = name.startswith("server:")
     # A probe cannot vouch for replies that are written hours later, in a batch.
     provided = not served and (remote.official or remote.uses_batches)
-    if stated and (grade or not provided or revisions.latest(name, stated)):
+    if stated and (reader or not provided or revisions.latest(name, stated)):
         return _stated(name, stated, records, remote)
-    if grade and served:
-        return _served_judge(name, records, remote, grade)
-    if grade:
-        return _provider_judge(name, records, remote, grade)
+    if reader and served:
+        return _served_judge(name, records, remote, reader)
+    if reader:
+        return _provider_judge(name, records, remote, reader)
     if stated:
         return _provider_candidate(f"{name}#{stated}", records, remote, None)
     if provided:
@@ -213,10 +206,10 @@ def _provider_candidate(
     return Hosted(remote, guard, ProviderCandidate(name, records, remote, guard, freshness))
 
 
-def _provider_judge(name: str, records: Records, remote: Remote, grade: Grade) -> Hosted:
+def _provider_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
     guard = Guard(records, NameLog(records))
     # A stored request has no key, so the remote puts it into no batch.
-    regrader = Regrader(records, remote, guard, grade, ask=remote)
+    regrader = Regrader(records, remote, guard, reader, ask=remote)
     return Hosted(remote, guard, ProviderJudge(name, records, remote, guard, regrader))
 
 
@@ -232,11 +225,11 @@ def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
     return Hosted(remote, guard, identity)
 
 
-def _served_judge(name: str, records: Records, remote: Remote, grade: Grade) -> Hosted:
+def _served_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
     matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     guard, ask = Guard(records, log), CheckSender(remote, log)
-    regrader = Regrader(records, remote, guard, grade, ask=ask)
+    regrader = Regrader(records, remote, guard, reader, ask=ask)
     monitor = Monitor(remote, guard, log, regrader)
-    recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, grade))
+    recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
     return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Place, Reply, Request
+from mtbench_backends.calls import CallRef, Reply, Request
 from mtbench_backends.errors import Transient
 from mtbench_backends.identity.guard import Guard, SeveralModels
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.regrading import Regrader
 from mtbench_backends.identity.revisions import Records, Revision
 from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
-from mtbench_backends.remote import Reconnected, Remote, Tries
+from mtbench_backends.remote import Remote, Tries
 
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
@@ -43,7 +43,7 @@ class ProbeLog:
         """Whether a probe that ruled out a change has followed every reply."""
         return not self.unprobed and self._sure_at >= self._probed_at
 
-    def trusts(self, identity: str, place: Place, at: float) -> bool:
+    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
         row = self._records.revisions.of_run(self._matcher.name, place.file).get(identity)
         if row is None or row.until is None or at < row.until:
             return True
@@ -142,13 +142,13 @@ class Monitor:
                 async with self._probing:
                     await self._probe()
         self._guard.raise_doubt()
-        outcome = await _send(remote, request)
+        outcome = await remote.call_if_vouched(request)
         while isinstance(outcome, Tries):  # The server may have restarted with other weights.
             async with self._probing:
                 if remote.losses != remote.vouched:
                     await self._probe(closely=True)
             self._guard.raise_doubt()
-            outcome = await _send(remote, request, outcome)
+            outcome = await remote.call_if_vouched(request, outcome)
         return outcome
 
     async def _probe(self, *, closely: bool = False, for_a_score: bool = False) -> None:
@@ -193,17 +193,9 @@ class CheckSender:
 
     async def __call__(self, request: Request) -> Reply:
         remote = self._remote
-        outcome = await _send(remote, request)
+        outcome = await remote.call_if_vouched(request)
         while isinstance(outcome, Tries):  # One check must not start another, so the probe waits.
             self._log.make_probe_due()
             remote.vouch(remote.losses)
-            outcome = await _send(remote, request, outcome)
+            outcome = await remote.call_if_vouched(request, outcome)
         return outcome
-
-
-async def _send(remote: Remote, request: Request, tries: Tries | None = None) -> Reply | Tries:
-    """The reply; or how far the call came, if a lost connection held it back until `vouch`."""
-    try:
-        return await remote(request, tries)
-    except Reconnected as held:
-        return held.tries

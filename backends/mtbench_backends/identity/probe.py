@@ -229,6 +229,3 @@ def _mean_difference(one: Sample, other: Sample) -> float:
 def _top(token: Token) -> dict[str, float]:
     shown = token.top or {"": token.logprob}
     return {text: logprob for text, logprob in shown.items() if logprob > _FLOOR}
-
-
-look = run_probe  # TEMPORARY

@@ -6,9 +6,10 @@ repeats itself is passed after a few items, and only a doubtful one is asked for
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice, pairwise
 from statistics import fmean
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -19,9 +20,6 @@ from mtbench_backends.identity.probe import gather_or_cancel
 from mtbench_backends.identity.revisions import Records
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
-
-# A judge's reply as a share of its scale, or None if it holds no verdict.
-Grade = Callable[[Reply], float | None]
 
 _SECONDS = 600.0  # In a longer run, a judge regrades this often, and before a score.
 _SECONDS_WITH_BATCHES = 12 * 3600.0
@@ -36,14 +34,21 @@ _SCATTERED = 0.4  # A mean difference that no judge has from itself, whatever it
 _LONG = 200  # Characters that only the same weights would write again.
 
 
+class VerdictReader(Protocol):
+    """The grading modes lie above this package, so the runner supplies it."""
+
+    def share_of_scale(self, reply: Reply) -> float | None:
+        """A judge's verdict from 0 to 1, or None if the reply holds none."""
+
+
 class Regrader:
     """Decides when a judge must regrade, has it do so, and tells the guard if it has changed."""
 
     def __init__(
-        self, records: Records, remote: Remote, guard: Guard, grade: Grade, *, ask: Backend
+        self, records: Records, remote: Remote, guard: Guard, reader: VerdictReader, *, ask: Backend
     ) -> None:
         self._records, self._remote, self._guard = records, remote, guard
-        self._grade, self._ask = grade, ask
+        self._reader, self._ask = reader, ask
         self._regrading = asyncio.Lock()
         self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
         self._judged_since_regrading = False
@@ -86,7 +91,7 @@ class Regrader:
         stored = self._records.stored(guard.identity, oldest_first=True)
         trusted = (call for place, call in stored if guard.trusts(place, call.at))
         try:
-            alike = await grades_alike(trusted, self._ask_again, self._grade)
+            alike = await grades_alike(trusted, self._ask_again, self._reader)
         except Transient as error:  # Or every call that waits would try again in turn.
             guard.stop(Unavailable(str(error)))
             return
@@ -113,7 +118,7 @@ class Regrader:
         return reply
 
 
-async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) -> bool:
+async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictReader) -> bool:
     """`stored` begins with the oldest, so that a slow drift adds up until it shows."""
     items = [
         (call.request, call.reply, then)
@@ -121,7 +126,7 @@ async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) ->
         # A request for the verdict alone holds the judgment, so any judge would repeat it.
         if all(message["role"] != "assistant" for message in call.request.messages)
         and call.reply
-        and (then := grade(call.reply)) is not None
+        and (then := reader.share_of_scale(call.reply)) is not None
     ]
     if _shift_in([then for *_, then in items]) < _SHIFT_IN_GAMES:
         items.sort(key=lambda item: item[2] in (0, 1))  # These can move only one way.
@@ -140,7 +145,11 @@ async def grades_alike(stored: Iterable[CallRow], ask: Backend, grade: Grade) ->
             return True
         if count > ROUNDS[0] and all(new.finish == "length" for new in fresh):
             return True  # It will give no verdict to set against the old ones, either.
-        pairs = [(then, now) for (*_, then), new in both if (now := grade(new)) is not None]
+        pairs = [
+            (then, now)
+            for (*_, then), new in both
+            if (now := reader.share_of_scale(new)) is not None
+        ]
         last = count >= min(len(items), ROUNDS[-1])
         if (last or count > ROUNDS[0]) and (verdict := decide(pairs, last=last)) is not None:
             return verdict

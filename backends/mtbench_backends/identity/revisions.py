@@ -14,11 +14,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Place
-from mtbench_backends.identity.old_formats import FORMAT_1_RUN, identity_without_id
+from mtbench_backends.calls import CallRef
 from mtbench_backends.identity.probe import Probe, ProbeResult
 from mtbench_backends.store.journal import CallRow, Journal
 from mtbench_backends.store.jsonl import FORMAT, Appender, digest, read_rows, reading
+from mtbench_backends.store.migrations import FORMAT_1_RUN, identity_without_id
 
 
 class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -159,7 +159,7 @@ class Records(Struct, frozen=True):
 
     def stored(
         self, identity: str, *, oldest_first: bool = False
-    ) -> Iterator[tuple[Place, CallRow]]:
+    ) -> Iterator[tuple[CallRef, CallRow]]:
         """The calls that the model itself answered, by default the latest first."""
         stored = self.journal.replies_of(identity, self.settings, oldest_first=oldest_first)
         return (each for each in stored if each[1].reply and not each[1].reply.parts)
@@ -169,7 +169,7 @@ class Records(Struct, frozen=True):
         latest = next(self.stored(identity), None)
         return latest[1].reply.model if latest and latest[1].reply else ""
 
-    def is_void(self, name: str, identity: str, place: Place, at: float) -> bool:
+    def is_void(self, name: str, identity: str, place: CallRef, at: float) -> bool:
         """Whether a stored reply came after the last good probe of a run whose weights changed."""
         row = self.revisions.of_run(name, place.file).get(identity)
         return bool(row and row.voids(at))

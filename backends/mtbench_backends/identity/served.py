@@ -24,7 +24,7 @@ from mtbench_backends.identity.probe import (
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import Grade, Regrader
+from mtbench_backends.identity.regrading import Regrader, VerdictReader
 from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
 from mtbench_backends.identity.server import FirstProbe
 from mtbench_backends.remote import Remote
@@ -41,9 +41,11 @@ _ONE_POINT = 0.12  # Of a judge's scale.
 class Replayer:
     """Asks stored requests again. Should the stored replies not stand, the new ones are used."""
 
-    def __init__(self, ask: Backend, spare: SpareReplies, grade: Grade | None = None) -> None:
-        """Only a judge has a `grade`."""
-        self._ask, self._spare, self._grade = ask, spare, grade
+    def __init__(
+        self, ask: Backend, spare: SpareReplies, reader: VerdictReader | None = None
+    ) -> None:
+        """Only a judge has a `reader`."""
+        self._ask, self._spare, self._reader = ask, spare, reader
 
     async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
         """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
@@ -55,11 +57,11 @@ class Replayer:
             except Refused:
                 return False
             self._spare.keep(call.request, fresh)
-        if not self._grade:
+        if not self._reader:
             return _text(stored) == _text(fresh)
         if stored.text == fresh.text or result.fingerprint:
             return stored.text == fresh.text
-        then, now = self._grade(stored), self._grade(fresh)
+        then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
 
@@ -284,7 +286,7 @@ class ServedCandidate:
 
         async def ask_again(call: CallRow) -> None:
             nonlocal all_repeat
-            async with self._remote.room:
+            async with self._remote.slots:
                 if all_repeat and not await self._replayer.repeats(call, result):
                     all_repeat = False
 

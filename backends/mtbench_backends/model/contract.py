@@ -2,39 +2,41 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Protocol
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 
 
-class LogprobsCheck(NamedTuple):
+class LogprobsCheck(Protocol):
+    """A tiny request, and whether the reply to it has logprobs that are of use."""
+
     request: Request
-    passes: Callable[[Reply], bool]
+
+    def passes(self, reply: Reply) -> bool: ...
 
 
-def _has_logprobs(reply: Reply) -> bool:
-    """A model that begins by thinking has no verdict in its first token."""
-    return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
+class _AnyLogprobs:
+    request = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
+
+    def passes(self, reply: Reply) -> bool:
+        """A model that begins by thinking has no verdict in its first token."""
+        return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
 
 
-ANY_LOGPROBS = LogprobsCheck(
-    Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5), _has_logprobs
-)
+ANY_LOGPROBS = _AnyLogprobs()
 
 
 class Model(ABC):
-    # Slots for conversations, which bound the text in memory. Models at one endpoint share them.
-    room: asyncio.Semaphore
+    # One for each conversation, which bounds the text in memory. Models at one endpoint share them.
+    slots: asyncio.Semaphore
     free: bool = False  # Calls cost neither dollars nor a lease, as on a server that runs anyway.
     deferred: bool = False  # Replies come hours later, so callers should ask for much at once.
     gpu_seconds: float = 0.0  # Time on leased GPUs, summed over the GPUs.
     # The rest are known once it is identified.
     weights: str = ""  # Equal for equal weights under any two names. Empty if unknown.
     engine: str = ""  # What runs them, such as "vLLM 0.36.0".
-    revision: str = ""  # The #REV that resumes an unfinished run, where the server cannot say.
     thinks: bool = False  # Its template, name or probes suggest that it thinks first.
     opens_thinking: bool | None = None  # Its chat template does so. None if we cannot see it.
 
@@ -66,6 +68,11 @@ class Model(ABC):
 
     def expect(self, calls: int) -> None:  # noqa: B027
         """About this many more calls are coming."""
+
+    @property
+    def revision(self) -> str:
+        """The #REV that resumes an unfinished run, where the server cannot say."""
+        return ""
 
     @property
     def overhead(self) -> Usage:

@@ -32,7 +32,7 @@ class FunctionModel(Model):
     def __init__(self, function: Function, settings: ModelSettings) -> None:
         self._function = function
         self._timeout = settings.timeout
-        self.room = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
+        self.slots = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
         # The holder of one slot may make several calls, as a game's two orders do.
         self._calling = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
 

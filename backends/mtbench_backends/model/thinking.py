@@ -107,9 +107,6 @@ class ThinkingDetector:
         self.thinks = self.unopened or self._marked > 0
 
 
-Habit = ThinkingDetector  # TEMPORARY
-
-
 class ThinkingSigns:
     """What a remote model shows of thinking in calls and attempts that the journal never sees.
 

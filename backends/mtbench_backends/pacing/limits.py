@@ -248,6 +248,3 @@ class RateLimits:
                 if not (self._requests.limit and self._tokens.limit):
                     self._estimated.refused(pause)
         self._paused_until = max(self._paused_until, now + pause)
-
-
-Limits = RateLimits  # TEMPORARY

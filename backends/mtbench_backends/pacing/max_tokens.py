@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.model.thinking import ThinkingSigns
-from mtbench_backends.pacing.limits import Limits
-from mtbench_backends.wire.fields import Fields, Written
+from mtbench_backends.pacing.limits import RateLimits
+from mtbench_backends.wire.fields import PreparedRequest, RequestWriter
 
 # Of 1,120 judgments by GPT-4, about one in a thousand is longer than this.
 SMALLEST_MAX_TOKENS = 768
@@ -23,12 +23,11 @@ _OUTLIERS, _SHARE_OF_OUTLIERS = 5, 0.015
 
 
 class JudgeMaxTokens:
-    def __init__(self, fields: Fields, limits: Limits, thinking: ThinkingSigns) -> None:
+    def __init__(self, fields: RequestWriter, limits: RateLimits, thinking: ThinkingSigns) -> None:
         self._fields, self._limits, self._thinking = fields, limits, thinking
         self._expected_calls = 0
         # The sorted lengths of the replies so far, by the `max_tokens` of their requests.
         self._lengths: dict[int, list[int]] = defaultdict(list)
-        self.notice_thinking = thinking.see_judge_reply  # TEMPORARY
 
     def expect(self, calls: int) -> None:
         self._expected_calls = max(0, self._expected_calls + calls)
@@ -55,7 +54,7 @@ class JudgeMaxTokens:
             tokens = max(tokens, prompt)
         return min(full, tokens)
 
-    def cut_short(self, written: Written, reply: Reply) -> bool:
+    def cut_short(self, written: PreparedRequest, reply: Reply) -> bool:
         """Learn a reply's length, and say whether the full value would give more of it."""
         cut = reply.finish == "length" and written.cap < self.full(written.request)
         if self._limits.active and self._limits.charges_cap:

@@ -122,8 +122,3 @@ class RetryPolicy(Struct, frozen=True):
                 await stop.sleep(max(backoff, failure.after or 0))
         finally:
             self.activity.retrying -= 1
-
-
-Health = EndpointHealth  # TEMPORARY
-Failures = FailedAttempts  # TEMPORARY
-Retries = RetryPolicy  # TEMPORARY

@@ -170,7 +170,3 @@ def _query() -> list[Gpu]:
         for row in rows
         if len(row) == 4 and row[0].isdigit()
     ]
-
-
-to_share = gpus_to_share  # TEMPORARY
-giving_memory_back = waiting_for_memory_release  # TEMPORARY

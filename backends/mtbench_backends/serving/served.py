@@ -118,7 +118,7 @@ class Served(Model):
         activity: Activity,
     ) -> None:
         self._checkpoint, self._revision, self._settings, self._own_sampling = options
-        self.room = asyncio.Semaphore(self._settings.concurrency or DEFAULT_CONCURRENCY)
+        self.slots = asyncio.Semaphore(self._settings.concurrency or DEFAULT_CONCURRENCY)
         self._client, self._spec_builder, self._scheduler = client, spec_builder, scheduler
         self._network, self._activity = network, activity
         self._spec: ServerSpec | None = None

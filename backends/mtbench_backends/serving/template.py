@@ -7,28 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mtbench_backends.markers import TEMPLATE_MARKERS, Markers
 from mtbench_backends.serving.contents import read_json
 
-
-class Markers(NamedTuple):
-    opening: str
-    closing: str
-    parser: str = ""  # The name of vLLM's reasoning parser for this form.
-    # Such a parser takes a reply without markers for thinking. It would empty every answer of a
-    # model that was tuned not to think, so it is only for a prompt that has opened the thinking.
-    begins_inside: bool = False
-
-
-# The exact texts to look for in a chat template. `markers.py` has patterns for finding the same
-# forms, and looser ones, in a reply.
-TEMPLATE_MARKERS = (
-    Markers("<think>", "</think>", "deepseek_r1", begins_inside=True),
-    Markers("<seed:think>", "</seed:think>", "seed_oss", begins_inside=True),
-    Markers("<|channel>", "<channel|>", "gemma4"),
-    Markers("<|channel|>", "<|channel|>final<|message|>", "openai_gptoss"),
-    Markers("[THINK]", "[/THINK]"),
-    Markers("<|START_THINKING|>", "<|END_THINKING|>"),
-)
 # These must show in a reply's text, since no parser may be there to see their tokens.
 _VISIBLE_MARKERS = {
     text for each in TEMPLATE_MARKERS if each.begins_inside or not each.parser for text in each[:2]

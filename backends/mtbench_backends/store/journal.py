@@ -61,13 +61,9 @@ class Call(Struct, frozen=True):
     reply: Reply
     # The reply's usage, and that of billed failures of the same request.
     usage: Usage
-    # Written by an earlier run, or by another job.
+    # ModelArgument by an earlier run, or by another job.
     old: bool
     thinking_tokens: int = 0  # The thinking budget that it was asked with.
-
-    @property  # TEMPORARY
-    def place(self) -> CallRef:  # TEMPORARY
-        return self.ref  # TEMPORARY
 
 
 _HEADS = msgspec.json.Decoder(_Head)

@@ -13,9 +13,7 @@ import msgspec
 import orjson
 
 from mtbench_backends.errors import CannotRead, CannotWrite, UsageError
-from mtbench_backends.store import migrations  # TEMPORARY
 
-as_older_orjson_wrote = migrations.as_older_orjson_wrote  # TEMPORARY
 FORMAT = 2
 # What decoding a damaged line may raise.
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)

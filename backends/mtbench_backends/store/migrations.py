@@ -3,10 +3,12 @@
 No file is ever rewritten. Instead, a call is also looked up under the keys that it used to have:
 - Format 1 made the service tier part of the key, and stored no hash of a model's settings.
 - Before 3.11.7, orjson wrote very large floats differently, which changed their hashes.
+
+Format 1 also recorded revisions differently. Its result rows are in `mtbench.folder.migrations`.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import orjson
@@ -26,6 +28,21 @@ SERVICE_TIERS = (
     "standard_only",
     "on_demand",
 )
+
+# Format 1 kept the rows of every run and name together, at the top of `revisions/`. They are read
+# as one more run, the oldest, under this name.
+FORMAT_1_RUN = ""
+
+
+class RevisionRow(Protocol):
+    """The fields of a row under `revisions/` that show its format."""
+
+    @property
+    def until(self) -> float | None: ...
+    @property
+    def doubt(self) -> bool: ...
+    @property
+    def stated(self) -> bool: ...
 
 
 class _PriceFields(Struct, gc=False, omit_defaults=True):
@@ -84,6 +101,21 @@ def as_older_orjson_wrote(value: Any) -> Any:
     if isinstance(value, float) and abs(value) >= 1e16:
         return orjson.Fragment(orjson.dumps(value).replace(b"+", b""))
     return value
+
+
+def is_recognisable(row: RevisionRow) -> bool:
+    """Whether a model may be taken for this row's revision, which is always so since format 2.
+
+    Format 1 also wrote a row for each #REV that the user gave. And it had no `until`, so its doubt
+    covers every reply of the revision.
+    """
+    return not (row.stated or (row.doubt and row.until is None))
+
+
+def identity_without_id(name: str, label: str) -> str:
+    """The name, except that format 1 added the label for a served judge that it could not probe."""
+    served = name.startswith("server:") and "#" not in name
+    return f"{name} as {label}" if served and not name.endswith(f":{label}") else name
 
 
 def _tier_name(identity: str, tier: Any) -> str:

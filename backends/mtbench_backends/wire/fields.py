@@ -275,7 +275,3 @@ def _stated_max_top_logprobs(words: str) -> int | None:
 def _first(patterns: tuple[str, ...], words: str) -> int | None:
     found = (re.search(pattern, words) for pattern in patterns)
     return next((int(match[1]) for match in found if match), None)
-
-
-Written = PreparedRequest  # TEMPORARY
-Fields = RequestWriter  # TEMPORARY

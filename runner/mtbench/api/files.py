@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mtbench.formats.blind import SheetSummary
     from mtbench.formats.exporting import ExportSummary
     from mtbench.formats.importing import ImportSummary
-    from mtbench.grading.benchmarks import Official
+    from mtbench.questions.benchmarks import BenchmarkSpec
     from mtbench.statistics.agreement import Agreement
 
 Told = TypeVar("Told", "SheetSummary", "Agreement", "ExportSummary")
@@ -48,16 +48,16 @@ def agreement(
     benchmark: str | None = None,
 ) -> Agreement:
     """How far a judge agrees with a file of votes, or with another judge in the folder."""
-    from mtbench.formats import comparing
+    from mtbench.formats.agreement import named_votes, with_file, with_judge
     from mtbench.statistics.agreement import agreement as measure
 
     if Path(folder).is_file():
-        return measure(comparing.named_votes(Path(folder)), comparing.named_votes(Path(votes)))
+        return measure(named_votes(Path(folder)), named_votes(Path(votes)))
     opened, results = selected(folder, only, judge, benchmark)
     if Path(votes).is_file() or Path(votes).suffix.lower() in (".jsonl", ".json", ".csv", ".xlsx"):
-        sides = comparing.with_file(opened, results, judge, Path(votes), narrowed=bool(only))
+        sides = with_file(opened, results, judge, Path(votes), narrowed=bool(only))
     else:
-        sides = comparing.with_judge(opened, results, judge, fspath(votes))
+        sides = with_judge(opened, results, judge, fspath(votes))
     return _with_failed_runs(measure(*sides), results)
 
 
@@ -75,12 +75,12 @@ def import_files(
     """Read FastChat's, Arena-Hard's or AlpacaEval's answers and judgments into a run folder."""
     from mtbench.folder.store import RunFolder
     from mtbench.formats import importing
-    from mtbench.formats.gathering import ImportOptions
+    from mtbench.formats.reading import ImportOptions
     from mtbench.garbage import collecting_seldom
-    from mtbench.questions.settings import BenchmarkSettings
+    from mtbench.questions.load import QuestionSettings
 
     paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
-    settings = BenchmarkSettings(questions=_text(questions), data_dir=_text(data_dir))
+    settings = QuestionSettings(questions=_text(questions), data_dir=_text(data_dir))
     if baseline and baseline.lower().endswith((".jsonl", ".json")):
         raise UsageError(f"--baseline takes a label here; put {baseline} among the files to import")
     name = benchmark and _official(benchmark).name
@@ -114,7 +114,7 @@ def export(
 
 def fetch(data_dir: Location | None = None, *, benchmark: str | Sequence[str] = ()) -> Path:
     """Download each benchmark's files unless they are there, and return their folder."""
-    from mtbench.grading.benchmarks import fetch_benchmark
+    from mtbench.grading.loading import fetch_benchmark
     from mtbench.questions.types import MT_BENCH
 
     names = [benchmark] if isinstance(benchmark, str) else benchmark or [MT_BENCH]
@@ -123,9 +123,9 @@ def fetch(data_dir: Location | None = None, *, benchmark: str | Sequence[str] = 
     return folders[0]
 
 
-def _official(name: str) -> Official:
+def _official(name: str) -> BenchmarkSpec:
     from mtbench.config import refuse_unknown
-    from mtbench.grading.benchmarks import BENCHMARKS
+    from mtbench.questions.benchmarks import BENCHMARKS
 
     refuse_unknown(name, BENCHMARKS, "benchmark")
     return BENCHMARKS[name]

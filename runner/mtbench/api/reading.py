@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mtbench.folder.evidence import Evidence
     from mtbench.folder.rows import Plan
     from mtbench.folder.store import RunFolder
-    from mtbench.statistics.gate import Comparison
+    from mtbench.statistics.compare import Comparison
     from mtbench.statistics.history import History
     from mtbench.statistics.types import Report
 
@@ -54,7 +54,7 @@ def report(
 ) -> Report | History:
     """A finished or unfinished run, or with `history` one label's nights. It calls no model."""
     from mtbench.folder.select import by_judge
-    from mtbench.statistics.overview import overview
+    from mtbench.statistics.summary import overview
 
     opened, results = selected(folder, only, judge, benchmark, every=True)
     judged = {} if judge else by_judge(opened, results)
@@ -63,13 +63,13 @@ def report(
     if html:
         from mtbench.reports.page import write_page
 
-        gated = [r.plan for r in results if opened.nights.get(r.label)]
+        gated = [r.plan for r in results if opened.gate_runs.get(r.label)]
         every = [nights] if nights else [_nights(opened, plan, judge) for plan in gated]
         write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
     if markdown:
-        from mtbench.reports.files import save
         from mtbench.reports.markdown import markdown as drawn
         from mtbench.reports.summary import describe_history, describe_report
+        from mtbench.reports.text import save
 
         save(
             Path(markdown), drawn(describe_history(nights) if nights else describe_report(numbers))
@@ -123,15 +123,19 @@ def compare(
     junit: Location | None = None,
 ) -> Comparison:
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
+    from mtbench.folder.comparing import find_both
     from mtbench.folder.select import open_existing
-    from mtbench.folder.sides import sides
+    from mtbench.reports.comparison import with_reasons
     from mtbench.reports.gate_files import GateFiles
-    from mtbench.reports.reasons import with_reasons
-    from mtbench.statistics import gate
+    from mtbench.statistics.compare import compare as compare_results
 
     with GateFiles(markdown, junit) as files:
-        first, second = sides(open_existing(Path(folder), tell), a, b, judge, held_out, benchmark)
-        found = gate.compare(first[1], second[1], tolerance=tolerance, allow_missing=allow_missing)
+        first, second = find_both(
+            open_existing(Path(folder), tell), a, b, judge, held_out, benchmark
+        )
+        found = compare_results(
+            first[1], second[1], tolerance=tolerance, allow_missing=allow_missing
+        )
         return files.written(with_reasons(found, first, second))
 
 
@@ -175,7 +179,7 @@ def _nights(folder: RunFolder, plan: Plan, judge: str | None) -> History:
     from mtbench.statistics.history import history
 
     ours, accept = (plan.held_out, plan.benchmark), select.judged_by(folder, judge)
-    nights = [n for n in folder.nights.get(plan.label, ()) if (n.held_out, n.benchmark) == ours]
+    nights = [n for n in folder.gate_runs.get(plan.label, ()) if (n.held_out, n.benchmark) == ours]
     gated = {night.plan for night in nights}
     plans = [each for each in select.history(folder, plan.label, *ours) if each.id not in gated]
     results = [select.result_of(folder, each, accept) for each in plans]

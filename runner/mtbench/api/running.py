@@ -11,7 +11,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from mtbench.settings import GateSettings, RunSettings, Written, options_of
+from mtbench.settings import GateSettings, ModelArgument, RunSettings, options_of
 from mtbench_backends.errors import Status, Unavailable, UsageError
 
 if TYPE_CHECKING:
@@ -90,8 +90,8 @@ async def dry_run_async(models: object = (), **options: Any) -> Forecast:
 class _GateArguments(GateSettings):
     def __init__(
         self,
-        baseline: Written,
-        candidate: Written,
+        baseline: ModelArgument,
+        candidate: ModelArgument,
         *,
         on_progress: Callable[[Progress], None] | None = None,
         **options: Any,
@@ -140,11 +140,11 @@ def checked_settings(kind: type[Settings], options: Mapping[str, Any]) -> Settin
 
 def record_usage_error(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:
     """Wrong settings are a failure like any other, so labels and the gate's files must show it."""
-    from mtbench.config import as_far_as_readable
+    from mtbench.config import unchecked_options
     from mtbench.reports.gate_files import GateFiles
     from mtbench.running.failed_runs import record_wrong_usage
 
-    options = as_far_as_readable(options)
+    options = unchecked_options(options)
     if not options.get("dry_run"):
         record_wrong_usage(kind, options, cause)
         if issubclass(kind, GateSettings):

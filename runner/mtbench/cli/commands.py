@@ -15,7 +15,7 @@ from mtbench.api.shared import log
 from mtbench.cli.display import NOTICES, SAVED, ProgressDisplay, say
 from mtbench.cli.parser import SETTINGS
 from mtbench.cli.signals import until_signalled
-from mtbench.config import names_work
+from mtbench.config import has_work
 from mtbench.running.origin import how_to_resume
 from mtbench.settings import GateSettings, RunSettings
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
@@ -77,7 +77,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
 def _run(settings: RunSettings) -> object:
     with closing(ProgressDisplay()) as display:
         # With no models named there is no gate to fail, so it cancels batches just as `run` does.
-        if isinstance(settings, GateSettings) and names_work(settings):
+        if isinstance(settings, GateSettings) and has_work(settings):
             return until_signalled(running.gate_with(settings, display.update), display.close)
         return until_signalled(running.run_with(settings, display.update), display.close)
 

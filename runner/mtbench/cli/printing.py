@@ -6,15 +6,14 @@ from rich.console import Console
 
 from mtbench.reports.agreement import describe_agreement
 from mtbench.reports.comparison import describe_comparison
-from mtbench.reports.conversation import print_evidence
 from mtbench.reports.document import Document, Line
 from mtbench.reports.forecast import describe_forecast
 from mtbench.reports.summary import describe_history, describe_report
-from mtbench.reports.terminal import draw
+from mtbench.reports.terminal import draw, print_evidence
 from mtbench.reports.text import plain
 from mtbench.running.forecast import Forecast
 from mtbench.statistics.agreement import Agreement
-from mtbench.statistics.gate import Comparison
+from mtbench.statistics.compare import Comparison
 from mtbench.statistics.history import History
 from mtbench.statistics.types import Report
 

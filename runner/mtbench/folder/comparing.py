@@ -13,8 +13,8 @@ from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Answer, Plan, same_model, 
 from mtbench.folder.select import Found, find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
-from mtbench_backends.identity.known import names_weights
-from mtbench_backends.identity.known import same_weights as same_by_probes
+from mtbench_backends.identity.revisions import names_weights
+from mtbench_backends.identity.revisions import same_weights as same_by_probes
 
 # A baseline that gives one text to this share of the questions is taken to be broken.
 _SAME_TEXT_SHARE = 0.9

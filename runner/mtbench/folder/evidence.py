@@ -10,9 +10,9 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict, Winner
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
-from mtbench_backends.calls import Message, Place, Usage
+from mtbench_backends.calls import CallRef, Message, Usage
 from mtbench_backends.errors import UsageError
-from mtbench_backends.model.thinking import Habit
+from mtbench_backends.model.thinking import ThinkingDetector
 
 
 class ShownCall(Struct, frozen=True):
@@ -109,7 +109,7 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
 
 def has_misread_answers(folder: RunFolder, plan: str) -> bool:
     """Whether an earlier release took text for thinking that we now read as part of an answer."""
-    rows, habit = folder.answers[plan].values(), Habit(None)
+    rows, habit = folder.answers[plan].values(), ThinkingDetector(None)
     unseen = (row.call for row in rows if row.call)
     for row in rows:
         if not (row.thinking and row.call):
@@ -117,7 +117,7 @@ def has_misread_answers(folder: RunFolder, plan: str) -> bool:
         if not matches_text(row, answers_so_far(folder, row)):
             return True
         request, reply = folder.journal.read(row.call)
-        if reply.depends_on_habit and reply.split.thinking:
+        if reply.has_ambiguous_marker and reply.split.thinking:
             while not habit.is_settled and (place := next(unseen, None)):
                 habit.see(*folder.journal.read(place))
             if habit.marker_ends_thinking(request, reply) is False:
@@ -129,7 +129,7 @@ def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 
 
-def read_call(folder: RunFolder, place: Place) -> ShownCall:
+def read_call(folder: RunFolder, place: CallRef) -> ShownCall:
     request, reply = folder.journal.read(place)
     return ShownCall(
         messages=request.messages,
@@ -167,6 +167,3 @@ def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment
         swapped=verdict.swapped,
         share=verdict.share,
     )
-
-
-exchange = read_call  # TEMPORARY

@@ -19,14 +19,15 @@ from mtbench.folder.rows import (
     Verdict,
     label_target,
     settings_in_words,
+    text_hash,
     winner_by,
 )
-from mtbench.folder.rows import text_hash as text_hash  # TEMPORARY
 from mtbench.folder.store import RunFolder
-from mtbench.grading.benchmarks import BENCHMARKS
-from mtbench.grading.mode import Mode, Reading
+from mtbench.grading.mode import Mode, Score
 from mtbench.grading.modes import MODES
-from mtbench.questions.checks import check_answer, style_of
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.checks import check_answer
+from mtbench.questions.style import style_of
 from mtbench.questions.types import MT_BENCH, Benchmark, Question
 from mtbench.version import VERSION
 from mtbench_backends.calls import NOTHING
@@ -181,7 +182,7 @@ def answer_row(
         turn=turn,
         sample=sample,
         state="answered",
-        call=call.place,
+        call=call.ref,
         usage=call.usage,
         served_as=reply.model,
         empty=not text.strip(),
@@ -223,9 +224,9 @@ def failed_answer_rows(
     return [first, *(replace(first, turn=turn, error=unasked, usage=NOTHING) for turn in later)]
 
 
-def scored_verdict(verdict: Verdict, mode: Mode, readings: list[Reading]) -> Verdict:
+def scored_verdict(verdict: Verdict, mode: Mode, readings: list[Score]) -> Verdict:
     """`readings` has one for each order, from the model's side. A game with none is a tie."""
-    whole = mode.combine(readings) if readings else Reading(0.5)
+    whole = mode.combine(readings) if readings else Score(0.5)
     verdict = replace(verdict, state="scored", weight=whole.weight, conflicting=whole.conflicting)
     if mode.players == 1:
         return replace(verdict, score=whole.value)
@@ -243,6 +244,3 @@ def add_mark(folder: RunFolder, target: str, state: MarkState, reason: str = "")
 def _by_id(benchmark: Benchmark) -> list[Question]:
     """Sorting a question file must not make its results incomparable."""
     return sorted(benchmark.questions, key=lambda question: question.id)
-
-
-scored = scored_verdict  # TEMPORARY

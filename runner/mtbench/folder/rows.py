@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mtbench.questions.types import MT_BENCH
-from mtbench_backends.calls import NOTHING, Amount, Moment, Place, Usage, Whole
+from mtbench_backends.calls import NOTHING, Amount, CallRef, Moment, Usage, Whole
 from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
@@ -72,8 +72,6 @@ class Plan(Row, frozen=True, kw_only=True):
         """The most tokens of an answer."""
         return int(str(self.settings.get("max_tokens", self.protocol["max_tokens"])))
 
-    cap = max_tokens  # TEMPORARY
-
     @property
     def samples(self) -> int:
         return int(self.protocol["samples"])
@@ -130,7 +128,7 @@ class Answer(Row, frozen=True, kw_only=True):
     # "failed" may succeed on the next run, and "refused" will not.
     state: Literal["answered", "failed", "refused"]
     error: str = ""
-    call: Place | None = None
+    call: CallRef | None = None
     usage: Usage = NOTHING
     served_as: str = ""
     empty: bool = False
@@ -166,7 +164,7 @@ class Verdict(Row, frozen=True, kw_only=True):
     asked_again: bool = False
     conflicting: bool = False  # The reply held several different ratings; the last was taken.
     # The last attempt's calls: for each order, the judgment and then any request for the verdict.
-    calls: list[list[Place]] = []
+    calls: list[list[CallRef]] = []
     usage: Usage = NOTHING  # Of every attempt.
     served_as: list[str] = []
     # Where a game is more than won, tied or lost: the model's share of it, and each order's share
@@ -277,5 +275,3 @@ def settings_in_words(settings: Mapping[str, object]) -> Iterator[str]:
 
 
 AnyRow = Plan | Grading | Answer | Verdict | Mark | GpuTime | GateRun
-Night = GateRun  # TEMPORARY
-STAND_IN = JUDGMENTS_ONLY  # TEMPORARY

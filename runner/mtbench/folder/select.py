@@ -1,13 +1,11 @@
 """Which rows a label means: `LABEL`, `LABEL~1`, `--only GLOB` and `--judge`."""
 
 import re
-import typing  # TEMPORARY
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from types import SimpleNamespace  # TEMPORARY
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,9 +13,9 @@ from msgspec.structs import replace
 from mtbench.folder.results import Graded, Label, Result
 from mtbench.folder.rows import Grading, Plan, label_target, same_model, unjudged_target
 from mtbench.folder.store import RunFolder
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
-from mtbench.words import natural
+from mtbench.words import natural_sort_key
 from mtbench_backends.errors import UsageError
 
 Found = tuple[RunFolder, Result]  # A result, after the folder that holds it.
@@ -34,11 +32,8 @@ class GradingFilter(Struct, frozen=True):
     def accepts(self, grading: Grading) -> bool:
         return (self.ids is None or grading.id in self.ids) and self.judge in (None, grading.judge)
 
-    __call__ = accepts  # TEMPORARY
-
 
 EVERY_GRADING = GradingFilter()
-among = GradingFilter  # TEMPORARY
 
 
 def open_existing(path: Path, warn: Callable[[str], None]) -> RunFolder:
@@ -93,7 +88,7 @@ def latest_plans(
         if not only or any(_matches(label, glob) for glob in only)
         for plan in history(folder, label, held_out, benchmark)[:1]
     ]
-    return sorted(plans, key=lambda plan: (plan.held_out, natural(plan.label)))
+    return sorted(plans, key=lambda plan: (plan.held_out, natural_sort_key(plan.label)))
 
 
 def select(
@@ -173,15 +168,8 @@ def find_asked(
     return find(folder, name, judge, False, benchmark)
 
 
-def result_of(
-    folder: RunFolder,
-    plan: Plan,
-    which: GradingFilter
-    # TEMPORARY
-    | Callable[[Grading], bool],  # TEMPORARY
-) -> Result:
+def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
-    which = typing.cast(GradingFilter, SimpleNamespace(accepts=which))  # TEMPORARY
     gradings = [grading for grading in folder.gradings[plan.id] if which.accepts(grading)]
     singles = [grading for grading in gradings if not grading.opponent]
     games = [grading for grading in gradings if grading.opponent]
@@ -198,7 +186,7 @@ def result_of(
         grading.opponent_label if grading.plan == plan.id else grading.label: grading
         for grading in sorted(by_opponent.values(), key=lambda grading: grading.at)
     }
-    pairs = [_graded(folder, by_label[label]) for label in sorted(by_label, key=natural)]
+    pairs = [_graded(folder, by_label[label]) for label in sorted(by_label, key=natural_sort_key)]
     pairs = [pair if pair.grading.plan == plan.id else pair.from_other_side() for pair in pairs]
     unjudged = None if folder.gradings[plan.id] else folder.latest_mark(unjudged_target(plan.id))
     whole = len(folder.answers[plan.id]) >= plan.expected

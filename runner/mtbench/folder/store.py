@@ -32,9 +32,10 @@ from mtbench.folder.rows import (
 from mtbench.questions.types import Benchmark
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.store.files import write_whole
+from mtbench_backends.store.index import IndexedRows
 from mtbench_backends.store.journal import Journal
-from mtbench_backends.store.jsonl import UNREADABLE, Appender, as_older_orjson_wrote, digest
-from mtbench_backends.store.shelf import Shelf
+from mtbench_backends.store.jsonl import UNREADABLE, Appender, digest
+from mtbench_backends.store.migrations import as_older_orjson_wrote
 
 Dated = TypeVar("Dated", Plan, Grading, Mark, GateRun)
 Item = TypeVar("Item", Answer, Verdict)
@@ -95,7 +96,6 @@ class RunFolder:
         self.marks = _Lists[Mark]()  # By target.
         self.gpu_time = _Lists[GpuTime]()  # By plan.
         self.gate_runs = _Lists[GateRun]()  # By label.
-        self.nights = self.gate_runs  # TEMPORARY
         self.answers = _OnDemand(self._read_answers)  # By plan.
         # By grading, and then by item and the text that was judged.
         self._verdicts = _OnDemand(self._read_verdicts)
@@ -104,7 +104,7 @@ class RunFolder:
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
-        self._rows = Shelf(path / "results", decoder, _names_of, warn)
+        self._rows = IndexedRows(path / "results", decoder, _names_of, warn)
         for row in self._rows.take(_ALWAYS_READ):
             if isinstance(row, Plan) and not _is_plain(row.settings):
                 warn(f"{path / 'results'}: skipped a result of {row.label} with damaged settings")
@@ -215,8 +215,6 @@ class RunFolder:
     def latest_mark(self, target: str) -> Mark | None:
         marks = self.marks.get(target)
         return marks[-1] if marks else None
-
-    standing = latest_mark  # TEMPORARY
 
     def keep(self, benchmark: Benchmark) -> str:
         """Store a benchmark under `inputs/`, and return its name there."""

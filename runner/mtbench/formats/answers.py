@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mtbench.folder.records import add_plan, answer_row, failed_answer_rows, text_hash
-from mtbench.folder.rows import FILE, Origin, Plan
+from mtbench.folder.records import add_plan, answer_row, failed_answer_rows
+from mtbench.folder.rows import FILE, Origin, Plan, text_hash
 from mtbench.folder.store import RunFolder
 from mtbench.formats.layout import NAME_THE_QUESTIONS, refuse_other_wording, without_whitespace
 from mtbench.formats.pairing import add_to_journal, adopt_verdicts, latest_plan
@@ -156,7 +156,7 @@ def _record_conversation(
     texts = answer.samples[sample] if answer and sample < len(answer.samples) else []
     answers: list[str] = []
     for text in texts if answer and answer.exported else takewhile(lambda t: not failed(t), texts):
-        request = answer_request(question, answers, sample=sample, max_tokens=plan.cap)
+        request = answer_request(question, answers, sample=sample, max_tokens=plan.max_tokens)
         call = add_to_journal(folder, plan.identity, request, text or "")
         answers.append(call.reply.answer)
         folder.add(answer_row(plan, question, answers, sample, call))

@@ -21,7 +21,7 @@ from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.reading import read_questions
 from mtbench.questions.types import Benchmark, Question
-from mtbench_backends.calls import Place
+from mtbench_backends.calls import CallRef
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
 
@@ -203,7 +203,7 @@ class _Export:
             row = {"question_id": _id(verdict.question), **row, "tstamp": grading.at}
             yield row | to_builtins(extra)
 
-    def _order(self, score: Score, calls: list[Place], swapped: bool) -> StoredJudgment:
+    def _order(self, score: Score, calls: list[CallRef], swapped: bool) -> StoredJudgment:
         """The judgment is followed by any verdict that the judge was then asked for."""
         request, reply = self._folder.journal.read(calls[0])
         judgment = "\n\n".join([reply.answer, *map(self._reply, calls[1:])])
@@ -213,7 +213,7 @@ class _Export:
         row = self._folder.answer_in(plan, *verdict.item[:3])
         return self._reply(row.call if row else None)
 
-    def _reply(self, place: Place | None) -> str:
+    def _reply(self, place: CallRef | None) -> str:
         return self._folder.journal.read(place)[1].answer if place else ""
 
 

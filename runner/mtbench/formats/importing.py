@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.records import add_grading, add_plan
-from mtbench.folder.rows import STAND_IN, Grading, Origin, Plan
+from mtbench.folder.rows import JUDGMENTS_ONLY, Grading, Origin, Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import pairing
 from mtbench.formats.answers import AnswerFile, identity_of, record_answers
@@ -172,7 +172,7 @@ class _Import:
             [each.models, each.item, [[o.prompt, o.reply] for o in each.orders]]
             for each in verdicts
         )
-        identity, origin = STAND_IN + digest([label, judged]), str(source.resolve())
+        identity, origin = JUDGMENTS_ONLY + digest([label, judged]), str(source.resolve())
         return add_plan(
             folder, benchmark, label, identity, samples=samples, origin=Origin(origin, _COMMAND)
         )

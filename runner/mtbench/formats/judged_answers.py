@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench.formats.layout import squeeze
+from mtbench.formats.layout import without_whitespace
 from mtbench.formats.tool import StoredVerdict
 from mtbench.questions.answers import failed
 from mtbench_backends.calls import Reply
@@ -38,7 +38,12 @@ def _answer(text: str) -> str | None:
 
 
 def differ(one: str | None, other: str | None) -> bool:
-    return not (one is None or other is None or one == other or squeeze(one) == squeeze(other))
+    return not (
+        one is None
+        or other is None
+        or one == other
+        or without_whitespace(one) == without_whitespace(other)
+    )
 
 
 def without_shortened_prompts(verdicts: list[StoredVerdict]) -> list[StoredVerdict]:

@@ -133,6 +133,3 @@ def without_whitespace(text: str) -> str:
 
 def contains(text: str, part: str) -> bool:
     return part in text or without_whitespace(part) in without_whitespace(text)
-
-
-squeeze = without_whitespace  # TEMPORARY

@@ -12,11 +12,11 @@ from math import isclose
 from msgspec.structs import replace
 
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import FILE, STAND_IN, Plan, Verdict
+from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Plan, Verdict
 from mtbench.folder.select import history
 from mtbench.folder.store import RunFolder
+from mtbench.formats.judged_answers import answers_shown, differ, in_prompt
 from mtbench.formats.layout import contains, without_whitespace
-from mtbench.formats.shown import answers_shown, differ, in_prompt
 from mtbench.formats.tool import StoredVerdict
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark
@@ -50,7 +50,7 @@ def shows(verdict: StoredVerdict, label: str, answer: str | None) -> bool:
 
 
 def are_about(folder: RunFolder, plan: Plan, verdicts: list[StoredVerdict]) -> bool:
-    if plan.identity.startswith(STAND_IN):
+    if plan.identity.startswith(JUDGMENTS_ONLY):
         return _agree_with_stored(folder, plan, verdicts)
     # A name alone ties verdicts to a file of answers, but not to a model that we ran.
     by_name = any(each.orders and not (each.prompt or each.answers) for each in verdicts)
@@ -101,7 +101,7 @@ def other_opponent(folder: RunFolder, plan: Plan, games: list[StoredVerdict]) ->
 
 def adopt_verdicts(folder: RunFolder, before: Plan, plan: Plan) -> None:
     """Give `plan` the imported verdicts of its label's plan before, if they judged its answers."""
-    if not before.identity.startswith((STAND_IN, FILE)) or before.protocol != plan.protocol:
+    if not before.identity.startswith((JUDGMENTS_ONLY, FILE)) or before.protocol != plan.protocol:
         return
     gradings = [
         grading
@@ -142,7 +142,7 @@ def first_answers(folder: RunFolder, plan: Plan) -> Callable[[str], str | None]:
 
 def _stored_answers(folder: RunFolder, plan: Plan) -> Callable[[str, int, int], str | None]:
     """By question, turn and sample. A stand-in's are those in the prompts of its verdicts."""
-    if not plan.identity.startswith(STAND_IN):
+    if not plan.identity.startswith(JUDGMENTS_ONLY):
         return lambda question, turn, sample: _answer(folder, plan, (question, turn, sample, 0))
     judged = defaultdict(list)
     for grading in folder.gradings[plan.id]:

@@ -14,7 +14,7 @@ from mtbench.folder.rows import Plan
 from mtbench.folder.store import RunFolder
 from mtbench.formats import layout, pairing
 from mtbench.formats.answers import AnswerFile, QuestionIndex, read_answers
-from mtbench.formats.shown import JudgedAnswers
+from mtbench.formats.judged_answers import JudgedAnswers
 from mtbench.formats.tool import StoredVerdict
 from mtbench.formats.unnamed_players import KnownAnswers, PlayerNamer
 from mtbench.formats.verdicts import PromptWording, failure_of, read_verdicts, reparsed

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from mtbench.formats import layout
 from mtbench.formats.answers import QuestionIndex, read_answers
+from mtbench.formats.judged_answers import JudgedAnswers, answers_shown, differ
 from mtbench.formats.layout import without_whitespace
-from mtbench.formats.shown import JudgedAnswers, answers_shown, differ
 from mtbench.formats.tool import StoredVerdict
 from mtbench.questions.files import read_json_rows
 from mtbench_backends.errors import UsageError

@@ -9,14 +9,14 @@ from typing import Annotated
 from msgspec import Meta, Struct, convert
 from msgspec.structs import replace
 
-from mtbench.folder.records import scored
+from mtbench.folder.records import scored_verdict
 from mtbench.folder.rows import Grading, Verdict, VerdictState
 from mtbench.folder.store import RunFolder
 from mtbench.formats import alpaca_eval, arena_hard, fastchat
 from mtbench.formats.answers import OTHER_QUESTIONS, QuestionIndex
+from mtbench.formats.judged_answers import without_shortened_prompts
 from mtbench.formats.layout import contains
 from mtbench.formats.pairing import IMPORTED_JUDGE, UNKNOWN_COST, add_to_journal
-from mtbench.formats.shown import without_shortened_prompts
 from mtbench.formats.tool import JsonRow, StoredJudgment, StoredVerdict, Tool
 from mtbench.grading.mode import Score, TurnToGrade
 from mtbench.grading.modes import MODES
@@ -173,7 +173,7 @@ def verdict_row(
     for order in stored.orders:
         request = Request([{"role": "user", "content": order.prompt}], 0.0, JUDGE_MAX_TOKENS)
         calls.append(
-            [add_to_journal(folder, IMPORTED_JUDGE + grading.judge, request, order.reply).place]
+            [add_to_journal(folder, IMPORTED_JUDGE + grading.judge, request, order.reply).ref]
         )
     state, error = failure_of(stored) or ("scored", "")
     row = Verdict(
@@ -192,4 +192,4 @@ def verdict_row(
     )
     if error:
         return row
-    return scored(row, MODES[stored.mode], [o.score for o in stored.orders if o.score])
+    return scored_verdict(row, MODES[stored.mode], [o.score for o in stored.orders if o.score])

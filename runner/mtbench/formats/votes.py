@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from mtbench.questions.columns import Meaning
+from mtbench.questions.columns import Meaning, sheet_rows
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text
-from mtbench.questions.sheet import sheet_rows
 from mtbench.statistics.agreement import Vote
 from mtbench_backends.errors import UsageError
 

@@ -103,8 +103,3 @@ class Mode(Struct, frozen=True, kw_only=True):
 def text_unless_cut_off(reply: Reply) -> str:
     """Nothing, if the reply was cut off: it may have quoted a verdict without giving its own."""
     return reply.answer if reply.finish == "stop" else ""
-
-
-Shown = TurnToGrade  # TEMPORARY
-Order = JudgePrompt  # TEMPORARY
-Reading = Score  # TEMPORARY

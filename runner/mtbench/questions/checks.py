@@ -13,7 +13,6 @@ from unicodedata import normalize
 import msgspec
 
 from mtbench.questions.columns import Cells, Meaning, text_of
-from mtbench.questions.style import style_of as style_of  # TEMPORARY
 from mtbench.questions.types import Check, Question
 from mtbench_backends.nested import map_nested
 

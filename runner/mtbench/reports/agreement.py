@@ -81,6 +81,3 @@ def _notes(agreement: Agreement) -> list[str]:
     if agreement.disagreements:
         notes.append("`mtbench show DIR QUESTION LABEL` gives the judge's reasons.")
     return notes
-
-
-described = describe_agreement  # TEMPORARY

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from mtbench.folder.evidence import Judgment, Turn, evidence
 from mtbench.folder.rows import POINTS
-from mtbench.folder.sides import Side
+from mtbench.folder.select import Found
 from mtbench.reports.document import Document, Line, Quote, table_of
 from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
+from mtbench.statistics.compare import Comparison, Reason, Test, WorseQuestion, games_in_common
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.gate import Comparison, Fall, Reason, Test, games_in_common
 from mtbench.statistics.types import drift_on
 from mtbench.words import counted
 from mtbench_backends.errors import UsageError
@@ -144,14 +144,14 @@ def _games_in_words(decision: Decision) -> str:
     return f"{words} On these questions, the gate catches a fall to {caught:.0%} in 80% of runs."
 
 
-def fall_in_words(comparison: Comparison, fall: Fall) -> str:
+def fall_in_words(comparison: Comparison, fall: WorseQuestion) -> str:
     form = _number_format(comparison.tests[0])
     if isinstance(comparison, Decision):
         return f"Question {fall.question} ({fall.category}): B won {fall.b:.1%} of the game"
     return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
 
 
-def _reason_title(fall: Fall, reason: Reason) -> str:
+def _reason_title(fall: WorseQuestion, reason: Reason) -> str:
     return f"{reason.side.upper()}, turn {fall.turn}: {reason.verdict}"
 
 
@@ -159,7 +159,7 @@ def _number_format(test: Test) -> str:
     return ".2f" if test.name == "score" else ".1%"
 
 
-def with_reasons(comparison: Comparison, a: Side, b: Side) -> Comparison:
+def with_reasons(comparison: Comparison, a: Found, b: Found) -> Comparison:
     """With the judge's reasons for the questions that fell most. It reads only their calls."""
     measure = comparison.tests[0].name
     # Keep only the gradings behind the main test.
@@ -178,7 +178,7 @@ def with_reasons(comparison: Comparison, a: Side, b: Side) -> Comparison:
     return replace(comparison, falls=falls)
 
 
-def _with_reasons(fall: Fall, a: Side, b: Side) -> Fall:
+def _with_reasons(fall: WorseQuestion, a: Found, b: Found) -> WorseQuestion:
     was, now = evidence(*a, fall.question), evidence(*b, fall.question)
     reasons = [
         *_reason("a", [turn for turn in was.turns if turn.turn == fall.turn]),
@@ -203,6 +203,3 @@ def _reason(side: Literal["a", "b"], samples: list[Turn]) -> list[Reason]:
 
 def _points_of(judgment: Judgment) -> float:
     return POINTS[judgment.winner] if judgment.winner else judgment.score or 0.0
-
-
-described = describe_comparison  # TEMPORARY

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mtbench.folder.evidence import exchange, judgment_of, questions_of
+from mtbench.folder.evidence import judgment_of, questions_of, read_call
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
 from mtbench.folder.store import RunFolder
@@ -67,7 +67,7 @@ def _items(result: Result, folder: RunFolder | None) -> Iterator[Row]:
         questions = questions_of(folder, result)
         for item in answers | verdicts:
             question, turn, call = questions[item[0]], item[1], calls.get(item)
-            reply = exchange(folder, call) if call else None
+            reply = read_call(folder, call) if call else None
             answers.setdefault(item, {}).update(
                 question_text=question.turns[turn - 1],
                 reference="".join(question.references[turn - 1 : turn]) or None,

@@ -55,6 +55,3 @@ def _detectable_drop(forecast: GateForecast) -> str:
     if (rate := 0.5 - forecast.detectable) <= 0:
         return f"{games} are too few to catch any drop reliably."
     return f"{games} catch a fall in win rate from 50% to {rate:.0%} in 80% of runs."
-
-
-described = describe_forecast  # TEMPORARY

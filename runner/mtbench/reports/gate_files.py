@@ -16,7 +16,7 @@ from mtbench.reports.comparison import (
 )
 from mtbench.reports.markdown import markdown
 from mtbench.reports.text import plain, save
-from mtbench.statistics.gate import Comparison
+from mtbench.statistics.compare import Comparison
 from mtbench_backends.errors import Error
 
 Outcome = TypeVar("Outcome", bound=Comparison)

@@ -8,7 +8,7 @@ from mtbench.reports.document import Cell, Column, Document, Line, Quote, Table,
 from mtbench.reports.sentences import Headline
 from mtbench.reports.text import shortened
 from mtbench.reports.view import MEASURES, View, reports_in
-from mtbench.statistics.history import History, PastNight
+from mtbench.statistics.history import History, HistoryEntry
 from mtbench.statistics.types import Report
 from mtbench.words import some_of
 from mtbench_backends.errors import Status
@@ -139,7 +139,7 @@ def history_table(history: History) -> Table | None:
     def words(title: str, texts: list[str]) -> Column:
         return Column(title, [Cell(text, css_class="words") for text in texts])
 
-    def figure(run: PastNight) -> Cell:
+    def figure(run: HistoryEntry) -> Cell:
         measure = MEASURES[run.measure]
         if run.value is None:
             return Cell()
@@ -158,9 +158,6 @@ def history_table(history: History) -> Table | None:
     )
 
 
-def _weights(run: PastNight) -> str:
+def _weights(run: HistoryEntry) -> str:
     """The path is often the same in every run, so the end of the identity tells them apart."""
     return run.weights.rpartition("#")[2].rpartition(":")[2][:12]
-
-
-described = describe_report  # TEMPORARY

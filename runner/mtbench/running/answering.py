@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mtbench.folder import begun
 from mtbench.folder.records import add_mark, add_plan, answer_row, failed_answer_rows
 from mtbench.folder.rows import Answer, GpuTime, Origin, Plan
 from mtbench.folder.select import history
@@ -51,7 +50,7 @@ async def begin_answering(
     ]
     for plan in plans:  # Until `finish_answering` has confirmed whose the new answers are.
         if sum(bool(row.call) for row in run.folder.answers[plan.id].values()) < plan.expected:
-            begun.begin(run.folder.path, plan.id)
+            run.folder.in_progress.add(plan.id)
     tally.expect(answers=sum(plan.expected for plan in plans))
     return plans
 
@@ -79,7 +78,7 @@ async def answers_to(
     """Record a row for each turn, and yield those that were answered."""
     answers: list[str] = []
     try:
-        async for call, answers in conversation(model, question, plan.cap, sample):
+        async for call, answers in conversation(model, question, plan.max_tokens, sample):
             row = answer_row(plan, question, answers, sample, call)
             folder.add(row)
             tally.count(answered=1)
@@ -106,7 +105,7 @@ async def finish_answering(run: Run, tally: Tally, candidate: Candidate, plans: 
             elif all(row.state != "failed" for row in folder.answers[plan.id].values()):
                 add_mark(folder, plan.id, "doubt", f"its weights could not be confirmed: {error}")
     for plan in plans:
-        begun.end(folder.path, plan.id)
+        folder.in_progress.discard(plan.id)
         if model.engine not in ("", plan.origin.engine):  # A server that we start tells only then.
             latest = history(folder, plan.label, plan.held_out, plan.benchmark)[0]
             if latest.id == plan.id:
@@ -125,7 +124,7 @@ async def with_written_references(
     """References that a model writes, by holding the conversation itself."""
 
     async def written(question: Question) -> list[str]:
-        async with writer.model.room:
+        async with writer.model.slots:
             with suppress(Refused):
                 async for call, answers in conversation(writer, question, JUDGE_MAX_TOKENS):
                     # Half a solution would mislead the judge. The report counts those left without.

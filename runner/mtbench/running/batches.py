@@ -13,22 +13,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench.config import names_work
-from mtbench.folder.select import among, result_of
+from mtbench.config import has_work
+from mtbench.folder.select import GradingFilter, result_of
 from mtbench.folder.store import RunFolder
+from mtbench.running.model_names import ModelName, ModelTables, parse_name
 from mtbench.running.models import Candidate
-from mtbench.running.names import ModelName, parse_name
 from mtbench.running.origin import how_to_resume, source_of
-from mtbench.running.tables import Tables
 from mtbench.settings import Role, RunSettings
-from mtbench.statistics.gaps import standing
+from mtbench.statistics.gaps import state_and_gaps
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Report
 from mtbench_backends.activity import Activity
 from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.errors import Error, Status, UsageError
-from mtbench_backends.identity.candidate import ProbedCandidate
-from mtbench_backends.identity.hosted import Stated
+from mtbench_backends.identity.models import is_stated, keep_submitted_revision
 from mtbench_backends.network import Network
 from mtbench_backends.settings import CostSettings
 from mtbench_backends.store.jsonl import digest
@@ -43,7 +41,7 @@ def revisions_of(candidates: Iterable[Candidate]) -> dict[str, str]:
     """For a new batch to record."""
     return {
         _key(each.label, each.source): each.identity.rpartition("#")[2]
-        if each.model.revision or isinstance(each.model, Stated)
+        if each.model.revision or is_stated(each.model)
         else ""
         for each in candidates
         if each.identity
@@ -74,8 +72,7 @@ def keep_submitted_answers(
         and any(_waits_for(folder, each, batch) for each in candidates)
     ]
     for each in candidates:
-        if isinstance(each.model, ProbedCandidate):
-            each.model.revision = submitted_revision(awaited, each.label, each.source)
+        keep_submitted_revision(each.model, submitted_revision(awaited, each.label, each.source))
 
 
 def _is_uncollected(folder: RunFolder, batch: Batch) -> bool:
@@ -96,8 +93,8 @@ def _waits_for(folder: RunFolder, candidate: Candidate, batch: Batch) -> bool:
     gradings = [(p, each) for p in latest for each in folder.gradings[p.id] if each.plan == p.id]
     if batch.ended and any(grading.at > batch.at for _, grading in gradings):
         return False  # The answers have since been judged in another way, so nobody will read it.
-    results = (result_of(folder, plan, among({grading.id})) for plan, grading in gradings)
-    return any(standing(result)[0] == "unfinished" for result in results)
+    results = (result_of(folder, plan, GradingFilter({grading.id})) for plan, grading in gradings)
+    return any(state_and_gaps(result)[0] == "unfinished" for result in results)
 
 
 def _key(label: str, source: str) -> str:
@@ -110,7 +107,7 @@ async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]
 
     Raises if any batch may still be running, once all the others are cancelled.
     """
-    activity, named, tables = Activity(on_notice), _named(settings), Tables(settings)
+    activity, named, tables = Activity(on_notice), _named(settings), ModelTables(settings)
 
     async def cancel(provider: str, name: str) -> Error | None:
         ours = [each for each in named if (each[0].where, each[0].name) == (provider, name)]
@@ -137,7 +134,7 @@ async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]
         raise failures[0]
 
     report = replace(summarise([]), notices=activity.notices)
-    if not names_work(settings):
+    if not has_work(settings):
         return replace(report, complete=True, status=Status.DONE)
     cancelled = [batch for batches in pending.values() for batch in batches]
     activity.tell(how_to_resume(settings, _revisions(cancelled, named), cancelled=True))

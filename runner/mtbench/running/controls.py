@@ -8,7 +8,7 @@ from mtbench.questions.types import Benchmark, Question
 from mtbench.running.judging import Item
 from mtbench.running.models import Judge
 from mtbench.statistics.controls import GAMES, Controls, control_pairs
-from mtbench.statistics.race import rounds
+from mtbench.statistics.race import split_into_rounds
 from mtbench_backends.errors import Unavailable, UsageError
 
 
@@ -24,7 +24,9 @@ def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> l
     """Twice as many as are needed, since some may have no answer."""
     seed = str(_seed(grading, judge))
     by_id = {question.id: question for question in benchmark.questions}
-    (order,) = rounds([(id, question.category) for id, question in by_id.items()], (1.0,), seed)
+    (order,) = split_into_rounds(
+        [(id, question.category) for id, question in by_id.items()], (1.0,), seed
+    )
     # An answer to the same words is no worthless rival.
     distinct = {(by_id[id].system, by_id[id].turns[0]): by_id[id] for id in order}
     return list(distinct.values())[: 2 * GAMES]

@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import asdict
 
 from mtbench.running.context import described
+from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.running.gate import play
 from mtbench.running.loops import Outcome
-from mtbench.running.models import Judge, Labelled
+from mtbench.running.models import Judge, LabelledModel
 from mtbench.running.session import Session, open_run
 from mtbench.settings import GateSettings, RunSettings
 from mtbench.statistics.sequential import catchable_drop
-from mtbench_backends.rehearsal import Rehearsal
 from mtbench_backends.store.jsonl import reading
 
 # What a run reads of its folder.
@@ -54,7 +54,9 @@ async def dry_run_session(
 
 
 def _forecast(session: Session, outcome: Outcome) -> Forecast:
-    fewest: dict[Labelled, int | None] = {each.judge: each.fewest_calls for each in outcome.judged}
+    fewest: dict[LabelledModel, int | None] = {
+        each.judge: each.fewest_calls for each in outcome.judged
+    }
     models = sorted(session.factory.made, key=lambda each: isinstance(each, Judge))
     return Forecast(
         [_remaining(model, fewest.get(model)) for model in models],
@@ -75,10 +77,10 @@ def _link(folder: Path, scratch: Path) -> None:
                     (scratch / each.name).symlink_to(each)
 
 
-def _remaining(labelled: Labelled, fewest_calls: int | None) -> Remaining:
+def _remaining(labelled: LabelledModel, fewest_calls: int | None) -> Remaining:
     model, label = labelled.model, labelled.label
     cached, calls = labelled.cached, labelled.new.calls
-    if not (calls and isinstance(model, Rehearsal)):
+    if not (calls and isinstance(model, DryRunModel)):
         return Remaining(label, cached.calls, 0, 0, 0, 0.0, 0.0, (0, 0), (0.0, 0.0), 0.0, 0.0)
     likely, least, most = map(model.estimate, (labelled.new, model.least, model.most))
     learned_from = sum(lengths.learned_from for lengths in model.lengths.values())

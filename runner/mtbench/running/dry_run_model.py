@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mtbench.folder.store import RunFolder
 from mtbench.settings import ModelTable
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Token, Usage
-from mtbench_backends.identity.hosted import Hosted
+from mtbench_backends.identity.models import Hosted
 from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
 from mtbench_backends.store.journal import CallRow
 
@@ -65,7 +65,7 @@ _LETTERS = Token(-100.0, dict.fromkeys("ABmM", math.log(1 / 4)))
 
 class DryRunModel(Model):
     def __init__(self, model: Model, folder: RunFolder, table: ModelTable, *, judge: bool) -> None:
-        self.room, self.deferred = model.room, model.deferred
+        self.slots, self.deferred = model.slots, model.deferred
         self.least = self.most = NOTHING  # Of the calls so far.
         self.lengths: dict[int, Lengths] = {}  # By the token limit of the answer.
         self._model, self._folder, self._table = model, folder, table

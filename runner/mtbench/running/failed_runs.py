@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mtbench.folder import begun
 from mtbench.folder.records import add_mark
 from mtbench.folder.rows import Plan, label_target, unjudged_target
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Problems, Run, described, first_of
-from mtbench.running.names import parse_name
+from mtbench.running.model_names import parse_name
 from mtbench.running.origin import source_of
 from mtbench.settings import GateSettings, RunSettings
 from mtbench_backends.errors import CannotWrite, Error, UsageError
@@ -60,7 +59,7 @@ def mark_failed(folder: RunFolder, targets: Iterable[str], reason: str) -> None:
     """A new plan for the label clears the mark."""
     for target in targets:
         add_mark(folder, target, "failed", reason)
-        begun.end(folder.path, target)
+        folder.in_progress.discard(target)
 
 
 class Targets(NamedTuple):
@@ -76,14 +75,14 @@ def begin_run(run: Run, benchmarks: list[str]) -> Targets:
     folder, models = run.folder, _under_test(type(run.settings), run.settings.models)
     named, within = (targets_of(folder, each, benchmarks) for each in labels_named(folder, models))
     for target in named:
-        begun.begin(folder.path, target)
+        folder.in_progress.add(target)
     return Targets(benchmarks, named, within)
 
 
 def record_failed_run(run: Run, targets: Targets, plans: list[Plan], error: BaseException) -> None:
     """For a run that ends with an exception. `plans` are those that it had begun."""
     folder, cause = run.folder, str(first_of(error)).partition("\n")[0]
-    failed = [target for target in targets.named if begun.has_begun(folder.path, target)]
+    failed = [target for target in targets.named if target in folder.in_progress]
     with suppress(CannotWrite):
         mark_failed(folder, failed + ([] if plans else targets.checkpoints), cause)
         _mark_unjudged(run, plans, cause)
@@ -92,7 +91,7 @@ def record_failed_run(run: Run, targets: Targets, plans: list[Plan], error: Base
 def end_run(run: Run, targets: Targets, plans: list[Plan], problems: Problems) -> None:
     folder = run.folder
     for target in targets.named:  # Any that is left meant other labels, as a training run's does.
-        begun.end(folder.path, target)
+        folder.in_progress.discard(target)
     # A checkpoint that its trainer has since deleted gets no new plan to clear it.
     for target in set(targets.checkpoints) - {*targets_of(folder, problems, targets.benchmarks)}:
         add_mark(folder, target, "clear")

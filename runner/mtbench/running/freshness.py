@@ -12,20 +12,21 @@ from mtbench.folder.records import add_mark
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run
 from mtbench.running.models import LabelledModel
-from mtbench.settings import GateSettings, Written
-from mtbench_backends.identity.provider import Freshness, ProviderCandidate
+from mtbench.settings import GateSettings, ModelArgument
+from mtbench_backends.identity.by_name import Freshness
+from mtbench_backends.identity.models import is_provider_candidate
 from mtbench_backends.store.jsonl import digest
 
 # Several rounds of batches fit into this. After it, the gate is taken to have been abandoned.
 _LONGEST = 7 * 86_400
 
 
-def freshness_of(run: Run, written: Written) -> Freshness | None:
+def freshness_of(run: Run, written: ModelArgument) -> Freshness | None:
     settings = run.settings
     if not isinstance(settings, GateSettings) or written != settings.models[-1]:
         return None
     scope = digest([_name(written), *_questions(settings)])[:12]
-    mark = run.folder.standing(_target(settings))
+    mark = run.folder.latest_mark(_target(settings))
     if mark and mark.state == "doubt" and time.time() - mark.at < _LONGEST:
         return Freshness(scope, mark.at, resuming=True)
     return Freshness(scope, time.time(), resuming=False)
@@ -33,7 +34,7 @@ def freshness_of(run: Run, written: Written) -> Freshness | None:
 
 def record_start(run: Run, settings: GateSettings, models: Iterable[LabelledModel]) -> None:
     freshness = freshness_of(run, settings.models[-1])
-    provided = any(isinstance(each.model, ProviderCandidate) for each in models)
+    provided = any(is_provider_candidate(each.model) for each in models)
     if provided and freshness and not freshness.resuming:
         add_mark(run.folder, _target(settings), "doubt", f"undecided since {freshness.began:.0f}")
 

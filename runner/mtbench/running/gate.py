@@ -6,29 +6,29 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench.folder.rows import Grading, Night, label_target
-from mtbench.folder.sides import alike, refuse_one_answer
-from mtbench.grading.benchmarks import for_grading
-from mtbench.grading.mode import Mode, Shown
+from mtbench.folder.comparing import refuse_one_answer, same_model_in
+from mtbench.folder.rows import GateRun, Grading, label_target
+from mtbench.grading.loading import for_grading
+from mtbench.grading.mode import Mode, TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.context import Run, all_of, raise_worst
 from mtbench.running.controls import check_controls
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.judging import Item, ask_judge, shown
-from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Outcome
+from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Judge
 from mtbench.running.participants import Participants
 from mtbench.running.rounds import GateRule, JudgePass, gate_rounds
 from mtbench.running.session import Session
 from mtbench.settings import GateSettings
 from mtbench.statistics import comparable
+from mtbench.statistics.compare import Reason, WorseQuestion
 from mtbench.statistics.decision import Decision, decide
-from mtbench.statistics.gate import Fall, Reason
-from mtbench.words import date_of, some_of
+from mtbench.words import iso_date, some_of
+from mtbench_backends.calls import Reply
 from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
-from mtbench_backends.model.contract import LogprobsCheck
 from mtbench_backends.store.jsonl import FORMAT, digest
 
 ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
@@ -112,13 +112,13 @@ def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
     return for_grading(benchmark, EXPLAINED, run.settings, run.activity.tell)
 
 
-async def _judge_and_mode(run: Run, factory: Lineup) -> tuple[Judge, Mode]:
+async def _judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
     named, tell = run.settings.mode, run.activity.tell
     (written,) = run.settings.judges
     if named == EXPLAINED.name or (run.settings.judge_prompts and not named):
         return await factory.judge(written, [EXPLAINED]), EXPLAINED
-    judge, check = await factory.judge(written, [ONE_TOKEN, EXPLAINED]), _sample_game()
+    judge, check = await factory.judge(written, [ONE_TOKEN, EXPLAINED]), _SampleGame()
     try:
         await judge.model.check()
         if await judge.model.gives_logprobs(check):
@@ -137,13 +137,17 @@ async def _judge_and_mode(run: Run, factory: Lineup) -> tuple[Judge, Mode]:
     return judge.for_modes([EXPLAINED]), EXPLAINED
 
 
-def _sample_game() -> LogprobsCheck:
+class _SampleGame:
     """A judge that opens with "Okay" or "**" has logprobs too, but not those of a verdict."""
-    question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
-    benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
-    order, _ = ONE_TOKEN.orders(Shown(benchmark, question, ["It is 5."], ["It is 8."]))
-    request = ONE_TOKEN.request(order, question, ONE_TOKEN.max_tokens)
-    return LogprobsCheck(request, lambda reply: ONE_TOKEN.read(reply) is not None)
+
+    def __init__(self) -> None:
+        question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
+        benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
+        order, _ = ONE_TOKEN.orders(TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."]))
+        self.request = ONE_TOKEN.request(order, question, ONE_TOKEN.max_tokens)
+
+    def passes(self, reply: Reply) -> bool:
+        return ONE_TOKEN.read(reply) is not None
 
 
 def _decision_on(games: Games) -> Decision:
@@ -151,7 +155,7 @@ def _decision_on(games: Games) -> Decision:
     raise_worst(games.outcome.problems)
     rule, grading, played = games.rule, games.grading, games.last_pass
     baseline, candidate = rule.results(games.outcome.plans, grading)
-    if alike(rule.folder, baseline.plan, candidate.plan):
+    if same_model_in(rule.folder, baseline.plan, candidate.plan):
         raise UsageError(
             f"{baseline.label} and {candidate.label} are the same weights, so there is nothing "
             "to compare. Was the new checkpoint really loaded?"
@@ -181,7 +185,7 @@ def _record(run: Run, games: Games, status: int, decision: Decision | None = Non
     plan = {plan.label: plan for plan in games.outcome.plans}.get(label)
     if not plan:  # Its label is marked as failed.
         return
-    row = Night(
+    row = GateRun(
         v=FORMAT,
         label=label,
         at=time.time(),
@@ -198,14 +202,14 @@ def _record(run: Run, games: Games, status: int, decision: Decision | None = Non
         interval=decision.win_rate.interval if decision else None,
     )
     # Running it again the same day adds no row, unless a run has failed in between.
-    mark = folder.standing(label_target(label, plan.benchmark))
-    last = [old for old in folder.nights.get(label, [])[-1:] if not mark or mark.at < old.at]
+    mark = folder.latest_mark(label_target(label, plan.benchmark))
+    last = [old for old in folder.gate_runs.get(label, [])[-1:] if not mark or mark.at < old.at]
     if not any(replace(row, at=old.at) == old and _same_day(old, row) for old in last):
         folder.add(row)
 
 
-def _same_day(one: Night, other: Night) -> bool:
-    return date_of(one.at)[:10] == date_of(other.at)[:10]
+def _same_day(one: GateRun, other: GateRun) -> bool:
+    return iso_date(one.at)[:10] == iso_date(other.at)[:10]
 
 
 async def _with_reasons(run: Run, games: Games, decision: Decision) -> Decision:
@@ -216,7 +220,7 @@ async def _with_reasons(run: Run, games: Games, decision: Decision) -> Decision:
     questions = {question.id: question for question in stored.questions}
     max_tokens = run.settings.judge_max_tokens or EXPLAINED.max_tokens
 
-    async def explained(fall: Fall) -> Fall:
+    async def explained(fall: WorseQuestion) -> WorseQuestion:
         item = Item(grading, questions[fall.question], fall.turn, fall.sample)
         # With the baseline as Assistant A and the candidate as B, as the report calls them.
         orders = EXPLAINED.orders(replace(shown(run.folder, item), benchmark=benchmark))

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.evidence import answers_so_far
-from mtbench.folder.records import add_mark, scored
+from mtbench.folder.records import add_mark, scored_verdict
 from mtbench.folder.rows import Grading, Verdict
 from mtbench.folder.store import RunFolder
-from mtbench.grading.mode import Mode, Order, Reading, Shown
+from mtbench.grading.mode import JudgePrompt, Mode, Score, TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.requests import system_prompt
 from mtbench.questions.types import Question
@@ -41,7 +41,7 @@ class Item(NamedTuple):
 class Judgment(Struct, frozen=True):
     """What the judge said to one prompt."""
 
-    reading: Reading | None  # From the model's side.
+    reading: Score | None  # From the model's side.
     calls: list[Call]  # Of the last attempt: the judgment, and any request for the verdict alone.
     usage: Usage  # Of every attempt.
 
@@ -79,7 +79,7 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         return replace(verdict, state=state, error=str(error), usage=error.paid)
     verdict = replace(
         verdict,
-        calls=[[call.place for call in each.calls] for each in judgments],
+        calls=[[call.ref for call in each.calls] for each in judgments],
         first_swapped=bool(orders and orders[0].swapped),
         usage=sum((each.usage for each in judgments), NOTHING),
         asked_again=any(len(each.calls) > 1 for each in judgments),
@@ -95,15 +95,15 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         alone = ", even when asked for that alone" if mode.follow_up else ""
         return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
     tally.count(judged=1)
-    return scored(verdict, mode, [each.reading for each in judgments if each.reading])
+    return scored_verdict(verdict, mode, [each.reading for each in judgments if each.reading])
 
 
-def _shown_first(item: Item, order: Order) -> str:
+def _shown_first(item: Item, order: JudgePrompt) -> str:
     first = item.grading.opponent_label if order.swapped else item.grading.label
     return "" if item.rival else f" with {first} shown first"
 
 
-def shown(folder: RunFolder, item: Item) -> Shown:
+def shown(folder: RunFolder, item: Item) -> TurnToGrade:
     def answers(plan: str, question: str) -> list[str]:
         row = folder.answer_in(plan, question, item.turn, item.sample)
         assert row
@@ -114,11 +114,11 @@ def shown(folder: RunFolder, item: Item) -> Shown:
     theirs = answers(grading.opponent, item.rival or question.id) if grading.opponent else []
     if grading.system:
         question = replace(question, system=system_prompt(question, grading.system))
-    return Shown(folder.benchmark(grading.inputs), question, ours, theirs)
+    return TurnToGrade(folder.benchmark(grading.inputs), question, ours, theirs)
 
 
 async def ask_judge(
-    judge: Judge, mode: Mode, order: Order, item: Item, max_tokens: int
+    judge: Judge, mode: Mode, order: JudgePrompt, item: Item, max_tokens: int
 ) -> Judgment:
     """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
     usage = NOTHING

@@ -78,7 +78,7 @@ class Evaluation:
 
     async def _answer(self, model: Candidate, priority: int) -> None:
         """The first loop: all questions at once, and each one's turns in order."""
-        run, tally, slots = self._run, self._tally, model.model.room
+        run, tally, slots = self._run, self._tally, model.model.slots
 
         async def converse(plan: Plan, question: Question, sample: int) -> None:
             try:
@@ -130,7 +130,7 @@ class Evaluation:
             try:
                 verdict = await verdict_on(folder, tally, judge, item)
             finally:
-                judge.model.room.release()
+                judge.model.slots.release()
             if item.rival:
                 schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
@@ -138,7 +138,7 @@ class Evaluation:
                 folder.add(verdict, withdraw=True)
 
         for item in items:
-            await judge.model.room.acquire()
+            await judge.model.slots.acquire()
             tasks.create_task(grade(item))
 
     def _put_stored(self, plan: Plan, priority: int) -> None:

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,12 +17,12 @@ from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
 from mtbench.running.models import Candidate, Judge, LabelledModel
 from mtbench.running.origin import source_of
-from mtbench.settings import ModelTable, Role, Written
+from mtbench.settings import ModelArgument, ModelTable, Role
 from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
-from mtbench_backends.identity.known import hosted_model, on_trust
-from mtbench_backends.identity.provider import Freshness
+from mtbench_backends.identity.by_name import Freshness
+from mtbench_backends.identity.models import hosted_model, on_trust
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
@@ -63,7 +62,7 @@ class ModelFactory:
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
         stack.callback(self._revisions.close)
 
-    def parse(self, written: Written) -> ModelName | Function:
+    def parse(self, written: ModelArgument) -> ModelName | Function:
         if inspect.iscoroutinefunction(written):
             return Function(written, getattr(written, "__name__", "function"))
         if not isinstance(written, str | Function):
@@ -90,7 +89,9 @@ class ModelFactory:
         self.use_judges(judges)
         return judges
 
-    async def judge(self, written: Written, modes: list[Mode], effort: str | None = None) -> Judge:
+    async def judge(
+        self, written: ModelArgument, modes: list[Mode], effort: str | None = None
+    ) -> Judge:
         """A judge to try out before `use_judges`. `effort` holds where the user has set none."""
         found = await self._resolve(written, "judge", modes, effort)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
@@ -104,7 +105,7 @@ class ModelFactory:
         self._judges = tuple(judges)
         self.made.extend(judges)
 
-    async def candidates(self, written: Written) -> list[Candidate | AnswersFile]:
+    async def candidates(self, written: ModelArgument) -> list[Candidate | AnswersFile]:
         found = await self._resolve(written, "candidate")
         return [
             each if isinstance(each, AnswersFile) else self._add_candidate(each) for each in found
@@ -112,7 +113,7 @@ class ModelFactory:
 
     async def helper(
         self,
-        written: Written,
+        written: ModelArgument,
         purpose: str,
         thinking: int | None = None,
         freshness: Freshness | None = None,
@@ -137,7 +138,7 @@ class ModelFactory:
 
     async def _resolve(
         self,
-        written: Written,
+        written: ModelArgument,
         role: Role,
         modes: Sequence[Mode] = (),
         effort: str | None = None,
@@ -196,7 +197,7 @@ class ModelFactory:
             self._run.folder.journal,
             label=label,
             stated=name.revision,
-            grade=partial(_share_of_scale, modes) if judge else None,
+            reader=_AnyMode(modes) if judge else None,
             settings=table.affecting_replies(),
             freshness=freshness,
         )
@@ -241,9 +242,8 @@ class ModelFactory:
         )
 
     def _real_or_dry(self, found: _Resolved, *, judge: bool) -> Model:
-        if self._run.dry_run and not isinstance(
-            found.model, Cascade
-        ):  # Its two parts are replaced.
+        # A cascade's two parts are replaced instead.
+        if self._run.dry_run and not isinstance(found.model, Cascade):
             return DryRunModel(found.model, self._run.folder, found.table, judge=judge)
         return found.model
 
@@ -257,10 +257,15 @@ class ModelFactory:
         return candidate
 
 
-def _share_of_scale(modes: Sequence[Mode], reply: Reply) -> float | None:
-    """A judge's verdict from 0 to 1, if one of this run's modes can read it."""
-    for mode in modes:
-        if reading := mode.read(reply):
-            low, high = mode.scale
-            return (reading.value - low) / (high - low)
-    return None
+@dataclass(frozen=True)
+class _AnyMode:
+    """The `VerdictReader` of a judge: the first of its modes that can read a reply does."""
+
+    modes: Sequence[Mode]
+
+    def share_of_scale(self, reply: Reply) -> float | None:
+        for mode in self.modes:
+            if reading := mode.read(reply):
+                low, high = mode.scale
+                return (reading.value - low) / (high - low)
+        return None

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from mtbench.config import model_table, proper_name
+from mtbench.config import model_table, setting_name
 from mtbench.settings import CANDIDATES_OWN, ModelTable, Role, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.function import Function
@@ -93,7 +93,7 @@ class ModelTables:
             self._without_table += names
         values: dict[str, Any] = {}
         for name in present:
-            table = {proper_name(key): value for key, value in self._settings.model[name].items()}
+            table = {setting_name(key): value for key, value in self._settings.model[name].items()}
             if written and {"key_env", "headers"} & table.keys():
                 self._refuse_shared_key(name, written)
             values |= table

@@ -85,9 +85,6 @@ class LabelledModel(Caller):
         return self.cache.cached
 
 
-Labelled = LabelledModel  # TEMPORARY
-
-
 class Judge(LabelledModel):
     def __init__(
         self,

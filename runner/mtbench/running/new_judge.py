@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mtbench.folder.results import Label
 from mtbench.folder.rows import Grading, Plan, Protocol
 from mtbench.folder.select import doubt_about, history
 from mtbench.folder.store import RunFolder
@@ -48,7 +49,7 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
         for plan in plans:
             latest = {g.opponent: g for g in folder.gradings[plan.id] if g.judge == judge.label}
             for old in latest.values():
-                mark = folder.standing(old.id)
+                mark = folder.latest_mark(old.id)
                 if (
                     old.plan == plan.id
                     and old.protocol not in protocols
@@ -56,7 +57,7 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
                     and not doubt_about(folder, old.plan, old.opponent)
                     and not (mark and mark.state == "dropped")
                 ):
-                    rivals = folder.plans.get(old.opponent_label.partition("~")[0], [])
+                    rivals = folder.plans[Label.parse(old.opponent_label, folder.plans).name]
                     opponent = next((each for each in rivals if each.id == old.opponent), None)
                     if opponent or not old.opponent:
                         found.append((old, plan, opponent))
@@ -74,7 +75,7 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
             "those, judge them again: the same --judge and --out, with no MODEL."
         )
         names, others = {}, []
-    if again := [*(f"{plan.label}~1" for _, plan, _ in before), *names]:
+    if again := [*(str(Label(plan.label, 1)) for _, plan, _ in before), *names]:
         run.activity.tell(
             f"To keep them comparable, {judge.label} also judges {some_of(again)} again."
         )

@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from mtbench.config import as_far_as_readable
-from mtbench.running.names import ModelName
+from mtbench.config import unchecked_options
+from mtbench.running.model_names import ModelName
 from mtbench.settings import GateSettings, RunSettings
 
 TO_RESUME = "To resume"
@@ -41,7 +41,7 @@ def how_to_resume(
     `revisions` has a #REV to add to some models, by their source.
     """
     settings = replace(settings, cancel_batches=False) if cancelled else settings
-    in_file = as_far_as_readable({"config": settings.config}) if settings.config else {}
+    in_file = unchecked_options({"config": settings.config}) if settings.config else {}
     words = _words_of(settings, revisions, in_file, with_json=True)
     opening = TO_RESUME + (" and reuse every stored answer" if revisions else "")
     without = (

@@ -12,22 +12,23 @@ from anyio import to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench.folder.comparing import refuse_replaced
 from mtbench.folder.evidence import has_misread_answers
 from mtbench.folder.records import protocol_of
-from mtbench.folder.results import refuse_failed
-from mtbench.folder.rows import FILE, STAND_IN, Plan
+from mtbench.folder.results import Label, refuse_failed
+from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Plan
 from mtbench.folder.select import benchmarks_in, doubt_about, failure_of, find, latest_plans
-from mtbench.folder.sides import refuse_replaced
 from mtbench.folder.store import RunFolder
-from mtbench.grading.benchmarks import BENCHMARKS, baseline_file, for_grading, load_benchmark
+from mtbench.grading.loading import baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import JudgingSetup, Run, Tally
-from mtbench.running.lineup import AnswersFile, Lineup
+from mtbench.running.model_factory import AnswersFile, ModelFactory
+from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate
-from mtbench.running.names import ModelName
 from mtbench.running.origin import command_of
-from mtbench.settings import GateSettings, RunSettings, Written
+from mtbench.settings import GateSettings, ModelArgument, RunSettings
 from mtbench_backends.errors import Unavailable, UsageError
 
 Loaded = TypeVar("Loaded")
@@ -46,14 +47,14 @@ class Participants(Struct, frozen=True):
 
 
 async def find_participants(
-    run: Run, tally: Tally, factory: Lineup, modes: dict[str, Mode]
+    run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
 ) -> Participants:
     """`modes` has the mode of each of the run's benchmarks."""
     return await _Search(run, tally, factory, modes).run()
 
 
 async def as_they_arrive(
-    participants: Participants, factory: Lineup, tally: Tally
+    participants: Participants, factory: ModelFactory, tally: Tally
 ) -> AsyncIterator[Candidate | Plan]:
     """The known ones, and then with --watch each checkpoint that is saved."""
     for each in participants.known:
@@ -74,7 +75,9 @@ async def as_they_arrive(
 
 
 class _Search:
-    def __init__(self, run: Run, tally: Tally, factory: Lineup, modes: dict[str, Mode]) -> None:
+    def __init__(
+        self, run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
+    ) -> None:
         self._tally, self._factory, self._modes = tally, factory, modes
         self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
         self._known: list[Candidate | AnswersFile | Plan] = []
@@ -174,7 +177,7 @@ class _Search:
         namesake = next((each for each in known if each.label == official.baseline), None)
         if named and (named != official.baseline or namesake):
             return await self._named_baseline(named, name)
-        if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, STAND_IN)):
+        if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, JUDGMENTS_ONLY)):
             return namesake
         path = await _in_thread(partial(baseline_file, official, self._settings, self._tell))
         if path is None:
@@ -191,12 +194,15 @@ class _Search:
             asked = self._folder.benchmark(known[0].inputs)
         return self._read(AnswersFile(official.baseline, path, None), asked, samples=1)
 
-    async def _named_baseline(self, written: Written, name: str) -> Candidate | AnswersFile | Plan:
+    async def _named_baseline(
+        self, written: ModelArgument, name: str
+    ) -> Candidate | AnswersFile | Plan:
         """One of this command's models, a label in the folder, or a model of its own."""
         if self._own_baseline:  # It was found for an earlier benchmark.
             return self._own_baseline
         factory, text = self._factory, str(written)
-        stored = self._folder.plans.get(text.partition("~")[0]) and not Path(text).exists()
+        wanted = Label.parse(text, self._folder.plans)
+        stored = wanted.name in self._folder.plans and not Path(text).exists()
         named = written in self._settings.models
         label = factory.label_of(factory.parse(written)) if named else text
         for each in self._on(name):
@@ -204,8 +210,8 @@ class _Search:
             saved_at = isinstance(each, Candidate) and each.path
             if each.label == label or saved_at == Path(text).resolve():
                 return each
-        if "~" in text and any(
-            isinstance(e, Candidate) and e.label == text.partition("~")[0] for e in self._known
+        if wanted.back is not None and any(
+            isinstance(e, Candidate) and e.label == wanted.name for e in self._known
         ):
             raise UsageError(
                 f"--baseline {text} would mean another result once this run has begun; "
@@ -274,7 +280,7 @@ def with_gate_baseline(settings: GateSettings, folder: RunFolder) -> GateSetting
     baseline, candidate = settings.models
     stored = False
     if isinstance(baseline, str) and baseline not in settings.model and not Path(baseline).exists():
-        plans = folder.plans.get(baseline.partition("~")[0])
+        plans = folder.plans.get(Label.parse(baseline, folder.plans).name)
         stored = bool(plans and plans[-1].origin.source != baseline)  # A hub id is its own label.
     models = [candidate] if stored else [baseline, candidate]
     return dataclasses.replace(settings, models=models, baseline=baseline)
@@ -285,7 +291,7 @@ def plans_to_judge(folder: RunFolder, benchmark: str, settings: RunSettings) -> 
         plan
         for plan in latest_plans(folder, settings.only, benchmark)
         # Judgments that were imported alone have no answers to judge.
-        if plan.held_out == settings.held_out and not plan.identity.startswith(STAND_IN)
+        if plan.held_out == settings.held_out and not plan.identity.startswith(JUDGMENTS_ONLY)
     ]
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Grading, Plan
-from mtbench.folder.select import among, doubt_about, result_of
+from mtbench.folder.select import GradingFilter, doubt_about, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import Problems
@@ -21,7 +21,7 @@ from mtbench.running.models import Judge
 from mtbench.settings import GateSettings
 from mtbench.statistics import race, sequential
 from mtbench.statistics.controls import Controls
-from mtbench.statistics.decision import goes_on
+from mtbench.statistics.decision import needs_another_round
 
 Rounds = list[list[str]]  # The questions' ids in each round.
 
@@ -69,9 +69,11 @@ class BestRule:
                 races[grading.protocol["questions"]][grading.plan] = grading
         behind = set[str]()
         for racing in races.values():
-            ours = among({grading.id for grading in racing.values()})
+            ours = GradingFilter({grading.id for grading in racing.values()})
             results = [result_of(self.folder, plans[id], ours) for id in racing]
-            ahead = race.going_on(results, self.rounds(next(iter(racing.values()))), done, self.k)
+            ahead = race.plans_to_continue(
+                results, self.rounds(next(iter(racing.values()))), done, self.k
+            )
             behind |= {grading.id for id, grading in racing.items() if id not in ahead}
         return [grading for grading in playing if grading.id not in behind]
 
@@ -103,7 +105,11 @@ class GateRule:
             return []
         baseline, candidate = self.results(so_far.plans, playing[0])
         rounds, tolerance = self.rounds(playing[0]), self.settings.win_rate_tolerance
-        return playing if goes_on(baseline, candidate, rounds, done, tolerance=tolerance) else []
+        return (
+            playing
+            if needs_another_round(baseline, candidate, rounds, done, tolerance=tolerance)
+            else []
+        )
 
     def needs_explained_games(self, so_far: JudgePass) -> bool:
         """Whether games show what the start check could not: that one token will not decide."""
@@ -117,7 +123,9 @@ class GateRule:
     def results(self, plans: list[Plan], grading: Grading | None) -> tuple[Result, Result]:
         """The baseline's and the candidate's in this run, whatever else the folder holds."""
         by_label, ours = {plan.label: plan for plan in plans}, {grading.id} if grading else set()
-        a, b = (result_of(self.folder, by_label[label], among(ours)) for label in self.labels)
+        a, b = (
+            result_of(self.folder, by_label[label], GradingFilter(ours)) for label in self.labels
+        )
         return a, b
 
 
@@ -132,4 +140,4 @@ def _categories(benchmark: Benchmark) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=8)  # Hundreds of checkpoints share one benchmark's rounds.
 def _race_rounds(categories: tuple[tuple[str, str], ...], ends: tuple[float, ...]) -> Rounds:
-    return race.rounds(list(categories), ends)
+    return race.split_into_rounds(list(categories), ends)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict
+from mtbench.folder.rows import Answer, Grading, Plan, Verdict, games_of_sample, sample_in_game
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Question
 from mtbench.running.context import JudgingSetup, Run, Tally
@@ -15,9 +15,8 @@ from mtbench.running.models import Judge
 from mtbench.running.rounds import JudgePass, Rule
 from mtbench.statistics.controls import Controls, counted_controls
 
-Pairs = Collection[
-    tuple[str, str]
-]  # The ids of a plan and its opponent, which is "" if it has none.
+# The ids of a plan and its opponent, which is "" if it has none.
+Pairs = Collection[tuple[str, str]]
 
 
 class _Meeting(NamedTuple):
@@ -118,8 +117,7 @@ class Schedule:
         self._answered[plan.id].add(item)
         ready: list[Item] = []
         for meeting in self._meetings[plan.id]:
-            # An opponent with one sample, such as a stock baseline, meets every sample with it.
-            for each in range(sample, meeting.plan.samples, plan.samples):
+            for each in games_of_sample(sample, plan.samples, meeting.plan.samples):
                 ready += self._if_ready(meeting, question, turn, each)
         return ready
 
@@ -223,7 +221,9 @@ class Schedule:
     def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[Item]:
         grading, plan, opponent, priority = meeting
         if (id, turn, sample) not in self._answered[plan.id] or (
-            opponent and (id, turn, sample % opponent.samples) not in self._answered[opponent.id]
+            opponent
+            and (id, turn, sample_in_game(sample, opponent.samples))
+            not in self._answered[opponent.id]
         ):
             return
         number = self._round_of[grading.id].get(id, 0)

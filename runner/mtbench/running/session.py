@@ -8,21 +8,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mtbench.folder.rows import Plan
-from mtbench.folder.select import among, benchmarks_in, by_judge, result_of
+from mtbench.folder.select import GradingFilter, benchmarks_in, by_judge, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.garbage import collecting_seldom
-from mtbench.grading.benchmarks import BENCHMARKS
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.progress import Progress
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers, revisions_of
 from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
 from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
-from mtbench.running.lineup import Lineup
 from mtbench.running.loops import Evaluation, Outcome
+from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Candidate, Judge, WrongJudge
 from mtbench.running.new_judge import judged_by_previous_judge
 from mtbench.running.origin import how_to_resume
@@ -36,7 +36,7 @@ from mtbench.running.participants import (
 from mtbench.running.rounds import BestRule, JudgePass, Rule
 from mtbench.running.schedule import Pairs, Schedule
 from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
-from mtbench.statistics.overview import overview
+from mtbench.statistics.summary import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
@@ -75,7 +75,7 @@ class Session:
             dry_run=run.dry_run,
             candidates=lambda: revisions_of(self._candidates()),
         )
-        self.factory = Lineup(run, self._network, self._stack)
+        self.factory = ModelFactory(run, self._network, self._stack)
         # These two are for progress, and for recording a run that ends with an exception.
         self._tally = Tally(run.activity)
         self._passes: list[Evaluation] = []
@@ -191,7 +191,7 @@ class Session:
             latest.values(),
             key=lambda p: (self.benchmarks.index(p.benchmark), order.get(p.label, -1)),
         )
-        ours = among({grading.id for grading in outcome.gradings})
+        ours = GradingFilter({grading.id for grading in outcome.gradings})
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
         judged = {
@@ -199,7 +199,9 @@ class Session:
         }
         if judged:  # The first judge's results stand at the top, whichever judge began first.
             first = next(iter(judged))
-            firsts = among({grading.id for grading in outcome.gradings if grading.judge == first})
+            firsts = GradingFilter(
+                {grading.id for grading in outcome.gradings if grading.judge == first}
+            )
             results = [result_of(run.folder, plan, firsts) for plan in plans]
         report = overview(results, judged, gpu_hour_price=run.settings.gpu_hour_price)
         return replace(

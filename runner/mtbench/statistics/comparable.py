@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from mtbench.folder.results import Graded, Result, refuse_failed
 from mtbench.folder.rows import Answer, Grading, Plan, same_model, settings_in_words
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.advice import part_in_words
 from mtbench.statistics.measures import answer_pairs, answered, judge_models, ran_out_of_tokens
 from mtbench.words import counted, some_of

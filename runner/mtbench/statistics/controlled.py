@@ -8,7 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from mtbench.folder.rows import Answer, Verdict, sample_in_game
-from mtbench.grading.benchmarks import BENCHMARKS, NO_LENGTH_CONTROL
+from mtbench.grading.loading import NO_LENGTH_CONTROL
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark, LengthTable
 
 Array = NDArray[np.float64]

@@ -269,6 +269,3 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
             yield f"{fact}. Judges favour length, which hid this drop."
         else:
             yield f"{fact}. Judges favour length, so being terser may be all that failed it."
-
-
-goes_on = needs_another_round  # TEMPORARY

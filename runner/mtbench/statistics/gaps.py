@@ -83,6 +83,3 @@ def _failures(
 
 def _distinct(items: list[Item]) -> list[Item]:
     return list(dict.fromkeys(items))
-
-
-standing = state_and_gaps  # TEMPORARY

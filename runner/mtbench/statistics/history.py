@@ -12,7 +12,7 @@ from mtbench.statistics.intervals import estimate
 from mtbench.statistics.measures import checks
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Interval
-from mtbench.words import date_of, some_of
+from mtbench.words import iso_date, some_of
 from mtbench_backends.errors import Status
 
 _OUTCOMES: dict[int, str] = {
@@ -56,7 +56,7 @@ def history(results: list[Result], gate_runs: list[GateRun], marks: Iterable[Mar
     found = [(r.plan.at, *_entry_of(r)) for r in results if r.plan.id not in gated]
     for run in gate_runs:
         entry = HistoryEntry(
-            date=date_of(run.at),
+            date=iso_date(run.at),
             weights=run.identity,
             source=run.source,
             outcome=_OUTCOMES.get(run.status, "not compared"),
@@ -71,7 +71,7 @@ def history(results: list[Result], gate_runs: list[GateRun], marks: Iterable[Mar
         if found and mark.state == "failed":
             blank = {"weights": "", "source": "", "value": None, "interval": None}
             entry = replace(found[-1][1], judge="", baseline="", **blank)
-            entry = replace(entry, date=date_of(mark.at), outcome="failed", cause=mark.reason)
+            entry = replace(entry, date=iso_date(mark.at), outcome="failed", cause=mark.reason)
             found.append((mark.at, entry, None))
     series, last, ordered = -1, None, []
     for _, entry, conditions in sorted(found, key=lambda each: each[0]):
@@ -87,7 +87,7 @@ def _entry_of(result: Result) -> tuple[HistoryEntry, object]:
     report = summarise([result])
     (model,) = (report.models | report.held_out).values()
     entry = HistoryEntry(
-        date=date_of(result.plan.at),
+        date=iso_date(result.plan.at),
         weights=result.plan.identity,
         source=result.plan.origin.source,
         outcome=model.state,
@@ -109,6 +109,3 @@ def _entry_of(result: Result) -> tuple[HistoryEntry, object]:
         entry = replace(entry, measure="checks", value=passed.value, interval=passed.interval)
     opponents = [grading.opponent for grading in rivals]
     return entry, (report.groups[0].protocol, set(model.judge_served_as), opponents)
-
-
-PastNight = HistoryEntry  # TEMPORARY

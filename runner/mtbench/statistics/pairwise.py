@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.intervals import Mean, estimate
 from mtbench.statistics.measures import Measured, answered, more_complete, scored, verdict_values
 from mtbench.statistics.types import Estimate, Record

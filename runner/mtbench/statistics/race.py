@@ -95,7 +95,3 @@ def survivors(
     lowest_kept = means[order[k - 1]] - margin - 1e-9
     close = {label for label in order[:most_kept] if means[label] >= lowest_kept}
     return close | (scores.keys() - means.keys())
-
-
-going_on = plans_to_continue  # TEMPORARY
-rounds = split_into_rounds  # TEMPORARY

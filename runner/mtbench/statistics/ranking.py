@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Label, Result
 from mtbench.folder.rows import Answer, Protocol
-from mtbench.grading.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.intervals import Mean, on_scale
 from mtbench.statistics.measures import (
     Measured,

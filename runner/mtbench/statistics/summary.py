@@ -32,7 +32,7 @@ from mtbench.statistics.ranking import (
     single_contests,
 )
 from mtbench.statistics.types import Cost, ModelSummary, Provenance, Report, Reversal, Share
-from mtbench.words import date_of, natural
+from mtbench.words import iso_date, natural_sort_key
 from mtbench_backends.calls import Usage
 from mtbench_backends.errors import Status
 
@@ -181,7 +181,7 @@ def _provenance(plan: Plan) -> Provenance:
     return Provenance(
         source=plan.origin.source,
         command=plan.origin.command,
-        date=date_of(plan.at),
+        date=iso_date(plan.at),
         system=str(plan.settings.get("system", "")),
         engine=plan.origin.engine,
         settings=list(settings_in_words(plan.settings)),
@@ -237,7 +237,7 @@ def _means(graded: Graded, part_of: Callable[[Verdict], str]) -> dict[str, float
     for row in scored([graded]):
         sums[part := part_of(row)] += (row.value or 0.0) * row.weight
         weights[part] += row.weight
-    return {part: sums[part] / weights[part] for part in sorted(sums, key=natural)}
+    return {part: sums[part] / weights[part] for part in sorted(sums, key=natural_sort_key)}
 
 
 def _share(count: int, total: int) -> Share:

@@ -13,9 +13,9 @@ from mtbench.questions.load import reference_model
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import all_of, raise_worst
 from mtbench.running.dry_run import dry_run_session
-from mtbench.running.lineup import Lineup
+from mtbench.running.model_factory import ModelFactory
+from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate, Judge
-from mtbench.running.names import ModelName
 from mtbench.running.session import Session, open_run
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
@@ -96,7 +96,7 @@ async def _check_judges(settings: RunSettings) -> None:
         raise Error("; ".join(filter(None, outages)))
 
 
-async def _others_at_providers(factory: Lineup, settings: RunSettings) -> list[Candidate]:
+async def _others_at_providers(factory: ModelFactory, settings: RunSettings) -> list[Candidate]:
     return [
         await factory.helper(written, "a baseline or a writer of references")
         for written in filter(None, (settings.baseline, reference_model(settings)))

@@ -12,7 +12,7 @@ from mtbench.reports.view import reports_in
 from mtbench.settings import RunSettings
 from mtbench.statistics.types import Report
 from mtbench_backends.errors import Error, Status
-from mtbench_backends.serving.gpus import giving_memory_back, to_share
+from mtbench_backends.serving.gpus import gpus_to_share, waiting_for_memory_release
 from mtbench_backends.store.jsonl import digest
 
 PROTOCOL = "mtbench_protocol"  # In a row of the trainer's log. Only equal ones may be compared.
@@ -34,9 +34,9 @@ async def scores_of(
     deadline, gpus = asyncio.timeout(seconds), settings.gpus
     try:
         if not (gpus or settings.ray or gpu is None):
-            gpus = await to_share(gpu, settings.tensor_parallel)
+            gpus = await gpus_to_share(gpu, settings.tensor_parallel)
         options = options | {"gpus": gpus}
-        async with giving_memory_back(gpus), deadline:
+        async with waiting_for_memory_release(gpus), deadline:
             report = await run_async([checkpoint], **options)
         if not report.complete:
             if not _is_ranked_as_it_stands(report):

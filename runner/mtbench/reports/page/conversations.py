@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from mtbench.folder.evidence import exchange
+from mtbench.folder.evidence import read_call
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
@@ -107,7 +107,7 @@ class _Packer:
         return self._numbers[name]
 
     def _answer(self, answer: Answer) -> Data:
-        call = exchange(self._folder, answer.call) if answer.call else None
+        call = read_call(self._folder, answer.call) if answer.call else None
         tags = [flag for flag in ("empty", "truncated", "thinking") if getattr(answer, flag)]
         failed = [f"failed {name}" for name, passed in answer.checks.items() if not passed]
         if failed:
@@ -133,7 +133,7 @@ class _Packer:
             "winner": verdict.winner,
             "share": verdict.share,
             "reasons": [
-                {"swapped": swapped, "texts": [exchange(self._folder, at).text for at in order]}
+                {"swapped": swapped, "texts": [read_call(self._folder, at).text for at in order]}
                 for swapped, order in zip(verdict.swapped, verdict.calls, strict=True)
             ],
         }

@@ -50,8 +50,8 @@ async function sideOf(model, gradings) {
   const verdicts = await Promise.all(gradings.map((grading) => loadItems(grading.block)));
   return (question, turn, sample) => {
     const key = keyOf(question, turn, sample);
-    // A stock baseline has one sample, which meets all of ours.
-    const answer = (answers.get(key) ?? answers.get(keyOf(question, turn, sample % model.samples)))?.[0];
+    // A side with too few samples plays its first, as `sample_in_game` in folder/rows.py has it.
+    const answer = (answers.get(key) ?? answers.get(keyOf(question, turn, sample < model.samples ? sample : 0)))?.[0];
     const judged = gradings.flatMap((grading, at) =>
       (verdicts[at].get(key) ?? [{ state: "missing", tags: [], reasons: [] }]).map((verdict) => ({
         ...verdict,

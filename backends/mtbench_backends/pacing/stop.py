@@ -1,3 +1,0 @@
-from mtbench_backends.pacing.waiting import StopSignal as Stop  # TEMPORARY
-
-__all__ = ["Stop"]  # TEMPORARY

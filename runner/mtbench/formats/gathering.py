@@ -1,1 +1,0 @@
-from mtbench.formats.reading import ImportOptions as ImportOptions  # TEMPORARY

@@ -1,1 +1,0 @@
-from mtbench.questions.columns import sheet_rows as sheet_rows  # TEMPORARY

@@ -1,1 +1,0 @@
-from mtbench.reports.terminal import print_evidence as print_evidence  # TEMPORARY

@@ -1,1 +1,0 @@
-from mtbench.reports.text import save as save  # TEMPORARY

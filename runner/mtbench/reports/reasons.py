@@ -1,1 +1,0 @@
-from mtbench.reports.comparison import with_reasons as with_reasons  # TEMPORARY

@@ -1,2 +1,0 @@
-from mtbench.running.model_names import ModelName as ModelName  # TEMPORARY
-from mtbench.running.model_names import parse_name as parse_name  # TEMPORARY

@@ -1,3 +1,0 @@
-from mtbench.statistics.summary import overview as overview  # TEMPORARY
-
-__all__ = ["overview"]  # TEMPORARY
