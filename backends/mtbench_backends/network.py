@@ -3,14 +3,14 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 from urllib.parse import quote, unquote
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.batching.ledger import Batch, Ledger
+from mtbench_backends.batching.ledger import Batch, Candidates, Ledger
 from mtbench_backends.errors import UsageError
 from mtbench_backends.pacing.budget import Account, Budget
 from mtbench_backends.pacing.limits import RateLimits
@@ -49,12 +49,9 @@ class Network:
         folder: Path | None = None,
         *,
         dry_run: bool = False,
-        candidates: Callable[[], Mapping[str, str]] = dict,
+        candidates: Candidates | None = None,
     ) -> None:
-        """`folder` is the run folder, where batches are recorded. A dry run leaves them alone.
-
-        Each new batch records what `candidates` then gives.
-        """
+        """`folder` is the run folder, where batches are recorded. A dry run leaves them alone."""
         self._cost = cost = cost or CostSettings()
         self._activity = activity
         self._budget = None if cost.max_cost is None else Budget(cost.max_cost)
@@ -180,9 +177,9 @@ class Network:
                 f"--max-cost needs the price of {name}, which is unknown; "
                 "give it with --judge-price IN OUT, or as `price` in the config file"
             )
-        way: PaymentMode = "full price"
+        payment: PaymentMode = "full price"
         if not launched:
-            way = choose_payment_mode(
+            payment = choose_payment_mode(
                 name, provider, prices, self._cost, self._activity, paid, judge
             )
         fields = RequestWriter(
@@ -190,8 +187,8 @@ class Network:
             provider,
             settings,
             self._activity,
-            flex=way == "flex",
-            only_batches=takes_only_batches(provider, way),
+            flex=payment == "flex",
+            only_batches=takes_only_batches(provider, payment),
             label=label,
         )
         wait = FLEX_SECONDS if fields.tier == "flex" else provider.wait
@@ -208,7 +205,7 @@ class Network:
         wait = wait if settings.wait is None else settings.wait
         account = Account(budget, prices) if budget else None
         make: Callable[..., Remote] = Remote
-        if ledger := self._ledger(name, provider, way):
+        if ledger := self._ledger(name, provider, payment):
             from mtbench_backends.batching.batched import Batched
             from mtbench_backends.batching.runner import BatchRunner
 
@@ -221,7 +218,7 @@ class Network:
             self._endpoint(name, address, provider, settings, judge),
             account,
             wait=wait,
-            way=way,
+            payment=payment,
             judge=judge,
             thinks=settings.effort != "none" if settings.effort else None,
             official=official,
@@ -229,12 +226,12 @@ class Network:
             launched=launched,
         )
 
-    def _ledger(self, name: str, provider: Provider, way: PaymentMode) -> Ledger | None:
+    def _ledger(self, name: str, provider: Provider, payment: PaymentMode) -> Ledger | None:
         """Batches that an earlier run sent are collected, however this one pays."""
         if not (provider.batches and self._folder):
             return None
         folder = self._folder / "batches" / f"{provider.batches}-{quote(name, safe='')}"
-        if folder not in self._ledgers and (way == "batch" or folder.is_dir()):
+        if folder not in self._ledgers and (payment == "batch" or folder.is_dir()):
             self._ledgers[folder] = Ledger(folder, self._budget, self._activity)
         return self._ledgers.get(folder)
 

@@ -59,7 +59,7 @@ class Purpose(Enum):
     PROBE_ALONE = auto()  # A probe while no other call of ours is at the server.
 
 
-class Tries(Struct, frozen=True):
+class CallState(Struct, frozen=True):
     """A call's state from one attempt to the next."""
 
     rank: Rank  # Its place in every line. A retry keeps it, so results arrive in order.
@@ -102,7 +102,7 @@ class Remote:
         account: Account | None,
         *,
         wait: float,
-        way: PaymentMode,
+        payment: PaymentMode,
         judge: bool,
         thinks: bool | None,
         official: bool,
@@ -114,13 +114,13 @@ class Remote:
         self.slots = endpoint.slots
         self.official = official
         self.paid = paid
-        self.deferred = way == "batch"
-        self.only_batches = takes_only_batches(exchange.provider, way)
+        self.deferred = payment == "batch"
+        self.only_batches = takes_only_batches(exchange.provider, payment)
         self.overhead = NOTHING  # What checks and probes have cost.
         self.served_as = ""  # The model that the reply to its check named.
         self.vouched: int | None = None  # The count of `losses` at the last `vouch`.
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
-        self._launched, self._way, self._judge = launched, way, judge
+        self._launched, self._payment, self._judge = launched, payment, judge
         self._stop = StopSignal()
         self._checking = asyncio.Lock()
         self._checked = False
@@ -133,7 +133,7 @@ class Remote:
             JudgeMaxTokens(exchange.fields, endpoint.limits, self._thinking) if judge else None
         )
         # Providers, and the servers that we launch, reject a prompt that does not fit.
-        self._cut_prompts = None if official or launched else TruncationCheck(self.name)
+        self._truncation_check = None if official or launched else TruncationCheck(self.name)
 
     async def __call__(self, request: Request) -> Reply:
         """For a model that nobody vouches for, whose calls are never held back."""
@@ -141,18 +141,20 @@ class Remote:
         assert isinstance(reply, Reply)
         return reply
 
-    async def call_if_vouched(self, request: Request, tries: Tries | None = None) -> Reply | Tries:
-        """Gives `Tries` in place of a reply if a connection was lost since the last `vouch`.
+    async def call_if_vouched(
+        self, request: Request, state: CallState | None = None
+    ) -> Reply | CallState:
+        """Gives `CallState` in place of a reply if a connection was lost since the last `vouch`.
 
-        The server may have restarted with other weights. Probe it, vouch, and pass those `tries`.
+        The server may have restarted with other weights. Probe it, vouch, and pass that `state`.
         """
-        if tries is None:
+        if state is None:
             rank = (request.priority, next(_arrivals))
-            tries = Tries(rank, request.max_tokens, fits_max_tokens=self._judge)
+            state = CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
             if not self._checked and (self.paid or self._checking.locked()):
                 await self.check()
             self.expect(-1)
-        return await self._ask(request, tries, Purpose.WORK)
+        return await self._ask(request, state, Purpose.WORK)
 
     async def check(self) -> None:
         """Make one tiny call, so that a burst meets a working key, known limits and no 400."""
@@ -164,15 +166,15 @@ class Remote:
                 request = _check_request(system=self._judge)
                 reply = await self._unrecorded(request, Purpose.CHECK)
                 self.served_as = reply.model
-                while self._way == "flex" and self._exchange.prices.full_price_in_a_row:
+                while self._payment == "flex" and self._exchange.prices.full_price_in_a_row:
                     await self._unrecorded(request, Purpose.CHECK)
                 if self._judge:
                     self._thinking.see_judge_reply(reply)
             except Refused as error:
                 # OpenAI can answer so when a model thinks for all of its few tokens.
                 if "output limit was reached" not in str(error):
-                    other_way = self._way == "flex" and self._exchange.provider.batches
-                    hint = " (if it takes only batches, use --batch)" if other_way else ""
+                    has_batches = self._payment == "flex" and self._exchange.provider.batches
+                    hint = " (if it takes only batches, use --batch)" if has_batches else ""
                     self._stop.set(UsageError(f"{error}{hint}"))
             except Transient as error:
                 if self._launched:
@@ -255,7 +257,7 @@ class Remote:
         await self._exchange.prices.load()
         self._options_tried |= _options_in(request)
         try:
-            reply = await self._ask(request, Tries(FIRST, request.max_tokens), purpose)
+            reply = await self._ask(request, CallState(FIRST, request.max_tokens), purpose)
         except Error as error:
             self.overhead += error.paid
             raise type(error)(str(error)) from None  # Without its bill, which is counted now.
@@ -264,77 +266,77 @@ class Remote:
         self._thinking.see_probe(reply)
         return reply
 
-    async def _ask(self, request: Request, tries: Tries, purpose: Purpose) -> Reply | Tries:
+    async def _ask(self, request: Request, state: CallState, purpose: Purpose) -> Reply | CallState:
         """Try until there is a reply or the call is held back. The outcome has every try's bill."""
         try:
             while self._may_send(purpose):
-                written, sent_at, outcome = await self._attempt(request, tries, purpose)
+                prepared, sent_at, outcome = await self._attempt(request, state, purpose)
                 if isinstance(outcome, _NotSent):
                     break
-                earlier = tries.paid
+                earlier = state.paid
                 bill = outcome.usage if isinstance(outcome, Reply) else outcome.paid
-                tries = replace(tries, paid=earlier + bill if earlier.calls else bill)
+                state = replace(state, paid=earlier + bill if earlier.calls else bill)
                 match outcome:
                     case Reply() if (
                         purpose is Purpose.WORK
-                        and (more := self._more_tokens_for(written, outcome))
-                        and tries.fits_max_tokens
+                        and (more := self._more_tokens_for(prepared, outcome))
+                        and state.fits_max_tokens
                     ):
-                        tries = replace(tries, max_tokens=more, fits_max_tokens=False)
+                        state = replace(state, max_tokens=more, fits_max_tokens=False)
                     case Reply():
-                        if tries.without_system:
+                        if state.without_system:
                             self._exchange.fields.move_system()
-                        cut = self._cut_prompts if purpose is Purpose.WORK else None
+                        cut = self._truncation_check if purpose is Purpose.WORK else None
                         if cut and cut.suspects(request, bill.input_tokens):
                             await cut.refuse_if_cut(request, bill.input_tokens, self.probe)
-                        return replace(outcome, usage=tries.paid) if earlier.calls else outcome
+                        return replace(outcome, usage=state.paid) if earlier.calls else outcome
                     case Rejected():
-                        tries = self._adapted(tries, written, outcome)
+                        state = self._adapted(state, prepared, outcome)
                     case Retry():
                         failures = await self._retries.wait_after(
-                            outcome, tries.failures, sent_at, self._stop
+                            outcome, state.failures, sent_at, self._stop
                         )
-                        tries = replace(tries, failures=failures)
+                        state = replace(state, failures=failures)
                     case _:
                         raise outcome
         except Error as error:
             if isinstance(error, UsageError | Unavailable):
                 self._stop.set(error)
-            raise type(error)(str(error), paid=tries.paid) from None
-        return tries
+            raise type(error)(str(error), paid=state.paid) from None
+        return state
 
     async def _attempt(
-        self, request: Request, tries: Tries, purpose: Purpose
+        self, request: Request, state: CallState, purpose: Purpose
     ) -> tuple[PreparedRequest, float, Reply | Error]:
         """Pass the concurrency, the rate limits and the budget; send; tell each how it went."""
         exchange, endpoint, account = self._exchange, self._endpoint, self._account
         # Calls that were held back for a lone probe keep their places, so it takes none.
         if in_line := purpose is not Purpose.PROBE_ALONE:
-            await endpoint.in_flight.enter(tries.rank)
+            await endpoint.in_flight.enter(state.rank)
         try:
-            max_tokens, turn = await self._wait_turn(request, tries)
-            request = without_system(request) if tries.without_system else request
+            max_tokens, permit = await self._wait_for_permit(request, state)
+            request = without_system(request) if state.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
-            crowd = await endpoint.traffic.enter(tries.rank) if in_line else 0
-            written, held = None, None
+            in_flight = await endpoint.traffic.enter(state.rank) if in_line else 0
+            prepared, held = None, None
             headers: Mapping[str, str] = {}
             outcome: Reply | BaseException
             sent_at = None  # Until it has a socket.
             try:
                 # Last, so that calls which wait for a rate limit keep none from other models.
-                await endpoint.sockets.enter(tries.rank)
+                await endpoint.sockets.enter(state.rank)
                 sent_at = time.monotonic()
                 # ModelArgument only now, so that it has the latest adaptations.
-                written = exchange.fields.write(request, max_tokens, salt)
-                if endpoint.seeds and await endpoint.seeds.would_crash(written):
+                prepared = exchange.fields.write(request, max_tokens, salt)
+                if endpoint.seeds and await endpoint.seeds.would_crash(prepared):
                     exchange.fields.drop("seed", NO_SEED)
-                    written = exchange.fields.write(request, max_tokens, salt)
+                    prepared = exchange.fields.write(request, max_tokens, salt)
                 if account:
-                    held = await account.set_aside(written, tries.rank, self._stop)
+                    held = await account.set_aside(prepared, state.rank, self._stop)
                 if self._may_send(purpose):
-                    response = await exchange.send(written)
+                    response = await exchange.send(prepared)
                     headers = response.headers
-                    outcome = exchange.read(written, response)
+                    outcome = exchange.read(prepared, response)
                     endpoint.health.succeeded()
                 else:
                     outcome = _NotSent("the server may have restarted")
@@ -343,49 +345,53 @@ class Remote:
             if sent_at is not None:
                 endpoint.sockets.leave()
             bill = outcome.usage if isinstance(outcome, Reply) else outcome
-            if account and written and held is not None:
-                account.settle(held, written, bill)
+            if account and prepared and held is not None:
+                account.settle(held, prepared, bill)
             if in_line:
-                endpoint.traffic.leave(crowd, bill)
-            if not isinstance(outcome, Reply) and not (written and isinstance(outcome, Error)):
+                endpoint.traffic.leave(in_flight, bill)
+            if not isinstance(outcome, Reply) and not (prepared and isinstance(outcome, Error)):
                 raise outcome
-            assert written and sent_at is not None
-            await endpoint.limits.learn(turn, request, headers, bill)
-            return written, sent_at, outcome
+            assert prepared and sent_at is not None
+            await endpoint.limits.learn(permit, request, headers, bill)
+            return prepared, sent_at, outcome
         finally:
             if in_line:
                 endpoint.in_flight.leave()
 
-    def _more_tokens_for(self, written: PreparedRequest, reply: Reply) -> int | None:
+    def _more_tokens_for(self, prepared: PreparedRequest, reply: Reply) -> int | None:
         """Learn from a judge's reply. If we gave it too few tokens, returns all it may have."""
         if not self._max_tokens:
             return None
         # Only these are quick to see, and a finished reply with inline thinking had enough tokens.
         if reply.finish == "length" or reply.reasoning_tokens or reply.reasoning:
             self._thinking.see_judge_reply(reply)
-        cut = self._max_tokens.cut_short(written, reply)
-        return self._max_tokens.full(written.request) if cut else None
+        cut = self._max_tokens.cut_short(prepared, reply)
+        return self._max_tokens.full(prepared.request) if cut else None
 
-    def _adapted(self, tries: Tries, written: PreparedRequest, rejected: Rejected) -> Tries:
+    def _adapted(
+        self, state: CallState, prepared: PreparedRequest, rejected: Rejected
+    ) -> CallState:
         fields = self._exchange.fields
         try:
-            max_tokens = fields.adapt(written, rejected)
+            max_tokens = fields.adapt(prepared, rejected)
         except Refused:
-            if fields.may_dislike_system(written.request, rejected):
-                return replace(tries, without_system=True)
+            if fields.may_dislike_system(prepared.request, rejected):
+                return replace(state, without_system=True)
             raise
-        if max_tokens == written.cap:
-            return tries
-        return replace(tries, max_tokens=max_tokens, fits_max_tokens=False)
+        if max_tokens == prepared.max_tokens:
+            return state
+        return replace(state, max_tokens=max_tokens, fits_max_tokens=False)
 
-    async def _wait_turn(self, request: Request, tries: Tries) -> tuple[int | None, Permit]:
+    async def _wait_for_permit(
+        self, request: Request, state: CallState
+    ) -> tuple[int | None, Permit]:
         """Wait for the rate limits. Gives the `max_tokens` that they were charged for."""
-        limits, fitter = self._endpoint.limits, self._max_tokens if tries.fits_max_tokens else None
+        limits, fitter = self._endpoint.limits, self._max_tokens if state.fits_max_tokens else None
         if not limits.active:
-            return fitter.full(request) if fitter else tries.max_tokens, limits.take_freely()
-        await limits.line.enter(tries.rank)
+            return fitter.full(request) if fitter else state.max_tokens, limits.take_freely()
+        await limits.line.enter(state.rank)
         try:
-            tokens = fitter.fitted(request) if fitter else tries.max_tokens
+            tokens = fitter.fitted(request) if fitter else state.max_tokens
             return tokens, await limits.take(request, tokens or request.max_tokens, self._stop)
         finally:
             limits.line.leave()
@@ -394,7 +400,7 @@ class Remote:
         """False while the weights are not vouched for. Raises if no call may be sent any more."""
         self._stop.check()
         if (
-            self._way == "flex"
+            self._payment == "flex"
             and self._exchange.prices.full_price_in_a_row >= _FULL_PRICE_IN_A_ROW
         ):
             raise UsageError(

@@ -85,7 +85,7 @@ def price_of_games(data: Path, mode: str) -> float:
             for ours, theirs in pairwise(models)
             for q in questions
             for turn in (1, 2)
-            for order in MODES[name].orders(
+            for order in MODES[name].judge_prompts(
                 TurnToGrade(benchmark, q, ours[q.id][:turn], theirs[q.id][:turn])
             )
         )

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.simulator import Hosted
 from mtbench_backends.errors import Transient
 from mtbench_backends.pacing.waiting import PrioritySemaphore
-from mtbench_backends.remote import Tries
+from mtbench_backends.remote import CallState
 from mtbench_backends.settings import ModelSettings
 from tests.asking import ask, hang_up, run
 
@@ -63,7 +63,9 @@ async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(s
     model.vouch(0)
     neighbour.vouch(0)
     held = await asyncio.gather(*(model.call_if_vouched(ask("a")) for _ in range(5)))
-    assert {type(each) for each in [*held, await neighbour.call_if_vouched(ask("b"))]} == {Tries}
+    assert {type(each) for each in [*held, await neighbour.call_if_vouched(ask("b"))]} == {
+        CallState
+    }
 
     await model.probe(ask("probe"))
     model.vouch(model.losses)
@@ -73,11 +75,11 @@ async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(s
 
 async def test_a_call_that_always_loses_its_connection_is_given_up_across_vouchings(serve):
     sim, model = await dropping(serve, math.inf)
-    tries = None
+    state = None
     with pytest.raises(Transient, match="gave up after 16"):
         while True:
             model.vouch(model.losses)
-            tries = await model.call_if_vouched(ask(), tries)
+            state = await model.call_if_vouched(ask(), state)
     assert len(sim.requests) == 16
 
 

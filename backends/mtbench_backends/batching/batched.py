@@ -12,7 +12,7 @@ from mtbench_backends.batching.lifecycle import says_queue_is_full
 from mtbench_backends.batching.runner import BatchRunner, QueuedRequest
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
-from mtbench_backends.remote import Remote, Tries
+from mtbench_backends.remote import CallState, Remote
 from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.failures import Rejected, Response, classify
 from mtbench_backends.wire.fields import PreparedRequest, is_one_token_verdict
@@ -38,11 +38,13 @@ class Batched(Remote):
         if self.deferred:
             self.slots = asyncio.Semaphore(2**31)
 
-    async def call_if_vouched(self, request: Request, tries: Tries | None = None) -> Reply | Tries:
+    async def call_if_vouched(
+        self, request: Request, state: CallState | None = None
+    ) -> Reply | CallState:
         # A request with no journal key is a tiny check, which nobody should wait hours for.
         key = request.key
-        if tries or not key or not (self.deferred or self._ledger.latest(key)):
-            return await super().call_if_vouched(request, tries)
+        if state or not key or not (self.deferred or self._ledger.latest(key)):
+            return await super().call_if_vouched(request, state)
         # `seen` names the batch whose outcome for this request was read last.
         paid, seen, failed = NOTHING, "", 0
         try:
@@ -131,7 +133,7 @@ class Batched(Remote):
         if self._judge:
             self._thinking.see_judge_reply(reply)
         cut_off = reply.finish == "length" and not is_one_token_verdict(request)
-        if cut_off and sent.max_tokens < self._adapt_and_write(request).cap:
+        if cut_off and sent.max_tokens < self._adapt_and_write(request).max_tokens:
             return _Resubmit("it was cut off, and may now be longer", paid=reply.usage)
         return reply
 

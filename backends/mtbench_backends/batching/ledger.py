@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -77,6 +77,13 @@ class Batch(Struct, frozen=True, omit_defaults=True):
 
 _ROWS = msgspec.json.Decoder(Batch)
 _OUTCOMES = msgspec.json.Decoder(BatchResult)
+
+
+class Candidates(Protocol):
+    """The models that answer in a run. They are identified only after the network is made."""
+
+    def revisions_for_batch(self) -> Mapping[str, str]:
+        """What a batch that is sent now records as its `candidates`."""
 
 
 class Ledger:

@@ -4,12 +4,11 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from mtbench_backends.batching.api import MAX_BYTES, MAX_REQUESTS, NotFound
-from mtbench_backends.batching.ledger import Batch, Ledger, SentRequest
+from mtbench_backends.batching.ledger import Batch, Candidates, Ledger, SentRequest
 from mtbench_backends.batching.lifecycle import BatchLifecycle
 from mtbench_backends.errors import Error, Pending, Refused, Unavailable, UsageError
 from mtbench_backends.pacing.budget import Account, Budget
@@ -47,7 +46,7 @@ class BatchRunner:
         cost: CostSettings,
         settings: ModelSettings,
         wait: float,
-        candidates: Callable[[], Mapping[str, str]],
+        candidates: Candidates | None,
     ) -> None:
         self.ledger, self._candidates = ledger, candidates
         self.lifecycle = BatchLifecycle(exchange, ledger, wait, cancel=cost.cancel_batches)
@@ -232,12 +231,15 @@ class BatchRunner:
     def _max_cost(self, prepared: PreparedRequest) -> float:
         if not self._exchange.prices.rates():
             return 0.0
-        return self._account.max_cost(prepared.request, prepared.cap, "batch")
+        return self._account.max_cost(prepared.request, prepared.max_tokens, "batch")
 
     async def _send(self, requests: dict[str, PreparedRequest]) -> None:
-        sent = {key: SentRequest(w.cap, w.fields, digest(w.body)) for key, w in requests.items()}
+        sent = {
+            key: SentRequest(w.max_tokens, w.fields, digest(w.body)) for key, w in requests.items()
+        }
         most_dollars = sum(map(self._max_cost, requests.values()))
-        batch = self.ledger.record_intent(sent, self.settings, most_dollars, self._candidates())
+        revisions = self._candidates.revisions_for_batch() if self._candidates else {}
+        batch = self.ledger.record_intent(sent, self.settings, most_dollars, revisions)
         self.submitted.add(batch.name)
         try:
             await self.lifecycle.send(batch, requests)

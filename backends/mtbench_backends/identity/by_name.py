@@ -35,9 +35,9 @@ class NameLog:
         """`probed_as` is the name under which earlier runs may have probed it, if there is one."""
         self._records, self._probed_as = records, probed_as
 
-    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
+    def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         name = self._probed_as
-        return not (name and self._records.is_void(name, identity, place, at))
+        return not (name and self._records.is_void(name, identity, ref, at))
 
     def retire(self, revision: Revision) -> None:
         self._records.add(self._records.new_revision(revision.name))

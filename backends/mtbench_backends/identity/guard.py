@@ -34,7 +34,7 @@ def several_models(names: list[str]) -> SeveralModels:
 class RevisionLog(Protocol):
     """A model's rows under `revisions/`: a `ProbeLog` if it is probed, and else a `NameLog`."""
 
-    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
+    def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
 
     def retire(self, revision: Revision) -> None:
@@ -98,8 +98,8 @@ class Guard:
         if isinstance(self.doubt, Changed):
             self.identity, self.doubt, self._served_as = "", None, None
 
-    def trusts(self, place: CallRef, at: float) -> bool:
-        return self._log.trusts(self.identity, place, at)
+    def trusts(self, ref: CallRef, at: float) -> bool:
+        return self._log.trusts(self.identity, ref, at)
 
     def before_call(self, request: Request) -> Reply | None:
         """Raises if there is doubt. Gives a spare reply to this request, if there is one."""

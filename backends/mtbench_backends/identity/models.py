@@ -77,8 +77,8 @@ class Hosted(Model):
     async def finish(self) -> None:
         await self.identity.finish()
 
-    def trusts(self, place: CallRef, at: float) -> bool:
-        return self._guard.trusts(place, at)
+    def trusts(self, ref: CallRef, at: float) -> bool:
+        return self._guard.trusts(ref, at)
 
     @property
     def revision(self) -> str:

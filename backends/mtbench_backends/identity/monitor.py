@@ -13,7 +13,7 @@ from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.regrading import Regrader
 from mtbench_backends.identity.revisions import Records, Revision
 from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
-from mtbench_backends.remote import Remote, Tries
+from mtbench_backends.remote import CallState, Remote
 
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
@@ -43,11 +43,11 @@ class ProbeLog:
         """Whether a probe that ruled out a change has followed every reply."""
         return not self.unprobed and self._sure_at >= self._probed_at
 
-    def trusts(self, identity: str, place: CallRef, at: float) -> bool:
-        row = self._records.revisions.of_run(self._matcher.name, place.file).get(identity)
+    def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
+        row = self._records.revisions.of_run(self._matcher.name, ref.file).get(identity)
         if row is None or row.until is None or at < row.until:
             return True
-        return place.file == self._records.run and not row.doubt
+        return ref.file == self._records.run and not row.doubt
 
     def open(self, revision: Revision) -> None:
         """Before a call leaves, so that a killed run leaves its replies marked as unconfirmed."""
@@ -143,7 +143,7 @@ class Monitor:
                     await self._probe()
         self._guard.raise_doubt()
         outcome = await remote.call_if_vouched(request)
-        while isinstance(outcome, Tries):  # The server may have restarted with other weights.
+        while isinstance(outcome, CallState):  # The server may have restarted with other weights.
             async with self._probing:
                 if remote.losses != remote.vouched:
                     await self._probe(closely=True)
@@ -194,7 +194,9 @@ class CheckSender:
     async def __call__(self, request: Request) -> Reply:
         remote = self._remote
         outcome = await remote.call_if_vouched(request)
-        while isinstance(outcome, Tries):  # One check must not start another, so the probe waits.
+        while isinstance(
+            outcome, CallState
+        ):  # One check must not start another, so the probe waits.
             self._log.make_probe_due()
             remote.vouch(remote.losses)
             outcome = await remote.call_if_vouched(request, outcome)

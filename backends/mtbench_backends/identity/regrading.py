@@ -89,7 +89,7 @@ class Regrader:
             return
         began = time.time()
         stored = self._records.stored(guard.identity, oldest_first=True)
-        trusted = (call for place, call in stored if guard.trusts(place, call.at))
+        trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
         try:
             alike = await grades_alike(trusted, self._ask_again, self._reader)
         except Transient as error:  # Or every call that waits would try again in turn.

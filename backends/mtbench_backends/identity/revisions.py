@@ -169,9 +169,9 @@ class Records(Struct, frozen=True):
         latest = next(self.stored(identity), None)
         return latest[1].reply.model if latest and latest[1].reply else ""
 
-    def is_void(self, name: str, identity: str, place: CallRef, at: float) -> bool:
+    def is_void(self, name: str, identity: str, ref: CallRef, at: float) -> bool:
         """Whether a stored reply came after the last good probe of a run whose weights changed."""
-        row = self.revisions.of_run(name, place.file).get(identity)
+        row = self.revisions.of_run(name, ref.file).get(identity)
         return bool(row and row.voids(at))
 
 

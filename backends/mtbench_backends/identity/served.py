@@ -135,10 +135,10 @@ class Recogniser:
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
         tail = []
-        for place, call in self._records.stored(identity):
-            if place.file < run and call.at < since:
+        for ref, call in self._records.stored(identity):
+            if ref.file < run and call.at < since:
                 break
-            if place.file == run and call.at >= since:
+            if ref.file == run and call.at >= since:
                 tail.append(call)
         return tail
 
@@ -305,8 +305,8 @@ class ServedCandidate:
 
     def _stored_answers(self, identity: str, *, greedy: bool) -> list[CallRow]:
         calls, size = [], 0
-        for place, call in self._records.stored(identity):
-            void = self._records.is_void(self._matcher.name, identity, place, call.at)
+        for ref, call in self._records.stored(identity):
+            void = self._records.is_void(self._matcher.name, identity, ref, call.at)
             if (call.request.temperature == 0) == greedy and not void:
                 calls.append(call)
                 if (size := size + len(_text(call.reply))) >= _MOST_TEXT:

@@ -99,7 +99,7 @@ class Account:
     ) -> None:
         usage = outcome.paid if isinstance(outcome, Error) else outcome
         if isinstance(usage, Usage) and usage.calls:
-            self._record_usage(prepared.cap, usage)
+            self._record_usage(prepared.max_tokens, usage)
             spent = self._max_cost_of(prepared) if usage.dollars is None else usage.dollars
         else:
             spent = self._max_cost_of(prepared) if _may_be_billed(outcome) else 0.0
@@ -115,7 +115,7 @@ class Account:
         # A provider may serve a flex call at the standard tier, and bill it so.
         tier = prepared.fields.get("service_tier")
         return self.max_cost(
-            prepared.request, prepared.cap + more_tokens, "" if tier == "flex" else str(tier)
+            prepared.request, prepared.max_tokens + more_tokens, "" if tier == "flex" else str(tier)
         )
 
 

@@ -72,7 +72,7 @@ class RateLimits:
     def __init__(
         self, provider: Provider, settings: ModelSettings, activity: Activity, *, hosted: bool
     ) -> None:
-        self.charges_cap = provider.charge != "prompt"
+        self.charges_max_tokens = provider.charge != "prompt"
         self._rule = provider.charge
         self._activity = activity
         self._hosted = hosted

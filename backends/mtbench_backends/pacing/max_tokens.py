@@ -35,13 +35,15 @@ class JudgeMaxTokens:
     def full(self, request: Request) -> int:
         """All that the request may use, with the thinking budget."""
         wanted = request.max_tokens + self._thinking.judge_budget(request)
-        return min(wanted, self._fields.highest_cap)
+        return min(wanted, self._fields.highest_max_tokens)
 
     def fitted(self, request: Request) -> int:
         """Enough for most replies, if the full value would make calls wait for a rate limit."""
         full, limits = self.full(request), self._limits
         prompt, calls = limits.prompt_tokens(request), self._expected_calls + limits.waiting + 1
-        if not limits.charges_cap or limits.allows_at_once(calls * limits.charge(prompt, full)):
+        if not limits.charges_max_tokens or limits.allows_at_once(
+            calls * limits.charge(prompt, full)
+        ):
             return full
         share = int(request.max_tokens * _STARTING_SHARE)
         tokens = max(SMALLEST_MAX_TOKENS, min(_LARGEST_START, share))
@@ -54,11 +56,11 @@ class JudgeMaxTokens:
             tokens = max(tokens, prompt)
         return min(full, tokens)
 
-    def cut_short(self, written: PreparedRequest, reply: Reply) -> bool:
+    def cut_short(self, prepared: PreparedRequest, reply: Reply) -> bool:
         """Learn a reply's length, and say whether the full value would give more of it."""
-        cut = reply.finish == "length" and written.cap < self.full(written.request)
-        if self._limits.active and self._limits.charges_cap:
+        cut = reply.finish == "length" and prepared.max_tokens < self.full(prepared.request)
+        if self._limits.active and self._limits.charges_max_tokens:
             # A cut reply's length is guessed, so that the next calls need not wait to know it.
-            length = written.cap * 3 // 2 if cut else reply.usage.output_tokens
-            insort(self._lengths[written.request.max_tokens], length)
+            length = prepared.max_tokens * 3 // 2 if cut else reply.usage.output_tokens
+            insort(self._lengths[prepared.request.max_tokens], length)
         return cut

@@ -50,7 +50,7 @@ class Exchange(Struct, frozen=True):
         except TypeError as error:
             raise Refused(f"the request to {self.name} cannot be sent: {error}") from None
         usual = FLEX_SECONDS if self.fields.tier == "flex" else _SECONDS
-        seconds = self.timeout or max(usual, prepared.cap / _SLOWEST_TOKENS_PER_SECOND)
+        seconds = self.timeout or max(usual, prepared.max_tokens / _SLOWEST_TOKENS_PER_SECOND)
         with self.activity.waiting_for(f"a reply from {self.name}"):
             return await self.transport.send(
                 "POST", self.address, encoded, seconds, _max_reply_bytes(prepared)
@@ -81,7 +81,7 @@ class Exchange(Struct, frozen=True):
                 "so its cost is unknown."
             )
         usage = Usage(1, *_tokens(request, completion), dollars, response.seconds)
-        finish, scrub = self._finish(completion, prepared.cap, usage), self.address.scrub
+        finish, scrub = self._finish(completion, prepared.max_tokens, usage), self.address.scrub
         text, tokens, first = (
             scrub(completion.text or ""),
             completion.tokens,
@@ -131,4 +131,4 @@ def _tokens(request: Request, completion: Completion) -> tuple[int, int]:
 def _max_reply_bytes(prepared: PreparedRequest) -> int:
     """A bound on the body's size, far above what a real reply takes."""
     logprobs = prepared.request.logprobs
-    return 2**18 + prepared.cap * 256 * (1 if logprobs is None else 2 + logprobs)
+    return 2**18 + prepared.max_tokens * 256 * (1 if logprobs is None else 2 + logprobs)

@@ -45,7 +45,7 @@ class PreparedRequest(Struct, frozen=True):
     """A request as one attempt sends it."""
 
     request: Request
-    cap: int  # The max_tokens that is sent, which may differ from the request's.
+    max_tokens: int  # What is sent, which may differ from the request's.
     fields: Body  # What is recorded: all but the messages.
     body: Body
 
@@ -70,7 +70,7 @@ class RequestWriter:
         self._provider = provider
         self._activity = activity
         self._max_tokens_field = provider.max_tokens_field
-        self._lowest_max_tokens, self.highest_cap, self._max_top_logprobs = 1, 2**31, 2**31
+        self._lowest_max_tokens, self.highest_max_tokens, self._max_top_logprobs = 1, 2**31, 2**31
         self._takes_system: bool | None = None
         self._dropped = set(provider.omits)
         # No single call can test this field here, and a model before GPT-5.6 rejects it.
@@ -109,7 +109,7 @@ class RequestWriter:
             # No other small limit is raised, since answers and stored probes depend on theirs.
             if request.max_tokens == 1 and (request.logprobs or salt):
                 max_tokens = max(max_tokens, self._provider.one_token_limit)
-            max_tokens = min(max(max_tokens, self._lowest_max_tokens), self.highest_cap)
+            max_tokens = min(max(max_tokens, self._lowest_max_tokens), self.highest_max_tokens)
             fields[self._max_tokens_field] = max_tokens
         if request.seed is not None:
             fields["seed"] = request.seed
@@ -151,7 +151,9 @@ class RequestWriter:
 
     def adapt(self, prepared: PreparedRequest, rejected: Rejected) -> int | None:
         """Change what the server dislikes and give the max_tokens to send now, or else raise."""
-        max_tokens = prepared.cap if _OTHER_LIMIT_FIELD.keys() & prepared.fields.keys() else None
+        max_tokens = (
+            prepared.max_tokens if _OTHER_LIMIT_FIELD.keys() & prepared.fields.keys() else None
+        )
         if re.search(OVERFLOW, rejected.words, re.IGNORECASE):
             max_tokens = max_tokens and _max_tokens_that_fit(max_tokens, rejected.words)
         else:
@@ -184,10 +186,10 @@ class RequestWriter:
         unsupported = re.search(_UNSUPPORTED, words)
         harmless = {"seed", *_DROPPED_SILENTLY, "logprobs", "top_logprobs", *self._provider.neutral}
 
-        if (most := _stated_max_tokens(words)) and most < prepared.cap:
-            self.highest_cap = most
+        if (most := _stated_max_tokens(words)) and most < prepared.max_tokens:
+            self.highest_max_tokens = most
             self._tell(f"writes at most {most:,} tokens, so that is its cap")
-        elif (least := _stated_min_tokens(words)) and least > prepared.cap:
+        elif (least := _stated_min_tokens(words)) and least > prepared.max_tokens:
             self._lowest_max_tokens = least
         elif (most := _stated_max_top_logprobs(words)) and most < body.get("top_logprobs", 0):
             self._max_top_logprobs = most

@@ -52,33 +52,31 @@ def report(
     tensorboard: Location | None = None,
     wandb: str | None = None,
 ) -> Report | History:
-    """A finished or unfinished run, or with `history` one label's nights. It calls no model."""
+    """A finished or unfinished run, or with `history` one label's gate runs. It calls no model."""
     from mtbench.folder.select import by_judge
     from mtbench.statistics.summary import overview
 
     opened, results = selected(folder, only, judge, benchmark, every=True)
     judged = {} if judge else by_judge(opened, results)
     numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
-    nights = _nights(opened, _named(opened, history, benchmark), judge) if history else None
+    past = _history(opened, _named(opened, history, benchmark), judge) if history else None
     if html:
         from mtbench.reports.page import write_page
 
         gated = [r.plan for r in results if opened.gate_runs.get(r.label)]
-        every = [nights] if nights else [_nights(opened, plan, judge) for plan in gated]
+        every = [past] if past else [_history(opened, plan, judge) for plan in gated]
         write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
     if markdown:
         from mtbench.reports.markdown import markdown as drawn
         from mtbench.reports.summary import describe_history, describe_report
         from mtbench.reports.text import save
 
-        save(
-            Path(markdown), drawn(describe_history(nights) if nights else describe_report(numbers))
-        )
+        save(Path(markdown), drawn(describe_history(past) if past else describe_report(numbers)))
     if csv or items_csv:
         from mtbench.reports.csv_files import ITEM_COLUMNS, item_rows, write_rows
 
         if csv:
-            write_rows(Path(csv), (nights or numbers).rows())
+            write_rows(Path(csv), (past or numbers).rows())
         if items_csv:
             write_rows(Path(items_csv), item_rows(results, opened if text else None), ITEM_COLUMNS)
     if tensorboard or wandb:
@@ -88,7 +86,7 @@ def report(
             to_tensorboard(Path(tensorboard), numbers)
         if wandb:
             to_wandb(wandb, numbers)
-    return nights or numbers
+    return past or numbers
 
 
 def items(
@@ -173,14 +171,18 @@ def _named(folder: RunFolder, label: str, benchmark: str | None) -> Plan:
     return find(folder, label, None, held_out, benchmark)[1].plan
 
 
-def _nights(folder: RunFolder, plan: Plan, judge: str | None) -> History:
+def _history(folder: RunFolder, plan: Plan, judge: str | None) -> History:
     from mtbench.folder import select
     from mtbench.folder.rows import label_target
     from mtbench.statistics.history import history
 
     ours, accept = (plan.held_out, plan.benchmark), select.judged_by(folder, judge)
-    nights = [n for n in folder.gate_runs.get(plan.label, ()) if (n.held_out, n.benchmark) == ours]
-    gated = {night.plan for night in nights}
+    gate_runs = [
+        n for n in folder.gate_runs.get(plan.label, ()) if (n.held_out, n.benchmark) == ours
+    ]
+    gated = {gate_run.plan for gate_run in gate_runs}
     plans = [each for each in select.history(folder, plan.label, *ours) if each.id not in gated]
     results = [select.result_of(folder, each, accept) for each in plans]
-    return history(results, nights, folder.marks.get(label_target(plan.label, plan.benchmark), ()))
+    return history(
+        results, gate_runs, folder.marks.get(label_target(plan.label, plan.benchmark), ())
+    )

@@ -109,7 +109,7 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
 
 def has_misread_answers(folder: RunFolder, plan: str) -> bool:
     """Whether an earlier release took text for thinking that we now read as part of an answer."""
-    rows, habit = folder.answers[plan].values(), ThinkingDetector(None)
+    rows, detector = folder.answers[plan].values(), ThinkingDetector(None)
     unseen = (row.call for row in rows if row.call)
     for row in rows:
         if not (row.thinking and row.call):
@@ -118,9 +118,9 @@ def has_misread_answers(folder: RunFolder, plan: str) -> bool:
             return True
         request, reply = folder.journal.read(row.call)
         if reply.has_ambiguous_marker and reply.split.thinking:
-            while not habit.is_settled and (place := next(unseen, None)):
-                habit.see(*folder.journal.read(place))
-            if habit.marker_ends_thinking(request, reply) is False:
+            while not detector.is_settled and (ref := next(unseen, None)):
+                detector.see(*folder.journal.read(ref))
+            if detector.marker_ends_thinking(request, reply) is False:
                 return True
     return False
 
@@ -129,8 +129,8 @@ def questions_of(folder: RunFolder, result: Result) -> dict[str, Question]:
     return {question.id: question for question in folder.benchmark(result.inputs).questions}
 
 
-def read_call(folder: RunFolder, place: CallRef) -> ShownCall:
-    request, reply = folder.journal.read(place)
+def read_call(folder: RunFolder, ref: CallRef) -> ShownCall:
+    request, reply = folder.journal.read(ref)
     return ShownCall(
         messages=request.messages,
         sent=reply.sent,
@@ -163,7 +163,7 @@ def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment
         score=verdict.score,
         winner=verdict.winner,
         orders=verdict.orders,
-        exchanges=[[read_call(folder, place) for place in order] for order in verdict.calls],
+        exchanges=[[read_call(folder, ref) for ref in order] for order in verdict.calls],
         swapped=verdict.swapped,
         share=verdict.share,
     )

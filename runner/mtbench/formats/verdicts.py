@@ -161,7 +161,9 @@ class PromptWording:
         if key not in self._parts:
             opponent = ["\0\0"] * verdict.turn if self._mode.players == 2 else []
             shown = TurnToGrade(self.benchmark, question, ["\0"] * verdict.turn, opponent)
-            self._parts[key] = self._mode.orders(shown)[0].messages[-1]["content"].split("\0")
+            self._parts[key] = (
+                self._mode.judge_prompts(shown)[0].messages[-1]["content"].split("\0")
+            )
         return all(contains(verdict.prompt, part) for part in self._parts[key])
 
 

@@ -61,7 +61,7 @@ class Mode(Struct, frozen=True, kw_only=True):
     players: Literal[1, 2]
     # The judge's prompts for one turn: one, or one for each order of a game's two answers.
     # A game for which it gives none is a tie.
-    orders: Callable[[TurnToGrade], list[JudgePrompt]]
+    judge_prompts: Callable[[TurnToGrade], list[JudgePrompt]]
     # Parses a reply. In a game, the score is that of the answer that stands first in the prompt.
     read: Callable[[Reply], Score | None]
     # Makes one verdict of the scores of all those prompts, each taken from the model's side.

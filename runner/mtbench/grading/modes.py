@@ -34,7 +34,7 @@ def _single_prompts(turn: TurnToGrade) -> list[JudgePrompt]:
 _SINGLE_MODE = Mode(
     name="single",
     players=1,
-    orders=_single_prompts,
+    judge_prompts=_single_prompts,
     read=lambda reply: read_rating(text_unless_cut_off(reply)),
     follow_up=FollowUp(
         _RATING_ALONE,
@@ -72,7 +72,7 @@ def _tie_unless_both_agree(scores: list[Score]) -> Score:
 _PAIRWISE_MODE = Mode(
     name="pairwise",
     players=2,
-    orders=_pairwise_prompts,
+    judge_prompts=_pairwise_prompts,
     read=lambda reply: read_winner(text_unless_cut_off(reply)),
     combine=_tie_unless_both_agree,
     follow_up=FollowUp(
@@ -100,7 +100,7 @@ def _five_way_prompts(turn: TurnToGrade) -> list[JudgePrompt]:
 _FIVE_WAY_MODE = Mode(
     name="five-way",
     players=2,
-    orders=_five_way_prompts,
+    judge_prompts=_five_way_prompts,
     read=lambda reply: read_five_way(text_unless_cut_off(reply)),
     follow_up=FollowUp(
         _VERDICT_ALONE,
@@ -130,7 +130,7 @@ def _preference_prompts(turn: TurnToGrade) -> list[JudgePrompt]:
 _PREFERENCE_MODE = Mode(
     name="preference",
     players=2,
-    orders=_preference_prompts,
+    judge_prompts=_preference_prompts,
     read=lambda reply: read_letter(reply, "m", "M"),
     prompt_names=(PREFERENCE,),
     one_turn_only=True,

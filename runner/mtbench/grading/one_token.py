@@ -67,7 +67,7 @@ def log_odds(share: float) -> float:
 MODE = Mode(
     name="one-token",
     players=2,
-    orders=_judge_prompts,
+    judge_prompts=_judge_prompts,
     read=lambda reply: read_letter(reply, "A", "B", MIN_PROBABILITY),
     combine=_combine,
     follow_up=FollowUp(

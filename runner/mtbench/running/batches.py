@@ -170,10 +170,10 @@ def _named(settings: RunSettings) -> list[tuple[ModelName, Role]]:
     }
     named = []
     for role, models in roles.items():
-        for written in models:
-            if isinstance(written, str):
+        for argument in models:
+            if isinstance(argument, str):
                 with suppress(UsageError):  # Such as a checkpoint that is gone.
-                    named.append((parse_name(written, PROVIDERS), role))
+                    named.append((parse_name(argument, PROVIDERS), role))
     return named
 
 

@@ -21,11 +21,11 @@ from mtbench_backends.store.jsonl import digest
 _LONGEST = 7 * 86_400
 
 
-def freshness_of(run: Run, written: ModelArgument) -> Freshness | None:
+def freshness_of(run: Run, argument: ModelArgument) -> Freshness | None:
     settings = run.settings
-    if not isinstance(settings, GateSettings) or written != settings.models[-1]:
+    if not isinstance(settings, GateSettings) or argument != settings.models[-1]:
         return None
-    scope = digest([_name(written), *_questions(settings)])[:12]
+    scope = digest([_name(argument), *_questions(settings)])[:12]
     mark = run.folder.latest_mark(_target(settings))
     if mark and mark.state == "doubt" and time.time() - mark.at < _LONGEST:
         return Freshness(scope, mark.at, resuming=True)
@@ -49,9 +49,9 @@ def _target(settings: GateSettings) -> str:
     return f"gate:{digest([*map(_name, models), *_questions(settings), settings.limit])}"
 
 
-def _name(written: object) -> str:
+def _name(argument: object) -> str:
     """Without its address or #REV, which a resuming command may change."""
-    text = getattr(written, "label", None) or getattr(written, "__name__", written)
+    text = getattr(argument, "label", None) or getattr(argument, "__name__", argument)
     return re.split("[@#]", str(text))[0]
 
 

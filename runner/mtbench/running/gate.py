@@ -15,7 +15,7 @@ from mtbench.questions.types import Benchmark, Question
 from mtbench.running.context import Run, all_of, raise_worst
 from mtbench.running.controls import check_controls
 from mtbench.running.freshness import record_end, record_start
-from mtbench.running.judging import Item, ask_judge, shown
+from mtbench.running.judging import Item, ask_judge, turn_to_grade
 from mtbench.running.loops import Outcome
 from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Judge
@@ -115,10 +115,10 @@ def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
 async def _judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
     named, tell = run.settings.mode, run.activity.tell
-    (written,) = run.settings.judges
+    (argument,) = run.settings.judges
     if named == EXPLAINED.name or (run.settings.judge_prompts and not named):
-        return await factory.judge(written, [EXPLAINED]), EXPLAINED
-    judge, check = await factory.judge(written, [ONE_TOKEN, EXPLAINED]), _SampleGame()
+        return await factory.judge(argument, [EXPLAINED]), EXPLAINED
+    judge, check = await factory.judge(argument, [ONE_TOKEN, EXPLAINED]), _SampleGame()
     try:
         await judge.model.check()
         if await judge.model.gives_logprobs(check):
@@ -127,7 +127,7 @@ async def _judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]
         raise judge.wrong(error) from error
     if not judge.table.effort and not judge.path:
         with suppress(UsageError, Refused):  # It cannot do without reasoning.
-            terse = await factory.judge(written, [ONE_TOKEN, EXPLAINED], effort="none")
+            terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
             if await terse.model.gives_logprobs(check):
                 tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
                 return terse, ONE_TOKEN
@@ -143,8 +143,10 @@ class _SampleGame:
     def __init__(self) -> None:
         question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
         benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
-        order, _ = ONE_TOKEN.orders(TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."]))
-        self.request = ONE_TOKEN.request(order, question, ONE_TOKEN.max_tokens)
+        prompt, _ = ONE_TOKEN.judge_prompts(
+            TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."])
+        )
+        self.request = ONE_TOKEN.request(prompt, question, ONE_TOKEN.max_tokens)
 
     def passes(self, reply: Reply) -> bool:
         return ONE_TOKEN.read(reply) is not None
@@ -220,17 +222,19 @@ async def _with_reasons(run: Run, games: Games, decision: Decision) -> Decision:
     questions = {question.id: question for question in stored.questions}
     max_tokens = run.settings.judge_max_tokens or EXPLAINED.max_tokens
 
-    async def explained(fall: WorseQuestion) -> WorseQuestion:
-        item = Item(grading, questions[fall.question], fall.turn, fall.sample)
+    async def explained(worse: WorseQuestion) -> WorseQuestion:
+        item = Item(grading, questions[worse.question], worse.turn, worse.sample)
         # With the baseline as Assistant A and the candidate as B, as the report calls them.
-        orders = EXPLAINED.orders(replace(shown(run.folder, item), benchmark=benchmark))
-        fall = replace(fall, text=item.question.turns[fall.turn - 1])
-        if not orders:
-            return fall
-        judgment = await ask_judge(judge, EXPLAINED, orders[1], item, max_tokens)
+        prompts = EXPLAINED.judge_prompts(
+            replace(turn_to_grade(run.folder, item), benchmark=benchmark)
+        )
+        worse = replace(worse, text=item.question.turns[worse.turn - 1])
+        if not prompts:
+            return worse
+        judgment = await ask_judge(judge, EXPLAINED, prompts[1], item, max_tokens)
         outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "no verdict"}
-        outcome = outcomes[judgment.reading.value if judgment.reading else None]
-        return replace(fall, reasons=[Reason("b", outcome, judgment.calls[0].reply.answer)])
+        outcome = outcomes[judgment.score.value if judgment.score else None]
+        return replace(worse, reasons=[Reason("b", outcome, judgment.calls[0].reply.answer)])
 
     try:
         benchmark = _for_explaining(run, stored)

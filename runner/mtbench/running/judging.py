@@ -41,7 +41,7 @@ class Item(NamedTuple):
 class Judgment(Struct, frozen=True):
     """What the judge said to one prompt."""
 
-    reading: Score | None  # From the model's side.
+    score: Score | None  # From the model's side.
     calls: list[Call]  # Of the last attempt: the judgment, and any request for the verdict alone.
     usage: Usage  # Of every attempt.
 
@@ -70,8 +70,8 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         state="failed",
     )
     max_tokens = int(item.grading.protocol["judge_max_tokens"])
-    orders = mode.orders(shown(folder, item))
-    asking = [ask_judge(judge, mode, order, item, max_tokens) for order in orders]
+    prompts = mode.judge_prompts(turn_to_grade(folder, item))
+    asking = [ask_judge(judge, mode, prompt, item, max_tokens) for prompt in prompts]
     try:
         judgments = [await asking[0]] if len(asking) == 1 else await all_of(asking)
     except CALL_ERRORS as error:
@@ -80,30 +80,30 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
     verdict = replace(
         verdict,
         calls=[[call.ref for call in each.calls] for each in judgments],
-        first_swapped=bool(orders and orders[0].swapped),
+        first_swapped=bool(prompts and prompts[0].swapped),
         usage=sum((each.usage for each in judgments), NOTHING),
         asked_again=any(len(each.calls) > 1 for each in judgments),
         served_as=sorted({call.reply.model for each in judgments for call in each.calls} - {""}),
     )
-    if unread := [(o, each) for o, each in zip(orders, judgments, strict=True) if not each.reading]:
+    if unread := [(p, each) for p, each in zip(prompts, judgments, strict=True) if not each.score]:
         tally.count(failed=1)
-        order, each = unread[0]
-        which = _shown_first(item, order) if len(unread) < len(orders) else ""
+        prompt, each = unread[0]
+        which = _shown_first(item, prompt) if len(unread) < len(prompts) else ""
         if each.calls[0].reply.finish == "length" and not mode.logprobs:
             cause = f"the judge hit its cap before a verdict{which}; raise --judge-max-tokens"
             return replace(verdict, state="truncated", error=cause)
         alone = ", even when asked for that alone" if mode.follow_up else ""
         return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
     tally.count(judged=1)
-    return scored_verdict(verdict, mode, [each.reading for each in judgments if each.reading])
+    return scored_verdict(verdict, mode, [each.score for each in judgments if each.score])
 
 
-def _shown_first(item: Item, order: JudgePrompt) -> str:
-    first = item.grading.opponent_label if order.swapped else item.grading.label
+def _shown_first(item: Item, prompt: JudgePrompt) -> str:
+    first = item.grading.opponent_label if prompt.swapped else item.grading.label
     return "" if item.rival else f" with {first} shown first"
 
 
-def shown(folder: RunFolder, item: Item) -> TurnToGrade:
+def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
     def answers(plan: str, question: str) -> list[str]:
         row = folder.answer_in(plan, question, item.turn, item.sample)
         assert row
@@ -118,7 +118,7 @@ def shown(folder: RunFolder, item: Item) -> TurnToGrade:
 
 
 async def ask_judge(
-    judge: Judge, mode: Mode, order: JudgePrompt, item: Item, max_tokens: int
+    judge: Judge, mode: Mode, prompt: JudgePrompt, item: Item, max_tokens: int
 ) -> Judgment:
     """Each run makes at most one new attempt. Those of earlier runs come from the journal."""
     usage = NOTHING
@@ -130,29 +130,27 @@ async def ask_judge(
         except CALL_ERRORS as error:
             # Any other failure has nothing to do with what the judge was shown.
             own = mode.players == 2 and not item.rival and isinstance(error, Refused | Transient)
-            which = f" ({_shown_first(item, order).strip()})" if own else ""
+            which = f" ({_shown_first(item, prompt).strip()})" if own else ""
             raise type(error)(f"{error}{which}", paid=error.paid + usage) from error
         usage += call.usage
         return call
 
     def request_of(attempt: int) -> Request:
-        return mode.request(order, item.question, max_tokens, item.judge_sample, attempt)
+        return mode.request(prompt, item.question, max_tokens, item.judge_sample, attempt)
 
     for attempt in count():
         request = request_of(attempt)
         calls = [await ask(request)]
         reply = calls[0].reply
-        reading = mode.read(reply)
-        if reading is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
+        score = mode.read(reply)
+        if score is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
             calls.append(await ask(mode.request_again(request, reply.answer)))
-            reading = mode.follow_up.read(calls[1].reply)
-        if reading is not None or not calls[-1].old:
+            score = mode.follow_up.read(calls[1].reply)
+        if score is not None or not calls[-1].old:
             break
         if item.one_attempt and not judge.has_stored(request_of(attempt + 1)):
             break
-    return Judgment(
-        reading.from_other_side() if reading and order.swapped else reading, calls, usage
-    )
+    return Judgment(score.from_other_side() if score and prompt.swapped else score, calls, usage)
 
 
 async def confirm_judge(tally: Tally, judge: Judge) -> bool:

@@ -11,6 +11,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.grading.mode import Mode
+from mtbench.running.batches import revisions_of
 from mtbench.running.context import Run
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
@@ -52,22 +53,31 @@ class AnswersFile:
 
 
 class ModelFactory:
-    def __init__(self, run: Run, network: Network, stack: AsyncExitStack) -> None:
+    def __init__(self, run: Run, stack: AsyncExitStack) -> None:
         self.made: list[LabelledModel] = []  # Every model that may be called, cascades' parts too.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
-        self._run, self._settings, self._network = run, run.settings, network
-        self._stack = stack
+        self.network = Network(
+            run.activity, run.settings, run.folder.path, dry_run=run.dry_run, candidates=self
+        )
+        self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
         stack.callback(self._revisions.close)
 
-    def parse(self, written: ModelArgument) -> ModelName | Function:
-        if inspect.iscoroutinefunction(written):
-            return Function(written, getattr(written, "__name__", "function"))
-        if not isinstance(written, str | Function):
-            raise UsageError(f"a model is text, a path or an async function, not {written!r}")
-        return parse_name(written, PROVIDERS) if isinstance(written, str) else written
+    @property
+    def answering(self) -> list[Candidate]:
+        return [each for each in self.made if isinstance(each, Candidate)]
+
+    def revisions_for_batch(self) -> dict[str, str]:
+        return revisions_of(self.answering)
+
+    def parse(self, argument: ModelArgument) -> ModelName | Function:
+        if inspect.iscoroutinefunction(argument):
+            return Function(argument, getattr(argument, "__name__", "function"))
+        if not isinstance(argument, str | Function):
+            raise UsageError(f"a model is text, a path or an async function, not {argument!r}")
+        return parse_name(argument, PROVIDERS) if isinstance(argument, str) else argument
 
     def label_of(self, name: ModelName | Function) -> str:
         return name.label if isinstance(name, Function) else name.label or name.default_label
@@ -79,8 +89,8 @@ class ModelFactory:
     async def judges(self, modes: list[Mode]) -> list[Judge]:
         """Make the judges that the settings name, and use them for this run."""
         judges: list[Judge] = []
-        for written in self._settings.judges:
-            judge = await self.judge(written, modes)
+        for argument in self._settings.judges:
+            judge = await self.judge(argument, modes)
             if any(judge.label == other.label for other in judges):
                 raise UsageError(
                     f"two judges are labelled {judge.label}; write each as LABEL=MODEL"
@@ -90,10 +100,10 @@ class ModelFactory:
         return judges
 
     async def judge(
-        self, written: ModelArgument, modes: list[Mode], effort: str | None = None
+        self, argument: ModelArgument, modes: list[Mode], effort: str | None = None
     ) -> Judge:
         """A judge to try out before `use_judges`. `effort` holds where the user has set none."""
-        found = await self._resolve(written, "judge", modes, effort)
+        found = await self._resolve(argument, "judge", modes, effort)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError("the judge must be one model that can be called")
         model = self._real_or_dry(one, judge=True)
@@ -105,21 +115,21 @@ class ModelFactory:
         self._judges = tuple(judges)
         self.made.extend(judges)
 
-    async def candidates(self, written: ModelArgument) -> list[Candidate | AnswersFile]:
-        found = await self._resolve(written, "candidate")
+    async def candidates(self, argument: ModelArgument) -> list[Candidate | AnswersFile]:
+        found = await self._resolve(argument, "candidate")
         return [
             each if isinstance(each, AnswersFile) else self._add_candidate(each) for each in found
         ]
 
     async def helper(
         self,
-        written: ModelArgument,
+        argument: ModelArgument,
         purpose: str,
         thinking: int | None = None,
         freshness: Freshness | None = None,
     ) -> Candidate:
         """A model that answers, but is not scored. `thinking` is its default thinking budget."""
-        found = await self._resolve(written, "helper", freshness=freshness)
+        found = await self._resolve(argument, "helper", freshness=freshness)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError(f"{purpose} must be one model that can be called")
         if one.table.max_thinking_tokens is None:
@@ -138,13 +148,13 @@ class ModelFactory:
 
     async def _resolve(
         self,
-        written: ModelArgument,
+        argument: ModelArgument,
         role: Role,
         modes: Sequence[Mode] = (),
         effort: str | None = None,
         freshness: Freshness | None = None,
     ) -> list[_Resolved | AnswersFile]:
-        name = self.parse(written)
+        name = self.parse(argument)
         label, table = self.label_of(name), self.tables.of(name, role)
         if effort and not table.effort:
             table = replace(table, effort=effort)
@@ -161,7 +171,7 @@ class ModelFactory:
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
         if role == "candidate":
-            freshness = freshness_of(self._run, written)
+            freshness = freshness_of(self._run, argument)
         if table.small or table.large:
             cascade = await self._cascade(label, table, role, freshness)
             return [_Resolved(label, cascade, table, "a cascade")]
@@ -187,9 +197,9 @@ class ModelFactory:
     ) -> Model:
         judge = bool(modes)
         if name.kind == "server":
-            remote = self._network.server(name.name, name.where, table, judge=judge)
+            remote = self.network.server(name.name, name.where, table, judge=judge)
         else:
-            remote = self._network.provider(name.where, name.name, table, judge=judge)
+            remote = self.network.provider(name.where, name.name, table, judge=judge)
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
@@ -226,7 +236,7 @@ class ModelFactory:
         if self.pool is None:
             logs = self._run.folder.path / "logs"
             settings, activity = self._settings, self._run.activity
-            pool = Pool(settings, self._network, activity, logs, watching=settings.watch)
+            pool = Pool(settings, self.network, activity, logs, watching=settings.watch)
             self.pool = await self._stack.enter_async_context(pool)
         model = self.pool.model(
             checkpoint,
@@ -265,7 +275,7 @@ class _AnyMode:
 
     def share_of_scale(self, reply: Reply) -> float | None:
         for mode in self.modes:
-            if reading := mode.read(reply):
+            if score := mode.read(reply):
                 low, high = mode.scale
-                return (reading.value - low) / (high - low)
+                return (score.value - low) / (high - low)
         return None

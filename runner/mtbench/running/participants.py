@@ -86,12 +86,12 @@ class _Search:
 
     async def run(self) -> Participants:
         settings, factory = self._settings, self._factory
-        for written in settings.models:
-            name = factory.parse(written)
+        for argument in settings.models:
+            name = factory.parse(argument)
             if settings.watch and isinstance(name, ModelName) and factory.is_checkpoint(name):
                 self._watched.append(name)
             else:
-                self._known += await factory.candidates(written)
+                self._known += await factory.candidates(argument)
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
         asked, setups = list[Benchmark](), dict[str, JudgingSetup]()
@@ -173,38 +173,38 @@ class _Search:
     async def _baseline(
         self, name: str, asked: Benchmark | None
     ) -> Candidate | AnswersFile | Plan | None:
-        official, known, named = BENCHMARKS[name], self._on(name), self._settings.baseline
-        namesake = next((each for each in known if each.label == official.baseline), None)
-        if named and (named != official.baseline or namesake):
+        spec, known, named = BENCHMARKS[name], self._on(name), self._settings.baseline
+        namesake = next((each for each in known if each.label == spec.baseline), None)
+        if named and (named != spec.baseline or namesake):
             return await self._named_baseline(named, name)
         if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, JUDGMENTS_ONLY)):
             return namesake
-        path = await _in_thread(partial(baseline_file, official, self._settings, self._tell))
+        path = await _in_thread(partial(baseline_file, spec, self._settings, self._tell))
         if path is None:
             return None
         if isinstance(namesake, AnswersFile) and _same_file(namesake.path, path):
             return namesake
         if namesake:
             raise UsageError(
-                f"{official.baseline} is the label of {name}'s own baseline. Give yours another, "
-                f"as LABEL=MODEL, or make it the baseline with --baseline {official.baseline}"
+                f"{spec.baseline} is the label of {name}'s own baseline. Give yours another, "
+                f"as LABEL=MODEL, or make it the baseline with --baseline {spec.baseline}"
             )
         if not asked:
             assert isinstance(known[0], Plan)
             asked = self._folder.benchmark(known[0].inputs)
-        return self._read(AnswersFile(official.baseline, path, None), asked, samples=1)
+        return self._read(AnswersFile(spec.baseline, path, None), asked, samples=1)
 
     async def _named_baseline(
-        self, written: ModelArgument, name: str
+        self, argument: ModelArgument, name: str
     ) -> Candidate | AnswersFile | Plan:
         """One of this command's models, a label in the folder, or a model of its own."""
         if self._own_baseline:  # It was found for an earlier benchmark.
             return self._own_baseline
-        factory, text = self._factory, str(written)
+        factory, text = self._factory, str(argument)
         wanted = Label.parse(text, self._folder.plans)
         stored = wanted.name in self._folder.plans and not Path(text).exists()
-        named = written in self._settings.models
-        label = factory.label_of(factory.parse(written)) if named else text
+        named = argument in self._settings.models
+        label = factory.label_of(factory.parse(argument)) if named else text
         for each in self._on(name):
             # It may also be one of the checkpoints that a training run's folder holds.
             saved_at = isinstance(each, Candidate) and each.path
@@ -231,9 +231,9 @@ class _Search:
             return replace(result.plan, label=result.label)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")
-        found = await factory.candidates(written)
+        found = await factory.candidates(argument)
         if len(found) != 1:
-            raise UsageError(f"--baseline must be one model, and {written} holds {len(found)}")
+            raise UsageError(f"--baseline must be one model, and {argument} holds {len(found)}")
         self._own_baseline = found[0]
         return found[0]
 

@@ -18,12 +18,12 @@ from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
-from mtbench.running.batches import keep_submitted_answers, revisions_of
+from mtbench.running.batches import keep_submitted_answers
 from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
 from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.model_factory import ModelFactory
-from mtbench.running.models import Candidate, Judge, WrongJudge
+from mtbench.running.models import Judge, WrongJudge
 from mtbench.running.new_judge import judged_by_previous_judge
 from mtbench.running.origin import how_to_resume
 from mtbench.running.participants import (
@@ -41,7 +41,6 @@ from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import CALL_ERRORS, Changed, Error, UsageError
-from mtbench_backends.network import Network
 
 PROGRESS_SECONDS = 0.25
 _CONFIRM_SECONDS = 0.6  # After Ctrl-C.
@@ -68,14 +67,7 @@ class Session:
         stored = () if settings.models else _stored_benchmarks(run.folder, settings)
         self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
         self._on_progress, self._stack = on_progress, AsyncExitStack()
-        self._network = Network(
-            run.activity,
-            settings,
-            run.folder.path,
-            dry_run=run.dry_run,
-            candidates=lambda: revisions_of(self._candidates()),
-        )
-        self.factory = ModelFactory(run, self._network, self._stack)
+        self.factory = ModelFactory(run, self._stack)
         # These two are for progress, and for recording a run that ends with an exception.
         self._tally = Tally(run.activity)
         self._passes: list[Evaluation] = []
@@ -85,7 +77,7 @@ class Session:
         try:
             with collecting_seldom(), self.run.folder:
                 async with self._recording_failure(), self._stack as stack:
-                    await stack.enter_async_context(self._network)
+                    await stack.enter_async_context(self.factory.network)
                     await stack.enter_async_context(self._reporting())
                     try:
                         yield
@@ -123,10 +115,10 @@ class Session:
         """The models under test, with all that their judges will need."""
         run, factory = self.run, self.factory
         found = await find_participants(run, self._tally, factory, modes)
-        written = reference_model(run.settings) if run.settings.judge else None
-        writer = await factory.helper(written, "--references") if written else None
+        argument = reference_model(run.settings) if run.settings.judge else None
+        writer = await factory.helper(argument, "--references") if argument else None
         factory.tables.refuse_misspelt(run.activity.tell)
-        keep_submitted_answers(run.folder, self._network.batches, self._candidates())
+        keep_submitted_answers(run.folder, self.factory.network.batches, self.factory.answering)
         if not writer:
             return found
         try:
@@ -173,7 +165,7 @@ class Session:
     ) -> Schedule:
         # A judge that answers hours later had better get everything at once.
         # And one on our GPUs must not hold them while a candidate takes that long.
-        deferred = any(each.model.deferred for each in (judge, *self._candidates()))
+        deferred = any(each.model.deferred for each in (judge, *self.factory.answering))
         all_at_once = deferred and not self.run.settings.watch
         return Schedule(self.run, self._tally, judge, setups, rule, pairs, all_at_once=all_at_once)
 
@@ -222,9 +214,6 @@ class Session:
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
         return spending
 
-    def _candidates(self) -> list[Candidate]:
-        return [each for each in self.factory.made if isinstance(each, Candidate)]
-
     @asynccontextmanager
     async def _recording_failure(self) -> AsyncIterator[None]:
         def plans() -> list[Plan]:
@@ -260,7 +249,7 @@ class Session:
 
     def _tell_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
-        revisions = {c.source: c.model.revision for c in self._candidates() if c.model.revision}
+        revisions = {c.source: c.model.revision for c in self.factory.answering if c.model.revision}
         if revisions and not self.run.dry_run:
             self.run.activity.tell(how_to_resume(self.run.settings, revisions))
 
