@@ -1,4 +1,4 @@
-"""The gate's control games: which are played, and what the user is told if the judge fails them."""
+"""Which control games the gate plays. `statistics/controls.py` counts them."""
 
 from zlib import crc32
 
@@ -7,9 +7,8 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.judging import Item
 from mtbench.running.models import Judge
-from mtbench.statistics.controls import GAMES, Controls, control_pairs
+from mtbench.statistics.controls import GAMES, control_pairs
 from mtbench.statistics.race import split_into_rounds
-from mtbench_backends.errors import Unavailable, UsageError
 
 
 def _seed(grading: Grading, judge: Judge) -> int:
@@ -48,31 +47,3 @@ def control_games(
         )
         for id, rival in pairs
     ]
-
-
-def check_controls(controls: Controls, judge: str, baseline: str) -> None:
-    if controls.passed:
-        return
-    if not controls.games:
-        raise UsageError(
-            f"{baseline} has too few different answers for {GAMES} control games, so nothing shows "
-            f"that {judge} can judge them. Add questions, or go without by adding --no-controls"
-        )
-    if controls.won + controls.unanswered >= controls.needed:
-        raise Unavailable(
-            f"no verdict yet on {controls.unanswered} of {controls.games} control games "
-            f"({controls.error}); the same command tries again"
-        )
-    if controls.unreadable > controls.games - controls.needed:
-        raise UsageError(
-            f"{judge} gave no verdict in {controls.unreadable} of {controls.games} control games: "
-            f"{controls.error}"
-        )
-    lacking = f" Some have no verdict: {controls.error}." if controls.error else ""
-    raise UsageError(
-        f"{judge} won {controls.won:g} of {controls.games} control games, and needs "
-        f"{controls.needed}. In each it had to prefer {baseline}'s answer to the question over its "
-        f"answer to another question, so it would not see a drop either.{lacking} Use a stronger "
-        f"judge, or check {baseline}'s answers. If the judge is asked only about style, add "
-        "--no-controls"
-    )

@@ -13,7 +13,6 @@ from mtbench.grading.mode import Mode, TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.context import Run, all_of, raise_worst
-from mtbench.running.controls import check_controls
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.judging import Item, ask_judge, turn_to_grade
 from mtbench.running.loops import Outcome
@@ -23,7 +22,7 @@ from mtbench.running.participants import Participants
 from mtbench.running.rounds import GateRule, JudgePass, gate_rounds
 from mtbench.running.session import Session
 from mtbench.settings import GateSettings
-from mtbench.statistics import comparable
+from mtbench.statistics.comparable import same_model_error
 from mtbench.statistics.compare import Reason, WorseQuestion
 from mtbench.statistics.decision import Decision, decide
 from mtbench.words import iso_date, some_of
@@ -158,16 +157,10 @@ def _decision_on(games: Games) -> Decision:
     rule, grading, played = games.rule, games.grading, games.last_pass
     baseline, candidate = rule.results(games.outcome.plans, grading)
     if same_model_in(rule.folder, baseline.plan, candidate.plan):
-        raise UsageError(
-            f"{baseline.label} and {candidate.label} are the same weights, so there is nothing "
-            "to compare. Was the new checkpoint really loaded?"
-        )
-    comparable.check_answers(baseline, candidate)  # A broken baseline fails the controls too.
+        raise same_model_error(baseline, candidate)
     refuse_one_answer(rule.folder, baseline)
-    if played.controls:
-        check_controls(played.controls, played.judge.label, baseline.label)
     rounds = rule.rounds(grading) if grading else []
-    decision = decide(
+    return decide(
         baseline,
         candidate,
         rounds,
@@ -175,8 +168,8 @@ def _decision_on(games: Games) -> Decision:
         tolerance=rule.settings.win_rate_tolerance,
         allow_missing=rule.settings.allow_missing,
         accept_longer=rule.settings.accept_longer,
+        controls=played.controls,
     )
-    return replace(decision, controls=played.controls)
 
 
 def _record(run: Run, games: Games, status: int, decision: Decision | None = None) -> None:
