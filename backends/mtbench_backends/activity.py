@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 class Activity:
     def __init__(self, on_notice: Callable[[str], None] = lambda message: None) -> None:
-        self.retrying = 0
         self.notices: list[str] = []
         self._on_notice = on_notice
         self._waits: dict[Wait, float] = {}
@@ -17,9 +16,13 @@ class Activity:
             self.notices.append(message)
             self._on_notice(message)
 
-    def waiting_for(self, what: str) -> "Wait":
+    @property
+    def retrying(self) -> int:
+        return sum(wait.is_retry for wait in self._waits)
+
+    def waiting_for(self, what: str, *, is_retry: bool = False) -> "Wait":
         """Wrap a wait, such as `with activity.waiting_for("vLLM to start"):`."""
-        return Wait(what, self._waits)
+        return Wait(what, is_retry, self._waits)
 
     def longest_wait(self) -> tuple[str, float] | None:
         for wait, since in self._waits.items():  # In order of arrival.
@@ -28,9 +31,12 @@ class Activity:
 
 
 class Wait:
-    def __init__(self, what: str, waits: dict["Wait", float]) -> None:
-        self.what = what
+    def __init__(self, what: str, is_retry: bool, waits: dict["Wait", float]) -> None:
+        self.what, self.is_retry = what, is_retry
         self._waits = waits
+
+    def describe(self, what: str) -> None:
+        self.what = what
 
     def __enter__(self) -> None:
         self._waits[self] = time.monotonic()

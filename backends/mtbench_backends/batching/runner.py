@@ -130,9 +130,11 @@ class BatchRunner:
                     failing_since = min(failing_since, now := time.monotonic())
                     if now - failing_since > self._wait:
                         raise Unavailable(f"{failure}; gave up (see --wait)") from None
-                    wait.what, least_pause = f"another try ({failure})", failure.after or 0
+                    wait.describe(f"another try ({failure})")
+                    least_pause = failure.after or 0
                 else:
-                    wait.what, failing_since = self._progress(), math.inf
+                    wait.describe(self._progress())
+                    failing_since = math.inf
                     if any_ended and not self._capacity.is_full:
                         self._pause = _FIRST_POLL_SECONDS
                     no_news = not any_ended and self._queued.keys() <= gathered

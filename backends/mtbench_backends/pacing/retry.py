@@ -116,9 +116,5 @@ class RetryPolicy(Struct, frozen=True):
             self.activity.tell(
                 f"Waiting up to {self.wait:g} s for {self.where}, which is not ready."
             )
-        self.activity.retrying += 1
-        try:
-            with self.activity.waiting_for(f"another try ({failure})"):
-                await stop.sleep(max(backoff, failure.after or 0))
-        finally:
-            self.activity.retrying -= 1
+        with self.activity.waiting_for(f"another try ({failure})", is_retry=True):
+            await stop.sleep(max(backoff, failure.after or 0))

@@ -6,7 +6,6 @@ only if a drop could have been seen.
 
 from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
@@ -36,7 +35,7 @@ from mtbench_backends.errors import Status, Unavailable, UsageError
 _NOTABLE_LENGTH = 0.1
 
 
-class Decision(Comparison, Struct, frozen=True, kw_only=True):
+class Decision(Comparison, frozen=True, kw_only=True):
     """A is the baseline and B the candidate. `falls` are the candidate's worst games.
 
     The tests are "win_rate", "controlled_win_rate", the categories, and those that need no judge.
