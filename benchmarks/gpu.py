@@ -66,8 +66,8 @@ class Bench:
         first = await probe.run_probe(model)
 
         async def largest() -> float:
-            glances = [await probe.glance(model, first) for _ in range(PROBES)]
-            return max(probe.distance(first.probe, glance) for glance in glances)
+            probes = [await probe.run_quick_probe(model, first) for _ in range(PROBES)]
+            return max(probe.distance(first.probe, each) for each in probes)
 
         async def keep_busy() -> None:
             while True:

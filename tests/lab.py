@@ -1,4 +1,4 @@
-"""A user's desk: questions and prompts of our own, two simulated servers, and the command."""
+"""What a user has: questions and prompts of our own, two simulated servers, and the command."""
 
 import json
 import subprocess

@@ -20,6 +20,7 @@ def call(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_base_install_runs_from_a_training_repo(source, tmp_path):
     if call(sys.executable, "-m", "pip", "index", "versions", "orjson", "--retries=0").returncode:
         pytest.skip("needs a package index")

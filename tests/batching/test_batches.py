@@ -72,6 +72,7 @@ def test_ctrl_c_leaves_the_batch_running(lab, clean):
 
 
 @pytest.mark.parametrize("arrived", [True, False])
+@pytest.mark.slow
 def test_a_lost_create_call_is_sent_again_only_if_it_never_arrived(anywhere, clean, arrived):
     lab, lost = anywhere, []
 
@@ -123,6 +124,7 @@ def test_batches_that_always_expire_end_the_run(lab):
     assert lab.sizes() == [ITEMS] * 4
 
 
+@pytest.mark.slow
 def test_a_short_queue_is_filled_in_turns(anywhere, clean):
     lab, lab.batches.queue_tokens = anywhere, 2500
     done = lab.run(lab.model("a"), lab.model("b"), "--batch")
@@ -132,6 +134,7 @@ def test_a_short_queue_is_filled_in_turns(anywhere, clean):
 
 
 @pytest.mark.parametrize("lab", ["openai", "anthropic"], indirect=True)
+@pytest.mark.slow
 def test_a_queue_that_others_fill_is_waited_for(lab, clean):
     lab.batches.queue_tokens, tries = 0, []
     left = lab.run(lab.model(), "--submit-only")
@@ -197,6 +200,7 @@ def test_best_takes_few_batches(lab):
     assert len(lab.sizes()) <= 4 and lab.billed()[0] < 4 * 80
 
 
+@pytest.mark.slow
 def test_a_paid_candidate_takes_one_batch_for_each_turn(anywhere, clean):
     lab = anywhere
     done = lab.run(f"{lab.judge.provider}:a", "--batch")
@@ -240,6 +244,7 @@ def test_the_spending_cap_counts_what_earlier_runs_left_pending(lab):
     assert lab.dollars() <= 20 and lab.billed() == (ITEMS, 0)
 
 
+@pytest.mark.slow
 def test_the_spending_cap_ends_a_run(lab):
     done = lab.run(lab.model("a"), lab.model("b"), "--batch", "--max-cost=8")
     assert done.status == 3 and "--max-cost" in done.err

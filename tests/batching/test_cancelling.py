@@ -118,6 +118,7 @@ def given_up(lab):
     assert states(lab.judge) == ["in_progress"]
 
 
+@pytest.mark.slow
 def test_a_batch_that_was_given_up_is_cancelled_with_the_right_key(anywhere, clean):
     lab = anywhere
     given_up(lab)

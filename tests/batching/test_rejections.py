@@ -35,6 +35,7 @@ def test_a_candidates_system_prompt_is_checked_before_its_first_batch(lab):
 
 @at_azure
 @pytest.mark.parametrize("rejects", [[], ["temperature", "seed"]])
+@pytest.mark.slow
 def test_each_rejected_field_costs_the_gate_one_batch(lab, rejects):
     write_benchmark(lab.home / "bench", 40)
     lab.server.quality, lab.judge.rejects = {"a": 8, "b": 4}, rejects

@@ -28,8 +28,8 @@ FAULTS = [
 class Disaster:
     """Stands around the provider's batch routes. It strikes before or after they do their work."""
 
-    def __init__(self, desk, luck):
-        self.desk, self.luck, self.jobs, self.calls = desk, luck, [], 0
+    def __init__(self, lab, luck):
+        self.lab, self.luck, self.jobs, self.calls = lab, luck, [], 0
         self.faults, self.kill_at = set(luck.sample(FAULTS, 4)), luck.randrange(10)
         self.strikes = 6
 
@@ -59,14 +59,14 @@ class Disaster:
             asyncio.get_running_loop().call_later(delay, self.jobs[0].send_signal, signal.SIGKILL)
         if lose or lost_reply:
             return dropped(request)
-        return self.desk.judge.error("server_error") if fail else response
+        return self.lab.judge.error("server_error") if fail else response
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SOAK_RUNS", 3))))
 def test_no_request_is_billed_twice(seed, clean, tmp_path):
     luck = random.Random(seed)
-    with batch_lab_at(PROVIDERS[seed % 3], tmp_path) as desk:
-        batches, disaster = desk.batches, Disaster(desk, luck)
+    with batch_lab_at(PROVIDERS[seed % 3], tmp_path) as lab:
+        batches, disaster = lab.batches, Disaster(lab, luck)
         faults = set(disaster.faults)
         batches.intercept, batches.page = disaster, 2
         batches.seconds, batches.listed_after = luck.choice([0, 0.3]), luck.choice([0, 0.3])
@@ -75,16 +75,16 @@ def test_no_request_is_billed_twice(seed, clean, tmp_path):
         batches.queue_tokens = 4000 if "short queue" in faults else None
         room = luck.randrange(2000, 60_000) if "full disk" in faults else resource.RLIM_INFINITY
         limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
-        models, expected = [desk.model("a"), desk.model("b")], clean(desk, "a", "b")
+        models, expected = [lab.model("a"), lab.model("b")], clean(lab, "a", "b")
 
-        arguments = desk.arguments(*models, luck.choice(["--batch", "--batch", "--submit-only"]))
+        arguments = lab.arguments(*models, luck.choice(["--batch", "--batch", "--submit-only"]))
         for _ in range(1 + ("two jobs" in faults)):
-            disaster.jobs.append(desk.start(*arguments, preexec_fn=limit))
-        for done in map(desk.finish, disaster.jobs):
+            disaster.jobs.append(lab.start(*arguments, preexec_fn=limit))
+        for done in map(lab.finish, disaster.jobs):
             assert done.status in (0, 3, -signal.SIGKILL), done.err
             assert done.status or scores(done) == expected
 
         batches.intercept = batches.credit = None
-        assert scores(desk.run(*models, "--batch")) == expected
-        assert desk.billed() == (2 * ITEMS, 0)
+        assert scores(lab.run(*models, "--batch")) == expected
+        assert lab.billed() == (2 * ITEMS, 0)
         assert batches.leftovers() == []

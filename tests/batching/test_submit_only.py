@@ -47,6 +47,7 @@ def test_other_weights_or_another_label_are_answered_afresh(lab, noisy):
     assert len(work(lab.server)) == 3 * ITEMS
 
 
+@pytest.mark.slow
 def test_the_last_line_collects_when_the_server_has_gone(lab, noisy):
     lab.submitted()
 
@@ -84,6 +85,7 @@ def assert_a_new_checkpoint_is_seen(lab, noisy, *more):
 @pytest.mark.parametrize(
     "by", ["no model", "cancelling", "cancelling too late", "another failing", "other settings"]
 )
+@pytest.mark.slow
 def test_answers_are_not_kept_once_their_batches_are_over(lab, noisy, by):
     lab.server.quality = {"a": 9}
     other = [lab.model("b")] if by == "another failing" else []
@@ -169,6 +171,7 @@ def test_weights_that_were_seen_to_change_are_not_kept(lab, noisy):
     assert_a_new_checkpoint_is_seen(lab, noisy)
 
 
+@pytest.mark.slow
 def test_a_request_that_always_fails_ends_as_it_does_for_a_waiting_run(lab, noisy):
     lab.batches.script = lambda body: lab.judge.error("overloaded") if about(body, 2) else None
     lab.batches.seconds = HOURS

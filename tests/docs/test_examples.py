@@ -75,6 +75,7 @@ def test_every_command_is_understood(page):
 
 
 @pages_with(lambda page: [line for line in commands(page) if not re.search(NOT_RUN, line)])
+@pytest.mark.slow
 def test_the_commands_run(page, user):
     lines = [line for line in commands(page) if not re.search(NOT_RUN, line)]
     if not any(line.startswith("mtbench run") for line in lines):  # The page takes a run as given.

@@ -108,6 +108,7 @@ def judged(lab, word):
 
 
 @pytest.mark.parametrize("name", SENT)
+@pytest.mark.slow
 def test_the_judge_is_sent_what_the_official_tool_sends(lab, files, write, request, name):
     if name == "arena-hard-v0.1":  # No package index has it.
         shutil.copytree(request.getfixturevalue("data") / "arena_hard", files / "arena_hard")
@@ -176,6 +177,7 @@ def test_length_control_waits_for_the_hub_and_then_costs_nothing(lab, files, hub
     assert not judged(lab, "(quality")
 
 
+@pytest.mark.slow
 def test_a_hub_that_never_answers_is_tried_once(lab, files, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")

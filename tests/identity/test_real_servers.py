@@ -9,6 +9,8 @@ import mtbench
 from tests.identity.engines import as_gguf, save_checkpoints, serving
 from tests.lab import rows
 
+pytestmark = pytest.mark.engine
+
 VLLM = "vllm serve model --enforce-eager --max-model-len 512 --dtype float32"
 SERVERS = {
     "vLLM": VLLM,

@@ -42,6 +42,7 @@ def all_replies(outcomes):
         ("deepseek", Limits(concurrency=50), 0.03),
     ],
 )
+@pytest.mark.slow
 async def test_the_allowance_is_used_with_few_refusals(serve, provider, limits, every):
     sim, judge = await serve(provider, limits=limits, pace=Hosted(), intercept=far_away())
     all_replies(await run(judge, judgments(1280), every=every))
@@ -77,6 +78,7 @@ async def test_the_rate_recovers_when_another_user_of_the_key_leaves(serve, prov
 
 @pytest.mark.parametrize("provider", ["openai", "gemini", "vllm"])
 @pytest.mark.parametrize("share", [0.02, 0.3])
+@pytest.mark.slow
 async def test_a_random_refusal_delays_only_its_own_call(serve, clock, provider, share):
     draw = random.Random(1)
 

@@ -14,6 +14,8 @@ from mtbench.questions.types import Check, Question
 from mtbench_backends.calls import Reply
 from tests.reports.runs import QUESTIONS, Run, training
 
+pytestmark = pytest.mark.slow
+
 DATA = Path(__file__).parents[3] / "shared" / "data"
 expect.set_options(timeout=20_000)
 

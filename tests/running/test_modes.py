@@ -35,7 +35,7 @@ def test_a_mode_that_does_not_fit_is_refused(lab, flags, words):
     assert (done.status, lab.calls(), words in done.err) == (2, (0, 0), True)
 
 
-def test_each_model_may_have_its_own_cap_and_temperature(lab):
+def test_each_model_may_have_its_own_max_tokens_and_temperature(lab):
     tables = {"a": {"max_tokens": 4000, "temperature": 0.3}, "b": {"temperature": "own"}}
     report = mtbench.run([lab.model("a"), lab.model("b")], model=tables, **lab.options)
     sent = {

@@ -43,7 +43,7 @@ def test_every_reader_shows_that_the_last_run_failed(lab, broken):
     assert gate(lab).status == 0
 
 
-def test_a_config_file_with_a_mistake_still_ends_its_models_night(lab):
+def test_a_config_file_with_a_mistake_still_marks_its_model_as_failed(lab):
     lab.run(lab.model("base"), lab.model("nightly"))
     (lab.home / "night.toml").write_text(
         f'models = ["{lab.model("nightly")}"]\nout = "{lab.out}"\nsampels = 2\n'
@@ -92,7 +92,7 @@ def test_a_verdict_belongs_to_the_text_that_it_judged(lab):
     assert lab.run(lab.model() + "#same").models["a"]["score"] < 4
 
 
-def test_a_new_judge_also_judges_the_stored_baseline_and_the_night_before(lab):
+def test_a_new_judge_also_judges_the_stored_baseline_and_the_previous_result(lab):
     lab.run(lab.model("base"), lab.model("nightly"))
     lab.judge.weights["judge"], lab.server.weights["nightly"] = "lenient", "next"
     lab.forget_requests()

@@ -76,6 +76,7 @@ def test_a_full_disk_stops_the_spending_and_loses_nothing_written(lab):
     assert sum(lab.calls()) <= 32 - written + 6  # With those that check the last stored replies.
 
 
+@pytest.mark.slow
 def test_a_low_limit_on_open_files_loses_no_reply(lab):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
@@ -90,6 +91,7 @@ def test_a_low_limit_on_open_files_loses_no_reply(lab):
 
 
 @pytest.mark.parametrize("command", ["run", "gate"])
+@pytest.mark.slow
 def test_the_last_line_of_an_unfinished_command_finishes_it(lab, command):
     async def no_capacity(request, body):
         return lab.judge.error("overloaded")
@@ -117,6 +119,7 @@ def test_the_last_line_of_an_unfinished_command_finishes_it(lab, command):
         ("samples = 2", "--samples=1"),
     ],
 )
+@pytest.mark.slow
 def test_the_last_line_has_every_harmless_setting(lab, monkeypatch, config, option):
     async def no_capacity(request, body):
         return lab.judge.error("overloaded")
@@ -148,6 +151,7 @@ def test_the_last_line_has_every_harmless_setting(lab, monkeypatch, config, opti
         "--vllm-args=--api-key hunter22",
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_holds_a_secret_is_not_printed(lab, secret):
     async def no_capacity(request, body):
         return lab.judge.error("overloaded")

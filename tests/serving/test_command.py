@@ -59,6 +59,7 @@ def test_answers_from_a_job_array_are_judged_with_no_checkpoint_or_gpu(lab, mach
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["start", "ready"])
+@pytest.mark.slow
 async def test_nothing_outlives_the_command(lab, machine, number, moment):
     memory = Path(f"/dev/shm/psm_{os.urandom(8).hex()}")
     seconds = 600 * (moment == "start")
@@ -74,6 +75,7 @@ async def test_nothing_outlives_the_command(lab, machine, number, moment):
     assert not Path(arguments[arguments.index("--uds") + 1]).parent.exists()
 
 
+@pytest.mark.slow
 async def test_watch_follows_a_trainer_that_deletes_old_checkpoints(lab, machine):
     run = save_run(lab.home / "sft", "a")
     command = lab.start(*lab.arguments("sft", "--watch", "--watch-idle", "8"))

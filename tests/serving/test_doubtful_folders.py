@@ -84,6 +84,7 @@ def test_a_watched_baseline_does_not_play_itself(lab, machine):
     assert (done.status, done.models["sft/checkpoint-1"]["games_expected"]) == (0, 16)
 
 
+@pytest.mark.slow
 async def test_a_checkpoint_that_is_saved_over_is_scored_again(lab, machine):
     run = save_run(lab.home / "sft", "a")
     process = lab.start(*lab.arguments("sft", "--watch", "--watch-idle=10"))

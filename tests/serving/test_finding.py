@@ -95,6 +95,7 @@ async def test_verl_keeps_the_actor_inside_each_step(tmp_path):
         ("step_{}", "policy/weights/model/consolidated", "tmp_step_11/training_info.json"),
     ],
 )
+@pytest.mark.slow
 async def test_other_trainers_steps_are_in_order_and_their_state_is_no_error(
     tmp_path, name, inside, beside
 ):
@@ -205,6 +206,7 @@ def without_index(folder):
         (as_trainer_state("pytorch_model_fsdp_0/__0_0.distcp"), "accelerate merge-weights"),
     ],
 )
+@pytest.mark.slow
 async def test_an_unusable_checkpoint_is_listed_and_says_what_to_do(tmp_path, damage, words):
     run = save_run(tmp_path / "run", "one", "two", "three")
     damage(run / "checkpoint-2")

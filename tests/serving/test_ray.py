@@ -12,7 +12,10 @@ import pytest
 from tests.lab import rows
 from tests.serving.using import left_running, save_run, until
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
+pytestmark = [
+    pytest.mark.engine,
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra"),
+]
 
 
 @pytest.fixture

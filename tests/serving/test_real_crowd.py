@@ -5,6 +5,8 @@ import pytest
 
 import mtbench
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.mark.skipif(not shutil.which("vllm"), reason="needs vllm on PATH")
 def test_a_crowd_of_sampled_prompts_does_not_kill_a_real_vllm(tmp_path):

@@ -15,6 +15,8 @@ from mtbench_backends.calls import Request
 from tests.lab import rows
 from tests.serving.using import still_running, until, using
 
+pytestmark = pytest.mark.engine
+
 MESSAGES = [{"role": "user", "content": "Begin a story about a lighthouse."}]
 EAGER = "--enforce-eager --max-model-len 2048"  # Halves the time that a start takes.
 

@@ -20,6 +20,7 @@ def test_broken_candidates_seldom_pass(judge):
 
 
 @pytest.mark.parametrize("judge", WORKING)
+@pytest.mark.slow
 def test_equals_pass_and_the_stated_drop_is_caught(judge):
     equal = runs(SOUND["Equal"], JUDGES[judge], 150)
     assert equal.share(1) <= 0.05 and equal.share(2) <= 0.02 and equal.questions <= 0.7

@@ -158,7 +158,7 @@ def test_models_with_their_own_settings_stand_together_and_say_where_they_came_f
 
 
 def test_a_new_mode_needs_only_its_row(monkeypatch):
-    passing = Mode(name="pass-fail", players=1, orders=list, read=lambda reply: None)
+    passing = Mode(name="pass-fail", players=1, judge_prompts=list, read=lambda reply: None)
     monkeypatch.setitem(MODES, passing.name, passing)
     good = scored("good", [1, 1, 1, 0] * 40, mode=passing.name)
     bad = scored("bad", [1, 1, 1, 0, 1, 0, 1, 0] * 20, mode=passing.name)

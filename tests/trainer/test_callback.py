@@ -25,9 +25,12 @@ FAILS, HANGS = "too-large", "never-ready"
 KEEP_BEST = {"metric_for_best_model": "mtbench_score", "save_total_limit": 1}
 LOAD_BEST = KEEP_BEST | {"eval_strategy": "steps", "load_best_model_at_end": True}
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("transformers"), reason="needs the local extra"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not importlib.util.find_spec("transformers"), reason="needs the local extra"
+    ),
+]
 
 
 @pytest.fixture
@@ -63,6 +66,7 @@ def before_step(trainer, step, act):
     trainer.add_callback(Acting())
 
 
+@pytest.mark.engine
 def test_a_real_training_run_is_scored_as_it_saves(tmp_path):
     with Simulator().running() as judge:
         (tmp_path / "mtbench.toml").write_text(f"""
@@ -394,6 +398,7 @@ def test_what_would_act_on_a_missing_score_is_refused(make, arguments):
         trainer.train()
 
 
+@pytest.mark.engine
 def test_two_processes_outlive_a_late_evaluation_and_load_the_same_best(tmp_path, lab, machine):
     """The script's own process group gives up sooner than `ddp_timeout` does."""
     job = {

@@ -6,6 +6,7 @@ only if a drop could have been seen.
 
 from collections.abc import Iterator
 
+from msgspec import field
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
@@ -55,9 +56,9 @@ class Decision(Comparison, frozen=True, kw_only=True):
     controls: Controls | None = None  # None with --no-controls.
 
     # Of the command.
-    problems: list[str] = []
-    notices: list[str] = []
-    spending: dict[str, Spending] = {}
+    problems: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    spending: dict[str, Spending] = field(default_factory=dict)
 
 
 def needs_another_round(
