@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 
 
 @contextmanager
-def desk(home, sample):
+def user_of(home, sample):
     """Yields the servers, and a function that makes every kind of run in a copy of the sample."""
     machine = Machine(home / "machine")
     save_checkpoint(home / "sft" / "checkpoint-10", "sample weights")
@@ -65,7 +65,7 @@ def numbers(folder):
 @pytest.mark.parametrize("sample", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
 def test_a_released_folder_opens_and_resumes_for_free(sample, tmp_path):
     expected = json.loads((sample / "expected.json").read_text())
-    with desk(tmp_path, sample) as (server, judge, machine, run_everything):
+    with user_of(tmp_path, sample) as (server, judge, machine, run_everything):
         assert numbers("run") == expected
         assert all(mtbench.show("run", 1, label) for label in expected)
         run_everything()
@@ -78,7 +78,7 @@ def make(sample):
     write_benchmark(sample / "inputs", count=2)
     answers = [{"question_id": n, "choices": [{"turns": ["Long.", "Short."]}]} for n in (1, 2)]
     (sample / "inputs" / "answers.jsonl").write_text("".join(json.dumps(a) + "\n" for a in answers))
-    with TemporaryDirectory() as home, desk(Path(home), sample) as (*_, run_everything):
+    with TemporaryDirectory() as home, user_of(Path(home), sample) as (*_, run_everything):
         run_everything()
         shutil.copytree("run", sample / "run", ignore=shutil.ignore_patterns("logs"))
     (sample / "expected.json").write_text(json.dumps(numbers(sample / "run")) + "\n")

@@ -239,18 +239,18 @@ def test_the_win_rate_does_not_depend_on_which_logprobs_a_judge_lists(lab, gate,
 
 
 def test_controls_travel_in_the_first_batch(tmp_path):
-    with batch_lab_at("openai", tmp_path) as desk:
+    with batch_lab_at("openai", tmp_path) as lab:
         write_benchmark(tmp_path / "bench", count=40)
-        desk.server.quality = {"base": 7, "good": 9.5}
-        _, *flags = desk.arguments("--batch")
-        assert desk.command("gate", desk.model("base"), desk.model("good"), *flags).status == 0
-        assert desk.sizes() == [40 + 4 * 16]
+        lab.server.quality = {"base": 7, "good": 9.5}
+        _, *flags = lab.arguments("--batch")
+        assert lab.command("gate", lab.model("base"), lab.model("good"), *flags).status == 0
+        assert lab.sizes() == [40 + 4 * 16]
 
 
 def test_a_batch_judge_that_rejects_logprobs_explains_its_games(tmp_path):
-    with batch_lab_at("azure", tmp_path) as desk:
+    with batch_lab_at("azure", tmp_path) as lab:
         write_benchmark(tmp_path / "bench", count=8)
-        desk.server.quality, desk.judge.rejects = {"base": 7, "good": 9.5}, ["logprobs"]
-        _, *flags = desk.arguments("--batch")
-        done = desk.command("gate", desk.model("base"), desk.model("good"), *flags)
+        lab.server.quality, lab.judge.rejects = {"base": 7, "good": 9.5}, ["logprobs"]
+        _, *flags = lab.arguments("--batch")
+        done = lab.command("gate", lab.model("base"), lab.model("good"), *flags)
         assert (done.status, done.json["mode"]) == (0, "pairwise")

@@ -1,6 +1,7 @@
 """A run from end to end, and what becomes of each kind of failure."""
 
 import asyncio
+import itertools
 import json
 import random
 
@@ -236,6 +237,21 @@ def test_a_new_or_edited_question_costs_only_its_own_calls(lab):
 def test_the_same_weights_under_two_labels_are_paid_for_once(lab):
     done = lab.run("x=" + lab.model(), "y=" + lab.model())
     assert done.models["x"]["score"] == done.models["y"]["score"]
+    assert lab.calls() == (16, 16)
+
+
+def test_a_label_that_is_identified_late_does_not_ask_this_runs_answers_again(lab):
+    probes = itertools.count()
+
+    async def hold_one_probe_and_the_last_answer(request, body):
+        if not is_work(body) and next(probes) == 0:
+            while len(work(lab.server)) < 16:
+                await asyncio.sleep(0.01)
+        elif about(body, 8) and len(body["messages"]) > 1:
+            await asyncio.sleep(0.5)
+
+    lab.server.intercept = hold_one_probe_and_the_last_answer
+    assert lab.run("x=" + lab.model(), "y=" + lab.model()).status == 0
     assert lab.calls() == (16, 16)
 
 

@@ -120,6 +120,8 @@ class Recogniser:
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
+            if run == self._records.run:  # Another label's, which is still going and will probe.
+                continue
             if not (tail := self._unconfirmed(identity, run, row.until)):
                 continue
             # Sampled replies may never repeat. Those that follow the last greedy one are then void.
