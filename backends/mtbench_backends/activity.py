@@ -7,6 +7,7 @@ from collections.abc import Callable
 class Activity:
     def __init__(self, on_notice: Callable[[str], None] = lambda message: None) -> None:
         self.notices: list[str] = []
+        self.how_to_resume = ""
         self._on_notice = on_notice
         self._waits: dict[Wait, float] = {}
 
@@ -15,6 +16,11 @@ class Activity:
         if message not in self.notices:
             self.notices.append(message)
             self._on_notice(message)
+
+    def keep_how_to_resume(self, message: str) -> None:
+        """A notice that is not passed on, since whoever began the run shows it last."""
+        self.notices.append(message)
+        self.how_to_resume = message
 
     @property
     def retrying(self) -> int:

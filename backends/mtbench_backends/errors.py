@@ -32,6 +32,7 @@ class Status(IntEnum):
 
 class Error(Exception):
     status = Status.WORK_REMAINS  # If this ends the command.
+    casts_doubt = False  # On all that the model has replied in this run.
 
     def __init__(self, message: str, *, paid: Usage = NOTHING) -> None:
         super().__init__(message)
@@ -51,7 +52,7 @@ class Pending(Unavailable):
 
 
 class Doubt(Unavailable):
-    pass
+    casts_doubt = True
 
 
 class Changed(Doubt):

@@ -26,7 +26,7 @@ from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import PreparedRequest, without_system
 from mtbench_backends.wire.prices import PaymentMode, has_half_price, takes_only_batches
-from mtbench_backends.wire.server_faults import NO_SEED, SeedCheck, TruncationCheck
+from mtbench_backends.wire.server_faults import NO_SEED, SeedCheck, TruncationCheck, lengthened
 
 # What an estimate assumes of a model.
 SECONDS_TO_FIRST_TOKEN = 0.5
@@ -134,6 +134,7 @@ class Remote:
         )
         # Providers, and the servers that we launch, reject a prompt that does not fit.
         self._truncation_check = None if official or launched else TruncationCheck(self.name)
+        self._checking_truncation = asyncio.Lock()
 
     async def __call__(self, request: Request) -> Reply:
         """For a model that nobody vouches for, whose calls are never held back."""
@@ -288,7 +289,7 @@ class Remote:
                             self._exchange.fields.move_system()
                         cut = self._truncation_check if purpose is Purpose.WORK else None
                         if cut and cut.suspects(request, bill.input_tokens):
-                            await cut.refuse_if_cut(request, bill.input_tokens, self.probe)
+                            await self._refuse_if_cut(cut, request, bill.input_tokens)
                         return replace(outcome, usage=state.paid) if earlier.calls else outcome
                     case Rejected():
                         state = self._adapted(state, prepared, outcome)
@@ -326,7 +327,7 @@ class Remote:
                 # Last, so that calls which wait for a rate limit keep none from other models.
                 await endpoint.sockets.enter(state.rank)
                 sent_at = time.monotonic()
-                # ModelArgument only now, so that it has the latest adaptations.
+                # Written only now, so that it has the latest adaptations.
                 prepared = exchange.fields.write(request, max_tokens, salt)
                 if endpoint.seeds and await endpoint.seeds.would_crash(prepared):
                     exchange.fields.drop("seed", NO_SEED)
@@ -357,6 +358,16 @@ class Remote:
         finally:
             if in_line:
                 endpoint.in_flight.leave()
+
+    async def _refuse_if_cut(self, check: TruncationCheck, request: Request, tokens: int) -> None:
+        async with self._checking_truncation:
+            if not check.knows(tokens):
+                try:
+                    longer = (await self.probe(lengthened(request))).usage.input_tokens
+                except Refused:  # This server rejects a prompt that does not fit, so it cuts none.
+                    longer = 0
+                check.learn(tokens, longer)
+        check.refuse_if_cut(tokens)
 
     def _more_tokens_for(self, prepared: PreparedRequest, reply: Reply) -> int | None:
         """Learn from a judge's reply. If we gave it too few tokens, returns all it may have."""

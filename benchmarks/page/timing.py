@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=["50", "200", "arena-hard", "categories"])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    header = ["Work", "Text", "File", "ModelArgument", "Usable", "First conversation", "Target"]
+    header = ["Work", "Text", "File", "Written", "Usable", "First conversation", "Target"]
     with tempfile.TemporaryDirectory() as scratch:
         every = cases(arguments.data, Path(scratch))
         rows = (measure(every[name], arguments.repeats) for name in arguments.only or every)

@@ -8,7 +8,7 @@ from random import Random
 
 from benchmarks.statistics.judgments import Scores, mean
 from mtbench.statistics.intervals import estimate, mean_of
-from mtbench.statistics.regression import Outcome, Ratings
+from mtbench.statistics.regression import GameResult, Ratings
 
 
 def _values(scores: Scores, drawn: list[str]):
@@ -57,7 +57,7 @@ def records(games, *, adjusted: bool) -> list[Scores]:
 def of_ratings(games, trials: int, seed: int = 0) -> float:
     def fit(drawn):
         ratings = Ratings(
-            [Outcome(a, b, str(n), p) for n, q in enumerate(drawn) for a, b, _, p in games[q]]
+            [GameResult(a, b, str(n), p) for n, q in enumerate(drawn) for a, b, _, p in games[q]]
         )
         return {name: ratings.lead(name, list(ratings.players)) for name in ratings.players}
 

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 
 def wait_for(
-    work: Coroutine[Any, Any, Outcome], each_second: Callable[[], object] = lambda: None
-) -> Outcome:
+    work: Coroutine[Any, Any, Returned], each_second: Callable[[], object] = lambda: None
+) -> Returned:
     """`each_second` is called on the caller's own thread while the work goes on."""
 
-    async def cancelled_once() -> Outcome:
+    async def cancelled_once() -> Returned:
         # On Ctrl-C, anyio would cancel every later await too, and servers must still be stopped.
         task = asyncio.create_task(work)
         try:

@@ -41,13 +41,23 @@ def test_an_identity_or_a_fingerprint_shows_it_whatever_was_asked(tmp_path, one,
 
 
 @CASES
-def test_only_a_trial_of_other_weights_takes_the_label(tmp_path, one, other, same):
+def test_a_trial_takes_the_label_unless_its_identity_is_the_same(tmp_path, one, other, same):
     run = Run(tmp_path)
     whole, trial = plan_of(run, one), plan_of(run, other, questions=QUESTIONS[:4], trial=True)
-    assert find(run.folder, "model")[1].plan == (whole if same else trial)
+    # Equal probes are not enough, since a close checkpoint may have them too.
+    assert find(run.folder, "model")[1].plan == (whole if one[0] == other[0] else trial)
     plan_of(run, ("new", ""), "new", questions=QUESTIONS[:4], trial=True)
     (_, baseline), _ = find_both(run.folder, "model", "new", None, False, None)
     assert baseline.plan == trial
+
+
+@CASES
+def test_only_a_trial_of_the_same_identity_stands_in_for_a_result(tmp_path, one, other, same):
+    run = Run(tmp_path)
+    trial, whole = plan_of(run, other, questions=QUESTIONS[:4], trial=True), plan_of(run, one)
+    plan_of(run, ("new", ""), "new", questions=QUESTIONS[:4], trial=True)
+    (_, baseline), _ = find_both(run.folder, "model", "new", None, False, None)
+    assert baseline.plan == (trial if one[0] == other[0] else whole)
 
 
 @CASES

@@ -167,6 +167,15 @@ def test_an_unfinished_run_on_a_noisy_server_prints_how_to_resume(lab, server, j
     assert len(work(lab.server)) == 16
 
 
+def test_the_api_logs_how_to_resume_last_and_returns_it_as_a_notice(lab, server, judge, caplog):
+    server.noise, server.wanders = BF16, True
+    judge.before = lambda body: setattr(lab.judge, "models", {"gone"} if is_work(body) else None)
+    with caplog.at_level("INFO", "mtbench"):
+        report = mtbench.run(lab.model(), **lab.options)
+    assert report.notices[-1].startswith("To resume and reuse every stored answer")
+    assert caplog.messages == report.notices
+
+
 @pytest.mark.parametrize("adapter", [False, True])
 def test_one_process_with_one_weight_version_needs_no_other_proof(lab, adapter):
     said = {"version": "step-1", "started": "1.7e9"}

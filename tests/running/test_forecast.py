@@ -103,3 +103,11 @@ def test_a_finished_run_has_nothing_left_also_in_a_folder_that_takes_no_writes(l
     forecast = mtbench.dry_run(["cope", lab.model("c")], model=tables, **lab.options)
     assert ({model.calls for model in forecast.models}, forecast.status) == ({0}, 0)
     assert sorted(lab.out.rglob("*")) == before
+
+
+def test_a_file_in_place_of_the_folder_is_refused_as_the_real_run_would(lab):
+    lab.out.write_text("")
+    with pytest.raises(mtbench.UsageError, match="--out must be a folder"):
+        mtbench.dry_run(lab.model(), **lab.options)
+    with pytest.raises(mtbench.UsageError, match="--out must be a folder"):
+        mtbench.dry_gate("base", lab.model(), **lab.options)

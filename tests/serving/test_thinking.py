@@ -74,7 +74,8 @@ async def test_what_a_model_does_is_known_with_no_gpu(
             save_thinker(tmp_path / "m", template), settings=ModelSettings(**settings)
         )
         await model.identify()
-        assert (model.thinks, model.opens_thinking, await model.gives_logprobs()) == expected
+        logprobs = await model.try_logprobs(Request([{"role": "user", "content": "A?"}], 0.0, 1))
+        assert (model.thinks, model.opens_thinking, logprobs) == expected
     assert not (tmp_path / "logs").exists()
 
 

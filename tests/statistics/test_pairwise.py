@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from sklearn.linear_model import LogisticRegression
 
-from mtbench.statistics.regression import ELO, Outcome, Ratings
+from mtbench.statistics.regression import ELO, GameResult, Ratings
 from mtbench.statistics.summary import summarise
 from tests.statistics.results import PROTOCOL, answers, played
 
@@ -150,7 +150,8 @@ def test_ratings_are_scikit_learns(styles):
     chances = 1 / (1 + np.exp(-design @ random.normal(0, 0.7, 5 + styles)))
     points = random.binomial(2, chances) / 2
     games = [
-        Outcome(players[a], players[b], str(n % 100), points[n]) for n, (a, b) in enumerate(pairs)
+        GameResult(players[a], players[b], str(n % 100), points[n])
+        for n, (a, b) in enumerate(pairs)
     ]
     ratings = Ratings(games, design[:, 5:])
 

@@ -11,7 +11,7 @@ from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.statistics.compare import compare
 from mtbench.statistics.summary import overview, summarise
-from mtbench.statistics.types import Item, Provenance, Report
+from mtbench.statistics.types import Provenance, QuestionTurn, Report
 from mtbench_backends.calls import NOTHING, Usage
 from tests.statistics.results import PROTOCOL, answers, noisy, played, scored
 
@@ -33,7 +33,9 @@ def test_a_failure_is_named_and_never_scored(last, status):
     report = summarise([scored("a", [8, 8, 8, last])])
     model = report.models["a"]
     assert (report.complete, report.status, model.score, model.judged) == (False, status, 8, 3)
-    assert [(gap.state, gap.items) for gap in model.gaps] == [(last or "missing", [Item("1", 2)])]
+    assert [(gap.state, gap.items) for gap in model.gaps] == [
+        (last or "missing", [QuestionTurn("1", 2)])
+    ]
 
 
 @pytest.mark.parametrize(("state", "status"), [("refused", 4), ("failed", 3)])

@@ -19,8 +19,10 @@ class Identified(Struct, frozen=True):
     thinks: bool = False
 
 
-class SeveralModels(UsageError, Doubt):
+class SeveralModels(UsageError):
     """Running again cannot help, and what was answered meanwhile is in doubt."""
+
+    casts_doubt = True
 
 
 def several_models(names: list[str]) -> SeveralModels:

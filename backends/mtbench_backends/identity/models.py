@@ -19,7 +19,7 @@ from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
 from mtbench_backends.identity.revisions import Records, Revisions
 from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
-from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import Journal
 
@@ -88,11 +88,11 @@ class Hosted(Model):
         await self.remote.check()
         self.thinks = self.remote.thinks
 
-    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
+    async def try_logprobs(self, request: Request) -> Reply | bool:
         if self.remote.only_batches:  # Asking would take hours.
             return True
         try:
-            return check.passes(await self.remote.probe(check.request))
+            return await self.remote.probe(request)
         except Refused:
             return False
 

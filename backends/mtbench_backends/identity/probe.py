@@ -14,7 +14,7 @@ from mtbench_backends.calls import Backend, Message, Request, Token
 from mtbench_backends.errors import Refused
 from mtbench_backends.store.jsonl import digest
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 # Stored probes answer these, so they can never change. They are open-ended, since a model that
 # is unsure of its next word shows more of its weights.
@@ -159,7 +159,7 @@ def conversations_differ(one: Probe | None, other: Probe | None) -> bool:
     return _disagree([*(one or [])[_ONE_TURN:], *(other or [])[_ONE_TURN:]])
 
 
-async def gather_or_cancel(calls: Iterable[Awaitable[Outcome]]) -> list[Outcome]:
+async def gather_or_cancel(calls: Iterable[Awaitable[Returned]]) -> list[Returned]:
     """As `gather`, but a failure leaves no call running."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:

@@ -180,7 +180,7 @@ def names_weights(identity: str) -> bool:
     return identity.startswith("checkpoint:") or "#" in identity
 
 
-def same_weights(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
+def same_by_probes(folder: Path, identity: str, other_folder: Path, other_identity: str) -> bool:
     """Whether two identities, each from a run folder, are surely one set of weights."""
     if identity == other_identity:
         return True

@@ -10,7 +10,7 @@ from itertools import islice
 
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Guard, Identified, SeveralModels, SpareReplies
+from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
     alias_notices,
@@ -84,7 +84,7 @@ class Recogniser:
             return await self._monitor.start()
         except (Transient, Unavailable) as error:
             latest = self._matcher.latest()
-            if isinstance(error, SeveralModels) or not latest or latest.doubt or not latest.id:
+            if not latest or latest.doubt or not latest.id:
                 raise
             hint = f"To use its stored replies without it, add #{latest.id} to the model"
             raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error

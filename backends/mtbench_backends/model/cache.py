@@ -39,14 +39,13 @@ class Cache:
 
     def find(self, key: str, request: Request) -> list[Call]:
         """The trusted calls of this request, the earliest first, with those under older keys."""
-        calls = self.journal.find_all(key, self._model.trusts)
+        calls = self._trusted(key)
         for settings in self._former_settings:
-            former = key_of(self.identity, settings, request)
-            calls = self.journal.find_all(former, self._model.trusts) + calls
+            calls = self._trusted(key_of(self.identity, settings, request)) + calls
         return calls
 
     def has(self, request: Request) -> bool:
-        return bool(self.journal.find(self.key(request), self._model.trusts))
+        return bool(self._trusted(self.key(request)))
 
     def rows(self) -> Iterator[CallRow]:
         """The model's stored replies, the latest first."""
@@ -68,3 +67,6 @@ class Cache:
         """Returns what all the failures of this request were billed."""
         self.new += error.paid
         return self.journal.write_failure(key, self.identity, request, error)
+
+    def _trusted(self, key: str) -> list[Call]:
+        return [c for c in self.journal.find_all(key) if self._model.trusts(c.ref, c.at)]

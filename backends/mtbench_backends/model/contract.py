@@ -3,29 +3,9 @@
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Protocol
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
-
-
-class LogprobsCheck(Protocol):
-    """A tiny request, and whether the reply to it has logprobs that are of use."""
-
-    request: Request
-
-    def passes(self, reply: Reply) -> bool: ...
-
-
-class _AnyLogprobs:
-    request = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
-
-    def passes(self, reply: Reply) -> bool:
-        """A model that begins by thinking has no verdict in its first token."""
-        return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
-
-
-ANY_LOGPROBS = _AnyLogprobs()
 
 
 class Model(ABC):
@@ -60,10 +40,10 @@ class Model(ABC):
         """Whether a reply that was stored under this identity, at this time, may be used."""
         return True
 
-    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
-        """Whether a reply's first token comes with logprobs. It may cost one tiny call."""
+    async def try_logprobs(self, request: Request) -> Reply | bool:
+        """The reply to this tiny request, or without one, whether the model gives logprobs."""
         with suppress(Refused):
-            return check.passes(await self(check.request))
+            return await self(request)
         return False
 
     def expect(self, calls: int) -> None:  # noqa: B027

@@ -20,9 +20,9 @@ from mtbench_backends.store.files import write_whole
 
 # "suspect" is a difference from a single fresh start, which earlier releases recorded.
 # "inconclusive" means that two fresh starts differed from each other. It lasts for one run.
-Outcome = Literal["equal", "different", "suspect", "inconclusive"]
+ProofResult = Literal["equal", "different", "suspect", "inconclusive"]
 
-_STORED: dict[Outcome, bytes] = {
+_STORED: dict[ProofResult, bytes] = {
     "equal": b"equal\n",
     "different": b"different from two equal starts\n",
     "suspect": b"different\n",
@@ -38,16 +38,16 @@ class SwapProofs:
     """What this machine has shown about swaps, by `EngineServer.proof_key`."""
 
     def __init__(self) -> None:
-        self._known: dict[str, Outcome] = {}
+        self._known: dict[str, ProofResult] = {}
 
-    def outcome(self, proof_key: str) -> Outcome | None:
+    def outcome(self, proof_key: str) -> ProofResult | None:
         """How a swap compared with a fresh start. None if that has yet to be tried."""
         if proof_key not in self._known:
             with contextlib.suppress(OSError, KeyError):
                 return _READ[self.file(proof_key).read_bytes()]
         return self._known.get(proof_key)
 
-    def record(self, proof_key: str, outcome: Outcome) -> None:
+    def record(self, proof_key: str, outcome: ProofResult) -> None:
         """Several GPUs may try at once, and one difference outweighs the rest."""
         earlier = self.outcome(proof_key)
         if earlier == "different" or (earlier == "equal" and outcome == "inconclusive"):

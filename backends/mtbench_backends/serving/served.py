@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Error, Refused, Transient, Unavailable
-from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
 from mtbench_backends.remote import Remote
 from mtbench_backends.serving.checkpoints import Checkpoint
@@ -135,7 +135,7 @@ class Served(Model):
             return f"{spec.identity}:{digest(sorted(spec.contents.sampling.items()))}"
         return spec.identity
 
-    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
+    async def try_logprobs(self, request: Request) -> Reply | bool:
         spec = await self._prepare()
         return spec.engine == "vllm" and not spec.thinking.certain
 

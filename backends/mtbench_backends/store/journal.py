@@ -18,9 +18,6 @@ from mtbench_backends.store import migrations
 from mtbench_backends.store.index import IndexedRows
 from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Appender, cannot_read, digest
 
-# Whether this reply, stored at this time, may be used.
-Trusts = Callable[[CallRef, float], bool]
-
 
 class CallRow(Struct, frozen=True, omit_defaults=True):
     """One line of the journal: a reply, or a failure that was billed."""
@@ -58,10 +55,11 @@ class _Head(Struct, gc=False):
 
 class Call(Struct, frozen=True):
     ref: CallRef
+    at: Moment
     reply: Reply
     # The reply's usage, and that of billed failures of the same request.
     usage: Usage
-    # ModelArgument by an earlier run, or by another job.
+    # Written by an earlier run, or by another job.
     old: bool
     thinking_tokens: int = 0  # The thinking budget that it was asked with.
 
@@ -93,10 +91,6 @@ def _was_asked_with(row: CallRow, settings: list[dict[str, Any]]) -> bool:
     return not migrations.is_format_1(row.v) or row.key in keys
 
 
-def _always(ref: CallRef, at: float) -> bool:
-    return True
-
-
 class Journal:
     def __init__(self, folder: Path, warn: Callable[[str], None] = lambda message: None) -> None:
         self._folder = folder
@@ -124,11 +118,11 @@ class Journal:
         if waiting := self._claimed.pop(key):
             waiting.set()
 
-    def find(self, key: str, trusts: Trusts = _always) -> Call | None:
-        """The earliest reply that `trusts` accepts."""
-        return next(iter(self.find_all(key, trusts)), None)
+    def find(self, key: str) -> Call | None:
+        """The earliest reply."""
+        return next(iter(self.find_all(key)), None)
 
-    def find_all(self, key: str, trusts: Trusts = _always) -> list[Call]:
+    def find_all(self, key: str) -> list[Call]:
         """The earliest first."""
         calls = []
         heads = self._heads.named(key)
@@ -136,13 +130,12 @@ class Journal:
             heads = sorted(heads, key=lambda located: located[0].at)
         for head, file, offset, size in heads:
             ref = CallRef(key, file, offset, size)
-            if head.paid is None and trusts(ref, head.at):
-                row = self._row_at(ref)
-                if row and row.reply is not None:
-                    usage = row.reply.usage
-                    usage = usage + self._paid_for_failures(key) if len(heads) > 1 else usage
-                    budget = row.request.thinking_tokens
-                    calls.append(Call(ref, row.reply, usage, file != self.file_name, budget))
+            row = self._row_at(ref) if head.paid is None else None
+            if row and row.reply is not None:
+                usage = row.reply.usage
+                usage = usage + self._paid_for_failures(key) if len(heads) > 1 else usage
+                old, budget = file != self.file_name, row.request.thinking_tokens
+                calls.append(Call(ref, head.at, row.reply, usage, old, budget))
         return calls
 
     def former_settings(self, identity: str, settings: dict[str, Any]) -> list[dict[str, Any]]:
@@ -198,7 +191,7 @@ class Journal:
         # Finding the failures may have to open a file, so the reply is stored first.
         wasted = self._paid_for_failures(key)
         usage = reply.usage if wasted is NOTHING else reply.usage + wasted
-        return Call(ref, reply, usage, False, request.thinking_tokens)
+        return Call(ref, row.at, reply, usage, False, request.thinking_tokens)
 
     def write_failure(self, key: str, identity: str, request: Request, error: Error) -> Usage:
         """Returns what all the failures of this request were billed."""

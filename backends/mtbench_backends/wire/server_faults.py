@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, Message, Request
+from mtbench_backends.calls import Message, Request
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.fields import PreparedRequest, characters
@@ -78,7 +78,6 @@ class TruncationCheck:
     def __init__(self, name: str) -> None:
         self._name = name
         self._is_ceiling: dict[int, bool] = {}  # By a count of prompt tokens.
-        self._asking = asyncio.Lock()
 
     def suspects(self, request: Request, tokens: int) -> bool:
         if tokens < _SMALLEST_CONTEXT or self._is_ceiling.get(tokens) is False:
@@ -88,14 +87,13 @@ class TruncationCheck:
         # In bytes, as other scripts have fewer characters for each token.
         return request.size > _SUSPECT_BYTES_IF_ROUND * tokens
 
-    async def refuse_if_cut(self, request: Request, tokens: int, ask: Backend) -> None:
-        async with self._asking:
-            if tokens not in self._is_ceiling:
-                try:
-                    longer = (await ask(_lengthened(request))).usage.input_tokens
-                except Refused:  # This server rejects a prompt that does not fit, so it cuts none.
-                    longer = 0
-                self._is_ceiling[tokens] = abs(longer - tokens) < _LEAST_GROWTH
+    def knows(self, tokens: int) -> bool:
+        return tokens in self._is_ceiling
+
+    def learn(self, tokens: int, when_lengthened: int) -> None:
+        self._is_ceiling[tokens] = abs(when_lengthened - tokens) < _LEAST_GROWTH
+
+    def refuse_if_cut(self, tokens: int) -> None:
         if self._is_ceiling[tokens]:
             raise Refused(
                 f"the server of {self._name} cut the prompt to {tokens:,} tokens; give the model "
@@ -103,7 +101,7 @@ class TruncationCheck:
             )
 
 
-def _lengthened(request: Request) -> Request:
+def lengthened(request: Request) -> Request:
     """The first turn grows, as Ollama drops whole turns from the start before it cuts any."""
     messages = list(request.messages)
     first = next(n for n, message in enumerate(messages) if message["role"] != "system")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
 from inspect import Parameter
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mtbench.settings import GateSettings, ModelArgument, RunSettings, options_of
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Status, Unavailable, UsageError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ from mtbench.api.shared import tell
 
 Arguments = ParamSpec("Arguments")
 Settings = TypeVar("Settings", bound=RunSettings)
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +37,10 @@ class RunArguments(RunSettings):
 
 def _taking(
     settings: Callable[Arguments, object],
-) -> Callable[[Callable[..., Outcome]], Callable[Arguments, Outcome]]:
+) -> Callable[[Callable[..., Returned]], Callable[Arguments, Returned]]:
     """Show type checkers, editors and `help` the settings as a function's own arguments."""
 
-    def decorate(function: Callable[..., Outcome]) -> Callable[Arguments, Outcome]:
+    def decorate(function: Callable[..., Returned]) -> Callable[Arguments, Returned]:
         assert isinstance(settings, type) and issubclass(settings, RunSettings)
         signature, options = inspect.signature(function), options_of(settings)
         own = [
@@ -59,10 +60,10 @@ def _taking(
 
 
 def _blocking(
-    function: Callable[Arguments, Coroutine[Any, Any, Outcome]],
-) -> Callable[Arguments, Outcome]:
+    function: Callable[Arguments, Coroutine[Any, Any, Returned]],
+) -> Callable[Arguments, Returned]:
     @wraps(function)
-    def blocking(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+    def blocking(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         from mtbench.blocking import wait_for
 
         return wait_for(function(*args, **kwargs))
@@ -71,11 +72,22 @@ def _blocking(
     return blocking
 
 
+@contextmanager
+def _logged_activity() -> Iterator[Activity]:
+    activity = Activity(tell)
+    try:
+        yield activity
+    finally:
+        if activity.how_to_resume:
+            tell(activity.how_to_resume)
+
+
 @_taking(RunArguments)
 async def run_async(models: object = (), *, on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
     settings = checked_settings(RunSettings, options | ({"models": models} if models else {}))
-    return await run_with(settings, on_progress)
+    with _logged_activity() as activity:
+        return await run_with(settings, activity, on_progress)
 
 
 @_taking(RunSettings)
@@ -107,7 +119,8 @@ async def gate_async(
     Raises UsageError if the two cannot be compared, and Error if running it again can decide.
     """
     settings = checked_settings(GateSettings, options | {"models": [baseline, candidate]})
-    return await gate_with(settings, on_progress)
+    with _logged_activity() as activity:
+        return await gate_with(settings, activity, on_progress)
 
 
 @_taking(_GateArguments)
@@ -152,19 +165,21 @@ def record_usage_error(kind: type[RunSettings], options: Mapping[str, Any], caus
                 GateFiles(options.get("markdown"), options.get("junit")).fail(cause)
 
 
-async def run_with(settings: RunSettings, on_progress: OnProgress) -> Report:
+async def run_with(settings: RunSettings, activity: Activity, on_progress: OnProgress) -> Report:
     from mtbench.running.batches import cancel_batches
     from mtbench.running.session import Session, open_run
 
     if settings.cancel_batches:
-        return await cancel_batches(settings, tell)
-    session = Session(open_run(settings, Path(settings.out), tell), on_progress)
+        return await cancel_batches(settings, activity)
+    session = Session(open_run(settings, Path(settings.out), activity), on_progress)
     async with session.opened():
         outcome = await session.evaluate()
     return session.report(outcome)
 
 
-async def gate_with(settings: GateSettings, on_progress: OnProgress) -> Decision:
+async def gate_with(
+    settings: GateSettings, activity: Activity, on_progress: OnProgress
+) -> Decision:
     from mtbench.reports.gate_files import GateFiles
     from mtbench.running.batches import NOT_EVALUATED, cancel_batches
     from mtbench.running.gate import run_gate
@@ -172,9 +187,9 @@ async def gate_with(settings: GateSettings, on_progress: OnProgress) -> Decision
 
     with GateFiles(settings.markdown, settings.junit) as files:
         if settings.cancel_batches:
-            await cancel_batches(settings, tell)
+            await cancel_batches(settings, activity)
             raise Unavailable(NOT_EVALUATED)
-        session = Session(open_run(settings, Path(settings.out), tell), on_progress)
+        session = Session(open_run(settings, Path(settings.out), activity), on_progress)
         return files.written(await run_gate(session))
 
 

@@ -11,13 +11,14 @@ from typing import Any
 import msgspec
 
 from mtbench.api import files, reading, running
-from mtbench.api.shared import log
-from mtbench.cli.display import NOTICES, SAVED, ProgressDisplay, say
-from mtbench.cli.parser import SETTINGS
+from mtbench.api.shared import log, tell
+from mtbench.cli.display import SAVED, ProgressDisplay, ResumeLine, SayHandler, say
+from mtbench.cli.parser import SETTINGS, GateCommand, RunCommand
 from mtbench.cli.signals import until_signalled
 from mtbench.config import has_work
 from mtbench.running.origin import how_to_resume
-from mtbench.settings import GateSettings, RunSettings
+from mtbench.settings import GateSettings
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
 _NOT_SAVED = "The replies that were in flight are lost, and all earlier ones are saved."
@@ -46,14 +47,16 @@ _COMMANDS: dict[str, Callable[..., object]] = {
 
 def execute(command: str, options: dict[str, Any]) -> int:
     _set_up_process()
-    as_json, resumable, saved = bool(options.get("json")), False, SAVED
+    as_json, resume, saved = bool(options.get("json")), None, SAVED
     try:
         if kind := SETTINGS.get(command):
             settings = running.checked_settings(kind, options)
             # Its config file may ask for --json or --dry-run too.
-            as_json, resumable = settings.json, not settings.dry_run
-            NOTICES.begin(how_to_resume(settings), json=as_json)
-            outcome: Any = _dry_run(settings) if settings.dry_run else _run(settings)
+            as_json, activity = settings.json, Activity(tell)
+            line = ResumeLine(activity, how_to_resume(settings), as_json)
+            resume = None if settings.dry_run else line
+            with closing(ProgressDisplay()) as display:
+                outcome: Any = until_signalled(_work(settings, activity, display), display, line)
             status: int = outcome.status
         else:
             outcome = _COMMANDS[command](**{n: v for n, v in options.items() if n != "json"})
@@ -69,28 +72,27 @@ def execute(command: str, options: dict[str, Any]) -> int:
                 _write(_as_json({"complete": False, "status": error.status, "error": str(error)}))
         status = error.status
         saved = _NOT_SAVED if isinstance(error, CannotWrite) else SAVED
-    if resumable:
-        NOTICES.end(f"Work remains. {saved}" if status == Status.WORK_REMAINS else "")
+    if resume:
+        resume.say(f"Work remains. {saved}" if status == Status.WORK_REMAINS else "")
     return status
 
 
-def _run(settings: RunSettings) -> object:
-    with closing(ProgressDisplay()) as display:
-        # With no models named there is no gate to fail, so it cancels batches just as `run` does.
-        if isinstance(settings, GateSettings) and has_work(settings):
-            return until_signalled(running.gate_with(settings, display.update), display.close)
-        return until_signalled(running.run_with(settings, display.update), display.close)
-
-
-def _dry_run(settings: RunSettings) -> object:
-    if isinstance(settings, GateSettings) and not settings.cancel_batches:
-        return until_signalled(running.dry_gate_with(settings))
-    return until_signalled(running.dry_run_with(settings))
+async def _work(
+    settings: RunCommand | GateCommand, activity: Activity, display: ProgressDisplay
+) -> object:
+    if settings.dry_run:
+        if isinstance(settings, GateSettings) and not settings.cancel_batches:
+            return await running.dry_gate_with(settings)
+        return await running.dry_run_with(settings)
+    # With no models named there is no gate to fail, so it cancels batches just as `run` does.
+    if isinstance(settings, GateSettings) and has_work(settings):
+        return await running.gate_with(settings, activity, display.update)
+    return await running.run_with(settings, activity, display.update)
 
 
 def _set_up_process() -> None:
     atexit.register(gc.freeze)  # Or the collector walks every module as the process exits.
-    log.addHandler(NOTICES)
+    log.addHandler(SayHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
 

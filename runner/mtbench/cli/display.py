@@ -4,12 +4,13 @@ import logging
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from mtbench.progress import Progress
 from mtbench.reports.text import plain
-from mtbench.running.origin import TO_RESUME
+from mtbench_backends.activity import Activity
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -24,31 +25,26 @@ def say(message: str) -> None:
         print(plain(message), file=sys.stderr, flush=True)
 
 
-class Notices(logging.Handler):
-    """It keeps back how to resume, so that this can be a command's last line."""
-
-    _usual = _told = _output_flag = ""
-
-    def begin(self, usual: str, *, json: bool) -> None:
-        """`usual` is how to resume, unless the run tells of another way."""
-        self._usual, self._told, self._output_flag = usual, "", " --json" if json else ""
-
+class SayHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()).startswith(TO_RESUME):
-            self._told = message
-        else:
-            say(message)
+        say(record.getMessage())
 
-    def end(self, unfinished: str = "") -> None:
+
+@dataclass(frozen=True)
+class ResumeLine:
+    """A command's last line."""
+
+    activity: Activity
+    usual: str  # How to resume, unless the run knows another way.
+    json: bool
+
+    def say(self, unfinished: str) -> None:
         """`unfinished` says how the command stands, if running it again would finish it."""
-        if how := self._told or (unfinished and self._usual):
+        if how := self.activity.how_to_resume or (unfinished and self.usual):
             words, _, command = how.partition("\n")
             say(f"{unfinished} {words}".strip())
             if command:
-                say(command + self._output_flag)
-
-
-NOTICES = Notices()
+                say(command + " --json" * self.json)
 
 
 class ProgressDisplay:

@@ -3,22 +3,22 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from mtbench.cli.display import NOTICES, SAVED
+from mtbench.cli.display import SAVED, ProgressDisplay, ResumeLine
 from mtbench_backends.errors import Status
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 STOP_SECONDS = 1.5
 
 
 def until_signalled(
-    work: Coroutine[Any, Any, Outcome], on_stop: Callable[[], None] = lambda: None
-) -> Outcome:
+    work: Coroutine[Any, Any, Returned], display: ProgressDisplay, resume: ResumeLine
+) -> Returned:
     """Run to the end, or leave promptly on Ctrl-C or SIGTERM."""
 
-    async def main() -> Outcome:
+    async def main() -> Returned:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -29,8 +29,8 @@ def until_signalled(
             return task.result()
         task.cancel()
         await asyncio.wait([task], timeout=STOP_SECONDS)
-        on_stop()
-        NOTICES.end(f"Stopped. {SAVED}")
+        display.close()
+        resume.say(f"Stopped. {SAVED}")
         # Every row is already written, and a thread that is hashing or downloading must not
         # hold us up. Servers that we launched end when we do.
         os._exit(Status(128 + signalled.result()))

@@ -9,12 +9,19 @@ from msgspec.structs import replace
 
 from mtbench.folder.evidence import answers_so_far
 from mtbench.folder.results import Graded, Label, Result, refuse_failed
-from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Answer, Plan, same_model, same_weights
+from mtbench.folder.rows import (
+    FILE,
+    JUDGMENTS_ONLY,
+    Answer,
+    Plan,
+    same_model,
+    same_weights,
+    share_answers,
+)
 from mtbench.folder.select import Found, find, history, judged_by, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import UsageError
-from mtbench_backends.identity.revisions import names_weights
-from mtbench_backends.identity.revisions import same_weights as same_by_probes
+from mtbench_backends.identity.revisions import names_weights, same_by_probes
 
 # A baseline that gives one text to this share of the questions is taken to be broken.
 _SAME_TEXT_SHARE = 0.9
@@ -122,7 +129,7 @@ def _as_trial(folder: RunFolder, result: Result, other: Result, judge: str | Non
     whole = result.plan
     if other.plan.trial and not whole.trial:
         for plan in history(folder, whole.label, whole.held_out, whole.benchmark):
-            if same_model(plan, whole) and plan.protocol == other.plan.protocol:
+            if share_answers(plan, whole) and plan.protocol == other.plan.protocol:
                 return replace(
                     result_of(folder, plan, judged_by(folder, judge)), label=result.label
                 )

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from mtbench.folder.rows import (
     POINTS,
     Answer,
+    EvalProtocol,
     Grading,
     Mark,
     MarkState,
     Origin,
     Plan,
-    Protocol,
     Verdict,
     label_target,
     settings_in_words,
@@ -37,7 +37,7 @@ from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT, digest
 
 
-def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> Protocol:
+def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> EvalProtocol:
     questions = _by_id(benchmark)
     asked = [[q.id, q.category, q.turns, q.system, q.temperature, q.checks] for q in questions]
     return {

@@ -10,7 +10,7 @@ from mtbench_backends.calls import NOTHING, Amount, CallRef, Moment, Usage, Whol
 from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
-Protocol = dict[str, str]
+EvalProtocol = dict[str, str]
 MarkState = Literal["doubt", "dropped", "failed", "clear"]
 Winner = Literal["model", "opponent", "tie"]
 # "unparsed" and "truncated" are replies that gave no verdict.
@@ -55,7 +55,7 @@ class Plan(Row, frozen=True, kw_only=True):
     # The model's own settings that change its replies: effort, extra, chat_template_kwargs,
     # system, max_tokens, temperature (a number, or "own") and max_thinking_tokens.
     settings: dict[str, object] = {}
-    protocol: Protocol  # questions, max_tokens, samples
+    protocol: EvalProtocol  # questions, max_tokens, samples
     inputs: str  # The Benchmark under `inputs/`.
     questions: str  # What the user would call them.
     expected: Whole
@@ -96,6 +96,14 @@ def same_model(a: Plan, b: Plan) -> bool:
     return same_weights(a, b) and a.settings == b.settings
 
 
+def share_answers(a: Plan, b: Plan) -> bool:
+    """Equal questions get them the same journal rows, so one may stand in for the other.
+
+    A fingerprint is not enough for that: a close checkpoint can pass the same probes.
+    """
+    return (a.identity, a.settings) == (b.identity, b.settings)
+
+
 class Grading(Row, frozen=True, kw_only=True):
     """A judge is to grade a plan's answers: alone, or against an opponent's."""
 
@@ -109,7 +117,7 @@ class Grading(Row, frozen=True, kw_only=True):
     judge: str  # Its label.
     # The plan's parts, and mode, judge, judge_settings, judge_max_tokens, judge_samples, prompts
     # and references; and system, where the judge is shown one.
-    protocol: Protocol
+    protocol: EvalProtocol
     system: str = ""  # The system prompt that both players had, if the judge is shown it.
     inputs: str
     names: dict[str, str]  # As in Benchmark.

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Label, Result
-from mtbench.folder.rows import Grading, Plan, label_target, same_model, unjudged_target
+from mtbench.folder.rows import Grading, Plan, label_target, share_answers, unjudged_target
 from mtbench.folder.store import RunFolder
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
@@ -68,7 +68,7 @@ def history(folder: RunFolder, label: str, held_out: bool, benchmark: str = MT_B
             plans.append(plan)
     # A --limit trial of the same weights does not take the place of their whole result.
     whole = next((plan for plan in plans if not plan.trial), None)
-    if whole and same_model(whole, plans[0]):
+    if whole and share_answers(whole, plans[0]):
         plans.remove(whole)
         plans.insert(0, whole)
     return plans

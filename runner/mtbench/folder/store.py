@@ -38,7 +38,7 @@ from mtbench_backends.store.jsonl import UNREADABLE, Appender, digest
 from mtbench_backends.store.migrations import as_older_orjson_wrote
 
 Dated = TypeVar("Dated", Plan, Grading, Mark, GateRun)
-Item = TypeVar("Item", Answer, Verdict)
+ItemRow = TypeVar("ItemRow", Answer, Verdict)
 Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
 _ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
@@ -263,7 +263,7 @@ def _is_plain(data: object) -> bool:
     return True
 
 
-def _keep_best(rows: dict[Value, Item], key: Value, row: Item) -> None:
+def _keep_best(rows: dict[Value, ItemRow], key: Value, row: ItemRow) -> None:
     if (old := rows.setdefault(key, row)) is not row and _rank(row) > _rank(old):
         rows[key] = row
 
@@ -273,7 +273,7 @@ def _rank(row: Answer | Verdict) -> tuple[int, bool, int]:
     return row.generation, row.state in ("answered", "scored"), row.edition
 
 
-def _next_edition(old: Item | None, row: Item, withdraw: bool) -> Item | None:
+def _next_edition(old: ItemRow | None, row: ItemRow, withdraw: bool) -> ItemRow | None:
     """`row` as the successor of `old`, or None if it is the same or ranks lower."""
     if old is None:
         return row

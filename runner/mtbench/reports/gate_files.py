@@ -19,7 +19,7 @@ from mtbench.reports.text import plain, save
 from mtbench.statistics.compare import Comparison
 from mtbench_backends.errors import Error
 
-Outcome = TypeVar("Outcome", bound=Comparison)
+Returned = TypeVar("Returned", bound=Comparison)
 
 
 class GateFiles:
@@ -41,7 +41,7 @@ class GateFiles:
         if isinstance(error, Error):
             self.fail(str(error))
 
-    def written(self, comparison: Outcome) -> Outcome:
+    def written(self, comparison: Returned) -> Returned:
         if self._markdown:
             save(self._markdown, markdown(describe_comparison(comparison)))
         if self._junit:

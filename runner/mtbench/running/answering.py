@@ -17,7 +17,7 @@ from mtbench.running.context import Run, Tally, all_of
 from mtbench.running.failed_runs import mark_failed, targets_of
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
-from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused
+from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT
 
@@ -99,7 +99,7 @@ async def finish_answering(run: Run, tally: Tally, candidate: Candidate, plans: 
     except CALL_ERRORS as error:
         tally.give_up(candidate.label, error)
         for plan in plans:
-            if isinstance(error, Doubt):
+            if error.casts_doubt:
                 add_mark(folder, plan.id, "doubt", str(error))
             # After an outage, the missing answers already keep the result from standing.
             elif all(row.state != "failed" for row in folder.answers[plan.id].values()):

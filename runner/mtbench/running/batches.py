@@ -102,12 +102,12 @@ def _key(label: str, source: str) -> str:
     return digest([label, source])
 
 
-async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]) -> Report:
+async def cancel_batches(settings: RunSettings, activity: Activity) -> Report:
     """--cancel-batches. It needs only the run folder and the providers' keys, and calls no model.
 
     Raises if any batch may still be running, once all the others are cancelled.
     """
-    activity, named, tables = Activity(on_notice), _named(settings), ModelTables(settings)
+    named, tables = _named(settings), ModelTables(settings)
 
     async def cancel(provider: str, name: str) -> Error | None:
         ours = [each for each in named if (each[0].where, each[0].name) == (provider, name)]
@@ -137,7 +137,8 @@ async def cancel_batches(settings: RunSettings, on_notice: Callable[[str], None]
     if not has_work(settings):
         return replace(report, complete=True, status=Status.DONE)
     cancelled = [batch for batches in pending.values() for batch in batches]
-    activity.tell(how_to_resume(settings, _revisions(cancelled, named), cancelled=True))
+    revisions = _revisions(cancelled, named)
+    activity.keep_how_to_resume(how_to_resume(settings, revisions, cancelled=True))
     return replace(report, complete=False, status=Status.WORK_REMAINS, problems=[NOT_EVALUATED])
 
 

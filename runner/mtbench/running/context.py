@@ -13,7 +13,7 @@ from mtbench.progress import Progress
 from mtbench.questions.types import Benchmark
 from mtbench.settings import RunSettings
 from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Changed, Doubt, Error, Pending, Refused, Transient
+from mtbench_backends.errors import Changed, Error, Pending, Refused, Transient
 
 Value = TypeVar("Value")
 Problems = Mapping[str, Error]  # What stopped a whole model, by its label. The others go on.
@@ -91,7 +91,7 @@ class Tally:
     def give_up(self, label: str, error: Error) -> None:
         """The first cause is kept, unless a later one puts all that went before in doubt."""
         known = self._problems.get(label)
-        if not known or (isinstance(error, Doubt) and not isinstance(known, Doubt)):
+        if not known or (error.casts_doubt and not known.casts_doubt):
             self._problems[label] = error
             if not isinstance(error, Pending):  # Its batch has said how many wait, and until when.
                 self._activity.tell(f"{label}: {error}")

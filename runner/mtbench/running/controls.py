@@ -26,7 +26,7 @@ def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> l
     (order,) = split_into_rounds(
         [(id, question.category) for id, question in by_id.items()], (1.0,), seed
     )
-    # An answer to the same words is no worthless rival.
+    # An answer to a question with the same words could rightly win.
     distinct = {(by_id[id].system, by_id[id].turns[0]): by_id[id] for id in order}
     return list(distinct.values())[: 2 * GAMES]
 
@@ -43,7 +43,12 @@ def control_games(
     # a second attempt, running again would in the end let a weak judge through.
     return [
         Item(
-            grading, by_id[id], 1, judge_sample=_seed(grading, judge), rival=rival, one_attempt=True
+            grading,
+            by_id[id],
+            1,
+            judge_sample=_seed(grading, judge),
+            other_question=other,
+            one_attempt=True,
         )
-        for id, rival in pairs
+        for id, other in pairs
     ]

@@ -13,9 +13,10 @@ from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.running.gate import play
 from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge, LabelledModel
-from mtbench.running.session import Session, open_run
+from mtbench.running.session import Session, open_run, refuse_file
 from mtbench.settings import GateSettings, RunSettings
 from mtbench.statistics.sequential import catchable_drop
+from mtbench_backends.activity import Activity
 from mtbench_backends.store.jsonl import reading
 
 # What a run reads of its folder.
@@ -45,10 +46,11 @@ async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> 
 async def dry_run_session(
     settings: RunSettings, tell: Callable[[str], None]
 ) -> AsyncIterator[Session]:
+    refuse_file(Path(settings.out))
     with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:
         for part in _STORED:
             _link(Path(settings.out, part).absolute(), Path(scratch, part))
-        session = Session(open_run(settings, Path(scratch), tell, dry_run=True))
+        session = Session(open_run(settings, Path(scratch), Activity(tell), dry_run=True))
         async with session.opened():
             yield session
 
@@ -57,7 +59,7 @@ def _forecast(session: Session, outcome: Outcome) -> Forecast:
     fewest: dict[LabelledModel, int | None] = {
         each.judge: each.fewest_calls for each in outcome.judged
     }
-    models = sorted(session.factory.made, key=lambda each: isinstance(each, Judge))
+    models = sorted(session.factory.all_models, key=lambda each: isinstance(each, Judge))
     return Forecast(
         [_remaining(model, fewest.get(model)) for model in models],
         described(outcome.problems),

@@ -16,7 +16,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.settings import ModelTable
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Token, Usage
 from mtbench_backends.identity.models import Hosted
-from mtbench_backends.model.contract import ANY_LOGPROBS, LogprobsCheck, Model
+from mtbench_backends.model.contract import Model
 from mtbench_backends.store.journal import CallRow
 
 
@@ -85,10 +85,10 @@ class DryRunModel(Model):
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._model.trusts(ref, at)
 
-    async def gives_logprobs(self, check: LogprobsCheck = ANY_LOGPROBS) -> bool:
+    async def try_logprobs(self, request: Request) -> Reply | bool:
         """Only where asking costs nothing is it more than a guess."""
         if self._model.free:
-            return await self._model.gives_logprobs(check)
+            return await self._model.try_logprobs(request)
         return not isinstance(self._model, Hosted) or self._model.remote.may_give_logprobs
 
     async def __call__(self, request: Request) -> Reply:

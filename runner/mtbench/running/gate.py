@@ -26,14 +26,13 @@ from mtbench.statistics.comparable import same_model_error
 from mtbench.statistics.compare import Reason, WorseQuestion
 from mtbench.statistics.decision import Decision, decide
 from mtbench.words import iso_date, some_of
-from mtbench_backends.calls import Reply
 from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Refused, Status, UsageError
 from mtbench_backends.store.jsonl import FORMAT, digest
 
 ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
 
 
-class Games(Struct, frozen=True):
+class PlayedGames(Struct, frozen=True):
     """What the gate has played, and by which rule."""
 
     mode: Mode
@@ -63,25 +62,25 @@ async def run_gate(session: Session) -> Decision:
     return replace(decision, notices=run.activity.notices, spending=session.spending())
 
 
-async def play(session: Session) -> Games:
+async def play(session: Session) -> PlayedGames:
     run, settings, (benchmark,) = session.run, session.run.settings, session.benchmarks
     assert isinstance(settings, GateSettings)
     judge, mode = await _judge_and_mode(run, session.factory)
     session.factory.use_judges([judge])
     slow_judge = judge.model.deferred
     participants = await session.prepare({benchmark: mode})
-    labels, (asked,) = [each.label for each in participants.known], participants.asked
+    labels, (asked,) = [each.label for each in participants.models], participants.benchmarks
     if len(labels) != 2:
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     gate_rounds(asked, "", slow_judge=slow_judge)  # Refuses too few questions before any answer.
-    record_start(run, settings, session.factory.made)
+    record_start(run, settings, session.factory.all_models)
 
-    async def games_of(players: Participants, mode: Mode) -> Games:
+    async def games_of(players: Participants, mode: Mode) -> PlayedGames:
         may_explain_instead = mode is ONE_TOKEN and not settings.mode
         rule = GateRule(run.folder, settings, labels, slow_judge, may_explain_instead)
         outcome = await session.answer_and_judge(_set_up(players, mode, rule), {judge: rule})
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
-        return Games(mode, len(asked.questions), rule, outcome, met[-1])
+        return PlayedGames(mode, len(asked.questions), rule, outcome, met[-1])
 
     games = await games_of(participants, mode)
     if games.outcome.problems or not games.rule.needs_explained_games(games.last_pass):
@@ -97,7 +96,8 @@ async def play(session: Session) -> Games:
 
 
 def _set_up(participants: Participants, mode: Mode, rule: GateRule) -> Participants:
-    # New attempts in batches would hold up each later round, by a day.
+    # New attempts in batches would hold up each later round by a day, and a judge that gives no
+    # letter is better asked for explained games than asked again.
     one_attempt = rule.slow_judge or rule.may_explain_instead
     controls = not rule.settings.no_controls
     setups = {
@@ -117,17 +117,17 @@ async def _judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]
     (argument,) = run.settings.judges
     if named == EXPLAINED.name or (run.settings.judge_prompts and not named):
         return await factory.judge(argument, [EXPLAINED]), EXPLAINED
-    judge, check = await factory.judge(argument, [ONE_TOKEN, EXPLAINED]), _SampleGame()
+    judge = await factory.judge(argument, [ONE_TOKEN, EXPLAINED])
     try:
         await judge.model.check()
-        if await judge.model.gives_logprobs(check):
+        if await _gives_one_token_verdicts(judge):
             return judge, ONE_TOKEN
     except UsageError as error:
         raise judge.wrong(error) from error
     if not judge.table.effort and not judge.path:
         with suppress(UsageError, Refused):  # It cannot do without reasoning.
             terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
-            if await terse.model.gives_logprobs(check):
+            if await _gives_one_token_verdicts(terse):
                 tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
                 return terse, ONE_TOKEN
     if named:
@@ -136,22 +136,18 @@ async def _judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]
     return judge.for_modes([EXPLAINED]), EXPLAINED
 
 
-class _SampleGame:
-    """A judge that opens with "Okay" or "**" has logprobs too, but not those of a verdict."""
-
-    def __init__(self) -> None:
-        question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
-        benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
-        prompt, _ = ONE_TOKEN.judge_prompts(
-            TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."])
-        )
-        self.request = ONE_TOKEN.request(prompt, question, ONE_TOKEN.max_tokens)
-
-    def passes(self, reply: Reply) -> bool:
-        return ONE_TOKEN.read(reply) is not None
+async def _gives_one_token_verdicts(judge: Judge) -> bool:
+    """It plays one game, since a judge that opens with "Okay" or "**" has logprobs too."""
+    question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
+    benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
+    game = TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."])
+    prompt, _ = ONE_TOKEN.judge_prompts(game)
+    request = ONE_TOKEN.request(prompt, question, ONE_TOKEN.max_tokens)
+    reply = await judge.model.try_logprobs(request)
+    return reply if isinstance(reply, bool) else ONE_TOKEN.read(reply) is not None
 
 
-def _decision_on(games: Games) -> Decision:
+def _decision_on(games: PlayedGames) -> Decision:
     """Raises UsageError if the two cannot be compared, and Unavailable if they cannot be yet."""
     raise_worst(games.outcome.problems)
     rule, grading, played = games.rule, games.grading, games.last_pass
@@ -172,7 +168,7 @@ def _decision_on(games: Games) -> Decision:
     )
 
 
-def _record(run: Run, games: Games, status: int, decision: Decision | None = None) -> None:
+def _record(run: Run, games: PlayedGames, status: int, decision: Decision | None = None) -> None:
     """Add this gate run to the candidate's history."""
     (baseline, label), grading, folder = games.rule.labels, games.grading, run.folder
     if status != Status.WORK_REMAINS and not games.outcome.problems:
@@ -207,7 +203,7 @@ def _same_day(one: GateRun, other: GateRun) -> bool:
     return iso_date(one.at)[:10] == iso_date(other.at)[:10]
 
 
-async def _with_reasons(run: Run, games: Games, decision: Decision) -> Decision:
+async def _with_reasons(run: Run, games: PlayedGames, decision: Decision) -> Decision:
     """The judge explains the worst games. Those that it has explained come from the journal."""
     grading, judge = games.grading, games.last_pass.judge
     assert grading

@@ -18,7 +18,7 @@ from mtbench.questions.types import Question
 from mtbench.running.context import Tally, all_of
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
-from mtbench_backends.errors import CALL_ERRORS, Doubt, Refused, Transient, UsageError
+from mtbench_backends.errors import CALL_ERRORS, Refused, Transient, UsageError
 from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT
 
@@ -33,7 +33,7 @@ class Item(NamedTuple):
     judge_sample: int = 0
     priority: int = 0
     # In a control game, the baseline's answer plays its answer to the question with this id.
-    rival: str = ""
+    other_question: str = ""
     # A reply with no verdict is final, and no later run makes a new attempt.
     one_attempt: bool = False
 
@@ -100,7 +100,7 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
 
 def _shown_first(item: Item, prompt: JudgePrompt) -> str:
     first = item.grading.opponent_label if prompt.swapped else item.grading.label
-    return "" if item.rival else f" with {first} shown first"
+    return "" if item.other_question else f" with {first} shown first"
 
 
 def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
@@ -110,8 +110,10 @@ def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
         return answers_so_far(folder, row)
 
     grading, question = item.grading, item.question
-    ours = answers(grading.opponent if item.rival else grading.plan, question.id)
-    theirs = answers(grading.opponent, item.rival or question.id) if grading.opponent else []
+    ours = answers(grading.opponent if item.other_question else grading.plan, question.id)
+    theirs = (
+        answers(grading.opponent, item.other_question or question.id) if grading.opponent else []
+    )
     if grading.system:
         question = replace(question, system=system_prompt(question, grading.system))
     return TurnToGrade(folder.benchmark(grading.inputs), question, ours, theirs)
@@ -129,7 +131,11 @@ async def ask_judge(
             call = await judge(replace(request, priority=item.priority))
         except CALL_ERRORS as error:
             # Any other failure has nothing to do with what the judge was shown.
-            own = mode.players == 2 and not item.rival and isinstance(error, Refused | Transient)
+            own = (
+                mode.players == 2
+                and not item.other_question
+                and isinstance(error, Refused | Transient)
+            )
             which = f" ({_shown_first(item, prompt).strip()})" if own else ""
             raise type(error)(f"{error}{which}", paid=error.paid + usage) from error
         usage += call.usage
@@ -173,7 +179,7 @@ async def finish_judging(
         tally.give_up(judge.label, error)
     problem = tally.problems.get(judge.label)
     for grading in gradings:
-        if isinstance(problem, Doubt):
+        if problem and problem.casts_doubt:
             add_mark(folder, grading.id, "doubt", f"the judge: {problem}")
         else:
             add_mark(folder, grading.id, "dropped" if grading.id in dropped else "clear")

@@ -110,7 +110,7 @@ class Evaluation:
                 if queued.answer:
                     ready = schedule.ready_after(queued.plan, queued.answer)
                 else:
-                    ready = schedule.enter(queued.plan)
+                    ready = schedule.add_plan(queued.plan)
                 if controls := schedule.take_ready_controls():
                     await self._play_round(schedule, controls)
                     ready = schedule.take_first_round()
@@ -131,7 +131,7 @@ class Evaluation:
                 verdict = await verdict_on(folder, tally, judge, item)
             finally:
                 judge.model.slots.release()
-            if item.rival:
+            if item.other_question:
                 schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
             elif not schedule.count_judged(item) or await confirm_judge(tally, judge):

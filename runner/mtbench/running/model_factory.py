@@ -54,7 +54,7 @@ class AnswersFile:
 
 class ModelFactory:
     def __init__(self, run: Run, stack: AsyncExitStack) -> None:
-        self.made: list[LabelledModel] = []  # Every model that may be called, cascades' parts too.
+        self.all_models: list[LabelledModel] = []  # With the judges, and cascades' parts.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
         self.network = Network(
@@ -67,7 +67,7 @@ class ModelFactory:
 
     @property
     def answering(self) -> list[Candidate]:
-        return [each for each in self.made if isinstance(each, Candidate)]
+        return [each for each in self.all_models if isinstance(each, Candidate)]
 
     def revisions_for_batch(self) -> dict[str, str]:
         return revisions_of(self.answering)
@@ -111,9 +111,9 @@ class ModelFactory:
 
     def use_judges(self, judges: Sequence[Judge]) -> None:
         """Comes before any other model is made, since each is given these judges' start checks."""
-        assert not self.made
+        assert not self.all_models
         self._judges = tuple(judges)
-        self.made.extend(judges)
+        self.all_models.extend(judges)
 
     async def candidates(self, argument: ModelArgument) -> list[Candidate | AnswersFile]:
         found = await self._resolve(argument, "candidate")
@@ -263,7 +263,7 @@ class ModelFactory:
         candidate = Candidate(
             journal, model, label, table, self._judges, source=source, step=step, path=path
         )
-        self.made.append(candidate)
+        self.all_models.append(candidate)
         return candidate
 
 

@@ -45,7 +45,7 @@ class JudgeCheck:
             # An outage or an empty account shows again at the first judgment.
             with suppress(Transient, Unavailable, Refused):
                 await self._model.check()
-                if self._needs_logprobs and not await self._model.gives_logprobs():
+                if self._needs_logprobs and not await _gives_logprobs(self._model):
                     return _no_logprobs(self._label, self._needs_logprobs)
         except UsageError as error:
             return _cannot_judge(self._label, error)
@@ -133,6 +133,15 @@ class Candidate(LabelledModel):
         checks = [] if model.free else [judge.start_check for judge in judges]
         super().__init__(journal, model, label, table, table.thinking_tokens, checks)
         self.source, self.step, self.path = source, step, path
+
+
+async def _gives_logprobs(model: Model) -> bool:
+    request = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
+    reply = await model.try_logprobs(request)
+    if isinstance(reply, bool):
+        return reply
+    # A model that begins by thinking has no verdict in its first token.
+    return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
 
 
 def _cannot_judge(label: str, error: UsageError) -> WrongJudge:

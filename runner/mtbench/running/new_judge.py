@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mtbench.folder.results import Label
-from mtbench.folder.rows import Grading, Plan, Protocol
+from mtbench.folder.rows import EvalProtocol, Grading, Plan
 from mtbench.folder.select import doubt_about, history
 from mtbench.folder.store import RunFolder
 from mtbench.grading.modes import MODES
@@ -38,7 +38,7 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
     ours = {(plan.label, plan.held_out, plan.benchmark) for plan in outcome.plans}
     kinds = {(held_out, benchmark) for _, held_out, benchmark in ours}
 
-    def brought_up_to_date(protocol: Protocol) -> Protocol:
+    def brought_up_to_date(protocol: EvalProtocol) -> EvalProtocol:
         """Format 1 took a service tier for a setting. Its verdicts come from the journal, free."""
         if protocol["judge_settings"] in map(digest, with_each_service_tier(judge.settings)):
             protocol = protocol | {"judge_settings": protocols[0]["judge_settings"]}

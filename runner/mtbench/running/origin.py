@@ -14,7 +14,6 @@ from mtbench.config import unchecked_options
 from mtbench.running.model_names import ModelName
 from mtbench.settings import GateSettings, RunSettings
 
-TO_RESUME = "To resume"
 _SECRET = re.compile(r"key|token\b|secret|password|://", re.IGNORECASE)
 # In JSON, a key may also go by these names, or be known only by its long run of characters.
 _LOGIN = re.compile(r"auth|bearer|credential|(?=[a-z]*\d)[a-z\d]{16}", re.IGNORECASE)
@@ -43,7 +42,7 @@ def how_to_resume(
     settings = replace(settings, cancel_batches=False) if cancelled else settings
     in_file = unchecked_options({"config": settings.config}) if settings.config else {}
     words = _words_of(settings, revisions, in_file, with_json=True)
-    opening = TO_RESUME + (" and reuse every stored answer" if revisions else "")
+    opening = "To resume" + (" and reuse every stored answer" if revisions else "")
     without = (
         "with --no-cancel-batches" if in_file.get("cancel_batches") else "without --cancel-batches"
     )
@@ -82,7 +81,7 @@ def _words_of(
         if isinstance(settings, GateSettings) and field.name in ("baseline", "models"):
             both = [settings.baseline, settings.models[-1]] if settings.baseline else value
             value = both if field.name == "models" else None
-        if field.name == "json":  # The API never sees it, so the command line adds it.
+        if field.name == "json":  # A stored command leaves it out, and the command line adds it.
             continue
         if field.default is MISSING or value in (None, (), []):  # `model` has no flag.
             continue

@@ -40,9 +40,9 @@ _MISREAD = (
 
 class Participants(Struct, frozen=True):
     # The baseline comes first. A Plan stands for answers that are already in the folder.
-    known: Sequence[Candidate | Plan]
+    models: Sequence[Candidate | Plan]
     setups: dict[str, JudgingSetup]  # By the `inputs` of the plans that they grade.
-    asked: list[Benchmark] = []  # What the candidates answer.
+    benchmarks: list[Benchmark] = []  # What the candidates answer.
     watched: list[ModelName] = []  # Folders in which more checkpoints may be saved.
 
 
@@ -50,19 +50,19 @@ async def find_participants(
     run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
 ) -> Participants:
     """`modes` has the mode of each of the run's benchmarks."""
-    return await _Search(run, tally, factory, modes).run()
+    return await _ParticipantFinder(run, tally, factory, modes).run()
 
 
 async def as_they_arrive(
     participants: Participants, factory: ModelFactory, tally: Tally
 ) -> AsyncIterator[Candidate | Plan]:
     """The known ones, and then with --watch each checkpoint that is saved."""
-    for each in participants.known:
+    for each in participants.models:
         yield each
     if not participants.watched:
         return
     # A checkpoint that is saved again keeps its label; another cannot take it.
-    paths = {e.label: e.path if isinstance(e, Candidate) else None for e in participants.known}
+    paths = {e.label: e.path if isinstance(e, Candidate) else None for e in participants.models}
     entered = set(paths.values())
     async for candidate in factory.watch(participants.watched):
         if candidate.path in entered:  # As the baseline.
@@ -74,7 +74,7 @@ async def as_they_arrive(
             tally.give_up(str(candidate.path), UsageError(clash))
 
 
-class _Search:
+class _ParticipantFinder:
     def __init__(
         self, run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
     ) -> None:

@@ -40,7 +40,7 @@ class JudgePass(Struct, frozen=True):
 class Rule(Protocol):
     def rounds(self, grading: Grading) -> Rounds: ...
 
-    def still_playing(
+    def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
     ) -> list[Grading]:
         """Those that need another round, after `done` of them. 0 follows any control games."""
@@ -58,7 +58,7 @@ class BestRule:
         ends = race.FEW_ROUND_ENDS if self.slow_judge else race.ROUND_ENDS
         return _race_rounds(tuple(_categories(self.folder.benchmark(grading.inputs))), ends)
 
-    def still_playing(
+    def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
     ) -> list[Grading]:
         plans = {plan.id: plan for plan in so_far.plans}
@@ -93,7 +93,7 @@ class GateRule:
         benchmark = self.folder.benchmark(grading.inputs)
         return gate_rounds(benchmark, grading.plan, slow_judge=self.slow_judge)
 
-    def still_playing(
+    def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
     ) -> list[Grading]:
         # A run that cannot be decided is not worth more verdicts.

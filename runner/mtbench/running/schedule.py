@@ -19,7 +19,7 @@ from mtbench.statistics.controls import Controls, counted_controls
 Pairs = Collection[tuple[str, str]]
 
 
-class _Meeting(NamedTuple):
+class _OpenGrading(NamedTuple):
     grading: Grading
     plan: Plan
     opponent: Plan | None
@@ -50,7 +50,7 @@ class Schedule:
         self._setups, self._rule, self._pairs = setups, rule, pairs
         self._plans: list[Plan] = []
         # These two are by a plan's id.
-        self._meetings: dict[str, list[_Meeting]] = defaultdict(list)
+        self._open: dict[str, list[_OpenGrading]] = defaultdict(list)
         self._answered: dict[str, set[tuple[str, int, int]]] = defaultdict(set)
         self._questions = {
             inputs: {question.id: question for question in setup.benchmark.questions}
@@ -78,17 +78,17 @@ class Schedule:
             self.judge, plans, gradings, controls, self._stopped_after, self._fewest_calls
         )
 
-    def enter(self, plan: Plan) -> list[Item]:
-        """Add a plan's meetings. Some items are ready if it has answered by another name."""
+    def add_plan(self, plan: Plan) -> list[Item]:
+        """Open its gradings. Some items are ready if it has answered by another name."""
         ready: list[Item] = []
-        for first, second in self._meetings_of(plan):
-            if (meeting := self._meet(first, second)) and self._answered[plan.id]:
+        for first, second in self._pairs_for(plan):
+            if (opened := self._open_grading(first, second)) and self._answered[plan.id]:
                 for item in self._answered[first.id]:
-                    ready += self._if_ready(meeting, *item)
+                    ready += self._if_ready(opened, *item)
         self._plans.append(plan)
         return ready
 
-    def _meetings_of(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
+    def _pairs_for(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
         """What a newcomer adds to the judge's work: itself alone, or its games."""
         setup, all_pairs = self._setups[plan.inputs], self._run.settings.all_pairs
         earlier = [other for other in self._plans if other.benchmark == plan.benchmark]
@@ -116,9 +116,9 @@ class Schedule:
             return []
         self._answered[plan.id].add(item)
         ready: list[Item] = []
-        for meeting in self._meetings[plan.id]:
-            for each in games_of_sample(sample, plan.samples, meeting.plan.samples):
-                ready += self._if_ready(meeting, question, turn, each)
+        for opened in self._open[plan.id]:
+            for each in games_of_sample(sample, plan.samples, opened.plan.samples):
+                ready += self._if_ready(opened, question, turn, each)
         return ready
 
     def count_control(self, verdict: Verdict) -> None:
@@ -140,7 +140,7 @@ class Schedule:
 
     def take_first_round(self) -> list[Item]:
         """Call once the control games are judged. It is empty if the judge failed them."""
-        self._first_round_waits = not self._still_playing(self.gradings, 0)
+        self._first_round_waits = not self._to_continue(self.gradings, 0)
         return [] if self._first_round_waits else self._held.pop(0, [])
 
     def later_rounds(self) -> Iterator[list[Item]]:
@@ -153,7 +153,7 @@ class Schedule:
             if self._rule and (done or (self._has_controls and not controls)):
                 if self.judge.label in self._tally.problems:  # The last round is incomplete.
                     return
-                playing = self._still_playing(playing, done)
+                playing = self._to_continue(playing, done)
                 if not playing and self._stopped_after is None:
                     self._stopped_after = done
             ids, held = {grading.id for grading in playing}, self._held.pop(done, [])
@@ -162,14 +162,14 @@ class Schedule:
             self._tally.expect(judgments=len(items) - len(held))
             yield items if done else controls + items
 
-    def _still_playing(self, playing: list[Grading], done: int) -> list[Grading]:
+    def _to_continue(self, playing: list[Grading], done: int) -> list[Grading]:
         assert self._rule
         # Made-up verdicts stop nothing, so that a dry run estimates the most that it may cost.
         if self._run.dry_run and (calls := self.judge.new.calls):
             if done:
                 self._fewest_calls = self._fewest_calls or calls
             return playing
-        return self._rule.still_playing(playing, done, self.so_far(), self._tally.problems)
+        return self._rule.gradings_to_continue(playing, done, self.so_far(), self._tally.problems)
 
     def _take_controls(self) -> list[Item]:
         waiting, self._controls = self._controls, None
@@ -178,7 +178,7 @@ class Schedule:
         self.judge.model.expect(2 * len(games))
         return games
 
-    def _meet(self, plan: Plan, opponent: Plan | None) -> _Meeting | None:
+    def _open_grading(self, plan: Plan, opponent: Plan | None) -> _OpenGrading | None:
         run, judge, setup = self._run, self.judge, self._setups[plan.inputs]
         grading = add_grading(
             run.folder,
@@ -194,12 +194,12 @@ class Schedule:
             samples=run.settings.judge_samples,
             system=_shared_system(plan, opponent) if setup.gated else "",
         )
-        if any(meeting.grading.id == grading.id for meeting in self._meetings[plan.id]):
+        if any(opened.grading.id == grading.id for opened in self._open[plan.id]):
             return None
-        meeting = _Meeting(grading, plan, opponent, len(self.gradings))
+        opened = _OpenGrading(grading, plan, opponent, len(self.gradings))
         self.gradings.append(grading)
         for side in filter(None, (plan, opponent)):
-            self._meetings[side.id].append(meeting)
+            self._open[side.id].append(opened)
         rounds = self._rule.rounds(grading) if self._rule else []
         self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
         if setup.controls:
@@ -207,19 +207,19 @@ class Schedule:
         self._tally.expect(judgments=grading.expected)
         done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
         judge.model.expect((grading.expected - done) * setup.mode.players)
-        return meeting
+        return opened
 
     def _token_limit(self, plan: Plan, setup: JudgingSetup) -> int | None:
         limit = self._run.settings.judge_max_tokens
         if not (setup.gated and setup.mode.logprobs):
             return limit
-        # 0.2.0 put it on one-token verdicts too, and those are paid for.
+        # Release 0.2.0 put this limit on one-token verdicts too, and those are paid for.
         stored = [grading.protocol for grading in self._run.folder.gradings[plan.id]]
         used = [each["judge_max_tokens"] for each in stored if each["mode"] == setup.mode.name]
         return limit if str(limit) in used else None
 
-    def _if_ready(self, meeting: _Meeting, id: str, turn: int, sample: int) -> Iterator[Item]:
-        grading, plan, opponent, priority = meeting
+    def _if_ready(self, opened: _OpenGrading, id: str, turn: int, sample: int) -> Iterator[Item]:
+        grading, plan, opponent, priority = opened
         if (id, turn, sample) not in self._answered[plan.id] or (
             opponent
             and (id, turn, sample_in_game(sample, opponent.samples))

@@ -47,16 +47,17 @@ _CONFIRM_SECONDS = 0.6  # After Ctrl-C.
 _MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
 
 
-def open_run(
-    settings: RunSettings, out: Path, on_notice: Callable[[str], None], *, dry_run: bool = False
-) -> Run:
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"--out must be a folder, and {out} is a file")
-    activity = Activity(on_notice)
+def open_run(settings: RunSettings, out: Path, activity: Activity, *, dry_run: bool = False) -> Run:
+    refuse_file(out)
     folder = RunFolder(out, activity.tell)
     if isinstance(settings, GateSettings):
         settings = with_gate_baseline(settings, folder)
     return Run(settings, folder, activity, dry_run)
+
+
+def refuse_file(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"--out must be a folder, and {out} is a file")
 
 
 class Session:
@@ -104,7 +105,9 @@ class Session:
         modes = {name: _mode_for(name, run.settings) for name in self.benchmarks}
         judges = await self.factory.judges(list(modes.values()))
         participants = await self.prepare(modes)
-        if not judges and not any(q.checks for each in participants.asked for q in each.questions):
+        if not judges and not any(
+            q.checks for each in participants.benchmarks for q in each.questions
+        ):
             run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
         return participants, {
             judge: BestRule(run.folder, best, judge.model.deferred) if best else None
@@ -170,14 +173,14 @@ class Session:
         return Schedule(self.run, self._tally, judge, setups, rule, pairs, all_at_once=all_at_once)
 
     async def _one_pass(self, participants: Participants, schedules: list[Schedule]) -> Outcome:
-        evaluation = Evaluation(self.run, self._tally, participants.asked, schedules)
+        evaluation = Evaluation(self.run, self._tally, participants.benchmarks, schedules)
         self._passes.append(evaluation)
         return await evaluation.run(as_they_arrive(participants, self.factory, self._tally))
 
     def report(self, outcome: Outcome) -> Report:
         """Only what this command asked for, whatever else the folder holds."""
         run, problems = self.run, outcome.problems
-        order = {each.label: place for place, each in enumerate(self.factory.made)}
+        order = {each.label: place for place, each in enumerate(self.factory.all_models)}
         latest = {(plan.benchmark, plan.label): plan for plan in outcome.plans}
         plans = sorted(
             latest.values(),
@@ -187,7 +190,9 @@ class Session:
         results = [result_of(run.folder, plan, ours) for plan in plans]
         judged = by_judge(run.folder, results, ours)
         judged = {
-            each.label: judged[each.label] for each in self.factory.made if each.label in judged
+            each.label: judged[each.label]
+            for each in self.factory.all_models
+            if each.label in judged
         }
         if judged:  # The first judge's results stand at the top, whichever judge began first.
             first = next(iter(judged))
@@ -208,7 +213,7 @@ class Session:
     def spending(self) -> dict[str, Spending]:
         """By label, which a candidate and the judge may share."""
         spending: dict[str, Spending] = {}
-        for each in self.factory.made:
+        for each in self.factory.all_models:
             was = spending.get(each.label, Spending(NOTHING, NOTHING))
             overhead = replace(each.model.overhead, calls=0, seconds=0.0)
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
@@ -237,21 +242,21 @@ class Session:
         finally:
             showing.cancel()
             if not ended or self._tally.problems or self._tally.progress().failed:
-                self._tell_how_to_resume()
+                self._keep_how_to_resume()
             self._show_progress()
 
     async def _confirm_before_stopping(self) -> None:
         """On Ctrl-C. Replies that no probe has followed would have to be checked on resuming."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRM_SECONDS):
-                confirming = (each.model.confirm() for each in self.factory.made)
+                confirming = (each.model.confirm() for each in self.factory.all_models)
                 await asyncio.gather(*confirming, return_exceptions=True)
 
-    def _tell_how_to_resume(self) -> None:
+    def _keep_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
         revisions = {c.source: c.model.revision for c in self.factory.answering if c.model.revision}
         if revisions and not self.run.dry_run:
-            self.run.activity.tell(how_to_resume(self.run.settings, revisions))
+            self.run.activity.keep_how_to_resume(how_to_resume(self.run.settings, revisions))
 
     async def _keep_showing_progress(self) -> None:
         while self._on_progress:
@@ -260,7 +265,7 @@ class Session:
 
     def _show_progress(self) -> None:
         if self._on_progress:
-            cached = sum(each.cached.calls for each in self.factory.made)
+            cached = sum(each.cached.calls for each in self.factory.all_models)
             self._on_progress(self._tally.progress(cached))
 
 

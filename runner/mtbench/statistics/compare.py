@@ -30,8 +30,8 @@ from mtbench.words import counted
 from mtbench_backends.errors import UsageError
 
 # The chance of a false alarm that the main test may spend, and that all the others share.
-MAIN_RISK = 0.025
-OTHER_RISK = 0.02
+MAIN_ALPHA = 0.025
+OTHER_ALPHA = 0.02
 POWER = 0.8
 WORSE_QUESTIONS_SHOWN = 5
 # A check that fewer questions state fails by chance too often. It still counts in "all".
@@ -126,9 +126,9 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
             f"{counted(missing, 'item')} cannot be compared ({_progress(a)}; {_progress(b)}). "
             f"Finish the run, or leave them out with --allow-missing {missing}"
         )
-    if (first := _paired_test(main, MAIN_RISK, tolerance, scale)) is None:
+    if (first := _paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
-    tests = [first, *secondary_tests(a, b, others, OTHER_RISK, 0.0 if in_points else tolerance)]
+    tests = [first, *secondary_tests(a, b, others, OTHER_ALPHA, 0.0 if in_points else tolerance)]
     judged = [b.single] if b.single and main.name == "score" else b.pairs
     return Comparison(
         a=a.label,
@@ -146,9 +146,9 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
 
 
 def secondary_tests(
-    a: Result, b: Result, measures: list[Paired], risk: float, tolerance: float
+    a: Result, b: Result, measures: list[Paired], alpha: float, tolerance: float
 ) -> list[Test]:
-    """Of `measures`, and of broken answers, which are never tolerated. All share the risk."""
+    """Of `measures`, and of broken answers, which are never tolerated. All share `alpha`."""
 
     def flags(result: Result, name: str) -> Measured:
         # An imported answer made no call of ours, so nothing says whether it was truncated.
@@ -158,7 +158,7 @@ def secondary_tests(
     allowed = [(measure, tolerance) for measure in measures]
     for name in ("empty", "truncated"):
         allowed.append((replace(_paired(name, flags(a, name), flags(b, name), 0), sign=-1), 0.0))
-    tests = [_paired_test(measure, risk / len(allowed), limit) for measure, limit in allowed]
+    tests = [_paired_test(measure, alpha / len(allowed), limit) for measure, limit in allowed]
     return [test for test in tests if test]
 
 
@@ -273,21 +273,21 @@ def check_measures(a: Result, b: Result) -> list[Paired]:
 
 
 def _paired_test(
-    measure: Paired, risk: float, tolerance: float, scale: tuple[float, float] = (0.0, 1.0)
+    measure: Paired, alpha: float, tolerance: float, scale: tuple[float, float] = (0.0, 1.0)
 ) -> Test | None:
     if not measure.a.values:
         return None
     a, b = measure.fitted or (measure.a.mean(), measure.b.mean())
     if (change := b - a).questions < 2:
         return None
-    margin = change.margin(1 - risk)
+    margin = change.margin(1 - alpha)
     allowed_drop = max(margin, tolerance)
     # With no noise in sight, a drop still has to strike this share of the questions to be seen.
-    needed = sum(t_quantile(chance, change.questions - 1) for chance in (1 - risk, POWER)) ** 2
+    needed = sum(t_quantile(chance, change.questions - 1) for chance in (1 - alpha, POWER)) ** 2
     floor = needed / (needed + change.questions - 1)
     low, high = (end - a.value for end in scale)  # A plus the change stays on the scale.
     if margin < 1e-9 and abs(change.value) < 1e-9:
-        margin = t_quantile(1 - risk, change.questions - 1) * least_noise(change.questions)
+        margin = t_quantile(1 - alpha, change.questions - 1) * least_noise(change.questions)
         margin *= high - low
     return Test(
         name=measure.name,
@@ -295,7 +295,7 @@ def _paired_test(
         b=b.value,
         difference=change.value,
         interval=(max(change.value - margin, low), min(change.value + margin, high)),
-        confidence=1 - 2 * risk,
+        confidence=1 - 2 * alpha,
         detectable=min(max(floor, allowed_drop + change.margin(POWER)), high - low),
         tolerance=tolerance,
         items=len(measure.a.values),

@@ -34,7 +34,7 @@ class Controls(Struct, frozen=True):
 
 
 def control_pairs(answers: list[Answer]) -> list[tuple[str, str]]:
-    """Each game's question, and the one whose answer is its rival. `answers` are first turns.
+    """Each game's question, and the one whose answer it plays. `answers` are first turns.
 
     Two answers meet on both their questions, so a judge that ignores the question wins half. They
     are of similar length, so one that merely likes length is not held to be blind.

@@ -21,10 +21,17 @@ from mtbench.statistics.compare import (
     token_limit_advice,
 )
 from mtbench.statistics.controls import Controls, check_controls
-from mtbench.statistics.measures import STEADY, Lengths, countable, lengths_of, on_questions, scored
+from mtbench.statistics.measures import (
+    STEADY_LENGTH_SHARE,
+    Lengths,
+    countable,
+    lengths_of,
+    on_questions,
+    scored,
+)
 from mtbench.statistics.sequential import (
     FEWEST_QUESTIONS,
-    NO_JUDGE_RISK,
+    JUDGE_FREE_ALPHA,
     WinRateTest,
     is_clear,
     win_rate_tests,
@@ -101,7 +108,7 @@ def decide(
         raise Unavailable("the result is not clear yet; the same command judges more questions")
     checks = check_measures(baseline, candidate)
     tests = [test.reported() for test in judged]
-    tests += secondary_tests(baseline, candidate, checks, NO_JUDGE_RISK, tolerance)
+    tests += secondary_tests(baseline, candidate, checks, JUDGE_FREE_ALPHA, tolerance)
     failed = [test.name for test in tests if not test.passed]
 
     # Longer answers can hide a drop, so they block a pass. A failure holds in spite of them.
@@ -198,7 +205,7 @@ def _missing_games(
 
 
 def _refuse_always_longer(baseline: Result, candidate: Result, lengths: Lengths) -> None:
-    if lengths.longer > STEADY:
+    if lengths.longer > STEADY_LENGTH_SHARE:
         raise UsageError(
             f"{candidate.label} is longer than {baseline.label} in {lengths.longer:.0%} of games "
             f"({lengths.change or 0:+.0%} in all). Judges favour length, and so steady a "

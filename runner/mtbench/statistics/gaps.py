@@ -7,7 +7,7 @@ from typing import Literal
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.statistics.measures import doubt_of
-from mtbench.statistics.types import Gap, Item, State
+from mtbench.statistics.types import Gap, QuestionTurn, State
 
 _CAUSES = {
     "failed": "the call failed",
@@ -57,7 +57,7 @@ def _is_whole(graded: Graded) -> bool:
     return len(graded.verdicts) >= graded.grading.expected
 
 
-def _untried(result: Result, graded: Graded) -> tuple[list[Item], int]:
+def _untried(result: Result, graded: Graded) -> tuple[list[QuestionTurn], int]:
     """Of the items with no verdict: those that have their answers, and how many never will."""
     tried = {row.item for row in graded.verdicts}
     ready, unscorable = [], 0
@@ -65,21 +65,23 @@ def _untried(result: Result, graded: Graded) -> tuple[list[Item], int]:
         if game.item not in tried:
             unscorable += "refused" in game.states
             if game.states == {"answered"}:
-                ready.append(Item(*game.item[:2]))
+                ready.append(QuestionTurn(*game.item[:2]))
     return ready, unscorable
 
 
 def _failures(
     stage: Literal["answer", "verdict"], rows: Iterable[Answer | Verdict], opponent: str = ""
 ) -> list[Gap]:
-    by_cause: dict[tuple[str, str], list[Item]] = defaultdict(list)
+    by_cause: dict[tuple[str, str], list[QuestionTurn]] = defaultdict(list)
     for row in rows:
-        by_cause[row.state, row.error or _CAUSES[row.state]].append(Item(row.question, row.turn))
+        by_cause[row.state, row.error or _CAUSES[row.state]].append(
+            QuestionTurn(row.question, row.turn)
+        )
     return [
         Gap(stage, state, cause, len(items), _distinct(items), opponent)
         for (state, cause), items in by_cause.items()
     ]
 
 
-def _distinct(items: list[Item]) -> list[Item]:
+def _distinct(items: list[QuestionTurn]) -> list[QuestionTurn]:
     return list(dict.fromkeys(items))

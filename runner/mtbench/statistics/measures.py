@@ -17,7 +17,7 @@ from mtbench.words import some_of
 from mtbench_backends.errors import UsageError
 
 # With one side longer in more than this share of the games, a fit cannot tell length from quality.
-STEADY = 0.9
+STEADY_LENGTH_SHARE = 0.9
 # Where nearly all answers are equal, a few longer ones are no steady difference.
 _FEWEST_GAMES = 16
 
@@ -183,7 +183,7 @@ class Lengths(Struct, frozen=True):
 
     @property
     def steady(self) -> bool:
-        return max(self.longer, self.shorter) > STEADY
+        return max(self.longer, self.shorter) > STEADY_LENGTH_SHARE
 
 
 def lengths_of(baseline: Result, candidate: Result) -> Lengths:

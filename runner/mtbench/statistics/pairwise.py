@@ -56,7 +56,7 @@ def styles_of(result: Result, pair: Graded) -> list[Styles] | None:
     return styles
 
 
-def leagues(results: list[Result]) -> Iterator["League"]:
+def connected_players(results: list[Result]) -> Iterator["ConnectedPlayers"]:
     """Split players that no chain of games connects, since their ratings share no scale."""
     met: dict[str, set[str]] = {}
     players = [(result.plan.player, result) for result in results]
@@ -65,14 +65,14 @@ def leagues(results: list[Result]) -> Iterator["League"]:
             met.setdefault(player, set()).add(rival)
             met.setdefault(rival, set()).add(player)
     while players:
-        league = reached = {players[0][0]}
-        while reached := {other for player in reached for other in met[player]} - league:
-            league = league | reached
-        yield League([result for player, result in players if player in league])
-        players = [(player, result) for player, result in players if player not in league]
+        connected = reached = {players[0][0]}
+        while reached := {other for player in reached for other in met[player]} - connected:
+            connected = connected | reached
+        yield ConnectedPlayers([result for player, result in players if player in connected])
+        players = [(player, result) for player, result in players if player not in connected]
 
 
-class League:
+class ConnectedPlayers:
     """Players under one protocol that a chain of games connects.
 
     It goes by `Plan.player`, since a label can pass to other weights and a player may have several.
@@ -142,13 +142,13 @@ class League:
         return Mean(1000 + lead.value, lead.error, lead.questions).estimate()
 
     def _fit(self, styles: list[Styles] | None) -> "Ratings | None":
-        from mtbench.statistics.regression import Outcome, Ratings, style_features
+        from mtbench.statistics.regression import GameResult, Ratings, style_features
 
         outcomes = []
         for result, pair in self._matches.values():
             sides = result.plan.player, pair.opponent_player
             outcomes += [
-                Outcome(*sides, row.question, row.value or 0.0, row.weight)
+                GameResult(*sides, row.question, row.value or 0.0, row.weight)
                 for row in scored([pair])
             ]
         if not outcomes:

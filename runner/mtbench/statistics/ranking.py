@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Label, Result
-from mtbench.folder.rows import Answer, Protocol
+from mtbench.folder.rows import Answer, EvalProtocol
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.intervals import Mean, on_scale
 from mtbench.statistics.measures import (
@@ -22,7 +22,14 @@ from mtbench.statistics.measures import (
     scored,
     verdict_values,
 )
-from mtbench.statistics.pairwise import League, WinRates, leagues, order_flips, record_of, win_rates
+from mtbench.statistics.pairwise import (
+    ConnectedPlayers,
+    WinRates,
+    connected_players,
+    order_flips,
+    record_of,
+    win_rates,
+)
 from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary, Reversal, drift_on
 from mtbench.words import some_of
 
@@ -36,7 +43,7 @@ MOST_REVERSALS = 50
 Summaries = dict[str, ModelSummary]
 
 
-class Contest(Struct, frozen=True):
+class GroupScores(Struct, frozen=True):
     """A group that is not yet ranked, with what its members are compared by."""
 
     group: Group
@@ -80,8 +87,8 @@ def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
     return "" if done and done >= RANKED_FROM * expected else "only partly judged"
 
 
-def ranked(contest: Contest, models: Summaries) -> Group:
-    group, quality = contest.group, contest.quality
+def ranked(scores: GroupScores, models: Summaries) -> Group:
+    group, quality = scores.group, scores.quality
     # A player's first name stands for it, and its others follow.
     firsts: list[str] = []
     for label in sorted(quality, key=lambda label: -round(quality[label], 9)):
@@ -91,11 +98,11 @@ def ranked(contest: Contest, models: Summaries) -> Group:
     if len(firsts) < 2:
         return replace(group, ranking=ranking)
     best, *others = firsts
-    leads = {other: contest.lead(best, other) for other in others}
-    close = [other for other, lead in leads.items() if not contest.is_clear(lead)]
+    leads = {other: scores.lead(best, other) for other in others}
+    close = [other for other, lead in leads.items() if not scores.is_clear(lead)]
     unmeasured = [label for label in group.labels if models[label].out_of_room]
     clear = not close and not unmeasured
-    lead = Lead(best, others[0], contest.estimate(leads[others[0]]), clear, close, unmeasured)
+    lead = Lead(best, others[0], scores.estimate(leads[others[0]]), clear, close, unmeasured)
     group = replace(group, ranking=ranking, lead=lead)
     for unit in ("dollars", "output_tokens"):
         costs = {
@@ -119,7 +126,7 @@ def _frontier(quality: dict[str, float], costs: dict[str, float]) -> list[str]:
     return frontier
 
 
-def reversals(one: Contest, other: Contest) -> Iterator[Reversal]:
+def reversals(one: GroupScores, other: GroupScores) -> Iterator[Reversal]:
     """The pairs that two judges order differently. In a large field, only the widest."""
     first, second = one.group, other.group
     if not first.measure or (first.measure, first.held_out) != (second.measure, second.held_out):
@@ -143,7 +150,7 @@ def reversals(one: Contest, other: Contest) -> Iterator[Reversal]:
         )
 
 
-def single_contests(results: list[Result], models: Summaries) -> Iterator[Contest]:
+def single_scores(results: list[Result], models: Summaries) -> Iterator[GroupScores]:
     for protocol, members in _by_protocol([(r, [r.single]) for r in results if r.single]):
         gradings = {result.label: result.single for result in members if result.single}
         group = replace(_group_of(members, list(gradings.values()), protocol), measure="score")
@@ -152,7 +159,7 @@ def single_contests(results: list[Result], models: Summaries) -> Iterator[Contes
         yield _by_values(_with_unranked(group, progress, models), values)
 
 
-def answer_contests(results: list[Result], models: Summaries) -> Iterator[Contest]:
+def answer_scores(results: list[Result], models: Summaries) -> Iterator[GroupScores]:
     """Results with no judge, which only their checks can rank."""
     alike: dict[frozenset[tuple[str, str]], list[Result]] = defaultdict(list)
     for result in results:
@@ -178,33 +185,35 @@ def answer_contests(results: list[Result], models: Summaries) -> Iterator[Contes
         yield _by_values(_with_unranked(replace(group, measure="checks"), progress, models), values)
 
 
-def game_contests(results: list[Result], models: Summaries) -> Iterator[tuple[Contest, Summaries]]:
+def game_scores(
+    results: list[Result], models: Summaries
+) -> Iterator[tuple[GroupScores, Summaries]]:
     """Each comes with its members' summaries, now with their ratings and win rates."""
     for protocol, members in _by_protocol([(r, r.pairs) for r in results if r.pairs]):
-        for league in leagues(members):
-            yield _game_contest(league, protocol, models)
+        for connected in connected_players(members):
+            yield _scores_of_games(connected, protocol, models)
 
 
-def _game_contest(
-    league: League, protocol: Protocol, models: Summaries
-) -> tuple[Contest, Summaries]:
-    members, official = league.members, BENCHMARKS[league.members[0].plan.benchmark]
+def _scores_of_games(
+    connected: ConnectedPlayers, protocol: EvalProtocol, models: Summaries
+) -> tuple[GroupScores, Summaries]:
+    members, official = connected.members, BENCHMARKS[connected.members[0].plan.benchmark]
     players = {result.label: result.plan.player for result in members}
     meetings = [
-        (r, pair) for r in members for pair in r.pairs if pair.opponent_player == league.baseline
+        (r, pair) for r in members for pair in r.pairs if pair.opponent_player == connected.baseline
     ]
-    rates = win_rates(meetings, league.baseline)
-    rated = {n: _rated(models[n], player, league, rates) for n, player in players.items()}
-    baseline = league.names.get(league.baseline, [""])[0]
+    rates = win_rates(meetings, connected.baseline)
+    rated = {n: _rated(models[n], player, connected, rates) for n, player in players.items()}
+    baseline = connected.names.get(connected.baseline, [""])[0]
     group = replace(
-        _group_of(members, league.matches, protocol, rates.departures),
-        measure=rates.headline if official.baseline and league.baseline else "rating",
+        _group_of(members, connected.matches, protocol, rates.departures),
+        measure=rates.headline if official.baseline and connected.baseline else "rating",
         baseline=baseline,
         matrix={
             result.label: {
                 name: record_of([pair])
                 for pair in result.pairs
-                for name in league.names[pair.opponent_player]
+                for name in connected.names[pair.opponent_player]
             }
             for result in members
         },
@@ -213,7 +222,9 @@ def _game_contest(
     entrants = [r for r in members if not r.label == baseline == official.baseline]
     progress = {result.label: _progress(result.pairs) for result in entrants}
     # A baseline is fully measured by whatever games the others have played.
-    progress |= {n: (done, 0) for n, (done, _) in progress.items() if players[n] == league.baseline}
+    progress |= {
+        n: (done, 0) for n, (done, _) in progress.items() if players[n] == connected.baseline
+    }
     group = _with_unranked(group, progress, models)
     labels = [label for label in progress if label not in group.unranked]
     if group.measure != "rating":
@@ -227,20 +238,24 @@ def _game_contest(
         }
         group = replace(group, unranked=group.unranked | lacking)
         if rates.headline == "controlled_win_rate":
-            return Contest(group, quality, controlled=means), rated
-        return Contest(group, quality, values={n: rates.games[players[n]] for n in means}), rated
+            return GroupScores(group, quality, controlled=means), rated
+        return GroupScores(
+            group, quality, values={n: rates.games[players[n]] for n in means}
+        ), rated
     quality = {label: rating.value for label in labels if (rating := rated[label].rating)}
-    return Contest(group, quality, ratings=league.plain, players=players), rated
+    return GroupScores(group, quality, ratings=connected.plain, players=players), rated
 
 
-def _rated(model: ModelSummary, player: str, league: League, rates: WinRates) -> ModelSummary:
+def _rated(
+    model: ModelSummary, player: str, connected: ConnectedPlayers, rates: WinRates
+) -> ModelSummary:
     plain = on_scale(rates.games[player].mean()) if player in rates.games else None
     controlled = on_scale(rates.controlled[player]) if player in rates.controlled else None
-    varies = player != league.baseline
+    varies = player != connected.baseline
     return replace(
         model,
-        rating=league.rating(player, league.plain),
-        style_controlled_rating=league.rating(player, league.styled),
+        rating=connected.rating(player, connected.plain),
+        style_controlled_rating=connected.rating(player, connected.styled),
         benchmark_win_rate=plain.value if plain else None,
         benchmark_win_rate_interval=plain.interval if plain and varies else None,
         controlled_win_rate=controlled.value if controlled else None,
@@ -250,7 +265,7 @@ def _rated(model: ModelSummary, player: str, league: League, rates: WinRates) ->
 
 def _by_protocol(
     judged: list[tuple[Result, list[Graded]]],
-) -> Iterator[tuple[Protocol, list[Result]]]:
+) -> Iterator[tuple[EvalProtocol, list[Result]]]:
     """By the protocol of their gradings, and then by the model that the judge's replies name."""
     groups: dict[frozenset[tuple[str, str]], list[tuple[Result, list[Graded]]]] = defaultdict(list)
     for result, gradings in judged:
@@ -268,7 +283,7 @@ def _by_protocol(
 
 
 def _group_of(
-    members: list[Result], judged: list[Graded], protocol: Protocol, more: Iterable[str] = ()
+    members: list[Result], judged: list[Graded], protocol: EvalProtocol, more: Iterable[str] = ()
 ) -> Group:
     verdicts = scored(judged)
     latest = max((graded.grading for graded in judged), key=lambda grading: grading.at)
@@ -333,6 +348,6 @@ def _with_unranked(group: Group, progress: dict[str, tuple[int, int]], models: S
     return replace(group, unranked={label: why for label, why in reasons.items() if why})
 
 
-def _by_values(group: Group, values: dict[str, Measured]) -> Contest:
+def _by_values(group: Group, values: dict[str, Measured]) -> GroupScores:
     quality = {n: found.mean().value for n, found in values.items() if n not in group.unranked}
-    return Contest(group, quality, values=values)
+    return GroupScores(group, quality, values=values)

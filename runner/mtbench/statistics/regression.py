@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 STYLE_PRIOR = 1.0
 
 
-class Outcome(NamedTuple):
+class GameResult(NamedTuple):
     first: str
     second: str
     question: str
@@ -33,14 +33,14 @@ class Outcome(NamedTuple):
 class Ratings:
     """On the Elo scale: a logistic fit, with a sandwich covariance clustered by question."""
 
-    def __init__(self, games: Sequence[Outcome], features: Floats | None = None) -> None:
+    def __init__(self, games: Sequence[GameResult], features: Floats | None = None) -> None:
         from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
         # On a busy machine, threads make matrices this small many times slower.
         with threadpool_limits(1, "blas"):
             self._fit(games, features)
 
-    def _fit(self, games: Sequence[Outcome], features: Floats | None) -> None:
+    def _fit(self, games: Sequence[GameResult], features: Floats | None) -> None:
         first, second, questions, shares, weights = zip(*games, strict=True)
         self.players = {name: index for index, name in enumerate(dict.fromkeys(first + second))}
         numbers = {question: index for index, question in enumerate(dict.fromkeys(questions))}

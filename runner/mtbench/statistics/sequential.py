@@ -24,7 +24,7 @@ from mtbench_backends.errors import UsageError
 # first raises a false alarm in about 2.5% of runs, and the second adds about 0.3%.
 WIN_RATE_Z, CONTROLLED_Z = 2.0, 2.5
 # The chance of a false alarm that all categories share, and that the tests with no judge share.
-CATEGORY_RISK, NO_JUDGE_RISK = 0.0125, 0.01
+CATEGORY_ALPHA, JUDGE_FREE_ALPHA = 0.0125, 0.01
 # With a share f of the questions judged, a test may pass early if its drop is below its
 # critical z by this many standard errors: the first, and the second times 1 - f.
 EARLY_PASS = (0.1, 3.0)
@@ -165,7 +165,7 @@ def tested_categories(candidate: Result) -> dict[str, tuple[int, float]]:
     large = {name: size for name, size in sorted(sizes.items()) if size >= FEWEST_IN_A_CATEGORY}
     if len(sizes) == 1 or not large:
         return {}
-    z = _NORMAL.inv_cdf(1 - CATEGORY_RISK / len(large))
+    z = _NORMAL.inv_cdf(1 - CATEGORY_ALPHA / len(large))
     # A sum of a few wins and losses has lighter tails than a normal one (Cornish and Fisher).
     critical = {name: z - (z**3 - 3 * z) / (12 * size) for name, size in large.items()}
     return {

@@ -23,13 +23,13 @@ from mtbench.statistics.measures import (
 )
 from mtbench.statistics.pairwise import record_of
 from mtbench.statistics.ranking import (
-    Contest,
+    GroupScores,
     Summaries,
-    answer_contests,
-    game_contests,
+    answer_scores,
+    game_scores,
     ranked,
     reversals,
-    single_contests,
+    single_scores,
 )
 from mtbench.statistics.types import Cost, ModelSummary, Provenance, Report, Reversal, Share
 from mtbench.words import iso_date, natural_sort_key
@@ -45,10 +45,10 @@ def overview(
 ) -> Report:
     """The first benchmark's report. `by_judge` has each judge's results, if there are several."""
 
-    def of(benchmark: str, found: list[Result]) -> tuple[Report, list[Contest]]:
+    def of(benchmark: str, found: list[Result]) -> tuple[Report, list[GroupScores]]:
         own = [result for result in found if result.plan.benchmark == benchmark]
-        report, contests = _report_and_contests(own, gpu_hour_price)
-        return replace(report, benchmark=benchmark), contests
+        report, scores = _report_and_scores(own, gpu_hour_price)
+        return replace(report, benchmark=benchmark), scores
 
     reports = {}
     for name in dict.fromkeys(result.plan.benchmark for result in results):
@@ -59,7 +59,7 @@ def overview(
             reports[name] = replace(
                 reports[name],
                 by_judge={judge: report for judge, (report, _) in judged.items()},
-                reversals=_reversals([contests for _, contests in judged.values()]),
+                reversals=_reversals([scores for _, scores in judged.values()]),
             )
     if not reports:
         return summarise([])
@@ -73,26 +73,24 @@ def overview(
     )
 
 
-def _reversals(by_judge: list[list[Contest]]) -> list[Reversal]:
+def _reversals(by_judge: list[list[GroupScores]]) -> list[Reversal]:
     meeting = (pair for judges in combinations(by_judge, 2) for pair in product(*judges))
     found = [reversal for pair in meeting for reversal in reversals(*pair)]
     return sorted(found, key=lambda reversal: not reversal.beyond_noise)
 
 
 def summarise(results: list[Result], *, gpu_hour_price: float | None = None) -> Report:
-    return _report_and_contests(results, gpu_hour_price)[0]
+    return _report_and_scores(results, gpu_hour_price)[0]
 
 
-def _report_and_contests(
+def _report_and_scores(
     results: list[Result], gpu_hour_price: float | None
-) -> tuple[Report, list[Contest]]:
-    """The report, and the contest behind each of its groups."""
-    models, contests = _summaries_and_contests(
+) -> tuple[Report, list[GroupScores]]:
+    """The report, and the scores behind each of its groups."""
+    models, scores = _summaries_and_scores(
         [r for r in results if not r.plan.held_out], gpu_hour_price
     )
-    held_out, more = _summaries_and_contests(
-        [r for r in results if r.plan.held_out], gpu_hour_price
-    )
+    held_out, more = _summaries_and_scores([r for r in results if r.plan.held_out], gpu_hour_price)
     states = {model.state for model in [*models.values(), *held_out.values()]}
     status = Status.UNSCORABLE if "unscorable" in states else Status.DONE
     if states & {"unfinished", "doubt", "failed"}:
@@ -102,16 +100,16 @@ def _report_and_contests(
         status=int(status),
         models=models,
         held_out=held_out,
-        groups=[*(ranked(c, models) for c in contests), *(ranked(c, held_out) for c in more)],
+        groups=[*(ranked(s, models) for s in scores), *(ranked(s, held_out) for s in more)],
         judges=_judge_costs(results),
         advice=[],
     )
-    return replace(report, advice=advice_for(report)), contests + more
+    return replace(report, advice=advice_for(report)), scores + more
 
 
-def _summaries_and_contests(
+def _summaries_and_scores(
     stored: list[Result], gpu_hour_price: float | None
-) -> tuple[Summaries, list[Contest]]:
+) -> tuple[Summaries, list[GroupScores]]:
     results = [countable(result) for result in stored]
     names = defaultdict(list)
     for result in results:
@@ -130,11 +128,11 @@ def _summaries_and_contests(
         if not (result.failed or doubt_of(result)):
             listed |= {pair.grading.id for pair in result.pairs}
     models = {result.label: models[result.label] for result in results}
-    contests = list(single_contests(results, models))
-    for contest, rated in game_contests(results, models):
-        contests.append(contest)
+    scores = list(single_scores(results, models))
+    for each, rated in game_scores(results, models):
+        scores.append(each)
         models |= rated
-    return models, [*contests, *answer_contests(results, models)]
+    return models, [*scores, *answer_scores(results, models)]
 
 
 def _centrality(result: Result) -> tuple[int, bool]:

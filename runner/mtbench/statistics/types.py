@@ -51,7 +51,7 @@ class Spending(Struct, frozen=True):
     cached: Usage = NOTHING
 
 
-class Item(Struct, frozen=True, gc=False):
+class QuestionTurn(Struct, frozen=True, gc=False):
     question: str
     turn: int
 
@@ -63,7 +63,7 @@ class Gap(Struct, frozen=True):
     state: str  # A row's state, or "missing" where nothing was tried.
     cause: str
     count: int
-    items: list[Item]  # Empty for answers that were never asked for.
+    items: list[QuestionTurn]  # Empty for answers that were never asked for.
     opponent: str = ""
 
 

@@ -20,7 +20,7 @@ from mtbench.trainer import best
 from mtbench.trainer.checking import PLACEHOLDER_MODEL, check_before_training
 from mtbench.trainer.scoring import PROTOCOL, scores_of
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 _SHARE_OF_TIMEOUT = 0.9  # The rest is for stopping the server.
 
@@ -89,7 +89,7 @@ class MTBenchCallback(TrainerCallback):
         return scores
 
 
-def _in_first_process(state: Any, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> Outcome:
+def _in_first_process(state: Any, work: Callable[[], Coroutine[Any, Any, Returned]]) -> Returned:
     """Every process gets the outcome, and until then an empty message each second.
 
     A process group that the script made itself may time out far sooner than `ddp_timeout` says.
@@ -98,7 +98,7 @@ def _in_first_process(state: Any, work: Callable[[], Coroutine[Any, Any, Outcome
         outcome = wait_for(work(), each_second=lambda: broadcast_object_list([()]))
         broadcast_object_list([(outcome,)])
         return outcome
-    message: tuple[Outcome, ...] = ()
+    message: tuple[Returned, ...] = ()
     while not message:
         (message,) = broadcast_object_list([()])
     return message[0]

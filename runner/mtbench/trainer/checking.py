@@ -58,7 +58,7 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
         dry_run_session(settings, tell) as session,
     ):
         participants, rules = await session.set_up()
-        asked = participants.asked
+        asked = participants.benchmarks
         raise_worst((await session.answer_and_judge(participants, rules)).problems)
     async with (
         _warning_of_outage("the options", seconds),
@@ -84,7 +84,7 @@ async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None
 
 async def _check_judges(settings: RunSettings) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        session = Session(open_run(settings, Path(folder), tell))
+        session = Session(open_run(settings, Path(folder), Activity(tell)))
         async with session.opened():
             factory = session.factory
             judges = await factory.judges([MODES["single"]])

@@ -27,7 +27,7 @@ class Point(NamedTuple):
     high: float
     link: str
     tooltip: str
-    name: str = ""  # ModelArgument beside it, if it fits.
+    name: str = ""  # Written beside it, if it fits.
     css_class: str = ""
 
 
