@@ -74,7 +74,7 @@ class Stated:
         revisions = self._records.revisions
         if latest := revisions.latest(self._name, self._id):
             run, row = latest
-            if row.doubt and run != FORMAT_1_RUN:
+            if row.doubt and run not in (FORMAT_1_RUN, self._records.run):
                 revisions.amend(row, run, until=None, doubt=False)
         return await self.guess()
 

@@ -1,10 +1,11 @@
 """The `Model`s of this package, and the choice and assembly of their identities."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Protocol
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
-from mtbench_backends.errors import Refused
+from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.identity.by_name import (
     Freshness,
     NameLog,
@@ -17,11 +18,10 @@ from mtbench_backends.identity.guard import Guard, Identified
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
-from mtbench_backends.identity.revisions import Records, Revisions
+from mtbench_backends.identity.revisions import Records
 from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
 from mtbench_backends.model.contract import Model
 from mtbench_backends.remote import Remote
-from mtbench_backends.store.journal import Journal
 
 
 class Identity(Protocol):
@@ -46,11 +46,19 @@ class Identity(Protocol):
 class Hosted(Model):
     """A model that someone else serves. `remote` knows its costs, and `identity` its weights."""
 
-    def __init__(self, remote: Remote, guard: Guard, identity: Identity) -> None:
+    def __init__(
+        self,
+        remote: Remote,
+        records: Records,
+        guard: Guard,
+        identity: Identity,
+        in_run: Sequence["Hosted"],
+    ) -> None:
+        """`in_run` comes to hold all the hosted models of the run."""
         self.remote, self.identity = remote, identity
         self.slots, self.free = remote.slots, not remote.paid
         self.deferred, self.thinks = remote.deferred, remote.thinks
-        self._guard = guard
+        self._records, self._guard, self._in_run = records, guard, in_run
         self._identifying = asyncio.Lock()
 
     async def identify(self) -> str:
@@ -73,9 +81,26 @@ class Hosted(Model):
 
     async def confirm(self) -> None:
         await self.identity.confirm()
+        await self._confirm_shared_replies()
 
     async def finish(self) -> None:
         await self.identity.finish()
+        await self._confirm_shared_replies()
+
+    async def _confirm_shared_replies(self) -> None:
+        """Some may have come from a model with the same journal keys, at another server."""
+        for other in self._in_run:
+            if other is not self and self._guard.identity and other._keyed_by == self._keyed_by:
+                try:
+                    await other.identity.confirm()
+                except CALL_ERRORS as error:
+                    label = other._records.label
+                    shared = f"it shares replies with {label}, which had the same weights"
+                    raise type(error)(f"{shared}, and for {label}: {error}") from error
+
+    @property
+    def _keyed_by(self) -> tuple[str, dict[str, object], bool]:
+        return self._guard.identity, self._records.settings, self._records.judge
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._guard.trusts(ref, at)
@@ -139,44 +164,34 @@ class OnTrust(Model):
 def hosted_model(
     remote: Remote,
     name: str,
-    revisions: Revisions,
-    journal: Journal,
+    records: Records,
+    in_run: Sequence[Hosted],
     *,
-    label: str,
     stated: str | None,
     reader: VerdictReader | None,
-    settings: dict[str, object],
     freshness: Freshness | None = None,
-) -> Model:
+) -> Hosted:
     """A model that someone else serves. Only a judge has a `reader`."""
-    records = Records(label, settings, reader is not None, revisions, journal)
     served = name.startswith("server:")
     # A probe cannot vouch for replies that are written hours later, in a batch.
     provided = not served and (remote.official or remote.uses_batches)
-    if stated and (reader or not provided or revisions.latest(name, stated)):
-        return _stated(name, stated, records, remote)
-    if reader and served:
-        return _served_judge(name, records, remote, reader)
-    if reader:
-        return _provider_judge(name, records, remote, reader)
-    if stated:
-        return _provider_candidate(f"{name}#{stated}", records, remote, None)
-    if provided:
-        return _provider_candidate(name, records, remote, freshness)
-    return _served_candidate(name, records, remote)
+    if stated and (reader or not provided or records.revisions.latest(name, stated)):
+        guard, identity = _stated(name, stated, records, remote)
+    elif reader and served:
+        guard, identity = _served_judge(name, records, remote, reader)
+    elif reader:
+        guard, identity = _provider_judge(name, records, remote, reader)
+    elif stated:
+        guard, identity = _provider_candidate(f"{name}#{stated}", records, remote, None)
+    elif provided:
+        guard, identity = _provider_candidate(name, records, remote, freshness)
+    else:
+        guard, identity = _served_candidate(name, records, remote)
+    return Hosted(remote, records, guard, identity, in_run)
 
 
-def on_trust(
-    model: Model,
-    revisions: Revisions,
-    journal: Journal,
-    *,
-    label: str,
-    settings: dict[str, object],
-    judge: bool,
-) -> Model:
+def on_trust(model: Model, records: Records) -> Model:
     """A model whose identity is the user's word."""
-    records = Records(label, settings, judge, revisions, journal)
     return OnTrust(model, records, Guard(records, NameLog(records)))
 
 
@@ -194,26 +209,28 @@ def keep_submitted_revision(model: Model, id: str) -> None:
         model.identity.keep_submitted(id)
 
 
-def _stated(name: str, id: str, records: Records, remote: Remote) -> Hosted:
+def _stated(name: str, id: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
     guard = Guard(records, NameLog(records, probed_as=name))
-    return Hosted(remote, guard, Stated(name, id, records, remote, guard))
+    return guard, Stated(name, id, records, remote, guard)
 
 
 def _provider_candidate(
     name: str, records: Records, remote: Remote, freshness: Freshness | None
-) -> Hosted:
+) -> tuple[Guard, Identity]:
     guard = Guard(records, NameLog(records, probed_as=name))
-    return Hosted(remote, guard, ProviderCandidate(name, records, remote, guard, freshness))
+    return guard, ProviderCandidate(name, records, remote, guard, freshness)
 
 
-def _provider_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
+def _provider_judge(
+    name: str, records: Records, remote: Remote, reader: VerdictReader
+) -> tuple[Guard, Identity]:
     guard = Guard(records, NameLog(records))
     # A stored request has no key, so the remote puts it into no batch.
     regrader = Regrader(records, remote, guard, reader, ask=remote)
-    return Hosted(remote, guard, ProviderJudge(name, records, remote, guard, regrader))
+    return guard, ProviderJudge(name, records, remote, guard, regrader)
 
 
-def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
+def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
     matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
@@ -222,14 +239,16 @@ def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
     replayer = Replayer(CheckSender(remote, log), guard.spare)
     recogniser = Recogniser(records, remote, monitor, matcher, replayer)
     identity = ServedCandidate(records, remote, guard, monitor, matcher, recogniser, replayer)
-    return Hosted(remote, guard, identity)
+    return guard, identity
 
 
-def _served_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
+def _served_judge(
+    name: str, records: Records, remote: Remote, reader: VerdictReader
+) -> tuple[Guard, Identity]:
     matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     guard, ask = Guard(records, log), CheckSender(remote, log)
     regrader = Regrader(records, remote, guard, reader, ask=ask)
     monitor = Monitor(remote, guard, log, regrader)
     recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
-    return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))
+    return guard, ServedJudge(guard, monitor, matcher, recogniser, regrader)

@@ -6,6 +6,7 @@ So a run reads only the latest few and those whose replies it uses, however many
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The run's replies from this time on were not confirmed. With `doubt`, they are void.
     until: float | None = None
     doubt: bool = False
+    several_servers: bool = False  # The run's replies came from more than one address.
     stated: bool = False  # Only in format 1.
 
     @classmethod
@@ -72,6 +74,7 @@ class Revisions:
         self._runs: dict[tuple[str, str], dict[str, Revision]] = {}
         self._files: dict[Path, Appender] = {}
         self._probed: list[ProbedModel] = []
+        self._own_rows: dict[str, dict[Records, Revision]] = defaultdict(dict)  # By identity.
 
     def of_run(self, name: str, run: str) -> dict[str, Revision]:
         """By identity. A run is named by its file of calls."""
@@ -103,6 +106,15 @@ class Revisions:
         self._files[path].append(msgspec.json.encode(replace(row, probe=None) if known else row))
         self._merge(row, run)
 
+    def add_own(self, row: Revision, model: "Records") -> None:
+        """This run's models share a line if they share an identity. The least confirmed holds."""
+        rows = self._own_rows[row.identity]
+        rows[model] = row
+        until = min((each.until for each in rows.values() if each.until is not None), default=None)
+        doubt = any(each.doubt for each in rows.values())
+        several = len({each.where for each in self._probed if each.identity == row.identity}) > 1
+        self.add(replace(row, until=until, doubt=doubt, several_servers=several), model.run)
+
     def amend(self, row: Revision, run: str, *, until: float | None, doubt: bool) -> None:
         """Correct another run's line. If that run is still going, its next line holds again."""
         self.add(replace(row, at=row.at + 1e-5, until=until, doubt=doubt), run)
@@ -133,7 +145,7 @@ class Revisions:
         return self._folder / digest(name)[:16] / Path(run).stem
 
 
-class Records(Struct, frozen=True):
+class Records(Struct, frozen=True, eq=False):
     """One model's view of the run folder: its stored replies and its revisions."""
 
     label: str
@@ -151,7 +163,7 @@ class Records(Struct, frozen=True):
         self.revisions.tell(notice)
 
     def add(self, row: Revision) -> None:
-        self.revisions.add(row, self.run)
+        self.revisions.add_own(row, self)
 
     def new_revision(self, name: str) -> Revision:
         """One with a random id, which therefore has no stored replies."""

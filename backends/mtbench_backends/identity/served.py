@@ -120,14 +120,15 @@ class Recogniser:
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
-            if run == self._records.run:  # Another label's, which is still going and will probe.
+            if run == self._records.run:  # Another label's, which `Hosted` confirms before a score.
                 continue
             if not (tail := self._unconfirmed(identity, run, row.until)):
                 continue
             # Sampled replies may never repeat. Those that follow the last greedy one are then void.
             greedy = [call for call in tail if call.request.temperature == 0]
             until = row.until
-            for calls in (tail, greedy):
+            # One server's last replies say nothing of another's earlier ones.
+            for calls in () if row.several_servers else (tail, greedy):
                 repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
                 if calls and all(await gather_or_cancel(repeats)):
                     until = calls[0].at + 1e-6

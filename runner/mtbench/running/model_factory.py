@@ -23,8 +23,8 @@ from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
-from mtbench_backends.identity.models import hosted_model, on_trust
-from mtbench_backends.identity.revisions import Revisions
+from mtbench_backends.identity.models import Hosted, hosted_model, on_trust
+from mtbench_backends.identity.revisions import Records, Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
 from mtbench_backends.network import Network
@@ -62,6 +62,7 @@ class ModelFactory:
         )
         self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
+        self._hosted_models: list[Hosted] = []
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
         stack.callback(self._revisions.close)
 
@@ -159,14 +160,7 @@ class ModelFactory:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            model = on_trust(
-                FunctionModel(name, table),
-                self._revisions,
-                self._run.folder.journal,
-                label=label,
-                settings=table.affecting_replies(),
-                judge=bool(modes),
-            )
+            model = on_trust(FunctionModel(name, table), self._records(label, table, bool(modes)))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -200,17 +194,21 @@ class ModelFactory:
             remote = self.network.server(name.name, name.where, table, judge=judge)
         else:
             remote = self.network.provider(name.where, name.name, table, judge=judge)
-        return hosted_model(
+        model = hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
-            self._revisions,
-            self._run.folder.journal,
-            label=label,
+            self._records(label, table, judge),
+            self._hosted_models,
             stated=name.revision,
             reader=_AnyMode(modes) if judge else None,
-            settings=table.affecting_replies(),
             freshness=freshness,
         )
+        self._hosted_models.append(model)
+        return model
+
+    def _records(self, label: str, table: ModelTable, judge: bool) -> Records:
+        journal = self._run.folder.journal
+        return Records(label, table.affecting_replies(), judge, self._revisions, journal)
 
     async def _cascade(
         self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
