@@ -310,6 +310,23 @@ def test_a_killed_runs_last_answers_are_confirmed_before_they_count(lab, server,
     assert score_of(resumed) == score_of(lab.run(lab.model()))
 
 
+def test_a_killed_runs_answers_are_not_confirmed_by_weights_that_came_after_the_probe(lab, server):
+    async def kill_at_last_probe(request, body):
+        if server.worked == 16:
+            process.send_signal(signal.SIGKILL)
+            await asyncio.sleep(60)
+        return await server(request, body)
+
+    server.after(7, weights={"a": "other"})
+    lab.server.intercept = kill_at_last_probe
+    process = lab.start(*lab.arguments(lab.model(), "--concurrency=1", judge=False))
+    assert lab.finish(process).status == -signal.SIGKILL
+    lab.server.intercept, lab.server.weights["a"] = server, "a"
+    server.before = lambda body: is_work(body) and lab.server.weights.update(a="other")
+    resumed = lab.run(lab.model())
+    assert (resumed.status, score_of(resumed)) == (3, None)
+
+
 def test_after_a_lost_connection_new_weights_answer_nothing_under_the_old_name(lab):
     async def restart(request, body):
         if len(work(lab.server)) == 5 and is_work(body):

@@ -1,4 +1,4 @@
-"""Two servers that begin with equal weights share replies, so neither hides the other's swap."""
+"""Labels whose servers begin with equal weights: neither hides a swap from the other."""
 
 import asyncio
 
@@ -34,25 +34,44 @@ def clean_score(lab, *arguments):
     return lab.run(*arguments).models["a"]["score"]
 
 
+@pytest.mark.parametrize("logprobs", [True, False])
 @pytest.mark.parametrize(("swapped_takes", "other_takes"), [(0.01, 0.05), (0.05, 0.01)])
-def test_a_swap_at_one_server_gives_neither_label_a_blended_score(
-    lab, replica, swapped_takes, other_takes
+def test_a_swap_at_one_server_leaves_the_others_score_alone(
+    lab, replica, swapped_takes, other_takes, logprobs
 ):
-    slowed(lab.server, swapped_takes).after(4, weights={"a": "worse"})
+    lab.server.logprobs = replica.logprobs = logprobs
+    lab.run(lab.model(), "--limit=4")  # So that each finds a stored revision that fits.
+    slowed(lab.server, swapped_takes).after(12, weights={"a": "worse"})
     slowed(replica, other_takes, probes=0.05)
     both = f"swapped={lab.model()}", f"kept=a@{replica.url}", "--concurrency=8"
-    done = lab.run(*both)
-    assert done.status == 3
-    for shown in (done, lab.report()):
-        assert [model["score"] for model in shown.models.values()] == [None, None]
-
-    again = lab.run(*both)
-    assert again.status == 0
-    assert again.models["kept"]["score"] == clean_score(lab, f"a@{replica.url}")
+    done, shown, again = lab.run(*both), lab.report(), lab.run(*both)
+    assert (done.status, again.status) == (3, 0)
+    assert done.models["swapped"]["score"] is shown.models["swapped"]["score"] is None
+    kept = {each.models["kept"]["score"] for each in (done, shown, again)}
+    assert kept == {clean_score(lab, f"a@{replica.url}")}
     assert again.models["swapped"]["score"] == clean_score(lab, lab.model())
 
 
-def test_replies_of_a_server_that_died_unprobed_are_tested_before_they_count(lab, replica):
+def test_the_users_word_for_one_server_is_no_evidence_for_another(lab, replica):
+    revision = lab.run(lab.model(), "--limit=4").models["a"]["identity"].partition("#")[2]
+    lab.server.weights["a"] = "worse"
+    done = lab.run(f"stated={lab.model()}#{revision}", f"kept=a@{replica.url}")
+    assert done.models["kept"]["score"] == clean_score(lab, f"a@{replica.url}")
+
+
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_a_swap_at_one_address_puts_both_its_labels_in_doubt(lab, replica, logprobs):
+    lab.server.logprobs = logprobs
+    lab.run(lab.model(), "--limit=4")
+    slowed(lab.server, 0.01).after(70, weights={"a": "worse"})
+    done = lab.run(f"one={lab.model()}", f"two={lab.model()}")
+    assert done.status == 3
+    assert "#" not in done.err.splitlines()[-1]  # A #REV would bring the void answers back.
+    for shown in (done, lab.report("--only=one", "--only=two")):
+        assert [model["score"] for model in shown.models.values()] == [None, None]
+
+
+def test_replies_of_a_server_that_died_unprobed_count_for_no_other(lab, replica):
     swapping = Quirks(lab.server)
     swapping.after(2, weights={"a": "worse"})
 
@@ -67,15 +86,24 @@ def test_replies_of_a_server_that_died_unprobed_are_tested_before_they_count(lab
     slowed(replica, 0.01, probes=0.05)
     kept = f"kept=a@{replica.url}"
     done = lab.run(f"died={lab.model()}", kept, "--concurrency=1", "--wait=0.2")
-    assert (done.status, done.models["kept"]["score"]) == (3, None)
-    assert any(problem.startswith("kept: it shares") for problem in done.json["problems"])
-    assert lab.run(kept).models["kept"]["score"] == clean_score(lab, f"a@{replica.url}")
+    scores = {done.models["kept"]["score"], lab.run(kept).models["kept"]["score"]}
+    assert (done.status, scores) == (3, {clean_score(lab, f"a@{replica.url}")})
 
 
-def test_with_no_swap_each_answer_is_paid_once(lab, replica):
+@pytest.mark.parametrize("slow_at_first", [True, False])
+def test_each_label_finds_its_own_answers_again(lab, replica, slow_at_first):
     both = f"one={lab.model()}", f"two=a@{replica.url}"
-    assert [lab.run(*both).status, lab.run(*both).status] == [0, 0]
-    assert len(work(lab.server)) + len(work(replica)) == 80
+    slowed(replica if slow_at_first else lab.server, 0, probes=0.05)
+    first = lab.run(*both)
+    assert (len(work(replica)), *lab.calls()) == (80, 80, 80)  # Equal texts are judged once.
+    slowed(replica, 0)
+    slowed(lab.server, 0, probes=0.05)
+    again = lab.run(*both)
+    assert (len(work(replica)), *lab.calls()) == (80, 80, 80)
+    assert again.status == 0
+    assert [m["identity"] for m in again.models.values()] == [
+        m["identity"] for m in first.models.values()
+    ]
 
 
 def test_a_swap_at_one_judge_leaves_no_verdict_with_the_other(lab, replica):
@@ -85,5 +113,7 @@ def test_a_swap_at_one_judge_leaves_no_verdict_with_the_other(lab, replica):
         kept = f"--judge=kept=judge@{other.url}"
         both = f"--judge=swapped=judge@{lab.judge.url}", kept, "--judge-concurrency=8"
         assert lab.run(lab.model(), *both).status == 0
+        other.requests.clear()
+        assert (lab.run(lab.model(), *both).status, work(other)) == (0, [])
         score = lab.report("--judge=kept").models["a"]["score"]
         assert score == clean_score(lab, lab.model(), kept)

@@ -79,7 +79,9 @@ class Stated:
         return await self.guess()
 
     async def guess(self) -> Identified:
-        return Identified(latest_by_name(self._records, f"{self._name}#{self._id}"))
+        row = latest_by_name(self._records, f"{self._name}#{self._id}")
+        self._records.revisions.claim(row.identity, self._remote.where)
+        return Identified(row)
 
     async def __call__(self, request: Request) -> Reply:
         reply = self._guard.before_call(request) or await self._remote(request)

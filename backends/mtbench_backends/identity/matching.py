@@ -14,8 +14,8 @@ _RECENT = 16  # Equal logprobs find an older revision too, by its id.
 class RevisionMatcher:
     """The revisions that a served name has had, to be held against a probe of its server now."""
 
-    def __init__(self, name: str, records: Records) -> None:
-        self.name, self._records = name, records
+    def __init__(self, name: str, where: str, records: Records) -> None:
+        self.name, self._where, self._records = name, where, records
         self._excluded: set[str] = set()
 
     def exclude(self, id: str) -> None:
@@ -31,7 +31,9 @@ class RevisionMatcher:
     def proved(self, result: ProbeResult, process: str) -> Revision | None:
         """The one with equal logprobs, or with the same server process and weight version."""
         older = [*self._with_id(result.fingerprint), *self._with_id(result.one_turn_fingerprint)]
-        for row in filter(self._may_match, [*self._recent(), *older]):
+        # The label's own come first, since equal weights at two addresses have a revision each.
+        recent = sorted(self._recent(), key=lambda row: row.label != self._records.label)
+        for row in filter(self._may_match, [*recent, *older]):
             if result.proves_weights_of(row.probe):
                 return row
             same_process = process and row.process == process
@@ -58,9 +60,9 @@ class RevisionMatcher:
     def row_for(self, match: Revision | None, result: ProbeResult, process: str) -> Revision:
         """This run's row for the revision that matched, or for a new one."""
         records, fingerprint = self._records, result.fingerprint
-        if match:
+        if match and self._is_free(match.id):  # Another address may have taken it meanwhile.
             row = Revision.of(self.name, match.id, records.label)
-        elif fingerprint and fingerprint not in self._excluded and not self._with_id(fingerprint):
+        elif fingerprint and self._is_free(fingerprint) and not self._with_id(fingerprint):
             # Steady logprobs give one id in every folder and every job.
             row = Revision.of(self.name, fingerprint, records.label)
         else:
@@ -75,7 +77,11 @@ class RevisionMatcher:
         return list(filter(self._may_match, latest.values()))
 
     def _may_match(self, row: Revision) -> bool:
-        return is_recognisable(row) and row.id not in self._excluded
+        return is_recognisable(row) and self._is_free(row.id)
+
+    def _is_free(self, id: str) -> bool:
+        taken = self._records.revisions.is_claimed_elsewhere(f"{self.name}#{id}", self._where)
+        return not (taken or id in self._excluded)
 
     def _with_id(self, id: str) -> list[Revision]:
         """The journal says at once whether the search could find anything."""

@@ -1,11 +1,10 @@
 """The `Model`s of this package, and the choice and assembly of their identities."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Protocol
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
-from mtbench_backends.errors import CALL_ERRORS, Refused
+from mtbench_backends.errors import Refused
 from mtbench_backends.identity.by_name import (
     Freshness,
     NameLog,
@@ -46,19 +45,11 @@ class Identity(Protocol):
 class Hosted(Model):
     """A model that someone else serves. `remote` knows its costs, and `identity` its weights."""
 
-    def __init__(
-        self,
-        remote: Remote,
-        records: Records,
-        guard: Guard,
-        identity: Identity,
-        in_run: Sequence["Hosted"],
-    ) -> None:
-        """`in_run` comes to hold all the hosted models of the run."""
+    def __init__(self, remote: Remote, records: Records, guard: Guard, identity: Identity) -> None:
         self.remote, self.identity = remote, identity
         self.slots, self.free = remote.slots, not remote.paid
         self.deferred, self.thinks = remote.deferred, remote.thinks
-        self._records, self._guard, self._in_run = records, guard, in_run
+        self._records, self._guard = records, guard
         self._identifying = asyncio.Lock()
 
     async def identify(self) -> str:
@@ -81,33 +72,30 @@ class Hosted(Model):
 
     async def confirm(self) -> None:
         await self.identity.confirm()
-        await self._confirm_shared_replies()
+        self._share_doubt()
 
     async def finish(self) -> None:
         await self.identity.finish()
-        await self._confirm_shared_replies()
+        self._share_doubt()
 
-    async def _confirm_shared_replies(self) -> None:
-        """Some may have come from a model with the same journal keys, at another server."""
-        for other in self._in_run:
-            if other is not self and self._guard.identity and other._keyed_by == self._keyed_by:
-                try:
-                    await other.identity.confirm()
-                except CALL_ERRORS as error:
-                    label = other._records.label
-                    shared = f"it shares replies with {label}, which had the same weights"
-                    raise type(error)(f"{shared}, and for {label}: {error}") from error
+    def _share_doubt(self) -> None:
+        if witness := self._change_seen_by():
+            self._guard.model_changed(f"{witness}, whose replies it shares, saw other weights")
+            self._guard.raise_doubt()
 
-    @property
-    def _keyed_by(self) -> tuple[str, dict[str, object], bool]:
-        return self._guard.identity, self._records.settings, self._records.judge
+    def _change_seen_by(self) -> str:
+        """The label of another model with this identity, if that one is in doubt."""
+        others = self._records.revisions.of_other_labels(self._guard.identity, self._records)
+        return next((row.label for row in others if row.doubt), "")
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._guard.trusts(ref, at)
 
     @property
     def revision(self) -> str:
-        return self.identity.resume_id if isinstance(self.identity, ServedCandidate) else ""
+        if isinstance(self.identity, ServedCandidate) and not self._change_seen_by():
+            return self.identity.resume_id
+        return ""
 
     async def check(self) -> None:
         await self.remote.check()
@@ -165,12 +153,11 @@ def hosted_model(
     remote: Remote,
     name: str,
     records: Records,
-    in_run: Sequence[Hosted],
     *,
     stated: str | None,
     reader: VerdictReader | None,
     freshness: Freshness | None = None,
-) -> Hosted:
+) -> Model:
     """A model that someone else serves. Only a judge has a `reader`."""
     served = name.startswith("server:")
     # A probe cannot vouch for replies that are written hours later, in a batch.
@@ -187,7 +174,7 @@ def hosted_model(
         guard, identity = _provider_candidate(name, records, remote, freshness)
     else:
         guard, identity = _served_candidate(name, records, remote)
-    return Hosted(remote, records, guard, identity, in_run)
+    return Hosted(remote, records, guard, identity)
 
 
 def on_trust(model: Model, records: Records) -> Model:
@@ -231,7 +218,7 @@ def _provider_judge(
 
 
 def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
-    matcher = RevisionMatcher(name, records)
+    matcher = RevisionMatcher(name, remote.where, records)
     log = ProbeLog(records, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
     guard = Guard(records, log, heeds_stored_name=False)
@@ -245,7 +232,7 @@ def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guar
 def _served_judge(
     name: str, records: Records, remote: Remote, reader: VerdictReader
 ) -> tuple[Guard, Identity]:
-    matcher = RevisionMatcher(name, records)
+    matcher = RevisionMatcher(name, remote.where, records)
     log = ProbeLog(records, matcher)
     guard, ask = Guard(records, log), CheckSender(remote, log)
     regrader = Regrader(records, remote, guard, reader, ask=ask)

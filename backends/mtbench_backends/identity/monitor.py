@@ -55,6 +55,13 @@ class ProbeLog:
             self.is_open = True
             self._write(revision, until=self._probed_at)
 
+    def include_other_labels(self, revision: Revision) -> None:
+        """This label may have used their replies, and its own probe can vouch for those too."""
+        others = self._records.revisions.of_other_labels(revision.identity, self._records)
+        if any(row.until is not None for row in others):
+            self.open(revision)
+            self.count_reply()
+
     def count_reply(self) -> None:
         self.unprobed += 1
 
@@ -112,6 +119,10 @@ class Monitor:
         self._remote.vouch(first.losses)
         return first
 
+    async def is_unchanged(self) -> bool:
+        """Since `start`. It records nothing, and so can be asked before the identity is settled."""
+        return await self._detector.measure(closely=True) in (Drift.NONE, Drift.NOISE)
+
     async def __call__(self, request: Request) -> Reply:
         guard = self._guard
         if not guard.doubt:
@@ -123,17 +134,23 @@ class Monitor:
 
     async def confirm(self) -> None:
         async with self._probing:
+            self._include_other_labels()
             if self._log.is_open and self._log.unprobed:
                 await self._probe(for_a_score=True)
         self._guard.raise_doubt()
 
     async def finish(self) -> None:
         async with self._probing:
+            self._include_other_labels()
             if self._log.is_open and not self._log.all_sure:
                 await self._probe(closely=True, for_a_score=True)
         self._guard.raise_doubt()
         if self._log.is_open:
             self._log.close(self._guard.revision)
+
+    def _include_other_labels(self) -> None:
+        if self._guard.identity and not self._guard.doubt:
+            self._log.include_other_labels(self._guard.revision)
 
     async def _ask(self, request: Request) -> Reply:
         remote = self._remote

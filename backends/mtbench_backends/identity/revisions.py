@@ -36,7 +36,6 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The run's replies from this time on were not confirmed. With `doubt`, they are void.
     until: float | None = None
     doubt: bool = False
-    several_servers: bool = False  # The run's replies came from more than one address.
     stated: bool = False  # Only in format 1.
 
     @classmethod
@@ -75,6 +74,7 @@ class Revisions:
         self._files: dict[Path, Appender] = {}
         self._probed: list[ProbedModel] = []
         self._own_rows: dict[str, dict[Records, Revision]] = defaultdict(dict)  # By identity.
+        self._addresses: dict[str, str] = {}  # By identity.
 
     def of_run(self, name: str, run: str) -> dict[str, Revision]:
         """By identity. A run is named by its file of calls."""
@@ -112,8 +112,19 @@ class Revisions:
         rows[model] = row
         until = min((each.until for each in rows.values() if each.until is not None), default=None)
         doubt = any(each.doubt for each in rows.values())
-        several = len({each.where for each in self._probed if each.identity == row.identity}) > 1
-        self.add(replace(row, until=until, doubt=doubt, several_servers=several), model.run)
+        self.add(replace(row, until=until, doubt=doubt), model.run)
+
+    def of_other_labels(self, identity: str, model: "Records") -> list[Revision]:
+        """How far this run's other models in the same role have confirmed this identity."""
+        rows = self._own_rows[identity].items()
+        return [row for other, row in rows if other is not model and other.judge == model.judge]
+
+    def claim(self, identity: str, where: str) -> None:
+        """In one run an identity has one address, since no probe vouches for another server."""
+        self._addresses.setdefault(identity, where)
+
+    def is_claimed_elsewhere(self, identity: str, where: str) -> bool:
+        return self._addresses.get(identity, where) != where
 
     def amend(self, row: Revision, run: str, *, until: float | None, doubt: bool) -> None:
         """Correct another run's line. If that run is still going, its next line holds again."""

@@ -92,9 +92,10 @@ class Recogniser:
     async def adopt(self, match: Revision | None, first: FirstProbe) -> Identified:
         """Go on as the stored revision that matched, or as a new one."""
         records, remote = self._records, self._remote
-        if match:
-            await self._confirm_stopped_runs(match.identity, first.result)
         row = self._matcher.row_for(match, first.result, first.server.process)
+        records.revisions.claim(row.identity, remote.where)
+        if match and match.identity == row.identity:
+            await self._confirm_stopped_runs(row.identity, first.result)
         model = ProbedModel(
             records.label, remote.name, remote.where, row.identity, records.judge, first.result
         )
@@ -113,25 +114,28 @@ class Recogniser:
             match, thinks = matcher.proved(first.result, first.server.process), first.thinks
             if not match and self._records.judge:
                 match = matcher.likeliest(first.result)
-        return Identified(match or self._records.new_revision(matcher.name), thinks=thinks)
+        row = match or self._records.new_revision(matcher.name)
+        self._records.revisions.claim(row.identity, self._remote.where)
+        return Identified(row, thinks=thinks)
 
     async def _confirm_stopped_runs(self, identity: str, result: ProbeResult) -> None:
         """The weights may have been swapped before a run was stopped, and swapped back since."""
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
-            if run == self._records.run:  # Another label's, which `Hosted` confirms before a score.
+            if run == self._records.run:  # Another label's. A probe follows those before any score.
                 continue
             if not (tail := self._unconfirmed(identity, run, row.until)):
                 continue
             # Sampled replies may never repeat. Those that follow the last greedy one are then void.
             greedy = [call for call in tail if call.request.temperature == 0]
             until = row.until
-            # One server's last replies say nothing of another's earlier ones.
-            for calls in () if row.several_servers else (tail, greedy):
+            for calls in (tail, greedy):
                 repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
                 if calls and all(await gather_or_cancel(repeats)):
-                    until = calls[0].at + 1e-6
+                    # Weights that came after the first probe may be what repeated them.
+                    if await self._monitor.is_unchanged():
+                        until = calls[0].at + 1e-6
                     break
             self._records.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
 

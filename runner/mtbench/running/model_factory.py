@@ -23,7 +23,7 @@ from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
-from mtbench_backends.identity.models import Hosted, hosted_model, on_trust
+from mtbench_backends.identity.models import hosted_model, on_trust
 from mtbench_backends.identity.revisions import Records, Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
@@ -62,7 +62,6 @@ class ModelFactory:
         )
         self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
-        self._hosted_models: list[Hosted] = []
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
         stack.callback(self._revisions.close)
 
@@ -194,17 +193,14 @@ class ModelFactory:
             remote = self.network.server(name.name, name.where, table, judge=judge)
         else:
             remote = self.network.provider(name.where, name.name, table, judge=judge)
-        model = hosted_model(
+        return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
             self._records(label, table, judge),
-            self._hosted_models,
             stated=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )
-        self._hosted_models.append(model)
-        return model
 
     def _records(self, label: str, table: ModelTable, judge: bool) -> Records:
         journal = self._run.folder.journal
