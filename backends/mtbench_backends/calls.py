@@ -157,8 +157,9 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         """
         if self.unopened_end is not None or self.kept == 0 or self.parts or not self.usage.calls:
             return False
-        first = markers.end_of_first_closing(self.text)
-        opened = first and replace(self, unopened_end=0).split.thinking
+        if not (first := markers.end_of_first_closing(self.text)):
+            return False
+        opened = replace(self, unopened_end=0).split.thinking
         return not (opened or markers.is_blank(self.text[:first]))
 
     @property

@@ -205,6 +205,7 @@ def _disagree(samples: list[Sample]) -> bool:
     return any(
         _mean_difference(a, b) > ROUNDING if a.tokens and b.tokens else a.text[:8] != b.text[:8]
         for a, b in combinations(samples, 2)
+        if a != b
     )
 
 

@@ -69,4 +69,5 @@ class Cache:
         return self.journal.write_failure(key, self.identity, request, error)
 
     def _trusted(self, key: str) -> list[Call]:
-        return [c for c in self.journal.find_all(key) if self._model.trusts(c.ref, c.at)]
+        calls = self.journal.find_all(key)
+        return calls and [call for call in calls if self._model.trusts(call.ref, call.at)]

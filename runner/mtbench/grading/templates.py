@@ -58,7 +58,12 @@ def one_turn_game(turn: TurnToGrade, name: str, swapped: bool) -> JudgePrompt:
 
 def _escaped(answers: list[str]) -> list[str]:
     """An answer must not be able to end its own part of the prompt, or to begin another."""
-    return [_MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each) for each in answers]
+    return [
+        _MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each)
+        if "[" in each or "<|" in each  # Far quicker than the search, and false of most answers.
+        else each
+        for each in answers
+    ]
 
 
 def _messages(prompt: Prompt, question: Question, text: str, rubric_last: bool) -> list[Message]:
