@@ -10,6 +10,7 @@ import time
 import pytest
 
 from benchmarks.simulator import Hosted
+from mtbench.folder.store import RunFolder
 from tests.lab import is_work, rows, work, write_benchmark
 
 
@@ -170,6 +171,20 @@ def test_jobs_share_a_folder(lab):
         alone |= {label: (model["score"], 16) for label, model in done.models.items()}
     assert {k: (m["score"], m["judged"]) for k, m in lab.report().models.items()} == alone
     assert lab.command("compare", lab.out, "a~1", "a").status == 2
+
+
+def test_a_job_that_has_confirmed_its_answers_ignores_that_another_has_begun_them(lab):
+    async def begin_elsewhere(request, body):
+        if is_work(body):
+            lab.judge.intercept, other = None, RunFolder(lab.out)
+            plan = other.plans["a"][-1]
+            while plan.id in other.in_progress:
+                await asyncio.sleep(0.01)
+            other.in_progress.add(plan.id)
+
+    lab.judge.intercept = begin_elsewhere
+    assert lab.run(lab.model()).status == 0
+    assert lab.report().models["a"]["state"] == "failed"  # The other has yet to confirm its own.
 
 
 def test_folders_merge_by_copying(lab):

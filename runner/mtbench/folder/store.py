@@ -69,17 +69,20 @@ class InProgress:
 
     def __init__(self, results: Path) -> None:
         self._results = results
+        self._ended: set[str] = set()  # By this process, whatever another job has begun since.
 
     def add(self, target: str) -> None:
+        self._ended.discard(target)
         with suppress(OSError):  # If the folder cannot be written, the run's next row reports it.
             self._file(target).touch()
 
     def discard(self, target: str) -> None:
+        self._ended.add(target)
         with suppress(OSError):
             self._file(target).unlink()
 
     def __contains__(self, target: str) -> bool:
-        return self._file(target).exists()
+        return target not in self._ended and self._file(target).exists()
 
     def _file(self, target: str) -> Path:
         return self._results / f"begun-{digest(target)}"
