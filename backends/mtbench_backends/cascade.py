@@ -49,6 +49,10 @@ class Cascade(Model):
         prompts = [_GOAL, _GUIDELINE, _WITH_PLAN, _PLAN_TOKENS]
         return f"cope:{digest([models, self._thresholds, prompts])}"
 
+    def count_reused(self, at: float) -> None:
+        for part in (self._small, self._large):
+            part.model.count_reused(at)
+
     def trusts(self, ref: CallRef, at: float) -> bool:
         """A part's reply is voided if its server's weights turn out to have changed."""
         return all(

@@ -1,11 +1,12 @@
 """Labels whose servers begin with equal weights: neither hides a swap from the other."""
 
 import asyncio
+import shlex
 
 import pytest
 
 from benchmarks.simulator import Simulator
-from tests.identity.quirks import Quirks
+from tests.identity.quirks import Quirks, revision_in
 from tests.lab import is_work, work, write_benchmark
 
 
@@ -27,6 +28,17 @@ def slowed(simulator, seconds, *, probes=0.0):
 
     simulator.intercept = intercept
     return quirks
+
+
+def dying_after(simulator, quirks, answers):
+    async def intercept(request, body):
+        if quirks.worked < answers:
+            return await quirks(request, body)
+        failure = simulator.error("server_error")
+        failure.headers["x-should-retry"] = "false"
+        return failure
+
+    simulator.intercept = intercept
 
 
 def clean_score(lab, *arguments):
@@ -74,15 +86,7 @@ def test_a_swap_at_one_address_puts_both_its_labels_in_doubt(lab, replica, logpr
 def test_replies_of_a_server_that_died_unprobed_count_for_no_other(lab, replica):
     swapping = Quirks(lab.server)
     swapping.after(2, weights={"a": "worse"})
-
-    async def dying(request, body):
-        if swapping.worked < 6:
-            return await swapping(request, body)
-        failure = lab.server.error("server_error")
-        failure.headers["x-should-retry"] = "false"
-        return failure
-
-    lab.server.intercept = dying
+    dying_after(lab.server, swapping, 6)
     slowed(replica, 0.01, probes=0.05)
     kept = f"kept=a@{replica.url}"
     done = lab.run(f"died={lab.model()}", kept, "--concurrency=1", "--wait=0.2")
@@ -117,3 +121,67 @@ def test_a_swap_at_one_judge_leaves_no_verdict_with_the_other(lab, replica):
         assert (lab.run(lab.model(), *both).status, work(other)) == (0, [])
         score = lab.report("--judge=kept").models["a"]["score"]
         assert score == clean_score(lab, lab.model(), kept)
+
+
+def test_a_candidate_with_the_judges_weights_costs_no_verdict_again(lab):
+    lab.run(lab.model())
+    slowed(lab.judge, 0, probes=0.05)
+    lab.forget_requests()
+    assert lab.run(f"big=judge@{lab.server.url}").status == 0
+    assert len(work(lab.judge)) == 16
+
+
+@pytest.fixture
+def prompted(lab):
+    """Two labels for one served model, which share no reply."""
+    write_benchmark(lab.questions.parent, count=40)
+    (lab.home / "prompted.toml").write_text('[model.brief]\nsystem = "Be brief."')
+    config = f"--config={lab.home / 'prompted.toml'}"
+    return f"plain={lab.model()}", f"brief={lab.model()}", config, "--concurrency=4", "--wait=0.2"
+
+
+def test_a_label_that_begins_late_voids_nothing_that_a_probe_had_confirmed(lab, server, prompted):
+    server.wanders = True  # So no replay can confirm anything.
+    dying_after(lab.server, server, 90)
+    assert lab.run(*prompted).status == 3
+    lab.server.intercept = server
+    assert lab.run(*prompted).status == 0
+    assert server.worked <= 160 + 32 + 3
+
+
+def test_a_stored_result_stands_through_another_labels_outage(lab, server, prompted):
+    plain, brief, *options = prompted
+    score = lab.run(plain).models["plain"]["score"]
+    dying_after(lab.server, server, 80 + 76)
+    done = lab.run(brief, plain, *options)
+    assert (done.status, done.models["plain"]["score"]) == (3, score)
+
+
+def test_each_label_resumes_with_its_own_revision(lab, server, prompted):
+    lab.server.logprobs, server.wanders = False, True
+    dying_after(lab.server, server, 120)
+    done = lab.run(*prompted)
+    lab.server.intercept = server
+    assert lab.command(*shlex.split(done.err.splitlines()[-1])[1:]).status == 0
+    assert server.worked == 160
+
+
+def test_a_probed_label_takes_no_unprobed_reply_of_a_stated_one(lab, replica):
+    revision = lab.run(lab.model(), "--limit=4").models["a"]["identity"].partition("#")[2]
+    slowed(lab.server, 0.01).after(30, weights={"a": "worse"})
+    done = lab.run(f"stated={lab.model()}#{revision}", f"probed={lab.model()}", "--concurrency=4")
+    assert (done.status, done.models["probed"]["score"]) == (3, None)
+
+
+@pytest.mark.parametrize("promoted", [False, True])
+def test_a_server_that_is_down_is_offered_its_own_labels_revision(lab, promoted):
+    lab.server.weights["a"] = "nightly"
+    with Simulator().running() as gone:
+        baseline, nightly = f"baseline=a@{gone.url}", f"nightly={lab.model()}"
+        own = lab.run(baseline)
+        lab.run(nightly)
+        if promoted:  # This run finds every answer stored, and so writes no revision.
+            gone.weights["a"] = "nightly"
+            own = lab.run(baseline)
+    down = lab.run(baseline, "--wait=0.2")
+    assert own.models["baseline"]["identity"].endswith(f"#{revision_in(down)}")

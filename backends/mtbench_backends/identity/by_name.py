@@ -39,6 +39,9 @@ class NameLog:
         name = self._probed_as
         return not (name and self._records.is_void(name, identity, ref, at))
 
+    def count_reused(self, revision: Revision, at: float) -> None:
+        pass
+
     def retire(self, revision: Revision) -> None:
         self._records.add(self._records.new_revision(revision.name))
 
@@ -80,7 +83,7 @@ class Stated:
 
     async def guess(self) -> Identified:
         row = latest_by_name(self._records, f"{self._name}#{self._id}")
-        self._records.revisions.claim(row.identity, self._remote.where)
+        self._records.revisions.claim(row.identity, self._records)
         return Identified(row)
 
     async def __call__(self, request: Request) -> Reply:

@@ -39,6 +39,9 @@ class RevisionLog(Protocol):
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
 
+    def count_reused(self, revision: Revision, at: float) -> None:
+        """A reply of this run, from that time, is used again. Another label may have asked it."""
+
     def retire(self, revision: Revision) -> None:
         """Record that another model has taken this one's place, so that it is identified anew."""
 
@@ -91,6 +94,7 @@ class Guard:
         self._records, self._log, self._heeds_stored_name = records, log, heeds_stored_name
         self._served_as: str | None = None  # The model that replies name. None before any call.
         self._former_names: set[str] = set()
+        self._has_reused = False  # A reply of this run.
 
     def start(self, revision: Revision) -> None:
         self.revision, self.identity = revision, revision.identity
@@ -102,6 +106,20 @@ class Guard:
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._log.trusts(self.identity, ref, at)
+
+    def count_reused(self, at: float) -> None:
+        self._has_reused = True
+        if not self.doubt:
+            self._log.count_reused(self.revision, at)
+
+    def raise_shared_doubt(self) -> None:
+        """Another label may have seen a change that was undone before this one's probe."""
+        if self._has_reused and (other := self.change_seen_by()):
+            self.model_changed(f"{other}, whose replies it shares, saw other weights")
+            self.raise_doubt()
+
+    def change_seen_by(self) -> str:
+        return self._records.revisions.change_seen_by(self.identity, self._records)
 
     def before_call(self, request: Request) -> Reply | None:
         """Raises if there is doubt. Gives a spare reply to this request, if there is one."""

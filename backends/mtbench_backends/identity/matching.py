@@ -14,8 +14,8 @@ _RECENT = 16  # Equal logprobs find an older revision too, by its id.
 class RevisionMatcher:
     """The revisions that a served name has had, to be held against a probe of its server now."""
 
-    def __init__(self, name: str, where: str, records: Records) -> None:
-        self.name, self._where, self._records = name, where, records
+    def __init__(self, name: str, records: Records) -> None:
+        self.name, self._records = name, records
         self._excluded: set[str] = set()
 
     def exclude(self, id: str) -> None:
@@ -27,6 +27,12 @@ class RevisionMatcher:
 
     def latest(self) -> Revision | None:
         return next(iter(self._recent()), None)
+
+    def last_used(self) -> Revision | None:
+        """By this label. Another label's may be other weights under the same name."""
+        name, _, id = self._records.last_identity.rpartition("#")
+        ours = (row for row in self._recent() if row.label == self._records.label)
+        return next(iter(self._with_id(id)) if name == self.name else ours, None)
 
     def proved(self, result: ProbeResult, process: str) -> Revision | None:
         """The one with equal logprobs, or with the same server process and weight version."""
@@ -80,7 +86,7 @@ class RevisionMatcher:
         return is_recognisable(row) and self._is_free(row.id)
 
     def _is_free(self, id: str) -> bool:
-        taken = self._records.revisions.is_claimed_elsewhere(f"{self.name}#{id}", self._where)
+        taken = self._records.revisions.is_claimed_elsewhere(f"{self.name}#{id}", self._records)
         return not (taken or id in self._excluded)
 
     def _with_id(self, id: str) -> list[Revision]:

@@ -45,11 +45,11 @@ class Identity(Protocol):
 class Hosted(Model):
     """A model that someone else serves. `remote` knows its costs, and `identity` its weights."""
 
-    def __init__(self, remote: Remote, records: Records, guard: Guard, identity: Identity) -> None:
+    def __init__(self, remote: Remote, guard: Guard, identity: Identity) -> None:
         self.remote, self.identity = remote, identity
         self.slots, self.free = remote.slots, not remote.paid
         self.deferred, self.thinks = remote.deferred, remote.thinks
-        self._records, self._guard = records, guard
+        self._guard = guard
         self._identifying = asyncio.Lock()
 
     async def identify(self) -> str:
@@ -72,28 +72,21 @@ class Hosted(Model):
 
     async def confirm(self) -> None:
         await self.identity.confirm()
-        self._share_doubt()
+        self._guard.raise_shared_doubt()
 
     async def finish(self) -> None:
         await self.identity.finish()
-        self._share_doubt()
+        self._guard.raise_shared_doubt()
 
-    def _share_doubt(self) -> None:
-        if witness := self._change_seen_by():
-            self._guard.model_changed(f"{witness}, whose replies it shares, saw other weights")
-            self._guard.raise_doubt()
-
-    def _change_seen_by(self) -> str:
-        """The label of another model with this identity, if that one is in doubt."""
-        others = self._records.revisions.of_other_labels(self._guard.identity, self._records)
-        return next((row.label for row in others if row.doubt), "")
+    def count_reused(self, at: float) -> None:
+        self._guard.count_reused(at)
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._guard.trusts(ref, at)
 
     @property
     def revision(self) -> str:
-        if isinstance(self.identity, ServedCandidate) and not self._change_seen_by():
+        if isinstance(self.identity, ServedCandidate) and not self._guard.change_seen_by():
             return self.identity.resume_id
         return ""
 
@@ -174,7 +167,7 @@ def hosted_model(
         guard, identity = _provider_candidate(name, records, remote, freshness)
     else:
         guard, identity = _served_candidate(name, records, remote)
-    return Hosted(remote, records, guard, identity)
+    return Hosted(remote, guard, identity)
 
 
 def on_trust(model: Model, records: Records) -> Model:
@@ -218,7 +211,7 @@ def _provider_judge(
 
 
 def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
-    matcher = RevisionMatcher(name, remote.where, records)
+    matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
     guard = Guard(records, log, heeds_stored_name=False)
@@ -232,7 +225,7 @@ def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guar
 def _served_judge(
     name: str, records: Records, remote: Remote, reader: VerdictReader
 ) -> tuple[Guard, Identity]:
-    matcher = RevisionMatcher(name, remote.where, records)
+    matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     guard, ask = Guard(records, log), CheckSender(remote, log)
     regrader = Regrader(records, remote, guard, reader, ask=ask)

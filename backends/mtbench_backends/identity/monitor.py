@@ -55,10 +55,8 @@ class ProbeLog:
             self.is_open = True
             self._write(revision, until=self._probed_at)
 
-    def include_other_labels(self, revision: Revision) -> None:
-        """This label may have used their replies, and its own probe can vouch for those too."""
-        others = self._records.revisions.of_other_labels(revision.identity, self._records)
-        if any(row.until is not None for row in others):
+    def count_reused(self, revision: Revision, at: float) -> None:
+        if at >= self._probed_at:
             self.open(revision)
             self.count_reply()
 
@@ -134,23 +132,17 @@ class Monitor:
 
     async def confirm(self) -> None:
         async with self._probing:
-            self._include_other_labels()
             if self._log.is_open and self._log.unprobed:
                 await self._probe(for_a_score=True)
         self._guard.raise_doubt()
 
     async def finish(self) -> None:
         async with self._probing:
-            self._include_other_labels()
             if self._log.is_open and not self._log.all_sure:
                 await self._probe(closely=True, for_a_score=True)
         self._guard.raise_doubt()
         if self._log.is_open:
             self._log.close(self._guard.revision)
-
-    def _include_other_labels(self) -> None:
-        if self._guard.identity and not self._guard.doubt:
-            self._log.include_other_labels(self._guard.revision)
 
     async def _ask(self, request: Request) -> Reply:
         remote = self._remote

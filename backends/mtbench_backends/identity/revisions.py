@@ -73,8 +73,11 @@ class Revisions:
         self._runs: dict[tuple[str, str], dict[str, Revision]] = {}
         self._files: dict[Path, Appender] = {}
         self._probed: list[ProbedModel] = []
-        self._own_rows: dict[str, dict[Records, Revision]] = defaultdict(dict)  # By identity.
-        self._addresses: dict[str, str] = {}  # By identity.
+        # The rest are of this run, by identity.
+        self._own_rows: dict[str, dict[Records, Revision]] = defaultdict(dict)
+        # The last good probe at each address, which vouches for every label there.
+        self._probed_at: dict[str, dict[str, float]] = defaultdict(dict)
+        self._addresses: dict[tuple[str, bool], str] = {}  # Apart for judges and candidates.
 
     def of_run(self, name: str, run: str) -> dict[str, Revision]:
         """By identity. A run is named by its file of calls."""
@@ -107,24 +110,30 @@ class Revisions:
         self._merge(row, run)
 
     def add_own(self, row: Revision, model: "Records") -> None:
-        """This run's models share a line if they share an identity. The least confirmed holds."""
-        rows = self._own_rows[row.identity]
+        """Models with one identity share a line, so none may lift another's doubt."""
+        rows, probed_at = self._own_rows[row.identity], self._probed_at[row.identity]
         rows[model] = row
-        until = min((each.until for each in rows.values() if each.until is not None), default=None)
+        if row.until is not None and not row.doubt:
+            probed_at[model.where] = max(row.until, probed_at.get(model.where, 0.0))
+        ends = [
+            each.until if each.doubt else probed_at[other.where]
+            for other, each in rows.items()
+            if each.until is not None
+        ]
         doubt = any(each.doubt for each in rows.values())
-        self.add(replace(row, until=until, doubt=doubt), model.run)
+        self.add(replace(row, until=min(ends, default=None), doubt=doubt), model.run)
 
-    def of_other_labels(self, identity: str, model: "Records") -> list[Revision]:
-        """How far this run's other models in the same role have confirmed this identity."""
-        rows = self._own_rows[identity].items()
-        return [row for other, row in rows if other is not model and other.judge == model.judge]
+    def change_seen_by(self, identity: str, model: "Records") -> str:
+        """The label of another model at this address, if it has put this identity in doubt."""
+        doubting = (other for other, row in self._own_rows[identity].items() if row.doubt)
+        return next((o.label for o in doubting if o is not model and o.where == model.where), "")
 
-    def claim(self, identity: str, where: str) -> None:
-        """In one run an identity has one address, since no probe vouches for another server."""
-        self._addresses.setdefault(identity, where)
+    def claim(self, identity: str, model: "Records") -> None:
+        """Models share replies only at one address, since no probe vouches for another server."""
+        self._addresses.setdefault((identity, model.judge), model.where)
 
-    def is_claimed_elsewhere(self, identity: str, where: str) -> bool:
-        return self._addresses.get(identity, where) != where
+    def is_claimed_elsewhere(self, identity: str, model: "Records") -> bool:
+        return self._addresses.get((identity, model.judge), model.where) != model.where
 
     def amend(self, row: Revision, run: str, *, until: float | None, doubt: bool) -> None:
         """Correct another run's line. If that run is still going, its next line holds again."""
@@ -164,6 +173,8 @@ class Records(Struct, frozen=True, eq=False):
     judge: bool
     revisions: Revisions
     journal: Journal
+    where: str = ""  # Its address.
+    last_identity: str = ""  # Of a candidate's latest result.
 
     @property
     def run(self) -> str:

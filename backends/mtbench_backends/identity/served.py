@@ -83,7 +83,7 @@ class Recogniser:
         try:
             return await self._monitor.start()
         except (Transient, Unavailable) as error:
-            latest = self._matcher.latest()
+            latest = self._matcher.last_used()
             if not latest or latest.doubt or not latest.id:
                 raise
             hint = f"To use its stored replies without it, add #{latest.id} to the model"
@@ -93,7 +93,7 @@ class Recogniser:
         """Go on as the stored revision that matched, or as a new one."""
         records, remote = self._records, self._remote
         row = self._matcher.row_for(match, first.result, first.server.process)
-        records.revisions.claim(row.identity, remote.where)
+        records.revisions.claim(row.identity, records)
         if match and match.identity == row.identity:
             await self._confirm_stopped_runs(row.identity, first.result)
         model = ProbedModel(
@@ -115,7 +115,7 @@ class Recogniser:
             if not match and self._records.judge:
                 match = matcher.likeliest(first.result)
         row = match or self._records.new_revision(matcher.name)
-        self._records.revisions.claim(row.identity, self._remote.where)
+        self._records.revisions.claim(row.identity, self._records)
         return Identified(row, thinks=thinks)
 
     async def _confirm_stopped_runs(self, identity: str, result: ProbeResult) -> None:

@@ -58,6 +58,8 @@ class Caller:
         await self.cache.claim(key)
         try:
             if stored := self._find(key, request):
+                if not stored.old:
+                    self.model.count_reused(stored.at)
                 self._detector.see(request, stored.reply)
                 call = stored = await self._separate_thinking(key, request, stored)
             else:

@@ -40,6 +40,9 @@ class Model(ABC):
         """Whether a reply that was stored under this identity, at this time, may be used."""
         return True
 
+    def count_reused(self, at: float) -> None:  # noqa: B027
+        """A reply that this run stored at that time, perhaps for another label, is used again."""
+
     async def try_logprobs(self, request: Request) -> Reply | bool:
         """The reply to this tiny request, or without one, whether the model gives logprobs."""
         with suppress(Refused):

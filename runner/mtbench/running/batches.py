@@ -18,7 +18,7 @@ from mtbench.folder.select import GradingFilter, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
 from mtbench.running.models import Candidate
-from mtbench.running.origin import how_to_resume, source_of
+from mtbench.running.origin import how_to_resume, revisions_to_add, source_of
 from mtbench.settings import Role, RunSettings
 from mtbench.statistics.gaps import state_and_gaps
 from mtbench.statistics.summary import summarise
@@ -180,9 +180,5 @@ def _named(settings: RunSettings) -> list[tuple[ModelName, Role]]:
 
 def _revisions(batches: list[Batch], named: list[tuple[ModelName, Role]]) -> dict[str, str]:
     served = [name for name, role in named if role != "judge" and not name.revision]
-    return {
-        source: revision
-        for name in served
-        for source in [source_of(name)]
-        if (revision := submitted_revision(batches, name.label or name.name, source))
-    }
+    models = [(name.label or name.name, source_of(name)) for name in served]
+    return revisions_to_add([(*each, submitted_revision(batches, *each)) for each in models])

@@ -196,15 +196,16 @@ class ModelFactory:
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
-            self._records(label, table, judge),
+            self._records(label, table, judge, remote.where),
             stated=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )
 
-    def _records(self, label: str, table: ModelTable, judge: bool) -> Records:
-        journal = self._run.folder.journal
-        return Records(label, table.affecting_replies(), judge, self._revisions, journal)
+    def _records(self, label: str, table: ModelTable, judge: bool, where: str = "") -> Records:
+        folder, settings = self._run.folder, table.affecting_replies()
+        last = folder.plans[label][-1].identity if folder.plans[label] and not judge else ""
+        return Records(label, settings, judge, self._revisions, folder.journal, where, last)
 
     async def _cascade(
         self, label: str, table: ModelTable, role: Role, freshness: Freshness | None

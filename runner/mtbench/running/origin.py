@@ -4,7 +4,8 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, fields, replace
 from itertools import chain
 from pathlib import Path
@@ -32,12 +33,24 @@ def command_of(settings: RunSettings) -> str:
     return shlex.join(_words_of(settings, {}, {}, with_json=False))
 
 
+def revisions_to_add(models: Collection[tuple[str, str, str]]) -> dict[str, str]:
+    """From each model's label, source and #REV. A source that has several is named by label."""
+    by_source: dict[str, set[str]] = defaultdict(set)
+    for _, source, revision in models:
+        by_source[source].add(revision)
+    return {
+        source if len(by_source[source]) == 1 else f"{label}={source}": revision
+        for label, source, revision in models
+        if revision
+    }
+
+
 def how_to_resume(
     settings: RunSettings, revisions: Mapping[str, str] = {}, *, cancelled: bool = False
 ) -> str:
     """It ends with the command on a line of its own, if that would work as it stands.
 
-    `revisions` has a #REV to add to some models, by their source.
+    `revisions` comes from `revisions_to_add`.
     """
     settings = replace(settings, cancel_batches=False) if cancelled else settings
     in_file = unchecked_options({"config": settings.config}) if settings.config else {}

@@ -25,7 +25,7 @@ from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Judge, WrongJudge
 from mtbench.running.new_judge import judged_by_previous_judge
-from mtbench.running.origin import how_to_resume
+from mtbench.running.origin import how_to_resume, revisions_to_add
 from mtbench.running.participants import (
     Participants,
     as_they_arrive,
@@ -254,7 +254,8 @@ class Session:
 
     def _keep_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
-        revisions = {c.source: c.model.revision for c in self.factory.answering if c.model.revision}
+        answering = self.factory.answering
+        revisions = revisions_to_add([(c.label, c.source, c.model.revision) for c in answering])
         if revisions and not self.run.dry_run:
             self.run.activity.keep_how_to_resume(how_to_resume(self.run.settings, revisions))
 
