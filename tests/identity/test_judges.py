@@ -1,5 +1,6 @@
 """Two judges never meet in one score or comparison."""
 
+import asyncio
 import itertools
 import shutil
 from unittest.mock import AsyncMock, patch
@@ -195,3 +196,27 @@ def test_a_format_1_judge_that_could_not_be_probed_keeps_its_judgments(lab):
     assert lab.run(lab.model("base"), lab.model("nightly")).status == 0
     assert judges_in(lab) == {"server:judge"}
     assert len(work(lab.judge)) < 32
+
+
+@pytest.mark.parametrize(
+    ("noise", "logprobs", "change"),
+    [(0.0, False, {"weights": {"judge": "new"}, "leniency": 1}), (BF16, True, {"leniency": -3})],
+)
+def test_a_new_judge_does_not_confirm_the_verdicts_that_it_gave_in_a_killed_run(
+    lab, judge, noise, logprobs, change
+):
+    async def kill_at_last_probe(request, body):
+        if judge.worked >= 16 and not is_work(body):
+            process.kill()
+            await asyncio.sleep(60)
+        return await judge(request, body)
+
+    judge.noise, lab.judge.logprobs = noise, logprobs
+    judge.after(10, **change)
+    lab.judge.intercept = kill_at_last_probe
+    process = lab.start(*lab.arguments(lab.model(), "--judge-concurrency=1"))
+    assert lab.finish(process).status < 0
+    lab.judge.intercept = judge
+    resumed = lab.run(lab.model())
+    lab.out = lab.home / "fresh"
+    assert resumed.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]

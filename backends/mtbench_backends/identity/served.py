@@ -5,6 +5,7 @@ answers again, as those are cheap. A judge goes on, and regrades before its firs
 """
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -24,7 +25,7 @@ from mtbench_backends.identity.probe import (
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import Regrader, VerdictReader
+from mtbench_backends.identity.regrading import Regrader, VerdictReader, grades_alike
 from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
 from mtbench_backends.identity.server import FirstProbe
 from mtbench_backends.remote import Remote
@@ -63,6 +64,16 @@ class Replayer:
             return stored.text == fresh.text
         then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
+
+    async def grades_alike(self, stored: Iterable[CallRow]) -> bool:
+        """For a judge. Unlike `repeats`, it sees a shift that is smaller than the judge's noise."""
+        assert self._reader
+        return await grades_alike(stored, self._ask_and_discard, self._reader)
+
+    async def _ask_and_discard(self, request: Request) -> Reply:
+        reply = await self._ask(request)
+        self._spare.discard(reply)
+        return reply
 
 
 class Recogniser:
@@ -133,11 +144,22 @@ class Recogniser:
             for calls in (tail, greedy):
                 repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
                 if calls and all(await gather_or_cancel(repeats)):
-                    # Weights that came after the first probe may be what repeated them.
-                    if await self._monitor.is_unchanged():
+                    if await self._has_weights_of(row, result):
                         until = calls[0].at + 1e-6
                     break
             self._records.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
+
+    async def _has_weights_of(self, row: Revision, result: ProbeResult) -> bool:
+        """Weights that were swapped into a stopped run would repeat its last replies too."""
+        records = self._records
+        # A candidate has shown its weights by now, but a judge may have been taken on likelihood.
+        if records.judge and not result.proves_weights_of(row.probe):
+            if result.steady and result.probe != row.probe:
+                return False
+            stored = (call for _, call in records.stored(row.identity, oldest_first=True))
+            if not await self._replayer.grades_alike(stored):
+                return False
+        return await self._monitor.is_unchanged()
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
