@@ -156,18 +156,16 @@ def hosted_model(
     # A probe cannot vouch for replies that are written hours later, in a batch.
     provided = not served and (remote.official or remote.uses_batches)
     if stated and (reader or not provided or records.revisions.latest(name, stated)):
-        guard, identity = _stated(name, stated, records, remote)
-    elif reader and served:
-        guard, identity = _served_judge(name, records, remote, reader)
-    elif reader:
-        guard, identity = _provider_judge(name, records, remote, reader)
-    elif stated:
-        guard, identity = _provider_candidate(f"{name}#{stated}", records, remote, None)
-    elif provided:
-        guard, identity = _provider_candidate(name, records, remote, freshness)
-    else:
-        guard, identity = _served_candidate(name, records, remote)
-    return Hosted(remote, guard, identity)
+        return _stated(name, stated, records, remote)
+    if reader and served:
+        return _served_judge(name, records, remote, reader)
+    if reader:
+        return _provider_judge(name, records, remote, reader)
+    if stated:
+        return _provider_candidate(f"{name}#{stated}", records, remote, None)
+    if provided:
+        return _provider_candidate(name, records, remote, freshness)
+    return _served_candidate(name, records, remote)
 
 
 def on_trust(model: Model, records: Records) -> Model:
@@ -189,28 +187,26 @@ def keep_submitted_revision(model: Model, id: str) -> None:
         model.identity.keep_submitted(id)
 
 
-def _stated(name: str, id: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
+def _stated(name: str, id: str, records: Records, remote: Remote) -> Hosted:
     guard = Guard(records, NameLog(records, probed_as=name))
-    return guard, Stated(name, id, records, remote, guard)
+    return Hosted(remote, guard, Stated(name, id, records, remote, guard))
 
 
 def _provider_candidate(
     name: str, records: Records, remote: Remote, freshness: Freshness | None
-) -> tuple[Guard, Identity]:
+) -> Hosted:
     guard = Guard(records, NameLog(records, probed_as=name))
-    return guard, ProviderCandidate(name, records, remote, guard, freshness)
+    return Hosted(remote, guard, ProviderCandidate(name, records, remote, guard, freshness))
 
 
-def _provider_judge(
-    name: str, records: Records, remote: Remote, reader: VerdictReader
-) -> tuple[Guard, Identity]:
+def _provider_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
     guard = Guard(records, NameLog(records))
     # A stored request has no key, so the remote puts it into no batch.
     regrader = Regrader(records, remote, guard, reader, ask=remote)
-    return guard, ProviderJudge(name, records, remote, guard, regrader)
+    return Hosted(remote, guard, ProviderJudge(name, records, remote, guard, regrader))
 
 
-def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guard, Identity]:
+def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
     matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
@@ -219,16 +215,14 @@ def _served_candidate(name: str, records: Records, remote: Remote) -> tuple[Guar
     replayer = Replayer(CheckSender(remote, log), guard.spare)
     recogniser = Recogniser(records, remote, monitor, matcher, replayer)
     identity = ServedCandidate(records, remote, guard, monitor, matcher, recogniser, replayer)
-    return guard, identity
+    return Hosted(remote, guard, identity)
 
 
-def _served_judge(
-    name: str, records: Records, remote: Remote, reader: VerdictReader
-) -> tuple[Guard, Identity]:
+def _served_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
     matcher = RevisionMatcher(name, records)
     log = ProbeLog(records, matcher)
     guard, ask = Guard(records, log), CheckSender(remote, log)
     regrader = Regrader(records, remote, guard, reader, ask=ask)
     monitor = Monitor(remote, guard, log, regrader)
     recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
-    return guard, ServedJudge(guard, monitor, matcher, recogniser, regrader)
+    return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))

@@ -21,6 +21,7 @@ from mtbench.settings import GateSettings
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
+_SAY = SayHandler()  # A single one, since `logging` adds the same handler only once.
 _NOT_SAVED = "The replies that were in flight are lost, and all earlier ones are saved."
 
 
@@ -92,7 +93,7 @@ async def _work(
 
 def _set_up_process() -> None:
     atexit.register(gc.freeze)  # Or the collector walks every module as the process exits.
-    log.addHandler(SayHandler())
+    log.addHandler(_SAY)
     log.setLevel(logging.INFO)
     log.propagate = False
 
