@@ -1,7 +1,7 @@
 """The contract: what a request and a reply are."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -14,9 +14,25 @@ Amount = Annotated[float, Meta(ge=-1e15, le=1e15)]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds since 1970.
 
 
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str  # JSON, if the model wrote it well.
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
 class Message(TypedDict):
-    role: Literal["system", "user", "assistant"]
-    content: str
+    """As in OpenAI's chat API."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str  # Empty where an assistant only calls tools.
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]  # Of the call that a tool's message answers.
+    name: NotRequired[str]
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
@@ -40,6 +56,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     thinking_tokens: Whole = 0
     # Its key in the journal, by which a batch knows it again. It is neither sent nor stored.
     key: str = ""
+    # The tools that the model may call, as in OpenAI's chat API. Nothing is executed.
+    tools: list[dict[str, Any]] = []
 
     @property
     def size(self) -> int:
@@ -116,6 +134,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     # Where thinking that the text never opened ends, once the model's other replies have settled
     # that. It is 0 where the closing marker is part of the answer.
     unopened_end: Whole | None = None
+    tool_calls: list[FunctionCall] = []
 
     @property
     def answer(self) -> str:

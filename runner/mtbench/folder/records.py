@@ -39,7 +39,10 @@ from mtbench_backends.store.jsonl import FORMAT, digest
 
 def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> EvalProtocol:
     questions = _by_id(benchmark)
-    asked = [[q.id, q.category, q.turns, q.system, q.temperature, q.checks] for q in questions]
+    asked = [
+        [q.id, q.category, q.turns, q.system, q.temperature, q.checks, *q.context]
+        for q in questions
+    ]
     return {
         "questions": digest(to_builtins(asked)),
         "max_tokens": str(max_tokens or BENCHMARKS[benchmark.name].max_tokens),

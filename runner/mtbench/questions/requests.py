@@ -13,10 +13,13 @@ def answer_request(
     messages: list[Message] = []
     if both := system_prompt(question, system):
         messages.append({"role": "system", "content": both})
+    messages += question.history
     for asked, answer in zip(question.turns, earlier, strict=False):
         messages += ({"role": "user", "content": asked}, {"role": "assistant", "content": answer})
     messages.append({"role": "user", "content": question.turns[len(earlier)]})
-    return Request(messages, question.temperature, max_tokens, seed_of(question, sample), sample)
+    messages += question.tool_steps
+    seed = seed_of(question, sample)
+    return Request(messages, question.temperature, max_tokens, seed, sample, tools=question.tools)
 
 
 def system_prompt(question: Question, own: str) -> str:

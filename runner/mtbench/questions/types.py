@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from mtbench_backends.calls import Message
+
 MT_BENCH = "mt-bench"
 MAX_TOKENS = 1024
 JUDGE_MAX_TOKENS = 2048
@@ -43,6 +45,17 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rubric: str = ""
     # MT-Bench grades it without a reference, even if a file of references has one.
     open_ended: bool = False
+    # A logged conversation has one turn, its last user message. The rest is sent as it was logged.
+    history: list[Message] = []  # Between the system prompt and that turn.
+    tool_steps: list[Message] = []  # Tool calls and their results, after that turn.
+    tools: list[dict[str, Any]] = []
+    logged: Message | None = None  # The reply in the log, where those replies are a model.
+
+    @property
+    def context(self) -> list[object]:
+        """What else the model is sent, for hashes. It is empty for a plain question."""
+        parts: list[object] = [self.history, self.tool_steps, self.tools]
+        return parts if any(parts) else []
 
 
 class Prompt(Struct, frozen=True):
