@@ -15,6 +15,7 @@ import msgspec
 from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_text
+from mtbench.questions.sources import InMemory
 from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.nested import map_nested
@@ -26,6 +27,8 @@ MAX_DEPTH = 50
 
 def settings_from(kind: type[Settings], options: Mapping[str, Any]) -> Settings:
     """The config file's settings, if `options` names one, with `options` over them."""
+    if not isinstance(options.get("questions"), str | PathLike | InMemory | None):
+        options = {**options, "questions": InMemory(options["questions"])}
     given = {name: _sanitised(value, name) for name, value in options.items()}
     from_file = _read(kind, Path(given["config"])) if given.get("config") else {}
     merged = from_file | _known(given, _names(kind), "", kind.NOT_TAKEN)
@@ -164,6 +167,7 @@ def _refuse_contradictions(settings: RunSettings) -> None:
             (pairwise or settings.best) and not settings.judge,
             "--baseline, --all-pairs and --best need a --judge",
         ),
+        (not isinstance(settings.questions, str | InMemory | None), "questions must be one path"),
         (settings.all_pairs and settings.best, "--best cannot be used with --all-pairs"),
         (
             len(settings.judges) > 1

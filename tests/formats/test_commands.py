@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/extraction.csv"
 

@@ -223,4 +223,5 @@ def test_the_stock_baseline_serves_only_official_questions(real_files, write):
     for ending, served in [("", True), (" Why?", False)]:
         rows[0]["prompt"] += ending
         settings = settings_of(questions=write("some.jsonl", rows), data_dir=real_files)
-        assert bool(baseline_file(rules, settings, pytest.fail)) == served
+        asked = load(settings.questions, rules.name, data_dir=real_files).questions
+        assert bool(baseline_file(rules, settings, pytest.fail, asked)) == served

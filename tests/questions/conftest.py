@@ -112,4 +112,8 @@ def load(questions=None, benchmark="mt-bench", mode="", **settings):
     """It fails the test if anything would be downloaded. A mode of None means no judge."""
     rules = BENCHMARKS[benchmark]
     mode = None if mode is None else MODES[mode or rules.mode]
-    return load_benchmark(rules, mode, settings_of(questions=questions, **settings), pytest.fail)
+    return load_benchmark(rules, mode, settings_of(questions=questions, **settings), _no_download)
+
+
+def _no_download(notice):
+    assert "Downloading" not in notice

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtbench.questions.checks import check_answer
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 from mtbench.questions.style import style_of
 from mtbench.questions.types import Check, Question
 from mtbench_backends.errors import UsageError

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from mtbench.questions import files, reading
 from mtbench.questions.checks import check_answer
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 from mtbench.questions.types import Check, Question
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest

@@ -19,7 +19,7 @@ from mtbench.formats.verdicts import ExtraKeys, tool_for
 from mtbench.grading.mode import Score
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.benchmarks import BENCHMARKS
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.calls import CallRef
 from mtbench_backends.errors import UsageError

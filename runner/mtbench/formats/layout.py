@@ -10,7 +10,7 @@ from msgspec import Struct, convert
 from mtbench.formats.tool import EXPORT_MARK
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import at_line, read_json_rows
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
 

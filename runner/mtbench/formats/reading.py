@@ -24,7 +24,7 @@ from mtbench.questions.answers import is_answer
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_json_rows
 from mtbench.questions.load import QuestionSettings
-from mtbench.questions.reading import read_questions
+from mtbench.questions.pool import read_questions
 from mtbench.questions.types import MT_BENCH
 from mtbench_backends.errors import UsageError
 
@@ -62,7 +62,7 @@ class ImportedFiles:
         self._options = options
         kinds = {False}
         if settings.questions:
-            kinds = {each.held_out for each in read_questions(Path(settings.questions), name)[0]}
+            kinds = {each.held_out for each in read_questions(str(settings.questions), name)[0]}
         # By whether they are held out. The two kinds never share a result.
         self.sets = {
             kind: load_benchmark(self.spec, None, changed(settings, held_out=kind), tell)
@@ -199,7 +199,7 @@ class ImportedFiles:
     @cached_property
     def _stock(self) -> AnswerFile | None:
         """The stock baseline's answers."""
-        path = baseline_file(self.spec, self._settings, self._tell)
+        path = baseline_file(self.spec, self._settings, self._tell, self.index.by_id.values())
         return read_answers(path, read_json_rows(path), self.index) if path else None
 
 
@@ -214,7 +214,7 @@ def read_files(
     by_root: dict[Path | None, list[Path]] = defaultdict(list)
     for path in chain.from_iterable(map(layout.files_in, paths)):
         by_root[layout.root_of(path)].append(path)
-    groups: dict[tuple[str, str | None], ImportedFiles] = {}
+    groups: dict[tuple[str, object], ImportedFiles] = {}
     for root, files in by_root.items():
         name, questions = options.benchmark or MT_BENCH, settings.questions
         if root and (exported := layout.exported_questions(root)):

@@ -1,5 +1,6 @@
 """Loading a benchmark for a mode: its questions, with the prompts and references that it needs."""
 
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,22 +13,43 @@ from mtbench.grading.modes import MODES
 from mtbench.questions import load, prompts
 from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec, Fetch
 from mtbench.questions.load import QuestionSettings
-from mtbench.questions.reading import read_questions
-from mtbench.questions.types import Benchmark
+from mtbench.questions.pool import Pool, read_questions
+from mtbench.questions.reading import content_hash
+from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.errors import UsageError
 
 NO_LENGTH_CONTROL = "no length-controlled win rate, which needs the hub's df_gamed.csv"
 
 
+def load_pool(
+    spec: BenchmarkSpec,
+    settings: QuestionSettings,
+    tell: Tell,
+    most: int | None = None,
+    logged_replies: bool = False,
+) -> Pool:
+    pool = load.pool_of(spec, settings, _fetcher(settings.data_dir, tell), most, logged_replies)
+    for notice in pool.notices:
+        tell(notice)
+    return pool
+
+
 def load_benchmark(
-    spec: BenchmarkSpec, mode: Mode | None, settings: QuestionSettings, tell: Tell
+    spec: BenchmarkSpec,
+    mode: Mode | None,
+    settings: QuestionSettings,
+    tell: Tell,
+    pool: Pool | None = None,
 ) -> Benchmark:
-    """Its questions, with the prompts and references of `mode`. None means that nobody judges."""
-    fetch = _fetcher(settings.data_dir, tell)
+    """Its questions, with the prompts and references of `mode`. None means that nobody judges.
+
+    They are those of `pool`, if they have been read already.
+    """
+    fetch, pool = _fetcher(settings.data_dir, tell), pool or load_pool(spec, settings, tell)
     if mode is None and settings.questions:  # Without a judge, these need no download.
-        return load.load_questions(spec, settings, fetch, prompts.KINDS)
+        return load.load_questions(spec, pool, settings, fetch, prompts.KINDS)
     mode = mode or MODES[spec.mode]
-    benchmark = load.load_questions(spec, settings, fetch, _prompts_of(mode, settings))
+    benchmark = load.load_questions(spec, pool, settings, fetch, _prompts_of(mode, settings))
     return _ready_for_judge(benchmark, mode, settings, fetch)
 
 
@@ -38,15 +60,17 @@ def for_grading(stored: Benchmark, mode: Mode, settings: QuestionSettings, tell:
     return _ready_for_judge(benchmark, mode, settings, fetch)
 
 
-def baseline_file(spec: BenchmarkSpec, settings: QuestionSettings, tell: Tell) -> Path | None:
+def baseline_file(
+    spec: BenchmarkSpec, settings: QuestionSettings, tell: Tell, asked: Iterable[Question]
+) -> Path | None:
     """The stock baseline's answers, if the benchmark has one and official questions are asked."""
     if not spec.baseline_answers:
         return None
     fetch = _fetcher(settings.data_dir, tell)
     if settings.questions:
         own, standard = (
-            {(q.id, *q.turns, q.system) for q in read_questions(path, spec.name)[0]}
-            for path in (Path(settings.questions), fetch(spec.questions))
+            {(q.id, content_hash(q)) for q in questions}
+            for questions in (asked, read_questions(fetch(spec.questions), spec.name)[0])
         )
         if not own <= standard:
             return None
@@ -59,7 +83,7 @@ def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, tell: Tell) -> Pa
     if spec.notice:
         tell(spec.notice)
     benchmark = load_benchmark(spec, None, settings, tell)
-    baseline_file(spec, settings, tell)
+    baseline_file(spec, settings, tell, benchmark.questions)
     if spec.control == "length" and not benchmark.length_table:
         tell(f"The hub did not answer, so there will be {NO_LENGTH_CONTROL}.")
     return download.data_folder(data_dir)

@@ -6,7 +6,7 @@ A sheet may have any usual separator, a title above its header, and blank rows b
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -21,6 +21,7 @@ _SPELLINGS = {
     "id": ("id", "questionid", "uid", "promptid"),
     "category": ("category",),
     "question": ("question", "questions", "turn", "turns", "prompt"),
+    "messages": ("messages", "conversations"),
     "system": ("system", "systemprompt"),
     "temperature": ("temperature", "requiredtemperature"),
     "held_out": ("heldout", "holdout"),
@@ -60,9 +61,14 @@ def column(heading: str) -> Meaning | None:
     return Meaning(name, turn, field)
 
 
+def refuse_near_misses(headings: Iterable[str]) -> None:
+    """Unknown columns are ignored, so refuse a heading that looks like a misspelt known one."""
+    for heading in headings:
+        _refuse_near_miss(heading)
+
+
 @lru_cache(maxsize=4096)
 def _refuse_near_miss(heading: str) -> None:
-    """Unknown columns are ignored, so refuse a heading that looks like a misspelt known one."""
     word = _parts(heading)[0]
     if column(heading) or word in ("subcategory", "cluster"):  # Arena-Hard's.
         return
@@ -73,7 +79,7 @@ def _refuse_near_miss(heading: str) -> None:
         )
     from difflib import get_close_matches
 
-    if near := get_close_matches(word, _MEANINGS, n=1, cutoff=0.82):
+    if near := get_close_matches(word, _MEANINGS.keys() - _SPELLINGS["messages"], n=1, cutoff=0.82):
         raise ValueError(
             f'"{heading}" is not known: rename it "{_MEANINGS[near[0]]}", or "notes" to ignore it'
         )
@@ -83,8 +89,7 @@ def cells_of(row: dict[str, Any]) -> Cells:
     """A row's filled cells by meaning. A JSON list is one cell for each turn."""
     cells: Cells = {}
     for heading, value in row.items():
-        _refuse_near_miss(heading)
-        if (meaning := column(heading)) is None:
+        if (meaning := column(heading)) is None or meaning.name == "messages":
             continue
         values = value if isinstance(value, list) and not meaning.field else [value]
         if len(values) > 1 and meaning.name in ("id", "category", "system", "rubric"):

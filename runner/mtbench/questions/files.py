@@ -30,6 +30,8 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive; save it as CSV UTF-8")
+    if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise UsageError(f"{path} is compressed; unpack it")
     try:
         text: str = webencodings.decode(data, _encoding_of(data), "strict")[0]
     except UnicodeDecodeError as error:
@@ -39,6 +41,12 @@ def read_text(path: Path) -> str:
             'save it as UTF-8 (in Excel, "CSV UTF-8")'
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_utf8(head: bytes) -> bool:
+    """Whether a file that begins so would be read as UTF-8, apart from any damaged lines."""
+    lines = head[: head.rfind(b"\n", 0, 1 << 20) + 1]
+    return b"\0" not in head[:4] and (lines.isascii() or _encoding_of(lines) == "UTF-8")
 
 
 def _encoding_of(data: bytes) -> str:
@@ -69,9 +77,9 @@ def is_json(path: Path, text: str) -> bool:
     return path.suffix.lower() in (".jsonl", ".json") or bool(re.match(r'\s*\{\s*"', text))
 
 
-def json_rows(path: Path, text: str) -> Rows:
+def json_rows(path: Path, text: str, line: int = 1) -> Rows:
     """The objects of a JSONL file. They may also be indented, or stand in one JSON array."""
-    decode, line, counted, position = json.JSONDecoder().raw_decode, 1, 0, 0
+    decode, counted, position = json.JSONDecoder().raw_decode, 0, 0
     while (start := _BETWEEN_ROWS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
         try:

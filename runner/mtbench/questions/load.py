@@ -7,15 +7,17 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from zlib import crc32
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from mtbench.questions import prompts, reading, references
+from mtbench.questions import prompts, references
 from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, Fetch, identify
 from mtbench.questions.files import at_line, read_text
+from mtbench.questions.pool import Pool, read_pool
+from mtbench.questions.sources import InMemory
 from mtbench.questions.types import (
     MT_BENCH,
     REFERENCED_CATEGORIES,
@@ -26,6 +28,11 @@ from mtbench.questions.types import (
 )
 from mtbench_backends.errors import UsageError
 
+if TYPE_CHECKING:
+    Questions = str | InMemory | Any  # The API also takes a list or a DataFrame.
+else:  # msgspec cannot validate that union, so `config.py` does.
+    Questions = Any
+
 _TABLE_COLUMNS = ("index", "instruction_difficulty", "std_delta_len", "preference")
 
 
@@ -34,9 +41,10 @@ class QuestionSettings:
     """Which questions, references and prompts to use. Each field is a flag and a config key."""
 
     questions: Annotated[
-        str | None,
+        Questions | None,
         Meta(
-            description="Your own questions: a CSV, or a FastChat, Arena-Hard or AlpacaEval file."
+            description="Your own questions or chat logs: CSV, JSONL, Parquet, or "
+            "hf://datasets/OWNER/NAME@COMMIT/FILE."
         ),
     ] = None
     references: Annotated[
@@ -67,23 +75,42 @@ class QuestionSettings:
     ] = None
 
 
+def pool_of(
+    spec: BenchmarkSpec,
+    settings: QuestionSettings,
+    fetch: Fetch,
+    most: int | None = None,
+    logged_replies: bool = False,
+) -> Pool:
+    """The questions that the settings choose. `most` and `logged_replies` are as in `read_pool`."""
+    if settings.limit is not None and settings.limit < 1:
+        raise UsageError("--limit must be at least 1")
+    pool = read_pool(
+        settings.questions or fetch(spec.questions),
+        spec.name,
+        held_out=settings.held_out,
+        most=settings.limit or most,
+        logged_replies=logged_replies,
+    )
+    if not settings.limit or pool.is_log:
+        return pool
+    asked = _spread_over_categories(pool.questions, settings.limit, spec.name != MT_BENCH)
+    return replace(pool, questions=asked)
+
+
 def load_questions(
-    spec: BenchmarkSpec, settings: QuestionSettings, fetch: Fetch, wanted: Collection[str]
+    spec: BenchmarkSpec,
+    pool: Pool,
+    settings: QuestionSettings,
+    fetch: Fetch,
+    wanted: Collection[str],
 ) -> Benchmark:
     """The questions, with any references and `wanted` prompts that are named or lie beside them."""
-    path = Path(settings.questions) if settings.questions else fetch(spec.questions)
-    every, title = reading.read_questions(path, spec.name)
-    asked = [question for question in every if question.held_out == settings.held_out]
-    if not asked and settings.held_out:
-        raise UsageError(f"{title} marks no question as held out; add a held_out column")
-    if not asked:
-        raise UsageError(f"every question of {title} is held out; add --held-out to run them")
+    asked, title, path = pool.questions, pool.title, pool.path
     if settings.held_out:
         title += ", held out"
-    trial = settings.limit is not None and settings.limit < len(asked)
-    if trial and settings.limit is not None:
-        title += f", {settings.limit} of {len(asked)}"
-        asked = _spread_over_categories(asked, settings.limit, shuffled=spec.name != MT_BENCH)
+    if trial := len(asked) < pool.size:
+        title += f", {len(asked)} of {pool.size}"
     benchmark = Benchmark(
         questions=asked,
         prompts={},
@@ -93,7 +120,7 @@ def load_questions(
         name=spec.name,
     )
 
-    if settings.questions:
+    if settings.questions and path:
         if not settings.references and (file := references.find_beside(path)):
             benchmark = _using_references(benchmark, *references.by_default(asked, file, fetch))
         if not settings.judge_prompts and (file := prompts.find_beside(path)):
@@ -185,8 +212,6 @@ def _spread_over_categories(asked: list[Question], limit: int, shuffled: bool) -
     So a smaller limit asks a subset of a larger one's questions. Files that are sorted by topic
     within a category are `shuffled` first, always in the same way.
     """
-    if limit < 1:
-        raise UsageError("--limit must be at least 1")
     ordered = sorted(asked, key=lambda q: crc32(q.id.encode())) if shuffled else asked
     seen: Counter[str] = Counter()
     ranks = []

@@ -1,26 +1,26 @@
-"""Question files: FastChat's, Arena-Hard's and AlpacaEval's, and spreadsheets."""
+"""From rows to questions: FastChat's, Arena-Hard's and AlpacaEval's, sheets, and chat logs."""
 
 import re
 from collections import Counter
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from mtbench.questions.benchmarks import BENCHMARKS, identify
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.checks import read_check
 from mtbench.questions.columns import (
     Cells,
     Meaning,
     cells_of,
     column,
-    sheet_rows,
+    refuse_near_misses,
     text_of,
     texts_of,
 )
-from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
+from mtbench.questions.conversations import messages_column, read_conversation
+from mtbench.questions.files import as_id, at_line
+from mtbench.questions.sources import Source
 from mtbench.questions.types import (
-    MT_BENCH,
     OTHER_TEMPERATURE,
     REFERENCED_CATEGORIES,
     TEMPERATURES,
@@ -35,55 +35,135 @@ MAX_CHARACTERS = 4_000_000
 
 _YES = ("true", "yes", "y", "x", "1", "wahr", "ja", "vrai", "oui", "是", "✓")
 _NO = ("false", "no", "n", "-", "0", "falsch", "nein", "faux", "non", "否")
+_ID = Meaning("id")
 
 
-def read_questions(path: Path, benchmark: str = MT_BENCH) -> tuple[list[Question], str]:
-    """The questions in a file as that benchmark asks them, and what a report calls them."""
-    text, spec = read_text(path), BENCHMARKS[benchmark]
-    sheet = not is_json(path, text)
-    name = spec.title if spec.questions in identify(text.encode()) else short_name(path)
-    questions: list[Question] = []
-    lines: dict[str, int] = {}
-    noted: set[str] = set()
-    made_for = ""
-    for line, row in sheet_rows(path, text, "question") if sheet else json_rows(path, text):
+class Table(NamedTuple):
+    questions: list[Question]
+    title: str
+    duplicates: int
+    ignored: list[str]  # Headings.
+
+
+class LogRow(NamedTuple):
+    question: Question
+    content_hash: str
+    characters: int
+    has_id: bool
+    ignored: list[str]
+
+
+def read_table(source: Source, benchmark: str) -> Table:
+    """Questions that someone wrote, in which any fault is an error."""
+    spec, sheet = BENCHMARKS[benchmark], source.is_sheet
+    name = spec.title if spec.questions in source.official else source.name
+    found: dict[str, tuple[int, Question]] = {}  # By id, with its line.
+    noted, ignored = set[str](), dict[str, None]()
+    made_for, duplicates = "", 0
+    for path, line, row in source.rows:
+        if isinstance(row, UsageError):
+            raise row
         with at_line(path, line):
-            if "uid" in row and "prompt" in row:
-                made_for = "Arena-Hard"
-            elif "instruction" in row and not any(map(_is_question, row)):
-                made_for = "AlpacaEval" if "dataset" in row else made_for
-                row = _from_alpaca(row)
-            question = _question(cells_of(row), sheet, spec.temperature)
-            if question.id in lines:
-                raise ValueError(f"question {question.id} is already on line {lines[question.id]}")
-            if len(questions) == MAX_QUESTIONS:
+            if messages_column(row):
+                read = read_log_row(row, sheet, spec.temperature)
+                question, unused = replace(read.question, logged=None), read.ignored
+            else:
+                unused = [heading for heading in row if not column(heading)]
+                if "uid" in row and "prompt" in row:
+                    made_for = "Arena-Hard"
+                elif "instruction" in row and not any(map(_is_question, row)):
+                    made_for = "AlpacaEval" if "dataset" in row else made_for
+                    unused = [h for h in unused if h not in ("instruction", "input", "dataset")]
+                    row = _from_alpaca(row)
+                refuse_near_misses(row)
+                question = _question(cells_of(row), sheet, spec.temperature)
+                question = replace(question, id=question.id or _default_id(content_hash(question)))
+            first_line, first = found.setdefault(question.id, (line, question))
+            if first != question:
+                raise ValueError(f"question {question.id} is already on line {first_line}")
+            if len(found) > MAX_QUESTIONS:
                 raise ValueError(f"the limit is {MAX_QUESTIONS:,} questions")
-        questions.append(question)
-        lines[question.id] = line
+        duplicates += first is not question
+        ignored |= dict.fromkeys(unused)
         if "reference" in row and not sheet:
             noted.add(question.id)
-    if not questions:
-        raise UsageError(f"{path} holds no questions")
+    if not (questions := [question for _, question in found.values()]):
+        raise UsageError(f"{source.path or source.name} holds no questions")
     if not spec.title.startswith(made_for):
         name += f" (not an {made_for} score, which needs that --benchmark)"
     if spec.category and {q.category for q in questions} == {"hard_prompt", "creative_writing"}:
         questions = [question for question in questions if question.category == spec.category]
-
-    # "Orders" typed once among many "orders" is no category of its own.
-    usual: dict[str, str] = {}
-    for category, _ in Counter(sorted(q.category for q in questions)).most_common():
-        usual.setdefault(category.casefold(), category)
-    questions = [replace(q, category=usual[q.category.casefold()]) for q in questions]
+    questions = with_usual_categories(questions)
 
     # In FastChat's own sets "reference" is a note for people, which its judge never sees.
     translation = {question.category for question in questions} == set(TEMPERATURES)
-    if translation or (path.parent / "reference_answer").is_dir():
+    if translation or (source.path and (source.path.parent / "reference_answer").is_dir()):
         questions = [replace(q, references=[]) if q.id in noted else q for q in questions]
+        ignored |= {"reference": None} if noted else {}
     if translation:
         questions = [
             replace(q, open_ended=q.category not in REFERENCED_CATEGORIES) for q in questions
         ]
-    return questions, name
+    return Table(questions, name, duplicates, [] if source.official else list(ignored))
+
+
+def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) -> LogRow:
+    if not (heading := messages_column(row)):
+        if not any(map(_is_question, row)):
+            raise ValueError('this row has no "messages" (or "conversations", or "prompt")')
+        cells = cells_of(row)
+        question = _question(cells, sheet, temperature)
+        ignored = [heading for heading in row if not column(heading)]
+    else:
+        logged = read_conversation(row, heading)
+        # The messages themselves have the question, and maybe the system prompt.
+        given = ("messages", "question", "system") if logged.system else ("messages", "question")
+        own = {
+            heading: value
+            for heading, value in logged.other_columns.items()
+            if (meaning := column(heading)) and meaning.name not in given
+        }
+        ignored = [heading for heading in logged.other_columns if heading not in own]
+        ignored += [f"{heading}.{key}" for key in sorted(logged.ignored_keys)]
+        cells = cells_of(own) | {Meaning("question"): logged.turn}
+        question = _question(cells, sheet, temperature)
+        question = replace(
+            question,
+            system=logged.system or question.system,
+            history=logged.history,
+            tool_steps=logged.tool_steps,
+            tools=logged.tools,
+            logged=logged.reply,
+        )
+    sent = [*question.history, *question.tool_steps]
+    characters = sum(map(len, [question.system, *question.turns, *(m["content"] for m in sent)]))
+    _refuse_too_long(characters)
+    hashed = content_hash(question)
+    question = replace(question, id=question.id or _default_id(hashed))
+    return LogRow(question, hashed, characters, _ID in cells, ignored)
+
+
+def content_hash(question: Question) -> str:
+    """Of what it asks. Ids and draws rest on this, so it can never change."""
+    return digest([question.system, question.turns, *question.context])
+
+
+def with_usual_categories(questions: list[Question]) -> list[Question]:
+    """A category that is typed once in another letter case is no category of its own."""
+    usual: dict[str, str] = {}
+    for category, _ in Counter(sorted(q.category for q in questions)).most_common():
+        usual.setdefault(category.casefold(), category)
+    return [replace(q, category=usual[q.category.casefold()]) for q in questions]
+
+
+def _default_id(content_hash: str) -> str:
+    """A row number would change, and cost new calls, whenever a row is inserted above."""
+    return content_hash[:10]
+
+
+def _refuse_too_long(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise ValueError(f"this question is over the limit of {MAX_CHARACTERS:,} characters")
 
 
 def _is_question(heading: str) -> bool:
@@ -111,8 +191,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
             raise ValueError(f'there is a "{key.name}" for turn {key.turn}, but no such turn')
     system, rubric = text_of(cells, "system"), text_of(cells, "rubric")
     references = texts_of(cells, "reference")
-    if sum(map(len, [*turns, *references, system, rubric])) > MAX_CHARACTERS:
-        raise ValueError(f"this question is over the limit of {MAX_CHARACTERS:,} characters")
+    _refuse_too_long(sum(map(len, [*turns, *references, system, rubric])))
     category = text_of(cells, "category").strip() or "general"
     if category.lower() in TEMPERATURES:
         category = category.lower()
@@ -120,8 +199,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
         temperature = TEMPERATURES.get(category, OTHER_TEMPERATURE)
     checks = [read_check(cells, turn, sheet) for turn in range(1, len(turns) + 1)]
     return Question(
-        # A row number would change, and cost new calls, whenever a row is inserted above.
-        id=as_id(cells[Meaning("id")]) if Meaning("id") in cells else digest([system, turns])[:10],
+        id=as_id(cells[_ID]) if _ID in cells else "",
         category=category,
         turns=turns,
         temperature=_temperature(text_of(cells, "temperature"), temperature),

@@ -13,7 +13,7 @@ from mtbench.questions.benchmarks import (
     Fetch,
     identify,
 )
-from mtbench.questions.columns import Meaning, cells_of, sheet_rows, texts_of
+from mtbench.questions.columns import Meaning, cells_of, refuse_near_misses, sheet_rows, texts_of
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
 from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
@@ -99,6 +99,7 @@ def _read(path: Path, questions: list[Question], fetch: Fetch) -> tuple[ById, st
                 key = answer.question
                 texts = ["" if failed(turn) else turn or "" for turn in answer.samples[0]]
             else:
+                refuse_near_misses(row)
                 cells = cells_of(row)
                 key, texts = as_id(cells.get(Meaning("id"))), texts_of(cells, "reference")
             if any(texts) and found.setdefault(key, texts) != texts:

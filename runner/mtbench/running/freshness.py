@@ -6,9 +6,9 @@ A gate may take days, in batches or with outages, so a mark holds its start unti
 import re
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 from mtbench.folder.records import add_mark
+from mtbench.questions.sources import name_of
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Run
 from mtbench.running.models import LabelledModel
@@ -56,5 +56,5 @@ def _name(argument: object) -> str:
 
 
 def _questions(settings: GateSettings) -> list[object]:
-    benchmark = next(iter(settings.benchmark), MT_BENCH)
-    return [benchmark, Path(settings.questions or "").name, settings.held_out]
+    benchmarks = sorted(set(settings.benchmark)) or [MT_BENCH]
+    return [*benchmarks, name_of(settings.questions), settings.held_out]

@@ -179,7 +179,11 @@ class _ParticipantFinder:
             return await self._named_baseline(named, name)
         if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, JUDGMENTS_ONLY)):
             return namesake
-        path = await _in_thread(partial(baseline_file, spec, self._settings, self._tell))
+        path = await _in_thread(
+            partial(
+                baseline_file, spec, self._settings, self._tell, asked.questions if asked else []
+            )
+        )
         if path is None:
             return None
         if isinstance(namesake, AnswersFile) and _same_file(namesake.path, path):

@@ -1,0 +1,260 @@
+"""One row of a chat log: OpenAI's `messages`, TRL's `prompt` or ShareGPT's `conversations`."""
+
+import re
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from mtbench_backends.calls import Message, ToolCall
+from mtbench_backends.nested import map_nested
+
+_Role = Literal["system", "user", "assistant", "tool"]
+# In the order of preference, since many datasets repeat their first message as "prompt".
+_MESSAGES = ("messages", "conversations", "conversation", "prompt", "question", "turns")
+_MEDIA = ("image", "images", "audio", "audios", "video", "videos")
+_ROLES: dict[str, _Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+}
+_KEYS = frozenset(
+    ("role", "from", "content", "value", "name", "tool_calls", "function_call", "tool_call_id")
+)
+_MESSAGES_AS_TEXT = re.compile(r"""\[\{["'](role["']: ?["'](system|user)|content)["']""")
+_MAX_DEPTH = 50
+
+
+class Conversation(NamedTuple):
+    """The parts of a `Question`, and what else its row holds."""
+
+    system: str
+    history: list[Message]
+    turn: str
+    tool_steps: list[Message]
+    tools: list[dict[str, Any]]
+    reply: Message | None
+    other_columns: dict[str, Any]
+    ignored_keys: set[str]  # Of its messages.
+
+
+def messages_column(row: dict[str, Any]) -> str | None:
+    """The heading of the row's messages, or None if it is a plain question."""
+    headings = _by_lower_case(tuple(row))
+    for name in _MESSAGES:
+        if (value := row.get(headings.get(name, ""))) is None:
+            continue
+        if name in _MESSAGES[:3]:
+            # A sheet's "conversation" may be a mere title.
+            if isinstance(value, list) or (isinstance(value, str) and value.lstrip()[:1] == "["):
+                return headings[name]
+        elif isinstance(value, str):
+            if name == "prompt" and _MESSAGES_AS_TEXT.match(value) and value.endswith("}]"):
+                return headings[name]
+        elif isinstance(value, list):
+            roles = [each.get("role", each.get("from")) for each in value if isinstance(each, dict)]
+            # FastChat's turns are asked one after another, even if each says "user".
+            if any(roles) and (name == "prompt" or any(role != "user" for role in roles)):
+                return headings[name]
+    return None
+
+
+def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
+    """Raises ValueError for one that cannot be sent as it was logged."""
+    headings, others = _by_lower_case(tuple(row)), dict(row)
+
+    def take(name: str) -> Any:
+        return others.pop(headings.get(name, ""), None)
+
+    for name in _MEDIA:
+        if take(name):
+            raise ValueError(f'it has "{name}", and only text can be sent')
+    logged = _list_in(others.pop(heading), heading)
+    asked, completion = len(logged), take("completion")
+    if isinstance(completion, str):
+        completion = [{"role": "assistant", "content": completion}]
+    logged = logged + _list_in(completion, "completion")
+    messages = [_message(each) for each in logged]
+    if heading.lower() == "prompt" and asked and messages[asked - 1]["role"] == "assistant":
+        raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
+    _match_tool_results(messages)
+
+    start, end = 0, len(messages)
+    while start < end and messages[start]["role"] == "system":
+        start += 1
+    while end > start and messages[end - 1]["role"] == "assistant":
+        end -= 1
+    last = next((at for at in reversed(range(end)) if messages[at]["role"] == "user"), None)
+    if last is None:
+        raise ValueError("it has no message from the user")
+    if not messages[last]["content"].strip():
+        raise ValueError("the user's last message is empty")
+    _refuse_unanswered_calls(messages[:end])
+    tools = _list_in(take("tools"), "tools") or _list_in(take("functions"), "functions")
+    return Conversation(
+        system="\n\n".join(each["content"] for each in messages[:start]),
+        history=messages[start:last],
+        turn=messages[last]["content"],
+        tool_steps=messages[last + 1 : end],
+        tools=[_tool(each) for each in tools],
+        reply=_as_one(messages[end:]),
+        other_columns=others,
+        ignored_keys={k for each in logged if len(each) > 2 for k in each.keys() - _KEYS},
+    )
+
+
+@lru_cache(maxsize=1024)
+def _by_lower_case(headings: tuple[str, ...]) -> dict[str, str]:
+    return {heading.strip().lower(): heading for heading in headings}
+
+
+def _decoded(value: Any, name: str) -> Any:
+    """Sheets and Parquet files often hold JSON as text."""
+    try:
+        return msgspec.json.decode(value) if isinstance(value, str) else value
+    except msgspec.DecodeError:
+        raise ValueError(f'"{name}" is not valid JSON') from None
+
+
+def _list_in(value: Any, name: str) -> list[Any]:
+    found = _decoded(value or [], name) or []
+    if not isinstance(found, list):
+        raise ValueError(f'"{name}" must be a list')
+    return found
+
+
+def _message(logged: Any) -> Message:
+    if not isinstance(logged, dict):
+        raise ValueError('each message must be an object, with "role" and "content"')
+    speaker = logged.get("role") or logged.get("from")
+    content = logged.get("content")
+    if content is None:
+        content = logged.get("value")
+    if not isinstance(speaker, str) or not (role := _ROLES.get(speaker.lower())):
+        raise ValueError(f"a message has the role {str(speaker)[:40]!r}, which is not known")
+    if len(logged) == 2 and isinstance(content, str) and speaker != "function_call":
+        return {"role": role, "content": content}  # Nearly all are like this.
+
+    calls = logged.get("tool_calls") or logged.get("function_call")
+    if speaker == "function_call":  # ShareGPT's.
+        calls, content = content, ""
+    calls = _decoded(calls, "tool_calls") if calls else []
+    if logged.get("audio") or logged.get("images"):
+        raise ValueError("a message has audio or images, and only text can be sent")
+    if role == "tool" and not isinstance(content, str) and not _is_parts(content):
+        content = msgspec.json.encode(content).decode()
+    if content is None and not calls and role != "assistant":
+        raise ValueError('a message has no "content"')
+    message: Message = {"role": role, "content": _text(content)}
+    if calls and role == "assistant":
+        message["tool_calls"] = [_call(c) for c in (calls if isinstance(calls, list) else [calls])]
+    if logged.get("tool_call_id") and role == "tool":
+        message["tool_call_id"] = str(logged["tool_call_id"])
+    if logged.get("name"):
+        message["name"] = str(logged["name"])
+    return message
+
+
+def _is_parts(content: Any) -> bool:
+    """As against a tool's result that is a list."""
+    return (
+        bool(content)
+        and isinstance(content, list)
+        and all(isinstance(part, dict) and str(part.get("type")) in part for part in content)
+    )
+
+
+def _text(content: Any) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            raise ValueError("a message's content must be text")
+        kind = str(part.get("type") or "text")[:40]
+        if kind not in ("text", "input_text", "output_text"):
+            raise ValueError(f'a message has a part of type "{kind}", and only text can be sent')
+        if not isinstance(part.get("text"), str):
+            raise ValueError("a message's content must be text")
+        texts.append(part["text"])
+    return "\n".join(texts)  # As vLLM joins them.
+
+
+def _call(logged: Any) -> ToolCall:
+    function = _function_in(logged, "a tool call")
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):  # TRL's and ShareGPT's are objects.
+        arguments = msgspec.json.encode(_bounded(arguments or {})).decode()
+    return {
+        "id": str(logged.get("id") or ""),
+        "type": "function",
+        "function": {"name": function["name"], "arguments": arguments},
+    }
+
+
+def _tool(logged: Any) -> dict[str, Any]:
+    logged = _decoded(logged, "tools")
+    function = _function_in(logged, "a tool")
+    if "input_schema" in function:
+        raise ValueError("a tool is in Anthropic's form, and only OpenAI's is read")
+    kept = {key: value for key, value in function.items() if value is not None and key != "type"}
+    if "parameters" in kept:
+        kept["parameters"] = _decoded(kept["parameters"], "parameters")
+    return {"type": "function", "function": _bounded(kept)}
+
+
+def _function_in(logged: Any, what: str) -> dict[str, Any]:
+    """It stands under "function", or alone."""
+    if not isinstance(logged, dict):
+        raise ValueError(f"{what} must be an object")
+    if (kind := logged.get("type") or "function") != "function":
+        raise ValueError(f'{what} has the type "{str(kind)[:40]}", and only functions can be sent')
+    function = logged.get("function") or logged
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        raise ValueError(f'{what} has no "name"')
+    return function
+
+
+def _bounded(value: Any) -> Any:
+    too_deep = f"a tool or its arguments are nested more than {_MAX_DEPTH} deep"
+    return map_nested(value, lambda each: each, max_depth=_MAX_DEPTH, too_deep=too_deep)
+
+
+def _match_tool_results(messages: list[Message]) -> None:
+    """Give ids where the log has none, since APIs need them. Results follow their calls' order."""
+    waiting: list[str] = []
+    for place, message in enumerate(messages):
+        if message["role"] == "tool":
+            answered = message.get("tool_call_id") or next(iter(waiting), "")
+            if answered not in waiting:
+                raise ValueError("a tool's result follows no call of that tool")
+            waiting.remove(answered)
+            message["tool_call_id"] = answered
+        elif "tool_calls" in message:
+            for number, call in enumerate(message["tool_calls"]):
+                # Mistral's templates take exactly nine letters or digits.
+                call["id"] = call["id"] or f"c{place:05}{number:03}"
+                waiting.append(call["id"])
+
+
+def _refuse_unanswered_calls(messages: list[Message]) -> None:
+    waiting = 0
+    for message in messages:
+        if message["role"] == "tool":
+            waiting -= 1
+        elif waiting:
+            break
+        elif "tool_calls" in message:
+            waiting = len(message["tool_calls"])
+    if waiting:
+        raise ValueError("a tool call is not followed by its result")
+
+
+def _as_one(replies: list[Message]) -> Message | None:
+    """Some logs have a reply's words and its tool calls as separate messages."""
+    text = "\n\n".join(each["content"] for each in replies if each["content"])
+    calls = [call for each in replies for call in each.get("tool_calls", [])]
+    if calls:
+        return {"role": "assistant", "content": text, "tool_calls": calls}
+    return {"role": "assistant", "content": text} if text.strip() else None

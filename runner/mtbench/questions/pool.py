@@ -1,0 +1,214 @@
+"""The questions that a run can draw from, and the draw.
+
+A question's place in the draw is a hash of what it asks. So the draw does not depend on the file's
+order or on the models, a larger one extends a smaller, and a log that has grown keeps most of it.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mtbench.questions import reading
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.conversations import messages_column
+from mtbench.questions.files import MAX_FILE_BYTES, at_line
+from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Row, Source, open_source
+from mtbench.questions.types import MT_BENCH, Question
+from mtbench.words import counted, some_of
+from mtbench_backends.errors import UsageError
+
+MAX_LOG_ROWS = 10_000_000
+# With more unusable rows than this, the rest would not stand for the log.
+_UNUSABLE_SHARE = 0.2
+_FAULTS_NAMED = 5
+_COLUMNS_NAMED = 100
+# Of each benchmark, however small its share of a draw from several.
+_FEWEST_DRAWN = 16
+
+
+class Pool(Struct, frozen=True):
+    questions: list[Question]  # Those that are drawn, in the file's order.
+    size: int  # How many there are to draw from.
+    title: str
+    path: Path | None = None  # As in Source.
+    is_log: bool = False
+    notices: list[str] = []  # What was left out or ignored.
+
+
+def read_questions(path: str | Path, benchmark: str = MT_BENCH) -> tuple[list[Question], str]:
+    """All questions in a file as that benchmark asks them, and what a report calls them."""
+    pool = read_pool(path, benchmark)
+    return pool.questions, pool.title
+
+
+def read_pool(
+    questions: str | Path | InMemory,
+    benchmark: str = MT_BENCH,
+    *,
+    held_out: bool | None = None,
+    most: int | None = None,
+    logged_replies: bool = False,
+) -> Pool:
+    """Of a log, only the first `most` of the draw are kept, so that it need not fit in memory.
+
+    `held_out` picks one kind of question. With `logged_replies`, each keeps its reply in the log.
+    """
+    source = open_source(questions)
+    first = list(islice(source.rows, ROWS_TO_LOOK_AT))
+    source = source._replace(rows=chain(first, source.rows))
+    if any(isinstance(row, dict) and messages_column(row) for _, _, row in first):
+        pool = _read_log(source, benchmark, held_out, most, logged_replies)
+    else:
+        every, title, duplicates, ignored = reading.read_table(source, benchmark)
+        asked = [question for question in every if held_out in (None, question.held_out)]
+        notices = [f"Left out: {counted(duplicates, 'duplicate')}."] if duplicates else []
+        pool = Pool(asked, len(asked), title, source.path, False, notices + _on_ignored(ignored))
+    if not pool.questions and held_out:
+        raise UsageError(f"{pool.title} marks no question as held out; add a held_out column")
+    if not pool.questions:
+        raise UsageError(f"every question of {pool.title} is held out; add --held-out to run them")
+    return replace(pool, notices=[f"{source.name}: {' '.join(pool.notices)}"] * bool(pool.notices))
+
+
+def drawn(pools: dict[str, Pool], count: int) -> dict[str, Pool]:
+    """That many questions of all the pools together, each pool in proportion to its size."""
+    places = {
+        name: sorted((_place(reading.content_hash(q)), name, q.id) for q in pool.questions)
+        for name, pool in pools.items()
+    }
+    chosen = set(heapq.nsmallest(count, chain(*places.values())))
+    if len(pools) > 1:
+        chosen.update(*(each[:_FEWEST_DRAWN] for each in places.values()))
+    ids = {(name, id) for _, name, id in chosen}
+    return {
+        name: replace(pool, questions=[q for q in pool.questions if (name, q.id) in ids])
+        for name, pool in pools.items()
+    }
+
+
+def _place(content_hash: str) -> int:
+    """Its first digits may be the question's id, and ids should not all look alike."""
+    return int(content_hash[10:], 16)
+
+
+class _LogCounts:
+    """What is wrong with a log's rows, and what they lack."""
+
+    def __init__(self) -> None:
+        self.rows = self.duplicates = self.without_id = self.without_reply = 0
+        self.unusable: Counter[str] = Counter()  # By cause.
+        self.first_with: dict[str, str] = {}  # For each cause, the message with its first line.
+        self.ignored: dict[str, None] = {}
+
+    def count_unusable(self, error: UsageError) -> None:
+        cause = str(error).partition(": ")[2].partition(" (")[0]
+        if cause in self.first_with or len(self.first_with) < _FAULTS_NAMED:
+            self.first_with.setdefault(cause, str(error))
+        self.unusable[cause if cause in self.first_with else ""] += 1
+
+    def faults(self) -> str:
+        named = [
+            message + (f" (and {more:,} more)" if (more := self.unusable[cause] - 1) else "")
+            for cause, message in self.first_with.items()
+        ]
+        return "; ".join(named + [f"and {self.unusable['']:,} others"] * bool(self.unusable[""]))
+
+    def notices(self, usable: int) -> Iterator[str]:
+        yield f"{counted(usable, 'conversation')} in {counted(self.rows, 'row')}."
+        if self.duplicates:
+            yield f"Left out: {counted(self.duplicates, 'duplicate')}."
+        if self.without_reply:
+            yield f"Left out: {self.without_reply:,} with no logged reply."
+        if self.unusable:
+            yield f"Left out: {counted(self.unusable.total(), 'unusable row')}: {self.faults()}."
+        if self.without_id:
+            yield f"{counted(self.without_id, 'row')} had no id, and got a hash as one."
+        yield from _on_ignored(self.ignored)
+
+
+def _read_log(
+    source: Source, benchmark: str, held_out: bool | None, most: int | None, logged_replies: bool
+) -> Pool:
+    counts, seen = _LogCounts(), set[int]()
+    kept: dict[int, Question] = {}  # By place in the draw.
+    last_place, characters = float("inf"), 0
+    place_of_id: dict[str, int] = {}  # -1 if several conversations have that id.
+    for read in _usable_rows(source, benchmark, counts):
+        question, place = read.question, _place(read.content_hash)
+        if held_out not in (None, question.held_out):
+            continue
+        if not logged_replies:
+            question = replace(question, logged=None)
+        elif not question.logged:
+            counts.without_reply += 1
+            continue
+        if place_of_id.setdefault(question.id, place) != place:
+            place_of_id[question.id] = -1
+        if place in seen:
+            counts.duplicates += 1
+            if place in kept:  # The choice must not depend on the file's order either.
+                kept[place] = min(kept[place], question, key=repr)
+            continue
+        seen.add(place)
+        if place < last_place:
+            kept[place] = question
+            characters += 0 if most else read.characters
+        if most and len(kept) >= 2 * most:
+            last_place = heapq.nsmallest(most, kept)[-1]
+            kept = {place: each for place, each in kept.items() if place <= last_place}
+        if len(kept) > reading.MAX_QUESTIONS or characters > MAX_FILE_BYTES:
+            raise UsageError(f"{source.name} is too large to ask whole; add --detect or --limit")
+
+    if counts.unusable.total() > _UNUSABLE_SHARE * counts.rows:
+        raise UsageError(
+            f"{counts.unusable.total():,} of the {counted(counts.rows, 'row')} of {source.name} "
+            f"cannot be used, which is over {_UNUSABLE_SHARE:.0%}: {counts.faults()}"
+        )
+    if counts.without_reply and not seen:
+        raise UsageError(f"{source.name} holds no logged replies; name a model in their place")
+    chosen = set(heapq.nsmallest(most, kept)) if most else kept
+    questions = [
+        # A log may have a row for each turn of a conversation, all under one id.
+        each if place_of_id[each.id] == place else replace(each, id=f"{each.id}-{place >> 48:x}")
+        for place, each in kept.items()
+        if place in chosen
+    ]
+    notices = list(counts.notices(len(seen)))
+    questions = reading.with_usual_categories(questions)
+    return Pool(questions, len(seen), source.name, source.path, True, notices)
+
+
+def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator[reading.LogRow]:
+    temperature = BENCHMARKS[benchmark].temperature
+    for path, line, row in source.rows:
+        counts.rows += 1
+        if counts.rows > MAX_LOG_ROWS:
+            raise UsageError(f"{path}:{line}: the limit is {MAX_LOG_ROWS:,} rows")
+        try:
+            read = _log_row((path, line, row), source.is_sheet, temperature)
+        except UsageError as error:
+            counts.count_unusable(error)
+            continue
+        counts.without_id += not read.has_id
+        if read.ignored and len(counts.ignored) <= _COLUMNS_NAMED:
+            counts.ignored |= dict.fromkeys(read.ignored)
+        yield read
+
+
+def _log_row(row: Row, sheet: bool, temperature: float | None) -> reading.LogRow:
+    path, line, cells = row
+    if isinstance(cells, UsageError):
+        raise cells
+    with at_line(path, line):
+        return reading.read_log_row(cells, sheet, temperature)
+
+
+def _on_ignored(headings: Iterable[Any]) -> list[str]:
+    names = [f'"{heading[:60]}"' for heading in headings]
+    return [f"These columns are ignored: {some_of(names, _COLUMNS_NAMED)}."] if names else []
