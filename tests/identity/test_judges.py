@@ -198,6 +198,19 @@ def test_a_format_1_judge_that_could_not_be_probed_keeps_its_judgments(lab):
     assert len(work(lab.judge)) < 32
 
 
+def killed_at_the_probe_after(lab, judge, verdicts, *arguments):
+    async def intercept(request, body):
+        if judge.worked >= verdicts and not is_work(body):
+            process.kill()
+            await asyncio.sleep(60)
+        return await judge(request, body)
+
+    lab.judge.intercept = intercept
+    process = lab.start(*lab.arguments(*arguments, "--judge-concurrency=1"))
+    assert lab.finish(process).status < 0
+    lab.judge.intercept = judge
+
+
 @pytest.mark.parametrize(
     ("noise", "logprobs", "change"),
     [(0.0, False, {"weights": {"judge": "new"}, "leniency": 1}), (BF16, True, {"leniency": -3})],
@@ -205,18 +218,25 @@ def test_a_format_1_judge_that_could_not_be_probed_keeps_its_judgments(lab):
 def test_a_new_judge_does_not_confirm_the_verdicts_that_it_gave_in_a_killed_run(
     lab, judge, noise, logprobs, change
 ):
-    async def kill_at_last_probe(request, body):
-        if judge.worked >= 16 and not is_work(body):
-            process.kill()
-            await asyncio.sleep(60)
-        return await judge(request, body)
-
     judge.noise, lab.judge.logprobs = noise, logprobs
     judge.after(10, **change)
-    lab.judge.intercept = kill_at_last_probe
-    process = lab.start(*lab.arguments(lab.model(), "--judge-concurrency=1"))
-    assert lab.finish(process).status < 0
-    lab.judge.intercept = judge
+    killed_at_the_probe_after(lab, judge, 16, lab.model())
     resumed = lab.run(lab.model())
     lab.out = lab.home / "fresh"
     assert resumed.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
+
+
+@pytest.mark.parametrize(("leniency", "judges"), [(0, 1), (-3, 2)])
+def test_a_resumed_judge_regrades_once_before_its_first_new_verdict(lab, judge, leniency, judges):
+    judge.noise = BF16
+    lab.run(lab.model("base"))
+    oldest = [body["messages"] for body in work(lab.judge)]
+    judge.after(10, leniency=leniency)  # Once it has regraded.
+    killed_at_the_probe_after(lab, judge, 32, lab.model("nightly"))
+    stored = [body["messages"] for body in work(lab.judge)]
+    lab.forget_requests()
+    resumed = lab.run(lab.model("nightly"), lab.model("next"))
+    assert (resumed.status, len(judges_in(lab))) == (0, judges)
+    asked = (body["messages"] for body in work(lab.judge))
+    again = list(itertools.takewhile(stored.__contains__, asked))
+    assert max(map(again.count, oldest)) == 1

@@ -17,7 +17,7 @@ from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard
 from mtbench_backends.identity.probe import gather_or_cancel
-from mtbench_backends.identity.revisions import Records
+from mtbench_backends.identity.revisions import Records, Revision
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
 
@@ -52,6 +52,7 @@ class Regrader:
         self._regrading = asyncio.Lock()
         self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
         self._judged_since_regrading = False
+        self._alike_at_start: bool | None = None  # From `regrade_at_start`, until it is acted on.
 
     @property
     def is_due(self) -> bool:
@@ -62,11 +63,11 @@ class Regrader:
         return time.time() - self._same_at > _SECONDS
 
     def make_due(self) -> None:
-        self._same_at = 0.0
+        self._same_at, self._alike_at_start = 0.0, None
 
     def vouch(self, at: float) -> None:
-        """A probe showed that it was the same judge at this time."""
-        self._same_at = at
+        """It was the judge of its stored replies at this time."""
+        self._same_at, self._alike_at_start = at, None
 
     def count_verdict(self) -> None:
         self._judged_since_regrading = True
@@ -83,15 +84,30 @@ class Regrader:
                 if self.is_due:
                     await self.regrade()
 
+    async def regrade_at_start(self, revision: Revision) -> bool:
+        """Whether it grades as this revision did, with a stopped run's unconfirmed replies too.
+
+        The outcome also stands for the regrading that is due before the first new verdict.
+        """
+        if self._alike_at_start is None:
+            records, identity, began = self._records, revision.identity, time.time()
+            not_void = (
+                call
+                for ref, call in records.stored(identity, oldest_first=True)
+                if not records.is_void(revision.name, identity, ref, call.at)
+            )
+            self._alike_at_start = await grades_alike(not_void, self._ask_again, self._reader)
+            if self._alike_at_start:
+                self._same_at = began
+        return self._alike_at_start
+
     async def regrade(self) -> None:
         guard, deferred = self._guard, self._remote.deferred
         if guard.doubt:
             return
         began = time.time()
-        stored = self._records.stored(guard.identity, oldest_first=True)
-        trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
         try:
-            alike = await grades_alike(trusted, self._ask_again, self._reader)
+            alike = await self._grades_like_trusted_replies()
         except Transient as error:  # Or every call that waits would try again in turn.
             guard.stop(Unavailable(str(error)))
             return
@@ -103,9 +119,18 @@ class Regrader:
         if not alike:
             guard.model_changed("it no longer grades the stored items as it did")
             return
-        self._same_at, self._judged_since_regrading = began, False
+        self.vouch(began)
+        self._judged_since_regrading = False
         if deferred and not guard.doubt:
             self._records.add(replace(guard.revision, at=began))
+
+    async def _grades_like_trusted_replies(self) -> bool:
+        guard = self._guard
+        stored = self._records.stored(guard.identity, oldest_first=True)
+        trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
+        if self._alike_at_start is False:  # It may go on only if every stored reply is now void.
+            return not any(trusted)
+        return await grades_alike(trusted, self._ask_again, self._reader)
 
     async def _ask_again(self, request: Request) -> Reply:
         if self._remote.deferred:

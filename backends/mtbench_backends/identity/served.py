@@ -5,9 +5,11 @@ answers again, as those are cheap. A judge goes on, and regrades before its firs
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+
+from msgspec import Struct
 
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
@@ -25,7 +27,7 @@ from mtbench_backends.identity.probe import (
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import Regrader, VerdictReader, grades_alike
+from mtbench_backends.identity.regrading import Regrader, VerdictReader
 from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
 from mtbench_backends.identity.server import FirstProbe
 from mtbench_backends.remote import Remote
@@ -65,15 +67,16 @@ class Replayer:
         then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
-    async def grades_alike(self, stored: Iterable[CallRow]) -> bool:
-        """For a judge. Unlike `repeats`, it sees a shift that is smaller than the judge's noise."""
-        assert self._reader
-        return await grades_alike(stored, self._ask_and_discard, self._reader)
 
-    async def _ask_and_discard(self, request: Request) -> Reply:
-        reply = await self._ask(request)
-        self._spare.discard(reply)
-        return reply
+class StoppedRun(Struct, frozen=True):
+    """An earlier run with replies that no probe followed.
+
+    The weights may have been swapped before it stopped, and swapped back since.
+    """
+
+    run: str
+    row: Revision
+    unconfirmed: list[CallRow]  # The latest first.
 
 
 class Recogniser:
@@ -100,13 +103,15 @@ class Recogniser:
             hint = f"To use its stored replies without it, add #{latest.id} to the model"
             raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
 
-    async def adopt(self, match: Revision | None, first: FirstProbe) -> Identified:
-        """Go on as the stored revision that matched, or as a new one."""
-        records, remote = self._records, self._remote
+    def claim_revision(self, match: Revision | None, first: FirstProbe) -> Revision:
+        """This run's row for the stored revision that matched, or for a new one."""
         row = self._matcher.row_for(match, first.result, first.server.process)
-        records.revisions.claim(row.identity, records)
-        if match and match.identity == row.identity:
-            await self._confirm_stopped_runs(row.identity, first.result)
+        self._records.revisions.claim(row.identity, self._records)
+        return row
+
+    def register(self, row: Revision, first: FirstProbe) -> Identified:
+        """Add it to the run's probed models, and tell the user if it equals one of those."""
+        records, remote = self._records, self._remote
         model = ProbedModel(
             records.label, remote.name, remote.where, row.identity, records.judge, first.result
         )
@@ -129,37 +134,30 @@ class Recogniser:
         self._records.revisions.claim(row.identity, self._records)
         return Identified(row, thinks=thinks)
 
-    async def _confirm_stopped_runs(self, identity: str, result: ProbeResult) -> None:
-        """The weights may have been swapped before a run was stopped, and swapped back since."""
+    def stopped_runs(self, identity: str) -> Iterator[StoppedRun]:
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
             if run == self._records.run:  # Another label's. A probe follows those before any score.
                 continue
-            if not (tail := self._unconfirmed(identity, run, row.until)):
-                continue
-            # Sampled replies may never repeat. Those that follow the last greedy one are then void.
-            greedy = [call for call in tail if call.request.temperature == 0]
-            until = row.until
-            for calls in (tail, greedy):
-                repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
-                if calls and all(await gather_or_cancel(repeats)):
-                    if await self._has_weights_of(row, result):
-                        until = calls[0].at + 1e-6
-                    break
-            self._records.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
+            if unconfirmed := self._unconfirmed(identity, run, row.until):
+                yield StoppedRun(run, row, unconfirmed)
 
-    async def _has_weights_of(self, row: Revision, result: ProbeResult) -> bool:
-        """Weights that were swapped into a stopped run would repeat its last replies too."""
-        records = self._records
-        # A candidate has shown its weights by now, but a judge may have been taken on likelihood.
-        if records.judge and not result.proves_weights_of(row.probe):
-            if result.steady and result.probe != row.probe:
-                return False
-            stored = (call for _, call in records.stored(row.identity, oldest_first=True))
-            if not await self._replayer.grades_alike(stored):
-                return False
-        return await self._monitor.is_unchanged()
+    async def last_repeated(self, stopped: StoppedRun, result: ProbeResult) -> CallRow | None:
+        """Ask its last replies again, and give the latest one up to which they repeat."""
+        # Sampled replies may never repeat. Those that follow the last greedy one are then void.
+        greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
+        for calls in (stopped.unconfirmed, greedy):
+            repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
+            if calls and all(await gather_or_cancel(repeats)):
+                return calls[0]
+        return None
+
+    def settle(self, stopped: StoppedRun, *, confirmed_to: CallRow | None) -> None:
+        """Record that its unconfirmed replies stand up to this one, and that the rest are void."""
+        until = confirmed_to.at + 1e-6 if confirmed_to else stopped.row.until
+        doubt = not confirmed_to or confirmed_to.at < stopped.unconfirmed[0].at
+        self._records.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
@@ -190,10 +188,12 @@ class ServedJudge:
         first = await self._recogniser.first_probe()
         proved = self._matcher.proved(first.result, first.server.process)
         unproved = None if proved else self._matcher.likeliest(first.result)
-        found = await self._recogniser.adopt(proved or unproved, first)
+        row = self._recogniser.claim_revision(proved or unproved, first)
+        for stopped in self._recogniser.stopped_runs(row.identity):
+            await self._confirm_stopped_run(stopped, first.result)
         if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
             self._regrader.vouch(began)
-        return found
+        return self._recogniser.register(row, first)
 
     async def guess(self) -> Identified:
         found = await self._recogniser.guess()
@@ -212,6 +212,23 @@ class ServedJudge:
 
     async def finish(self) -> None:
         await self._monitor.finish()
+
+    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
+        last = await self._recogniser.last_repeated(stopped, result)
+        stands = last and await self._is_judge_of(stopped.row, result)
+        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
+
+    async def _is_judge_of(self, row: Revision, result: ProbeResult) -> bool:
+        """A judge that was swapped into a stopped run would repeat its last replies too."""
+        if not result.proves_weights_of(row.probe):
+            if result.steady and result.probe != row.probe:
+                return False
+            if not await self._regrader.regrade_at_start(row):
+                return False
+        if await self._monitor.is_unchanged():
+            return True
+        self._regrader.make_due()  # The weights that regraded may be gone.
+        return False
 
 
 class ServedCandidate:
@@ -260,7 +277,10 @@ class ServedCandidate:
             elif await self._answers_repeat(likely, result):
                 match, repeated = likely, True
 
-        found = await self._recogniser.adopt(match, first)
+        row = self._recogniser.claim_revision(match, first)
+        for stopped in self._recogniser.stopped_runs(row.identity):
+            await self._confirm_stopped_run(stopped, result)
+        found = self._recogniser.register(row, first)
         provable = process or result.fingerprint
         self._resume_id = "" if provable else found.revision.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
@@ -282,6 +302,11 @@ class ServedCandidate:
 
     async def finish(self) -> None:
         await self._monitor.finish()
+
+    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
+        last = await self._recogniser.last_repeated(stopped, result)
+        stands = last and await self._monitor.is_unchanged()
+        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
