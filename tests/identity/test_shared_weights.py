@@ -186,3 +186,15 @@ def test_a_server_that_is_down_is_offered_its_own_labels_revision(lab, promoted)
             own = lab.run(baseline)
     down = lab.run(baseline, "--wait=0.2")
     assert own.models["baseline"]["identity"].endswith(f"#{revision_in(down)}")
+
+
+def test_a_label_is_tested_against_the_revision_that_it_used_last(lab):
+    lab.server.logprobs = False
+    first = lab.run(lab.model()).models["a"]["identity"]
+    lab.server.weights["a"] = "nightly"
+    lab.run(lab.model())
+    del lab.server.weights["a"]
+    lab.run(f"{lab.model()}#{first.partition('#')[2]}")  # It writes no revision.
+    lab.forget_requests()
+    assert lab.run(lab.model()).models["a"]["identity"] == first
+    assert work(lab.judge) == []

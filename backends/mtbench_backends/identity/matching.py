@@ -31,15 +31,15 @@ class RevisionMatcher:
     def last_used(self) -> Revision | None:
         """By this label. Another label's may be other weights under the same name."""
         name, _, id = self._records.last_identity.rpartition("#")
-        ours = (row for row in self._recent() if row.label == self._records.label)
-        return next(iter(self._with_id(id)) if name == self.name else ours, None)
+        if name == self.name:
+            return next(iter(self._with_id(id)), None)
+        # A judge has no result, and neither has a model that answers without being scored.
+        return next((row for row in self._recent() if row.label == self._records.label), None)
 
     def proved(self, result: ProbeResult, process: str) -> Revision | None:
         """The one with equal logprobs, or with the same server process and weight version."""
         older = [*self._with_id(result.fingerprint), *self._with_id(result.one_turn_fingerprint)]
-        # The label's own come first, since equal weights at two addresses have a revision each.
-        recent = sorted(self._recent(), key=lambda row: row.label != self._records.label)
-        for row in filter(self._may_match, [*recent, *older]):
+        for row in filter(self._may_match, [*self._own_first(), *older]):
             if result.proves_weights_of(row.probe):
                 return row
             same_process = process and row.process == process
@@ -50,14 +50,13 @@ class RevisionMatcher:
 
     def likeliest(self, result: ProbeResult) -> Revision | None:
         """Of those that the probe does not rule out, the label's latest."""
-        records, recent = self._records, self._recent()
-        near = [row for row in recent if within_rounding(result.probe, row.probe)]
-        ours = next((row for row in near if row.label == records.label), None)
+        records = self._records
+        near = [row for row in self._own_first() if within_rounding(result.probe, row.probe)]
         if not records.judge:
-            return ours or next(iter(near), None)
+            return next(iter(near), None)
         # Two judges may share a name such as "default", but not a label.
-        if ours or self._excluded or any(row.label == records.label for row in recent):
-            return ours
+        if self._excluded or self.last_used():
+            return next((row for row in near if row.label == records.label), None)
         # Format 1 wrote no row for a served judge that it could not probe, so only replies show it.
         if any(records.journal.replies_of(identity_without_id(self.name, records.label))):
             return Revision.of(self.name, "", records.label)
@@ -74,6 +73,15 @@ class RevisionMatcher:
         else:
             row = records.new_revision(self.name)
         return replace(row, probe=result.probe, process=process)
+
+    def _own_first(self) -> list[Revision]:
+        """The recent ones: the label's last used, then its earlier ones, then other labels'.
+
+        Several may fit a probe, since equal weights at two addresses have a revision each.
+        """
+        last, label = self.last_used(), self._records.label
+        recent = sorted(self._recent(), key=lambda row: row.label != label)
+        return sorted(recent, key=lambda row: not (last and row.id == last.id))
 
     def _recent(self) -> list[Revision]:
         """Each as the latest run that called it saw it."""

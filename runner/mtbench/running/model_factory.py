@@ -159,7 +159,7 @@ class ModelFactory:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            model = on_trust(FunctionModel(name, table), self._records(label, table, bool(modes)))
+            model = on_trust(FunctionModel(name, table), self._records(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -169,7 +169,7 @@ class ModelFactory:
             cascade = await self._cascade(label, table, role, freshness)
             return [_Resolved(label, cascade, table, "a cascade")]
         if name.kind != "checkpoint":
-            hosted = self._hosted(name, label, table, modes, freshness)
+            hosted = self._hosted(name, label, table, role, modes, freshness)
             return [_Resolved(label, hosted, table, source_of(name))]
 
         from mtbench_backends.serving.checkpoints import find_checkpoints
@@ -185,10 +185,11 @@ class ModelFactory:
         name: ModelName,
         label: str,
         table: ModelTable,
+        role: Role,
         modes: Sequence[Mode],
         freshness: Freshness | None,
     ) -> Model:
-        judge = bool(modes)
+        judge = role == "judge"
         if name.kind == "server":
             remote = self.network.server(name.name, name.where, table, judge=judge)
         else:
@@ -196,16 +197,19 @@ class ModelFactory:
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
-            self._records(label, table, judge, remote.where),
+            self._records(label, table, role, remote.where),
             stated=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )
 
-    def _records(self, label: str, table: ModelTable, judge: bool, where: str = "") -> Records:
+    def _records(self, label: str, table: ModelTable, role: Role, where: str = "") -> Records:
         folder, settings = self._run.folder, table.affecting_replies()
-        last = folder.plans[label][-1].identity if folder.plans[label] and not judge else ""
-        return Records(label, settings, judge, self._revisions, folder.journal, where, last)
+        plans = folder.plans[label] if role == "candidate" else []  # No other role writes a plan.
+        last = plans[-1].identity if plans else ""
+        return Records(
+            label, settings, role == "judge", self._revisions, folder.journal, where, last
+        )
 
     async def _cascade(
         self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
