@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from mtbench_backends.calls import CallRef, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS
 from mtbench_backends.identity.guard import Guard, Identified
+from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.probe import within_rounding
 from mtbench_backends.identity.regrading import Regrader
-from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import probe_server
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.migrations import FORMAT_1_RUN, is_format_1, is_recognisable
@@ -31,25 +32,25 @@ class Freshness(NamedTuple):
 class NameLog:
     """The `RevisionLog` of a model that is not probed during the run."""
 
-    def __init__(self, records: Records, probed_as: str = "") -> None:
+    def __init__(self, history: ModelHistory, probed_as: str = "") -> None:
         """`probed_as` is the name under which earlier runs may have probed it, if there is one."""
-        self._records, self._probed_as = records, probed_as
+        self._history, self._probed_as = history, probed_as
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         name = self._probed_as
-        return not (name and self._records.is_void(name, identity, ref, at))
+        return not (name and self._history.is_void(name, identity, ref, at))
 
     def count_reused(self, revision: Revision, at: float) -> None:
         pass
 
     def retire(self, revision: Revision) -> None:
-        self._records.add(self._records.new_revision(revision.name))
+        self._history.add(self._history.new_revision(revision.name))
 
 
-def latest_by_name(records: Records, name: str) -> Revision:
+def latest_by_name(history: ModelHistory, name: str) -> Revision:
     """The revision in use since the model behind this name was last seen to change."""
-    rows = (row for _, row in records.revisions.history(name) if _is_by_name(row))
-    return next(rows, None) or _first_revision(records, name)
+    rows = (row for _, row in history.revisions.of_name(name) if _is_by_name(row))
+    return next(rows, None) or _first_revision(history, name)
 
 
 def _is_by_name(row: Revision) -> bool:
@@ -60,30 +61,32 @@ def _is_by_name(row: Revision) -> bool:
     return not (row.probe or is_format_1(row.v))
 
 
-def _first_revision(records: Records, name: str) -> Revision:
+def _first_revision(history: ModelHistory, name: str) -> Revision:
     """It has no id and needs no row, so its identity is the name."""
-    return replace(Revision.of(name, "", records.label), at=0.0)
+    return replace(Revision.of(name, "", history.label), at=0.0)
 
 
 class Stated:
     """A model with the user's #REV, which stands in for every probe."""
 
-    def __init__(self, name: str, id: str, records: Records, remote: Remote, guard: Guard) -> None:
+    def __init__(
+        self, name: str, id: str, history: ModelHistory, remote: Remote, guard: Guard
+    ) -> None:
         self._name, self._id = name, id
-        self._records, self._remote, self._guard = records, remote, guard
+        self._history, self._remote, self._guard = history, remote, guard
 
     async def identify(self) -> Identified:
         # Only the last run's doubt is cleared: a later run has replaced an earlier one's replies.
-        revisions = self._records.revisions
+        revisions = self._history.revisions
         if latest := revisions.latest(self._name, self._id):
             run, row = latest
-            if row.doubt and run not in (FORMAT_1_RUN, self._records.run):
+            if row.doubt and run not in (FORMAT_1_RUN, self._history.run):
                 revisions.amend(row, run, until=None, doubt=False)
         return await self.guess()
 
     async def guess(self) -> Identified:
-        row = latest_by_name(self._records, f"{self._name}#{self._id}")
-        self._records.revisions.claim(row.identity, self._records)
+        row = latest_by_name(self._history, f"{self._name}#{self._id}")
+        self._history.registry.claim(row.identity, self._history)
         return Identified(row)
 
     async def __call__(self, request: Request) -> Reply:
@@ -101,9 +104,9 @@ class ProviderJudge:
     """Nothing vouches for it, so it grades a few stored items again before it grades a new one."""
 
     def __init__(
-        self, name: str, records: Records, remote: Remote, guard: Guard, regrader: Regrader
+        self, name: str, history: ModelHistory, remote: Remote, guard: Guard, regrader: Regrader
     ) -> None:
-        self._name, self._records, self._remote = name, records, remote
+        self._name, self._history, self._remote = name, history, remote
         self._guard, self._regrader = guard, regrader
 
     async def identify(self) -> Identified:
@@ -111,7 +114,7 @@ class ProviderJudge:
         return await self.guess()
 
     async def guess(self) -> Identified:
-        return Identified(latest_by_name(self._records, self._name))
+        return Identified(latest_by_name(self._history, self._name))
 
     async def __call__(self, request: Request) -> Reply:
         await self._regrader.regrade_if_due()
@@ -132,13 +135,18 @@ class ProviderCandidate:
     """No probe vouches for it, and its answers cannot be expected to repeat."""
 
     def __init__(
-        self, name: str, records: Records, remote: Remote, guard: Guard, freshness: Freshness | None
+        self,
+        name: str,
+        history: ModelHistory,
+        remote: Remote,
+        guard: Guard,
+        freshness: Freshness | None,
     ) -> None:
-        self._name, self._records, self._remote = name, records, remote
+        self._name, self._history, self._remote = name, history, remote
         self._guard, self._freshness = guard, freshness
 
     async def identify(self) -> Identified:
-        records, remote = self._records, self._remote
+        history, remote = self._history, self._remote
         row = await self._by_age(may_probe=True)
         try:
             await remote.check()
@@ -146,19 +154,19 @@ class ProviderCandidate:
             if self._freshness and not self._freshness.resuming:
                 raise
             # Stored answers, and batches, must not need a provider that is down or out of credit.
-            if any(records.stored(row.identity)):
-                records.tell(f"Cannot see whether {records.label} has changed: {error}")
+            if any(history.stored(row.identity)):
+                history.tell(f"Cannot see whether {history.label} has changed: {error}")
             return Identified(row)
-        now, then = remote.served_as, row.served_as or records.served_as(row.identity)
+        now, then = remote.served_as, row.served_as or history.served_as(row.identity)
         if now and then and now != then:
-            records.tell(
-                f"The replies of {records.label} now name {now}, and no longer {then}, so it "
+            history.tell(
+                f"The replies of {history.label} now name {now}, and no longer {then}, so it "
                 "answers afresh."
             )
-            row = records.new_revision(row.name)
+            row = history.new_revision(row.name)
         if now and now != row.served_as:
             row = replace(row, served_as=now, until=None, doubt=False)
-            records.add(row)
+            history.add(row)
         return Identified(row, thinks=remote.thinks)
 
     async def guess(self) -> Identified:
@@ -176,44 +184,44 @@ class ProviderCandidate:
 
     async def _by_age(self, *, may_probe: bool) -> Revision:
         """The latest revision; or for the gate a new one, if that one's answers are too old."""
-        name, records, fresh = self._name, self._records, self._freshness
+        name, history, fresh = self._name, self._history, self._freshness
         if not fresh:
             return await self._latest(name, may_probe=may_probe)
         # The rows of this name hold nothing but the #REV under which this gate answers.
         scoped = f"{name} in {fresh.scope}"
-        earlier = (row for _, row in records.revisions.history(scoped) if row.at <= fresh.began)
+        earlier = (row for _, row in history.revisions.of_name(scoped) if row.at <= fresh.began)
         own = max(islice(earlier, _RECENT), key=lambda row: row.at, default=None)
         row = await self._latest(f"{name}#{own.id}" if own else name, may_probe=may_probe)
-        stored = records.stored(row.identity, oldest_first=True)
+        stored = history.stored(row.identity, oldest_first=True)
         oldest = next((call.at for _, call in stored), time.time())
         hours = (time.time() - oldest) / 3600
-        age = f"The stored answers of {records.label} are {hours:,.0f} hours old"
+        age = f"The stored answers of {history.label} are {hours:,.0f} hours old"
         if fresh.began - oldest < FRESH_HOURS * 3600:
             if hours >= FRESH_HOURS:
-                records.tell(f"{age}. They are kept, to finish the gate that began then.")
+                history.tell(f"{age}. They are kept, to finish the gate that began then.")
             return row
-        records.tell(
+        history.tell(
             f"{age}, and a provider can change a model behind its name, so it answers afresh. "
             "With a #REV after its name, the gate keeps one set of answers."
         )
-        renewed = replace(records.new_revision(scoped), at=fresh.began)
-        records.add(renewed)
-        return Revision.of(f"{name}#{renewed.id}", "", records.label)
+        renewed = replace(history.new_revision(scoped), at=fresh.began)
+        history.add(renewed)
+        return Revision.of(f"{name}#{renewed.id}", "", history.label)
 
     async def _latest(self, name: str, *, may_probe: bool) -> Revision:
         """Under another base URL it was probed before it used batches, and keeps those answers."""
-        records, remote = self._records, self._remote
-        first = _first_revision(records, name)
-        rows = (row for _, row in records.revisions.history(name) if is_recognisable(row))
+        history, remote = self._history, self._remote
+        first = _first_revision(history, name)
+        rows = (row for _, row in history.revisions.of_name(name) if is_recognisable(row))
         if remote.official:
             rows = (row for row in rows if _is_by_name(row))
-        elif any(records.stored(first.identity)):  # 0.2.0 gave it new answers for its batches.
+        elif any(history.stored(first.identity)):  # 0.2.0 gave it new answers for its batches.
             rows = (row for row in rows if row.served_as or _is_by_name(row))
         row = next(rows, first)
         if row.probe and may_probe and not remote.only_batches:
             result = await probe_server(remote)
             near = not result.fingerprint and within_rounding(result.probe, row.probe)
             if not (near or result.proves_weights_of(row.probe)):
-                row = records.new_revision(name)
-                records.add(row)
+                row = history.new_revision(name)
+                history.add(row)
         return row

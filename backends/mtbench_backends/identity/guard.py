@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Changed, Doubt, Error, UsageError
-from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.history import ModelHistory
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.store.journal import key_of
 
 
@@ -85,13 +86,13 @@ class Guard:
     revision: Revision  # From `start` on.
 
     def __init__(
-        self, records: Records, log: RevisionLog, *, heeds_stored_name: bool = True
+        self, history: ModelHistory, log: RevisionLog, *, heeds_stored_name: bool = True
     ) -> None:
         """With `heeds_stored_name`, replies must name the model that earlier runs' replies did."""
         self.identity = ""
         self.doubt: Error | None = None  # Once it is set, no further call is made.
         self.spare = SpareReplies()
-        self._records, self._log, self._heeds_stored_name = records, log, heeds_stored_name
+        self._history, self._log, self._heeds_stored_name = history, log, heeds_stored_name
         self._served_as: str | None = None  # The model that replies name. None before any call.
         self._former_names: set[str] = set()
         self._has_reused = False  # A reply of this run.
@@ -119,14 +120,14 @@ class Guard:
             self.raise_doubt()
 
     def change_seen_by(self) -> str:
-        return self._records.revisions.change_seen_by(self.identity, self._records)
+        return self._history.registry.change_seen_by(self.identity, self._history)
 
     def before_call(self, request: Request) -> Reply | None:
         """Raises if there is doubt. Gives a spare reply to this request, if there is one."""
         self.raise_doubt()
         if self._served_as is None:  # Now, since storing a paid reply must not wait for a file.
             stored = self._heeds_stored_name
-            self._served_as = self._records.served_as(self.identity) if stored else ""
+            self._served_as = self._history.served_as(self.identity) if stored else ""
         return self.spare.take(request)
 
     def accept(self, request: Request, reply: Reply) -> Reply:
@@ -146,7 +147,7 @@ class Guard:
         if self.doubt:
             return
         self.spare.discard_all()  # They are of the model that has left.
-        if self._records.judge:
+        if self._history.judge:
             self.doubt = Changed(f"another judge now answers under this name: {cause}")
         else:
             self.doubt = Doubt(

@@ -4,8 +4,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from mtbench_backends.identity.history import ModelHistory, ProbedModel
 from mtbench_backends.identity.probe import ProbeResult, conversations_differ, within_rounding
-from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.store.migrations import identity_without_id, is_recognisable
 
 _RECENT = 16  # Equal logprobs find an older revision too, by its id.
@@ -14,8 +15,8 @@ _RECENT = 16  # Equal logprobs find an older revision too, by its id.
 class RevisionMatcher:
     """The revisions that a served name has had, to be held against a probe of its server now."""
 
-    def __init__(self, name: str, records: Records) -> None:
-        self.name, self._records = name, records
+    def __init__(self, name: str, history: ModelHistory) -> None:
+        self.name, self._history = name, history
         self._excluded: set[str] = set()
 
     def exclude(self, id: str) -> None:
@@ -23,18 +24,18 @@ class RevisionMatcher:
         self._excluded.add(id)
 
     def recent_runs(self) -> list[tuple[str, Revision]]:
-        return list(islice(self._records.revisions.history(self.name), _RECENT))
+        return list(islice(self._history.revisions.of_name(self.name), _RECENT))
 
     def latest(self) -> Revision | None:
         return next(iter(self._recent()), None)
 
     def last_used(self) -> Revision | None:
         """By this label. Another label's may be other weights under the same name."""
-        name, _, id = self._records.last_identity.rpartition("#")
+        name, _, id = self._history.last_identity.rpartition("#")
         if name == self.name:
             return next(iter(self._with_id(id)), None)
         # A judge has no result, and neither has a model that answers without being scored.
-        return next((row for row in self._recent() if row.label == self._records.label), None)
+        return next((row for row in self._recent() if row.label == self._history.label), None)
 
     def proved(self, result: ProbeResult, process: str) -> Revision | None:
         """The one with equal logprobs, or with the same server process and weight version."""
@@ -50,28 +51,28 @@ class RevisionMatcher:
 
     def likeliest(self, result: ProbeResult) -> Revision | None:
         """Of those that the probe does not rule out, the label's latest."""
-        records = self._records
+        history = self._history
         near = [row for row in self._own_first() if within_rounding(result.probe, row.probe)]
-        if not records.judge:
+        if not history.judge:
             return next(iter(near), None)
         # Two judges may share a name such as "default", but not a label.
         if self._excluded or self.last_used():
-            return next((row for row in near if row.label == records.label), None)
+            return next((row for row in near if row.label == history.label), None)
         # Format 1 wrote no row for a served judge that it could not probe, so only replies show it.
-        if any(records.journal.replies_of(identity_without_id(self.name, records.label))):
-            return Revision.of(self.name, "", records.label)
+        if any(history.journal.replies_of(identity_without_id(self.name, history.label))):
+            return Revision.of(self.name, "", history.label)
         return None
 
     def row_for(self, match: Revision | None, result: ProbeResult, process: str) -> Revision:
         """This run's row for the revision that matched, or for a new one."""
-        records, fingerprint = self._records, result.fingerprint
+        history, fingerprint = self._history, result.fingerprint
         if match and self._is_free(match.id):  # Another address may have taken it meanwhile.
-            row = Revision.of(self.name, match.id, records.label)
+            row = Revision.of(self.name, match.id, history.label)
         elif fingerprint and self._is_free(fingerprint) and not self._with_id(fingerprint):
             # Steady logprobs give one id in every folder and every job.
-            row = Revision.of(self.name, fingerprint, records.label)
+            row = Revision.of(self.name, fingerprint, history.label)
         else:
-            row = records.new_revision(self.name)
+            row = history.new_revision(self.name)
         return replace(row, probe=result.probe, process=process)
 
     def _own_first(self) -> list[Revision]:
@@ -79,7 +80,7 @@ class RevisionMatcher:
 
         Several may fit a probe, since equal weights at two addresses have a revision each.
         """
-        last, label = self.last_used(), self._records.label
+        last, label = self.last_used(), self._history.label
         recent = sorted(self._recent(), key=lambda row: row.label != label)
         return sorted(recent, key=lambda row: not (last and row.id == last.id))
 
@@ -94,14 +95,14 @@ class RevisionMatcher:
         return is_recognisable(row) and self._is_free(row.id)
 
     def _is_free(self, id: str) -> bool:
-        taken = self._records.revisions.is_claimed_elsewhere(f"{self.name}#{id}", self._records)
+        taken = self._history.registry.is_claimed_elsewhere(f"{self.name}#{id}", self._history)
         return not (taken or id in self._excluded)
 
     def _with_id(self, id: str) -> list[Revision]:
         """The journal says at once whether the search could find anything."""
-        records = self._records
-        has_replies = id and any(records.journal.replies_of(f"{self.name}#{id}"))
-        found = records.revisions.latest(self.name, id) if has_replies else None
+        history = self._history
+        has_replies = id and any(history.journal.replies_of(f"{self.name}#{id}"))
+        found = history.revisions.latest(self.name, id) if has_replies else None
         return [found[1]] if found else []
 
 

@@ -14,10 +14,10 @@ from mtbench_backends.identity.by_name import (
     latest_by_name,
 )
 from mtbench_backends.identity.guard import Guard, Identified
+from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
-from mtbench_backends.identity.revisions import Records
 from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
 from mtbench_backends.model.contract import Model
 from mtbench_backends.remote import Remote
@@ -113,9 +113,9 @@ class Hosted(Model):
 class OnTrust(Model):
     """A model that is not ours to probe, such as a function. Only a new name in replies shows."""
 
-    def __init__(self, model: Model, records: Records, guard: Guard) -> None:
+    def __init__(self, model: Model, history: ModelHistory, guard: Guard) -> None:
         self.slots = model.slots
-        self._model, self._records, self._guard = model, records, guard
+        self._model, self._history, self._guard = model, history, guard
         self._name = ""  # Asked once, since a function without a revision gives a random one.
         self._identifying = asyncio.Lock()
 
@@ -124,7 +124,7 @@ class OnTrust(Model):
             self._guard.forget_changed_judge()
             if not self._guard.identity:
                 self._name = self._name or await self._model.identify()
-                self._guard.start(latest_by_name(self._records, self._name))
+                self._guard.start(latest_by_name(self._history, self._name))
         return self._guard.identity
 
     async def __call__(self, request: Request) -> Reply:
@@ -145,7 +145,7 @@ class OnTrust(Model):
 def hosted_model(
     remote: Remote,
     name: str,
-    records: Records,
+    history: ModelHistory,
     *,
     stated: str | None,
     reader: VerdictReader | None,
@@ -155,22 +155,22 @@ def hosted_model(
     served = name.startswith("server:")
     # A probe cannot vouch for replies that are written hours later, in a batch.
     provided = not served and (remote.official or remote.uses_batches)
-    if stated and (reader or not provided or records.revisions.latest(name, stated)):
-        return _stated(name, stated, records, remote)
+    if stated and (reader or not provided or history.revisions.latest(name, stated)):
+        return _stated(name, stated, history, remote)
     if reader and served:
-        return _served_judge(name, records, remote, reader)
+        return _served_judge(name, history, remote, reader)
     if reader:
-        return _provider_judge(name, records, remote, reader)
+        return _provider_judge(name, history, remote, reader)
     if stated:
-        return _provider_candidate(f"{name}#{stated}", records, remote, None)
+        return _provider_candidate(f"{name}#{stated}", history, remote, None)
     if provided:
-        return _provider_candidate(name, records, remote, freshness)
-    return _served_candidate(name, records, remote)
+        return _provider_candidate(name, history, remote, freshness)
+    return _served_candidate(name, history, remote)
 
 
-def on_trust(model: Model, records: Records) -> Model:
+def on_trust(model: Model, history: ModelHistory) -> Model:
     """A model whose identity is the user's word."""
-    return OnTrust(model, records, Guard(records, NameLog(records)))
+    return OnTrust(model, history, Guard(history, NameLog(history)))
 
 
 def is_stated(model: Model) -> bool:
@@ -187,42 +187,46 @@ def keep_submitted_revision(model: Model, id: str) -> None:
         model.identity.keep_submitted(id)
 
 
-def _stated(name: str, id: str, records: Records, remote: Remote) -> Hosted:
-    guard = Guard(records, NameLog(records, probed_as=name))
-    return Hosted(remote, guard, Stated(name, id, records, remote, guard))
+def _stated(name: str, id: str, history: ModelHistory, remote: Remote) -> Hosted:
+    guard = Guard(history, NameLog(history, probed_as=name))
+    return Hosted(remote, guard, Stated(name, id, history, remote, guard))
 
 
 def _provider_candidate(
-    name: str, records: Records, remote: Remote, freshness: Freshness | None
+    name: str, history: ModelHistory, remote: Remote, freshness: Freshness | None
 ) -> Hosted:
-    guard = Guard(records, NameLog(records, probed_as=name))
-    return Hosted(remote, guard, ProviderCandidate(name, records, remote, guard, freshness))
+    guard = Guard(history, NameLog(history, probed_as=name))
+    return Hosted(remote, guard, ProviderCandidate(name, history, remote, guard, freshness))
 
 
-def _provider_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
-    guard = Guard(records, NameLog(records))
+def _provider_judge(
+    name: str, history: ModelHistory, remote: Remote, reader: VerdictReader
+) -> Hosted:
+    guard = Guard(history, NameLog(history))
     # A stored request has no key, so the remote puts it into no batch.
-    regrader = Regrader(records, remote, guard, reader, ask=remote)
-    return Hosted(remote, guard, ProviderJudge(name, records, remote, guard, regrader))
+    regrader = Regrader(history, remote, guard, reader, ask=remote)
+    return Hosted(remote, guard, ProviderJudge(name, history, remote, guard, regrader))
 
 
-def _served_candidate(name: str, records: Records, remote: Remote) -> Hosted:
-    matcher = RevisionMatcher(name, records)
-    log = ProbeLog(records, matcher)
+def _served_candidate(name: str, history: ModelHistory, remote: Remote) -> Hosted:
+    matcher = RevisionMatcher(name, history)
+    log = ProbeLog(history, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
-    guard = Guard(records, log, heeds_stored_name=False)
+    guard = Guard(history, log, heeds_stored_name=False)
     monitor = Monitor(remote, guard, log)
     replayer = Replayer(CheckSender(remote, log), guard.spare)
-    recogniser = Recogniser(records, remote, monitor, matcher, replayer)
-    identity = ServedCandidate(records, remote, guard, monitor, matcher, recogniser, replayer)
+    recogniser = Recogniser(history, remote, monitor, matcher, replayer)
+    identity = ServedCandidate(history, remote, guard, monitor, matcher, recogniser, replayer)
     return Hosted(remote, guard, identity)
 
 
-def _served_judge(name: str, records: Records, remote: Remote, reader: VerdictReader) -> Hosted:
-    matcher = RevisionMatcher(name, records)
-    log = ProbeLog(records, matcher)
-    guard, ask = Guard(records, log), CheckSender(remote, log)
-    regrader = Regrader(records, remote, guard, reader, ask=ask)
+def _served_judge(
+    name: str, history: ModelHistory, remote: Remote, reader: VerdictReader
+) -> Hosted:
+    matcher = RevisionMatcher(name, history)
+    log = ProbeLog(history, matcher)
+    guard, ask = Guard(history, log), CheckSender(remote, log)
+    regrader = Regrader(history, remote, guard, reader, ask=ask)
     monitor = Monitor(remote, guard, log, regrader)
-    recogniser = Recogniser(records, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
+    recogniser = Recogniser(history, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
     return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from mtbench_backends.calls import CallRef, Reply, Request
 from mtbench_backends.errors import Transient
 from mtbench_backends.identity.guard import Guard, SeveralModels
+from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.regrading import Regrader
-from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
 from mtbench_backends.remote import CallState, Remote
 
@@ -22,8 +23,8 @@ _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
 class ProbeLog:
     """The `RevisionLog` of a served model: up to when probes have confirmed this run's replies."""
 
-    def __init__(self, records: Records, matcher: RevisionMatcher) -> None:
-        self._records, self._matcher = records, matcher
+    def __init__(self, history: ModelHistory, matcher: RevisionMatcher) -> None:
+        self._history, self._matcher = history, matcher
         self.restart()
 
     def restart(self) -> None:
@@ -44,10 +45,10 @@ class ProbeLog:
         return not self.unprobed and self._sure_at >= self._probed_at
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
-        row = self._records.revisions.of_run(self._matcher.name, ref.file).get(identity)
+        row = self._history.revisions.of_run(self._matcher.name, ref.file).get(identity)
         if row is None or row.until is None or at < row.until:
             return True
-        return ref.file == self._records.run and not row.doubt
+        return ref.file == self._history.run and not row.doubt
 
     def open(self, revision: Revision) -> None:
         """Before a call leaves, so that a killed run leaves its replies marked as unconfirmed."""
@@ -83,7 +84,7 @@ class ProbeLog:
         self._probed_at = self._sure_at
 
     def retire(self, revision: Revision) -> None:
-        if self._records.judge:  # Its grades can show a change that earlier probes took for noise.
+        if self._history.judge:  # Its grades can show a change that earlier probes took for noise.
             self.distrust_noisy_probes()
         self._matcher.exclude(revision.id)
         if self.is_open:
@@ -93,7 +94,7 @@ class ProbeLog:
         self._write(revision, until=0.0, doubt=True)
 
     def _write(self, revision: Revision, *, until: float | None, doubt: bool = False) -> None:
-        self._records.add(replace(revision, at=time.time(), until=until, doubt=doubt))
+        self._history.add(replace(revision, at=time.time(), until=until, doubt=doubt))
 
 
 class Monitor:

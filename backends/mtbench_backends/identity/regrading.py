@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard
+from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.probe import gather_or_cancel
-from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
 
@@ -45,9 +46,15 @@ class Regrader:
     """Decides when a judge must regrade, has it do so, and tells the guard if it has changed."""
 
     def __init__(
-        self, records: Records, remote: Remote, guard: Guard, reader: VerdictReader, *, ask: Backend
+        self,
+        history: ModelHistory,
+        remote: Remote,
+        guard: Guard,
+        reader: VerdictReader,
+        *,
+        ask: Backend,
     ) -> None:
-        self._records, self._remote, self._guard = records, remote, guard
+        self._history, self._remote, self._guard = history, remote, guard
         self._reader, self._ask = reader, ask
         self._regrading = asyncio.Lock()
         self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
@@ -90,11 +97,11 @@ class Regrader:
         The outcome also stands for the regrading that is due before the first new verdict.
         """
         if self._alike_at_start is None:
-            records, identity, began = self._records, revision.identity, time.time()
+            history, identity, began = self._history, revision.identity, time.time()
             not_void = (
                 call
-                for ref, call in records.stored(identity, oldest_first=True)
-                if not records.is_void(revision.name, identity, ref, call.at)
+                for ref, call in history.stored(identity, oldest_first=True)
+                if not history.is_void(revision.name, identity, ref, call.at)
             )
             self._alike_at_start = await grades_alike(not_void, self._ask_again, self._reader)
             if self._alike_at_start:
@@ -122,11 +129,11 @@ class Regrader:
         self.vouch(began)
         self._judged_since_regrading = False
         if deferred and not guard.doubt:
-            self._records.add(replace(guard.revision, at=began))
+            self._history.add(replace(guard.revision, at=began))
 
     async def _grades_like_trusted_replies(self) -> bool:
         guard = self._guard
-        stored = self._records.stored(guard.identity, oldest_first=True)
+        stored = self._history.stored(guard.identity, oldest_first=True)
         trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
         if self._alike_at_start is False:  # It may go on only if every stored reply is now void.
             return not any(trusted)
@@ -134,8 +141,8 @@ class Regrader:
 
     async def _ask_again(self, request: Request) -> Reply:
         if self._remote.deferred:
-            self._records.tell(
-                f"To see that {self._records.label} is the same judge, a few stored items are "
+            self._history.tell(
+                f"To see that {self._history.label} is the same judge, a few stored items are "
                 "graded again outside the batch, at full price."
             )
         reply = await self._ask(request)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
+from mtbench_backends.identity.history import ModelHistory, ProbedModel
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
     alias_notices,
@@ -28,7 +29,7 @@ from mtbench_backends.identity.probe import (
     has_conversation,
 )
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
-from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import FirstProbe
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
@@ -84,13 +85,13 @@ class Recogniser:
 
     def __init__(
         self,
-        records: Records,
+        history: ModelHistory,
         remote: Remote,
         monitor: Monitor,
         matcher: RevisionMatcher,
         replayer: Replayer,
     ) -> None:
-        self._records, self._remote = records, remote
+        self._history, self._remote = history, remote
         self._monitor, self._matcher, self._replayer = monitor, matcher, replayer
 
     async def first_probe(self) -> FirstProbe:
@@ -106,18 +107,18 @@ class Recogniser:
     def claim_revision(self, match: Revision | None, first: FirstProbe) -> Revision:
         """This run's row for the stored revision that matched, or for a new one."""
         row = self._matcher.row_for(match, first.result, first.server.process)
-        self._records.revisions.claim(row.identity, self._records)
+        self._history.registry.claim(row.identity, self._history)
         return row
 
     def register(self, row: Revision, first: FirstProbe) -> Identified:
         """Add it to the run's probed models, and tell the user if it equals one of those."""
-        records, remote = self._records, self._remote
+        history, remote = self._history, self._remote
         model = ProbedModel(
-            records.label, remote.name, remote.where, row.identity, records.judge, first.result
+            history.label, remote.name, remote.where, row.identity, history.judge, first.result
         )
-        aliases = find_aliases(model, records.revisions.register(model))
+        aliases = find_aliases(model, history.registry.register(model))
         for notice in alias_notices(model, aliases):
-            records.tell(notice)
+            history.tell(notice)
         return Identified(row, weights_of(model, aliases), first.server.engine, first.thinks)
 
     async def guess(self) -> Identified:
@@ -128,17 +129,17 @@ class Recogniser:
         else:
             first = await self._monitor.start()
             match, thinks = matcher.proved(first.result, first.server.process), first.thinks
-            if not match and self._records.judge:
+            if not match and self._history.judge:
                 match = matcher.likeliest(first.result)
-        row = match or self._records.new_revision(matcher.name)
-        self._records.revisions.claim(row.identity, self._records)
+        row = match or self._history.new_revision(matcher.name)
+        self._history.registry.claim(row.identity, self._history)
         return Identified(row, thinks=thinks)
 
     def stopped_runs(self, identity: str) -> Iterator[StoppedRun]:
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
-            if run == self._records.run:  # Another label's. A probe follows those before any score.
+            if run == self._history.run:  # Another label's. A probe follows those before any score.
                 continue
             if unconfirmed := self._unconfirmed(identity, run, row.until):
                 yield StoppedRun(run, row, unconfirmed)
@@ -157,12 +158,12 @@ class Recogniser:
         """Record that its unconfirmed replies stand up to this one, and that the rest are void."""
         until = confirmed_to.at + 1e-6 if confirmed_to else stopped.row.until
         doubt = not confirmed_to or confirmed_to.at < stopped.unconfirmed[0].at
-        self._records.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
+        self._history.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
         tail = []
-        for ref, call in self._records.stored(identity):
+        for ref, call in self._history.stored(identity):
             if ref.file < run and call.at < since:
                 break
             if ref.file == run and call.at >= since:
@@ -234,7 +235,7 @@ class ServedJudge:
 class ServedCandidate:
     def __init__(
         self,
-        records: Records,
+        history: ModelHistory,
         remote: Remote,
         guard: Guard,
         monitor: Monitor,
@@ -242,7 +243,7 @@ class ServedCandidate:
         recogniser: Recogniser,
         replayer: Replayer,
     ) -> None:
-        self._records, self._remote, self._guard = records, remote, guard
+        self._history, self._remote, self._guard = history, remote, guard
         self._monitor, self._matcher = monitor, matcher
         self._recogniser, self._replayer = recogniser, replayer
         self._resume_id = ""
@@ -257,7 +258,7 @@ class ServedCandidate:
         self._resume_id = id
 
     async def identify(self) -> Identified:
-        records, matcher = self._records, self._matcher
+        history, matcher = self._history, self._matcher
         first = await self._recogniser.first_probe()
         result, process = first.result, first.server.process
 
@@ -269,8 +270,8 @@ class ServedCandidate:
         repeated = False
         if not match and (likely := matcher.likeliest(result)):
             if self._awaits_verdicts(likely, result):
-                records.tell(
-                    f"This run collects the verdicts on the answers that {records.label} gave for "
+                history.tell(
+                    f"This run collects the verdicts on the answers that {history.label} gave for "
                     "its batches, and does not ask them again. For new weights, use another label."
                 )
                 match = likely
@@ -284,9 +285,9 @@ class ServedCandidate:
         provable = process or result.fingerprint
         self._resume_id = "" if provable else found.revision.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
-            records.add(found.revision)
+            history.add(found.revision)
         if repeated and not self._resume_id:  # So that the next run knows it by its probe alone.
-            records.add(found.revision)
+            history.add(found.revision)
         return found
 
     async def guess(self) -> Identified:
@@ -310,7 +311,7 @@ class ServedCandidate:
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
-        stored = (call for _, call in self._records.stored(row.identity))
+        stored = (call for _, call in self._history.stored(row.identity))
         later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
 
         async def begins_alike(call: CallRow) -> bool:
@@ -328,11 +329,11 @@ class ServedCandidate:
         return row.id == self._resume_id and may_be_noise and not row.doubt
 
     async def _answers_repeat(self, row: Revision, result: ProbeResult) -> bool:
-        records, calls = self._records, self._to_ask_again(row, result)
+        history, calls = self._history, self._to_ask_again(row, result)
         if not calls:
             return False
-        records.tell(
-            f"The server cannot show that {records.label} has the weights that gave its stored "
+        history.tell(
+            f"The server cannot show that {history.label} has the weights that gave its stored "
             f"answers, so up to {len(calls)} are asked again. If any differs, it is answered and "
             f"judged afresh. To reuse everything instead, add #{row.id} after its URL."
         )
@@ -359,8 +360,8 @@ class ServedCandidate:
 
     def _stored_answers(self, identity: str, *, greedy: bool) -> list[CallRow]:
         calls, size = [], 0
-        for ref, call in self._records.stored(identity):
-            void = self._records.is_void(self._matcher.name, identity, ref, call.at)
+        for ref, call in self._history.stored(identity):
+            void = self._history.is_void(self._matcher.name, identity, ref, call.at)
             if (call.request.temperature == 0) == greedy and not void:
                 calls.append(call)
                 if (size := size + len(_text(call.reply))) >= _MOST_TEXT:

@@ -23,8 +23,9 @@ from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
+from mtbench_backends.identity.history import ModelHistory, ModelRegistry
 from mtbench_backends.identity.models import hosted_model, on_trust
-from mtbench_backends.identity.revisions import Records, Revisions
+from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
 from mtbench_backends.network import Network
@@ -63,6 +64,7 @@ class ModelFactory:
         self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
+        self._registry = ModelRegistry()
         stack.callback(self._revisions.close)
 
     @property
@@ -159,7 +161,7 @@ class ModelFactory:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            model = on_trust(FunctionModel(name, table), self._records(label, table, role))
+            model = on_trust(FunctionModel(name, table), self._history(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -197,18 +199,25 @@ class ModelFactory:
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
-            self._records(label, table, role, remote.where),
+            self._history(label, table, role, remote.where),
             stated=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )
 
-    def _records(self, label: str, table: ModelTable, role: Role, where: str = "") -> Records:
-        folder, settings = self._run.folder, table.affecting_replies()
+    def _history(self, label: str, table: ModelTable, role: Role, where: str = "") -> ModelHistory:
+        folder = self._run.folder
         plans = folder.plans[label] if role == "candidate" else []  # No other role writes a plan.
-        last = plans[-1].identity if plans else ""
-        return Records(
-            label, settings, role == "judge", self._revisions, folder.journal, where, last
+        return ModelHistory(
+            label=label,
+            settings=table.affecting_replies(),
+            judge=role == "judge",
+            revisions=self._revisions,
+            registry=self._registry,
+            journal=folder.journal,
+            activity=self._run.activity,
+            where=where,
+            last_identity=plans[-1].identity if plans else "",
         )
 
     async def _cascade(
