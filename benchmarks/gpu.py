@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks.serving.real_models import KINDS, save_perturbed, save_random
 from benchmarks.tables import seconds, table
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Request, Token
+from mtbench_backends.calls import Reply, Request, Token
 from mtbench_backends.errors import Error
 from mtbench_backends.identity import probe
 from mtbench_backends.model.contract import Model
@@ -63,10 +63,11 @@ class Bench:
 
     async def noise(self, model: Model) -> dict[str, float]:
         """The largest distance from a first probe, on an idle server and on a busy one."""
-        first = await probe.run_probe(model)
+        target = _OrdinaryCalls(model)
+        first = await probe.run_probe(target)
 
         async def largest() -> float:
-            probes = [await probe.run_quick_probe(model, first) for _ in range(PROBES)]
+            probes = [await probe.run_quick_probe(target, first) for _ in range(PROBES)]
             return max(probe.distance(first.probe, each) for each in probes)
 
         async def keep_busy() -> None:
@@ -79,6 +80,16 @@ class Bench:
         finally:
             load.cancel()
             await asyncio.wait([load])
+
+
+class _OrdinaryCalls:
+    """The `ProbeTarget` for a checkpoint that we serve, which has no probes of its own."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    async def probe(self, request: Request, *, alone: bool = False) -> Reply:
+        return await self._model(request)
 
 
 def _request(prompt: str, tokens: int, logprobs: int | None = None) -> Request:

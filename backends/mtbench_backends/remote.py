@@ -8,12 +8,11 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from enum import Enum, auto
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mtbench_backends.calls import NOTHING, Backend, Message, Reply, Request, Usage
+from mtbench_backends.calls import NOTHING, Message, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.model.thinking import TEST_QUESTION, ThinkingSigns
 from mtbench_backends.pacing.budget import Account
@@ -66,6 +65,8 @@ class CallState(Struct, frozen=True):
     max_tokens: int | None  # None lets the reply run to the end of the context.
     fits_max_tokens: bool = False  # Whether we choose `max_tokens`, just before sending.
     without_system: bool = False  # To see whether it is that role which the server rejects.
+    # It is held back once `lost_connections` is another number. With None, it never is.
+    lost_connections: int | None = None
     paid: Usage = NOTHING
     failures: FailedAttempts = FailedAttempts()
 
@@ -118,7 +119,6 @@ class Remote:
         self.only_batches = takes_only_batches(exchange.provider, payment)
         self.overhead = NOTHING  # What checks and probes have cost.
         self.served_as = ""  # The model that the reply to its check named.
-        self.vouched: int | None = None  # The count of `losses` at the last `vouch`.
         self._exchange, self._endpoint, self._account = exchange, endpoint, account
         self._launched, self._payment, self._judge = launched, payment, judge
         self._stop = StopSignal()
@@ -137,25 +137,27 @@ class Remote:
         self._checking_truncation = asyncio.Lock()
 
     async def __call__(self, request: Request) -> Reply:
-        """For a model that nobody vouches for, whose calls are never held back."""
-        reply = await self.call_if_vouched(request)
-        assert isinstance(reply, Reply)
+        reply = await self._ask(request, await self._begin_call(request), Purpose.WORK)
+        assert isinstance(reply, Reply)  # Only `call_unless_disconnected` holds a call back.
         return reply
 
-    async def call_if_vouched(
-        self, request: Request, state: CallState | None = None
+    async def call_unless_disconnected(
+        self, request: Request, lost_connections: int, state: CallState | None = None
     ) -> Reply | CallState:
-        """Gives `CallState` in place of a reply if a connection was lost since the last `vouch`.
+        """Gives `CallState` in place of a reply once more than `lost_connections` have been lost.
 
-        The server may have restarted with other weights. Probe it, vouch, and pass that `state`.
+        The server may have restarted with other weights. Probe it, and call again with the new
+        count and that `state`.
         """
-        if state is None:
-            rank = (request.priority, next(_arrivals))
-            state = CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
-            if not self._checked and (self.paid or self._checking.locked()):
-                await self.check()
-            self.expect(-1)
+        state = replace(state or await self._begin_call(request), lost_connections=lost_connections)
         return await self._ask(request, state, Purpose.WORK)
+
+    async def _begin_call(self, request: Request) -> CallState:
+        rank = (request.priority, next(_arrivals))
+        if not self._checked and (self.paid or self._checking.locked()):
+            await self.check()
+        self.expect(-1)
+        return CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
 
     async def check(self) -> None:
         """Make one tiny call, so that a burst meets a working key, known limits and no 400."""
@@ -193,26 +195,26 @@ class Remote:
                 with suppress(Refused, Transient):  # The request itself will then show more.
                     await self._unrecorded(replace(tiny, logprobs=request.logprobs), Purpose.CHECK)
 
-    async def probe(self, request: Request) -> Reply:
-        """Call ahead of every line, whether or not the weights are vouched for."""
-        return await self._unrecorded(request, Purpose.PROBE)
+    async def probe(self, request: Request, *, alone: bool = False) -> Reply:
+        """Call ahead of every line. Within `alone()`, only a probe with `alone` is sent."""
+        return await self._unrecorded(request, Purpose.PROBE_ALONE if alone else Purpose.PROBE)
 
     @asynccontextmanager
-    async def alone(self) -> AsyncIterator[Backend]:
-        """Gives a way to probe, and meanwhile lets no other call of ours reach the server."""
+    async def alone(self) -> AsyncIterator[None]:
+        """Wait for our calls at this address to end, and hold new ones back meanwhile."""
         async with AsyncExitStack() as stack:
             for traffic in self._endpoint.all_traffic:
                 await stack.enter_async_context(traffic.alone())
-            yield partial(self._unrecorded, purpose=Purpose.PROBE_ALONE)
+            yield
 
     async def get(self, route: str) -> bytes | None:
         """Such as /version or /v1/models. None unless it gives 200; `Down` if it is not up."""
         return await self._exchange.transport.get(self._exchange.address.on_server(route))
 
     @property
-    def losses(self) -> int:
+    def lost_connections(self) -> int:
         """The connections lost at this address, after each of which the weights may differ."""
-        return self._endpoint.traffic.losses
+        return self._endpoint.traffic.lost_connections
 
     @property
     def thinks(self) -> bool:
@@ -223,10 +225,6 @@ class Remote:
     def may_give_logprobs(self) -> bool:
         """As far as is known without a call."""
         return self._exchange.fields.gives_logprobs
-
-    def vouch(self, losses: int) -> None:
-        """The weights were right at this count. Once it grows, calls are held back."""
-        self.vouched = losses
 
     def expect(self, calls: int) -> None:
         """Add to the number of calls that are probably still to come."""
@@ -270,10 +268,10 @@ class Remote:
     async def _ask(self, request: Request, state: CallState, purpose: Purpose) -> Reply | CallState:
         """Try until there is a reply or the call is held back. The outcome has every try's bill."""
         try:
-            while self._may_send(purpose):
-                prepared, sent_at, outcome = await self._attempt(request, state, purpose)
-                if isinstance(outcome, _NotSent):
+            while self._may_send(state):
+                if not (attempt := await self._attempt(request, state, purpose)):
                     break
+                prepared, sent_at, outcome = attempt
                 earlier = state.paid
                 bill = outcome.usage if isinstance(outcome, Reply) else outcome.paid
                 state = replace(state, paid=earlier + bill if earlier.calls else bill)
@@ -308,14 +306,19 @@ class Remote:
 
     async def _attempt(
         self, request: Request, state: CallState, purpose: Purpose
-    ) -> tuple[PreparedRequest, float, Reply | Error]:
-        """Pass the concurrency, the rate limits and the budget; send; tell each how it went."""
+    ) -> tuple[PreparedRequest, float, Reply | Error] | None:
+        """Pass the concurrency, the rate limits and the budget; send; tell each how it went.
+
+        Gives None if the call was held back while it waited.
+        """
         exchange, endpoint, account = self._exchange, self._endpoint, self._account
         # Calls that were held back for a lone probe keep their places, so it takes none.
         if in_line := purpose is not Purpose.PROBE_ALONE:
             await endpoint.in_flight.enter(state.rank)
         try:
-            max_tokens, permit = await self._wait_for_permit(request, state)
+            if not (permitted := await self._wait_for_permit(request, state)):
+                return None
+            max_tokens, permit = permitted
             request = without_system(request) if state.without_system else request
             salt = "" if purpose in (Purpose.WORK, Purpose.CHECK) else os.urandom(8).hex()
             in_flight = await endpoint.traffic.enter(state.rank) if in_line else 0
@@ -334,7 +337,7 @@ class Remote:
                     prepared = exchange.fields.write(request, max_tokens, salt)
                 if account:
                     held = await account.set_aside(prepared, state.rank, self._stop)
-                if self._may_send(purpose):
+                if self._may_send(state):
                     response = await exchange.send(prepared)
                     headers = response.headers
                     outcome = exchange.read(prepared, response)
@@ -354,7 +357,7 @@ class Remote:
                 raise outcome
             assert prepared and sent_at is not None
             await endpoint.limits.learn(permit, request, headers, bill)
-            return prepared, sent_at, outcome
+            return None if isinstance(outcome, _NotSent) else (prepared, sent_at, outcome)
         finally:
             if in_line:
                 endpoint.in_flight.leave()
@@ -395,20 +398,22 @@ class Remote:
 
     async def _wait_for_permit(
         self, request: Request, state: CallState
-    ) -> tuple[int | None, Permit]:
+    ) -> tuple[int | None, Permit] | None:
         """Wait for the rate limits. Gives the `max_tokens` that they were charged for."""
         limits, fitter = self._endpoint.limits, self._max_tokens if state.fits_max_tokens else None
         if not limits.active:
             return fitter.full(request) if fitter else state.max_tokens, limits.take_freely()
         await limits.line.enter(state.rank)
         try:
+            if self._is_held_back(state):  # It will not be sent, so it must use up no limit.
+                return None
             tokens = fitter.fitted(request) if fitter else state.max_tokens
             return tokens, await limits.take(request, tokens or request.max_tokens, self._stop)
         finally:
             limits.line.leave()
 
-    def _may_send(self, purpose: Purpose) -> bool:
-        """False while the weights are not vouched for. Raises if no call may be sent any more."""
+    def _may_send(self, state: CallState) -> bool:
+        """False if this call is held back. Raises if no call may be sent any more."""
         self._stop.check()
         if (
             self._payment == "flex"
@@ -418,4 +423,7 @@ class Remote:
                 f"{self.name} is billed at full price, although we ask for the flex tier; "
                 "try --batch, or leave out --half-price"
             )
-        return purpose is not Purpose.WORK or self.vouched in (None, self._endpoint.traffic.losses)
+        return not self._is_held_back(state)
+
+    def _is_held_back(self, state: CallState) -> bool:
+        return state.lost_connections not in (None, self.lost_connections)

@@ -27,8 +27,8 @@ async def test_probes_have_the_endpoint_to_themselves(serve, network):
 
     async def probe(name):
         await asyncio.sleep(0.25)
-        async with model.alone() as probe:
-            await probe(ask(name))
+        async with model.alone():
+            await model.probe(ask(name), alone=True)
 
     calls = run(neighbour, [ask("early"), ask("late")], every=0.5)
     await asyncio.gather(calls, probe("first"), probe("second"))
@@ -49,37 +49,39 @@ async def test_giving_up_on_being_alone_lets_calls_through_again(serve):
         await asyncio.gather(call, model(ask()))
 
 
-async def dropping(serve, count):
+async def dropping(serve, count, **options):
     async def drop(request, body):
         return hang_up(request) if len(sim.requests) <= count else None
 
-    sim, model = await serve(name="candidate", intercept=drop)
+    sim, model = await serve(name="candidate", intercept=drop, **options)
     return sim, model
 
 
-async def test_after_a_lost_connection_nothing_is_sent_until_it_is_vouched_for(serve, network):
+async def test_after_a_lost_connection_only_a_call_with_the_new_count_is_sent(serve, network):
     sim, model = await dropping(serve, 5)
     neighbour = network.server("neighbour", sim.url, ModelSettings())
-    model.vouch(0)
-    neighbour.vouch(0)
-    held = await asyncio.gather(*(model.call_if_vouched(ask("a")) for _ in range(5)))
-    assert {type(each) for each in [*held, await neighbour.call_if_vouched(ask("b"))]} == {
-        CallState
-    }
+    held = await asyncio.gather(*(model.call_unless_disconnected(ask("a"), 0) for _ in range(5)))
+    held.append(await neighbour.call_unless_disconnected(ask("b"), 0))
+    assert {type(each) for each in held} == {CallState}
 
     await model.probe(ask("probe"))
-    model.vouch(model.losses)
-    assert (await model.call_if_vouched(ask("a"), held[0])).text
+    assert (await model.call_unless_disconnected(ask("a"), model.lost_connections, held[0])).text
     assert asked(sim) == [*"aaaaa", "probe", "a"]
 
 
-async def test_a_call_that_always_loses_its_connection_is_given_up_across_vouchings(serve):
+async def test_calls_that_are_held_back_use_up_no_rate_limit(serve, clock):
+    sim, model = await dropping(serve, 1, settings={"rpm": 6})
+    await asyncio.gather(*(model.call_unless_disconnected(ask(), 0) for _ in range(20)))
+    assert len(sim.requests) == 1
+    assert clock() < 15  # Only the call at the head of the line has waited its ten seconds.
+
+
+async def test_a_call_that_always_loses_its_connection_is_given_up_though_it_is_held_back(serve):
     sim, model = await dropping(serve, math.inf)
     state = None
     with pytest.raises(Transient, match="gave up after 16"):
         while True:
-            model.vouch(model.losses)
-            state = await model.call_if_vouched(ask(), state)
+            state = await model.call_unless_disconnected(ask(), model.lost_connections, state)
     assert len(sim.requests) == 16
 
 

@@ -32,9 +32,9 @@ async def test_a_verdict_starts_at_16_tokens_and_only_the_first_counts(serve, pr
 
 async def test_a_verdict_changes_neither_probes_nor_short_answers(serve):
     _, model = await serve("openai", name="candidate")
-    before = await run_probe(model.probe)
+    before = await run_probe(model)
     await model(VERDICT)
-    assert (await run_probe(model.probe)).probe == before.probe
+    assert (await run_probe(model)).probe == before.probe
     assert {len(sample.tokens) for sample in before.probe} == {2}
     assert (await model(ask(max_tokens=8))).usage.output_tokens == 8
 

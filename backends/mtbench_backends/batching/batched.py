@@ -12,7 +12,7 @@ from mtbench_backends.batching.lifecycle import says_queue_is_full
 from mtbench_backends.batching.runner import BatchRunner, QueuedRequest
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
-from mtbench_backends.remote import CallState, Remote
+from mtbench_backends.remote import Remote
 from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.failures import Rejected, Response, classify
 from mtbench_backends.wire.fields import PreparedRequest, is_one_token_verdict
@@ -38,13 +38,11 @@ class Batched(Remote):
         if self.deferred:
             self.slots = asyncio.Semaphore(2**31)
 
-    async def call_if_vouched(
-        self, request: Request, state: CallState | None = None
-    ) -> Reply | CallState:
+    async def __call__(self, request: Request) -> Reply:
         # A request with no journal key is a tiny check, which nobody should wait hours for.
         key = request.key
-        if state or not key or not (self.deferred or self._ledger.latest(key)):
-            return await super().call_if_vouched(request, state)
+        if not key or not (self.deferred or self._ledger.latest(key)):
+            return await super().__call__(request)
         # `seen` names the batch whose outcome for this request was read last.
         paid, seen, failed = NOTHING, "", 0
         try:
@@ -68,8 +66,7 @@ class Batched(Remote):
                         await self._check_options_of(request)
                     await self._batch_runner.submit(self._queued_request(request, key, seen))
                 else:
-                    reply = await super().call_if_vouched(request)
-                    assert isinstance(reply, Reply)  # A model that uses batches is never probed.
+                    reply = await super().__call__(request)
                     return replace(reply, usage=paid + reply.usage)
         except Error as error:
             raise type(error)(str(error), paid=paid + error.paid) from None

@@ -16,7 +16,7 @@ from mtbench_backends.identity.by_name import (
 from mtbench_backends.identity.guard import Guard, Identified
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
-from mtbench_backends.identity.monitor import CheckSender, Monitor, ProbeLog
+from mtbench_backends.identity.monitor import Monitor, ProbeLog
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
 from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
 from mtbench_backends.model.contract import Model
@@ -203,8 +203,7 @@ def _provider_judge(
     name: str, history: ModelHistory, remote: Remote, reader: VerdictReader
 ) -> Hosted:
     guard = Guard(history, NameLog(history))
-    # A stored request has no key, so the remote puts it into no batch.
-    regrader = Regrader(history, remote, guard, reader, ask=remote)
+    regrader = Regrader(history, remote, guard, reader)
     return Hosted(remote, guard, ProviderJudge(name, history, remote, guard, regrader))
 
 
@@ -214,7 +213,7 @@ def _served_candidate(name: str, history: ModelHistory, remote: Remote) -> Hoste
     # Its weights are known by better evidence, so a new name since the last run is no change.
     guard = Guard(history, log, heeds_stored_name=False)
     monitor = Monitor(remote, guard, log)
-    replayer = Replayer(CheckSender(remote, log), guard.spare)
+    replayer = Replayer(remote, guard.spare)
     recogniser = Recogniser(history, remote, monitor, matcher, replayer)
     identity = ServedCandidate(history, remote, guard, monitor, matcher, recogniser, replayer)
     return Hosted(remote, guard, identity)
@@ -225,8 +224,10 @@ def _served_judge(
 ) -> Hosted:
     matcher = RevisionMatcher(name, history)
     log = ProbeLog(history, matcher)
-    guard, ask = Guard(history, log), CheckSender(remote, log)
-    regrader = Regrader(history, remote, guard, reader, ask=ask)
+    guard = Guard(history, log)
+    regrader = Regrader(history, remote, guard, reader)
     monitor = Monitor(remote, guard, log, regrader)
-    recogniser = Recogniser(history, remote, monitor, matcher, Replayer(ask, guard.spare, reader))
+    recogniser = Recogniser(
+        history, remote, monitor, matcher, Replayer(remote, guard.spare, reader)
+    )
     return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))

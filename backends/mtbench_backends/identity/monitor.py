@@ -64,9 +64,6 @@ class ProbeLog:
     def count_reply(self) -> None:
         self.unprobed += 1
 
-    def make_probe_due(self) -> None:
-        self.unprobed = _REPLIES
-
     def confirm(self, revision: Revision, began: float, replies: int, *, sure: bool) -> None:
         """A probe that began then, after so many replies, showed no change."""
         if sure:
@@ -108,6 +105,7 @@ class Monitor:
         """Only a judge has a `regrader`, which settles what a probe leaves in doubt."""
         self._remote, self._guard, self._log, self._regrader = remote, guard, log, regrader
         self._probing = asyncio.Lock()
+        self._lost_at_probe = 0  # The remote's `lost_connections` when the last good probe began.
 
     async def start(self) -> FirstProbe:
         """Take the probe that all later ones are compared with."""
@@ -115,7 +113,7 @@ class Monitor:
         # Noise from our own calls would cost a candidate its stored answers, and a judge little.
         first = await take_first_probe(self._remote, retake_if_noisy=not self._regrader)
         self._detector = DriftDetector(self._remote, first)
-        self._remote.vouch(first.losses)
+        self._lost_at_probe = first.lost_connections
         return first
 
     async def is_unchanged(self) -> bool:
@@ -152,13 +150,13 @@ class Monitor:
                 async with self._probing:
                     await self._probe()
         self._guard.raise_doubt()
-        outcome = await remote.call_if_vouched(request)
+        outcome = await remote.call_unless_disconnected(request, self._lost_at_probe)
         while isinstance(outcome, CallState):  # The server may have restarted with other weights.
             async with self._probing:
-                if remote.losses != remote.vouched:
+                if remote.lost_connections != self._lost_at_probe:
                     await self._probe(closely=True)
             self._guard.raise_doubt()
-            outcome = await remote.call_if_vouched(request, outcome)
+            outcome = await remote.call_unless_disconnected(request, self._lost_at_probe, outcome)
         return outcome
 
     async def _probe(self, *, closely: bool = False, for_a_score: bool = False) -> None:
@@ -166,7 +164,7 @@ class Monitor:
         guard, log = self._guard, self._log
         if guard.doubt:
             return
-        began, losses, replies = time.time(), self._remote.losses, log.unprobed
+        began, lost, replies = time.time(), self._remote.lost_connections, log.unprobed
         try:
             drift = await self._detector.measure(closely=closely)
         except SeveralModels as error:
@@ -181,7 +179,7 @@ class Monitor:
         sure = await self._rules_out_change(drift, for_a_score=for_a_score)
         if not guard.doubt:
             log.confirm(guard.revision, began, replies, sure=sure)
-            self._remote.vouch(losses)
+            self._lost_at_probe = lost
 
     async def _rules_out_change(self, drift: Drift, *, for_a_score: bool) -> bool:
         """After a probe that showed none. A judge needs equal logprobs, or its old grades again."""
@@ -193,21 +191,3 @@ class Monitor:
         if for_a_score:
             await self._regrader.regrade()
         return for_a_score
-
-
-class CheckSender:
-    """The backend for stored requests that a served model is asked again, as part of a check."""
-
-    def __init__(self, remote: Remote, log: ProbeLog) -> None:
-        self._remote, self._log = remote, log
-
-    async def __call__(self, request: Request) -> Reply:
-        remote = self._remote
-        outcome = await remote.call_if_vouched(request)
-        while isinstance(
-            outcome, CallState
-        ):  # One check must not start another, so the probe waits.
-            self._log.make_probe_due()
-            remote.vouch(remote.losses)
-            outcome = await remote.call_if_vouched(request, outcome)
-        return outcome

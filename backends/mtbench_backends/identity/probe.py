@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Awaitable, Iterable
 from itertools import combinations
 from statistics import fmean, median
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, Message, Request, Token
+from mtbench_backends.calls import Message, Reply, Request, Token
 from mtbench_backends.errors import Refused
 from mtbench_backends.store.jsonl import digest
 
@@ -41,6 +41,12 @@ _TOO_SURE = -0.1
 # Servers write minus infinity as -9999 or the like, which says nothing about the weights.
 _FLOOR = -1000.0
 _REPEATS, _REPEATS_IF_UNSURE = 3, 8
+
+
+class ProbeTarget(Protocol):
+    """A `Remote`, or a benchmark's stand-in for one."""
+
+    async def probe(self, request: Request, *, alone: bool = False) -> Reply: ...
 
 
 class Sample(Struct, frozen=True):
@@ -108,35 +114,35 @@ class ProbeResult(Struct, frozen=True):
         )
 
 
-async def run_probe(ask: Backend) -> ProbeResult:
+async def run_probe(target: ProbeTarget) -> ProbeResult:
     """Ask one prompt by itself, and then all of them at once, as rounding follows the batch."""
-    first = await _sample(ask, _FOR_LOGPROBS[0])
+    first = await _sample(target, _FOR_LOGPROBS[0])
     values = [value for token in first[0].tokens for value in _top(token).values()]
     requests = _FOR_LOGPROBS
     if sum(values) >= _TOO_SURE * len(values):
         requests = _FOR_TEXT
-        first = await _sample(ask, requests[0])
-    taken = await _repeated(ask, requests, _REPEATS)
+        first = await _sample(target, requests[0])
+    taken = await _repeated(target, requests, _REPEATS)
     result = _result_of([[*taken[0], first], *taken[1:]])
     if len(result.models) > 1 or any(map(_disagree, result.repeats)):
         # Afresh, since the weights may only have been swapped during the probe.
-        return _result_of(await _repeated(ask, requests, _REPEATS_IF_UNSURE))
+        return _result_of(await _repeated(target, requests, _REPEATS_IF_UNSURE))
     return result
 
 
-async def run_serial_probe(ask: Backend, like: ProbeResult) -> ProbeResult:
-    """One prompt at a time. With a server to itself, no batch then moves the rounding."""
+async def run_serial_probe(target: ProbeTarget, like: ProbeResult) -> ProbeResult:
+    """One prompt at a time, within `Remote.alone()`, so that no batch moves the rounding."""
     requests = _requests_of(like)
-    taken = [[await _sample(ask, request)] for request in requests]
+    taken = [[await _sample(target, request, alone=True)] for request in requests]
     for request, samples in zip(requests, taken, strict=True):
         while len(samples) < _REPEATS and _result_of(taken).steady:
-            samples.append(await _sample(ask, request))
+            samples.append(await _sample(target, request, alone=True))
     return _result_of(taken)
 
 
-async def run_quick_probe(ask: Backend, like: ProbeResult) -> Probe:
+async def run_quick_probe(target: ProbeTarget, like: ProbeResult) -> Probe:
     """Each prompt once, and all at once."""
-    return [sample for sample, _ in await _samples(ask, _requests_of(like))]
+    return [sample for sample, _ in await _samples(target, _requests_of(like))]
 
 
 def distance(one: Probe | None, other: Probe | None) -> float:
@@ -173,21 +179,23 @@ def _requests_of(like: ProbeResult) -> list[Request]:
     return _FOR_LOGPROBS if like.has_logprobs else _FOR_TEXT
 
 
-async def _samples(ask: Backend, requests: list[Request]) -> list[tuple[Sample, str]]:
-    return await gather_or_cancel(_sample(ask, request) for request in requests)
+async def _samples(target: ProbeTarget, requests: list[Request]) -> list[tuple[Sample, str]]:
+    return await gather_or_cancel(_sample(target, request) for request in requests)
 
 
 async def _repeated(
-    ask: Backend, requests: list[Request], times: int
+    target: ProbeTarget, requests: list[Request], times: int
 ) -> list[list[tuple[Sample, str]]]:
     """A prompt's repeats leave together, so that a round robin deals them to different replicas."""
-    taken = await _samples(ask, [request for request in requests for _ in range(times)])
+    taken = await _samples(target, [request for request in requests for _ in range(times)])
     return [taken[start : start + times] for start in range(0, len(taken), times)]
 
 
-async def _sample(ask: Backend, request: Request) -> tuple[Sample, str]:
+async def _sample(
+    target: ProbeTarget, request: Request, *, alone: bool = False
+) -> tuple[Sample, str]:
     try:
-        reply = await ask(request)
+        reply = await target.probe(request, alone=alone)
     except Refused:  # Some servers reject logprobs, or so few tokens, and do not say which.
         return Sample("", []), ""
     return Sample(

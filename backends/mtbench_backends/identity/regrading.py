@@ -46,16 +46,10 @@ class Regrader:
     """Decides when a judge must regrade, has it do so, and tells the guard if it has changed."""
 
     def __init__(
-        self,
-        history: ModelHistory,
-        remote: Remote,
-        guard: Guard,
-        reader: VerdictReader,
-        *,
-        ask: Backend,
+        self, history: ModelHistory, remote: Remote, guard: Guard, reader: VerdictReader
     ) -> None:
         self._history, self._remote, self._guard = history, remote, guard
-        self._reader, self._ask = reader, ask
+        self._reader = reader
         self._regrading = asyncio.Lock()
         self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
         self._judged_since_regrading = False
@@ -145,7 +139,7 @@ class Regrader:
                 f"To see that {self._history.label} is the same judge, a few stored items are "
                 "graded again outside the batch, at full price."
             )
-        reply = await self._ask(request)
+        reply = await self._remote(request)  # A stored request has no key, so it joins no batch.
         self._guard.spare.discard(reply)
         return reply
 

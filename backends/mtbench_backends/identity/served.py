@@ -11,7 +11,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from mtbench_backends.calls import Backend, Reply, Request
+from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
 from mtbench_backends.identity.history import ModelHistory, ProbedModel
@@ -46,10 +46,10 @@ class Replayer:
     """Asks stored requests again. Should the stored replies not stand, the new ones are used."""
 
     def __init__(
-        self, ask: Backend, spare: SpareReplies, reader: VerdictReader | None = None
+        self, remote: Remote, spare: SpareReplies, reader: VerdictReader | None = None
     ) -> None:
         """Only a judge has a `reader`."""
-        self._ask, self._spare, self._reader = ask, spare, reader
+        self._remote, self._spare, self._reader = remote, spare, reader
 
     async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
         """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
@@ -57,7 +57,7 @@ class Replayer:
         assert stored
         if not (fresh := self._spare.get(call.request)):
             try:
-                fresh = await self._ask(call.request)
+                fresh = await self._remote(call.request)
             except Refused:
                 return False
             self._spare.keep(call.request, fresh)

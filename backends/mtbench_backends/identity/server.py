@@ -38,7 +38,7 @@ class FirstProbe(Struct, frozen=True):
 
     result: ProbeResult
     server: ServerInfo
-    losses: int  # The connections that had been lost at its address.
+    lost_connections: int  # At its address, until then.
     thinks: bool  # Whether anything so far, the probe included, was a sign of thinking.
 
 
@@ -52,25 +52,25 @@ class Drift(Enum):
 
 
 async def probe_server(remote: Remote) -> ProbeResult:
-    result = await run_probe(remote.probe)
+    result = await run_probe(remote)
     if result.of_several_models:
         raise several_models(result.models)
     return result
 
 
 async def take_first_probe(remote: Remote, *, retake_if_noisy: bool) -> FirstProbe:
-    losses = remote.losses
+    lost = remote.lost_connections
     asking = asyncio.ensure_future(_server_info(remote))
     try:
         result = await probe_server(remote)
         server = await asking
     finally:
         asking.cancel()
-    if remote.losses != losses:  # The server was still starting.
-        losses, server = remote.losses, await _server_info(remote)
+    if remote.lost_connections != lost:  # The server was still starting.
+        lost, server = remote.lost_connections, await _server_info(remote)
     if retake_if_noisy and not result.steady:
         result = await _probe_idle_server(remote, result)
-    return FirstProbe(result, server, losses, remote.thinks)
+    return FirstProbe(result, server, lost, remote.thinks)
 
 
 class DriftDetector:
@@ -81,7 +81,7 @@ class DriftDetector:
     async def measure(self, *, closely: bool) -> Drift:
         """Four tiny calls, unless they differ. `closely` is worth a stall, as at the end."""
         remote, first = self._remote, self.first.result
-        quick = await run_quick_probe(remote.probe, first)
+        quick = await run_quick_probe(remote, first)
         if quick == first.probe:
             return Drift.NONE
         if self.first.server.process and await self._has_another_weight_version():
@@ -108,8 +108,8 @@ class DriftDetector:
 
 async def _probe_idle_server(remote: Remote, like: ProbeResult) -> ProbeResult:
     """It holds back all our other calls to the server, and so stalls the run."""
-    async with remote.alone() as ask:
-        return await run_serial_probe(ask, like)
+    async with remote.alone():
+        return await run_serial_probe(remote, like)
 
 
 class _ListedModel(Struct):

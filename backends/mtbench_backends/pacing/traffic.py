@@ -30,7 +30,7 @@ class Traffic:
     """The attempts in flight at one endpoint: fewer when it is overloaded, none in a probe."""
 
     def __init__(self, *, limits_concurrency: bool) -> None:
-        self.losses = 0
+        self.lost_connections = 0
         self._limits_concurrency = limits_concurrency
         self._slots = PrioritySemaphore(_STEP)
         self._ramp_limit = _STEP
@@ -74,7 +74,7 @@ class Traffic:
                 if self._capacity < math.inf:
                     self._resize()
             case Lost():
-                self.losses += 1
+                self.lost_connections += 1
             case SharedContext():
                 self._capacity, self._successes = max(1, min(self._capacity, in_flight) // 2), 0
                 self._resize()
