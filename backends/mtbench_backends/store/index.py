@@ -16,12 +16,12 @@ from contextlib import closing, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
 from mtbench_backends.errors import Error
-from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Row, read_file, reading, sizes_in
+from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Versioned, read_file, reading, sizes_in
 
 # Fewer bytes than this are read more quickly than they are indexed.
 INDEX_FROM = 1 << 20
@@ -29,6 +29,13 @@ _READ_TOGETHER = 4096  # Rows that are fewer bytes apart are read in one go.
 # A file that has been visited this often, for this share of its bytes, is quicker read whole.
 _MANY_VISITS, _LARGE_SHARE = 8, 1 / 32
 
+
+class Indexable(Versioned, Protocol):
+    def index_names(self) -> tuple[str, ...]:
+        """What the row is found by. Indexes store that, so it must not change."""
+
+
+Row = TypeVar("Row", bound=Indexable)
 Located = tuple[Row, str, int, int]  # With its file's name, its offset and its size.
 _file_of = itemgetter(1)
 Spans = list[tuple[int, int]]  # The offset and size of each row.
@@ -53,11 +60,9 @@ class IndexedRows(Generic[Row]):
         self,
         folder: Path,
         decoder: "msgspec.json.Decoder[Row]",
-        names_of: Callable[[Row], tuple[str, ...]],
         warn: Callable[[str], None],
     ) -> None:
-        """`names_of` gives what a row is found by. Indexes store that, so it must not change."""
-        self._folder, self._decoder, self._names_of, self._warn = folder, decoder, names_of, warn
+        self._folder, self._decoder, self._warn = folder, decoder, warn
         self._sizes = sizes_in(folder)
         self._index = _Index(folder / "index", self._sizes)
         self._in_memory: dict[str, list[Located[Row]]] = defaultdict(list)
@@ -70,7 +75,7 @@ class IndexedRows(Generic[Row]):
 
     def add(self, located: Located[Row]) -> None:
         """A row that this process has just written."""
-        for name in self._names_of(located[0]):
+        for name in located[0].index_names():
             self._in_memory[name].append(located)
 
     def named(self, name: str) -> Sequence[Located[Row]]:
@@ -101,7 +106,7 @@ class IndexedRows(Generic[Row]):
         rows: dict[str, Spans] = defaultdict(list)
         torn: list[str] = []
         for row, _, offset, size in read_file(self._folder / file, self._decoder, torn.append):
-            for name in self._names_of(row):
+            for name in row.index_names():
                 rows[name].append((offset, size))
         return file, -1 if torn else self._sizes[file], rows
 
@@ -111,9 +116,9 @@ class IndexedRows(Generic[Row]):
             self._warn(message)
 
         self._unread.discard(file)
-        in_memory, names_of = self._in_memory, self._names_of
+        in_memory = self._in_memory
         for located in read_file(self._folder / file, self._decoder, warn):
-            for name in names_of(located[0]):
+            for name in located[0].index_names():
                 in_memory[name].append(located)
 
     def _by_file(self, name: str, ids: dict[str, int], backwards: bool) -> Iterator[Located[Row]]:
@@ -138,7 +143,7 @@ class IndexedRows(Generic[Row]):
             with suppress(_IndexLost, *UNREADABLE):
                 lines = _lines(self._folder / file, self._index.spans(name, id))
                 rows = [(self._decoder.decode(line), file, at, len(line)) for at, line in lines]
-                if all(name in self._names_of(located[0]) for located in rows):
+                if all(name in located[0].index_names() for located in rows):
                     self._visits[file] += 1
                     self._bytes_read[file] += sum(located[3] for located in rows)
                     return rows

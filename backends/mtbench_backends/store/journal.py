@@ -44,8 +44,7 @@ class _Head(Struct, gc=False):
     paid: Usage | None = None
     settings: str = ""
 
-    def names(self) -> tuple[str, ...]:
-        """What the row is indexed under."""
+    def index_names(self) -> tuple[str, ...]:
         if self.paid is not None:
             return (self.key,)
         if migrations.is_format_1(self.v):
@@ -103,7 +102,7 @@ class Journal:
     @cached_property
     def _heads(self) -> IndexedRows[_Head]:
         try:
-            return IndexedRows(self._folder, _HEADS, _Head.names, self._warn)
+            return IndexedRows(self._folder, _HEADS, self._warn)
         except UsageError as error:  # A UsageError would fail one call, and not the run.
             raise CannotRead(str(error)) from error
 

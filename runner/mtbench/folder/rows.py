@@ -21,6 +21,7 @@ POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
 FILE, JUDGMENTS_ONLY = "file:", "judgments-only:"
 AnswerItem = tuple[str, int, int]  # The question, the turn and the sample.
 VerdictItem = tuple[str, int, int, int]  # Those three, and the judge's sample.
+ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
 
 _SETTINGS_IN_WORDS = {
     "system": "a system prompt",
@@ -35,6 +36,9 @@ _SETTINGS_IN_WORDS = {
 
 class Row(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     v: int
+
+    def index_names(self) -> tuple[str, ...]:
+        return (ALWAYS_READ,)
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -152,6 +156,9 @@ class Answer(Row, frozen=True, kw_only=True):
     generation: Whole = 0  # One more whenever a success is withdrawn.
     edition: Whole = 0  # One more than that of the row that it corrects.
 
+    def index_names(self) -> tuple[str, ...]:
+        return (self.plan,)
+
     @property
     def item(self) -> AnswerItem:
         return self.question, self.turn, self.sample
@@ -185,6 +192,9 @@ class Verdict(Row, frozen=True, kw_only=True):
     text: str = ""  # The `text` of the answers that it judged. It stands for no others.
     generation: Whole = 0
     edition: Whole = 0
+
+    def index_names(self) -> tuple[str, ...]:
+        return (self.grading,)
 
     @property
     def item(self) -> VerdictItem:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.migrations import in_stored_format
 from mtbench.folder.rows import (
+    ALWAYS_READ,
     Answer,
     AnswerItem,
     AnyRow,
@@ -38,19 +39,41 @@ from mtbench_backends.store.jsonl import UNREADABLE, Appender, digest
 from mtbench_backends.store.migrations import as_older_orjson_wrote
 
 Dated = TypeVar("Dated", Plan, Grading, Mark, GateRun)
+Restated = TypeVar("Restated", Plan, Grading, Mark)  # Each run offers these again.
 ItemRow = TypeVar("ItemRow", Answer, Verdict)
 Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
-_ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
+_ItemAndText = tuple[VerdictItem, str]  # With the text that was judged.
 
 
-class _OnDemand(dict[str, Value]):
-    def __init__(self, load: Callable[[str], Value]) -> None:
-        self._load = load
+class _AnswersByPlan(dict[str, dict[AnswerItem, Answer]]):
+    """Reads a plan's answers when they are first used."""
 
-    def __missing__(self, id: str) -> Value:
-        value = self[id] = self._load(id)
-        return value
+    def __init__(self, rows: IndexedRows[AnyRow]) -> None:
+        self._rows = rows
+
+    def __missing__(self, plan: str) -> dict[AnswerItem, Answer]:
+        answers: dict[AnswerItem, Answer] = {}
+        for row in self._rows.take(plan):
+            if type(row) is Answer:
+                _keep_best(answers, row.item, row)
+        self[plan] = answers
+        return answers
+
+
+class _VerdictsByGrading(dict[str, dict[_ItemAndText, Verdict]]):
+    """Reads a grading's verdicts when they are first used."""
+
+    def __init__(self, rows: IndexedRows[AnyRow]) -> None:
+        self._rows = rows
+
+    def __missing__(self, grading: str) -> dict[_ItemAndText, Verdict]:
+        verdicts: dict[_ItemAndText, Verdict] = {}
+        for row in self._rows.take(grading):
+            if type(row) is Verdict:
+                _keep_best(verdicts, (row.item, row.text), row)
+        self[grading] = verdicts
+        return verdicts
 
 
 class _Lists(dict[str, list[Value]]):
@@ -99,16 +122,15 @@ class RunFolder:
         self.marks = _Lists[Mark]()  # By target.
         self.gpu_time = _Lists[GpuTime]()  # By plan.
         self.gate_runs = _Lists[GateRun]()  # By label.
-        self.answers = _OnDemand(self._read_answers)  # By plan.
-        # By grading, and then by item and the text that was judged.
-        self._verdicts = _OnDemand(self._read_verdicts)
         self._plan_by_id: dict[str, Plan] = {}
         self._grading_by_id: dict[str, Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
-        self._rows = IndexedRows(path / "results", decoder, _names_of, warn)
-        for row in self._rows.take(_ALWAYS_READ):
+        self._rows = IndexedRows(path / "results", decoder, warn)
+        self.answers = _AnswersByPlan(self._rows)
+        self._verdicts = _VerdictsByGrading(self._rows)
+        for row in self._rows.take(ALWAYS_READ):
             if isinstance(row, Plan) and not _is_plain(row.settings):
                 warn(f"{path / 'results'}: skipped a result of {row.label} with damaged settings")
             else:
@@ -169,32 +191,15 @@ class RunFolder:
             ]
             if plans and plans[-1].id == row.id and not row.origin.engine:
                 row = replace(row, origin=plans[-1].origin)  # No engine ran, so the old one holds.
-            return _latest(plans, row, lambda p: (p.id, p.inputs, p.weights, p.origin.engine))
+            return _latest(plans, row)
         if isinstance(row, Grading):
             gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
-            meaning = attrgetter(
-                "id", "judge", "opponent_label", "inputs", "baseline", "departures"
-            )
-            return _latest(gradings, row, meaning)
+            return _latest(gradings, row)
         if isinstance(row, Mark):
             if row.state == "clear" and not self.latest_mark(row.target):
                 return None  # A target with no mark is clear already.
-            return _latest(self.marks[row.target], row, lambda mark: (mark.state, mark.reason))
+            return _latest(self.marks[row.target], row)
         return row
-
-    def _read_answers(self, plan: str) -> dict[AnswerItem, Answer]:
-        answers: dict[AnswerItem, Answer] = {}
-        for row in self._rows.take(plan):
-            if type(row) is Answer:
-                _keep_best(answers, row.item, row)
-        return answers
-
-    def _read_verdicts(self, grading: str) -> dict[tuple[VerdictItem, str], Verdict]:
-        verdicts: dict[tuple[VerdictItem, str], Verdict] = {}
-        for row in self._rows.take(grading):
-            if type(row) is Verdict:
-                _keep_best(verdicts, (row.item, row.text), row)
-        return verdicts
 
     def _merge(self, row: AnyRow) -> None:
         if isinstance(row, Answer):
@@ -251,12 +256,6 @@ class RunFolder:
         return self._benchmarks[name]
 
 
-def _names_of(row: AnyRow) -> tuple[str]:
-    if type(row) is Answer:
-        return (row.plan,)
-    return (row.grading,) if type(row) is Verdict else (_ALWAYS_READ,)
-
-
 def _is_plain(data: object) -> bool:
     """Whether a report could hold it: no number is too large, and no nesting too deep."""
     try:
@@ -288,13 +287,22 @@ def _next_edition(old: ItemRow | None, row: ItemRow, withdraw: bool) -> ItemRow 
     return replace(row, generation=old.generation + 1) if withdraw else None
 
 
-def _latest(history: list[Dated], row: Dated, meaning: Callable[[Dated], object]) -> Dated | None:
+def _latest(history: list[Restated], row: Restated) -> Restated | None:
     """`row` as the latest of `history`, even on a slow clock, or None if it says nothing new."""
     if not history:
         return row
-    if meaning(history[-1]) == meaning(row):
+    if _meaning(history[-1]) == _meaning(row):
         return None
     return replace(row, at=max(row.at, history[-1].at + 0.001))
+
+
+def _meaning(row: Plan | Grading | Mark) -> tuple[object, ...]:
+    """The fields in which a row must differ from the latest, to be worth writing."""
+    if isinstance(row, Plan):
+        return row.id, row.inputs, row.weights, row.origin.engine
+    if isinstance(row, Grading):
+        return row.id, row.judge, row.opponent_label, row.inputs, row.baseline, row.departures
+    return row.state, row.reason
 
 
 def _insert(histories: _Lists[Dated], key: str, row: Dated) -> None:

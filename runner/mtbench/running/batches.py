@@ -7,7 +7,7 @@ keeps the stored answers. A batch records whose answers its run had.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,15 +37,27 @@ NOT_EVALUATED = "nothing is answered or judged with --cancel-batches"
 _LONGEST = 7 * 86_400
 
 
-def revisions_of(candidates: Iterable[Candidate]) -> dict[str, str]:
-    """For a new batch to record."""
-    return {
-        _key(each.label, each.source): each.identity.rpartition("#")[2]
-        if each.model.revision or is_stated(each.model)
-        else ""
-        for each in candidates
-        if each.identity
-    }
+class AnsweringModels:
+    """The models that answer in a run, which are the `Candidates` of the batches that it sends."""
+
+    def __init__(self) -> None:
+        self._models: list[Candidate] = []
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._models)
+
+    def add(self, model: Candidate) -> None:
+        self._models.append(model)
+
+    def revisions_for_batch(self) -> dict[str, str]:
+        identified = (each for each in self._models if each.identity)
+        return {_key(each.label, each.source): _revision_to_record(each) for each in identified}
+
+
+def _revision_to_record(candidate: Candidate) -> str:
+    """Empty if a later run can find its answers without a #REV."""
+    needs_one = candidate.model.revision or is_stated(candidate.model)
+    return candidate.identity.rpartition("#")[2] if needs_one else ""
 
 
 def submitted_revision(batches: Iterable[Batch], label: str, source: str) -> str:
@@ -57,7 +69,7 @@ def submitted_revision(batches: Iterable[Batch], label: str, source: str) -> str
 
 
 def keep_submitted_answers(
-    folder: RunFolder, batches: Iterable[Batch], candidates: Sequence[Candidate]
+    folder: RunFolder, batches: Iterable[Batch], candidates: AnsweringModels
 ) -> None:
     """Call before they are identified.
 

@@ -11,7 +11,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.grading.mode import Mode
-from mtbench.running.batches import revisions_of
+from mtbench.running.batches import AnsweringModels
 from mtbench.running.context import Run
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
@@ -55,11 +55,15 @@ class AnswersFile:
 
 class ModelFactory:
     def __init__(self, run: Run, stack: AsyncExitStack) -> None:
-        self.all_models: list[LabelledModel] = []  # With the judges, and cascades' parts.
+        self.answering = AnsweringModels()  # With cascades' parts, and the writer of references.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
         self.network = Network(
-            run.activity, run.settings, run.folder.path, dry_run=run.dry_run, candidates=self
+            run.activity,
+            run.settings,
+            run.folder.path,
+            dry_run=run.dry_run,
+            candidates=self.answering,
         )
         self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
@@ -68,11 +72,8 @@ class ModelFactory:
         stack.callback(self._revisions.close)
 
     @property
-    def answering(self) -> list[Candidate]:
-        return [each for each in self.all_models if isinstance(each, Candidate)]
-
-    def revisions_for_batch(self) -> dict[str, str]:
-        return revisions_of(self.answering)
+    def all_models(self) -> list[LabelledModel]:
+        return [*self._judges, *self.answering]
 
     def parse(self, argument: ModelArgument) -> ModelName | Function:
         if inspect.iscoroutinefunction(argument):
@@ -115,7 +116,6 @@ class ModelFactory:
         """Comes before any other model is made, since each is given these judges' start checks."""
         assert not self.all_models
         self._judges = tuple(judges)
-        self.all_models.extend(judges)
 
     async def candidates(self, argument: ModelArgument) -> list[Candidate | AnswersFile]:
         found = await self._resolve(argument, "candidate")
@@ -271,7 +271,7 @@ class ModelFactory:
         candidate = Candidate(
             journal, model, label, table, self._judges, source=source, step=step, path=path
         )
-        self.all_models.append(candidate)
+        self.answering.add(candidate)
         return candidate
 
 

@@ -3,10 +3,8 @@
 import dataclasses
 import filecmp
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
-from functools import partial
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from anyio import to_thread
 from msgspec import Struct
@@ -31,7 +29,6 @@ from mtbench.running.origin import command_of
 from mtbench.settings import GateSettings, ModelArgument, RunSettings
 from mtbench_backends.errors import Unavailable, UsageError
 
-Loaded = TypeVar("Loaded")
 _MISREAD = (
     "an earlier release took parts of its answers for thinking. Run it once more by name, or "
     "import it again, which pays only for what that changed"
@@ -101,8 +98,16 @@ class _ParticipantFinder:
                 self._tell(notice)
             if settings.models:
                 judged = mode if settings.judge else None
-                load = partial(load_benchmark, BENCHMARKS[benchmark], judged, settings, self._tell)
-                asked.append(await _in_thread(load))
+                # Loading may download, and Ctrl-C must not wait for that.
+                loaded = await to_thread.run_sync(
+                    load_benchmark,
+                    BENCHMARKS[benchmark],
+                    judged,
+                    settings,
+                    self._tell,
+                    abandon_on_cancel=True,
+                )
+                asked.append(loaded)
             else:
                 self._known += self._stored_plans(benchmark)
         for benchmark in self._modes if settings.judge else ():
@@ -158,8 +163,9 @@ class _ParticipantFinder:
         for plan in self._on(name):
             if isinstance(plan, Plan) and plan.inputs not in benchmarks:
                 stored = self._folder.benchmark(plan.inputs)
-                load = partial(for_grading, stored, mode, settings, self._tell)
-                benchmarks[plan.inputs] = await _in_thread(load)
+                benchmarks[plan.inputs] = await to_thread.run_sync(
+                    for_grading, stored, mode, settings, self._tell, abandon_on_cancel=True
+                )
         for benchmark in benchmarks.values():
             longer = next((q for q in benchmark.questions if len(q.turns) > 1), None)
             if mode.one_turn_only and longer:
@@ -179,7 +185,9 @@ class _ParticipantFinder:
             return await self._named_baseline(named, name)
         if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, JUDGMENTS_ONLY)):
             return namesake
-        path = await _in_thread(partial(baseline_file, spec, self._settings, self._tell))
+        path = await to_thread.run_sync(
+            baseline_file, spec, self._settings, self._tell, abandon_on_cancel=True
+        )
         if path is None:
             return None
         if isinstance(namesake, AnswersFile) and _same_file(namesake.path, path):
@@ -297,8 +305,3 @@ def plans_to_judge(folder: RunFolder, benchmark: str, settings: RunSettings) -> 
 
 def _same_file(one: Path, other: Path) -> bool:
     return one.is_file() and filecmp.cmp(one, other, shallow=False)
-
-
-async def _in_thread(work: Callable[[], Loaded]) -> Loaded:
-    """Loading may download, and Ctrl-C must not wait for that."""
-    return await to_thread.run_sync(work, abandon_on_cancel=True)
