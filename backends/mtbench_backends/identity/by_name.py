@@ -1,4 +1,4 @@
-"""Identities that rest on a name: a provider's candidate, a provider's judge and a stated #REV."""
+"""Trackers that rest on a name: a provider's candidate, a provider's judge and a user's #REV."""
 
 import time
 from itertools import islice
@@ -29,15 +29,15 @@ class Freshness(NamedTuple):
     resuming: bool  # It began in an earlier command.
 
 
-class NameLog:
+class UnprobedRevisionLog:
     """The `RevisionLog` of a model that is not probed during the run."""
 
-    def __init__(self, history: ModelHistory, probed_as: str = "") -> None:
-        """`probed_as` is the name under which earlier runs may have probed it, if there is one."""
-        self._history, self._probed_as = history, probed_as
+    def __init__(self, history: ModelHistory, name_when_probed: str = "") -> None:
+        """`name_when_probed` is given if earlier runs may have probed it, and voided replies."""
+        self._history, self._name_when_probed = history, name_when_probed
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
-        name = self._probed_as
+        name = self._name_when_probed
         return not (name and self._history.is_void(name, identity, ref, at))
 
     def count_reused(self, revision: Revision, at: float) -> None:
@@ -66,7 +66,7 @@ def _first_revision(history: ModelHistory, name: str) -> Revision:
     return replace(Revision.of(name, "", history.label), at=0.0)
 
 
-class Stated:
+class PinnedRevision:
     """A model with the user's #REV, which stands in for every probe."""
 
     def __init__(
@@ -101,7 +101,7 @@ class Stated:
 
 
 class ProviderJudge:
-    """Nothing vouches for it, so it grades a few stored items again before it grades a new one."""
+    """It is not probed, so it grades a few stored items again before it grades a new one."""
 
     def __init__(
         self, name: str, history: ModelHistory, remote: Remote, guard: Guard, regrader: Regrader
@@ -132,7 +132,7 @@ class ProviderJudge:
 
 
 class ProviderCandidate:
-    """No probe vouches for it, and its answers cannot be expected to repeat."""
+    """It is not probed during a run, and its answers cannot be expected to repeat."""
 
     def __init__(
         self,

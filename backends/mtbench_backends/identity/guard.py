@@ -1,4 +1,4 @@
-"""What every identity shares: the revision in use, and the end of it once the model has changed."""
+"""What every tracker shares: the revision in use, and the end of it once the model has changed."""
 
 from typing import Protocol
 
@@ -35,7 +35,7 @@ def several_models(names: list[str]) -> SeveralModels:
 
 
 class RevisionLog(Protocol):
-    """A model's rows under `revisions/`: a `ProbeLog` if it is probed, and else a `NameLog`."""
+    """A model's rows under `revisions/`. There is one kind for probed models, one for others."""
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""
@@ -47,7 +47,7 @@ class RevisionLog(Protocol):
         """Record that another model has taken this one's place, so that it is identified anew."""
 
 
-class SpareReplies:
+class UnstoredReplies:
     """Replies that are paid for and not in the journal, as they may be another revision's."""
 
     def __init__(self) -> None:
@@ -86,13 +86,14 @@ class Guard:
     revision: Revision  # From `start` on.
 
     def __init__(
-        self, history: ModelHistory, log: RevisionLog, *, heeds_stored_name: bool = True
+        self, history: ModelHistory, log: RevisionLog, *, check_name_across_runs: bool = True
     ) -> None:
-        """With `heeds_stored_name`, replies must name the model that earlier runs' replies did."""
+        """With `check_name_across_runs`, replies must name the model that stored ones do."""
         self.identity = ""
         self.doubt: Error | None = None  # Once it is set, no further call is made.
-        self.spare = SpareReplies()
-        self._history, self._log, self._heeds_stored_name = history, log, heeds_stored_name
+        self.unstored = UnstoredReplies()
+        self._history, self._log = history, log
+        self._check_name_across_runs = check_name_across_runs
         self._served_as: str | None = None  # The model that replies name. None before any call.
         self._former_names: set[str] = set()
         self._has_reused = False  # A reply of this run.
@@ -123,12 +124,12 @@ class Guard:
         return self._history.registry.change_seen_by(self.identity, self._history)
 
     def before_call(self, request: Request) -> Reply | None:
-        """Raises if there is doubt. Gives a spare reply to this request, if there is one."""
+        """Raises if there is doubt. Gives an unstored reply to this request, if there is one."""
         self.raise_doubt()
         if self._served_as is None:  # Now, since storing a paid reply must not wait for a file.
-            stored = self._heeds_stored_name
+            stored = self._check_name_across_runs
             self._served_as = self._history.served_as(self.identity) if stored else ""
-        return self.spare.take(request)
+        return self.unstored.take(request)
 
     def accept(self, request: Request, reply: Reply) -> Reply:
         """Raises if it names another model than the replies before it did."""
@@ -138,7 +139,7 @@ class Guard:
                 self.stop(several_models([before, now]))
             self._former_names.add(before)
             self.model_changed(f"its replies now name {now}, and no longer {before}")
-            self.spare.keep(request, reply)  # The new revision can use it.
+            self.unstored.keep(request, reply)  # The new revision can use it.
             self.raise_doubt()
         self._served_as = before or now
         return reply
@@ -146,7 +147,7 @@ class Guard:
     def model_changed(self, cause: str) -> None:
         if self.doubt:
             return
-        self.spare.discard_all()  # They are of the model that has left.
+        self.unstored.discard_all()  # They are of the model that has left.
         if self._history.judge:
             self.doubt = Changed(f"another judge now answers under this name: {cause}")
         else:

@@ -15,7 +15,7 @@ from mtbench_backends.store.journal import CallRow, Journal
 
 
 class ProbedModel(Struct, frozen=True):
-    """A served model of this run, with what its first probe showed."""
+    """A probed model of this run, with what its first probe showed."""
 
     label: str
     name: str

@@ -1,4 +1,4 @@
-"""The `Model`s of this package, and the choice and assembly of their identities."""
+"""The `Model`s of this package, and the choice and assembly of their trackers."""
 
 import asyncio
 from typing import Protocol
@@ -7,24 +7,24 @@ from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
 from mtbench_backends.identity.by_name import (
     Freshness,
-    NameLog,
+    PinnedRevision,
     ProviderCandidate,
     ProviderJudge,
-    Stated,
+    UnprobedRevisionLog,
     latest_by_name,
 )
 from mtbench_backends.identity.guard import Guard, Identified
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
-from mtbench_backends.identity.monitor import Monitor, ProbeLog
+from mtbench_backends.identity.monitor import Monitor, ProbedRevisionLog
+from mtbench_backends.identity.probed import ProbedCandidate, ProbedJudge, Recogniser, Replayer
 from mtbench_backends.identity.regrading import Regrader, VerdictReader
-from mtbench_backends.identity.served import Recogniser, Replayer, ServedCandidate, ServedJudge
 from mtbench_backends.model.contract import Model
 from mtbench_backends.remote import Remote
 
 
-class Identity(Protocol):
-    """One way to know a hosted model's weights. The five are in `served.py` and `by_name.py`."""
+class WeightsTracker(Protocol):
+    """One way to know a hosted model's weights. The five are in `probed.py` and `by_name.py`."""
 
     async def identify(self) -> Identified:
         """Awaited once before any call, and again after a judge has changed."""
@@ -43,10 +43,10 @@ class Identity(Protocol):
 
 
 class Hosted(Model):
-    """A model that someone else serves. `remote` knows its costs, and `identity` its weights."""
+    """A model that someone else serves. `remote` knows its costs, and `tracker` its weights."""
 
-    def __init__(self, remote: Remote, guard: Guard, identity: Identity) -> None:
-        self.remote, self.identity = remote, identity
+    def __init__(self, remote: Remote, guard: Guard, tracker: WeightsTracker) -> None:
+        self.remote, self.tracker = remote, tracker
         self.slots, self.free = remote.slots, not remote.paid
         self.deferred, self.thinks = remote.deferred, remote.thinks
         self._guard = guard
@@ -56,26 +56,26 @@ class Hosted(Model):
         async with self._identifying:
             self._guard.forget_changed_judge()
             if not self._guard.identity:
-                found = await self.identity.identify()
+                found = await self.tracker.identify()
                 self._guard.start(found.revision)
                 self.weights, self.engine = found.weights, found.engine
                 self.thinks = self.thinks or found.thinks
         return self._guard.identity
 
     async def likely_identity(self) -> str:
-        found = await self.identity.guess()
+        found = await self.tracker.guess()
         self.thinks = self.thinks or found.thinks
         return found.revision.identity
 
     async def __call__(self, request: Request) -> Reply:
-        return await self.identity(request)
+        return await self.tracker(request)
 
     async def confirm(self) -> None:
-        await self.identity.confirm()
+        await self.tracker.confirm()
         self._guard.raise_shared_doubt()
 
     async def finish(self) -> None:
-        await self.identity.finish()
+        await self.tracker.finish()
         self._guard.raise_shared_doubt()
 
     def count_reused(self, at: float) -> None:
@@ -85,9 +85,9 @@ class Hosted(Model):
         return self._guard.trusts(ref, at)
 
     @property
-    def revision(self) -> str:
-        if isinstance(self.identity, ServedCandidate) and not self._guard.change_seen_by():
-            return self.identity.resume_id
+    def resume_revision(self) -> str:
+        if isinstance(self.tracker, ProbedCandidate) and not self._guard.change_seen_by():
+            return self.tracker.resume_revision
         return ""
 
     async def check(self) -> None:
@@ -107,10 +107,10 @@ class Hosted(Model):
 
     @property
     def overhead(self) -> Usage:
-        return self.remote.overhead + self._guard.spare.usage if self.remote.paid else NOTHING
+        return self.remote.overhead + self._guard.unstored.usage if self.remote.paid else NOTHING
 
 
-class OnTrust(Model):
+class UnprobedModel(Model):
     """A model that is not ours to probe, such as a function. Only a new name in replies shows."""
 
     def __init__(self, model: Model, history: ModelHistory, guard: Guard) -> None:
@@ -139,7 +139,7 @@ class OnTrust(Model):
 
     @property
     def overhead(self) -> Usage:
-        return self._guard.spare.usage
+        return self._guard.unstored.usage
 
 
 def hosted_model(
@@ -147,87 +147,87 @@ def hosted_model(
     name: str,
     history: ModelHistory,
     *,
-    stated: str | None,
+    pinned: str | None,
     reader: VerdictReader | None,
     freshness: Freshness | None = None,
 ) -> Model:
-    """A model that someone else serves. Only a judge has a `reader`."""
-    served = name.startswith("server:")
-    # A probe cannot vouch for replies that are written hours later, in a batch.
-    provided = not served and (remote.official or remote.uses_batches)
-    if stated and (reader or not provided or history.revisions.latest(name, stated)):
-        return _stated(name, stated, history, remote)
-    if reader and served:
-        return _served_judge(name, history, remote, reader)
+    """A model that someone else serves. `pinned` is its #REV. Only a judge has a `reader`."""
+    is_server = name.startswith("server:")
+    # A probe cannot confirm replies that are written hours later, in a batch.
+    provided = not is_server and (remote.official or remote.uses_batches)
+    if pinned and (reader or not provided or history.revisions.latest(name, pinned)):
+        return _pinned(name, pinned, history, remote)
+    if reader and is_server:
+        return _probed_judge(name, history, remote, reader)
     if reader:
         return _provider_judge(name, history, remote, reader)
-    if stated:
-        return _provider_candidate(f"{name}#{stated}", history, remote, None)
+    if pinned:
+        return _provider_candidate(f"{name}#{pinned}", history, remote, None)
     if provided:
         return _provider_candidate(name, history, remote, freshness)
-    return _served_candidate(name, history, remote)
+    return _probed_candidate(name, history, remote)
 
 
-def on_trust(model: Model, history: ModelHistory) -> Model:
+def unprobed_model(model: Model, history: ModelHistory) -> Model:
     """A model whose identity is the user's word."""
-    return OnTrust(model, history, Guard(history, NameLog(history)))
+    return UnprobedModel(model, history, Guard(history, UnprobedRevisionLog(history)))
 
 
-def is_stated(model: Model) -> bool:
-    return isinstance(model, Hosted) and isinstance(model.identity, Stated)
+def is_pinned(model: Model) -> bool:
+    return isinstance(model, Hosted) and isinstance(model.tracker, PinnedRevision)
 
 
 def is_provider_candidate(model: Model) -> bool:
-    return isinstance(model, Hosted) and isinstance(model.identity, ProviderCandidate)
+    return isinstance(model, Hosted) and isinstance(model.tracker, ProviderCandidate)
 
 
 def keep_submitted_revision(model: Model, id: str) -> None:
-    """Verdicts on this revision's answers wait in a batch. Only a served candidate need know."""
-    if isinstance(model, Hosted) and isinstance(model.identity, ServedCandidate):
-        model.identity.keep_submitted(id)
+    """Verdicts on this revision's answers wait in a batch. Only a probed candidate need know."""
+    if isinstance(model, Hosted) and isinstance(model.tracker, ProbedCandidate):
+        model.tracker.keep_submitted(id)
 
 
-def _stated(name: str, id: str, history: ModelHistory, remote: Remote) -> Hosted:
-    guard = Guard(history, NameLog(history, probed_as=name))
-    return Hosted(remote, guard, Stated(name, id, history, remote, guard))
+def _pinned(name: str, id: str, history: ModelHistory, remote: Remote) -> Hosted:
+    guard = Guard(history, UnprobedRevisionLog(history, name_when_probed=name))
+    return Hosted(remote, guard, PinnedRevision(name, id, history, remote, guard))
 
 
 def _provider_candidate(
     name: str, history: ModelHistory, remote: Remote, freshness: Freshness | None
 ) -> Hosted:
-    guard = Guard(history, NameLog(history, probed_as=name))
+    guard = Guard(history, UnprobedRevisionLog(history, name_when_probed=name))
     return Hosted(remote, guard, ProviderCandidate(name, history, remote, guard, freshness))
 
 
 def _provider_judge(
     name: str, history: ModelHistory, remote: Remote, reader: VerdictReader
 ) -> Hosted:
-    guard = Guard(history, NameLog(history))
+    guard = Guard(history, UnprobedRevisionLog(history))
     regrader = Regrader(history, remote, guard, reader)
     return Hosted(remote, guard, ProviderJudge(name, history, remote, guard, regrader))
 
 
-def _served_candidate(name: str, history: ModelHistory, remote: Remote) -> Hosted:
+def _probed_candidate(name: str, history: ModelHistory, remote: Remote) -> Hosted:
     matcher = RevisionMatcher(name, history)
-    log = ProbeLog(history, matcher)
+    log = ProbedRevisionLog(history, matcher)
     # Its weights are known by better evidence, so a new name since the last run is no change.
-    guard = Guard(history, log, heeds_stored_name=False)
+    guard = Guard(history, log, check_name_across_runs=False)
     monitor = Monitor(remote, guard, log)
-    replayer = Replayer(remote, guard.spare)
+    replayer = Replayer(remote, guard.unstored)
     recogniser = Recogniser(history, remote, monitor, matcher, replayer)
-    identity = ServedCandidate(history, remote, guard, monitor, matcher, recogniser, replayer)
-    return Hosted(remote, guard, identity)
+    tracker = ProbedCandidate(history, remote, guard, monitor, matcher, recogniser, replayer)
+    return Hosted(remote, guard, tracker)
 
 
-def _served_judge(
+def _probed_judge(
     name: str, history: ModelHistory, remote: Remote, reader: VerdictReader
 ) -> Hosted:
     matcher = RevisionMatcher(name, history)
-    log = ProbeLog(history, matcher)
+    log = ProbedRevisionLog(history, matcher)
     guard = Guard(history, log)
     regrader = Regrader(history, remote, guard, reader)
     monitor = Monitor(remote, guard, log, regrader)
     recogniser = Recogniser(
-        history, remote, monitor, matcher, Replayer(remote, guard.spare, reader)
+        history, remote, monitor, matcher, Replayer(remote, guard.unstored, reader)
     )
-    return Hosted(remote, guard, ServedJudge(guard, monitor, matcher, recogniser, regrader))
+    return Hosted(remote, guard, ProbedJudge(guard, monitor, matcher, recogniser, regrader))

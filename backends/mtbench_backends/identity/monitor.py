@@ -1,4 +1,4 @@
-"""A served model during a run: its replies stand only once a later probe finds the same weights."""
+"""A probed model during a run: its replies stand only once a later probe finds the same weights."""
 
 import asyncio
 import time
@@ -20,8 +20,8 @@ from mtbench_backends.remote import CallState, Remote
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
 
 
-class ProbeLog:
-    """The `RevisionLog` of a served model: up to when probes have confirmed this run's replies."""
+class ProbedRevisionLog:
+    """The `RevisionLog` of a probed model: up to when probes have confirmed this run's replies."""
 
     def __init__(self, history: ModelHistory, matcher: RevisionMatcher) -> None:
         self._history, self._matcher = history, matcher
@@ -29,7 +29,7 @@ class ProbeLog:
 
     def restart(self) -> None:
         # When the last probe began that showed no change, and the last that ruled one out.
-        self._probed_at = self._sure_at = time.time()
+        self._probed_at = self._conclusive_at = time.time()
         self.is_open = False  # Whether calls have been made since the last `close`.
         self.unprobed = 0  # Replies since the last probe began.
 
@@ -40,9 +40,9 @@ class ProbeLog:
         return self.unprobed >= _REPLIES or time.time() - self._probed_at > _SECONDS
 
     @property
-    def all_sure(self) -> bool:
+    def all_replies_confirmed(self) -> bool:
         """Whether a probe that ruled out a change has followed every reply."""
-        return not self.unprobed and self._sure_at >= self._probed_at
+        return not self.unprobed and self._conclusive_at >= self._probed_at
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         row = self._history.revisions.of_run(self._matcher.name, ref.file).get(identity)
@@ -64,10 +64,10 @@ class ProbeLog:
     def count_reply(self) -> None:
         self.unprobed += 1
 
-    def confirm(self, revision: Revision, began: float, replies: int, *, sure: bool) -> None:
+    def confirm(self, revision: Revision, began: float, replies: int, *, conclusive: bool) -> None:
         """A probe that began then, after so many replies, showed no change."""
-        if sure:
-            self._sure_at = began
+        if conclusive:
+            self._conclusive_at = began
         self._probed_at, self.unprobed = began, max(0, self.unprobed - replies)
         self._write(revision, until=began)
 
@@ -78,7 +78,7 @@ class ProbeLog:
 
     def distrust_noisy_probes(self) -> None:
         """The probes that could not rule out a change may have taken one for noise."""
-        self._probed_at = self._sure_at
+        self._probed_at = self._conclusive_at
 
     def retire(self, revision: Revision) -> None:
         if self._history.judge:  # Its grades can show a change that earlier probes took for noise.
@@ -95,12 +95,12 @@ class ProbeLog:
 
 
 class Monitor:
-    """Sends a served model's calls, and probes between them and before a score."""
+    """Sends a probed model's calls, and probes between them and before a score."""
 
     _detector: DriftDetector  # From `start` on.
 
     def __init__(
-        self, remote: Remote, guard: Guard, log: ProbeLog, regrader: Regrader | None = None
+        self, remote: Remote, guard: Guard, log: ProbedRevisionLog, regrader: Regrader | None = None
     ) -> None:
         """Only a judge has a `regrader`, which settles what a probe leaves in doubt."""
         self._remote, self._guard, self._log, self._regrader = remote, guard, log, regrader
@@ -118,7 +118,7 @@ class Monitor:
 
     async def is_unchanged(self) -> bool:
         """Since `start`. It records nothing, and so can be asked before the identity is settled."""
-        return await self._detector.measure(closely=True) in (Drift.NONE, Drift.NOISE)
+        return await self._detector.measure(thorough=True) in (Drift.NONE, Drift.NOISE)
 
     async def __call__(self, request: Request) -> Reply:
         guard = self._guard
@@ -137,8 +137,8 @@ class Monitor:
 
     async def finish(self) -> None:
         async with self._probing:
-            if self._log.is_open and not self._log.all_sure:
-                await self._probe(closely=True, for_a_score=True)
+            if self._log.is_open and not self._log.all_replies_confirmed:
+                await self._probe(thorough=True, for_a_score=True)
         self._guard.raise_doubt()
         if self._log.is_open:
             self._log.close(self._guard.revision)
@@ -154,19 +154,19 @@ class Monitor:
         while isinstance(outcome, CallState):  # The server may have restarted with other weights.
             async with self._probing:
                 if remote.lost_connections != self._lost_at_probe:
-                    await self._probe(closely=True)
+                    await self._probe(thorough=True)
             self._guard.raise_doubt()
             outcome = await remote.call_unless_disconnected(request, self._lost_at_probe, outcome)
         return outcome
 
-    async def _probe(self, *, closely: bool = False, for_a_score: bool = False) -> None:
+    async def _probe(self, *, thorough: bool = False, for_a_score: bool = False) -> None:
         """Record up to when the replies stand, or that they no longer do."""
         guard, log = self._guard, self._log
         if guard.doubt:
             return
         began, lost, replies = time.time(), self._remote.lost_connections, log.unprobed
         try:
-            drift = await self._detector.measure(closely=closely)
+            drift = await self._detector.measure(thorough=thorough)
         except SeveralModels as error:
             guard.stop(error)
             log.void_run(guard.revision)
@@ -176,9 +176,9 @@ class Monitor:
         if drift in (Drift.NEAR, Drift.FAR):
             guard.model_changed("the server's weights were swapped during the run")
             return
-        sure = await self._rules_out_change(drift, for_a_score=for_a_score)
+        conclusive = await self._rules_out_change(drift, for_a_score=for_a_score)
         if not guard.doubt:
-            log.confirm(guard.revision, began, replies, sure=sure)
+            log.confirm(guard.revision, began, replies, conclusive=conclusive)
             self._lost_at_probe = lost
 
     async def _rules_out_change(self, drift: Drift, *, for_a_score: bool) -> bool:
@@ -186,7 +186,7 @@ class Monitor:
         if not self._regrader:
             return drift is Drift.NONE
         if drift is Drift.NONE and self._detector.first.result.has_logprobs:
-            self._regrader.vouch(time.time())
+            self._regrader.mark_unchanged(time.time())
             return True
         if for_a_score:
             await self._regrader.regrade()

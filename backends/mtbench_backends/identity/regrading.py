@@ -66,7 +66,7 @@ class Regrader:
     def make_due(self) -> None:
         self._same_at, self._alike_at_start = 0.0, None
 
-    def vouch(self, at: float) -> None:
+    def mark_unchanged(self, at: float) -> None:
         """It was the judge of its stored replies at this time."""
         self._same_at, self._alike_at_start = at, None
 
@@ -120,7 +120,7 @@ class Regrader:
         if not alike:
             guard.model_changed("it no longer grades the stored items as it did")
             return
-        self.vouch(began)
+        self.mark_unchanged(began)
         self._judged_since_regrading = False
         if deferred and not guard.doubt:
             self._history.add(replace(guard.revision, at=began))
@@ -140,7 +140,7 @@ class Regrader:
                 "graded again outside the batch, at full price."
             )
         reply = await self._remote(request)  # A stored request has no key, so it joins no batch.
-        self._guard.spare.discard(reply)
+        self._guard.unstored.discard(reply)
         return reply
 
 

@@ -29,7 +29,7 @@ class ServerInfo(Struct, frozen=True):
 
     engine: str = ""
     # When the process started, and the version that someone gave its weights. Empty unless both
-    # are known, since only together do they vouch for the weights.
+    # are known, since only together do they identify the weights.
     process: str = ""
 
 
@@ -78,8 +78,8 @@ class DriftDetector:
         self.first, self._remote = first, remote
         self._noisy = False  # Under load. Then only an idle server can show a near change.
 
-    async def measure(self, *, closely: bool) -> Drift:
-        """Four tiny calls, unless they differ. `closely` is worth a stall, as at the end."""
+    async def measure(self, *, thorough: bool) -> Drift:
+        """Four tiny calls, unless they differ. `thorough` is worth a stall, as at the end."""
         remote, first = self._remote, self.first.result
         quick = await run_quick_probe(remote, first)
         if quick == first.probe:
@@ -87,14 +87,14 @@ class DriftDetector:
         if self.first.server.process and await self._has_another_weight_version():
             return Drift.NEAR
         far = not within_rounding(quick, first.probe)
-        if not far and (not first.steady or (self._noisy and not closely)):
+        if not far and (not first.steady or (self._noisy and not thorough)):
             return Drift.NOISE
         now = await probe_server(remote)
         # What a steady server said was no noise, even if the first weights are back by now.
         if (far and now.steady) or not within_rounding(now.probe, first.probe):
             return Drift.FAR
         self._noisy = True
-        if not (first.steady and (now.steady or closely)):
+        if not (first.steady and (now.steady or thorough)):
             return Drift.NOISE
         now = await _probe_idle_server(remote, first)
         if not now.steady:

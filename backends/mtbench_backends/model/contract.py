@@ -53,7 +53,7 @@ class Model(ABC):
         """About this many more calls are coming."""
 
     @property
-    def revision(self) -> str:
+    def resume_revision(self) -> str:
         """The #REV that resumes an unfinished run, where the server cannot say."""
         return ""
 

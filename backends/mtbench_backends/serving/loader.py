@@ -104,7 +104,7 @@ class Loader:
             return running
         if not (running and await self._try_swap(running, spec, label)):
             return await self._start(host, spec, label, seconds)
-        trusted = spec.is_dense_and_unquantised and self.checkpoints < LONG_RUN
+        trusted = spec.is_low_risk_to_swap and self.checkpoints < LONG_RUN
         outcome = self._proofs.outcome(running.proof_key)  # Another GPU may have a proof now.
         if outcome == "equal" or (outcome is None and trusted):
             self.swaps += 1

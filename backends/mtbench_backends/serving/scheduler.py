@@ -26,15 +26,15 @@ _REMEMBER_NO_HOST_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
 
-class Slot:
+class HeldHost:
     """A host that we hold, and the server that runs on it."""
 
     def __init__(self, host: Host, loader: Loader) -> None:
-        self.host = host
+        self.gpus = host.gpus
         self.spec: ServerSpec | None = None  # Of the latest load, finished or not.
         self.broken = False
         self._calls: set[asyncio.Timeout] = set()
-        self._loader = loader
+        self._host, self._loader = host, loader
         self._server: EngineServer | None = None
         self._loading: asyncio.Task[EngineServer] | None = None
 
@@ -64,7 +64,7 @@ class Slot:
             raise Transient("its server was given up") from None
 
     def give_up(self) -> None:
-        """End the calls in flight. The scheduler then closes this slot."""
+        """End the calls in flight. The scheduler then closes this host."""
         self.broken = True
         while self._calls:
             self._calls.pop().reschedule(0)
@@ -75,7 +75,7 @@ class Slot:
                 self._loading.cancel()
                 await asyncio.wait([self._loading])
         finally:
-            await self.host.release()
+            await self._host.release()
 
     async def _load(
         self,
@@ -91,7 +91,7 @@ class Slot:
         self._loader.raise_if_start_would_fail(spec)
         running, self._server = self._server, None
         try:
-            server = await self._loader.load(self.host, running, spec, label, seconds)
+            server = await self._loader.load(self._host, running, spec, label, seconds)
             spec.contents.check_unchanged()
         except Error:
             self.give_up()
@@ -105,7 +105,7 @@ class Slot:
 class Lease:
     """The right to call one server, which may still be starting."""
 
-    slot: Slot
+    host: HeldHost
     server: asyncio.Task[EngineServer]
     loaded_for: "GpuClient"  # Where adapters share the server, the first of them.
 
@@ -142,8 +142,8 @@ class GpuScheduler:
         self.gpu_seconds: dict[GpuClient, float] = defaultdict(float)
         self._hosts, self._loader, self._activity = hosts, loader, activity
         self._linger_seconds = linger_seconds
-        self._slots: dict[Slot, float] = {}  # With when each last had a holder.
-        self._held: dict[GpuClient, Lease] = {}
+        self._held_hosts: dict[HeldHost, float] = {}  # With when each last had a holder.
+        self._leases: dict[GpuClient, Lease] = {}
         self._waiting: dict[GpuClient, tuple[ServerSpec, asyncio.Future[Lease]]] = {}
         self._expected: dict[GpuClient, float] = {}  # Until when each may ask for a lease.
         self._ticking: asyncio.Task[None] | None = None
@@ -155,11 +155,11 @@ class GpuScheduler:
 
     async def lease(self, client: GpuClient, spec: ServerSpec) -> Lease:
         self._ticking = self._ticking or asyncio.create_task(self._tick())
-        if (lease := self._held.get(client)) and lease.slot.broken:
-            self._retire(lease.slot)
+        if (lease := self._leases.get(client)) and lease.host.broken:
+            self._retire(lease.host)
         elif lease:
             return lease
-        if self._no_host and not self._slots and time.monotonic() < self._no_host_until:
+        if self._no_host and not self._held_hosts and time.monotonic() < self._no_host_until:
             # Repeat the error, or each checkpoint in turn would sit through the same long wait.
             self._no_host_until = time.monotonic() + _REMEMBER_NO_HOST_SECONDS
             raise self._no_host
@@ -172,7 +172,7 @@ class GpuScheduler:
     def release(self, client: GpuClient) -> None:
         self._count_time()
         self._expected.pop(client, None)
-        if self._held.pop(client, None):
+        if self._leases.pop(client, None):
             self._assign()
 
     def expect(self, client: GpuClient, seconds: float) -> None:
@@ -185,19 +185,19 @@ class GpuScheduler:
         now = time.monotonic()
         ahead = sum(now < until <= now + GRACE_SECONDS for until in self._expected.values())
         ahead += sum(not client.judge for client in self._waiting)
-        return ahead >= max(1, len(self._slots))
+        return ahead >= max(1, len(self._held_hosts))
 
     async def close(self) -> None:
         self._count_time()
         for _, granted in self._waiting.values():
             granted.cancel()
         self._waiting.clear()
-        self._held.clear()
+        self._leases.clear()
         for task in filter(None, (self._ticking, self._acquiring)):
             task.cancel()
             self._tasks.add(task)
-        for slot in list(self._slots):
-            self._retire(slot)
+        for host in list(self._held_hosts):
+            self._retire(host)
         try:
             await asyncio.gather(*self._tasks, return_exceptions=True)
         finally:
@@ -213,18 +213,18 @@ class GpuScheduler:
         self._count_time()
         now = time.monotonic()
         self._expected = {client: until for client, until in self._expected.items() if until > now}
-        for slot in [slot for slot in self._slots if slot.broken]:
-            self._retire(slot)
+        for host in [host for host in self._held_hosts if host.broken]:
+            self._retire(host)
         for client in [client for client in self._waiting if not client.calls]:
             self._waiting.pop(client)[1].cancel()
-        for client in [client for client in self._held if self._should_release(client, now)]:
-            del self._held[client]
+        for client in [client for client in self._leases if self._should_release(client, now)]:
+            del self._leases[client]
 
         # With one host the judge takes its turn after the answers. With several it gets its own.
-        judge_last = len(self._slots) < 2
+        judge_last = len(self._held_hosts) < 2
         unserved = False
         for client in sorted(self._waiting, key=lambda c: (c.judge == judge_last, c.order)):
-            deferred = client.judge and judge_last and self._expected and self._free_slots()
+            deferred = client.judge and judge_last and self._expected and self._free_hosts()
             if not deferred and not self._grant(client):
                 unserved = True
 
@@ -235,55 +235,56 @@ class GpuScheduler:
             self._track(self._acquiring)
             self._acquiring = None
         if not (self._waiting or self._expected):
-            for slot in self._free_slots():
-                if now - self._slots[slot] > self._linger_seconds:
-                    self._retire(slot)
+            for host in self._free_hosts():
+                if now - self._held_hosts[host] > self._linger_seconds:
+                    self._retire(host)
 
     def _should_release(self, client: GpuClient, now: float) -> bool:
         if client.calls or now - client.last_call < GRACE_SECONDS:
             return False
         # While answers are being written elsewhere, more work for the judge is on its way.
         if client.judge and any(
-            not c.judge for c in (*self._held, *self._waiting, *self._expected)
+            not c.judge for c in (*self._leases, *self._waiting, *self._expected)
         ):
-            judges = {lease.slot for holder, lease in self._held.items() if holder.judge}
-            if len(judges) < len(self._slots):
+            judges = {lease.host for holder, lease in self._leases.items() if holder.judge}
+            if len(judges) < len(self._held_hosts):
                 return False
         return bool(self._waiting) or all(
-            not other.calls and now - other.last_call > IDLE_SECONDS for other in self._held
+            not other.calls and now - other.last_call > IDLE_SECONDS for other in self._leases
         )
 
     def _grant(self, client: GpuClient) -> bool:
         spec, granted = self._waiting[client]
         if (lease := self._lease_to_share(client, spec)) is None:
-            if not (free := self._free_slots()):
+            if not (free := self._free_hosts()):
                 return False
-            slot = max(free, key=lambda slot: _reuse_score(slot.spec, spec))
-            lease = Lease(slot, slot.load(spec, client.label, client.start_seconds), client)
-        self._held[client] = lease
+            host = max(free, key=lambda host: _reuse_score(host.spec, spec))
+            lease = Lease(host, host.load(spec, client.label, client.start_seconds), client)
+        self._leases[client] = lease
         del self._waiting[client]
         granted.set_result(lease)
         return True
 
     def _lease_to_share(self, client: GpuClient, spec: ServerSpec) -> Lease | None:
         """A lease to share: an adapter's on the same base, or a self-judging model's own."""
-        for lease in self._held.values():
-            if lease.slot.spec and lease.slot.spec.server_key == spec.server_key:
-                holders = (other for other, held in self._held.items() if held is lease)
+        for lease in self._leases.values():
+            if lease.host.spec and lease.host.spec.server_key == spec.server_key:
+                holders = (other for other, held in self._leases.items() if held is lease)
                 if sum(other.judge == client.judge for other in holders) < spec.models_per_server:
                     return lease
         return None
 
-    def _free_slots(self) -> list[Slot]:
-        taken = {lease.slot for lease in self._held.values()}
-        return [slot for slot in self._slots if slot not in taken]
+    def _free_hosts(self) -> list[HeldHost]:
+        taken = {lease.host for lease in self._leases.values()}
+        return [host for host in self._held_hosts if host not in taken]
 
     async def _acquire(self) -> None:
         try:
-            with contextlib.nullcontext() if self._slots else self._activity.waiting_for("a GPU"):
+            waiting = self._activity.waiting_for("a GPU")
+            with contextlib.nullcontext() if self._held_hosts else waiting:
                 host = await self._next_host()
             self._count_time()
-            self._slots[Slot(host, self._loader)] = time.monotonic()
+            self._held_hosts[HeldHost(host, self._loader)] = time.monotonic()
         except Error as error:
             self._no_host, self._no_host_until = error, time.monotonic() + _REMEMBER_NO_HOST_SECONDS
             for _, granted in self._waiting.values():
@@ -294,18 +295,20 @@ class GpuScheduler:
 
     async def _next_host(self) -> Host:
         while True:
-            had_none = not self._slots
+            had_none = not self._held_hosts
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(NO_GPU_SECONDS):
                     return await self._hosts.acquire()
             if had_none:
                 raise Unavailable(f"no GPU became free in {NO_GPU_SECONDS:g} s")
 
-    def _retire(self, slot: Slot) -> None:
-        slot.give_up()
-        del self._slots[slot]
-        self._held = {client: held for client, held in self._held.items() if held.slot is not slot}
-        self._track(asyncio.create_task(slot.close()))
+    def _retire(self, host: HeldHost) -> None:
+        host.give_up()
+        del self._held_hosts[host]
+        self._leases = {
+            client: lease for client, lease in self._leases.items() if lease.host is not host
+        }
+        self._track(asyncio.create_task(host.close()))
 
     def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
@@ -314,13 +317,13 @@ class GpuScheduler:
     def _count_time(self) -> None:
         now = time.monotonic()
         seconds, self._counted_at = now - self._counted_at, now
-        for slot in self._slots:
-            holders = [client for client, lease in self._held.items() if lease.slot is slot]
+        for host in self._held_hosts:
+            holders = [client for client, lease in self._leases.items() if lease.host is host]
             for client in holders:
-                self.gpu_seconds[client] += seconds * slot.host.gpus / len(holders)
-                self._slots[slot] = now
+                self.gpu_seconds[client] += seconds * host.gpus / len(holders)
+                self._held_hosts[host] = now
             self.held_seconds += seconds
-            self.generating_seconds += seconds if slot.is_generating else 0.0
+            self.generating_seconds += seconds if host.is_generating else 0.0
 
 
 def _reuse_score(loaded: ServerSpec | None, wanted: ServerSpec) -> int:

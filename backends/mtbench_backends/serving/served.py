@@ -147,12 +147,12 @@ class Served(Model):
             while True:
                 lease, connection = await self._connect()
                 try:
-                    async with lease.slot.generating():
+                    async with lease.host.generating():
                         return await connection(request)
                 except (Transient, Unavailable):
                     async with self._connecting:
                         process = connection.server.process
-                        if not lease.slot.broken and await process.is_healthy():
+                        if not lease.host.broken and await process.is_healthy():
                             raise
                         if lease not in self._lost_leases:
                             self._record_lost_server(lease, await process.exit_reason())
@@ -219,7 +219,7 @@ class Served(Model):
         return None
 
     def _record_lost_server(self, lease: Lease, cause: str) -> None:
-        lease.slot.give_up()
+        lease.host.give_up()
         self._lost_leases.add(lease)
         if len(self._lost_leases) > RESTARTS:
             self._failure = Unavailable(f"its server died {len(self._lost_leases)} times: {cause}")

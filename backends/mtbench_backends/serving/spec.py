@@ -86,7 +86,8 @@ class ServerSpec:
         return self.engine == "vllm" and not self._lora_rank and bool(self.contents.tensor_names)
 
     @cached_property
-    def is_dense_and_unquantised(self) -> bool:
+    def is_low_risk_to_swap(self) -> bool:
+        """Whether it is dense and not quantised, and has no risky vLLM argument."""
         contents = self.contents
         names = (*contents.config, *contents.text_config, *(f.name for f in contents.support_files))
         return not (

@@ -26,7 +26,7 @@ from mtbench.statistics.types import Report
 from mtbench_backends.activity import Activity
 from mtbench_backends.batching.ledger import Batch
 from mtbench_backends.errors import Error, Status, UsageError
-from mtbench_backends.identity.models import is_stated, keep_submitted_revision
+from mtbench_backends.identity.models import is_pinned, keep_submitted_revision
 from mtbench_backends.network import Network
 from mtbench_backends.settings import CostSettings
 from mtbench_backends.store.jsonl import digest
@@ -56,7 +56,7 @@ class AnsweringModels:
 
 def _revision_to_record(candidate: Candidate) -> str:
     """Empty if a later run can find its answers without a #REV."""
-    needs_one = candidate.model.revision or is_stated(candidate.model)
+    needs_one = candidate.model.resume_revision or is_pinned(candidate.model)
     return candidate.identity.rpartition("#")[2] if needs_one else ""
 
 

@@ -24,7 +24,7 @@ from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
 from mtbench_backends.identity.history import ModelHistory, ModelRegistry
-from mtbench_backends.identity.models import hosted_model, on_trust
+from mtbench_backends.identity.models import hosted_model, unprobed_model
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
@@ -161,7 +161,7 @@ class ModelFactory:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            model = on_trust(FunctionModel(name, table), self._history(label, table, role))
+            model = unprobed_model(FunctionModel(name, table), self._history(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -200,7 +200,7 @@ class ModelFactory:
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
             self._history(label, table, role, remote.where),
-            stated=name.revision,
+            pinned=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )

@@ -255,7 +255,9 @@ class Session:
     def _keep_how_to_resume(self) -> None:
         """A server that cannot show its weights would otherwise be asked everything again."""
         answering = self.factory.answering
-        revisions = revisions_to_add([(c.label, c.source, c.model.revision) for c in answering])
+        revisions = revisions_to_add(
+            [(c.label, c.source, c.model.resume_revision) for c in answering]
+        )
         if revisions and not self.run.dry_run:
             self.run.activity.keep_how_to_resume(how_to_resume(self.run.settings, revisions))
 

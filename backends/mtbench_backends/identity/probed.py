@@ -1,4 +1,4 @@
-"""Identities that rest on a probe: a served candidate and a served judge.
+"""Trackers that rest on a probe: a probed candidate and a probed judge.
 
 Where the probe neither proves a stored revision nor rules it out, a candidate is asked its stored
 answers again, as those are cheap. A judge goes on, and regrades before its first new verdict.
@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
+from mtbench_backends.identity.guard import Guard, Identified, UnstoredReplies
 from mtbench_backends.identity.history import ModelHistory, ProbedModel
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
@@ -46,21 +46,21 @@ class Replayer:
     """Asks stored requests again. Should the stored replies not stand, the new ones are used."""
 
     def __init__(
-        self, remote: Remote, spare: SpareReplies, reader: VerdictReader | None = None
+        self, remote: Remote, unstored: UnstoredReplies, reader: VerdictReader | None = None
     ) -> None:
         """Only a judge has a `reader`."""
-        self._remote, self._spare, self._reader = remote, spare, reader
+        self._remote, self._unstored, self._reader = remote, unstored, reader
 
     async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
         """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
         stored = call.reply
         assert stored
-        if not (fresh := self._spare.get(call.request)):
+        if not (fresh := self._unstored.get(call.request)):
             try:
                 fresh = await self._remote(call.request)
             except Refused:
                 return False
-            self._spare.keep(call.request, fresh)
+            self._unstored.keep(call.request, fresh)
         if not self._reader:
             return _text(stored) == _text(fresh)
         if stored.text == fresh.text or result.fingerprint:
@@ -81,7 +81,7 @@ class StoppedRun(Struct, frozen=True):
 
 
 class Recogniser:
-    """The steps of identifying a served model that a candidate and a judge share."""
+    """The steps of identifying a probed model that a candidate and a judge share."""
 
     def __init__(
         self,
@@ -171,7 +171,7 @@ class Recogniser:
         return tail
 
 
-class ServedJudge:
+class ProbedJudge:
     def __init__(
         self,
         guard: Guard,
@@ -193,7 +193,7 @@ class ServedJudge:
         for stopped in self._recogniser.stopped_runs(row.identity):
             await self._confirm_stopped_run(stopped, first.result)
         if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
-            self._regrader.vouch(began)
+            self._regrader.mark_unchanged(began)
         return self._recogniser.register(row, first)
 
     async def guess(self) -> Identified:
@@ -232,7 +232,7 @@ class ServedJudge:
         return False
 
 
-class ServedCandidate:
+class ProbedCandidate:
     def __init__(
         self,
         history: ModelHistory,
@@ -246,16 +246,16 @@ class ServedCandidate:
         self._history, self._remote, self._guard = history, remote, guard
         self._monitor, self._matcher = monitor, matcher
         self._recogniser, self._replayer = recogniser, replayer
-        self._resume_id = ""
+        self._resume_revision = ""
 
     @property
-    def resume_id(self) -> str:
+    def resume_revision(self) -> str:
         """The #REV that resumes an unfinished run for free, where the server itself cannot say."""
-        return "" if self._guard.doubt else self._resume_id
+        return "" if self._guard.doubt else self._resume_revision
 
     def keep_submitted(self, id: str) -> None:
         """Verdicts on this revision's answers wait in a batch, so `identify` does not test it."""
-        self._resume_id = id
+        self._resume_revision = id
 
     async def identify(self) -> Identified:
         history, matcher = self._history, self._matcher
@@ -283,10 +283,12 @@ class ServedCandidate:
             await self._confirm_stopped_run(stopped, result)
         found = self._recogniser.register(row, first)
         provable = process or result.fingerprint
-        self._resume_id = "" if provable else found.revision.id
+        self._resume_revision = "" if provable else found.revision.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
             history.add(found.revision)
-        if repeated and not self._resume_id:  # So that the next run knows it by its probe alone.
+        if (
+            repeated and not self._resume_revision
+        ):  # So that the next run knows it by its probe alone.
             history.add(found.revision)
         return found
 
@@ -326,7 +328,7 @@ class ServedCandidate:
     def _awaits_verdicts(self, row: Revision, result: ProbeResult) -> bool:
         # Steady replies that differ from the stored probe's are no noise.
         may_be_noise = not result.steady or result.probe == row.probe
-        return row.id == self._resume_id and may_be_noise and not row.doubt
+        return row.id == self._resume_revision and may_be_noise and not row.doubt
 
     async def _answers_repeat(self, row: Revision, result: ProbeResult) -> bool:
         history, calls = self._history, self._to_ask_again(row, result)
