@@ -1,4 +1,4 @@
-"""A served model during a run: its replies stand only once a later probe finds the same weights."""
+"""A probed model during a run: its replies stand only once a later probe finds the same weights."""
 
 import asyncio
 import time
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from mtbench_backends.calls import CallRef, Reply, Request
 from mtbench_backends.errors import Transient
 from mtbench_backends.identity.guard import Guard, SeveralModels
+from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.regrading import Regrader
-from mtbench_backends.identity.revisions import Records, Revision
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
 from mtbench_backends.remote import CallState, Remote
 
@@ -19,16 +20,16 @@ from mtbench_backends.remote import CallState, Remote
 _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
 
 
-class ProbeLog:
-    """The `RevisionLog` of a served model: up to when probes have confirmed this run's replies."""
+class ProbedRevisionLog:
+    """The `RevisionLog` of a probed model: up to when probes have confirmed this run's replies."""
 
-    def __init__(self, records: Records, matcher: RevisionMatcher) -> None:
-        self._records, self._matcher = records, matcher
+    def __init__(self, history: ModelHistory, matcher: RevisionMatcher) -> None:
+        self._history, self._matcher = history, matcher
         self.restart()
 
     def restart(self) -> None:
         # When the last probe began that showed no change, and the last that ruled one out.
-        self._probed_at = self._sure_at = time.time()
+        self._probed_at = self._conclusive_at = time.time()
         self.is_open = False  # Whether calls have been made since the last `close`.
         self.unprobed = 0  # Replies since the last probe began.
 
@@ -39,15 +40,15 @@ class ProbeLog:
         return self.unprobed >= _REPLIES or time.time() - self._probed_at > _SECONDS
 
     @property
-    def all_sure(self) -> bool:
+    def all_replies_confirmed(self) -> bool:
         """Whether a probe that ruled out a change has followed every reply."""
-        return not self.unprobed and self._sure_at >= self._probed_at
+        return not self.unprobed and self._conclusive_at >= self._probed_at
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
-        row = self._records.revisions.of_run(self._matcher.name, ref.file).get(identity)
+        row = self._history.revisions.of_run(self._matcher.name, ref.file).get(identity)
         if row is None or row.until is None or at < row.until:
             return True
-        return ref.file == self._records.run and not row.doubt
+        return ref.file == self._history.run and not row.doubt
 
     def open(self, revision: Revision) -> None:
         """Before a call leaves, so that a killed run leaves its replies marked as unconfirmed."""
@@ -63,13 +64,10 @@ class ProbeLog:
     def count_reply(self) -> None:
         self.unprobed += 1
 
-    def make_probe_due(self) -> None:
-        self.unprobed = _REPLIES
-
-    def confirm(self, revision: Revision, began: float, replies: int, *, sure: bool) -> None:
+    def confirm(self, revision: Revision, began: float, replies: int, *, conclusive: bool) -> None:
         """A probe that began then, after so many replies, showed no change."""
-        if sure:
-            self._sure_at = began
+        if conclusive:
+            self._conclusive_at = began
         self._probed_at, self.unprobed = began, max(0, self.unprobed - replies)
         self._write(revision, until=began)
 
@@ -80,10 +78,10 @@ class ProbeLog:
 
     def distrust_noisy_probes(self) -> None:
         """The probes that could not rule out a change may have taken one for noise."""
-        self._probed_at = self._sure_at
+        self._probed_at = self._conclusive_at
 
     def retire(self, revision: Revision) -> None:
-        if self._records.judge:  # Its grades can show a change that earlier probes took for noise.
+        if self._history.judge:  # Its grades can show a change that earlier probes took for noise.
             self.distrust_noisy_probes()
         self._matcher.exclude(revision.id)
         if self.is_open:
@@ -93,20 +91,21 @@ class ProbeLog:
         self._write(revision, until=0.0, doubt=True)
 
     def _write(self, revision: Revision, *, until: float | None, doubt: bool = False) -> None:
-        self._records.add(replace(revision, at=time.time(), until=until, doubt=doubt))
+        self._history.add(replace(revision, at=time.time(), until=until, doubt=doubt))
 
 
 class Monitor:
-    """Sends a served model's calls, and probes between them and before a score."""
+    """Sends a probed model's calls, and probes between them and before a score."""
 
     _detector: DriftDetector  # From `start` on.
 
     def __init__(
-        self, remote: Remote, guard: Guard, log: ProbeLog, regrader: Regrader | None = None
+        self, remote: Remote, guard: Guard, log: ProbedRevisionLog, regrader: Regrader | None = None
     ) -> None:
         """Only a judge has a `regrader`, which settles what a probe leaves in doubt."""
         self._remote, self._guard, self._log, self._regrader = remote, guard, log, regrader
         self._probing = asyncio.Lock()
+        self._lost_at_probe = 0  # The remote's `lost_connections` when the last good probe began.
 
     async def start(self) -> FirstProbe:
         """Take the probe that all later ones are compared with."""
@@ -114,12 +113,12 @@ class Monitor:
         # Noise from our own calls would cost a candidate its stored answers, and a judge little.
         first = await take_first_probe(self._remote, retake_if_noisy=not self._regrader)
         self._detector = DriftDetector(self._remote, first)
-        self._remote.vouch(first.losses)
+        self._lost_at_probe = first.lost_connections
         return first
 
     async def is_unchanged(self) -> bool:
         """Since `start`. It records nothing, and so can be asked before the identity is settled."""
-        return await self._detector.measure(closely=True) in (Drift.NONE, Drift.NOISE)
+        return await self._detector.measure(thorough=True) in (Drift.NONE, Drift.NOISE)
 
     async def __call__(self, request: Request) -> Reply:
         guard = self._guard
@@ -138,8 +137,8 @@ class Monitor:
 
     async def finish(self) -> None:
         async with self._probing:
-            if self._log.is_open and not self._log.all_sure:
-                await self._probe(closely=True, for_a_score=True)
+            if self._log.is_open and not self._log.all_replies_confirmed:
+                await self._probe(thorough=True, for_a_score=True)
         self._guard.raise_doubt()
         if self._log.is_open:
             self._log.close(self._guard.revision)
@@ -151,23 +150,23 @@ class Monitor:
                 async with self._probing:
                     await self._probe()
         self._guard.raise_doubt()
-        outcome = await remote.call_if_vouched(request)
+        outcome = await remote.call_unless_disconnected(request, self._lost_at_probe)
         while isinstance(outcome, CallState):  # The server may have restarted with other weights.
             async with self._probing:
-                if remote.losses != remote.vouched:
-                    await self._probe(closely=True)
+                if remote.lost_connections != self._lost_at_probe:
+                    await self._probe(thorough=True)
             self._guard.raise_doubt()
-            outcome = await remote.call_if_vouched(request, outcome)
+            outcome = await remote.call_unless_disconnected(request, self._lost_at_probe, outcome)
         return outcome
 
-    async def _probe(self, *, closely: bool = False, for_a_score: bool = False) -> None:
+    async def _probe(self, *, thorough: bool = False, for_a_score: bool = False) -> None:
         """Record up to when the replies stand, or that they no longer do."""
         guard, log = self._guard, self._log
         if guard.doubt:
             return
-        began, losses, replies = time.time(), self._remote.losses, log.unprobed
+        began, lost, replies = time.time(), self._remote.lost_connections, log.unprobed
         try:
-            drift = await self._detector.measure(closely=closely)
+            drift = await self._detector.measure(thorough=thorough)
         except SeveralModels as error:
             guard.stop(error)
             log.void_run(guard.revision)
@@ -177,36 +176,18 @@ class Monitor:
         if drift in (Drift.NEAR, Drift.FAR):
             guard.model_changed("the server's weights were swapped during the run")
             return
-        sure = await self._rules_out_change(drift, for_a_score=for_a_score)
+        conclusive = await self._rules_out_change(drift, for_a_score=for_a_score)
         if not guard.doubt:
-            log.confirm(guard.revision, began, replies, sure=sure)
-            self._remote.vouch(losses)
+            log.confirm(guard.revision, began, replies, conclusive=conclusive)
+            self._lost_at_probe = lost
 
     async def _rules_out_change(self, drift: Drift, *, for_a_score: bool) -> bool:
         """After a probe that showed none. A judge needs equal logprobs, or its old grades again."""
         if not self._regrader:
             return drift is Drift.NONE
         if drift is Drift.NONE and self._detector.first.result.has_logprobs:
-            self._regrader.vouch(time.time())
+            self._regrader.mark_unchanged(time.time())
             return True
         if for_a_score:
             await self._regrader.regrade()
         return for_a_score
-
-
-class CheckSender:
-    """The backend for stored requests that a served model is asked again, as part of a check."""
-
-    def __init__(self, remote: Remote, log: ProbeLog) -> None:
-        self._remote, self._log = remote, log
-
-    async def __call__(self, request: Request) -> Reply:
-        remote = self._remote
-        outcome = await remote.call_if_vouched(request)
-        while isinstance(
-            outcome, CallState
-        ):  # One check must not start another, so the probe waits.
-            self._log.make_probe_due()
-            remote.vouch(remote.losses)
-            outcome = await remote.call_if_vouched(request, outcome)
-        return outcome

@@ -11,7 +11,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from mtbench.grading.mode import Mode
-from mtbench.running.batches import revisions_of
+from mtbench.running.batches import AnsweringModels
 from mtbench.running.context import Run
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
@@ -23,8 +23,9 @@ from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
-from mtbench_backends.identity.models import hosted_model, on_trust
-from mtbench_backends.identity.revisions import Records, Revisions
+from mtbench_backends.identity.history import ModelHistory, ModelRegistry
+from mtbench_backends.identity.models import hosted_model, unprobed_model
+from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
 from mtbench_backends.network import Network
@@ -54,23 +55,25 @@ class AnswersFile:
 
 class ModelFactory:
     def __init__(self, run: Run, stack: AsyncExitStack) -> None:
-        self.all_models: list[LabelledModel] = []  # With the judges, and cascades' parts.
+        self.answering = AnsweringModels()  # With cascades' parts, and the writer of references.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
         self.network = Network(
-            run.activity, run.settings, run.folder.path, dry_run=run.dry_run, candidates=self
+            run.activity,
+            run.settings,
+            run.folder.path,
+            dry_run=run.dry_run,
+            candidates=self.answering,
         )
         self._run, self._settings, self._stack = run, run.settings, stack
         self._judges: tuple[Judge, ...] = ()
         self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
+        self._registry = ModelRegistry()
         stack.callback(self._revisions.close)
 
     @property
-    def answering(self) -> list[Candidate]:
-        return [each for each in self.all_models if isinstance(each, Candidate)]
-
-    def revisions_for_batch(self) -> dict[str, str]:
-        return revisions_of(self.answering)
+    def all_models(self) -> list[LabelledModel]:
+        return [*self._judges, *self.answering]
 
     def parse(self, argument: ModelArgument) -> ModelName | Function:
         if inspect.iscoroutinefunction(argument):
@@ -113,7 +116,6 @@ class ModelFactory:
         """Comes before any other model is made, since each is given these judges' start checks."""
         assert not self.all_models
         self._judges = tuple(judges)
-        self.all_models.extend(judges)
 
     async def candidates(self, argument: ModelArgument) -> list[Candidate | AnswersFile]:
         found = await self._resolve(argument, "candidate")
@@ -159,7 +161,7 @@ class ModelFactory:
         if effort and not table.effort:
             table = replace(table, effort=effort)
         if isinstance(name, Function):
-            model = on_trust(FunctionModel(name, table), self._records(label, table, bool(modes)))
+            model = unprobed_model(FunctionModel(name, table), self._history(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -169,7 +171,7 @@ class ModelFactory:
             cascade = await self._cascade(label, table, role, freshness)
             return [_Resolved(label, cascade, table, "a cascade")]
         if name.kind != "checkpoint":
-            hosted = self._hosted(name, label, table, modes, freshness)
+            hosted = self._hosted(name, label, table, role, modes, freshness)
             return [_Resolved(label, hosted, table, source_of(name))]
 
         from mtbench_backends.serving.checkpoints import find_checkpoints
@@ -185,10 +187,11 @@ class ModelFactory:
         name: ModelName,
         label: str,
         table: ModelTable,
+        role: Role,
         modes: Sequence[Mode],
         freshness: Freshness | None,
     ) -> Model:
-        judge = bool(modes)
+        judge = role == "judge"
         if name.kind == "server":
             remote = self.network.server(name.name, name.where, table, judge=judge)
         else:
@@ -196,16 +199,26 @@ class ModelFactory:
         return hosted_model(
             remote,
             f"server:{name.name}" if name.kind == "server" else name.bare,
-            self._records(label, table, judge, remote.where),
-            stated=name.revision,
+            self._history(label, table, role, remote.where),
+            pinned=name.revision,
             reader=_AnyMode(modes) if judge else None,
             freshness=freshness,
         )
 
-    def _records(self, label: str, table: ModelTable, judge: bool, where: str = "") -> Records:
-        folder, settings = self._run.folder, table.affecting_replies()
-        last = folder.plans[label][-1].identity if folder.plans[label] and not judge else ""
-        return Records(label, settings, judge, self._revisions, folder.journal, where, last)
+    def _history(self, label: str, table: ModelTable, role: Role, where: str = "") -> ModelHistory:
+        folder = self._run.folder
+        plans = folder.plans[label] if role == "candidate" else []  # No other role writes a plan.
+        return ModelHistory(
+            label=label,
+            settings=table.affecting_replies(),
+            judge=role == "judge",
+            revisions=self._revisions,
+            registry=self._registry,
+            journal=folder.journal,
+            activity=self._run.activity,
+            where=where,
+            last_identity=plans[-1].identity if plans else "",
+        )
 
     async def _cascade(
         self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
@@ -258,7 +271,7 @@ class ModelFactory:
         candidate = Candidate(
             journal, model, label, table, self._judges, source=source, step=step, path=path
         )
-        self.all_models.append(candidate)
+        self.answering.add(candidate)
         return candidate
 
 

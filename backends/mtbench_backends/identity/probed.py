@@ -1,17 +1,20 @@
-"""Identities that rest on a probe: a served candidate and a served judge.
+"""Trackers that rest on a probe: a probed candidate and a probed judge.
 
 Where the probe neither proves a stored revision nor rules it out, a candidate is asked its stored
 answers again, as those are cheap. A judge goes on, and regrades before its first new verdict.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from mtbench_backends.calls import Backend, Reply, Request
+from msgspec import Struct
+
+from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
+from mtbench_backends.identity.guard import Guard, Identified, UnstoredReplies
+from mtbench_backends.identity.history import ModelHistory, ProbedModel
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
     alias_notices,
@@ -25,8 +28,8 @@ from mtbench_backends.identity.probe import (
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import Regrader, VerdictReader, grades_alike
-from mtbench_backends.identity.revisions import ProbedModel, Records, Revision
+from mtbench_backends.identity.regrading import Regrader, VerdictReader
+from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import FirstProbe
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
@@ -43,21 +46,21 @@ class Replayer:
     """Asks stored requests again. Should the stored replies not stand, the new ones are used."""
 
     def __init__(
-        self, ask: Backend, spare: SpareReplies, reader: VerdictReader | None = None
+        self, remote: Remote, unstored: UnstoredReplies, reader: VerdictReader | None = None
     ) -> None:
         """Only a judge has a `reader`."""
-        self._ask, self._spare, self._reader = ask, spare, reader
+        self._remote, self._unstored, self._reader = remote, unstored, reader
 
     async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
         """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
         stored = call.reply
         assert stored
-        if not (fresh := self._spare.get(call.request)):
+        if not (fresh := self._unstored.get(call.request)):
             try:
-                fresh = await self._ask(call.request)
+                fresh = await self._remote(call.request)
             except Refused:
                 return False
-            self._spare.keep(call.request, fresh)
+            self._unstored.keep(call.request, fresh)
         if not self._reader:
             return _text(stored) == _text(fresh)
         if stored.text == fresh.text or result.fingerprint:
@@ -65,29 +68,30 @@ class Replayer:
         then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
-    async def grades_alike(self, stored: Iterable[CallRow]) -> bool:
-        """For a judge. Unlike `repeats`, it sees a shift that is smaller than the judge's noise."""
-        assert self._reader
-        return await grades_alike(stored, self._ask_and_discard, self._reader)
 
-    async def _ask_and_discard(self, request: Request) -> Reply:
-        reply = await self._ask(request)
-        self._spare.discard(reply)
-        return reply
+class StoppedRun(Struct, frozen=True):
+    """An earlier run with replies that no probe followed.
+
+    The weights may have been swapped before it stopped, and swapped back since.
+    """
+
+    run: str
+    row: Revision
+    unconfirmed: list[CallRow]  # The latest first.
 
 
 class Recogniser:
-    """The steps of identifying a served model that a candidate and a judge share."""
+    """The steps of identifying a probed model that a candidate and a judge share."""
 
     def __init__(
         self,
-        records: Records,
+        history: ModelHistory,
         remote: Remote,
         monitor: Monitor,
         matcher: RevisionMatcher,
         replayer: Replayer,
     ) -> None:
-        self._records, self._remote = records, remote
+        self._history, self._remote = history, remote
         self._monitor, self._matcher, self._replayer = monitor, matcher, replayer
 
     async def first_probe(self) -> FirstProbe:
@@ -100,19 +104,21 @@ class Recogniser:
             hint = f"To use its stored replies without it, add #{latest.id} to the model"
             raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
 
-    async def adopt(self, match: Revision | None, first: FirstProbe) -> Identified:
-        """Go on as the stored revision that matched, or as a new one."""
-        records, remote = self._records, self._remote
+    def claim_revision(self, match: Revision | None, first: FirstProbe) -> Revision:
+        """This run's row for the stored revision that matched, or for a new one."""
         row = self._matcher.row_for(match, first.result, first.server.process)
-        records.revisions.claim(row.identity, records)
-        if match and match.identity == row.identity:
-            await self._confirm_stopped_runs(row.identity, first.result)
+        self._history.registry.claim(row.identity, self._history)
+        return row
+
+    def register(self, row: Revision, first: FirstProbe) -> Identified:
+        """Add it to the run's probed models, and tell the user if it equals one of those."""
+        history, remote = self._history, self._remote
         model = ProbedModel(
-            records.label, remote.name, remote.where, row.identity, records.judge, first.result
+            history.label, remote.name, remote.where, row.identity, history.judge, first.result
         )
-        aliases = find_aliases(model, records.revisions.register(model))
+        aliases = find_aliases(model, history.registry.register(model))
         for notice in alias_notices(model, aliases):
-            records.tell(notice)
+            history.tell(notice)
         return Identified(row, weights_of(model, aliases), first.server.engine, first.thinks)
 
     async def guess(self) -> Identified:
@@ -123,48 +129,41 @@ class Recogniser:
         else:
             first = await self._monitor.start()
             match, thinks = matcher.proved(first.result, first.server.process), first.thinks
-            if not match and self._records.judge:
+            if not match and self._history.judge:
                 match = matcher.likeliest(first.result)
-        row = match or self._records.new_revision(matcher.name)
-        self._records.revisions.claim(row.identity, self._records)
+        row = match or self._history.new_revision(matcher.name)
+        self._history.registry.claim(row.identity, self._history)
         return Identified(row, thinks=thinks)
 
-    async def _confirm_stopped_runs(self, identity: str, result: ProbeResult) -> None:
-        """The weights may have been swapped before a run was stopped, and swapped back since."""
+    def stopped_runs(self, identity: str) -> Iterator[StoppedRun]:
         for run, row in self._matcher.recent_runs():
             if row.identity != identity or row.until is None or row.doubt:
                 continue
-            if run == self._records.run:  # Another label's. A probe follows those before any score.
+            if run == self._history.run:  # Another label's. A probe follows those before any score.
                 continue
-            if not (tail := self._unconfirmed(identity, run, row.until)):
-                continue
-            # Sampled replies may never repeat. Those that follow the last greedy one are then void.
-            greedy = [call for call in tail if call.request.temperature == 0]
-            until = row.until
-            for calls in (tail, greedy):
-                repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
-                if calls and all(await gather_or_cancel(repeats)):
-                    if await self._has_weights_of(row, result):
-                        until = calls[0].at + 1e-6
-                    break
-            self._records.revisions.amend(row, run, until=until, doubt=until <= tail[0].at)
+            if unconfirmed := self._unconfirmed(identity, run, row.until):
+                yield StoppedRun(run, row, unconfirmed)
 
-    async def _has_weights_of(self, row: Revision, result: ProbeResult) -> bool:
-        """Weights that were swapped into a stopped run would repeat its last replies too."""
-        records = self._records
-        # A candidate has shown its weights by now, but a judge may have been taken on likelihood.
-        if records.judge and not result.proves_weights_of(row.probe):
-            if result.steady and result.probe != row.probe:
-                return False
-            stored = (call for _, call in records.stored(row.identity, oldest_first=True))
-            if not await self._replayer.grades_alike(stored):
-                return False
-        return await self._monitor.is_unchanged()
+    async def last_repeated(self, stopped: StoppedRun, result: ProbeResult) -> CallRow | None:
+        """Ask its last replies again, and give the latest one up to which they repeat."""
+        # Sampled replies may never repeat. Those that follow the last greedy one are then void.
+        greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
+        for calls in (stopped.unconfirmed, greedy):
+            repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
+            if calls and all(await gather_or_cancel(repeats)):
+                return calls[0]
+        return None
+
+    def settle(self, stopped: StoppedRun, *, confirmed_to: CallRow | None) -> None:
+        """Record that its unconfirmed replies stand up to this one, and that the rest are void."""
+        until = confirmed_to.at + 1e-6 if confirmed_to else stopped.row.until
+        doubt = not confirmed_to or confirmed_to.at < stopped.unconfirmed[0].at
+        self._history.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
         tail = []
-        for ref, call in self._records.stored(identity):
+        for ref, call in self._history.stored(identity):
             if ref.file < run and call.at < since:
                 break
             if ref.file == run and call.at >= since:
@@ -172,7 +171,7 @@ class Recogniser:
         return tail
 
 
-class ServedJudge:
+class ProbedJudge:
     def __init__(
         self,
         guard: Guard,
@@ -190,10 +189,12 @@ class ServedJudge:
         first = await self._recogniser.first_probe()
         proved = self._matcher.proved(first.result, first.server.process)
         unproved = None if proved else self._matcher.likeliest(first.result)
-        found = await self._recogniser.adopt(proved or unproved, first)
+        row = self._recogniser.claim_revision(proved or unproved, first)
+        for stopped in self._recogniser.stopped_runs(row.identity):
+            await self._confirm_stopped_run(stopped, first.result)
         if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
-            self._regrader.vouch(began)
-        return found
+            self._regrader.mark_unchanged(began)
+        return self._recogniser.register(row, first)
 
     async def guess(self) -> Identified:
         found = await self._recogniser.guess()
@@ -213,11 +214,28 @@ class ServedJudge:
     async def finish(self) -> None:
         await self._monitor.finish()
 
+    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
+        last = await self._recogniser.last_repeated(stopped, result)
+        stands = last and await self._is_judge_of(stopped.row, result)
+        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
 
-class ServedCandidate:
+    async def _is_judge_of(self, row: Revision, result: ProbeResult) -> bool:
+        """A judge that was swapped into a stopped run would repeat its last replies too."""
+        if not result.proves_weights_of(row.probe):
+            if result.steady and result.probe != row.probe:
+                return False
+            if not await self._regrader.regrade_at_start(row):
+                return False
+        if await self._monitor.is_unchanged():
+            return True
+        self._regrader.make_due()  # The weights that regraded may be gone.
+        return False
+
+
+class ProbedCandidate:
     def __init__(
         self,
-        records: Records,
+        history: ModelHistory,
         remote: Remote,
         guard: Guard,
         monitor: Monitor,
@@ -225,22 +243,22 @@ class ServedCandidate:
         recogniser: Recogniser,
         replayer: Replayer,
     ) -> None:
-        self._records, self._remote, self._guard = records, remote, guard
+        self._history, self._remote, self._guard = history, remote, guard
         self._monitor, self._matcher = monitor, matcher
         self._recogniser, self._replayer = recogniser, replayer
-        self._resume_id = ""
+        self._resume_revision = ""
 
     @property
-    def resume_id(self) -> str:
+    def resume_revision(self) -> str:
         """The #REV that resumes an unfinished run for free, where the server itself cannot say."""
-        return "" if self._guard.doubt else self._resume_id
+        return "" if self._guard.doubt else self._resume_revision
 
     def keep_submitted(self, id: str) -> None:
         """Verdicts on this revision's answers wait in a batch, so `identify` does not test it."""
-        self._resume_id = id
+        self._resume_revision = id
 
     async def identify(self) -> Identified:
-        records, matcher = self._records, self._matcher
+        history, matcher = self._history, self._matcher
         first = await self._recogniser.first_probe()
         result, process = first.result, first.server.process
 
@@ -252,21 +270,26 @@ class ServedCandidate:
         repeated = False
         if not match and (likely := matcher.likeliest(result)):
             if self._awaits_verdicts(likely, result):
-                records.tell(
-                    f"This run collects the verdicts on the answers that {records.label} gave for "
+                history.tell(
+                    f"This run collects the verdicts on the answers that {history.label} gave for "
                     "its batches, and does not ask them again. For new weights, use another label."
                 )
                 match = likely
             elif await self._answers_repeat(likely, result):
                 match, repeated = likely, True
 
-        found = await self._recogniser.adopt(match, first)
+        row = self._recogniser.claim_revision(match, first)
+        for stopped in self._recogniser.stopped_runs(row.identity):
+            await self._confirm_stopped_run(stopped, result)
+        found = self._recogniser.register(row, first)
         provable = process or result.fingerprint
-        self._resume_id = "" if provable else found.revision.id
+        self._resume_revision = "" if provable else found.revision.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
-            records.add(found.revision)
-        if repeated and not self._resume_id:  # So that the next run knows it by its probe alone.
-            records.add(found.revision)
+            history.add(found.revision)
+        if (
+            repeated and not self._resume_revision
+        ):  # So that the next run knows it by its probe alone.
+            history.add(found.revision)
         return found
 
     async def guess(self) -> Identified:
@@ -283,9 +306,14 @@ class ServedCandidate:
     async def finish(self) -> None:
         await self._monitor.finish()
 
+    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
+        last = await self._recogniser.last_repeated(stopped, result)
+        stands = last and await self._monitor.is_unchanged()
+        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
+
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
-        stored = (call for _, call in self._records.stored(row.identity))
+        stored = (call for _, call in self._history.stored(row.identity))
         later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
 
         async def begins_alike(call: CallRow) -> bool:
@@ -300,14 +328,14 @@ class ServedCandidate:
     def _awaits_verdicts(self, row: Revision, result: ProbeResult) -> bool:
         # Steady replies that differ from the stored probe's are no noise.
         may_be_noise = not result.steady or result.probe == row.probe
-        return row.id == self._resume_id and may_be_noise and not row.doubt
+        return row.id == self._resume_revision and may_be_noise and not row.doubt
 
     async def _answers_repeat(self, row: Revision, result: ProbeResult) -> bool:
-        records, calls = self._records, self._to_ask_again(row, result)
+        history, calls = self._history, self._to_ask_again(row, result)
         if not calls:
             return False
-        records.tell(
-            f"The server cannot show that {records.label} has the weights that gave its stored "
+        history.tell(
+            f"The server cannot show that {history.label} has the weights that gave its stored "
             f"answers, so up to {len(calls)} are asked again. If any differs, it is answered and "
             f"judged afresh. To reuse everything instead, add #{row.id} after its URL."
         )
@@ -334,8 +362,8 @@ class ServedCandidate:
 
     def _stored_answers(self, identity: str, *, greedy: bool) -> list[CallRow]:
         calls, size = [], 0
-        for ref, call in self._records.stored(identity):
-            void = self._records.is_void(self._matcher.name, identity, ref, call.at)
+        for ref, call in self._history.stored(identity):
+            void = self._history.is_void(self._matcher.name, identity, ref, call.at)
             if (call.request.temperature == 0) == greedy and not void:
                 calls.append(call)
                 if (size := size + len(_text(call.reply))) >= _MOST_TEXT:
