@@ -12,9 +12,20 @@ Error
 └── CannotWrite    the run folder takes no more, so no more may be paid for
 """
 
+import re
 from enum import IntEnum
 
 from mtbench_backends.calls import NOTHING, Usage
+
+# How servers say that a request does not fit the model's context.
+OVERFLOW = (
+    r"context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
+    r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
+)
+
+
+def says_too_long(message: str) -> bool:
+    return bool(re.search(OVERFLOW, message, re.IGNORECASE))
 
 
 class Status(IntEnum):

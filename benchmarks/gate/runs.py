@@ -24,7 +24,7 @@ from mtbench.folder.results import Result
 from mtbench.folder.rows import POINTS, Verdict
 from mtbench.statistics.controls import control_pairs, counted_controls
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.sequential import gate_rounds
+from mtbench.statistics.gate_rounds import gate_rounds
 from mtbench_backends.errors import UsageError
 
 _UNJUDGED = Verdict(v=2, grading="", question="", category="", turn=1, state="failed")

@@ -1,6 +1,6 @@
 """`mtbench gate` on replayed runs, through the product's own rule.
 
-A run draws 80 questions from two models' real games, and a coin for each says which of the two
+A run draws its questions from two models' real games, and a coin for each says which of the two
 answers is the candidate's. So the two differ as real weights do, and neither is better. For a
 drop, some questions skip the coin, and the candidate gets the weaker model's answer.
 """
@@ -20,7 +20,7 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS, Verdict, winner_by
 from mtbench.grading.one_token import log_odds
 from mtbench.statistics.decision import Decision, decide, needs_another_round
-from mtbench.statistics.sequential import gate_rounds
+from mtbench.statistics.gate_rounds import GateRounds, gate_rounds
 
 QUESTIONS = 80
 
@@ -32,6 +32,7 @@ class GateRuns(NamedTuple):
     busy: bool = False  # With chance failures that are as likely on either side.
     looks: str = "usual"  # Or "few", or "one".
     alter: Callable[[Played], Played] = lambda game: game
+    questions: int = QUESTIONS
 
     def replay(self, count: int) -> list[Decision]:
         # Only those in which the weaker model is weak enough to make up the drop.
@@ -44,17 +45,20 @@ class GateRuns(NamedTuple):
 
     def _run(self, duel: Duel, skipping: float, random: Random) -> Decision:
         games = {}
-        for number, turns in enumerate(random.choices(duel, k=QUESTIONS)):
+        for number, turns in enumerate(random.choices(duel, k=self.questions)):
             swap = random.random() >= skipping and random.random() < 0.5
             games[str(number)] = [self.alter(g.from_other_side() if swap else g) for g in turns]
         more = chance_failures(list(games), random) if self.busy else None
         sides = _results(games, self.mode, more)
-        rounds = gate_rounds([(id, "") for id in games], "", few=self.looks == "few")
+        rounds = gate_rounds(
+            [(id, "") for id in games], "", few=self.looks == "few", may_stop_answering=True
+        )
         # With --accept-longer, to see what the test at equal length catches by itself.
-        return decided(sides, [list(games)] if self.looks == "one" else rounds, accept_longer=True)
+        rounds = GateRounds([list(games)]) if self.looks == "one" else rounds
+        return decided(sides, rounds, accept_longer=True)
 
 
-def decided(sides: tuple[Result, Result], rounds: list[list[str]], **options) -> Decision:
+def decided(sides: tuple[Result, Result], rounds: GateRounds, **options) -> Decision:
     done = 1
     while needs_another_round(*sides, rounds, done, tolerance=0):
         done += 1

@@ -16,7 +16,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_text
 from mtbench.questions.sources import InMemory
-from mtbench.settings import GateSettings, ModelTable, RunSettings
+from mtbench.settings import SUGGESTED_JUDGES, GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.nested import map_nested
 
@@ -56,7 +56,7 @@ def has_work(settings: RunSettings) -> bool:
     """Whether it names enough to answer or judge. Only --cancel-batches can do with less."""
     if isinstance(settings, GateSettings):
         players = len(settings.models) == 2 or settings.baseline
-        return bool(players and len(settings.judges) == 1 and len(settings.benchmark) <= 1)
+        return bool(players and len(settings.judges) <= 1)
     return bool(settings.models or settings.judge)
 
 
@@ -153,7 +153,20 @@ def _sanitised(value: Any, name: str) -> Any:
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:
     if not (has_work(settings) or settings.cancel_batches):
-        raise UsageError("the gate takes a BASELINE, a CANDIDATE, one --judge and one benchmark")
+        raise UsageError(
+            "the gate takes a BASELINE, a CANDIDATE and one --judge. To play against the replies "
+            "in a chat log, write `logged` as the BASELINE"
+        )
+    if not (settings.judge or settings.questions or settings.cancel_batches):
+        raise UsageError(
+            f"the gate needs a --judge, or --questions with checks. {SUGGESTED_JUDGES}"
+        )
+    if settings.detect and not settings.judge:
+        raise UsageError("--detect is a drop in win rate, which needs a --judge; try --limit")
+    if settings.detect and settings.limit:
+        raise UsageError("--detect and --limit both choose how many questions; give only one")
+    if settings.detect and settings.detect <= settings.win_rate_tolerance:
+        raise UsageError("--detect must be above --win-rate-tolerance, which accepts such a drop")
     if settings.mode not in (None, "one-token", "pairwise"):
         raise UsageError("the gate's --mode is one-token or pairwise")
 

@@ -17,7 +17,7 @@ from mtbench import download
 from mtbench.grading.loading import baseline_file
 from mtbench.questions import benchmarks
 from mtbench.questions.benchmarks import BENCHMARKS
-from tests.lab import Lab
+from tests.lab import Lab, reply
 from tests.questions.conftest import ARENA_2, load, settings_of
 
 # How many requests the official tool sent for `answer_to`'s answers, and their `digest`.
@@ -165,6 +165,44 @@ def test_a_gate_leaves_the_leaderboards_figure_on_show(lab, files):
     judge = f"--judge=judge@{lab.judge.url}"
     assert lab.command("gate", *models, judge, "--out", lab.out, *flags).status == 0
     assert lab.report().models["good"]["benchmark_win_rate"] == before
+
+
+def test_several_benchmarks_give_one_decision_with_a_row_for_each(lab, files):
+    names = ["arena-hard-v2.0-creative", "alpaca-eval-2.0"]
+
+    def gate(baseline, candidate, *more):
+        flags = [f"--judge=judge@{lab.judge.url}", f"--out={lab.out}", f"--data-dir={files}"]
+        flags += [f"--benchmark={name}" for name in names]
+        return lab.command("gate", baseline, lab.model(candidate), *flags, *more)
+
+    done = gate(lab.model("poor"), "good", "--detect=0.06", "--json")
+    tests = {test["name"]: test for test in done.json["tests"]}
+    assert (done.status, done.json["questions"], done.json["benchmark"]) == (
+        0,
+        605,
+        ", ".join(names),
+    )
+    assert (
+        sum(tests[f"benchmark:{name}"]["questions"] for name in names)
+        == tests["win_rate"]["questions"]
+    )
+    assert [
+        len(lab.report(f"--benchmark={n}", "--history=good").json["nights"]) for n in names
+    ] == [1, 1]
+
+    async def poor_at_writing(request, body):
+        if body["model"] == "lopsided" and body["messages"][-1]["content"] in creative:
+            return reply("00000000 (quality 1.0) No.")
+        return None
+
+    stored = [json.loads(path.read_bytes()) for path in (lab.out / "inputs").iterdir()]
+    creative = {q["turns"][0] for b in stored if b["name"] == names[0] for q in b["questions"]}
+    lab.server.intercept, lab.server.quality["lopsided"] = poor_at_writing, 8
+    lab.server.models = {"lopsided"}
+    done = gate("poor", "lopsided", "--detect=0.1")
+    shown = " ".join(done.out.split())
+    assert done.status == 1 and f"worse than poor (win rate on {names[0]})" in shown
+    assert f"win rate on {names[1]}" in shown and f"Question {names[0]}/" in shown
 
 
 def test_length_control_waits_for_the_hub_and_then_costs_nothing(lab, files, hub):

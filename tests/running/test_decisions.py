@@ -42,7 +42,9 @@ def test_a_stored_label_is_a_baseline_with_no_server(lab):
     lab.run(lab.model("old"), judge=False)
     lab.server.models = {"new"}
     assert lab.run(lab.model("new"), "--baseline=old").status == 0
-    other_questions = lab.run(lab.model("new"), "--baseline=old", "--limit=3")
+    assert lab.run(lab.model("new"), "--baseline=old", "--limit=3").status == 0
+    write_benchmark(lab.home / "bench", count=9)
+    other_questions = lab.run(lab.model("new"), "--baseline=old")
     assert other_questions.status == 2
     assert "questions" in other_questions.err
 

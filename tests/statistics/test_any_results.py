@@ -10,8 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from mtbench.statistics import decision as rule
-from mtbench.statistics import sequential
 from mtbench.statistics.compare import compare
+from mtbench.statistics.gate_rounds import gate_rounds
 from mtbench.statistics.history import history
 from mtbench.statistics.race import plans_to_continue, split_into_rounds
 from mtbench.statistics.summary import overview
@@ -76,7 +76,7 @@ def test_nothing_but_a_plain_refusal_is_ever_raised(seed):
             with suppress(UsageError):
                 assert is_json(compare(a, b, allow_missing=99)), case
             with suppress(UsageError, Unavailable):
-                every, done = sequential.gate_rounds(questions, "", few=False), 1
+                every, done = gate_rounds(questions, "", few=False), 1
                 while rule.needs_another_round(a, b, every, done, tolerance=0):
                     done += 1
                 decision = rule.decide(a, b, every, done, tolerance=0, allow_missing=99)

@@ -2,11 +2,13 @@ import math
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from mtbench.reports.comparison import outcome_of
 from mtbench.statistics.controls import Controls
 from mtbench.statistics.decision import decide, needs_another_round
-from mtbench.statistics.sequential import catchable_drop, gate_rounds
+from mtbench.statistics.gate_rounds import gate_rounds
+from mtbench.statistics.sequential import catchable_drop
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.statistics.results import answers, played
 
@@ -37,10 +39,14 @@ def simulated(
 
 
 def gate(sides, tolerance=0.0, allow_missing=0, **options):
-    done = 1
-    while needs_another_round(*sides, ROUNDS, done, tolerance=tolerance):
+    categories = {row.question: row.category for row in sides[0].answers}
+    groups = gate_rounds(
+        [(id, categories.get(id, "0")) for id, _ in QUESTIONS], "", few=False
+    ).groups
+    rounds, done = replace(ROUNDS, groups=groups), 1
+    while needs_another_round(*sides, rounds, done, tolerance=tolerance):
         done += 1
-    return decide(*sides, ROUNDS, done, tolerance=tolerance, allow_missing=allow_missing, **options)
+    return decide(*sides, rounds, done, tolerance=tolerance, allow_missing=allow_missing, **options)
 
 
 def failed(decision):
@@ -49,10 +55,10 @@ def failed(decision):
 
 
 def test_rounds_span_the_categories_in_the_seeds_own_order():
-    assert [len(ids) for ids in ROUNDS] == [16, 16, 8, 8, 8, 8, 16]
-    assert all(len({int(id) // 10 for id in ids}) == 8 for ids in ROUNDS)
-    assert set(gate_rounds(QUESTIONS, "other", few=False)[0]) != set(ROUNDS[0])
-    assert [len(ids) for ids in gate_rounds(QUESTIONS[:12], "seed", few=True)] == [12]
+    assert [len(ids) for ids in ROUNDS.ids] == [16, 16, 8, 8, 8, 8, 16]
+    assert all(len({int(id) // 10 for id in ids}) == 8 for ids in ROUNDS.ids)
+    assert set(gate_rounds(QUESTIONS, "other", few=False).ids[0]) != set(ROUNDS.ids[0])
+    assert [len(ids) for ids in gate_rounds(QUESTIONS[:12], "seed", few=True).ids] == [12]
     with pytest.raises(UsageError, match="at least 5 questions"):
         gate_rounds(QUESTIONS[:4], "seed", few=False)
 
@@ -67,7 +73,7 @@ def test_it_stops_early_either_way():
 
 
 def test_verdicts_of_later_rounds_change_nothing():
-    first = {int(id) for id in ROUNDS[0]}
+    first = {int(id) for id in ROUNDS.ids[0]}
     assert gate(simulated(1, change=lambda n, s: s if n // 2 in first else 0.0)) == gate(
         simulated(1)
     )
@@ -190,7 +196,7 @@ def test_a_terser_model_is_told_why_it_failed():
 
 @pytest.mark.parametrize("flag", ["empty", "truncated"])
 def test_an_early_pass_still_tests_every_answer(flag):
-    last = {int(id) for id in ROUNDS[-1]}
+    last = {int(id) for id in ROUNDS.ids[-1]}
     decision = gate(simulated(1, row=lambda n: {flag: n // 2 in last}))
     assert (failed(decision), decision.questions_judged) == ([flag], 16)
 
@@ -199,7 +205,7 @@ def test_an_early_pass_still_tests_every_answer(flag):
     ("state", "error"), [("unparsed", UsageError), ("failed", Unavailable), ("-", Unavailable)]
 )
 def test_a_missing_verdict_is_no_pass(state, error):
-    sides = simulated(1, change=lambda n, share: state if n == 2 * int(ROUNDS[0][0]) else share)
+    sides = simulated(1, change=lambda n, share: state if n == 2 * int(ROUNDS.ids[0][0]) else share)
     with pytest.raises(error, match="1 game of new against base"):
         gate(sides)
     assert gate(sides, allow_missing=1).missing == 1
@@ -208,7 +214,9 @@ def test_a_missing_verdict_is_no_pass(state, error):
 @pytest.mark.parametrize(("state", "error"), [("refused", UsageError), ("failed", Unavailable)])
 def test_nor_is_a_missing_answer_in_a_round_that_was_not_played(state, error):
     with pytest.raises(error):
-        gate(simulated(1, row=lambda n: {"state": state} if n // 2 == int(ROUNDS[-1][0]) else {}))
+        gate(
+            simulated(1, row=lambda n: {"state": state} if n // 2 == int(ROUNDS.ids[-1][0]) else {})
+        )
 
 
 def test_nor_are_rounds_that_stopped_before_the_result_was_clear():
@@ -233,5 +241,5 @@ def test_a_broken_baseline_is_named_before_the_control_games_that_it_lost():
 
 
 def test_more_questions_catch_a_smaller_drop():
-    drops = [catchable_drop(count) for count in (3, 80, 320)]
+    drops = [catchable_drop(count, "pairwise") for count in (3, 80, 320)]
     assert drops[0] == 0.5 and drops[1] == pytest.approx(2 * drops[2], rel=0.03)

@@ -9,16 +9,11 @@ from typing import Any
 from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, Usage
-from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
+from mtbench_backends.errors import OVERFLOW, Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.dialects import decode
 
 LONGEST_PAUSE = 300
-# How servers say that a request does not fit the model's context.
-OVERFLOW = (
-    r"context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
-    r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
-)
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 

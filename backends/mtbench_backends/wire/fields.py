@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Message, Request
-from mtbench_backends.errors import Refused, UsageError
+from mtbench_backends.errors import Refused, UsageError, says_too_long
 from mtbench_backends.settings import ModelSettings
 from mtbench_backends.wire.dialects import Body
-from mtbench_backends.wire.failures import OVERFLOW, Rejected
+from mtbench_backends.wire.failures import Rejected
 from mtbench_backends.wire.providers import Provider
 
 _OTHER_LIMIT_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
@@ -154,7 +154,7 @@ class RequestWriter:
         max_tokens = (
             prepared.max_tokens if _OTHER_LIMIT_FIELD.keys() & prepared.fields.keys() else None
         )
-        if re.search(OVERFLOW, rejected.words, re.IGNORECASE):
+        if says_too_long(rejected.words):
             max_tokens = max_tokens and _max_tokens_that_fit(max_tokens, rejected.words)
         else:
             self._change(prepared, rejected)
@@ -167,7 +167,7 @@ class RequestWriter:
     def may_dislike_system(self, request: Request, rejected: Rejected) -> bool:
         """Whether to try again without the system role. Servers reject it in many wordings."""
         words = rejected.words
-        if re.search(OVERFLOW, words, re.IGNORECASE) or _stated_min_tokens(words):
+        if says_too_long(words) or _stated_min_tokens(words):
             return False
         return self._takes_system is None and without_system(request) != request
 

@@ -123,8 +123,8 @@ def compare(
     """Is B worse than A? Raises UsageError when the two cannot be compared."""
     from mtbench.folder.comparing import find_both
     from mtbench.folder.select import open_existing
-    from mtbench.reports.comparison import with_reasons
     from mtbench.reports.gate_files import GateFiles
+    from mtbench.running.reasons import with_reasons
     from mtbench.statistics.compare import compare as compare_results
 
     with GateFiles(markdown, junit) as files:

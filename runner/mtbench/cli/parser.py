@@ -17,6 +17,7 @@ _MODELS = """a model is written as:
   openai:NAME             a provider (also anthropic, azure, gemini, openrouter, deepseek)
   a folder or a hub id    a checkpoint, LoRA adapter or training run, which mtbench serves
   FILE.jsonl              another tool's answers, to be judged only
+  logged                  the replies in the chat log that --questions names
   LABEL=MODEL#REV         with its name in results, and a stated revision"""
 _RUN_STATUSES = "exit status: 0 done, 2 wrong usage, key or file, 3 work remains, 4 unscorable"
 _GATE_STATUSES = "exit status: 0 pass, 1 worse, 2 cannot compare, 3 run it again"
@@ -31,7 +32,7 @@ _SECTIONS = {
     "watch": "following a trainer",
     "max_cost": "cost",
     "key_env": "servers and providers",
-    "win_rate_tolerance": "the decision",
+    "detect": "the decision",
     "dry_run": "output",
 }
 _JSON = "Print one JSON document on standard output."
@@ -156,7 +157,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     gate = command(
         "gate",
         "Answer, judge and decide: is CANDIDATE worse than BASELINE? Exits 1 if so.",
-        usage="mtbench gate BASELINE CANDIDATE --judge MODEL [--out DIR] [options]",
+        usage="mtbench gate BASELINE CANDIDATE [--judge MODEL] [--out DIR] [options]",
         epilog=f"{_MODELS}\n\n{_GATE_STATUSES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -234,7 +235,7 @@ _METAVARS = {
     "MODEL": ("judge", "baseline"),
     "DIR": ("out", "data_dir"),
     "FILE": ("config", "questions", "judge_prompts", "chat_template", "markdown", "junit"),
-    "SHARE": ("win_rate_tolerance",),
+    "SHARE": ("detect", "win_rate_tolerance"),
     "NAME": ("mode",),
     "GLOB": ("only",),
     "VARIABLE": ("key_env", "judge_key_env"),

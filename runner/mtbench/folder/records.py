@@ -27,6 +27,7 @@ from mtbench.grading.mode import Mode, Score
 from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.checks import check_answer
+from mtbench.questions.logged import limit_beside_logged
 from mtbench.questions.style import style_of
 from mtbench.questions.types import MT_BENCH, Benchmark, Question
 from mtbench.version import VERSION
@@ -45,9 +46,13 @@ def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> E
     ]
     return {
         "questions": digest(to_builtins(asked)),
-        "max_tokens": str(max_tokens or BENCHMARKS[benchmark.name].max_tokens),
+        "max_tokens": str(token_limit(benchmark, max_tokens)),
         "samples": str(samples),
     } | ({} if benchmark.name == MT_BENCH else {"benchmark": benchmark.name})
+
+
+def token_limit(benchmark: Benchmark, chosen: int | None) -> int:
+    return chosen or limit_beside_logged(benchmark.questions, BENCHMARKS[benchmark.name].max_tokens)
 
 
 def add_plan(
@@ -88,6 +93,34 @@ def add_plan(
     plan = next(stored for stored in reversed(folder.plans[label]) if stored.id == plan.id)
     add_mark(folder, label_target(label, benchmark.name), "clear")
     folder.in_progress.discard(label_target(label, benchmark.name))
+    return plan
+
+
+def add_part_of(folder: RunFolder, whole: Plan, benchmark: Benchmark) -> Plan | None:
+    """A plan for the stored answers to just these questions, if `whole` has asked them all."""
+    ids, stored = {question.id for question in benchmark.questions}, folder.benchmark(whole.inputs)
+    part = replace(stored, questions=[q for q in stored.questions if q.id in ids])
+    limit, samples = int(whole.protocol["max_tokens"]), whole.samples
+    rows = [row for row in folder.answers[whole.id].values() if row.question in ids]
+    asked = samples * sum(len(question.turns) for question in benchmark.questions)
+    if len(rows) < asked or protocol_of(part, limit, samples) != protocol_of(
+        benchmark, limit, samples
+    ):
+        return None
+    plan = add_plan(
+        folder,
+        benchmark,
+        whole.label,
+        whole.identity,
+        settings=whole.settings,
+        max_tokens=limit,
+        samples=samples,
+        step=whole.step,
+        weights=whole.weights,
+        origin=whole.origin,
+    )
+    for row in rows:
+        folder.add(replace(row, plan=plan.id))
     return plan
 
 

@@ -80,7 +80,8 @@ def import_answers(
         tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each counts")
     if samples < file.samples:
         tell(f"{path}: only the first {samples} of its choices count; --samples N uses more")
-    return record_answers(folder, benchmark, file, label, samples, revision, command)
+    origin = Origin(str(path.resolve()), command)
+    return record_answers(folder, benchmark, file, label, samples, origin, revision=revision)
 
 
 def read_answers(path: Path, rows: Rows, index: QuestionIndex) -> AnswerFile:
@@ -119,8 +120,10 @@ def record_answers(
     file: AnswerFile,
     label: str,
     samples: int,
+    origin: Origin,
+    *,
     revision: str | None = None,
-    command: str = "",
+    max_tokens: int | None = None,
 ) -> Plan:
     if samples > file.samples:
         raise UsageError(
@@ -129,8 +132,9 @@ def record_answers(
     # The content is always known, so a revision can tell two copies apart but never hide an edit.
     identity = file.identity + (f"#{revision}" if revision else "")
     before = latest_plan(folder, label, benchmark)
-    origin = Origin(str(file.path.resolve()), command)
-    plan = add_plan(folder, benchmark, label, identity, samples=samples, origin=origin)
+    plan = add_plan(
+        folder, benchmark, label, identity, max_tokens=max_tokens, samples=samples, origin=origin
+    )
     for question, sample in product(benchmark.questions, range(samples)):
         if not _is_stored(folder, plan, question, sample):
             _record_conversation(folder, plan, file, question, sample)

@@ -142,7 +142,8 @@ class _Import:
 
     def _record_answers(self, file: AnswerFile, label: str) -> Plan:
         samples = max(answer.judged_samples for answer in file.answers.values())
-        plan = record_answers(self._folder, self._benchmark, file, label, samples, command=_COMMAND)
+        origin = Origin(str(file.path.resolve()), _COMMAND)
+        plan = record_answers(self._folder, self._benchmark, file, label, samples, origin)
         answered = sum(bool(row.call) for row in self._folder.answers[plan.id].values())
         self._summary.answers += answered
         self._summary.missing_answers += plan.expected - answered

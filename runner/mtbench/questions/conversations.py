@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 
@@ -19,6 +19,7 @@ _ROLES: dict[str, _Role] = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
 }
+_PLAIN = ("user", "assistant", "system")
 _KEYS = frozenset(
     ("role", "from", "content", "value", "name", "tool_calls", "function_call", "tool_call_id")
 )
@@ -62,42 +63,45 @@ def messages_column(row: dict[str, Any]) -> str | None:
 
 def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     """Raises ValueError for one that cannot be sent as it was logged."""
-    headings, others = _by_lower_case(tuple(row)), dict(row)
-
-    def take(name: str) -> Any:
-        return others.pop(headings.get(name, ""), None)
-
-    for name in _MEDIA:
-        if take(name):
-            raise ValueError(f'it has "{name}", and only text can be sent')
+    others = dict(row)
     logged = _list_in(others.pop(heading), heading)
-    asked, completion = len(logged), take("completion")
+    own = {name: others.pop(written) for name, written in _own_columns(tuple(row))}
+    for name, value in own.items():
+        if value and name in _MEDIA:
+            raise ValueError(f'it has "{name}", and only text can be sent')
+    asked, completion = len(logged), own.get("completion")
     if isinstance(completion, str):
         completion = [{"role": "assistant", "content": completion}]
-    logged = logged + _list_in(completion, "completion")
+    if completion:
+        logged = logged + _list_in(completion, "completion")
     messages = [_message(each) for each in logged]
     if heading.lower() == "prompt" and asked and messages[asked - 1]["role"] == "assistant":
         raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
-    _match_tool_results(messages)
+    # A large log is read mostly for its hashes, so rows without tools take the short way.
+    if uses_tools := any(each["role"] == "tool" or "tool_calls" in each for each in messages):
+        _match_tool_results(messages)
 
     start, end = 0, len(messages)
     while start < end and messages[start]["role"] == "system":
         start += 1
     while end > start and messages[end - 1]["role"] == "assistant":
         end -= 1
-    last = next((at for at in reversed(range(end)) if messages[at]["role"] == "user"), None)
-    if last is None:
+    last = end - 1
+    while last >= 0 and messages[last]["role"] != "user":
+        last -= 1
+    if last < 0:
         raise ValueError("it has no message from the user")
     if not messages[last]["content"].strip():
         raise ValueError("the user's last message is empty")
-    _refuse_unanswered_calls(messages[:end])
-    tools = _list_in(take("tools"), "tools") or _list_in(take("functions"), "functions")
+    if uses_tools:
+        _refuse_unanswered_calls(messages[:end])
+    tools = own.get("tools") or own.get("functions")
     return Conversation(
         system="\n\n".join(each["content"] for each in messages[:start]),
         history=messages[start:last],
         turn=messages[last]["content"],
         tool_steps=messages[last + 1 : end],
-        tools=[_tool(each) for each in tools],
+        tools=[_tool(each) for each in _list_in(tools, "tools")] if tools else [],
         reply=_as_one(messages[end:]),
         other_columns=others,
         ignored_keys={k for each in logged if len(each) > 2 for k in each.keys() - _KEYS},
@@ -107,6 +111,13 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
 @lru_cache(maxsize=1024)
 def _by_lower_case(headings: tuple[str, ...]) -> dict[str, str]:
     return {heading.strip().lower(): heading for heading in headings}
+
+
+@lru_cache(maxsize=1024)
+def _own_columns(headings: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Those beside the messages that belong to the conversation: each name, and its heading."""
+    named = _by_lower_case(headings).items()
+    return [pair for pair in named if pair[0] in ("completion", "tools", "functions", *_MEDIA)]
 
 
 def _decoded(value: Any, name: str) -> Any:
@@ -127,6 +138,8 @@ def _list_in(value: Any, name: str) -> list[Any]:
 def _message(logged: Any) -> Message:
     if not isinstance(logged, dict):
         raise ValueError('each message must be an object, with "role" and "content"')
+    if len(logged) == 2 and logged.get("role") in _PLAIN and type(logged.get("content")) is str:
+        return cast(Message, logged)  # Nearly all are like this.
     speaker = logged.get("role") or logged.get("from")
     content = logged.get("content")
     if content is None:
@@ -134,7 +147,7 @@ def _message(logged: Any) -> Message:
     if not isinstance(speaker, str) or not (role := _ROLES.get(speaker.lower())):
         raise ValueError(f"a message has the role {str(speaker)[:40]!r}, which is not known")
     if len(logged) == 2 and isinstance(content, str) and speaker != "function_call":
-        return {"role": role, "content": content}  # Nearly all are like this.
+        return {"role": role, "content": content}
 
     calls = logged.get("tool_calls") or logged.get("function_call")
     if speaker == "function_call":  # ShareGPT's.
@@ -253,6 +266,8 @@ def _refuse_unanswered_calls(messages: list[Message]) -> None:
 
 def _as_one(replies: list[Message]) -> Message | None:
     """Some logs have a reply's words and its tool calls as separate messages."""
+    if len(replies) == 1 and len(replies[0]) == 2:
+        return replies[0] if replies[0]["content"].strip() else None
     text = "\n\n".join(each["content"] for each in replies if each["content"])
     calls = [call for each in replies for call in each.get("tool_calls", [])]
     if calls:

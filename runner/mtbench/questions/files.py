@@ -16,6 +16,7 @@ from mtbench_backends.store.files import read_at_most
 
 MAX_FILE_BYTES = 1 << 30
 Rows = Iterator[tuple[int, dict[str, Any]]]  # Each with the number of its first line.
+ROW_ERRORS = (ValueError, msgspec.ValidationError, RecursionError)
 
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]*")
 _decode_row = msgspec.json.Decoder(dict[str, Any]).decode
@@ -45,7 +46,7 @@ def read_text(path: Path) -> str:
 
 def is_utf8(head: bytes) -> bool:
     """Whether a file that begins so would be read as UTF-8, apart from any damaged lines."""
-    lines = head[: head.rfind(b"\n", 0, 1 << 20) + 1]
+    lines = head[: head.rfind(b"\n", 0, 1 << 18) + 1]
     return b"\0" not in head[:4] and (lines.isascii() or _encoding_of(lines) == "UTF-8")
 
 
@@ -67,10 +68,13 @@ def at_line(path: Path, line: int) -> Iterator[None]:
     """Turn a ValueError about one row into a message that names its place."""
     try:
         yield
-    except (ValueError, msgspec.ValidationError) as error:
-        raise UsageError(f"{path}:{line}: {error}") from error
-    except RecursionError as error:
-        raise UsageError(f"{path}:{line}: this row is nested too deeply") from error
+    except ROW_ERRORS as error:
+        raise error_at(path, line, error) from error
+
+
+def error_at(path: Path, line: int, error: Exception) -> UsageError:
+    cause = "this row is nested too deeply" if isinstance(error, RecursionError) else error
+    return UsageError(f"{path}:{line}: {cause}")
 
 
 def is_json(path: Path, text: str) -> bool:
@@ -114,7 +118,8 @@ def as_id(value: object) -> str:
     """81, 81.0 and "81" name one question."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
         raise ValueError("the question's id must be a number or some text")
-    return re.sub(r"^(\d+)\.0$", r"\1", str(value).strip())
+    text = str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def short_name(path: Path) -> str:

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from mtbench.questions import reading
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.conversations import messages_column
-from mtbench.questions.files import MAX_FILE_BYTES, at_line
-from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Row, Source, open_source
+from mtbench.questions.files import MAX_FILE_BYTES, ROW_ERRORS, error_at
+from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Source, open_source
 from mtbench.questions.types import MT_BENCH, Question
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import UsageError
@@ -143,11 +143,11 @@ def _read_log(
         question, place = read.question, _place(read.content_hash)
         if held_out not in (None, question.held_out):
             continue
-        if not logged_replies:
-            question = replace(question, logged=None)
-        elif not question.logged:
+        if logged_replies and not question.logged:
             counts.without_reply += 1
             continue
+        if place <= last_place and not logged_replies:  # Logs are private, so keep no more.
+            question = replace(question, logged=None)
         if place_of_id.setdefault(question.id, place) != place:
             place_of_id[question.id] = -1
         if place in seen:
@@ -190,23 +190,18 @@ def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator
         counts.rows += 1
         if counts.rows > MAX_LOG_ROWS:
             raise UsageError(f"{path}:{line}: the limit is {MAX_LOG_ROWS:,} rows")
+        if isinstance(row, UsageError):
+            counts.count_unusable(row)
+            continue
         try:
-            read = _log_row((path, line, row), source.is_sheet, temperature)
-        except UsageError as error:
-            counts.count_unusable(error)
+            read = reading.read_log_row(row, source.is_sheet, temperature)
+        except ROW_ERRORS as error:
+            counts.count_unusable(error_at(path, line, error))
             continue
         counts.without_id += not read.has_id
         if read.ignored and len(counts.ignored) <= _COLUMNS_NAMED:
             counts.ignored |= dict.fromkeys(read.ignored)
         yield read
-
-
-def _log_row(row: Row, sheet: bool, temperature: float | None) -> reading.LogRow:
-    path, line, cells = row
-    if isinstance(cells, UsageError):
-        raise cells
-    with at_line(path, line):
-        return reading.read_log_row(cells, sheet, temperature)
 
 
 def _on_ignored(headings: Iterable[Any]) -> list[str]:

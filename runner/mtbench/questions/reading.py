@@ -1,7 +1,9 @@
 """From rows to questions: FastChat's, Arena-Hard's and AlpacaEval's, sheets, and chat logs."""
 
+import json
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -108,39 +110,61 @@ def read_table(source: Source, benchmark: str) -> Table:
 
 
 def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) -> LogRow:
-    if not (heading := messages_column(row)):
-        if not any(map(_is_question, row)):
-            raise ValueError('this row has no "messages" (or "conversations", or "prompt")')
-        cells = cells_of(row)
-        question = _question(cells, sheet, temperature)
+    if heading := messages_column(row):
+        question, ignored = _logged_question(row, heading, sheet, temperature)
+    elif any(map(_is_question, row)):
+        question = _question(cells_of(row), sheet, temperature)
         ignored = [heading for heading in row if not column(heading)]
     else:
-        logged = read_conversation(row, heading)
-        # The messages themselves have the question, and maybe the system prompt.
-        given = ("messages", "question", "system") if logged.system else ("messages", "question")
-        own = {
-            heading: value
-            for heading, value in logged.other_columns.items()
-            if (meaning := column(heading)) and meaning.name not in given
-        }
-        ignored = [heading for heading in logged.other_columns if heading not in own]
-        ignored += [f"{heading}.{key}" for key in sorted(logged.ignored_keys)]
-        cells = cells_of(own) | {Meaning("question"): logged.turn}
-        question = _question(cells, sheet, temperature)
-        question = replace(
-            question,
-            system=logged.system or question.system,
-            history=logged.history,
-            tool_steps=logged.tool_steps,
-            tools=logged.tools,
-            logged=logged.reply,
-        )
-    sent = [*question.history, *question.tool_steps]
-    characters = sum(map(len, [question.system, *question.turns, *(m["content"] for m in sent)]))
+        raise ValueError('this row has no "messages" (or "conversations", or "prompt")')
+    characters = len(question.system) + sum(map(len, question.turns))
+    characters += sum([len(each["content"]) for each in question.history + question.tool_steps])
     _refuse_too_long(characters)
-    hashed = content_hash(question)
-    question = replace(question, id=question.id or _default_id(hashed))
-    return LogRow(question, hashed, characters, _ID in cells, ignored)
+    hashed, has_id = content_hash(question), bool(question.id)
+    if not has_id:
+        question = replace(question, id=_default_id(hashed))
+    return LogRow(question, hashed, characters, has_id, ignored)
+
+
+def _logged_question(
+    row: dict[str, Any], heading: str, sheet: bool, temperature: float | None
+) -> tuple[Question, list[str]]:
+    """With the headings that it ignores. Its id is empty if the row has none."""
+    logged = read_conversation(row, heading)
+    others = logged.other_columns
+    ids, used, ignored = _log_columns(tuple(others), bool(logged.system))
+    id = next((as_id(others[each]) for each in ids if others[each] not in (None, "")), "")
+    described = _described_by(
+        json.dumps({each: others[each] for each in used}) if used else "{}", sheet, temperature
+    )
+    question = replace(
+        described,
+        id=id,
+        system=logged.system or described.system,
+        history=logged.history,
+        turns=[logged.turn],
+        tool_steps=logged.tool_steps,
+        tools=logged.tools,
+        logged=logged.reply,
+    )
+    return question, ignored + [f"{heading}.{key}" for key in sorted(logged.ignored_keys)]
+
+
+@lru_cache(maxsize=1024)
+def _log_columns(
+    headings: tuple[str, ...], has_system: bool
+) -> tuple[list[str], list[str], list[str]]:
+    """Those beside a conversation: its id's, the others that count, and those that are ignored."""
+    in_messages = ("messages", "question", "system") if has_system else ("messages", "question")
+    names = {each: meaning.name for each in headings if (meaning := column(each))}
+    ids = [each for each, name in names.items() if name == "id"]
+    used = [each for each, name in names.items() if name not in ("id", *in_messages)]
+    return ids[:1], used, [each for each in headings if each not in ids[:1] + used]
+
+
+@lru_cache(maxsize=1024)  # Most rows of a log have the same category, temperature and so on.
+def _described_by(cells: str, sheet: bool, temperature: float | None) -> Question:
+    return _question(cells_of(json.loads(cells)) | {Meaning("question"): "?"}, sheet, temperature)
 
 
 def content_hash(question: Question) -> str:

@@ -1,20 +1,12 @@
 """A comparison, or the gate's decision, with the judge's reasons for the worst questions."""
 
-from typing import Literal
-
-from msgspec.structs import replace
-
-from mtbench.folder.evidence import Judgment, Turn, evidence
-from mtbench.folder.rows import POINTS
-from mtbench.folder.select import Found
 from mtbench.reports.document import Document, Line, Quote, table_of
 from mtbench.reports.sentences import spending_of
 from mtbench.reports.text import check_title, plain, shortened, span
-from mtbench.statistics.compare import Comparison, Reason, Test, WorseQuestion, games_in_common
+from mtbench.statistics.compare import Comparison, Reason, Test, WorseQuestion
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.types import drift_on
+from mtbench.statistics.types import Estimate, drift_on
 from mtbench.words import counted
-from mtbench_backends.errors import UsageError
 
 
 def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
@@ -29,9 +21,8 @@ def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Docum
     gated = isinstance(comparison, Decision)
     falls = [] if gated and comparison.passed else comparison.falls
     if falls:
-        document.append(
-            Line("The worst games" if gated else "The questions that fell most", "heading")
-        )
+        title = "The worst games" if _played_games(comparison) else "The questions that fell most"
+        document.append(Line(title, "heading"))
     for fall in falls:
         document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
         quotes = [Quote("Asked", fall.text)] if fall.text else []
@@ -55,6 +46,8 @@ def title_of(test: Test) -> str:
     titles = {"win_rate": "adjusted win rate", "controlled_win_rate": "controlled win rate"}
     if test.name.startswith("category:"):
         return f"win rate in {test.name.removeprefix('category:')}"
+    if test.name.startswith("benchmark:"):
+        return f"win rate on {test.name.removeprefix('benchmark:')}"
     return titles.get(test.name) or check_title(test.name.removeprefix("check:"))
 
 
@@ -71,6 +64,10 @@ def outcome_of(comparison: Comparison) -> str:
     if main.interval[1] < 0 and main.tolerance:
         return f"PASSED: {b} is below {a}, but within the tolerance. {worse}"
     return f"PASSED: {b} is within noise of {a}. {worse}"
+
+
+def _played_games(comparison: Comparison) -> bool:
+    return isinstance(comparison, Decision) and comparison.win_rate is not None
 
 
 def _points(test: Test, drop: float) -> str:
@@ -118,15 +115,15 @@ def notes_of(comparison: Comparison) -> list[str]:
         else "."
     )
     left_out = f"Left out of both sides: {counted(comparison.missing, 'missing item')}."
-    if isinstance(comparison, Decision):
-        method = _games_in_words(comparison)
+    if isinstance(comparison, Decision) and comparison.win_rate:
+        method = _games_in_words(comparison, comparison.win_rate)
     differences = [f"They differ in more than weights: {way}." for way in comparison.differences]
     return [method, *([left_out] if comparison.missing else []), *differences, *comparison.advice]
 
 
-def _games_in_words(decision: Decision) -> str:
+def _games_in_words(decision: Decision, rate: Estimate) -> str:
     kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
-    rate, words = decision.win_rate, f"{kind}, in both orders, on {decision.questions_judged:,}"
+    words = f"{kind}, in both orders, on {decision.questions_judged:,}"
     words += f" of {counted(decision.questions, 'question')}. {decision.b} won {rate.value:.1%}"
     words += f" (95% interval {span(rate.interval, '.1%')})"
     if decision.controlled_win_rate:
@@ -141,12 +138,12 @@ def _games_in_words(decision: Decision) -> str:
     caught = 0.5 - decision.detectable
     if caught <= 0:
         return f"{words} These questions are too few to catch any drop reliably."
-    return f"{words} On these questions, the gate catches a fall to {caught:.0%} in 80% of runs."
+    return f"{words} On these questions, the gate catches a fall to {caught:.1%} in 80% of runs."
 
 
 def fall_in_words(comparison: Comparison, fall: WorseQuestion) -> str:
     form = _number_format(comparison.tests[0])
-    if isinstance(comparison, Decision):
+    if _played_games(comparison):
         return f"Question {fall.question} ({fall.category}): B won {fall.b:.1%} of the game"
     return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
 
@@ -157,49 +154,3 @@ def _reason_title(fall: WorseQuestion, reason: Reason) -> str:
 
 def _number_format(test: Test) -> str:
     return ".2f" if test.name == "score" else ".1%"
-
-
-def with_reasons(comparison: Comparison, a: Found, b: Found) -> Comparison:
-    """With the judge's reasons for the questions that fell most. It reads only their calls."""
-    measure = comparison.tests[0].name
-    # Keep only the gradings behind the main test.
-    results = [
-        replace(
-            result,
-            single=result.single if measure == "score" else None,
-            pairs=pairs if measure == "win_rate" else [],
-        )
-        for result, pairs in zip((a[1], b[1]), games_in_common(a[1], b[1]), strict=True)
-    ]
-    try:
-        falls = [_with_reasons(f, (a[0], results[0]), (b[0], results[1])) for f in comparison.falls]
-    except UsageError as error:  # A folder that was kept without its calls can still be compared.
-        return replace(comparison, advice=[*comparison.advice, f"No reasons are shown: {error}"])
-    return replace(comparison, falls=falls)
-
-
-def _with_reasons(fall: WorseQuestion, a: Found, b: Found) -> WorseQuestion:
-    was, now = evidence(*a, fall.question), evidence(*b, fall.question)
-    reasons = [
-        *_reason("a", [turn for turn in was.turns if turn.turn == fall.turn]),
-        *_reason("b", [turn for turn in now.turns if turn.turn == fall.turn]),
-    ]
-    return replace(fall, text=now.question.turns[fall.turn - 1], reasons=reasons)
-
-
-def _reason(side: Literal["a", "b"], samples: list[Turn]) -> list[Reason]:
-    """Of several samples, A's best and B's worst."""
-    pick = max if side == "a" else min
-    judgments = [j for turn in samples for j in turn.judgments if j.state == "scored"]
-    if judgments:
-        judgment = pick(judgments, key=_points_of)
-        return [Reason(side, judgment.outcome, judgment.reasons)]
-    if checked := [(turn.checks, turn.answer) for turn in samples if turn.checks and turn.answer]:
-        checks, answer = pick(checked, key=lambda found: sum(found[0].values()))
-        failed = ", ".join(name for name, passed in checks.items() if not passed)
-        return [Reason(side, f"failed {failed}" if failed else "passed its checks", answer.text)]
-    return []
-
-
-def _points_of(judgment: Judgment) -> float:
-    return POINTS[judgment.winner] if judgment.winner else judgment.score or 0.0

@@ -51,7 +51,9 @@ def _prices(models: list[Remaining]) -> Iterator[str]:
 
 
 def _detectable_drop(forecast: GateForecast) -> str:
+    if forecast.detectable is None:
+        return f"With no judge, checks alone decide, on {forecast.questions:,} questions."
     games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
     if (rate := 0.5 - forecast.detectable) <= 0:
         return f"{games} are too few to catch any drop reliably."
-    return f"{games} catch a fall in win rate from 50% to {rate:.0%} in 80% of runs."
+    return f"{games} catch a fall in win rate from 50% to {rate:.1%} in 80% of runs."

@@ -75,7 +75,7 @@ async def conversation(
 async def answers_to(
     folder: RunFolder, tally: Tally, model: Candidate, plan: Plan, question: Question, sample: int
 ) -> AsyncIterator[Answer]:
-    """Record a row for each turn, and yield those that were answered."""
+    """Record a row for each turn, whether or not it was answered, and yield it."""
     answers: list[str] = []
     try:
         async for call, answers in conversation(model, question, plan.max_tokens, sample):
@@ -87,6 +87,7 @@ async def answers_to(
         state = tally.count_failed_call(model.label, error, len(question.turns) - len(answers))
         for row in failed_answer_rows(plan, question, sample, state, error, len(answers) + 1):
             folder.add(row, withdraw=True)
+            yield row
 
 
 async def finish_answering(run: Run, tally: Tally, candidate: Candidate, plans: list[Plan]) -> None:

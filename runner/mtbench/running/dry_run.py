@@ -15,6 +15,7 @@ from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge, LabelledModel
 from mtbench.running.session import Session, open_run, refuse_file
 from mtbench.settings import GateSettings, RunSettings
+from mtbench.statistics.decision import CHECKS
 from mtbench.statistics.sequential import catchable_drop
 from mtbench_backends.activity import Activity
 from mtbench_backends.store.jsonl import reading
@@ -36,9 +37,11 @@ async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> 
         games = await play(session)
     return GateForecast(
         **asdict(_forecast(session, games.outcome)),
-        mode=games.mode.name,
+        mode=games.mode.name if games.mode else CHECKS,
         questions=games.questions,
-        detectable=catchable_drop(games.questions),
+        detectable=catchable_drop(games.questions, games.mode.name, settings.win_rate_tolerance)
+        if games.mode
+        else None,
     )
 
 

@@ -39,4 +39,4 @@ class Forecast(Struct, frozen=True):
 class GateForecast(Forecast, frozen=True, kw_only=True):
     mode: str
     questions: int
-    detectable: float  # As in Decision.
+    detectable: float | None  # As in Decision. With no judge, only the answers can tell.

@@ -7,7 +7,7 @@ text, so a GPU never waits for a judge and memory does not grow with the backlog
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.answering import answers_to, begin_answering, finish_answering
 from mtbench.running.context import Problems, Run, Tally
+from mtbench.running.early_stop import EarlyStop
 from mtbench.running.judging import Item, begin_judging, confirm_judge, finish_judging, verdict_on
 from mtbench.running.models import Candidate
 from mtbench.running.rounds import JudgePass
@@ -24,6 +25,7 @@ from mtbench.running.schedule import Schedule
 
 # A plan goes ahead of all answers, so that its judge knows early how much is to come.
 _AT_ONCE = -1
+Questions = AsyncIterator[tuple[Plan, Question]]
 
 
 class Queued(NamedTuple):
@@ -58,6 +60,7 @@ class Evaluation:
         self._run, self._tally, self._asked = run, tally, asked
         self._queues = {schedule: asyncio.PriorityQueue[Queued]() for schedule in schedules}
         self._arrivals = count()
+        self._answering: list[asyncio.Task[None]] = []  # A task for each model so far.
         # Models that share a server enter it one after another, so they also finish in order.
         self._entry_locks: dict[asyncio.Semaphore, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -72,52 +75,98 @@ class Evaluation:
                     if isinstance(candidate, Plan):
                         self._put_stored(candidate, priority)
                     else:
-                        models.create_task(self._answer(candidate, priority))
+                        work = self._answer(candidate, priority)
+                        self._answering.append(models.create_task(work))
             self._put(math.inf)
         return Outcome(self.plans, [each.so_far() for each in self._queues], self._tally.problems)
 
     async def _answer(self, model: Candidate, priority: int) -> None:
-        """The first loop: all questions at once, and each one's turns in order."""
-        run, tally, slots = self._run, self._tally, model.model.slots
-
-        async def converse(plan: Plan, question: Question, sample: int) -> None:
-            try:
-                async for answer in answers_to(run.folder, tally, model, plan, question, sample):
-                    self._put(priority, plan, answer)
-            finally:
-                slots.release()
-
+        run, tally = self._run, self._tally
         if not (plans := await begin_answering(run, tally, model, self._asked)):
             return
         self.plans += plans
         for plan in plans:  # One for each benchmark.
             self._put(_AT_ONCE, plan)
-        async with asyncio.TaskGroup() as conversations, self._entry_locks[slots]:
-            for plan in plans:
-                for question in run.folder.benchmark(plan.inputs).questions:
-                    for sample in range(plan.samples):
-                        await slots.acquire()
-                        conversations.create_task(converse(plan, question, sample))
+        stop = next((each.early_stop for each in self._queues if each.early_stop), None)
+        # The baseline answers in full, since later gates need its answers.
+        if stop and model.label == stop.rule.labels[-1]:
+            await self._ask_until_decided(model, plans, priority, stop)
+        else:
+            await self._ask(model, self._questions(plans), priority)
         await finish_answering(run, tally, model, plans)
+
+    async def _ask(self, model: Candidate, questions: Questions, priority: int) -> None:
+        """The first loop: all questions at once, and each one's turns in order."""
+        folder, tally, slots = self._run.folder, self._tally, model.model.slots
+
+        async def converse(plan: Plan, question: Question, sample: int) -> None:
+            try:
+                async for answer in answers_to(folder, tally, model, plan, question, sample):
+                    self._put(priority, plan, answer)
+            finally:
+                slots.release()
+
+        async with asyncio.TaskGroup() as conversations, self._entry_locks[slots]:
+            async for plan, question in questions:
+                for sample in range(plan.samples):
+                    await slots.acquire()
+                    conversations.create_task(converse(plan, question, sample))
+
+    async def _ask_until_decided(
+        self, model: Candidate, plans: list[Plan], priority: int, stop: EarlyStop
+    ) -> None:
+        if stop.was_decided(plans) and (baseline := self._answering[:-1]):
+            # It will wait for the rule, and must hold no server that the baseline needs meanwhile.
+            await asyncio.wait(baseline)
+        if self._tally.problems:
+            stop.end()
+        async with asyncio.TaskGroup() as tasks:
+            asking = tasks.create_task(self._ask(model, stop.questions(plans), priority))
+            if model.runs_on_own_gpus:  # A provider would bill the calls under way anyway.
+                deciding = tasks.create_task(stop.wait_for_decision())
+                await asyncio.wait([asking, deciding], return_when=asyncio.FIRST_COMPLETED)
+                asking.cancel()
+                deciding.cancel()
+        if stop.decided:
+            stored = sum(len(self._run.folder.answers[plan.id]) for plan in plans)
+            self._tally.expect(answers=stored - sum(plan.expected for plan in plans))
+
+    async def _questions(self, plans: list[Plan]) -> Questions:
+        for plan in plans:
+            for question in self._run.folder.benchmark(plan.inputs).questions:
+                yield plan, question
 
     async def _judge(self, schedule: Schedule, queue: asyncio.PriorityQueue[Queued]) -> None:
         """The second loop: each answer as fast as the judge allows, then any later rounds."""
         folder, tally, judge = self._run.folder, self._tally, schedule.judge
         if not await begin_judging(tally, judge):
+            schedule.end_early_stop()
             return
+        ready: list[Item] = []
+        while await self._judge_answers(schedule, queue, ready):
+            ready = schedule.take_next_round()
+        for ready in schedule.later_rounds():
+            await self._play_round(schedule, ready)
+        await finish_judging(folder, tally, judge, schedule.gradings, schedule.dropped)
+
+    async def _judge_answers(
+        self, schedule: Schedule, queue: asyncio.PriorityQueue[Queued], ready: list[Item]
+    ) -> bool:
+        """Until the answers end, which returns False, or a large gate's round is judged."""
         async with asyncio.TaskGroup() as verdicts:
-            while (queued := await queue.get()).plan:
+            await self._send(schedule, ready, verdicts)
+            while not schedule.is_round_answered():
+                if not (queued := await queue.get()).plan:
+                    return False
                 if queued.answer:
                     ready = schedule.ready_after(queued.plan, queued.answer)
                 else:
                     ready = schedule.add_plan(queued.plan)
-                if controls := schedule.take_ready_controls():
+                if (controls := schedule.take_ready_controls()) is not None:
                     await self._play_round(schedule, controls)
                     ready = schedule.take_first_round()
                 await self._send(schedule, ready, verdicts)
-        for ready in schedule.later_rounds():
-            await self._play_round(schedule, ready)
-        await finish_judging(folder, tally, judge, schedule.gradings, schedule.dropped)
+        return True
 
     async def _play_round(self, schedule: Schedule, items: list[Item]) -> None:
         async with asyncio.TaskGroup() as verdicts:
@@ -145,8 +194,7 @@ class Evaluation:
         self.plans.append(plan)
         self._put(_AT_ONCE, plan)
         for answer in self._run.folder.answers[plan.id].values():
-            if answer.call:
-                self._put(priority, plan, answer)
+            self._put(priority, plan, answer)
 
     def _put(self, priority: float, plan: Plan | None = None, answer: Answer | None = None) -> None:
         for queue in self._queues.values():

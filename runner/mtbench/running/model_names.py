@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from mtbench.config import model_table, setting_name
+from mtbench.questions.logged import LOGGED
 from mtbench.settings import CANDIDATES_OWN, ModelTable, Role, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.function import Function
@@ -64,7 +65,8 @@ def parse_name(text: str, providers: Collection[str]) -> ModelName:
             nearest = get_close_matches(provider.lower(), providers) or sorted(providers)
             raise UsageError(f"there is no provider {provider}; try {', '.join(nearest)}")
     kind: Literal["answers", "checkpoint"]
-    kind = "answers" if rest.lower().endswith((".jsonl", ".json")) else "checkpoint"
+    is_file = rest.lower().endswith((".jsonl", ".json")) or (rest == LOGGED and not _on_disk(rest))
+    kind = "answers" if is_file else "checkpoint"
     return ModelName(kind, expanduser(rest), "", label, revision)  # noqa: PTH111
 
 

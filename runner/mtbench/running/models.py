@@ -9,6 +9,7 @@ from typing import Any
 from mtbench.grading.mode import Mode
 from mtbench.settings import SUGGESTED_JUDGES, ModelTable
 from mtbench_backends.calls import Request, Usage
+from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import Error, Refused, Status, Transient, Unavailable, UsageError
 from mtbench_backends.model.cache import Cache
 from mtbench_backends.model.caller import Caller
@@ -133,6 +134,11 @@ class Candidate(LabelledModel):
         checks = [] if model.free else [judge.start_check for judge in judges]
         super().__init__(journal, model, label, table, table.thinking_tokens, checks)
         self.source, self.step, self.path = source, step, path
+
+    @property
+    def runs_on_own_gpus(self) -> bool:
+        """As against a provider's model, or a cascade or function that may call one."""
+        return bool(self.path or (self.model.free and not isinstance(self.model, Cascade)))
 
 
 async def _gives_logprobs(model: Model) -> bool:

@@ -1,6 +1,5 @@
 """Who takes part in a run, and on which benchmarks: settled before any call is made."""
 
-import dataclasses
 import filecmp
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
@@ -8,31 +7,28 @@ from pathlib import Path
 
 from anyio import to_thread
 from msgspec import Struct
-from msgspec.structs import replace
 
-from mtbench.folder.comparing import refuse_replaced
 from mtbench.folder.evidence import has_misread_answers
 from mtbench.folder.records import protocol_of
-from mtbench.folder.results import Label, refuse_failed
+from mtbench.folder.results import Label
 from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Plan
-from mtbench.folder.select import benchmarks_in, doubt_about, failure_of, find, latest_plans
+from mtbench.folder.select import doubt_about, failure_of, latest_plans
 from mtbench.folder.store import RunFolder
 from mtbench.grading.loading import baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
 from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.logged import LOGGED
+from mtbench.questions.pool import Pool
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.model_factory import AnswersFile, ModelFactory
 from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
-from mtbench.settings import GateSettings, ModelArgument, RunSettings
+from mtbench.running.pools import names_the_log, read_pools
+from mtbench.running.stored_baseline import MISREAD, NAME_THE_MODEL, stored_baseline
+from mtbench.settings import ModelArgument, RunSettings
 from mtbench_backends.errors import Unavailable, UsageError
-
-_MISREAD = (
-    "an earlier release took parts of its answers for thinking. Run it once more by name, or "
-    "import it again, which pays only for what that changed"
-)
 
 
 class Participants(Struct, frozen=True):
@@ -44,10 +40,14 @@ class Participants(Struct, frozen=True):
 
 
 async def find_participants(
-    run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
+    run: Run,
+    tally: Tally,
+    factory: ModelFactory,
+    modes: dict[str, Mode],
+    pools: dict[str, Pool] | None,
 ) -> Participants:
-    """`modes` has the mode of each of the run's benchmarks."""
-    return await _ParticipantFinder(run, tally, factory, modes).run()
+    """`modes` has the mode of each of the run's benchmarks, and `pools` any that are read."""
+    return await _ParticipantFinder(run, tally, factory, modes).run(pools)
 
 
 async def as_they_arrive(
@@ -75,13 +75,13 @@ class _ParticipantFinder:
     def __init__(
         self, run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
     ) -> None:
-        self._tally, self._factory, self._modes = tally, factory, modes
+        self._run, self._tally, self._factory, self._modes = run, tally, factory, modes
         self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
         self._known: list[Candidate | AnswersFile | Plan] = []
         self._watched: list[ModelName] = []
         self._own_baseline: Candidate | AnswersFile | None = None
 
-    async def run(self) -> Participants:
+    async def run(self, pools: dict[str, Pool] | None) -> Participants:
         settings, factory = self._settings, self._factory
         for argument in settings.models:
             name = factory.parse(argument)
@@ -92,25 +92,25 @@ class _ParticipantFinder:
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
         asked, setups = list[Benchmark](), dict[str, JudgingSetup]()
+        if settings.models and not pools:
+            pools = await read_pools(self._run, self._modes, None)
         for benchmark, mode in self._modes.items():
-            notice = BENCHMARKS[benchmark].notice
-            if notice and benchmark not in benchmarks_in(self._folder):
-                self._tell(notice)
-            if settings.models:
+            if pools:
                 judged = mode if settings.judge else None
-                # Loading may download, and Ctrl-C must not wait for that.
                 loaded = await to_thread.run_sync(
                     load_benchmark,
                     BENCHMARKS[benchmark],
                     judged,
                     settings,
                     self._tell,
+                    pools[benchmark],
                     abandon_on_cancel=True,
                 )
                 asked.append(loaded)
             else:
                 self._known += self._stored_plans(benchmark)
-        for benchmark in self._modes if settings.judge else ():
+        # A gate with no judge has a baseline too.
+        for benchmark in self._modes if settings.judge or settings.baseline else ():
             ours = next((each for each in asked if each.name == benchmark), None)
             setups |= await self._set_up(benchmark, ours)
         for benchmark in self._modes:
@@ -143,7 +143,7 @@ class _ParticipantFinder:
                     plan.label, UsageError(f"its last run gave no result ({cause})")
                 )
             elif has_misread_answers(self._folder, plan.id):
-                self._tally.give_up(plan.label, UsageError(_MISREAD))
+                self._tally.give_up(plan.label, UsageError(MISREAD))
         given_up = self._tally.problems
         return [plan for plan in plans if plan.label not in given_up]
 
@@ -159,6 +159,8 @@ class _ParticipantFinder:
             )
         if mode.players == 2 or settings.best:
             self._refuse_unequal_terms(name, asked)
+        if not settings.judge:
+            return {}
         benchmarks = {self._folder.keep(asked): asked} if asked else {}
         for plan in self._on(name):
             if isinstance(plan, Plan) and plan.inputs not in benchmarks:
@@ -182,7 +184,7 @@ class _ParticipantFinder:
         spec, known, named = BENCHMARKS[name], self._on(name), self._settings.baseline
         namesake = next((each for each in known if each.label == spec.baseline), None)
         if named and (named != spec.baseline or namesake):
-            return await self._named_baseline(named, name)
+            return await self._named_baseline(named, name, asked)
         if isinstance(namesake, Plan) and namesake.identity.startswith((FILE, JUDGMENTS_ONLY)):
             return namesake
         ours = asked.questions if asked else []
@@ -204,7 +206,7 @@ class _ParticipantFinder:
         return self._read(AnswersFile(spec.baseline, path, None), asked, samples=1)
 
     async def _named_baseline(
-        self, argument: ModelArgument, name: str
+        self, argument: ModelArgument, name: str, asked: Benchmark | None
     ) -> Candidate | AnswersFile | Plan:
         """One of this command's models, a label in the folder, or a model of its own."""
         if self._own_baseline:  # It was found for an earlier benchmark.
@@ -226,18 +228,8 @@ class _ParticipantFinder:
                 f"--baseline {text} would mean another result once this run has begun; "
                 "give the new model a label of its own, as LABEL=MODEL"
             )
-        if stored:
-            _, result = find(self._folder, text, held_out=self._settings.held_out, benchmark=name)
-            refuse_failed(result)
-            refuse_replaced(self._folder, result)
-            if result.doubt or len(result.answers) < result.plan.expected:
-                state = "in doubt" if result.doubt else "unfinished"
-                raise UsageError(
-                    f"the stored answers of {text} are {state}; make the model itself the baseline"
-                )
-            if has_misread_answers(self._folder, result.plan.id):
-                raise UsageError(f"{text}: {_MISREAD}")
-            return replace(result.plan, label=result.label)
+        if stored and not (text == LOGGED and asked and asked.questions[0].logged):
+            return stored_baseline(self._folder, text, name, self._settings.held_out, asked)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")
         found = await factory.candidates(argument)
@@ -255,21 +247,32 @@ class _ParticipantFinder:
             settings = self._settings
             terms["this run"] = protocol_of(asked, settings.max_tokens, settings.samples)
             for file in known:
-                if isinstance(file, AnswersFile):
+                if isinstance(file, AnswersFile) and not self._is_logged(file, asked):
                     terms[file.label] = protocol_of(asked, None, settings.samples)
         *others, (last, wanted) = terms.items()
         for label, protocol in others:
             # A stock baseline was answered once, under its makers' token limit.
             parts = ["questions"] if label == BENCHMARKS[name].baseline else wanted
             if differing := [part for part in parts if wanted[part] != protocol[part]]:
+                drawn = asked and asked.trial and "questions" in differing
                 raise UsageError(
                     f"{label} and {last} cannot be compared, since they differ in: "
                     + ", ".join(differing)
+                    + (f"; {NAME_THE_MODEL}" if drawn else "")
                 )
+
+    def _is_logged(self, file: AnswersFile, asked: Benchmark) -> bool:
+        """AlpacaEval's files of answers hold their questions too, but are no logs."""
+        from_log = str(file.path) == LOGGED or asked.questions[0].logged
+        return bool(from_log) and names_the_log(file.path, self._settings)
 
     def _read(self, file: AnswersFile, benchmark: Benchmark, samples: int) -> Plan:
         from mtbench.formats.answers import import_answers
+        from mtbench.formats.logged import import_logged
 
+        if self._is_logged(file, benchmark):
+            limit, command = self._settings.max_tokens, command_of(self._settings)
+            return import_logged(self._folder, benchmark, file.label, limit, command)
         stock = file.label == BENCHMARKS[benchmark.name].baseline
         return import_answers(
             self._folder,
@@ -282,17 +285,6 @@ class _ParticipantFinder:
             command="" if stock else command_of(self._settings),
             tell=self._tell,
         )
-
-
-def with_gate_baseline(settings: GateSettings, folder: RunFolder) -> GateSettings:
-    """With its first model as the baseline. That one may also be a label in the run folder."""
-    baseline, candidate = settings.models
-    stored = False
-    if isinstance(baseline, str) and baseline not in settings.model and not Path(baseline).exists():
-        plans = folder.plans.get(Label.parse(baseline, folder.plans).name)
-        stored = bool(plans and plans[-1].origin.source != baseline)  # A hub id is its own label.
-    models = [candidate] if stored else [baseline, candidate]
-    return dataclasses.replace(settings, models=models, baseline=baseline)
 
 
 def plans_to_judge(folder: RunFolder, benchmark: str, settings: RunSettings) -> list[Plan]:

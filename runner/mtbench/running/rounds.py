@@ -19,9 +19,12 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.context import Problems
 from mtbench.running.models import Judge
 from mtbench.settings import GateSettings
-from mtbench.statistics import race, sequential
+from mtbench.statistics import race
 from mtbench.statistics.controls import Controls
-from mtbench.statistics.decision import needs_another_round
+from mtbench.statistics.decision import is_decided, needs_another_round
+from mtbench.statistics.gate_rounds import GateRounds, gate_rounds
+from mtbench.statistics.pooling import pooled_name, pooled_sides, split_pooled_name
+from mtbench_backends.store.jsonl import digest
 
 Rounds = list[list[str]]  # The questions' ids in each round.
 
@@ -38,7 +41,7 @@ class JudgePass(Struct, frozen=True):
 
 
 class Rule(Protocol):
-    def rounds(self, grading: Grading) -> Rounds: ...
+    def rounds(self, plan: Plan) -> Rounds: ...
 
     def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
@@ -54,9 +57,9 @@ class BestRule:
     k: int
     slow_judge: bool
 
-    def rounds(self, grading: Grading) -> Rounds:
+    def rounds(self, plan: Plan) -> Rounds:
         ends = race.FEW_ROUND_ENDS if self.slow_judge else race.ROUND_ENDS
-        return _race_rounds(tuple(_categories(self.folder.benchmark(grading.inputs))), ends)
+        return _race_rounds(tuple(_categories(self.folder.benchmark(plan.inputs))), ends)
 
     def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
@@ -71,45 +74,61 @@ class BestRule:
         for racing in races.values():
             ours = GradingFilter({grading.id for grading in racing.values()})
             results = [result_of(self.folder, plans[id], ours) for id in racing]
-            ahead = race.plans_to_continue(
-                results, self.rounds(next(iter(racing.values()))), done, self.k
-            )
+            ahead = race.plans_to_continue(results, self.rounds(results[0].plan), done, self.k)
             behind |= {grading.id for id, grading in racing.items() if id not in ahead}
         return [grading for grading in playing if grading.id not in behind]
 
 
-@dataclass(frozen=True)
-class GateRule:
-    """The gate: one grading, which is played until its result is clear either way."""
+class GateRule(Struct, frozen=True):
+    """The gate: a grading for each benchmark, all played until the result is clear either way."""
 
     folder: RunFolder
     settings: GateSettings
     labels: Sequence[str]  # The baseline's, and the candidate's.
+    benchmarks: list[Benchmark]
     slow_judge: bool
-    may_explain_instead: bool  # The games are one-token ones, and the user did not ask for that.
+    may_stop_answering: bool
+    may_explain_instead: bool = False  # The games are one-token ones, which the user did not ask.
 
-    def rounds(self, grading: Grading) -> Rounds:
+    @property
+    def stops_answering(self) -> bool:
+        return self._rounds_by("").stops_answering
+
+    def all_rounds(self, candidate: Plan) -> GateRounds:
         # Seeded by the candidate, so that the same few questions do not decide every gate run.
-        benchmark = self.folder.benchmark(grading.inputs)
-        return gate_rounds(benchmark, grading.plan, slow_judge=self.slow_judge)
+        several = len(self.benchmarks) > 1
+        seed = digest([candidate.identity, candidate.settings]) if several else candidate.id
+        return self._rounds_by(seed)
+
+    def rounds(self, plan: Plan) -> Rounds:
+        """The part of each round that is this plan's benchmark's."""
+        rounds = self.all_rounds(plan).ids
+        if len(self.benchmarks) == 1:
+            return rounds
+        split = [map(split_pooled_name, ids) for ids in rounds]
+        return [[id for name, id in each if name == plan.benchmark] for each in split]
 
     def gradings_to_continue(
         self, playing: list[Grading], done: int, so_far: JudgePass, problems: Problems
     ) -> list[Grading]:
-        # A run that cannot be decided is not worth more verdicts.
-        if not playing or problems or (so_far.controls and not so_far.controls.passed):
+        if not (playing and self._can_decide(so_far, problems)):
             return []
         if not done:
             return playing
         if self.needs_explained_games(so_far):
             return []
-        baseline, candidate = self.results(so_far.plans, playing[0])
-        rounds, tolerance = self.rounds(playing[0]), self.settings.win_rate_tolerance
-        return (
-            playing
-            if needs_another_round(baseline, candidate, rounds, done, tolerance=tolerance)
-            else []
-        )
+        baseline, candidate = pooled_sides(self.results(so_far.plans, playing))
+        rounds, tolerance = self.all_rounds(candidate.plan), self.settings.win_rate_tolerance
+        more = needs_another_round(baseline, candidate, rounds, done, tolerance=tolerance)
+        return playing if more else []
+
+    def is_decided(self, done: int, so_far: JudgePass, problems: Problems) -> bool:
+        """Whether it is a clear result that ended the games, and no fault."""
+        if not self._can_decide(so_far, problems) or self.needs_explained_games(so_far):
+            return False
+        baseline, candidate = pooled_sides(self.results(so_far.plans, so_far.gradings))
+        rounds, tolerance = self.all_rounds(candidate.plan), self.settings.win_rate_tolerance
+        return is_decided(baseline, candidate, rounds, done, tolerance=tolerance)
 
     def needs_explained_games(self, so_far: JudgePass) -> bool:
         """Whether games show what the start check could not: that one token will not decide."""
@@ -117,21 +136,40 @@ class GateRule:
             return False
         if (controls := so_far.controls) and not controls.passed:
             return controls.unreadable > max(0, controls.games - controls.needed)
-        states = [row.state for row in self.folder.verdicts_of(so_far.gradings[0]).values()]
+        verdicts = [self.folder.verdicts_of(grading).values() for grading in so_far.gradings]
+        states = [row.state for rows in verdicts for row in rows]
         return states.count("unparsed") > self.settings.allow_missing or {*states} == {"refused"}
 
-    def results(self, plans: list[Plan], grading: Grading | None) -> tuple[Result, Result]:
-        """The baseline's and the candidate's in this run, whatever else the folder holds."""
-        by_label, ours = {plan.label: plan for plan in plans}, {grading.id} if grading else set()
-        a, b = (
-            result_of(self.folder, by_label[label], GradingFilter(ours)) for label in self.labels
+    def results(self, plans: list[Plan], gradings: list[Grading]) -> list[tuple[Result, Result]]:
+        """The baseline's and the candidate's on each benchmark, whatever else the folder holds."""
+        by_name = {(plan.label, plan.benchmark): plan for plan in plans}
+        ours = GradingFilter({grading.id for grading in gradings})
+        baseline, candidate = (
+            [result_of(self.folder, by_name[label, each.name], ours) for each in self.benchmarks]
+            for label in self.labels
         )
-        return a, b
+        return list(zip(baseline, candidate, strict=True))
 
+    def _can_decide(self, so_far: JudgePass, problems: Problems) -> bool:
+        """A run that cannot be decided is not worth more verdicts."""
+        return not (problems or (so_far.controls and not so_far.controls.passed))
 
-def gate_rounds(benchmark: Benchmark, seed: str, *, slow_judge: bool) -> Rounds:
-    """Raises UsageError if there are too few questions."""
-    return sequential.gate_rounds(_categories(benchmark), seed, few=slow_judge)
+    def _rounds_by(self, seed: str) -> GateRounds:
+        questions, benchmark_of = _categories(self.benchmarks[0]), {}
+        if len(self.benchmarks) > 1:
+            questions = [
+                (pooled_name(each.name, id), pooled_name(each.name, category))
+                for each in self.benchmarks
+                for id, category in _categories(each)
+            ]
+            benchmark_of = {id: split_pooled_name(id)[0] for id, _ in questions}
+        return gate_rounds(
+            questions,
+            seed,
+            few=self.slow_judge,
+            benchmark_of=benchmark_of,
+            may_stop_answering=self.may_stop_answering,
+        )
 
 
 def _categories(benchmark: Benchmark) -> list[tuple[str, str]]:

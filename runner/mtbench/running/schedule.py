@@ -5,14 +5,23 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from mtbench.folder.records import add_grading
-from mtbench.folder.rows import Answer, Grading, Plan, Verdict, games_of_sample, sample_in_game
+from mtbench.folder.rows import (
+    Answer,
+    AnswerItem,
+    Grading,
+    Plan,
+    Verdict,
+    games_of_sample,
+    sample_in_game,
+)
 from mtbench.grading.modes import MODES
 from mtbench.questions.types import Question
 from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.controls import control_games, control_questions
+from mtbench.running.early_stop import EarlyStop
 from mtbench.running.judging import Item
 from mtbench.running.models import Judge
-from mtbench.running.rounds import JudgePass, Rule
+from mtbench.running.rounds import GateRule, JudgePass, Rule
 from mtbench.statistics.controls import Controls, counted_controls
 
 # The ids of a plan and its opponent, which is "" if it has none.
@@ -46,12 +55,16 @@ class Schedule:
         self.judge = judge
         self.gradings: list[Grading] = []
         self.dropped: set[str] = set()  # Ids of gradings.
+        self.early_stop: EarlyStop | None = None
+        if isinstance(rule, GateRule) and rule.stops_answering:
+            self.early_stop = EarlyStop(run.folder, rule)
         self._run, self._tally = run, tally
         self._setups, self._rule, self._pairs = setups, rule, pairs
         self._plans: list[Plan] = []
-        # These two are by a plan's id.
+        # These three are by a plan's id. An item is settled once it is answered or has failed.
         self._open: dict[str, list[_OpenGrading]] = defaultdict(list)
-        self._answered: dict[str, set[tuple[str, int, int]]] = defaultdict(set)
+        self._answered: dict[str, set[AnswerItem]] = defaultdict(set)
+        self._settled: dict[str, set[AnswerItem]] = defaultdict(set)
         self._questions = {
             inputs: {question.id: question for question in setup.benchmark.questions}
             for inputs, setup in setups.items()
@@ -61,7 +74,8 @@ class Schedule:
         self._held: dict[int, list[Item]] = defaultdict(list)
         self._all_at_once = all_at_once
         self._has_controls = any(setup.controls for setup in setups.values())
-        self._first_round_waits = self._all_at_once or self._has_controls
+        # The round whose items go to the judge as they become ready. At -1, none does yet.
+        self._round = -1 if self._all_at_once or self._has_controls else 0
         # Until they are sent: whose control games they are, and the questions to choose from.
         self._controls: tuple[Grading, list[Question]] | None = None
         self._control_verdicts: list[Verdict] = []
@@ -86,6 +100,8 @@ class Schedule:
                 for item in self._answered[first.id]:
                     ready += self._if_ready(opened, *item)
         self._plans.append(plan)
+        if self.early_stop:
+            self.early_stop.add_plan(plan, meets_opponent=bool(self.gradings))
         return ready
 
     def _pairs_for(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
@@ -112,7 +128,9 @@ class Schedule:
     def ready_after(self, plan: Plan, answer: Answer) -> list[Item]:
         """The items that lacked only this answer, except those of later rounds."""
         question, turn, sample = item = answer.item
-        if item in self._answered[plan.id]:  # Under the other name of the same weights.
+        self._settled[plan.id].add(item)
+        # The same weights may have answered it under another name.
+        if not answer.call or item in self._answered[plan.id]:
             return []
         self._answered[plan.id].add(item)
         ready: list[Item] = []
@@ -130,26 +148,61 @@ class Schedule:
         self._judged[item.grading.id] += 1
         return self._judged[item.grading.id] == item.grading.expected
 
-    def take_ready_controls(self) -> list[Item]:
+    def take_ready_controls(self) -> list[Item] | None:
         """The control games, once the baseline has answered. No other game is sent before them."""
         if not self._controls or self._all_at_once:
-            return []
+            return None
         grading, questions = self._controls
-        answered = self._answered[grading.opponent]
-        return self._take_controls() if all((q.id, 1, 0) in answered for q in questions) else []
+        settled = self._settled[grading.opponent]
+        if not all((q.id, 1, 0) in settled for q in questions):
+            return None
+        return self._take_controls()
 
     def take_first_round(self) -> list[Item]:
         """Call once the control games are judged. It is empty if the judge failed them."""
-        self._first_round_waits = not self._to_continue(self.gradings, 0)
-        return [] if self._first_round_waits else self._held.pop(0, [])
+        if self._to_continue(self.gradings, 0):
+            self._round = 0
+            return self._held.pop(0, [])
+        self.end_early_stop()
+        return []
+
+    def is_round_answered(self) -> bool:
+        """Whether the rule may be asked once this round is judged, though answering goes on."""
+        early = self.early_stop
+        return bool(early and self._round >= 0 and early.is_round_answered(self._settled))
+
+    def take_next_round(self) -> list[Item]:
+        """Call when a round that `is_round_answered` is judged. It is empty if the rule stops."""
+        assert self.early_stop
+        done, problems = self._round + 1, self._tally.problems
+        if not problems and self._to_continue(self.gradings, done):
+            self._round = done
+            self.early_stop.begin_next_round()
+            return self._held.pop(done, [])
+        # After a fault, `later_rounds` asks the rule again when every answer is in.
+        decided = self.early_stop.rule.is_decided(done, self.so_far(), problems)
+        self.early_stop.end(decided=decided)
+        if decided:
+            self._stopped_after = done
+            self.dropped = {grading.id for grading in self.gradings}
+            expected = sum(grading.expected for grading in self.gradings)
+            self._tally.expect(judgments=self._judged.total() - expected)
+        return []
+
+    def end_early_stop(self) -> None:
+        """So that a candidate never waits for a decision that will not come."""
+        if self.early_stop:
+            self.early_stop.end()
 
     def later_rounds(self) -> Iterator[list[Item]]:
         """Call when every answer is in, and judge each round before taking the next."""
+        if self._stopped_after is not None:
+            return
         controls, playing = self._take_controls(), self.gradings
         if controls and not self._all_at_once:  # In a batch, the first round travels with them.
             yield controls
             controls = []
-        for done in range(max(self._held, default=0) + 1):
+        for done in range(self._round + 1, max(self._held, default=0) + 1):
             if self._rule and (done or (self._has_controls and not controls)):
                 if self.judge.label in self._tally.problems:  # The last round is incomplete.
                     return
@@ -200,7 +253,7 @@ class Schedule:
         self.gradings.append(grading)
         for side in filter(None, (plan, opponent)):
             self._open[side.id].append(opened)
-        rounds = self._rule.rounds(grading) if self._rule else []
+        rounds = self._rule.rounds(plan) if self._rule else []
         self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
         if setup.controls:
             self._controls = grading, control_questions(setup.benchmark, grading, judge)
@@ -232,7 +285,7 @@ class Schedule:
             item = Item(
                 grading, question, turn, sample, repeat, priority, one_attempt=setup.one_attempt
             )
-            if number or self._first_round_waits:
+            if number > self._round:
                 self._held[number].append(item)
             else:
                 yield item

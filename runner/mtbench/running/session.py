@@ -16,6 +16,7 @@ from mtbench.grading.modes import MODES
 from mtbench.progress import Progress
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import reference_model
+from mtbench.questions.pool import Pool
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
@@ -31,10 +32,10 @@ from mtbench.running.participants import (
     as_they_arrive,
     find_participants,
     plans_to_judge,
-    with_gate_baseline,
 )
 from mtbench.running.rounds import BestRule, JudgePass, Rule
 from mtbench.running.schedule import Pairs, Schedule
+from mtbench.running.stored_baseline import with_gate_baseline
 from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
 from mtbench.statistics.summary import overview
 from mtbench.statistics.types import Report, Spending
@@ -114,10 +115,15 @@ class Session:
             for judge in judges
         }
 
-    async def prepare(self, modes: dict[str, Mode]) -> Participants:
-        """The models under test, with all that their judges will need."""
+    async def prepare(
+        self, modes: dict[str, Mode], pools: dict[str, Pool] | None = None
+    ) -> Participants:
+        """The models under test, with all that their judges will need.
+
+        `pools` has the questions, if they have been read already.
+        """
         run, factory = self.run, self.factory
-        found = await find_participants(run, self._tally, factory, modes)
+        found = await find_participants(run, self._tally, factory, modes, pools)
         argument = reference_model(run.settings) if run.settings.judge else None
         writer = await factory.helper(argument, "--references") if argument else None
         factory.tables.refuse_misspelt(run.activity.tell)

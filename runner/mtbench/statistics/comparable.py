@@ -16,6 +16,18 @@ _READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples"
 
 def check_answers(a: Result, b: Result) -> None:
     """Raises UsageError unless B's answers can be measured against those of the baseline, A."""
+    check_baseline(a, b)
+    pairs = answer_pairs(a, b)
+    equal = pairs and all(one.text and one.text == other.text for one, other in pairs)
+    if equal and not _shown_to_differ(a.plan, b.plan):
+        raise UsageError(
+            f"every answer of {b.label} equals that of {a.label}, and nothing shows that their "
+            "weights differ, so there is nothing to compare. Was the new checkpoint really loaded?"
+        )
+
+
+def check_baseline(a: Result, b: Result) -> None:
+    """The part of `check_answers` that must hold on each benchmark."""
     for side in (a, b):
         refuse_failed(side)
         if side.doubt:
@@ -36,13 +48,6 @@ def check_answers(a: Result, b: Result) -> None:
         raise UsageError(
             f"{empty} of the {len(rows)} answers of {a.label} are empty, so any model would pass "
             "against it"
-        )
-    pairs = answer_pairs(a, b)
-    equal = pairs and all(one.text and one.text == other.text for one, other in pairs)
-    if equal and not _shown_to_differ(a.plan, b.plan):
-        raise UsageError(
-            f"every answer of {b.label} equals that of {a.label}, and nothing shows that their "
-            "weights differ, so there is nothing to compare. Was the new checkpoint really loaded?"
         )
 
 

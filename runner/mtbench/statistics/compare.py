@@ -40,7 +40,7 @@ FEWEST_FOR_ONE_CHECK = 5
 
 class Test(Struct, frozen=True):
     # "score", "win_rate" (games won, with a tie as half), "controlled_win_rate", "empty",
-    # "truncated", "check:" and a check's name, or "category:" and a category's.
+    # "truncated", or "check:", "category:" or "benchmark:" with the name of one.
     name: str
     a: float
     b: float
@@ -126,7 +126,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
             f"{counted(missing, 'item')} cannot be compared ({_progress(a)}; {_progress(b)}). "
             f"Finish the run, or leave them out with --allow-missing {missing}"
         )
-    if (first := _paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
+    if (first := paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
     tests = [first, *secondary_tests(a, b, others, OTHER_ALPHA, 0.0 if in_points else tolerance)]
     judged = [b.single] if b.single and main.name == "score" else b.pairs
@@ -148,7 +148,16 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
 def secondary_tests(
     a: Result, b: Result, measures: list[Paired], alpha: float, tolerance: float
 ) -> list[Test]:
-    """Of `measures`, and of broken answers, which are never tolerated. All share `alpha`."""
+    """All share `alpha`."""
+    allowed = secondary_measures(a, b, measures, tolerance)
+    tests = [paired_test(measure, alpha / len(allowed), limit) for measure, limit in allowed]
+    return [test for test in tests if test]
+
+
+def secondary_measures(
+    a: Result, b: Result, measures: list[Paired], tolerance: float
+) -> list[tuple[Paired, float]]:
+    """With their tolerances: `measures`, and broken answers, which are never tolerated."""
 
     def flags(result: Result, name: str) -> Measured:
         # An imported answer made no call of ours, so nothing says whether it was truncated.
@@ -158,8 +167,7 @@ def secondary_tests(
     allowed = [(measure, tolerance) for measure in measures]
     for name in ("empty", "truncated"):
         allowed.append((replace(_paired(name, flags(a, name), flags(b, name), 0), sign=-1), 0.0))
-    tests = [_paired_test(measure, alpha / len(allowed), limit) for measure, limit in allowed]
-    return [test for test in tests if test]
+    return allowed
 
 
 def token_limit_advice(result: Result) -> list[str]:
@@ -272,7 +280,7 @@ def check_measures(a: Result, b: Result) -> list[Paired]:
     return [replace(measure, missing=missing) for measure in measures]
 
 
-def _paired_test(
+def paired_test(
     measure: Paired, alpha: float, tolerance: float, scale: tuple[float, float] = (0.0, 1.0)
 ) -> Test | None:
     if not measure.a.values:

@@ -1,4 +1,4 @@
-"""The gate's rule, as two pure functions of the verdicts so far.
+"""The gate's rule, as pure functions of the verdicts so far.
 
 The run calls `needs_another_round` after each round, and `decide` at the end. A candidate passes
 only if a drop could have been seen.
@@ -7,51 +7,61 @@ only if a drop could have been seen.
 from collections.abc import Iterator
 
 from msgspec import field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.statistics.comparable import check_answers, check_verdicts, differences_in_words
 from mtbench.statistics.compare import (
+    MAIN_ALPHA,
     WORSE_QUESTIONS_SHOWN,
     Comparison,
     WorseQuestion,
     check_measures,
+    compare,
     games_in_common,
+    paired_test,
+    secondary_measures,
     secondary_tests,
     token_limit_advice,
 )
 from mtbench.statistics.controls import Controls, check_controls
+from mtbench.statistics.gate_rounds import FEWEST_QUESTIONS, GateRounds
 from mtbench.statistics.measures import (
     STEADY_LENGTH_SHARE,
     Lengths,
+    Measured,
     countable,
     lengths_of,
     on_questions,
     scored,
 )
+from mtbench.statistics.missing import missing_games, refuse_unanswered
 from mtbench.statistics.sequential import (
-    FEWEST_QUESTIONS,
     JUDGE_FREE_ALPHA,
+    JudgeFreeTest,
     WinRateTest,
     is_clear,
+    tested_groups,
     win_rate_tests,
 )
 from mtbench.statistics.types import Estimate, Spending
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import Status, Unavailable, UsageError
 
+CHECKS = "checks"
 _NOTABLE_LENGTH = 0.1
 
 
 class Decision(Comparison, frozen=True, kw_only=True):
     """A is the baseline and B the candidate. `falls` are the candidate's worst games.
 
-    The tests are "win_rate", "controlled_win_rate", the categories, and those that need no judge.
+    The tests are "win_rate", "controlled_win_rate", the benchmarks if there are several, the
+    categories, and those that need no judge. With no judge there are only the last.
     """
 
     status: int  # 0 or 1.
-    mode: str
-    win_rate: Estimate  # The games that the candidate won, with a tie as half.
+    mode: str  # "one-token", "pairwise", or with no judge "checks".
+    win_rate: Estimate | None  # The games that the candidate won, with a tie as half.
     # Had both answers had the same length and Markdown. None, if one side is nearly always longer.
     controlled_win_rate: Estimate | None
     length_change: float | None  # 0.2 means that the candidate writes a fifth more.
@@ -61,50 +71,72 @@ class Decision(Comparison, frozen=True, kw_only=True):
     questions: int
     detectable: float  # The drop in win rate that the rule catches 80% of the time.
     controls: Controls | None = None  # None with --no-controls.
+    too_long: int = 0  # The part of `missing` that did not fit a model's context.
 
     # Of the command.
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     spending: dict[str, Spending] = field(default_factory=dict)
 
+    def win_rate_on(self, benchmark: str) -> Estimate | None:
+        """None if the gate stopped before any game of that benchmark."""
+        for test in self.tests:
+            if test.name == f"benchmark:{benchmark}":
+                low, high = test.interval
+                return Estimate(test.b, (test.a + low, test.a + high))
+        return self.win_rate if benchmark == self.benchmark else None
+
 
 def needs_another_round(
-    baseline: Result, candidate: Result, rounds: list[list[str]], done: int, *, tolerance: float
+    baseline: Result, candidate: Result, rounds: GateRounds, done: int, *, tolerance: float
 ) -> bool:
     """After the first `done` rounds. Verdicts of later ones, as a resume has, do not count."""
-    _, pairs = games_in_common(baseline, _in_rounds(candidate, rounds[:done]))
-    if done >= len(rounds) or not pairs:
-        return False
-    tests = win_rate_tests(baseline, candidate, pairs[0], finished=False, tolerance=tolerance)
-    return bool(tests) and not is_clear(tests, candidate)
+    return (
+        done < len(rounds.ids) and _is_clear(baseline, candidate, rounds, done, tolerance) is False
+    )
+
+
+def is_decided(
+    baseline: Result, candidate: Result, rounds: GateRounds, done: int, *, tolerance: float
+) -> bool:
+    """Where no more rounds are needed, this tells a clear result from one that has no verdicts."""
+    return _is_clear(baseline, candidate, rounds, done, tolerance) is True
 
 
 def decide(
     baseline: Result,
     candidate: Result,
-    rounds: list[list[str]],
+    rounds: GateRounds,
     done: int,
     *,
     tolerance: float,
     allow_missing: int,
     accept_longer: bool = False,
     controls: Controls | None = None,
+    from_log: bool = False,
 ) -> Decision:
-    """Raises UsageError if the two cannot be compared, and Unavailable if they cannot be yet."""
+    """Raises UsageError if the two cannot be compared, and Unavailable if they cannot be yet.
+
+    Questions `from_log` were not written to fit a context, so some that do not are left out.
+    """
     # Could a drop be seen? The answers come first, since a broken baseline fails the controls too.
     check_answers(baseline, candidate)
     if controls and candidate.pairs:
         check_controls(controls, candidate.pairs[0].grading.judge, baseline.label)
     _check_options(tolerance, allow_missing)
-    pair = _games_played(baseline, candidate, rounds[:done])
-    missing = _missing_games(baseline, candidate, pair, rounds[:done], allow_missing)
+    baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
+    pair = _games_played(baseline, candidate)
+    missing = missing_games(baseline, candidate, pair, rounds, done, allow_missing, from_log)
 
     # Is the candidate no worse?
-    finished = done >= len(rounds)
-    judged = win_rate_tests(baseline, candidate, pair, finished=finished, tolerance=tolerance)
+    finished = done >= len(rounds.ids)
+    judged = win_rate_tests(
+        baseline, candidate, pair, rounds, finished=finished, tolerance=tolerance
+    )
     if not judged:
         raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
-    if not (finished or is_clear(judged, candidate)):
+    others = [] if finished else _judge_free_tests(baseline, candidate, rounds, done, tolerance)
+    if not (finished or is_clear(judged, others, rounds)):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
     checks = check_measures(baseline, candidate)
     tests = [test.reported() for test in judged]
@@ -123,11 +155,11 @@ def decide(
         b=candidate.label,
         passed=not failed,
         judge=pair.grading.judge,
-        benchmark=candidate.plan.benchmark,
+        benchmark=", ".join(_benchmarks_in(rounds)) or candidate.plan.benchmark,
         tests=tests,
-        missing=missing,
-        falls=_worst_games(pair, failed),
-        advice=[*token_limit_advice(candidate), *_on_categories(candidate, judged)],
+        missing=missing.games,
+        falls=_worst_games(pair, rounds, failed),
+        advice=[*token_limit_advice(candidate), *missing.advice, *_on_categories(rounds, judged)],
         differences=list(differences_in_words(baseline, candidate)),
         status=int(Status.WORSE if failed else Status.DONE),
         mode=pair.grading.protocol["mode"],
@@ -136,11 +168,56 @@ def decide(
         length_change=lengths.change,
         length_explains=_length_explains(judged, controlled, failed, lengths.change or 0.0),
         questions_judged=plain.share.questions,
-        questions=sum(map(len, rounds)),
+        questions=rounds.size,
         detectable=tests[0].detectable,
         controls=controls,
+        too_long=missing.too_long,
     )
     return replace(decision, advice=[*decision.advice, *_on_length(decision, lengths)])
+
+
+def decide_by_checks(
+    baseline: Result,
+    candidate: Result,
+    questions: int,
+    *,
+    tolerance: float,
+    allow_missing: int,
+) -> Decision:
+    """With no judge. It raises as `decide` does."""
+    check_answers(baseline, candidate)
+    _check_options(tolerance, allow_missing)
+    refuse_unanswered(baseline, candidate, allow_missing)
+    comparison = compare(baseline, candidate, tolerance=tolerance, allow_missing=allow_missing)
+    main, measure = comparison.tests[0], check_measures(baseline, candidate)[0]
+    all_wrong = replace(measure, b=Measured(dict.fromkeys(measure.b.values, 0.0)))
+    if (
+        comparison.passed
+        and (test := paired_test(all_wrong, MAIN_ALPHA, tolerance))
+        and test.passed
+    ):
+        raise UsageError(
+            f"{baseline.label} passes the checks in only {main.a:.0%} of "
+            f"{counted(main.items, 'answer')}, so even a model that passed none would be within "
+            "noise of it. Mend the checks, or add questions"
+        )
+    advice = list(comparison.advice)
+    if (unchecked := questions - main.questions) > comparison.missing:
+        advice.append(
+            f"With no --judge, nothing grades the {counted(unchecked, 'question')} with no checks."
+        )
+    return Decision(
+        **asdict(replace(comparison, advice=advice)),
+        status=int(Status.DONE if comparison.passed else Status.WORSE),
+        mode=CHECKS,
+        win_rate=None,
+        controlled_win_rate=None,
+        length_change=lengths_of(baseline, candidate).change,
+        length_explains=False,
+        questions_judged=main.questions,
+        questions=questions,
+        detectable=main.detectable,
+    )
 
 
 def _check_options(tolerance: float, allow_missing: int) -> None:
@@ -151,13 +228,48 @@ def _check_options(tolerance: float, allow_missing: int) -> None:
         )
 
 
-def _in_rounds(candidate: Result, rounds: list[list[str]]) -> Result:
-    return countable(on_questions(candidate, {id for ids in rounds for id in ids}))
+def _is_clear(
+    baseline: Result, candidate: Result, rounds: GateRounds, done: int, tolerance: float
+) -> bool | None:
+    """None if there are too few verdicts to test."""
+    baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
+    _, pairs = games_in_common(baseline, candidate)
+    judged = pairs and win_rate_tests(
+        baseline, candidate, pairs[0], rounds, finished=False, tolerance=tolerance
+    )
+    if not judged:
+        return None
+    return is_clear(judged, _judge_free_tests(baseline, candidate, rounds, done, tolerance), rounds)
 
 
-def _games_played(baseline: Result, candidate: Result, rounds: list[list[str]]) -> Graded:
-    """The candidate's games against the baseline itself, in these rounds."""
-    through_others, pairs = games_in_common(baseline, _in_rounds(candidate, rounds))
+def _in_rounds(
+    baseline: Result, candidate: Result, rounds: GateRounds, done: int
+) -> tuple[Result, Result]:
+    """With only what counts after `done` rounds."""
+    played = rounds.played(done)
+    if rounds.stops_answering:  # Of later rounds, the shortest answers have come back first.
+        baseline, candidate = (
+            replace(side, answers=[row for row in side.answers if row.question in played])
+            for side in (baseline, candidate)
+        )
+    return baseline, countable(on_questions(candidate, played))
+
+
+def _judge_free_tests(
+    baseline: Result, candidate: Result, rounds: GateRounds, done: int, tolerance: float
+) -> list[JudgeFreeTest]:
+    """Those that more rounds could change. Where all is answered anyway, there are none."""
+    if not rounds.stops_answering:
+        return []
+    measures = check_measures(baseline, candidate)
+    allowed = secondary_measures(baseline, candidate, measures, tolerance)
+    alpha, progress = JUDGE_FREE_ALPHA / len(allowed), len(rounds.played(done)) / rounds.size
+    return [JudgeFreeTest(each, alpha, limit, progress) for each, limit in allowed if each.a.values]
+
+
+def _games_played(baseline: Result, candidate: Result) -> Graded:
+    """The candidate's games against the baseline itself."""
+    through_others, pairs = games_in_common(baseline, candidate)
     if through_others or not pairs:
         raise Unavailable(f"{candidate.label} has not played {baseline.label} yet")
     check_verdicts(baseline, candidate, [], pairs)
@@ -165,43 +277,8 @@ def _games_played(baseline: Result, candidate: Result, rounds: list[list[str]]) 
     return pair
 
 
-def _missing_games(
-    baseline: Result, candidate: Result, pair: Graded, rounds: list[list[str]], allowed: int
-) -> int:
-    """How many lack an answer, or lack a verdict though they are in these rounds.
-
-    More than `allowed` is an error.
-    """
-    asked = {id for ids in rounds for id in ids}
-    verdicts = {row.item: row for row in pair.verdicts}
-    games = list(candidate.attempted_games(pair))
-    waiting = pair.grading.expected - len(games)
-    unscorable = []  # For each game that will never be scored, the cause.
-    for game in games:
-        question, verdict = game.item[0], verdicts.get(game.item)
-        if refused := next((row for row in game.answers if row and row.state == "refused"), None):
-            unscorable.append(f"question {question}: {refused.error}")
-        elif game.states != {"answered"}:
-            waiting += 1
-        elif question not in asked:
-            continue
-        elif not verdict or verdict.state == "failed":
-            waiting += 1
-        elif verdict.state != "scored":
-            cause = verdict.error or f"verdict {verdict.state}"
-            unscorable.append(f"question {question}: {cause}")
-    if len(unscorable) > allowed:
-        raise UsageError(
-            f"{counted(len(unscorable), 'game')} of {candidate.label} against {baseline.label} "
-            f"cannot be scored ({unscorable[0]}). To leave them out, add --allow-missing "
-            f"{len(unscorable)}"
-        )
-    if (missing := waiting + len(unscorable)) > allowed:
-        raise Unavailable(
-            f"no verdict yet on {counted(missing, 'game')} of {candidate.label} against "
-            f"{baseline.label}; the same command tries again"
-        )
-    return missing
+def _benchmarks_in(rounds: GateRounds) -> list[str]:
+    return [n.removeprefix("benchmark:") for n in rounds.groups if n.startswith("benchmark:")]
 
 
 def _refuse_always_longer(baseline: Result, candidate: Result, lengths: Lengths) -> None:
@@ -214,12 +291,11 @@ def _refuse_always_longer(baseline: Result, candidate: Result, lengths: Lengths)
         )
 
 
-def _worst_games(pair: Graded, failed: list[str]) -> list[WorseQuestion]:
-    """One for each question and turn at most. Those of a category that failed come first."""
+def _worst_games(pair: Graded, rounds: GateRounds, failed: list[str]) -> list[WorseQuestion]:
+    """One for each question and turn at most. Those of a group that failed come first."""
     worst: dict[tuple[str, int], WorseQuestion] = {}
-    for row in sorted(
-        scored([pair]), key=lambda row: (f"category:{row.category}" not in failed, row.value)
-    ):
+    first = {id for name in failed for id in rounds.groups.get(name, ())}
+    for row in sorted(scored([pair]), key=lambda row: (row.question not in first, row.value)):
         if row.value is not None and row.value < 0.5:
             lost = WorseQuestion(
                 row.question, row.category, 0.5, row.value, row.turn, sample=row.sample
@@ -238,17 +314,18 @@ def _length_explains(
     if failed == [controlled.name]:
         return change > 0 and plain.z < controlled.z / 2
     # Terseness costs games in most categories. If only a few have collapsed, they are the cause.
-    categories = [test for test in judged if test.name.startswith("category:")]
+    categories = [test for test in judged if ":" in test.name]
     lost = [t for t in categories if t.failed or (t.share.value == 0 and t.z > plain.critical_z)]
     others = set(failed) - {plain.name, *(test.name for test in categories)}
     general = plain.failed and not others and not 0 < len(lost) <= len(categories) / 2
     return general and change < 0 and controlled.z < plain.z / 2
 
 
-def _on_categories(candidate: Result, judged: list[WinRateTest]) -> Iterator[str]:
-    every = dict.fromkeys(row.category for row in candidate.answers)
+def _on_categories(rounds: GateRounds, judged: list[WinRateTest]) -> Iterator[str]:
     tested = {t.name for t in judged if t.share.questions / t.progress > t.critical_z**2}
-    if len(every) > 1 and (untested := [c for c in every if f"category:{c}" not in tested]):
+    if judged[0].progress < 1:  # An early failure may come before a group's first game.
+        tested |= tested_groups(rounds).keys() - {test.name for test in judged}
+    if untested := [name.partition(":")[2] for name in rounds.groups if name not in tested]:
         yield (
             "These categories have too few games for a test of their own, so a drop in one of "
             f"them may pass: {some_of(untested, 8)}."

@@ -27,7 +27,7 @@ def state_and_gaps(result: Result, listed: Collection[str] = ()) -> tuple[State,
     gaps = _failures("answer", [row for row in result.answers if row.state != "answered"])
     # Imported judgments may be whole and yet come without their answers.
     unasked = result.plan.expected - len(result.answers)
-    if unasked > 0 and not (gradings and all(_is_whole(graded) for graded in gradings)):
+    if unasked > 0 and not (gradings and all(_is_whole(g) or g.dropped for g in gradings)):
         gaps.append(Gap("answer", "missing", "not answered yet", unasked, []))
     work_remains = not gradings and any(gap.state != "refused" for gap in gaps)
     lacking = bool(gaps)

@@ -1,24 +1,24 @@
-"""The gate's rounds, and its tests of the win rate, which may pass or fail after any round.
+"""The gate's tests of the win rate, and when a test may pass or fail before the last round.
 
 `decision.py` applies them. docs/numbers.md explains them, and `python -m benchmarks.gate` measures
 them.
 """
 
 import math
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from statistics import NormalDist
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.statistics.compare import Test
-from mtbench.statistics.intervals import Mean, Values, least_noise, mean_of
+from mtbench.statistics.compare import Paired, Test
+from mtbench.statistics.gate_rounds import FEWEST_QUESTIONS, GateRounds
+from mtbench.statistics.intervals import Mean, Values, least_noise, mean_of, t_quantile
 from mtbench.statistics.measures import games_won, lengths_of
 from mtbench.statistics.pairwise import styles_of
-from mtbench.statistics.race import split_into_rounds
 from mtbench.statistics.types import Estimate, Interval
-from mtbench_backends.errors import UsageError
 
 # A test fails if the win rate is this many standard errors below a half. Over all rounds, the
 # first raises a false alarm in about 2.5% of runs, and the second adds about 0.3%.
@@ -30,14 +30,14 @@ CATEGORY_ALPHA, JUDGE_FREE_ALPHA = 0.0125, 0.01
 EARLY_PASS = (0.1, 3.0)
 # A drop this many standard errors beyond the critical z is caught 80% of the time.
 POWER_Z = 0.95
-# The share of the questions that has been judged when each round ends.
-ROUND_ENDS = (0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
-FEW_ROUND_ENDS = (0.4, 0.7, 1.0)  # For a judge that takes hours over each.
-FIRST_ROUND = 16  # Questions, at least.
-FEWEST_QUESTIONS = 5  # With fewer, losing them all would still be within noise.
-FEWEST_IN_A_CATEGORY = 8  # The same, at the higher critical z of a category.
-# Of a question's share between near equals. Real games gave from 0.31 to 0.44.
-_TYPICAL_SPREAD = 0.38
+# No test passes before this share of the questions, so earlier rounds only find a broken model.
+_FIRST_PASS = 0.15
+# On that many questions or more, a z this far beyond the critical one fails at once.
+_BROKEN = (48, 1.5)
+FEWEST_IN_A_CATEGORY = 8  # With fewer, losing them all would be within noise.
+# Of a question's share between near equals, by the mode. One-token games have no ties, so each is
+# 0 or 1. Real explained games gave from 0.31 to 0.44.
+SPREADS = {"one-token": 0.5, "pairwise": 0.4}
 _NORMAL = NormalDist()
 
 
@@ -75,19 +75,18 @@ class WinRateTest(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        # Of many categories, one would often fall beyond the tolerance by chance alone.
-        is_category = self.name.startswith("category:")
-        return self.z > self.critical_z and self._beyond_tolerance(clearly=is_category)
+        # Of many groups, one would often fall beyond the tolerance by chance alone.
+        return self.z > self.critical_z and self._beyond_tolerance(clearly=":" in self.name)
 
     @property
     def fails_early(self) -> bool:
-        return self.z * math.sqrt(self.progress) > self.critical_z and self._beyond_tolerance(True)
+        clear = _fails_early(self.z, self.critical_z, self.progress, self.share.questions)
+        return clear and self._beyond_tolerance(True)
 
     @property
     def passes_early(self) -> bool:
-        """So good that the other questions would hardly make it fail."""
-        line = self.critical_z - EARLY_PASS[0] - EARLY_PASS[1] * (1 - self.progress)
-        return self.z < line or (self.tolerance > 0 and self.interval[0] > 0.5 - self.tolerance)
+        within_tolerance = self.tolerance > 0 and self.interval[0] > 0.5 - self.tolerance
+        return _passes_early(self.z, self.critical_z, self.progress) or within_tolerance
 
     def reported(self) -> Test:
         share, (low, high) = self.share, self.interval
@@ -115,23 +114,53 @@ class WinRateTest(NamedTuple):
         return not self.tolerance or drop > self.tolerance + 1e-9
 
 
-def gate_rounds(questions: list[tuple[str, str]], seed: str, *, few: bool) -> list[list[str]]:
-    """Each round's ids, from pairs of id and category, in an order that the seed decides."""
-    if len(questions) < FEWEST_QUESTIONS:
-        raise UsageError(
-            f"the gate needs at least {FEWEST_QUESTIONS} questions: on {len(questions)}, "
-            "even losing every game would be within noise"
-        )
-    first, *later = split_into_rounds(questions, FEW_ROUND_ENDS if few else ROUND_ENDS, seed)
-    while later and len(first) < FIRST_ROUND:
-        first += later.pop(0)
-    return [first, *later]
+class JudgeFreeTest(NamedTuple):
+    """A test of checks, or of empty or truncated answers, while only some rounds are answered."""
+
+    measure: Paired
+    alpha: float
+    tolerance: float
+    progress: float
+
+    @property
+    def fails_early(self) -> bool:
+        z, critical_z, questions = self._standing()
+        return _fails_early(z, critical_z, self.progress, questions)
+
+    @property
+    def passes_early(self) -> bool:
+        z, critical_z, _ = self._standing()
+        return _passes_early(z, critical_z, self.progress)
+
+    def _standing(self) -> tuple[float, float, int]:
+        """The z of its drop beyond the tolerance, the critical z, and its questions."""
+        change = self.measure.b.mean() - self.measure.a.mean()
+        if (n := change.questions) < 2:
+            return 0.0, math.inf, n
+        drop = -self.measure.sign * change.value - self.tolerance
+        return drop / (change.error or least_noise(n)), t_quantile(1 - self.alpha, n - 1), n
+
+
+def _fails_early(z: float, critical_z: float, progress: float, questions: int) -> bool:
+    fewest, beyond = _BROKEN
+    return z * math.sqrt(progress) > critical_z or (questions >= fewest and z > critical_z + beyond)
+
+
+def _passes_early(z: float, critical_z: float, progress: float) -> bool:
+    """So good that the other questions would hardly make it fail."""
+    return z < critical_z - EARLY_PASS[0] - EARLY_PASS[1] * (1 - progress)
 
 
 def win_rate_tests(
-    baseline: Result, candidate: Result, pair: Graded, *, finished: bool, tolerance: float
+    baseline: Result,
+    candidate: Result,
+    pair: Graded,
+    rounds: GateRounds,
+    *,
+    finished: bool,
+    tolerance: float,
 ) -> list[WinRateTest]:
-    """Of all games; at equal length, if a fit can tell; and of each category that is large enough.
+    """Of all games; at equal length, if a fit can tell; and of each group that is tested.
 
     There are none until enough questions have a verdict.
     """
@@ -141,50 +170,60 @@ def win_rate_tests(
         progress = 1.0 if finished else share.questions / questions
         return WinRateTest(name, share, games, progress, critical_z, tolerance)
 
-    won, categories = games_won(pair), {row.question: row.category for row in candidate.answers}
-    if len({item[0] for item in won.values}) < FEWEST_QUESTIONS:
+    won, by_question = games_won(pair), defaultdict[str, Values](dict)
+    for item, value in won.values.items():
+        by_question[item[0]][item] = value
+    if len(by_question) < FEWEST_QUESTIONS:
         return []
-    whole = len(won.values), len(categories)
+    whole = len(won.values), rounds.size
     tests = [test("win_rate", won.mean(), *whole, WIN_RATE_Z)]
     if not lengths_of(baseline, candidate).steady and (styles := styles_of(candidate, pair)):
         share = at_equal_style(won, style_features(styles))
         share = replace(share, value=min(max(share.value, 0.0), 1.0))
         tests.append(test("controlled_win_rate", share, *whole, CONTROLLED_Z))
-    by_category: dict[str, Values] = defaultdict(dict)
-    for item, value in won.values.items():
-        by_category[categories[item[0]]][item] = value
-    for name, (size, critical_z) in tested_categories(candidate).items():
-        if games := by_category[name]:
-            tests.append(test(f"category:{name}", mean_of(games), len(games), size, critical_z))
+    for name, critical_z in tested_groups(rounds).items():
+        ids = rounds.groups[name]
+        played = sorted(id for id in ids if id in by_question)
+        if games := {item: value for id in played for item, value in by_question[id].items()}:
+            tests.append(test(name, mean_of(games), len(games), len(ids), critical_z))
     return tests
 
 
-def tested_categories(candidate: Result) -> dict[str, tuple[int, float]]:
-    """Those in which losing every game would be beyond noise, with their sizes and critical z."""
-    sizes = Counter({row.question: row.category for row in candidate.answers}.values())
-    large = {name: size for name, size in sorted(sizes.items()) if size >= FEWEST_IN_A_CATEGORY}
-    if len(sizes) == 1 or not large:
-        return {}
-    z = _NORMAL.inv_cdf(1 - CATEGORY_ALPHA / len(large))
-    # A sum of a few wins and losses has lighter tails than a normal one (Cornish and Fisher).
-    critical = {name: z - (z**3 - 3 * z) / (12 * size) for name, size in large.items()}
-    return {
-        name: (size, critical[name]) for name, size in large.items() if critical[name] ** 2 < size
+def tested_groups(rounds: GateRounds) -> dict[str, float]:
+    """With their critical z: each benchmark, and each category that could fail beyond noise."""
+    sizes = {
+        name: len(ids)
+        for name, ids in rounds.groups.items()
+        if len(ids) >= FEWEST_IN_A_CATEGORY or name.startswith("benchmark:")
     }
+    if not sizes:
+        return {}
+    z = _NORMAL.inv_cdf(1 - CATEGORY_ALPHA / len(sizes))
+    # A sum of a few wins and losses has lighter tails than a normal one (Cornish and Fisher).
+    critical = {name: z - (z**3 - 3 * z) / (12 * size) for name, size in sizes.items()}
+    return {n: z for n, z in critical.items() if z**2 < sizes[n] or n.startswith("benchmark:")}
 
 
-def is_clear(tests: list[WinRateTest], candidate: Result) -> bool:
-    """Whether judging may stop before the last round."""
-    unplayed = {f"category:{name}" for name in tested_categories(candidate)}
-    unplayed -= {test.name for test in tests}
-    passes = bool(tests) and not unplayed and all(test.passes_early for test in tests)
+def is_clear(judged: list[WinRateTest], others: list[JudgeFreeTest], rounds: GateRounds) -> bool:
+    """Whether the gate may stop before the last round."""
+    tests: list[WinRateTest | JudgeFreeTest] = [*judged, *others]
+    unplayed = tested_groups(rounds).keys() - {test.name for test in judged}
+    may_pass = bool(judged) and judged[0].progress >= _FIRST_PASS and not unplayed
+    passes = may_pass and all(test.passes_early for test in tests)
     return passes or any(test.fails_early for test in tests)
 
 
-def catchable_drop(questions: int) -> float:
+def catchable_drop(questions: int, mode: str, tolerance: float = 0.0) -> float:
     """Before any game: the drop in win rate that would be caught between typical near equals."""
-    noise = _TYPICAL_SPREAD / math.sqrt(max(questions, 1))
-    return _catchable(noise, questions, WIN_RATE_Z, 0.0)
+    noise = SPREADS[mode] / math.sqrt(max(questions, 1))
+    return _catchable(noise, questions, WIN_RATE_Z, tolerance)
+
+
+def questions_to_catch(drop: float, mode: str, tolerance: float = 0.0) -> int:
+    """The fewest on which `catchable_drop` is that small."""
+    return bisect_left(
+        range(10**12), True, key=lambda n: catchable_drop(n, mode, tolerance) <= drop
+    )
 
 
 def _catchable(noise: float, questions: int, critical_z: float, tolerance: float) -> float:

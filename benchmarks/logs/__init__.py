@@ -1,0 +1,1 @@
+"""The gate on chat logs and large sets."""

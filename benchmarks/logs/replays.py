@@ -1,0 +1,56 @@
+"""Whether --detect catches the drop that it was asked for, on published verdicts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from benchmarks.statistics.gating import GateRuns, calls, fails
+from benchmarks.statistics.judgments import Duel, Played, near_equals, one_token_duels, table
+from mtbench.statistics.sequential import questions_to_catch
+
+HEADER = ["Verdicts", "--detect", "Questions", "Caught", "False alarms", "Judged, if equal"]
+_FOR_SECOND = {"A>>B": -2, "A>B": -1, "A=B": 0, "B>A": 1, "B>>A": 2}
+
+
+def rows(data: Path, runs: int) -> Iterator[list[str]]:
+    sets = [
+        ("Korean Arena-Hard, explained", "pairwise", _korean(data, ties=True)),
+        ("Korean Arena-Hard, with no ties", "one-token", _korean(data, ties=False)),
+        ("Arena-Hard's siblings, explained", "pairwise", _siblings(data)),
+        ("AlpacaEval, one token", "one-token", one_token_duels(data)),
+    ]
+    for name, mode, duels in sets:
+        for drop in (0.03, 0.05):
+            questions = questions_to_catch(drop, mode)
+            equal = GateRuns(near_equals(duels), mode, questions=questions)
+            between_equals, worse = equal.replay(runs), equal._replace(drop=drop).replay(runs)
+            shares = fails(worse), fails(between_equals), calls(between_equals)
+            yield [name, str(drop), f"{questions:,}", *(f"{share:.1%}" for share in shares)]
+
+
+def _korean(data: Path, *, ties: bool) -> list[Duel]:
+    """An explained game is won only in both orders. With no ties, the stronger verdict wins."""
+    duels, random = defaultdict(list), Random(0)
+    for row in table(data / "arena_hard/judged/korean.csv"):
+        one, other = _FOR_SECOND[row["baseline_first"]], -_FOR_SECOND[row["model_first"]]
+        if ties:
+            share = 0.5 if one * other <= 0 else float(one > 0)
+        else:
+            share = float(one + other + random.uniform(-0.5, 0.5) > 0)
+        duels[row["model"]].append([_with_any_lengths(share, random)])
+    return list(duels.values())
+
+
+def _siblings(data: Path) -> list[Duel]:
+    duels, random = defaultdict(list), Random(0)
+    for row in table(data / "arena_hard/judged/siblings.csv"):
+        share = float(row["points"]) / float(row["battles"])
+        share = share if share in (0, 1) else 0.5
+        duels[row["model"]].append([_with_any_lengths(share, random)])
+    return list(duels.values())
+
+
+def _with_any_lengths(share: float, random: Random) -> Played:
+    """These files keep no answers."""
+    return Played(share, *((random.randint(500, 2500), 0, 0, 0) for _ in range(2)))

@@ -1,0 +1,140 @@
+"""How long the gate takes to draw from a large log, and to decide on a large set."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from statistics import fmean
+
+from benchmarks.processes import MTBENCH, Timing, timed
+from benchmarks.simulator import BatchedEngine, Hosted, Simulator
+from benchmarks.tables import seconds
+
+DRAW_HEADER = ["Log", "Through", "Drawn", "First answer asked", "Peak memory", "Run folder"]
+STOP_HEADER = ["Questions", "Candidate", "Through", "Before", "Now", "Ratio", "Answered", "Judged"]
+_WORDS = [f"{word}{n}" for word in ("order", "café", "refund", "the", "of") for n in range(400)]
+_TO_PARQUET = """
+import sys, pyarrow.json, pyarrow.parquet
+pyarrow.parquet.write_table(pyarrow.json.read_json(sys.argv[1]), sys.argv[2], row_group_size=10_000)
+"""
+_API = """
+import json, sys, msgspec, mtbench
+options = json.loads(sys.argv[1])
+if options.pop("frame", False):
+    import pandas
+    options["questions"] = pandas.read_parquet(options["questions"])
+print(msgspec.json.encode(mtbench.gate(*options.pop("models"), **options)).decode())
+"""
+
+
+def write_log(path: Path, conversations: int) -> Path:
+    """About 5 KB each, in two to ten messages."""
+    random = Random(0)
+    texts = [" ".join(random.choices(_WORDS, k=random.randint(20, 200))) for _ in range(5000)]
+    with path.open("w", encoding="utf-8") as file:
+        for number in range(conversations):
+            messages = [
+                {"role": role, "content": f"{random.choice(texts)}\nAbout case {number}."}
+                for role in ("user", "assistant") * random.randint(1, 5)
+            ]
+            row = {"id": f"chat-{number}", "messages": messages, "user": number % 977}
+            file.write(json.dumps(row, ensure_ascii=False) + "\n")
+    return path
+
+
+def draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
+    log = write_log(scratch / "log.jsonl", conversations)
+    parquet = scratch / "log.parquet"
+    timed([[sys.executable, "-c", _TO_PARQUET, str(log), str(parquet)]])
+    size = f"{conversations:,} conversations, {log.stat().st_size / 1e9:.2f} GB"
+    ways = [("JSONL", log, "command"), ("JSONL", log, "API"), ("Parquet", parquet, "command")]
+    for form, path, through in [*ways, ("DataFrame", parquet, "API")]:
+        with (
+            Simulator().running() as server,
+            Simulator(judge=True, record=False).running() as judge,
+        ):
+            out = scratch / "draw"
+            options = {"questions": str(path), "detect": 0.033, "out": str(out)}
+            options |= {"judge": f"judge@{judge.url}", "no_controls": True, "accept_longer": True}
+            options |= {"frame": True} if form == "DataFrame" else {}
+            started = time.monotonic()
+            timing = _gate(["logged", f"new@{server.url}"], options, through)
+            first = server.requests[0].time - started
+        stored = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
+        shutil.rmtree(out)
+        drawn = json.loads(timing.outputs[0])["questions"]
+        figures = (
+            f"{drawn:,}",
+            seconds(first),
+            f"{timing.peak_mib:.0f} MiB",
+            f"{stored / 1e6:.0f} MB",
+        )
+        yield [f"{size}, as {form}", through, *figures]
+
+
+def stop_rows(scratch: Path, before: Path, sizes: list[int], runs: int) -> Iterator[list[str]]:
+    """The baseline's answers are stored, and each run has another candidate."""
+    older = {"PYTHONPATH": f"{before / 'runner'}:{before / 'backends'}"}
+    for size in sizes:
+        questions = scratch / f"questions-{size}.jsonl"
+        questions.write_text("".join(f'{{"prompt": "Describe case {n}."}}\n' for n in range(size)))
+        server, judge = Simulator(record=False), Simulator(judge=True, record=False)
+        with server.running(), judge.running():
+            stored, baseline = scratch / f"stored-{size}", f"base@{server.url}"
+            server.quality["base"] = 7
+            answering = [MTBENCH, "run", baseline, f"--questions={questions}", f"--out={stored}"]
+            timed([answering], older)
+            server.pace, judge.pace = BatchedEngine(), Hosted()
+            cases = [
+                ("equal", 7, "command", runs),
+                ("broken", 2, "command", 1),
+                ("broken", 2, "API", 1),
+            ]
+            for kind, quality, through, count in cases:
+                pairs, answered, judged = [], [], []
+                for name in (f"{kind}-{through}-{run}" for run in range(count)):
+                    server.quality[name], pair = quality, []
+                    for environment in (older, {}):
+                        out = shutil.copytree(stored, scratch / "out")
+                        options = {
+                            "questions": str(questions),
+                            "out": str(out),
+                            "references": "none",
+                        }
+                        options |= {"judge": f"judge@{judge.url}", "judge_concurrency": 256}
+                        already = server.stats.answers
+                        timing = _gate(
+                            ["base", f"{name}@{server.url}"], options, through, environment
+                        )
+                        pair.append(timing.seconds)
+                        shutil.rmtree(out)
+                    pairs.append(pair)
+                    answered.append(server.stats.answers - already)
+                    judged.append(json.loads(timing.outputs[0])["questions_judged"])
+                was, now = map(fmean, zip(*pairs, strict=True))
+                counts = f"{fmean(answered):,.0f}", f"{fmean(judged):,.0f}"
+                yield [
+                    f"{size:,}",
+                    kind,
+                    through,
+                    seconds(was),
+                    seconds(now),
+                    f"{now / was:.2f}",
+                    *counts,
+                ]
+
+
+def _gate(
+    models: list[str], options: dict, through: str, environment: dict | None = None
+) -> Timing:
+    if through == "API":
+        command = [sys.executable, "-P", "-c", _API, json.dumps(options | {"models": models})]
+    else:
+        flags = [
+            f"--{n.replace('_', '-')}" + ("" if v is True else f"={v}") for n, v in options.items()
+        ]
+        command = [MTBENCH, "gate", *models, *flags, "--json"]
+    return timed([command], environment, statuses=(0, 1))

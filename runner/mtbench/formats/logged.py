@@ -1,0 +1,35 @@
+"""The replies in a chat log, put in a run folder as one model's answers."""
+
+from pathlib import Path
+
+from mtbench.folder.records import token_limit
+from mtbench.folder.rows import Origin, Plan
+from mtbench.folder.store import RunFolder
+from mtbench.formats.answers import AnswerFile, identity_of, record_answers
+from mtbench.questions.answers import StoredAnswer
+from mtbench.questions.logged import LOGGED, logged_text, tokens_of_longest
+from mtbench.questions.types import Benchmark
+from mtbench_backends.errors import UsageError
+
+
+def import_logged(
+    folder: RunFolder, benchmark: Benchmark, label: str, max_tokens: int | None, command: str
+) -> Plan:
+    if not all(question.logged for question in benchmark.questions):
+        raise UsageError(
+            f"{LOGGED} means the last reply of each conversation in a chat log, and "
+            f"{benchmark.names['questions']} is none; name one with --questions"
+        )
+    if max_tokens and max_tokens < (longest := tokens_of_longest(benchmark.questions)):
+        raise UsageError(
+            f"the logged replies have up to about {longest:,} tokens, so a model with --max-tokens "
+            f"{max_tokens} would lose by being cut off. Leave it out, which allows "
+            f"{token_limit(benchmark, None)}"
+        )
+    answers = {
+        question.id: StoredAnswer(question.id, label, [[logged_text(question)]], exported=True)
+        for question in benchmark.questions
+    }
+    file = AnswerFile(Path(LOGGED), identity_of(answers), answers)
+    origin = Origin(LOGGED, command)
+    return record_answers(folder, benchmark, file, label, 1, origin, max_tokens=max_tokens)

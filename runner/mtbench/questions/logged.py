@@ -1,0 +1,33 @@
+"""The replies in a chat log, where they stand for a model."""
+
+from mtbench.questions.types import Question
+from mtbench_backends.calls import Reply
+
+LOGGED = "logged"  # How that model is written.
+_BYTES_IN_A_TOKEN = 4
+_MOST_TOKENS = 16_384
+
+
+def logged_text(question: Question) -> str:
+    """As a judge would see it from a model."""
+    if not (logged := question.logged):
+        return ""
+    calls = [call["function"] for call in logged.get("tool_calls", [])]
+    return Reply(logged["content"], tool_calls=calls).answer
+
+
+def tokens_of_longest(questions: list[Question]) -> int:
+    """Roughly, and without the longest one in a hundred, which may have run away."""
+    sizes = sorted(len(logged_text(question).encode()) for question in questions)
+    return min(sizes[len(sizes) * 99 // 100] // _BYTES_IN_A_TOKEN, _MOST_TOKENS)
+
+
+def limit_beside_logged(questions: list[Question], usual: int) -> int:
+    """Logged replies had no token limit of ours, so a model that plays them needs as much.
+
+    It is a power of two, so that it seldom changes as the log grows.
+    """
+    if not questions[0].logged:
+        return usual
+    twice = 2 * tokens_of_longest(questions)
+    return max(usual, min(1 << max(twice - 1, 0).bit_length(), _MOST_TOKENS))

@@ -1,0 +1,119 @@
+"""On a large set, the gate decides while the candidate answers, and then ends its answering.
+
+Short answers come back first, so the rule is asked only about rounds that are answered whole.
+The candidate does not wait for it, and goes on with later rounds meanwhile.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+
+from mtbench.folder.rows import AnswerItem, Plan
+from mtbench.folder.store import RunFolder
+from mtbench.questions.types import Question
+from mtbench.running.rounds import GateRule
+
+
+class EarlyStop:
+    def __init__(self, folder: RunFolder, rule: GateRule) -> None:
+        self.rule = rule
+        self._decision = asyncio.Event()
+        self._folder = folder
+        self._plans: dict[tuple[str, str], Plan] = {}  # By label and benchmark.
+        self._round = 0  # The one that is being judged.
+        self._awaited: list[tuple[str, AnswerItem]] | None = (
+            None  # Of that round, with their plans.
+        )
+        self._rounds: list[list[tuple[Plan, Question]]] = []
+        self._ended = False
+        self._moved = asyncio.Event()
+
+    # For the judge's loop.
+
+    def add_plan(self, plan: Plan, *, meets_opponent: bool) -> None:
+        self._plans[plan.label, plan.benchmark] = plan
+        if self._has_all_plans and not meets_opponent:  # Both are the same weights.
+            self.end()
+
+    def is_round_answered(self, settled: Mapping[str, set[AnswerItem]]) -> bool:
+        """By both models. It is never true of the last round, after which nothing can stop."""
+        if self._ended or not self._has_all_plans:
+            return False
+        baseline, candidate = self.rule.labels
+        rounds = self._rounds_of([p for p in self._plans.values() if p.label == candidate])
+        if self._round == len(rounds) - 1:
+            return False
+        if self._awaited is None:
+            self._awaited = [
+                (side.id, item)
+                for plan, question in rounds[self._round]
+                for side in (plan, self._plans[baseline, plan.benchmark])
+                for item in _items(side, question)
+            ]
+        while self._awaited and self._awaited[-1][1] in settled[self._awaited[-1][0]]:
+            self._awaited.pop()
+        return not self._awaited
+
+    def begin_next_round(self) -> None:
+        self._round, self._awaited = self._round + 1, None
+        self._moved.set()
+
+    def end(self, *, decided: bool = False) -> None:
+        """If nothing is decided, the candidate answers all questions."""
+        self._ended = True
+        self._moved.set()
+        if decided:
+            self._decision.set()
+
+    # For the candidate's loop.
+
+    @property
+    def decided(self) -> bool:
+        return self._decision.is_set()
+
+    def was_decided(self, plans: list[Plan]) -> bool:
+        """Whether an earlier run stopped early on these answers."""
+        gradings = [grading for plan in plans for grading in self._folder.gradings[plan.id]]
+        marks = [self._folder.latest_mark(grading.id) for grading in gradings]
+        return any(mark and mark.state == "dropped" for mark in marks)
+
+    async def wait_for_decision(self) -> None:
+        await self._decision.wait()
+
+    async def questions(self, plans: list[Plan]) -> AsyncIterator[tuple[Plan, Question]]:
+        """Round by round. A gate that is run again asks nothing new unless the rule needs it."""
+        repeating = self.was_decided(plans)
+        for number, questions in enumerate(self._rounds_of(plans)):
+            if repeating and not all(self._is_stored(*each) for each in questions):
+                repeating = False
+                while self._round < number and not self._ended:
+                    self._moved.clear()
+                    await self._moved.wait()
+            for each in questions:
+                if self.decided:
+                    return
+                yield each
+
+    @property
+    def _has_all_plans(self) -> bool:
+        return len(self._plans) == 2 * len(self.rule.benchmarks)
+
+    def _is_stored(self, plan: Plan, question: Question) -> bool:
+        rows = [self._folder.answers[plan.id].get(item) for item in _items(plan, question)]
+        return all(row and row.state != "failed" for row in rows)
+
+    def _rounds_of(self, plans: list[Plan]) -> list[list[tuple[Plan, Question]]]:
+        """Each round's questions, with the candidate's plan for each."""
+        if not self._rounds:
+            by_round: dict[int, list[tuple[Plan, Question]]] = defaultdict(list)
+            for plan in plans:
+                by_id = {q.id: q for q in self._folder.benchmark(plan.inputs).questions}
+                for number, ids in enumerate(self.rule.rounds(plan)):
+                    by_round[number] += [(plan, by_id[id]) for id in ids]
+            self._rounds = list(by_round.values())
+        return self._rounds
+
+
+def _items(plan: Plan, question: Question) -> list[AnswerItem]:
+    turns = range(1, len(question.turns) + 1)
+    return [(question.id, turn, sample) for turn in turns for sample in range(plan.samples)]

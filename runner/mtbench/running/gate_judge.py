@@ -1,0 +1,57 @@
+"""The gate's judge, and whether it plays one-token games or explained ones."""
+
+from contextlib import suppress
+
+from mtbench.grading.mode import Mode, TurnToGrade
+from mtbench.grading.modes import MODES
+from mtbench.questions.types import Benchmark, Question
+from mtbench.running.context import Run
+from mtbench.running.model_factory import ModelFactory
+from mtbench.running.models import Judge
+from mtbench.settings import RunSettings
+from mtbench_backends.errors import Refused, UsageError
+
+ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
+
+
+def possible_modes(settings: RunSettings) -> list[Mode]:
+    """Before the judge has been tried."""
+    if settings.mode:
+        return [MODES[settings.mode]]
+    return [EXPLAINED] if settings.judge_prompts else [ONE_TOKEN, EXPLAINED]
+
+
+async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
+    """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
+    named, tell = run.settings.mode, run.activity.tell
+    (argument,) = run.settings.judges
+    if ONE_TOKEN not in possible_modes(run.settings):
+        return await factory.judge(argument, [EXPLAINED]), EXPLAINED
+    judge = await factory.judge(argument, [ONE_TOKEN, EXPLAINED])
+    try:
+        await judge.model.check()
+        if await _gives_one_token_verdicts(judge):
+            return judge, ONE_TOKEN
+    except UsageError as error:
+        raise judge.wrong(error) from error
+    if not judge.table.effort and not judge.path:
+        with suppress(UsageError, Refused):  # It cannot do without reasoning.
+            terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
+            if await _gives_one_token_verdicts(terse):
+                tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
+                return terse, ONE_TOKEN
+    if named:
+        raise judge.no_logprobs(ONE_TOKEN)
+    tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
+    return judge.for_modes([EXPLAINED]), EXPLAINED
+
+
+async def _gives_one_token_verdicts(judge: Judge) -> bool:
+    """It plays one game, since a judge that opens with "Okay" or "**" has logprobs too."""
+    question = Question(id="", category="", turns=["What is 2 plus 3?"], temperature=0.0)
+    benchmark = Benchmark(questions=[], prompts={}, names={}, departures=[])
+    game = TurnToGrade(benchmark, question, ["It is 5."], ["It is 8."])
+    prompt, _ = ONE_TOKEN.judge_prompts(game)
+    request = ONE_TOKEN.request(prompt, question, ONE_TOKEN.max_tokens)
+    reply = await judge.model.try_logprobs(request)
+    return reply if isinstance(reply, bool) else ONE_TOKEN.read(reply) is not None

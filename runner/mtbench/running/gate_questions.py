@@ -1,0 +1,46 @@
+"""The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
+
+from mtbench.grading.mode import Mode
+from mtbench.questions.pool import Pool, drawn
+from mtbench.settings import GateSettings
+from mtbench.statistics.gate_rounds import refuse_too_few
+from mtbench.statistics.sequential import catchable_drop, questions_to_catch
+from mtbench_backends.errors import UsageError
+
+_GAMES = {"one-token": "one-token games", "pairwise": "explained games (--mode pairwise)"}
+
+
+def questions_needed(settings: GateSettings, mode: Mode) -> int | None:
+    if not settings.detect:
+        return None
+    return questions_to_catch(settings.detect, mode.name, settings.win_rate_tolerance)
+
+
+def refuse_small_pool(pools: dict[str, Pool], settings: GateSettings, modes: list[Mode]) -> None:
+    """If it is too small for each of these modes."""
+    size = sum(pool.size for pool in pools.values())
+    needed = {mode.name: questions_needed(settings, mode) or 0 for mode in modes}
+    if size < min(needed.values()):
+        counts = ", or ".join(f"{n:,} questions with {_GAMES[mode]}" for mode, n in needed.items())
+        titles = " and ".join(pool.title for pool in pools.values())
+        least = catchable_drop(size, modes[0].name, settings.win_rate_tolerance)
+        instead = f", or ask for --detect {least + 0.0005:.3f}" if least < 0.499 else ""
+        raise UsageError(
+            f"--detect {settings.detect:g} needs {counts}, and there are {size:,} in {titles}. "
+            f"Add questions{instead}"
+        )
+    refuse_too_few(sum(len(pool.questions) for pool in pools.values()))
+
+
+def drawn_for(pools: dict[str, Pool], settings: GateSettings, mode: Mode) -> dict[str, Pool]:
+    refuse_small_pool(pools, settings, [mode])
+    needed = questions_needed(settings, mode)
+    return drawn(pools, needed) if needed else pools
+
+
+def refuse_unchecked(pools: dict[str, Pool]) -> None:
+    """For a gate with no judge."""
+    for pool in pools.values():
+        if not (checked := sum(bool(question.checks) for question in pool.questions)):
+            raise UsageError(f"the gate needs a --judge, since {pool.title} has no checks")
+        refuse_too_few(checked, "questions with checks, or a --judge")

@@ -1,0 +1,48 @@
+"""Reading a run's questions, and knowing when a chat log's own replies are one of its models."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from anyio import to_thread
+
+from mtbench.folder.select import benchmarks_in
+from mtbench.grading.loading import load_pool
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.logged import LOGGED
+from mtbench.questions.pool import Pool
+from mtbench.running.context import Run
+from mtbench.running.model_names import parse_name
+from mtbench.settings import RunSettings
+from mtbench_backends.errors import UsageError
+from mtbench_backends.wire.providers import PROVIDERS
+
+
+async def read_pools(run: Run, benchmarks: Iterable[str], most: int | None) -> dict[str, Pool]:
+    """`most` is as in `read_pool`."""
+    settings, tell, pools = run.settings, run.activity.tell, {}
+    logged = _plays_logged_replies(settings)
+    for name in benchmarks:
+        spec = BENCHMARKS[name]
+        if spec.notice and name not in benchmarks_in(run.folder):
+            tell(spec.notice)
+        # Loading may download, and Ctrl-C must not wait for that.
+        pools[name] = await to_thread.run_sync(
+            load_pool, spec, settings, tell, most, logged, abandon_on_cancel=True
+        )
+    return pools
+
+
+def names_the_log(path: Path, settings: RunSettings) -> bool:
+    """Whether a file of answers is written as `logged`, or is the file of questions itself."""
+    questions = Path(settings.questions) if isinstance(settings.questions, str) else None
+    return str(path) == LOGGED or bool(questions and path.resolve() == questions.resolve())
+
+
+def _plays_logged_replies(settings: RunSettings) -> bool:
+    for model in (*settings.models, settings.baseline):
+        with suppress(UsageError):  # It may be a stored label.
+            name = parse_name(model, PROVIDERS) if isinstance(model, str) else None
+            if name and name.kind == "answers" and names_the_log(Path(name.name), settings):
+                return True
+    return False
