@@ -146,7 +146,7 @@ def test_a_label_that_begins_late_voids_nothing_that_a_probe_had_confirmed(lab, 
     assert lab.run(*prompted).status == 3
     lab.server.intercept = server
     assert lab.run(*prompted).status == 0
-    assert 160 <= server.worked < 160 + 80  # Not the first label's 80 answers again.
+    assert 160 <= server.worked <= 160 + 32  # At most the replies between two probes are void.
 
 
 def test_a_stored_result_stands_through_another_labels_outage(lab, server, prompted):
@@ -163,8 +163,8 @@ def test_each_label_resumes_with_its_own_revision(lab, server, prompted):
     done = lab.run(*prompted)
     lab.server.intercept = server
     assert lab.command(*shlex.split(done.err.splitlines()[-1])[1:]).status == 0
-    # The label that is identified second may first test a few of the other's answers.
-    assert 160 <= server.worked < 200
+    # The label that is identified second may first test the other's answers, one in each slot.
+    assert 160 <= server.worked <= 160 + 4
 
 
 def test_a_probed_label_takes_no_unprobed_reply_of_a_stated_one(lab, replica):
