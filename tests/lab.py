@@ -52,7 +52,7 @@ def reply(text, finish="stop", **more):
 
 def is_work(body):
     """Whether a request is an answer or a judgment, rather than a probe or the start check."""
-    return any("Describe" in message["content"] for message in body["messages"])
+    return any("Describe" in str(message["content"]) for message in body["messages"])
 
 
 def work(simulator):
@@ -71,7 +71,7 @@ def failing_work(simulator):
 
 
 def about(body, question):
-    return any(f"Describe {question}." in message["content"] for message in body["messages"])
+    return any(f"Describe {question}." in str(message["content"]) for message in body["messages"])
 
 
 def rows(folder, kind):

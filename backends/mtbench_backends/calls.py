@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from msgspec import Meta, Struct
+from msgspec import DecodeError, Meta, Struct, json
 from msgspec.structs import replace
 
 from mtbench_backends import markers
@@ -35,6 +35,40 @@ class Message(TypedDict):
     name: NotRequired[str]
 
 
+def with_calls(text: str, calls: list[FunctionCall]) -> str:
+    """As judges and people read them. Equal calls give equal text, however they were written."""
+    if not calls:
+        return text
+    blocks = "\n".join(f"<tool_call>\n{_canonical(call)}\n</tool_call>" for call in calls)
+    return f"{text.strip()}\n\n{blocks}".lstrip()
+
+
+def text_of(message: Message) -> str:
+    return with_calls(message["content"], [c["function"] for c in message.get("tool_calls", ())])
+
+
+def _canonical(call: FunctionCall) -> str:
+    try:
+        arguments = one_line(_decode_arguments(call["arguments"] or "{}"), order="sorted")
+    except (DecodeError, RecursionError):  # Shown as the string that it is.
+        arguments = one_line(call["arguments"])
+    return f'{{"name": {one_line(call["name"])}, "arguments": {arguments}}}'
+
+
+def one_line(value: object, order: Literal["sorted"] | None = None) -> str:
+    """As JSON for people to read."""
+    return json.format(json.encode(value, order=order).decode(), indent=0)
+
+
+def _number(written: str) -> float:
+    """2.0 and 2 are one argument."""
+    number = float(written)
+    return int(number) if number.is_integer() else number
+
+
+_decode_arguments = json.Decoder(float_hook=_number).decode
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     """What is asked. All but its priority and its thinking budget is in the journal's key."""
 
@@ -60,9 +94,14 @@ class Request(Struct, frozen=True, omit_defaults=True):
     tools: list[dict[str, Any]] = []
 
     @property
+    def texts(self) -> list[str]:
+        """All that goes into the prompt, for estimates of its length."""
+        return [*map(text_of, self.messages), *map(one_line, self.tools)]
+
+    @property
     def size(self) -> int:
-        """Of its messages' text, in bytes."""
-        return sum(len(message["content"].encode(errors="replace")) for message in self.messages)
+        """Of those texts, in bytes."""
+        return sum(len(text.encode(errors="replace")) for text in self.texts)
 
     @property
     def answer_tokens(self) -> int:
@@ -120,7 +159,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     reasoning: str = ""
     # The model that the server says it used.
     model: str = ""
-    # The body that was really sent, without its messages.
+    # The body that was really sent, without its messages and tools.
     sent: dict[str, Any] = {}
     tokens: list[Token] = []
     # A cascade's reply names the stage that gave it, and the calls behind it.
@@ -138,11 +177,11 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
     @property
     def answer(self) -> str:
-        """The text without its thinking: all that a later turn or a judge may see."""
+        """The text and tool calls, without thinking: all that a later turn or a judge may see."""
         if self.reasoning and self._echoes_reasoning:
             return ""
-        text = self.text
-        return (text if markers.is_plain(text) else self.split.answer)[: self.kept]
+        text = self.text if markers.is_plain(self.text) else self.split.answer
+        return with_calls(text, self.tool_calls)[: self.kept]
 
     @property
     def thinking(self) -> str:

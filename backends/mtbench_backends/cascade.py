@@ -88,7 +88,8 @@ async def _ask(part: Caller, request: Request) -> Call:
 
 
 def perplexity(reply: Reply) -> float:
-    if not reply.answer.strip():
+    # Some servers give logprobs only for text.
+    if not reply.answer.strip() or (reply.tool_calls and not reply.tokens):
         return math.inf
     if not reply.tokens:
         raise UsageError("a cascade's small model must give logprobs; serve it with vLLM")
@@ -96,9 +97,12 @@ def perplexity(reply: Reply) -> float:
 
 
 def _reworded(request: Request, template: str, *more: str) -> Request:
-    *history, last = request.messages
-    content = template.format(last["content"], *more)
-    return replace(request, messages=[*history, {"role": "user", "content": content}])
+    """The user's last message changes. Tool calls and their results may follow it."""
+    messages = list(request.messages)
+    last = max(n for n, message in enumerate(messages) if message["role"] == "user")
+    content = template.format(messages[last]["content"], *more)
+    messages[last] = {**messages[last], "content": content}
+    return replace(request, messages=messages)
 
 
 def _final_reply(stage: str, calls: list[Call]) -> Reply:
@@ -111,6 +115,7 @@ def _final_reply(stage: str, calls: list[Call]) -> Reply:
         reasoning_tokens=last.reasoning_tokens,
         kept=last.kept,
         unopened_end=last.unopened_end,
+        tool_calls=last.tool_calls,
         sent=last.sent,
         stage=stage,
         parts=[call.ref for call in calls],

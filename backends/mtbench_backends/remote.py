@@ -25,6 +25,7 @@ from mtbench_backends.pacing.waiting import FIRST, PrioritySemaphore, Rank, Stop
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import PreparedRequest, without_system
+from mtbench_backends.wire.history_check import HistoryCheck, is_plain_chat
 from mtbench_backends.wire.prices import PaymentMode, has_half_price, takes_only_batches
 from mtbench_backends.wire.server_faults import NO_SEED, SeedCheck, TruncationCheck, lengthened
 
@@ -135,6 +136,8 @@ class Remote:
         # Providers, and the servers that we launch, reject a prompt that does not fit.
         self._truncation_check = None if official or launched else TruncationCheck(self.name)
         self._checking_truncation = asyncio.Lock()
+        may_cut = not (official or launched or judge)
+        self._history_check = HistoryCheck(self.name, self.probe, may_cut=may_cut)
 
     async def __call__(self, request: Request) -> Reply:
         """For a model that nobody vouches for, whose calls are never held back."""
@@ -154,6 +157,10 @@ class Remote:
             state = CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
             if not self._checked and (self.paid or self._checking.locked()):
                 await self.check()
+            if not is_plain_chat(request):
+                # First, or a rejection of this one's roles would be blamed on the system role.
+                await self._check_options_of(request)
+                await self._history_check.refuse_ignored_parts(request)
             self.expect(-1)
         return await self._ask(request, state, Purpose.WORK)
 
@@ -287,6 +294,10 @@ class Remote:
                     case Reply():
                         if state.without_system:
                             self._exchange.fields.move_system()
+                        if purpose is Purpose.WORK:
+                            await self._history_check.refuse_dropped_turns(
+                                request, bill.input_tokens
+                            )
                         cut = self._truncation_check if purpose is Purpose.WORK else None
                         if cut and cut.suspects(request, bill.input_tokens):
                             await self._refuse_if_cut(cut, request, bill.input_tokens)

@@ -10,6 +10,16 @@ from typing import Any, Literal
 
 SETTINGS_VARIABLE = "SIMULATED_VLLM"
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+# ChatML, with tools and calls in Hermes' form. Real models can take it too.
+TEMPLATE_WITH_TOOLS = """\
+{% if tools %}<|im_start|>system
+Call a tool as <tool_call>{"name": ..., "arguments": ...}</tool_call>. Tools: {{ tools | tojson }}\
+<|im_end|>
+{% endif %}{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content or "" }}{% for call in message.tool_calls or [] %}\
+<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
 GPU_MIB = 81_920
 _SERVER_MIB = 12_288
 _WEIGHT_BYTES = 64

@@ -41,6 +41,8 @@ class Vllm:
             judge=self.weights.startswith("judge"),
             intercept=self.intercept,
             record=False,
+            tool_parser="on" if options.enable_auto_tool_choice else "required",
+            template_ignores=[key for key in ("tools", "tool_calls") if key not in self.template],
         )
         if behaviour.record_load:
             self.simulator.pace = Recorded(self.simulator.pace, self)
@@ -120,7 +122,7 @@ class Vllm:
         reply = json.loads(response.body)
         for token in (reply["choices"][0].get("logprobs") or {}).get("content", ()):
             token["logprob"] -= self.rounding
-        if self.options.reasoning_parser:
+        if self.options.reasoning_parser and reply["choices"][0]["message"]["content"] is not None:
             # Like vLLM's own parsers for <think>, it takes all before the closing tag for thinking.
             message = reply["choices"][0]["message"]
             message["reasoning"], _, answer = message["content"].partition("</think>")
@@ -232,13 +234,18 @@ def main() -> None:
     parser.add_argument("model")
     for name in ("uds", "served-model-name", "chat-template", "generation-config"):
         parser.add_argument(f"--{name}", required=True)
-    for name in ("worker-extension-cls", "reasoning-parser", "max-num-seqs"):
+    for name in ("worker-extension-cls", "reasoning-parser", "tool-call-parser", "max-num-seqs"):
         parser.add_argument(f"--{name}")
     for name in ("dtype", "quantization", "gpu-memory-utilization", "max-model-len"):
         parser.add_argument(f"--{name}")
     for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):
         parser.add_argument(f"--{name}", type=int, default=1)
-    for name in ("enable-lora", "enforce-eager", "no-enable-prefix-caching"):
+    for name in (
+        "enable-lora",
+        "enable-auto-tool-choice",
+        "enforce-eager",
+        "no-enable-prefix-caching",
+    ):
         parser.add_argument(f"--{name}", action="store_true")
     folder = Path(os.environ[SETTINGS_VARIABLE])
     behaviour = Behaviour(**json.loads((folder / "behaviour.json").read_text()))

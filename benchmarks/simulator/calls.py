@@ -1,6 +1,6 @@
 """A request and its reply, in no provider's dialect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -19,6 +19,7 @@ class Call:
     cap: int | None
     flex: bool = False
     cache_write_tokens: int = 0
+    tools: list[Json] = field(default_factory=list)  # each with its name
 
 
 @dataclass(slots=True)
@@ -28,6 +29,7 @@ class Reply:
     thinking_tokens: int
     cut_off: bool
     logprobs: list[Json] | None
+    tool_call: Json | None = None  # its name, and its arguments as an object
 
 
 def json_response(

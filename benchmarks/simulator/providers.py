@@ -9,7 +9,9 @@ import re
 import time
 from datetime import UTC, datetime
 from typing import ClassVar
+from uuid import uuid4
 
+import orjson
 from aiohttp import web
 
 from benchmarks.simulator.calls import Call, Json, Reply, json_response
@@ -18,6 +20,7 @@ from benchmarks.simulator.writing import count_tokens
 
 Fault = tuple[int, str | None, str]  # status, the provider's code for it, message
 _BEFORE_GPT_5_6 = re.compile(r"gpt-(4|5(\.[0-5])?(-|$))|o\d")
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class Provider:
@@ -46,26 +49,52 @@ class Provider:
         return {f"{name}_BASE_URL": f"{origin}/v1", f"{name}_API_KEY": key}
 
     def read(self, body: Json) -> Call:
-        messages = [(each["role"], _text(each["content"])) for each in body["messages"]]
+        messages = [(each["role"], _message_text(each)) for each in body["messages"]]
+        tools = [each.get("function", each) for each in body.get("tools", ())]
         if body.get("system"):
             messages.insert(0, ("system", _text(body["system"])))
         prompt_tokens = count_tokens(sum(len(text) for _, text in messages))
+        prompt_tokens += count_tokens(sum(len(orjson.dumps(tool)) for tool in tools))
         cap = body.get("max_completion_tokens") or body.get("max_tokens")
         flex = "no_capacity" in self.faults and body.get("service_tier") == "flex"
         implicit = body.get("prompt_cache_options", {}).get("mode") != "explicit"
         cached = self.writes_cache and implicit and prompt_tokens >= 1024
         cached = cached and not _BEFORE_GPT_5_6.match(body["model"])
-        return Call(body["model"], messages, prompt_tokens, cap, flex, prompt_tokens * cached)
+        return Call(
+            body["model"], messages, prompt_tokens, cap, flex, prompt_tokens * cached, tools
+        )
 
     def invalid(self, request: web.Request, body: Json) -> web.Response | None:
         """The answer to a request that this provider takes for no model."""
         return None
 
+    def tool_fault(self, body: Json) -> str | None:
+        """What is wrong with a request's tools, calls or results. vLLM checks only their types."""
+        for tool in body.get("tools", ()):
+            if tool.get("type") != "function" or "name" not in tool.get("function", ()):
+                return "tools: Input should be a function with a name"
+        for message in body["messages"]:
+            if message["role"] == "tool" and "tool_call_id" not in message:
+                return "tool_call_id: Field required"
+            for call in message.get("tool_calls", ()):
+                if "id" not in call or not isinstance(call["function"]["arguments"], str):
+                    return "tool_calls: Input should have an id, and its arguments as a string"
+        return None
+
+    def bad_request(self, message: str) -> web.Response:
+        status, code, _ = self.faults["bad_request"]
+        return json_response(self.error_body(status, code, message), status)
+
     def write(self, call: Call, reply: Reply) -> Json:
+        message: Json = {"role": "assistant", "content": reply.text}
+        if made := reply.tool_call:
+            function = made | {"arguments": orjson.dumps(made["arguments"]).decode()}
+            called = {"id": f"call_{uuid4().hex}", "type": "function", "function": function}
+            message |= {"content": None, "tool_calls": [called]}
         choice = {
             "index": 0,
-            "message": {"role": "assistant", "content": reply.text},
-            "finish_reason": "length" if reply.cut_off else "stop",
+            "message": message,
+            "finish_reason": "length" if reply.cut_off else "tool_calls" if made else "stop",
             "logprobs": None if reply.logprobs is None else {"content": reply.logprobs},
         }
         return {
@@ -168,6 +197,25 @@ class OpenAI(Provider):
             return self.rejected("prompt_cache_options")
         if body.get("max_completion_tokens") == 1:
             return self.error("output_limit")
+        return None
+
+    def tool_fault(self, body: Json) -> str | None:
+        if fault := super().tool_fault(body):
+            return fault
+        if body.get("tools") == []:
+            return "Invalid 'tools': empty array."
+        if not all(_NAME.fullmatch(tool["function"]["name"]) for tool in body.get("tools", ())):
+            return "Invalid 'tools[0].function.name': string does not match pattern."
+        waiting: set[str] = set()
+        for message in [*body["messages"], {"role": "assistant"}]:
+            if message["role"] == "tool":
+                if message["tool_call_id"] not in waiting:
+                    return "Messages with role 'tool' must be a response to 'tool_calls'."
+                waiting.remove(message["tool_call_id"])
+            elif waiting:
+                return "An assistant message with 'tool_calls' must be followed by tool messages."
+            else:
+                waiting = {call["id"] for call in message.get("tool_calls", ())}
         return None
 
     def error_body(self, status: int, code: str | None, message: str) -> Json:
@@ -291,27 +339,54 @@ class Anthropic(Provider):
     def invalid(self, request: web.Request, body: Json) -> web.Response | None:
         fields = self._FIELDS_BY_VERSION.get(request.headers.get("anthropic-version", ""))
         if fields is None:
-            return self._bad_request("anthropic-version: header is required")
+            return self.bad_request("anthropic-version: header is required")
         if "max_tokens" not in body:
-            return self._bad_request("max_tokens: Field required")
+            return self.bad_request("max_tokens: Field required")
         if extra := sorted(body.keys() - fields):
-            return self._bad_request(f"{extra[0]}: Extra inputs are not permitted")
+            return self.bad_request(f"{extra[0]}: Extra inputs are not permitted")
         if any(each["role"] not in ("user", "assistant") for each in body["messages"]):
-            return self._bad_request("messages: Unexpected role. Use the top-level `system`.")
+            return self.bad_request("messages: Unexpected role. Use the top-level `system`.")
         return None
+
+    def tool_fault(self, body: Json) -> str | None:
+        for tool in body.get("tools", ()):
+            if tool.keys() - {"description"} != {"name", "input_schema"}:
+                return "tools.0: name and input_schema are required, and no extra inputs permitted"
+            if not _NAME.fullmatch(tool["name"]) or tool["input_schema"].get("type") != "object":
+                return "tools.0: the name or the type of input_schema is not valid"
+        used: list[str] = []
+        waiting: list[str] = []
+        for message in body["messages"]:
+            content = message["content"]
+            blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            if message.keys() != {"role", "content"}:
+                return "messages: Extra inputs are not permitted"
+            if not blocks or any(b["type"] == "text" and not b["text"].strip() for b in blocks):
+                return "messages: text content blocks must be non-empty"
+            results = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
+            if sorted(results) != sorted(waiting):
+                return "Each `tool_use` block must have a `tool_result` block in the next message."
+            calls = [block for block in blocks if block["type"] == "tool_use"]
+            if not all(_NAME.fullmatch(c["id"]) and isinstance(c["input"], dict) for c in calls):
+                return "tool_use: id should match its pattern, and input should be a dictionary"
+            used += (waiting := [call["id"] for call in calls])
+        return "`tool_use` ids must be unique" if len(set(used)) < len(used) else None
 
     def write(self, call: Call, reply: Reply) -> Json:
         thinking = {"type": "thinking", "thinking": "Weighing it.", "signature": "simulated"}
         blocks = [thinking] if reply.thinking_tokens else []
         if reply.text:
             blocks.append({"type": "text", "text": reply.text})
+        if made := reply.tool_call:
+            use = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": made["name"]}
+            blocks.append(use | {"input": made["arguments"]})
         return {
             "id": "msg_simulated",
             "type": "message",
             "role": "assistant",
             "model": call.model,
             "content": blocks,
-            "stop_reason": "max_tokens" if reply.cut_off else "end_turn",
+            "stop_reason": "max_tokens" if reply.cut_off else "tool_use" if made else "end_turn",
             "stop_sequence": None,
             "usage": {
                 "input_tokens": call.prompt_tokens,
@@ -333,7 +408,7 @@ class Anthropic(Provider):
         return {"type": "error", "error": error, "request_id": "req_simulated"}
 
     def rejected(self, field: str) -> web.Response:
-        return self._bad_request(f"`{field}` is deprecated for this model.")
+        return self.bad_request(f"`{field}` is deprecated for this model.")
 
     def charges(self, call: Call) -> dict[str, int]:
         return {"requests": 1, "input-tokens": call.prompt_tokens, "output-tokens": 1}
@@ -351,9 +426,6 @@ class Anthropic(Provider):
             headers[f"anthropic-ratelimit-{name}-remaining"] = str(remaining)
             headers[f"anthropic-ratelimit-{name}-reset"] = f"{reset:%Y-%m-%dT%H:%M:%SZ}"
         return headers
-
-    def _bad_request(self, message: str) -> web.Response:
-        return json_response(self.error_body(400, "invalid_request_error", message), 400)
 
 
 class Gemini(Provider):
@@ -493,5 +565,14 @@ PROVIDERS: dict[str, type[Provider]] = {
 }
 
 
+def _message_text(message: Json) -> str:
+    """Only a message that calls a tool may have no content."""
+    calls = [str(call["function"]) for call in message.get("tool_calls", ())]
+    return _text(message["content"] or "" if calls else message["content"]) + "".join(calls)
+
+
 def _text(content: str | list[Json]) -> str:
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    if isinstance(content, str):
+        return content
+    keys = {"text": "text", "tool_use": "input", "tool_result": "content"}
+    return "".join(str(part[keys[part.get("type", "text")]]) for part in content)

@@ -71,6 +71,12 @@ class Simulator:
     thinking_tokens: int = 0  # spent out of the cap before any text
     context_tokens: int | None = None
     cuts_prompts: bool = False  # to half the context, in silence, as Ollama does
+    drops_turns: bool = False  # the earliest, until the rest fit, which Ollama tries first
+    # How a model's tool calls come. vLLM with no parser takes tools only under `tool_choice: none`.
+    tool_parser: Literal["on", "off", "required"] = "on"
+    template_ignores: Collection[
+        str
+    ] = ()  # "tools", "tool_calls" or a role, after the first message
     flex_refusals: float = 0.0  # the share of flex calls that find no capacity
     names_tier: bool = True  # whether a reply says which tier served it
     headers: Mapping[str, str] = field(default_factory=dict)  # that every request must carry
@@ -142,7 +148,7 @@ class Simulator:
         try:
             body = orjson.loads(await request.read())
             body.update(request.match_info)  # Azure's older path names the model
-            call = self.dialect.read(body)
+            call = self.dialect.read(self._as_shown(body))
         except (ValueError, KeyError, TypeError, AttributeError):
             return self.error("bad_request")
         if self.record:
@@ -181,11 +187,36 @@ class Simulator:
             shares.append(self._busy_seconds / (seconds * self.limits.concurrency))
         return min(max(shares, default=0), 1)
 
+    def _as_shown(self, body: Json) -> Json:
+        """What of a request reaches the model."""
+        if not (ignored := self.template_ignores) and not self.drops_turns:
+            return body
+        first, *rest = body["messages"]
+        messages = [first] + [
+            {key: value or "" for key, value in message.items() if key not in ignored}
+            for message in rest
+            if message["role"] not in ignored
+        ]
+        shown = {key: body[key] for key in body if key not in ignored} | {"messages": messages}
+        start = int(first["role"] == "system")
+        while self.drops_turns and self.context_tokens and len(messages) > start + 1:
+            if self.dialect.read(shown).prompt_tokens < self.context_tokens:
+                break
+            del messages[start]
+        return shown
+
     def _rejection(self, request: web.Request, body: Json, call: Call) -> web.Response | None:
         if (denial := self.denial(request, call.model)) is not None:
             return denial
         if (invalid := self.dialect.invalid(request, body)) is not None:
             return invalid
+        if fault := self.dialect.tool_fault(body):
+            return self.dialect.bad_request(fault)
+        if self.tool_parser == "required" and "tools" in body and body.get("tool_choice") != "none":
+            return self.dialect.bad_request(
+                '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to '
+                "be set"
+            )
         for name in self.rejects:
             if name in body or any(role == name for role, _ in call.messages):
                 return self.dialect.rejected(name)
@@ -211,12 +242,14 @@ class Simulator:
         return self.judge or model.startswith("judge")
 
     def _write(self, call: Call, body: Json) -> Reply:
-        weights = self.weights.get(call.model, call.model)
+        weights, made = self.weights.get(call.model, call.model), None
         if self._judges(call.model):
             text = writing.judgment(weights, call.messages, body.get("seed"))
         else:
             quality = self.quality.get(weights) or writing.default_quality(weights)
             text = writing.answer(weights, quality, call.messages, body.get("seed"), self.lengths)
+            if made := writing.tool_call([t["name"] for t in call.tools], call.messages, text):
+                text = f"<tool_call>{orjson.dumps(made).decode()}</tool_call>"
         wanted = self.thinking_tokens + writing.count_tokens(len(text))
         tokens = min(wanted, call.cap or wanted)
         if self.context_tokens:
@@ -228,6 +261,9 @@ class Simulator:
             logprobs = writing.logprobs(weights, call.messages, text, body.get("top_logprobs") or 0)
             for token in logprobs:
                 token["top_logprobs"] = self._listed(token["top_logprobs"])
+        parses = self.tool_parser == "on" and body.get("tool_choice") != "none"
+        if made and parses and tokens == wanted:
+            return Reply("", tokens, thinking, False, logprobs, made)
         return Reply(text, tokens, thinking, tokens < wanted, logprobs)
 
     def _listed(self, top: list[Json]) -> list[Json]:

@@ -75,6 +75,14 @@ def answer(
     return f"{opening} {_prose(luck, tokens, len(opening) + 1)}"
 
 
+def tool_call(names: list[str], messages: Messages, answer: str) -> dict[str, Any] | None:
+    """In place of a third of the answers. It holds the answer's opening, for a judge to read."""
+    if not names or _uniform(*(text for role, text in messages if role == "user")) > 1 / 3:
+        return None
+    opening = " ".join(answer.split()[:4])
+    return {"name": names[0], "arguments": {"query": opening, "limit": 3}}
+
+
 def judgment(weights: str, messages: Messages, seed: int | None) -> str:
     """An explanation and a verdict; or the verdict alone, when the judge is asked again."""
     if letters := _letters(weights, messages):

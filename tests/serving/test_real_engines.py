@@ -4,15 +4,20 @@ import asyncio
 import importlib.util
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
 import psutil
 import pytest
 
+import mtbench
+from benchmarks.serving.machine import TEMPLATE_WITH_TOOLS
 from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed, save_random
 from mtbench_backends.calls import Request
+from mtbench_backends.wire.failures import OVERFLOW
 from tests.lab import rows
+from tests.logs import WEATHER, calling, conversation, said, write_log
 from tests.serving.using import still_running, until, using
 
 pytestmark = pytest.mark.engine
@@ -55,14 +60,17 @@ def save_lora(folder, seed, layers="all-linear"):
     return lambda text: logprobs[tokenizer.encode(text, add_special_tokens=False)[0]].item()
 
 
-def save_reciter(folder, words):
+def save_reciter(
+    folder, words, template="{{ messages[-1].content }}", special=("<think>", "</think>")
+):
     """A model for which each of these tokens leads to the next. Its prompt ends with the first."""
     import torch
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
-    tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
-    tokenizer.chat_template = "{{ messages[-1].content }}" + words[0]
+    tokenizer.add_special_tokens({"extra_special_tokens": list(special)})
+    tokenizer.add_tokens([word for word in words if len(tokenizer.tokenize(word)) > 1])
+    tokenizer.chat_template = template + words[0]
     ids = [tokenizer.encode(word, add_special_tokens=False)[-1] for word in words]
     model = load(num_hidden_layers=1, tie_word_embeddings=False)
     model.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64, mean_resizing=False)
@@ -170,6 +178,33 @@ async def test_thinking_that_the_template_opens_is_no_answer(tmp_path, engine):
     assert cut.answer == "" or engine == "transformers"
     assert model.opens_thinking  # By which a cut reply that shows no marker is known for thinking.
     assert bool(whole.reasoning) == (engine == "vllm")
+
+
+@pytest.mark.parametrize("engine", [pytest.param("vllm", marks=needs_vllm), "transformers"])
+async def test_a_checkpoint_sees_a_whole_history_and_calls_a_tool(lab, engine):
+    tags, call = ("<tool_call>", "</tool_call>"), '{"name":"weather","arguments":{"city":"Oslo"}}'
+    words = ["Go", tags[0], call, tags[1], "<|im_end|>"]
+    save_reciter(lab.home / "model", words, TEMPLATE_WITH_TOOLS, tags)
+    *asked, _, result = conversation(0)
+    logs = {
+        "wordless": [*asked, calling("call00001"), result],
+        "long": [said("user", "Well. " * 5000), *asked[2:]],
+    }
+    more = [{"id": id, "messages": messages, "tools": [WEATHER]} for id, messages in logs.items()]
+    write_log(lab.questions, 1, more)
+    options = f"--vllm-args={EAGER}" if engine == "vllm" else "--engine=transformers"
+    command = lab.start(*lab.arguments("model", "--max-tokens=16", "--temperature=0", options))
+    await until(lambda: command.poll() is not None, 600)
+    finished = lab.finish(command)
+    assert (finished.status, finished.models["model"]["judged"]) == (4, 2), finished.err
+    items = {item["question"]: item for item in mtbench.items(lab.out, text=True)}
+    assert items["0"]["answer"] == (
+        '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+    )
+    # "Let me look." stands beside the logged call.
+    assert items["0"]["answer_input_tokens"] - items["wordless"]["answer_input_tokens"] == 4
+    assert items["long"]["answer_state"] == "refused"
+    assert re.search(OVERFLOW, items["long"]["error"])
 
 
 async def test_transformers_lets_a_small_model_score_its_own_answers(lab):

@@ -90,6 +90,13 @@ def test_every_parser_exists():
     assert all(f'"{name}": (' in source("reasoning/__init__.py") for name in parsers)
 
 
+def test_every_parser_of_tool_calls_exists_with_its_flags():
+    for parser in template.CALL_PARSERS.values():
+        *flags, name = vllm_args.call_arguments(parser)
+        assert all(map(has_flag, flags))
+        assert f'"{name}": (' in source("tool_parsers/__init__.py")
+
+
 def test_the_fields_of_our_own_requests_exist():
     protocol = source("entrypoints/openai/chat_completion/protocol.py", "entrypoints/generate/base")
     assert [f for f in server.FINGERPRINT_REQUEST if f"\n    {f}: " not in protocol] == []
@@ -132,6 +139,8 @@ def test_the_names_that_our_worker_extension_uses_exist():
         # An adapter is applied through this lookup, which our extension repeats.
         ("lora/model_manager.py", "self._get_lora_layer_weights(lora_model, module_name)"),
         ("config/lora.py", "MaxLoRARanks = Literal[1, 8, 16, 32, 64, 128, 256, 320, 512]"),
+        # Tools reach the template under `tool_choice: none`, unless a flag says otherwise.
+        ("entrypoints/common/cli_args.py", "exclude_tools_when_tool_choice_none: bool = False"),
         ("renderers/base.py", '"enable_thinking", effort != "none"'),
         ("distributed/device_communicators/shm_broadcast.py", "shared_memory.SharedMemory("),
     ],

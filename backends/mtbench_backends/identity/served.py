@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from mtbench_backends.calls import Backend, Reply, Request
+from mtbench_backends.calls import Backend, Reply, Request, with_calls
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard, Identified, SpareReplies
 from mtbench_backends.identity.matching import (
@@ -285,7 +285,8 @@ class ServedCandidate:
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
-        stored = (call for _, call in self._records.stored(row.identity))
+        # The opening of a tool call cannot be parsed, so those requests would never seem alike.
+        stored = (call for _, call in self._records.stored(row.identity) if not call.request.tools)
         later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
 
         async def begins_alike(call: CallRow) -> bool:
@@ -320,8 +321,9 @@ class ServedCandidate:
                     all_repeat = False
 
         # A later turn follows the stored first one, so under new weights it would be wasted.
-        for length in sorted({len(call.request.messages) for call in calls}):
-            await gather_or_cancel(ask_again(c) for c in calls if len(c.request.messages) == length)
+        for later in (False, True):
+            wave = (call for call in calls if (len(call.request.messages) > 2) == later)
+            await gather_or_cancel(map(ask_again, wave))
         return all_repeat
 
     def _to_ask_again(self, row: Revision, result: ProbeResult) -> list[CallRow]:
@@ -344,4 +346,4 @@ class ServedCandidate:
 
 
 def _text(reply: Reply | None) -> str:
-    return reply.reasoning + reply.text if reply else ""
+    return reply.reasoning + with_calls(reply.text, reply.tool_calls) if reply else ""

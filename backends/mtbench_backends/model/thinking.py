@@ -79,7 +79,7 @@ class ThinkingDetector:
 
     def shows_thinking(self, reply: Reply) -> bool:
         """A server may neither show thinking nor count it. A cut reply then has little text."""
-        if reply.finish == "length" and self._opens_thinking is None:
+        if reply.finish == "length" and self._opens_thinking is None and not reply.tool_calls:
             unseen = reply.usage.output_tokens > 2 * len(reply.text.encode())
             if not reply.text or (unseen and reply.usage.calls == 1):
                 return True
@@ -151,7 +151,7 @@ def truncated(request: Request, reply: Reply) -> Reply:
 
 def detection_requests(request: Request) -> list[Request]:
     """The first shows whether most models think. The second lets unopened thinking end."""
-    system = [message for message in request.messages if message["role"] == "system"]
+    system = [message for message in request.messages[:1] if message["role"] == "system"]
     question: Message = {"role": "user", "content": TEST_QUESTION}
     return [Request([*system, question], 0.0, max_tokens, seed=0) for max_tokens in (16, 2048)]
 

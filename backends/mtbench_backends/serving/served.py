@@ -2,23 +2,24 @@
 
 import asyncio
 import json
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Reply, Request
-from mtbench_backends.errors import CALL_ERRORS, Error, Refused, Transient, Unavailable
+from mtbench_backends.calls import Message, Reply, Request
+from mtbench_backends.errors import CALL_ERRORS, Error, Refused, Transient, Unavailable, UsageError
 from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
 from mtbench_backends.remote import Remote
 from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.scheduler import GpuClient, GpuScheduler, Lease
 from mtbench_backends.serving.server import EngineServer, FailedStart
-from mtbench_backends.serving.spec import REPLY_START, ServerSpec
+from mtbench_backends.serving.spec import BESIDE_CALLS, REPLY_START, ServerSpec
 from mtbench_backends.serving.spec_builder import SpecBuilder
 from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 from mtbench_backends.store.jsonl import digest
+from mtbench_backends.wire.history_check import TOOLS, ignored
 
 _VERDICT_TOKENS = 8
 RESTARTS = 2
@@ -40,21 +41,26 @@ class Connection:
         self.server, self._label = server, label
         self._network, self._name, self._spec = network, server.model_name(spec), spec
         self._settings, self._judge = replace(settings, key_env=None), judge
-        self._remotes: dict[tuple[bool, str], Remote] = {}
+        self._remotes: dict[tuple[bool, str, bool], Remote] = {}
 
     async def __call__(self, request: Request) -> Reply:
         if own := request.temperature is None:
             request = replace(request, temperature=self._spec.contents.sampling["temperature"])
-        if request.frame and self._spec.engine == "transformers":
+        vllm = self._spec.engine == "vllm"
+        if not vllm:
+            request = replace(request, messages=_with_calls_apart(request.messages))
+        if request.frame and not vllm:
             reply = await self._ask_with_prefill(request, *request.frame)
         else:
-            reply = await self._remote(own)(request)
+            raw_calls = vllm and bool(request.tools) and not self._spec.parses_calls
+            reply = await self._remote(own, raw_calls=raw_calls)(request)
         length = reply.usage.input_tokens + reply.usage.output_tokens
         if reply.finish == "length" and 0 < self.server.shortened_context <= length:
             # The server's short context ended the reply, which is no fault of the model's.
             raise Refused(
                 f"the server has room for only {self.server.shortened_context:,} tokens of "
-                "context; use a larger or idle GPU, --tensor-parallel, or a higher --max-model-len",
+                "context, so the prompt is too long; use a larger or idle GPU, --tensor-parallel, "
+                "or a higher --max-model-len",
                 paid=reply.usage,
             )
         if reply.reasoning and request.frame and reply.text == "".join(request.frame):
@@ -73,12 +79,14 @@ class Connection:
         middle = reply.text.removeprefix(start).partition(end[:1])[0].partition("\n")[0]
         return replace(reply, text=start + middle + end, finish="stop")
 
-    def _remote(self, own_sampling: bool, prefill: str = "") -> Remote:
-        if (own_sampling, prefill) not in self._remotes:
+    def _remote(self, own_sampling: bool, prefill: str = "", raw_calls: bool = False) -> Remote:
+        if (key := (own_sampling, prefill, raw_calls)) not in self._remotes:
             settings, (origin, socket) = self._settings, self.server.process.address
-            extra = (self._sampling() if own_sampling else {}) | settings.extra
+            # So vLLM needs no parser. The model still sees the tools, and its calls come as text.
+            unparsed = {"tool_choice": "none"} if raw_calls else {}
+            extra = (self._sampling() if own_sampling else {}) | unparsed | settings.extra
             variables = settings.chat_template_kwargs | ({REPLY_START: prefill} if prefill else {})
-            self._remotes[own_sampling, prefill] = self._network.launched(
+            self._remotes[key] = self._network.launched(
                 self._name,
                 f"{origin}/v1",
                 replace(settings, extra=extra, chat_template_kwargs=variables),
@@ -87,7 +95,7 @@ class Connection:
                 judge=self._judge and not prefill,
                 label=self._label,
             )
-        return self._remotes[own_sampling, prefill]
+        return self._remotes[key]
 
     def _sampling(self) -> dict[str, Any]:
         """The checkpoint's sampling fields but temperature. The server was started without them."""
@@ -96,6 +104,26 @@ class Connection:
             return {name: value for name, value in sampling.items() if name != "temperature"}
         cuts = {name: sampling[name] for name in ("top_k", "top_p") if sampling.get(name, 0) > 0}
         return {"generation_config": json.dumps(cuts)}
+
+
+def _with_calls_apart(messages: list[Message]) -> list[Message]:
+    sent = []
+    for message in messages:
+        if message.get("tool_calls") and message["content"]:
+            sent.append(cast(Message, {"role": BESIDE_CALLS, "content": message["content"]}))
+        sent.append(message)
+    return sent
+
+
+def _require_tools(spec: ServerSpec, label: str) -> None:
+    """What shows without a server. `HistoryCheck` tests the rest on the running one."""
+    if "tools" not in spec.contents.template:
+        raise ignored(label, TOOLS)
+    if not spec.can_call_tools:
+        raise UsageError(
+            f"the chat template of {label} writes tool calls in a form that mtbench cannot read; "
+            'name vLLM\'s parser: --vllm-args="--enable-auto-tool-choice --tool-call-parser NAME"'
+        )
 
 
 class ServedOptions(NamedTuple):
@@ -143,6 +171,8 @@ class Served(Model):
         await self._spec_builder.check(self._checkpoint, self._client)
 
     async def __call__(self, request: Request) -> Reply:
+        if request.tools:
+            _require_tools(await self._prepare(), self._client.label)
         with self._client.calling():
             while True:
                 lease, connection = await self._connect()

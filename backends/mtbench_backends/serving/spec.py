@@ -8,12 +8,28 @@ from pathlib import Path
 
 from mtbench_backends.serving.contents import Contents, read_json
 from mtbench_backends.serving.host import Engine, EngineFolder, Launch, SharedGpu
-from mtbench_backends.serving.template import TemplateThinking, tokenizer_with_visible_markers
-from mtbench_backends.serving.vllm_args import VllmArgs, memory_arguments
+from mtbench_backends.serving.template import (
+    CALL_PARSERS,
+    TemplateThinking,
+    has_readable_calls,
+    has_response_template,
+    tokenizer_with_visible_markers,
+)
+from mtbench_backends.serving.vllm_args import VllmArgs, call_arguments, memory_arguments
 from mtbench_backends.store.jsonl import digest
 
 SERVED_NAME = "checkpoint"
 REPLY_START = "mtbench_reply_start"
+# `transformers serve` drops an assistant's text beside its tool calls. So that text is sent before
+# them in a message with this role, and the chat template first puts the two together again.
+BESIDE_CALLS = "mtbench_beside_calls"
+_REJOIN = (
+    "{% set mtbench = namespace(messages=[]) %}{% for m in messages %}"
+    "{% set split = not loop.first and loop.previtem.role == 'ROLE' %}"
+    "{% set whole = dict(m, content=loop.previtem.content) if split else m %}"
+    "{% set mtbench.messages = mtbench.messages + ([] if m.role == 'ROLE' else [whole]) %}"
+    "{% endfor %}{% set messages = mtbench.messages %}\n"
+).replace("ROLE", BESIDE_CALLS)
 # vLLM 0.36 skips an adapter's matrices for the embeddings without this.
 EMBEDDINGS_FLAG = "--enable-lora-embedding-modules"
 
@@ -95,6 +111,19 @@ class ServerSpec:
             or any(map(_RISKY_TENSORS.search, contents.tensor_names))
         )
 
+    @cached_property
+    def parses_calls(self) -> bool:
+        """Whether the engine is known to find the tool calls in this model's replies."""
+        if self.engine == "vllm":
+            return bool(self._call_parser) or self.vllm_args.sets("tool-call-parser")
+        gemma = self.contents.config.get("model_type") == "gemma4"  # It has one built in.
+        return gemma or has_response_template(self.contents.support_files)
+
+    @cached_property
+    def can_call_tools(self) -> bool:
+        """Whether the engine or we can tell a call from other text."""
+        return self.parses_calls or has_readable_calls(self.contents.template)
+
     def is_context_shortened(self, context: int) -> bool:
         """Whether a server with this context was given less than the model's own."""
         chosen = self._own_context > _LONG_CONTEXT or self.vllm_args.sets("max-model-len")
@@ -133,6 +162,8 @@ class ServerSpec:
             arguments += memory_arguments(contents, shared, gpus)
         if parser := self.thinking.parser(contents.support_files):
             arguments += ["--reasoning-parser", parser]
+        if self._call_parser:
+            arguments += call_arguments(self._call_parser)
         environment = _VLLM_ENVIRONMENT
         if self._lora_rank:
             arguments += ["--enable-lora", "--max-loras", str(self.models_per_server)]
@@ -168,7 +199,10 @@ class ServerSpec:
         # The server cannot continue a reply, but a template can begin one. Jinja drops a last
         # newline, and must still do so.
         template = contents.template.removesuffix("\n") + f"{{{{ {REPLY_START} | default('') }}}}"
-        texts = {"generation_config.json": json.dumps(sampling), "chat_template.jinja": template}
+        texts = {
+            "generation_config.json": json.dumps(sampling),
+            "chat_template.jinja": _REJOIN + template,
+        }
         if contents.adapter_weights:
             texts["adapter_config.json"] = json.dumps(contents.adapter_config)
         model = EngineFolder(
@@ -190,6 +224,10 @@ class ServerSpec:
                 self.vllm_args.affecting_replies,
             ]
         )
+
+    @cached_property
+    def _call_parser(self) -> str | None:
+        return CALL_PARSERS.get(self.thinking.parser(self.contents.support_files) or "")
 
     @property
     def _own_context(self) -> int:

@@ -1,4 +1,4 @@
-"""What a checkpoint's chat template says about its thinking."""
+"""What a checkpoint's chat template says about its thinking and its tool calls."""
 
 import json
 import re
@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 from mtbench_backends.markers import TEMPLATE_MARKERS, Markers
 from mtbench_backends.serving.contents import read_json
+from mtbench_backends.wire.raw_calls import CALL_MARKERS, split_calls
 
 # These must show in a reply's text, since no parser may be there to see their tokens.
 _VISIBLE_MARKERS = {
     text for each in TEMPLATE_MARKERS if each.begins_inside or not each.parser for text in each[:2]
-}
+} | set(CALL_MARKERS)
+# By reasoning parser, vLLM's parser for the calls of the same model, which we cannot read as text.
+CALL_PARSERS = {"gemma4": "gemma4", "openai_gptoss": "openai", "seed_oss": "seed_oss"}
 
 
 class TemplateThinking(NamedTuple):
@@ -58,6 +61,30 @@ def thinking_in(template: str, variables: dict[str, Any]) -> TemplateThinking:
         switched_on=markers.parser == "openai_gptoss"
         or ("enable_thinking" in template and variables.get("enable_thinking") is not False),
     )
+
+
+def has_readable_calls(template: str) -> bool:
+    """Whether we can read back a call as the template writes it, which is how its model will."""
+    name, asked = "take_note", {"role": "user", "content": "Note this."}
+    schema = {"type": "object", "properties": {"text": {"type": "string", "description": "A"}}}
+    function = {"name": name, "description": "Takes a note.", "parameters": schema}
+    tools = [{"type": "function", "function": function}]
+    made = {"name": name, "arguments": {"text": "this"}}
+    call = {"id": "call00001", "type": "function", "function": made}
+    said = {"role": "assistant", "content": "", "tool_calls": [call]}
+    prompt = _prompt(template, json.dumps({"messages": [asked], "tools": tools}))
+    both = {"messages": [asked, said], "tools": tools, "add_generation_prompt": False}
+    whole = _prompt(template, json.dumps(both))
+    written = whole.removeprefix(prompt).rpartition(asked["content"])[2]
+    if name not in written:  # Some only tell the model how to call, as SmolLM3's does.
+        return any(marker in template for marker in CALL_MARKERS)
+    return split_calls(written, tools)[1] == [{"name": name, "arguments": '{"text": "this"}'}]
+
+
+def has_response_template(support_files: list[Path]) -> bool:
+    """With one, `transformers serve` parses the model's replies."""
+    config = _tokenizer_files([f for f in support_files if f.name == "tokenizer_config.json"])
+    return any(each.get("response_template") for each in config.values())
 
 
 def tokenizer_with_visible_markers(support_files: list[Path]) -> dict[str, str]:

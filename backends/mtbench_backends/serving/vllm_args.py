@@ -92,6 +92,10 @@ def _checked_name(flag: str) -> str:
     return name
 
 
+def call_arguments(parser: str) -> list[str]:
+    return ["--enable-auto-tool-choice", "--tool-call-parser", parser]
+
+
 def memory_arguments(contents: Contents, gpu: SharedGpu, gpus: int) -> list[str]:
     """Left alone, vLLM takes all that is free. Raises Unavailable if too little can be spared."""
     fixed = contents.weight_bytes / gpus + _WORKING_BYTES

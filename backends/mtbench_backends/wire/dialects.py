@@ -1,13 +1,15 @@
 """The two wire formats: OpenAI's chat completions and Anthropic's messages."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import orjson
 from msgspec import Meta, Struct, ValidationError, convert
 
-from mtbench_backends.calls import Message, Token
+from mtbench_backends.calls import FunctionCall, Message, Token
+from mtbench_backends.errors import Refused
 
 # What vLLM itself sends in place of a logprob of minus infinity.
 IMPOSSIBLE = -9999.0
@@ -57,10 +59,11 @@ class Completion(Struct, frozen=True):
     first_token: str = ""  # Its text, where there are logprobs.
     dollars: float | None = None  # Where the provider states the price itself.
     tier: str = ""
+    tool_calls: list[FunctionCall] = []
 
 
 class Dialect(Struct, frozen=True):
-    write_messages: Callable[[list[Message]], Body]
+    write_messages: Callable[[list[Message], list[Body]], Body]  # With the tools.
     write_effort: Callable[[str], Body]
     # Raises ValidationError for a document of another shape.
     read: Callable[[Any], Completion]
@@ -71,6 +74,8 @@ class _Block(Struct):
     type: str = "text"
     text: str = ""
     thinking: Any = ""  # Text at Anthropic, and more blocks at Mistral.
+    name: str = ""  # These two are of a tool call.
+    input: Any = None
 
 
 def _text(blocks: list[_Block]) -> str:
@@ -87,11 +92,27 @@ def _thoughts(blocks: list[_Block]) -> list[str]:
     ]
 
 
+def _call(name: str, arguments: Any) -> FunctionCall:
+    """Anthropic gives the arguments as an object, and so do some servers."""
+    written = arguments if isinstance(arguments, str) else orjson.dumps(arguments or {}).decode()
+    return {"name": name, "arguments": written}
+
+
+class _Function(Struct):
+    name: str
+    arguments: Any = None
+
+
+class _ToolCall(Struct):
+    function: _Function
+
+
 class _Message(Struct):
     content: str | list[_Block] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    tool_calls: list[_ToolCall] | None = None
 
 
 class _Alternative(Struct):
@@ -186,6 +207,7 @@ def _read_chat(document: Any) -> Completion:
         first_token=(chosen[0].token or "") if chosen else "",
         dollars=cost if isinstance(cost, float) and cost > 0 else None,
         tier=chat.service_tier if isinstance(chat.service_tier, str) else "",
+        tool_calls=[_call(c.function.name, c.function.arguments) for c in message.tool_calls or ()],
     )
 
 
@@ -207,8 +229,14 @@ def _token(chosen: _Chosen) -> Token:
     return Token(logprob, dict(reversed(top.items())))
 
 
+def _write_chat(messages: list[Message], tools: list[Body]) -> Body:
+    # Beside a call, some providers reject an empty text, and all take null.
+    sent = [{**m, "content": m["content"] or None} if "tool_calls" in m else m for m in messages]
+    return {"messages": sent, "tools": tools} if tools else {"messages": sent}
+
+
 OPENAI = Dialect(
-    write_messages=lambda messages: {"messages": messages},
+    write_messages=_write_chat,
     write_effort=lambda effort: {"reasoning_effort": effort},
     read=_read_chat,
 )
@@ -252,14 +280,59 @@ def _read_anthropic(document: Any) -> Completion:
         reasoning="".join(thinking),
         # Thinking may be shown as an empty block, and not counted apart.
         reasoning_tokens=(billed.reasoning if billed else 0) or len(thinking),
+        tool_calls=[_call(b.name, b.input) for b in message.content if b.type == "tool_use"],
     )
 
 
-def _write_anthropic(messages: list[Message]) -> Body:
+def _write_anthropic(messages: list[Message], tools: list[Body]) -> Body:
     system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
-    # An empty first answer cannot be sent back as history: empty messages are rejected.
-    turns = [m for m in messages if m["role"] != "system" and m["content"].strip()]
-    return {"system": system, "messages": turns} if system else {"messages": turns}
+    turns = _anthropic_turns([message for message in messages if message["role"] != "system"])
+    body: Body = {"system": system, "messages": turns} if system else {"messages": turns}
+    return body | {"tools": list(map(_anthropic_tool, tools))} if tools else body
+
+
+def _anthropic_tool(tool: Body) -> Body:
+    if not isinstance(function := tool.get("function"), dict):
+        raise Refused(f"Anthropic's API takes no tool of the type {tool.get('type')}")
+    schema = {"type": "object"} | (function.get("parameters") or {})
+    named = {key: function[key] for key in ("name", "description") if function.get(key)}
+    return named | {"input_schema": schema}
+
+
+def _anthropic_turns(messages: list[Message]) -> list[Body]:
+    turns: list[Body] = []
+    ids: dict[str, str] = {}  # By the logged id, the latest that was sent for it.
+    used: set[str] = set()
+    for number, message in enumerate(messages):
+        text = message["content"]
+        if message["role"] == "tool":
+            if not number or messages[number - 1]["role"] != "tool":  # Results share one turn.
+                turns.append({"role": "user", "content": []})
+            id = message.get("tool_call_id", "")
+            result = {"type": "tool_result", "tool_use_id": ids.get(id, id), "content": text}
+            turns[-1]["content"].append(result)
+        elif calls := message.get("tool_calls"):
+            blocks: list[Body] = [{"type": "text", "text": text}] if text.strip() else []
+            for call in calls:
+                # Other servers' ids may repeat, or have characters that are rejected here.
+                id = re.sub(r"[^A-Za-z0-9_-]", "_", call["id"])
+                ids[call["id"]] = id = f"{id}_{len(used)}" if id in used else id
+                used.add(id)
+                blocks.append(_tool_use(id, call["function"]))
+            turns.append({"role": "assistant", "content": blocks})
+        elif text.strip():  # An empty first answer cannot be sent back: that is rejected.
+            turns.append({"role": message["role"], "content": text})
+    return turns
+
+
+def _tool_use(id: str, call: FunctionCall) -> Body:
+    arguments = decode(call["arguments"].encode(errors="replace") or b"{}")
+    if not isinstance(arguments, dict):
+        raise Refused(
+            f"the arguments of an earlier call of {call['name']} are no JSON object, "
+            "which Anthropic's API requires"
+        )
+    return {"type": "tool_use", "id": id, "name": call["name"], "input": arguments}
 
 
 ANTHROPIC = Dialect(

@@ -8,7 +8,7 @@ import orjson
 from msgspec import Struct, ValidationError
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import Reply, Request, Usage
+from mtbench_backends.calls import FunctionCall, Reply, Request, Usage, with_calls
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.dialects import Completion, decode
@@ -21,9 +21,11 @@ from mtbench_backends.wire.fields import (
 )
 from mtbench_backends.wire.prices import TIERS_WITH_OWN_PRICE, Prices
 from mtbench_backends.wire.providers import Provider
+from mtbench_backends.wire.raw_calls import split_calls
 from mtbench_backends.wire.transport import Transport
 
-_FINISHED = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"}
+_CALLED = {"tool_calls", "tool_use"}
+_FINISHED = {None, "", "stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLED}
 _TRUNCATED = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "repetition"}
 _FAILED = {"error", "aborted", "insufficient_system_resource", "pause_turn"}
 _CHARACTERS_PER_TOKEN = 4
@@ -91,6 +93,13 @@ class Exchange(Struct, frozen=True):
             text, tokens = first, tokens[:1]  # The provider may have needed a larger max_tokens.
         if request.frame and fields.get("continue_final_message"):
             text, finish = text.join(request.frame), "stop"
+        calls: list[FunctionCall] = [
+            {"name": scrub(call["name"]), "arguments": scrub(call["arguments"])}
+            for call in completion.tool_calls
+        ]
+        # In a reply that was cut off, a call may be a draft in thinking that never ended.
+        if request.tools and not calls and finish == "stop":
+            text, calls = split_calls(text, request.tools)
         return Reply(
             text,
             finish,
@@ -100,6 +109,7 @@ class Exchange(Struct, frozen=True):
             sent=fields,
             tokens=tokens,
             reasoning_tokens=completion.reasoning_tokens,
+            tool_calls=calls,
         )
 
     def _finish(
@@ -111,7 +121,8 @@ class Exchange(Struct, frozen=True):
         ):
             return "length"
         if reason in _FINISHED:
-            if completion.text is None or not (reason or completion.text):
+            said = completion.text or completion.tool_calls
+            if completion.text is None or not (said or (reason and reason not in _CALLED)):
                 raise Retry(f"{where} sent a reply with no message", paid=paid)
             return "stop"
         # vLLM aborts when it is paused or shut down, which is how its weights get changed.
@@ -123,7 +134,8 @@ def _tokens(request: Request, completion: Completion) -> tuple[int, int]:
     """Without a bill the price is unknown, and lengths are judged from the text, never as zero."""
     if billed := completion.billed:
         return billed.input, billed.output
-    lengths = characters(request), len(completion.text or "") + len(completion.reasoning)
+    said = with_calls(completion.text or "", completion.tool_calls)
+    lengths = characters(request), len(said) + len(completion.reasoning)
     prompt, output = (math.ceil(length / _CHARACTERS_PER_TOKEN) for length in lengths)
     return prompt, output
 

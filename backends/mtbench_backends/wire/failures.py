@@ -16,8 +16,9 @@ from mtbench_backends.wire.dialects import decode
 LONGEST_PAUSE = 300
 # How servers say that a request does not fit the model's context.
 OVERFLOW = (
-    r"context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
+    r"(?i:context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
     r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
+    r"|input token count.{0,20} exceeds|the model takes at most|KV cache holds at most)"
 )
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -136,6 +137,9 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
         # A reply that merely failed to parse is a model's text, which may say anything.
         return (status != 200 or bool(error)) and bool(re.search(pattern, everything))
 
+    # The reason may stand only in the error's code, or past the end of what we quote.
+    if (status == 413 or mentions(OVERFLOW)) and not re.search(OVERFLOW, summary):
+        summary += " (the prompt is too long)"
     if 300 <= status < 400:
         return UsageError(f"{address.shown} redirects elsewhere; give the final address instead")
     if status == 402 and mentions("in_flight_budget"):

@@ -24,6 +24,7 @@ _UNSUPPORTED = (
     r"|unknown|unrecognized|unexpected|only .{0,30}(allowed|supported)"
 )
 _NO_SYSTEM_ROLE = r"(?i)\bsystem\W+(role|message|prompt)|role\b.*\bsystem|developer instruction"
+ABOUT_TOOLS = r"(?i)tool|function"
 
 # The bounds that servers state when they reject a request, each in its own words.
 _CONTEXT = (
@@ -46,7 +47,7 @@ class PreparedRequest(Struct, frozen=True):
 
     request: Request
     max_tokens: int  # What is sent, which may differ from the request's.
-    fields: Body  # What is recorded: all but the messages.
+    fields: Body  # What is recorded: all but the messages and tools.
     body: Body
 
 
@@ -142,7 +143,9 @@ class RequestWriter:
             messages = [*messages, {"role": "assistant", "content": start}]
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
             fields["stop"] = [end]
-        body = self._provider.dialect.write_messages(messages) | fields
+        if request.tools and ("tools" in fields or "tools" in self._dropped):
+            raise UsageError(f"the extra fields for {self._name} cannot replace a question's tools")
+        body = self._provider.dialect.write_messages(messages, request.tools) | fields
         return PreparedRequest(request, max_tokens or request.max_tokens, fields, body)
 
     def drop(self, field: str, notice: str) -> None:
@@ -154,9 +157,12 @@ class RequestWriter:
         max_tokens = (
             prepared.max_tokens if _OTHER_LIMIT_FIELD.keys() & prepared.fields.keys() else None
         )
-        if re.search(OVERFLOW, rejected.words, re.IGNORECASE):
+        if re.search(OVERFLOW, rejected.words):
             max_tokens = max_tokens and _max_tokens_that_fit(max_tokens, rejected.words)
-        else:
+        # A tool's parameter may have the name of one of our fields, such as `temperature`.
+        elif not (
+            prepared.request.tools and re.search(ABOUT_TOOLS, rejected.param or rejected.words)
+        ):
             self._change(prepared, rejected)
         # Another call in flight may have made the change first, which is as good.
         salt = prepared.fields.get("cache_salt", "")
@@ -167,7 +173,7 @@ class RequestWriter:
     def may_dislike_system(self, request: Request, rejected: Rejected) -> bool:
         """Whether to try again without the system role. Servers reject it in many wordings."""
         words = rejected.words
-        if re.search(OVERFLOW, words, re.IGNORECASE) or _stated_min_tokens(words):
+        if re.search(OVERFLOW, words) or _stated_min_tokens(words):
             return False
         return self._takes_system is None and without_system(request) != request
 
@@ -233,7 +239,9 @@ def without_system(request: Request) -> Request:
     if len(request.messages) < 2 or request.messages[0]["role"] != "system":
         return request
     system, first, *rest = request.messages
-    both: Message = {"role": first["role"], "content": f"{system['content']}\n\n{first['content']}"}
+    if first["role"] != "user":  # A log may open with the assistant's greeting.
+        return replace(request, messages=[{**system, "role": "user"}, first, *rest])
+    both: Message = {**first, "content": f"{system['content']}\n\n{first['content']}"}
     return replace(request, messages=[both, *rest])
 
 
@@ -242,7 +250,7 @@ def is_one_token_verdict(request: Request) -> bool:
 
 
 def characters(request: Request) -> int:
-    return sum([len(message["content"]) for message in request.messages])
+    return sum(map(len, request.texts))
 
 
 def _max_tokens_that_fit(max_tokens: int, words: str) -> int | None:

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Message, Request
+from mtbench_backends.calls import Request
 from mtbench_backends.errors import Refused
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.fields import PreparedRequest, characters
@@ -21,8 +21,8 @@ _SUSPECT_CHARACTERS = 6
 # Cut prompts come out at about a whole context, or half of one, and those are round numbers.
 _ROUND, _NEAR = 512, 8
 _SUSPECT_BYTES_IF_ROUND = 4.2
-_WORDS_IN_FRONT = " ".join(map(str, range(64))) + "\n"
-_LEAST_GROWTH = 16
+MORE_WORDS = " ".join(map(str, range(64))) + "\n"
+LEAST_GROWTH = 16
 
 
 class SeedCheck:
@@ -91,20 +91,23 @@ class TruncationCheck:
         return tokens in self._is_ceiling
 
     def learn(self, tokens: int, when_lengthened: int) -> None:
-        self._is_ceiling[tokens] = abs(when_lengthened - tokens) < _LEAST_GROWTH
+        self._is_ceiling[tokens] = abs(when_lengthened - tokens) < LEAST_GROWTH
 
     def refuse_if_cut(self, tokens: int) -> None:
         if self._is_ceiling[tokens]:
-            raise Refused(
-                f"the server of {self._name} cut the prompt to {tokens:,} tokens; give the model "
-                "a longer context (in Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768)",
-            )
+            raise cut_prompt(self._name, tokens)
+
+
+def cut_prompt(name: str, tokens: int) -> Refused:
+    return Refused(
+        f"the server of {name} cut the prompt to {tokens:,} tokens; give the model a longer "
+        "context window (in Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768)"
+    )
 
 
 def lengthened(request: Request) -> Request:
     """The first turn grows, as Ollama drops whole turns from the start before it cuts any."""
     messages = list(request.messages)
     first = next(n for n, message in enumerate(messages) if message["role"] != "system")
-    longer: Message = {"role": "user", "content": _WORDS_IN_FRONT + messages[first]["content"]}
-    messages[first] = longer
+    messages[first] = {**messages[first], "content": MORE_WORDS + messages[first]["content"]}
     return replace(request, messages=messages, max_tokens=1, logprobs=None, frame=None)
