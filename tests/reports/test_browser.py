@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import mtbench as api
 from mtbench.questions.types import Check, Question
 from mtbench_backends.calls import Reply
+from tests.logs import WEATHER, calling, said
 from tests.reports.runs import QUESTIONS, Run, training
 
 pytestmark = pytest.mark.slow
@@ -190,6 +191,24 @@ def test_markdown_is_drawn_and_the_exact_text_is_a_click_away(run, visit):
     expect(reply.locator("pre")).to_have_text("vector<int> v;")
     page.get_by_label("Plain text").check()
     assert reply.locator(".written:visible").text_content() == text
+
+
+def test_a_history_and_its_tools_are_shown_as_text_and_searched(tmp_path, visit):
+    result = "<img src=x onerror=alert(1)> **sleet**"
+    steps = [calling("a"), said("tool", result, tool_call_id="a")]
+    context = {"history": [said("user", "Earlier.")], "tool_steps": steps, "tools": [WEATHER]}
+    run = Run(tmp_path, [replace(QUESTIONS[0], turns=["Oslo?"], **context), QUESTIONS[1]])
+    with run.folder:
+        run.rate(run.answer("a", Reply("", tool_calls=[{"name": "f", "arguments": "{}"}])), 5)
+        page = visit(run.page())
+    page.click("#to-conversations")
+    page.fill("[name=search]", "sleet")
+    expect(ids(page)).to_have_text(["q0"])
+    expect(page.locator(".asked .thinking")).to_contain_text(
+        ["forecast", "Earlier.", "Oslo", result]
+    )
+    expect(page.locator(".asked .thinking").last).to_be_visible()
+    expect(page.locator(".reply .prose")).to_contain_text('<tool_call>\n{"name": "f"')
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

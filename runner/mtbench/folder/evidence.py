@@ -104,7 +104,8 @@ def answers_so_far(folder: RunFolder, answer: Answer) -> list[str]:
     """Its conversation's answers up to its own. The earlier ones are as the model saw them."""
     assert answer.call
     request, reply = folder.journal.read(answer.call)
-    return [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+    said = [m["content"] for m in request.messages if m["role"] == "assistant"] + [reply.answer]
+    return said[-answer.turn :]  # Any before those are of a logged conversation.
 
 
 def has_misread_answers(folder: RunFolder, plan: str) -> bool:

@@ -20,6 +20,7 @@ from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, AnswerItem, Grading, Plan, Verdict, text_hash
 from mtbench.folder.store import RunFolder
 from mtbench.formats.votes import read_votes
+from mtbench.questions.transcript import as_text, parts_after, parts_before
 from mtbench.questions.types import Question
 from mtbench.words import counted
 from mtbench_backends.errors import UsageError
@@ -112,7 +113,13 @@ def coded_answers(folder: RunFolder, plan: Plan) -> CodedAnswers:
             text = answer.text
             if not has_text_hash(answer):
                 text = text_hash(answers_so_far(folder, answer))
-            seen = [question.id, question.system, question.turns[: answer.turn], text]
+            seen = [
+                question.id,
+                question.system,
+                question.turns[: answer.turn],
+                text,
+                *question.context,
+            ]
             # It starts with a letter, so that no spreadsheet takes it for a number.
             found[item] = CodedAnswer("k" + digest(seen)[:11], question, answer)
     return found
@@ -183,8 +190,9 @@ def _shuffled(items: Iterator[tuple[CodedAnswer, ...]]) -> list[tuple[CodedAnswe
 def _conversation(folder: RunFolder, coded: CodedAnswer) -> str:
     question = coded.question
     parts = [("SYSTEM", question.system)] if question.system else []
+    parts += parts_before(question)
     for asked, answer in zip(question.turns, answers_so_far(folder, coded.answer), strict=False):
-        parts += [("USER", asked), ("ASSISTANT", answer)]
+        parts += [("USER", asked), *parts_after(question), ("ASSISTANT", answer)]
     return _cell(parts)
 
 
@@ -196,4 +204,4 @@ def _guidance(question: Question, turn: int) -> str:
 
 def _cell(parts: list[tuple[str, str]]) -> str:
     """It starts with a word of ours, so no spreadsheet takes it for a formula, number or date."""
-    return "\n\n".join(f"{title}:\n{text}" for title, text in parts).replace("\0", "\ufffd")
+    return as_text(parts).replace("\0", "\ufffd")

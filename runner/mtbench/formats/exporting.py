@@ -103,6 +103,12 @@ class _Export:
         self._spec = BENCHMARKS[self._benchmark.name]
         self._tool = tool_for(self._spec.mode)
         self._models = _FileNames()
+        if logged := next((q for q in self._benchmark.questions if q.context), None):
+            raise UsageError(
+                f"question {logged.id} of {results[0].label} has a history or tools, which the "
+                f"files of {self._tool.name} cannot hold; leave it out with --only, or write every "
+                "conversation with `mtbench report --items-csv FILE --text`"
+            )
 
     def files(self, to: Path) -> Iterator[tuple[Path, LazyRows]]:
         # Answers lie under the same names on every benchmark.
@@ -144,6 +150,7 @@ class _Export:
         for question in self._benchmark.questions:
             row = to_builtins(question)
             row.pop("open_ended", None)
+            row.pop("logged", None)
             row["required_temperature"] = row.pop("temperature")
             named = {"question_id": _id(row.pop("id"))}
             yield named | row | self._tool.question_row(question) | about

@@ -232,7 +232,7 @@ def _fits(
     folder: RunFolder, plan: Plan, benchmark: Benchmark, verdicts: list[StoredVerdict]
 ) -> bool:
     ours, theirs = (
-        {question.id: question.turns for question in each.questions}
+        {question.id: (question.turns, question.context) for question in each.questions}
         for each in (benchmark, folder.benchmark(plan.inputs))
     )
     return ours == theirs and pairing.are_about(folder, plan, verdicts)

@@ -99,17 +99,21 @@ def refuse_other_wording(path: Path, assumed: list[Question]) -> None:
     root = root_of(path)
     if root is None:
         return
-    wording = {question.id: without_whitespace("".join(question.turns)) for question in assumed}
+    wording = {question.id: _wording(question) for question in assumed}
     files = sorted(root.glob("*question*.jsonl"))
     for file in files:
         for question in _readable(file):
-            theirs = without_whitespace("".join(question.turns))
+            theirs = _wording(question)
             if wording.get(question.id, theirs) != theirs:
                 which = " or ".join(other.name for other in files)
                 raise UsageError(
                     f"{path} may be about {which} in {root}, and in {file.name} question "
                     f"{question.id} is worded differently; {NAME_THE_QUESTIONS}"
                 )
+
+
+def _wording(question: Question) -> list[object]:
+    return [without_whitespace("".join(question.turns)), *question.context]
 
 
 def _absolute(path: Path) -> Path:

@@ -8,6 +8,7 @@ import re
 
 from mtbench.grading.mode import FollowUp, JudgePrompt, Mode, Score, TurnToGrade
 from mtbench.grading.verdicts import read_letter
+from mtbench.questions.transcript import ABOUT_CALLS, Part, parts_after, parts_before
 
 # Neither side is taken to be less likely than this, so that no one game outweighs all others.
 MIN_PROBABILITY = 1e-6
@@ -24,6 +25,10 @@ _LETTER_ALONE = "Even if they are close, choose the better one. Answer with one 
 _TAGS = "reply_[AB]|rubric|system_prompt|correct_answer_to_the_last_message"
 _OUR_TAG = re.compile(rf"<[\s/]{{0,9}}(?:{_TAGS})\b", re.IGNORECASE)
 _ANY_TAG_OPENING = re.compile(rf"<(?=[\s/]{{0,9}}(?:{_TAGS}|user)\b)", re.IGNORECASE)
+# The prompt of a question with a history or tools has more tags, and any text may be a stranger's.
+_ANY_TAG_IN_A_LOG = re.compile(
+    rf"<(?=[\s/]{{0,9}}(?:{_TAGS}|user|assistant|system|tools|tool_result)\b)", re.IGNORECASE
+)
 
 
 def _judge_prompts(turn: TurnToGrade) -> list[JudgePrompt]:
@@ -36,16 +41,25 @@ def _judge_prompt(turn: TurnToGrade, swapped: bool) -> JudgePrompt:
     question, turns = turn.question, len(turn.answers)
     first, second = (turn.opponent, turn.answers) if swapped else (turn.answers, turn.opponent)
     parts = [("system_prompt", question.system)] if question.system else []
+    parts += _tagged(parts_before(question))
     for asked, a, b in zip(question.turns, first, second, strict=False):
-        parts += [("user", asked), ("reply_A", _escaped(a)), ("reply_B", _escaped(b))]
+        parts += [("user", asked), *_tagged(parts_after(question))]
+        parts += [("reply_A", _escaped(a)), ("reply_B", _escaped(b))]
     if question.references and question.references[turns - 1]:
         parts.append(("correct_answer_to_the_last_message", question.references[turns - 1]))
     if question.rubric:
         parts.append(("rubric", question.rubric))
-    text = "".join(f"<{tag}>\n{content}\n</{tag}>\n\n" for tag, content in parts) + _QUESTION
+    if question.context:
+        parts = [(tag, _ANY_TAG_IN_A_LOG.sub("&lt;", content)) for tag, content in parts]
+    text = "".join(f"<{tag}>\n{content}\n</{tag}>\n\n" for tag, content in parts)
+    text += f"{ABOUT_CALLS}\n\n{_QUESTION}" if question.tools else _QUESTION
     return JudgePrompt(
         [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": text}], swapped
     )
+
+
+def _tagged(parts: list[Part]) -> list[tuple[str, str]]:
+    return [(title.lower().replace(" ", "_"), text) for title, text in parts]
 
 
 def _escaped(answer: str) -> str:

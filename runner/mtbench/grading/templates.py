@@ -2,8 +2,11 @@
 
 import re
 
+from msgspec.structs import replace
+
 from mtbench.grading.mode import JudgePrompt, TurnToGrade
 from mtbench.questions.prompts import NAMES
+from mtbench.questions.transcript import ABOUT_CALLS, Part, parts_after, parts_before
 from mtbench.questions.types import Benchmark, Prompt, Question
 from mtbench_backends.calls import Message
 
@@ -11,6 +14,14 @@ from mtbench_backends.calls import Message
 _MARKER = re.compile(
     r"(?:\[|<\|) ?The (Start|End) of "
     r"(?=Assistant|Reference|the Rubric|a Correct Answer|the System Prompt|Earlier Turns)",
+    re.IGNORECASE,
+)
+# The prompt of a question with a history or tools has more parts, and any text may be a stranger's.
+# This finds the first sign of any marker, also of those before a question and in AlpacaEval's JSON.
+_MARKER_IN_A_LOG = re.compile(
+    r"(?:\[|<\|)(?=\s{0,9}(?:The\s+(?:Start|End)\s+of"
+    r"|(?:Instruction|System|(?:User )?Question|User Prompt)(?:\]|\|>)))"
+    r'|"(?=model_identifier")',
     re.IGNORECASE,
 )
 
@@ -24,7 +35,8 @@ def mt_bench_messages(
     benchmark: Benchmark, question: Question, answers: list[str], other: list[str] | None = None
 ) -> list[Message]:
     """Grade the last of `answers`: alone, or as assistant A against `other` as B."""
-    answers, other = _escaped(answers), other and _escaped(other)
+    answers, other = _escaped(question, answers), other and _escaped(question, other)
+    question = _with_context(question)
     turn = len(answers)
     prompt = benchmark.prompts[prompt_name(question, turn, other is not None)]
     texts = {"answer": answers} if other is None else {"answer_a": answers, "answer_b": other}
@@ -46,9 +58,9 @@ def mt_bench_messages(
 
 def one_turn_game(turn: TurnToGrade, name: str, swapped: bool) -> JudgePrompt:
     """By Arena-Hard's or AlpacaEval's prompt, neither of which has a slot for a reference."""
-    question, prompt = turn.question, turn.benchmark.prompts[name]
+    question, prompt = _with_context(turn.question), turn.benchmark.prompts[name]
     first, second = (turn.opponent, turn.answers) if swapped else (turn.answers, turn.opponent)
-    a, b = _escaped([first[0], second[0]])
+    a, b = _escaped(question, [first[0], second[0]])
     text = prompt.template.format(question=question.turns[0], answer_a=a, answer_b=b)
     if question.references:
         text = _block("a Correct Answer", question.references[0]) + "\n\n" + text
@@ -56,8 +68,31 @@ def one_turn_game(turn: TurnToGrade, name: str, swapped: bool) -> JudgePrompt:
     return JudgePrompt(_messages(prompt, question, text, rubric_last=False), swapped)
 
 
-def _escaped(answers: list[str]) -> list[str]:
+def _with_context(question: Question) -> Question:
+    """Its whole conversation as its one turn, since every template has a slot for that."""
+    if not question.context:
+        return question
+    system, asked, *references = _escaped(
+        question, [question.system, question.turns[0], *question.references]
+    )
+
+    def blocks(parts: list[Part]) -> list[str]:
+        return [_block(f"Context: {title}", *_escaped(question, [text])) for title, text in parts]
+
+    whole = [
+        "The reply continues this conversation. All before it is context, and is not to be judged.",
+        *blocks(parts_before(question)),
+        _block("the User's Last Message", asked),
+        *blocks(parts_after(question)),
+        *([ABOUT_CALLS] if question.tools else []),
+    ]
+    return replace(question, system=system, turns=["\n\n".join(whole)], references=references)
+
+
+def _escaped(question: Question, answers: list[str]) -> list[str]:
     """An answer must not be able to end its own part of the prompt, or to begin another."""
+    if question.context:
+        return [_MARKER_IN_A_LOG.sub("(", each) for each in answers]
     return [
         _MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each)
         if "[" in each or "<|" in each  # Far quicker than the search, and false of most answers.

@@ -109,7 +109,8 @@ def _read(path: Path, questions: list[Question], fetch: Fetch) -> tuple[ById, st
         return found, short_name(path)
     # These were written for the official wording, whatever id a question has here.
     ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(fetch)}
-    return {q.id: found.get(ids.get(tuple(q.turns), ""), []) for q in questions}, name
+    alone = (q for q in questions if not q.context)  # After a history, they may ask something else.
+    return {q.id: found.get(ids.get(tuple(q.turns), ""), []) for q in alone}, name
 
 
 def _official_rows(fetch: Fetch) -> list[dict[str, Any]]:

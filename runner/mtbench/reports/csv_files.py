@@ -11,6 +11,7 @@ from mtbench.folder.evidence import judgment_of, questions_of, read_call
 from mtbench.folder.results import Result
 from mtbench.folder.rows import Answer, Grading, Verdict
 from mtbench.folder.store import RunFolder
+from mtbench.questions.transcript import as_text, parts_after, parts_before
 from mtbench.reports.text import save
 from mtbench_backends.calls import Usage
 
@@ -74,6 +75,9 @@ def _items(result: Result, folder: RunFolder | None) -> Iterator[Row]:
                 answer=reply and reply.text,
                 thinking_text=(reply and reply.thinking) or None,
             )
+            if question.context:
+                answers[item]["history"] = as_text(parts_before(question)) or None
+                answers[item]["tool_steps"] = as_text(parts_after(question)) or None
     # Imported judgments may have no answers.
     for item in answers | verdicts:
         where = dict(zip(("question", "turn", "sample"), item, strict=True))

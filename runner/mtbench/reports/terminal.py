@@ -15,8 +15,10 @@ from rich.style import Style
 from rich.text import Text
 
 from mtbench.folder.evidence import Evidence, Judgment, ShownCall, Turn
+from mtbench.questions.transcript import parts_after, parts_before
 from mtbench.reports.document import Document, Line, Quote, Table
 from mtbench.reports.text import dollars, plain
+from mtbench_backends.calls import one_line, text_of
 
 GAP = "  "
 WIDEST = 100  # Longer lines of prose are hard to read.
@@ -131,6 +133,7 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool
             draw([Line(f"{earlier}: {side.failed}", "warn")], console)
     systems = [side.question.system for side in sides]
     _print_blocks(console, [[("System prompt", system)] if system else [] for system in systems])
+    _print_blocks(console, [list(parts_before(side.question)) for side in sides])
     by_item = [{(turn.sample, turn.turn): turn for turn in side.turns} for side in sides]
     items = sorted({item for turns in by_item for item in turns})
     for sample, number in items:
@@ -148,10 +151,11 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool
 def _asked(side: Evidence, number: int) -> Iterator[Block]:
     question = side.question
     yield "User", question.turns[number - 1]
+    yield from parts_after(question)
     if number <= len(question.references):
         yield "Reference", question.references[number - 1]
     if question.checks and (check := msgspec.to_builtins(question.checks[number - 1])):
-        yield "Expected", _json(check)
+        yield "Expected", one_line(check)
 
 
 def _answer(label: str, turn: Turn) -> Iterator[Block]:
@@ -192,7 +196,7 @@ def _calls(judgment: Judgment) -> Iterator[tuple[str, ShownCall]]:
 def _reply(heading: str, call: ShownCall) -> Iterator[Block]:
     if call.thinking:
         yield f"{heading} (thinking)", call.thinking
-    facts = [f"sent {_json(call.sent)}"] if call.sent else []
+    facts = [f"sent {one_line(call.sent)}"] if call.sent else []
     facts += [f"served as {call.served_as}"] if call.served_as else []
     facts += [f"stage {call.stage}"] if call.stage else []
     if (usage := call.usage).calls:
@@ -204,11 +208,7 @@ def _reply(heading: str, call: ShownCall) -> Iterator[Block]:
 
 
 def _messages(call: ShownCall) -> str:
-    return "\n\n".join(f"<{message['role']}>\n{message['content']}" for message in call.messages)
-
-
-def _json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
+    return "\n\n".join(f"<{message['role']}>\n{text_of(message)}" for message in call.messages)
 
 
 def _print_blocks(console: Console, sides: list[list[Block]]) -> None:

@@ -9,6 +9,7 @@ from mtbench.running.judging import Item
 from mtbench.running.models import Judge
 from mtbench.statistics.controls import GAMES, control_pairs
 from mtbench.statistics.race import split_into_rounds
+from mtbench_backends.store.jsonl import digest
 
 
 def _seed(grading: Grading, judge: Judge) -> int:
@@ -27,7 +28,9 @@ def control_questions(benchmark: Benchmark, grading: Grading, judge: Judge) -> l
         [(id, question.category) for id, question in by_id.items()], (1.0,), seed
     )
     # An answer to a question with the same words could rightly win.
-    distinct = {(by_id[id].system, by_id[id].turns[0]): by_id[id] for id in order}
+    distinct = {
+        digest([q.system, q.turns[0], *q.context]): q for q in map(by_id.__getitem__, order)
+    }
     return list(distinct.values())[: 2 * GAMES]
 
 

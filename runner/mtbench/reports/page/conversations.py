@@ -15,6 +15,8 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.modes import MODES
+from mtbench.questions.transcript import parts_after, parts_before
+from mtbench.questions.types import Question
 from mtbench.reports.view import reports_in, set_of
 from mtbench.statistics.types import Report
 
@@ -80,11 +82,7 @@ class _Packer:
         self._sides: dict[str, str] = {}
 
     def add_questions(self, inputs: str) -> int:
-        fields = ("id", "category", "system", "rubric", "turns", "references", "checks")
-        questions = self._folder.benchmark(inputs).questions
-        return self._add_once(
-            inputs, ({name: getattr(q, name) for name in fields} for q in questions)
-        )
+        return self._add_once(inputs, map(_question, self._folder.benchmark(inputs).questions))
 
     def add_answers(self, plan: str) -> Data:
         rows = self._folder.answers[plan].values()
@@ -137,6 +135,12 @@ class _Packer:
                 for swapped, order in zip(verdict.swapped, verdict.calls, strict=True)
             ],
         }
+
+
+def _question(question: Question) -> Data:
+    fields = ("id", "category", "system", "rubric", "turns", "references", "checks")
+    context = {"before": parts_before(question), "after": parts_after(question)}
+    return {name: getattr(question, name) for name in fields} | context
 
 
 def _item(row: Answer | Verdict) -> Data:

@@ -168,6 +168,7 @@ function mentions({ question, items }, words) {
   const sides = items.flatMap((item) => [item.mine, item.theirs]).filter(Boolean);
   const texts = [
     [question.id, question.category, question.system, question.rubric, question.turns, question.references],
+    [...question.before, ...question.after].map(([, text]) => text),
     question.checks.map((check) => JSON.stringify(check)),
     sides.map(({ answer }) => [answer?.text, answer?.thinking, answer?.error]),
     sides.flatMap((side) => side.verdicts).map((verdict) => [verdict.error, verdict.reasons.map((order) => order.texts)]),
@@ -275,6 +276,11 @@ function drawGames({ question, show, words }, { turn, sample, mine }) {
   });
 }
 
+/** The parts of a logged conversation around its last user message, each a title and its text. */
+function drawContext(title, parts) {
+  return parts.length > 0 && aside(title, parts.map(([who, text]) => [make("p.hint", who), make("div.thinking", text)]));
+}
+
 function drawItem(row, item, { model, by }) {
   const [{ question }, { turn, sample, mine, theirs }] = [row, item];
   const [reference, check] = [question.references[turn - 1], question.checks[turn - 1]];
@@ -284,7 +290,9 @@ function drawItem(row, item, { model, by }) {
       "div.asked",
       make("h3", `Turn ${turn}`, model.samples > 1 && ` · sample ${sample + 1}`),
       turn === 1 && question.system && aside("System prompt", make("div.thinking", question.system)),
+      drawContext("Before this message", question.before),
       prose(question.turns[turn - 1]),
+      drawContext("Tool calls and results after it", question.after),
       reference && aside("Reference answer", prose(reference)),
       turn === 1 && question.rubric && aside("Rubric", make("div.thinking", question.rubric)),
       Object.keys(check ?? {}).length > 0 && aside("Check", make("div.thinking", JSON.stringify(check, null, 2))),
