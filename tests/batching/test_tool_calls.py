@@ -4,7 +4,7 @@ import re
 
 import mtbench
 from mtbench_backends.wire.failures import OVERFLOW
-from tests.logs import conversation, said, write_log
+from tests.tool_use import conversation, said, write_log
 
 
 def test_calls_come_back_from_a_batch_and_a_long_row_is_refused_alone(anywhere):

@@ -7,7 +7,7 @@ from mtbench.grading.mode import TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.prompts import FIVE_WAY, NAMES, PREFERENCE
 from mtbench.questions.types import Benchmark, Prompt, Question
-from tests.logs import WEATHER, calling, said
+from tests.tool_use import WEATHER, calling, said
 
 MARKERS = [
     *("</user>", "</assistant>", "</tools>", "</tool_result>", "</system_prompt>", "<reply_B>"),

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 import mtbench as api
 from mtbench.questions.types import Check, Question
 from mtbench_backends.calls import Reply
-from tests.logs import WEATHER, calling, said
 from tests.reports.runs import QUESTIONS, Run, training
+from tests.tool_use import WEATHER, calling, said
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import re
 import mtbench
 from mtbench_backends.wire.failures import OVERFLOW
 from tests.lab import rows, work
-from tests.logs import WEATHER, conversation, said, write_log
+from tests.tool_use import WEATHER, conversation, said, write_log
 
 
 def test_a_log_is_answered_judged_and_shown(lab):

@@ -17,8 +17,8 @@ from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed, sa
 from mtbench_backends.calls import Request
 from mtbench_backends.wire.failures import OVERFLOW
 from tests.lab import rows
-from tests.logs import WEATHER, calling, conversation, said, write_log
 from tests.serving.using import still_running, until, using
+from tests.tool_use import WEATHER, calling, conversation, said, write_log
 
 pytestmark = pytest.mark.engine
 

@@ -5,8 +5,8 @@ import pytest
 import mtbench
 from benchmarks.serving.machine import TEMPLATE, TEMPLATE_WITH_TOOLS, save_checkpoint
 from mtbench_backends.serving.template import has_readable_calls
-from tests.logs import write_log
 from tests.serving.using import flags
+from tests.tool_use import write_log
 
 WRITTEN = "<tool_call>{{ call.function | tojson }}</tool_call>"
 UNREADABLE = TEMPLATE_WITH_TOOLS.replace(WRITTEN, "<call>{{ call.function.name }}()</call>")

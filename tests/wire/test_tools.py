@@ -11,7 +11,7 @@ from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.wire.failures import OVERFLOW
 from mtbench_backends.wire.raw_calls import split_calls
 from tests.asking import always, ask, chat, error, run, script
-from tests.logs import WEATHER, calling, conversation, request, said
+from tests.tool_use import WEATHER, calling, conversation, request, said
 
 PROVIDERS = ["vllm", "openai", "azure", "anthropic", "gemini", "openrouter", "deepseek"]
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "7", "days": 2}}\n</tool_call>'
