@@ -1,9 +1,7 @@
 """Logged conversations in batches."""
 
-import re
-
 import mtbench
-from mtbench_backends.wire.failures import OVERFLOW
+from mtbench_backends.errors import says_too_long
 from tests.tool_use import conversation, said, write_log
 
 
@@ -15,5 +13,5 @@ def test_calls_come_back_from_a_batch_and_a_long_row_is_refused_alone(anywhere):
     assert (done.status, lab.sizes()) == (4, [10]), done.err
     items = {item["question"]: item for item in mtbench.items(lab.out, text=True)}
     assert items["long"]["answer_state"] == "refused"
-    assert re.search(OVERFLOW, items.pop("long")["error"])
+    assert says_too_long(items.pop("long")["error"])
     assert {item["answer"].startswith("<tool_call>") for item in items.values()} == {True, False}

@@ -5,7 +5,7 @@ import json
 import re
 
 import mtbench
-from mtbench_backends.wire.failures import OVERFLOW
+from mtbench_backends.errors import says_too_long
 from tests.lab import rows, work
 from tests.tool_use import WEATHER, conversation, said, write_log
 
@@ -86,7 +86,7 @@ def test_rows_too_long_for_the_model_or_the_judge_spoil_no_other(lab):
     assert (done.status, done.models["a"]["judged"]) == (4, 4)
     refused = [row for row in rows(lab.out, "results") if row.get("state") == "refused"]
     assert {row["question"] for row in refused} == {"3000", "9000"}
-    assert all(re.search(OVERFLOW, row["error"]) for row in refused)
+    assert all(says_too_long(row["error"]) for row in refused)
 
 
 def test_a_server_that_ignores_tools_gets_no_score(lab):

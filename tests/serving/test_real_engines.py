@@ -4,7 +4,6 @@ import asyncio
 import importlib.util
 import itertools
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import mtbench
 from benchmarks.serving.machine import TEMPLATE_WITH_TOOLS
 from benchmarks.serving.real_models import SMALL_MODEL, load, save_perturbed, save_random
 from mtbench_backends.calls import Request
-from mtbench_backends.wire.failures import OVERFLOW
+from mtbench_backends.errors import says_too_long
 from tests.lab import rows
 from tests.serving.using import still_running, until, using
 from tests.tool_use import WEATHER, calling, conversation, said, write_log
@@ -204,7 +203,7 @@ async def test_a_checkpoint_sees_a_whole_history_and_calls_a_tool(lab, engine):
     # "Let me look." stands beside the logged call.
     assert items["0"]["answer_input_tokens"] - items["wordless"]["answer_input_tokens"] == 4
     assert items["long"]["answer_state"] == "refused"
-    assert re.search(OVERFLOW, items["long"]["error"])
+    assert says_too_long(items["long"]["error"])
 
 
 async def test_transformers_lets_a_small_model_score_its_own_answers(lab):

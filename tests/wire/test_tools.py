@@ -7,8 +7,7 @@ import pytest
 from aiohttp import web
 
 from mtbench_backends.calls import Reply, Request
-from mtbench_backends.errors import Refused, UsageError
-from mtbench_backends.wire.failures import OVERFLOW
+from mtbench_backends.errors import Refused, UsageError, says_too_long
 from mtbench_backends.wire.raw_calls import split_calls
 from tests.asking import always, ask, chat, error, run, script
 from tests.tool_use import WEATHER, calling, conversation, request, said
@@ -189,7 +188,7 @@ async def test_a_history_that_does_not_fit_is_refused_alone(serve, provider, opt
     _, remote = await serve(provider, name="candidate", context_tokens=4000, **options)
     fits, refused, after = await run(remote, [long_history(n) for n in (20, 24, 2)])
     assert isinstance(refused, Refused)
-    assert re.search(OVERFLOW, str(refused))
+    assert says_too_long(str(refused))
     assert fits.answer
     assert after.answer
 
@@ -204,5 +203,6 @@ async def test_a_history_that_does_not_fit_is_refused_alone(serve, provider, opt
 )
 async def test_an_overflow_is_named_however_the_server_words_it(serve, response):
     _, remote = await serve(name="candidate", intercept=always(response))
-    with pytest.raises(Refused, match=OVERFLOW):
+    with pytest.raises(Refused) as refused:
         await remote(ask())
+    assert says_too_long(str(refused.value))

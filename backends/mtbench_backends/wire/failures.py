@@ -9,17 +9,19 @@ from typing import Any
 from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, Usage
-from mtbench_backends.errors import Error, Refused, Transient, Unavailable, UsageError
+from mtbench_backends.errors import (
+    OVERFLOW,
+    Error,
+    Refused,
+    Transient,
+    Unavailable,
+    UsageError,
+    says_too_long,
+)
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.dialects import decode
 
 LONGEST_PAUSE = 300
-# How servers say that a request does not fit the model's context.
-OVERFLOW = (
-    r"(?i:context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
-    r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
-    r"|input token count.{0,20} exceeds|the model takes at most|KV cache holds at most)"
-)
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -138,7 +140,7 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
         return (status != 200 or bool(error)) and bool(re.search(pattern, everything))
 
     # The reason may stand only in the error's code, or past the end of what we quote.
-    if (status == 413 or mentions(OVERFLOW)) and not re.search(OVERFLOW, summary):
+    if (status == 413 or mentions(OVERFLOW)) and not says_too_long(summary):
         summary += " (the prompt is too long)"
     if 300 <= status < 400:
         return UsageError(f"{address.shown} redirects elsewhere; give the final address instead")
