@@ -21,6 +21,7 @@ from mtbench_backends.calls import NOTHING, Usage
 OVERFLOW = (
     r"context[ _](length|size|window|limit)|max_model_len|exceed_context|prompt (is )?too long"
     r"|`inputs` (tokens \+|must have less)|too large to process|maximum allowed (input )?length"
+    r"|input token count.{0,20} exceeds|the model takes at most|KV cache holds at most"
 )
 
 

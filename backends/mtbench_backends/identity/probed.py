@@ -11,7 +11,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from mtbench_backends.calls import Reply, Request
+from mtbench_backends.calls import Reply, Request, with_calls
 from mtbench_backends.errors import Refused, Transient, Unavailable
 from mtbench_backends.identity.guard import Guard, Identified, UnstoredReplies
 from mtbench_backends.identity.history import ModelHistory, ProbedModel
@@ -313,7 +313,8 @@ class ProbedCandidate:
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
-        stored = (call for _, call in self._history.stored(row.identity))
+        # The opening of a tool call cannot be parsed, so those requests would never seem alike.
+        stored = (call for _, call in self._history.stored(row.identity) if not call.request.tools)
         later = (c for c in stored if c.request.temperature == 0 and len(c.request.messages) > 2)
 
         async def begins_alike(call: CallRow) -> bool:
@@ -348,8 +349,9 @@ class ProbedCandidate:
                     all_repeat = False
 
         # A later turn follows the stored first one, so under new weights it would be wasted.
-        for length in sorted({len(call.request.messages) for call in calls}):
-            await gather_or_cancel(ask_again(c) for c in calls if len(c.request.messages) == length)
+        for later in (False, True):
+            wave = (call for call in calls if (len(call.request.messages) > 2) == later)
+            await gather_or_cancel(map(ask_again, wave))
         return all_repeat
 
     def _to_ask_again(self, row: Revision, result: ProbeResult) -> list[CallRow]:
@@ -372,4 +374,4 @@ class ProbedCandidate:
 
 
 def _text(reply: Reply | None) -> str:
-    return reply.reasoning + reply.text if reply else ""
+    return reply.reasoning + with_calls(reply.text, reply.tool_calls) if reply else ""

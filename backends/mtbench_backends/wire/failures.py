@@ -9,7 +9,15 @@ from typing import Any
 from msgspec import Struct
 
 from mtbench_backends.calls import NOTHING, Usage
-from mtbench_backends.errors import OVERFLOW, Error, Refused, Transient, Unavailable, UsageError
+from mtbench_backends.errors import (
+    OVERFLOW,
+    Error,
+    Refused,
+    Transient,
+    Unavailable,
+    UsageError,
+    says_too_long,
+)
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.dialects import decode
 
@@ -131,6 +139,9 @@ def classify(response: Response, address: Address, *, flex: bool = False) -> Err
         # A reply that merely failed to parse is a model's text, which may say anything.
         return (status != 200 or bool(error)) and bool(re.search(pattern, everything))
 
+    # The reason may stand only in the error's code, or past the end of what we quote.
+    if (status == 413 or mentions(OVERFLOW)) and not says_too_long(summary):
+        summary += " (the prompt is too long)"
     if 300 <= status < 400:
         return UsageError(f"{address.shown} redirects elsewhere; give the final address instead")
     if status == 402 and mentions("in_flight_budget"):
