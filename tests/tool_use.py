@@ -3,6 +3,7 @@
 import json
 
 from mtbench_backends.calls import Request
+from tests.logs import said
 
 WEATHER = {
     "type": "function",
@@ -15,10 +16,6 @@ WEATHER = {
         },
     },
 }
-
-
-def said(role, content, **more):
-    return {"role": role, "content": content, **more}
 
 
 def calling(*ids, text="", arguments='{"city": "Oslo"}'):

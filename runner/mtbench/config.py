@@ -56,7 +56,9 @@ def has_work(settings: RunSettings) -> bool:
     """Whether it names enough to answer or judge. Only --cancel-batches can do with less."""
     if isinstance(settings, GateSettings):
         players = len(settings.models) == 2 or settings.baseline
-        return bool(players and len(settings.judges) <= 1)
+        return bool(
+            players and len(settings.judges) <= 1 and (settings.judge or settings.questions)
+        )
     return bool(settings.models or settings.judge)
 
 
@@ -152,14 +154,16 @@ def _sanitised(value: Any, name: str) -> Any:
 
 
 def _refuse_for_the_gate(settings: GateSettings) -> None:
+    if len(settings.models) == 2 and not (
+        settings.judge or settings.questions or settings.cancel_batches
+    ):
+        raise UsageError(
+            f"the gate needs a --judge, or --questions with checks. {SUGGESTED_JUDGES}"
+        )
     if not (has_work(settings) or settings.cancel_batches):
         raise UsageError(
             "the gate takes a BASELINE, a CANDIDATE and one --judge. To play against the replies "
             "in a chat log, write `logged` as the BASELINE"
-        )
-    if not (settings.judge or settings.questions or settings.cancel_batches):
-        raise UsageError(
-            f"the gate needs a --judge, or --questions with checks. {SUGGESTED_JUDGES}"
         )
     if settings.detect and not settings.judge:
         raise UsageError("--detect is a drop in win rate, which needs a --judge; try --limit")

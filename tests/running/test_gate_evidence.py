@@ -4,11 +4,12 @@ import json
 import re
 
 import pytest
+from aiohttp import web
 
 import mtbench
 from benchmarks.simulator import Simulator
 from tests.batching.batch_lab import batch_lab_at
-from tests.lab import failing_work, is_work, reply, rows, work, write_benchmark
+from tests.lab import failing_work, is_work, rows, work, write_benchmark
 
 MODES = ["one-token", "pairwise"]
 
@@ -28,8 +29,10 @@ def rewriting(lab, change):
     async def intercept(request, body):
         if not is_work(body):
             return None
-        text = json.loads(lab.server.complete(request, body).body)["choices"][0]["message"]
-        return reply(change(body, text["content"]))
+        whole = json.loads(lab.server.complete(request, body).body)
+        (choice,) = whole["choices"]
+        choice["message"]["content"] = change(body, choice["message"]["content"])
+        return web.json_response(whole | {"choices": [choice | {"finish_reason": "stop"}]})
 
     lab.server.intercept = intercept
 

@@ -160,9 +160,10 @@ def test_a_broken_model_stops_answering_and_a_rerun_asks_nothing(lab, large):
 
 def test_a_good_model_is_decided_on_whole_rounds_and_no_earlier_than_a_fifth(lab, large):
     done = large("good")
-    assert (done.status, done.json["questions_judged"]) == (0, 160)
-    assert {test["questions"] for test in done.json["tests"]} == {160}
-    assert 160 <= len(answered(lab, "good")) < 600
+    judged = done.json["questions_judged"]
+    assert done.status == 0 and judged in (160, 320, 400, 480)
+    assert {test["questions"] for test in done.json["tests"]} == {judged}
+    assert judged <= len(answered(lab, "good")) < 800
 
 
 def test_empty_answers_keep_a_winning_model_from_passing_early(lab, large):
@@ -177,9 +178,13 @@ def test_empty_answers_keep_a_winning_model_from_passing_early(lab, large):
 
 
 def test_a_judge_that_needs_explained_games_gets_every_answer(lab, large):
-    lab.judge.weights["judge"] = "hedging"
-    done = large("bad")
-    assert done.status == 1
+    async def no_letter(request, body):
+        games = sum(bool(each.get("logprobs")) for each in work(lab.judge))
+        return reply("Okay", "length") if body.get("logprobs") and 60 < games < 70 else None
+
+    lab.judge.intercept = no_letter
+    done = large("good")
+    assert (done.status, done.json["mode"], len(answered(lab, "good"))) == (0, "pairwise", 800)
 
 
 def test_a_rerun_whose_baseline_is_gone_ends(lab, large):

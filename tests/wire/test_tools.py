@@ -8,7 +8,7 @@ from aiohttp import web
 
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.errors import Refused, UsageError, says_too_long
-from mtbench_backends.wire.raw_calls import split_calls
+from mtbench_backends.raw_calls import split_calls
 from tests.asking import always, ask, chat, error, run, script
 from tests.tool_use import WEATHER, calling, conversation, request, said
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mtbench_backends.markers import TEMPLATE_MARKERS, Markers
+from mtbench_backends.raw_calls import CALL_MARKERS, split_calls
 from mtbench_backends.serving.contents import read_json
-from mtbench_backends.wire.raw_calls import CALL_MARKERS, split_calls
 
 # These must show in a reply's text, since no parser may be there to see their tokens.
 _VISIBLE_MARKERS = {

@@ -10,6 +10,7 @@ from msgspec import Struct, ValidationError
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import FunctionCall, Reply, Request, Usage, with_calls
 from mtbench_backends.errors import Refused
+from mtbench_backends.raw_calls import split_calls
 from mtbench_backends.wire.address import Address
 from mtbench_backends.wire.dialects import Completion, decode
 from mtbench_backends.wire.failures import Lost, Response, Retry, classify
@@ -21,7 +22,6 @@ from mtbench_backends.wire.fields import (
 )
 from mtbench_backends.wire.prices import TIERS_WITH_OWN_PRICE, Prices
 from mtbench_backends.wire.providers import Provider
-from mtbench_backends.wire.raw_calls import split_calls
 from mtbench_backends.wire.transport import Transport
 
 _CALLED = {"tool_calls", "tool_use"}

@@ -35,7 +35,9 @@ class QuestionIndex:
 
     @cached_property
     def _by_text(self) -> dict[str, Question]:
-        return {without_whitespace(question.turns[0]): question for question in self.by_id.values()}
+        """Many conversations end in the same words, so those are known only by their ids."""
+        plain = (question for question in self.by_id.values() if not question.context)
+        return {without_whitespace(question.turns[0]): question for question in plain}
 
 
 class AnswerFile(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from mtbench.questions.types import Question
 from mtbench_backends.calls import Reply
+from mtbench_backends.raw_calls import split_calls
 
 LOGGED = "logged"  # How that model is written.
 _BYTES_IN_A_TOKEN = 4
@@ -12,8 +13,10 @@ def logged_text(question: Question) -> str:
     """As a judge would see it from a model."""
     if not (logged := question.logged):
         return ""
-    calls = [call["function"] for call in logged.get("tool_calls", [])]
-    return Reply(logged["content"], tool_calls=calls).answer
+    text, calls = logged["content"], [call["function"] for call in logged.get("tool_calls", [])]
+    if question.tools and not calls:
+        text, calls = split_calls(text, question.tools)
+    return Reply(text, tool_calls=calls).answer
 
 
 def tokens_of_longest(questions: list[Question]) -> int:

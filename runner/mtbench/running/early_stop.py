@@ -1,17 +1,22 @@
 """On a large set, the gate decides while the candidate answers, and then ends its answering.
 
 Short answers come back first, so the rule is asked only about rounds that are answered whole.
-The candidate does not wait for it, and goes on with later rounds meanwhile.
+The candidate goes on with later rounds meanwhile, unless those are unlikely to be needed.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 
-from mtbench.folder.rows import AnswerItem, Plan
+from mtbench.folder.rows import POINTS, AnswerItem, Plan, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
 from mtbench.running.rounds import GateRule
+
+# While this many games of the first round, or more, give a win rate below this, no later question
+# is begun. That decides nothing, but the round's long answers then end sooner on an emptier GPU.
+_LOOKS_BROKEN = (12, 0.25)
+Tasks = list[asyncio.Task[None]]  # The baseline's answering, unless its answers are stored.
 
 
 class EarlyStop:
@@ -25,6 +30,7 @@ class EarlyStop:
             None  # Of that round, with their plans.
         )
         self._rounds: list[list[tuple[Plan, Question]]] = []
+        self._first_games: list[float] = []  # The candidate's points.
         self._ended = False
         self._moved = asyncio.Event()
 
@@ -34,6 +40,11 @@ class EarlyStop:
         self._plans[plan.label, plan.benchmark] = plan
         if self._has_all_plans and not meets_opponent:  # Both are the same weights.
             self.end()
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        if verdict.winner and not self._round:
+            self._first_games.append(POINTS[verdict.winner])
+            self._moved.set()
 
     def is_round_answered(self, settled: Mapping[str, set[AnswerItem]]) -> bool:
         """By both models. It is never true of the last round, after which nothing can stop."""
@@ -71,28 +82,46 @@ class EarlyStop:
     def decided(self) -> bool:
         return self._decision.is_set()
 
-    def was_decided(self, plans: list[Plan]) -> bool:
+    async def wait_for_decision(self) -> None:
+        await self._decision.wait()
+
+    async def wait_for_baseline(self, plans: list[Plan], baseline: Tasks) -> None:
+        """Only in a gate that is run again, whose baseline has nothing new to answer."""
+        if baseline and self._was_decided(plans):
+            await asyncio.wait(baseline)
+
+    async def questions(
+        self, plans: list[Plan], baseline: Tasks
+    ) -> AsyncIterator[tuple[Plan, Question]]:
+        """Round by round. A gate that is run again asks nothing new unless the rule needs it."""
+        repeating = self._was_decided(plans)
+        for number, questions in enumerate(self._rounds_of(plans)):
+            first_new = repeating and not all(self._is_stored(*each) for each in questions)
+            repeating &= not first_new
+            for each in questions:
+                # Until the baseline has answered, it may need the server that we would hold.
+                while (
+                    self._round < number
+                    and not self._ended
+                    and (first_new or self._looks_broken)
+                    and all(task.done() for task in baseline)
+                ):
+                    self._moved.clear()
+                    await self._moved.wait()
+                if self.decided:
+                    return
+                yield each
+
+    def _was_decided(self, plans: list[Plan]) -> bool:
         """Whether an earlier run stopped early on these answers."""
         gradings = [grading for plan in plans for grading in self._folder.gradings[plan.id]]
         marks = [self._folder.latest_mark(grading.id) for grading in gradings]
         return any(mark and mark.state == "dropped" for mark in marks)
 
-    async def wait_for_decision(self) -> None:
-        await self._decision.wait()
-
-    async def questions(self, plans: list[Plan]) -> AsyncIterator[tuple[Plan, Question]]:
-        """Round by round. A gate that is run again asks nothing new unless the rule needs it."""
-        repeating = self.was_decided(plans)
-        for number, questions in enumerate(self._rounds_of(plans)):
-            if repeating and not all(self._is_stored(*each) for each in questions):
-                repeating = False
-                while self._round < number and not self._ended:
-                    self._moved.clear()
-                    await self._moved.wait()
-            for each in questions:
-                if self.decided:
-                    return
-                yield each
+    @property
+    def _looks_broken(self) -> bool:
+        (fewest, win_rate), games = _LOOKS_BROKEN, self._first_games
+        return not self._round and len(games) >= fewest and sum(games) < win_rate * len(games)
 
     @property
     def _has_all_plans(self) -> bool:

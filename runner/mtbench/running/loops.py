@@ -115,13 +115,12 @@ class Evaluation:
     async def _ask_until_decided(
         self, model: Candidate, plans: list[Plan], priority: int, stop: EarlyStop
     ) -> None:
-        if stop.was_decided(plans) and (baseline := self._answering[:-1]):
-            # It will wait for the rule, and must hold no server that the baseline needs meanwhile.
-            await asyncio.wait(baseline)
+        baseline = self._answering[:-1]
+        await stop.wait_for_baseline(plans, baseline)
         if self._tally.problems:
             stop.end()
         async with asyncio.TaskGroup() as tasks:
-            asking = tasks.create_task(self._ask(model, stop.questions(plans), priority))
+            asking = tasks.create_task(self._ask(model, stop.questions(plans, baseline), priority))
             if model.runs_on_own_gpus:  # A provider would bill the calls under way anyway.
                 deciding = tasks.create_task(stop.wait_for_decision())
                 await asyncio.wait([asking, deciding], return_when=asyncio.FIRST_COMPLETED)
@@ -183,7 +182,7 @@ class Evaluation:
             if item.other_question:
                 schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
-            elif not schedule.count_judged(item) or await confirm_judge(tally, judge):
+            elif not schedule.count_judged(item, verdict) or await confirm_judge(tally, judge):
                 folder.add(verdict, withdraw=True)
 
         for item in items:

@@ -143,8 +143,10 @@ class Schedule:
         """It enters no result."""
         self._control_verdicts.append(verdict)
 
-    def count_judged(self, item: Item) -> bool:
+    def count_judged(self, item: Item, verdict: Verdict) -> bool:
         """Returns whether this was the last item of its grading."""
+        if self.early_stop:
+            self.early_stop.add_verdict(verdict)
         self._judged[item.grading.id] += 1
         return self._judged[item.grading.id] == item.grading.expected
 
