@@ -13,7 +13,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions import load, prompts
 from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec, Fetch
 from mtbench.questions.load import QuestionSettings
-from mtbench.questions.pool import Pool, read_questions
+from mtbench.questions.pool import QuestionPool, read_questions
 from mtbench.questions.reading import content_hash
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.errors import UsageError
@@ -27,7 +27,7 @@ def load_pool(
     tell: Tell,
     most: int | None = None,
     logged_replies: bool = False,
-) -> Pool:
+) -> QuestionPool:
     pool = load.pool_of(spec, settings, _fetcher(settings.data_dir, tell), most, logged_replies)
     for notice in pool.notices:
         tell(notice)
@@ -39,7 +39,7 @@ def load_benchmark(
     mode: Mode | None,
     settings: QuestionSettings,
     tell: Tell,
-    pool: Pool | None = None,
+    pool: QuestionPool | None = None,
 ) -> Benchmark:
     """Its questions, with the prompts and references of `mode`. None means that nobody judges.
 

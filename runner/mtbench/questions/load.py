@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from mtbench.questions import prompts, references
 from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, Fetch, identify
 from mtbench.questions.files import at_line, read_text
-from mtbench.questions.pool import Pool, read_pool
+from mtbench.questions.pool import QuestionPool, read_pool
 from mtbench.questions.sources import InMemory
 from mtbench.questions.types import (
     MT_BENCH,
@@ -81,7 +81,7 @@ def pool_of(
     fetch: Fetch,
     most: int | None = None,
     logged_replies: bool = False,
-) -> Pool:
+) -> QuestionPool:
     """The questions that the settings choose. `most` and `logged_replies` are as in `read_pool`."""
     if settings.limit is not None and settings.limit < 1:
         raise UsageError("--limit must be at least 1")
@@ -100,7 +100,7 @@ def pool_of(
 
 def load_questions(
     spec: BenchmarkSpec,
-    pool: Pool,
+    pool: QuestionPool,
     settings: QuestionSettings,
     fetch: Fetch,
     wanted: Collection[str],

@@ -32,7 +32,7 @@ _COLUMNS_NAMED = 100
 _FEWEST_DRAWN = 16
 
 
-class Pool(Struct, frozen=True):
+class QuestionPool(Struct, frozen=True):
     questions: list[Question]  # Those that are drawn, in the file's order.
     size: int  # How many there are to draw from.
     title: str
@@ -54,7 +54,7 @@ def read_pool(
     held_out: bool | None = None,
     most: int | None = None,
     logged_replies: bool = False,
-) -> Pool:
+) -> QuestionPool:
     """Of a log, only the first `most` of the draw are kept, so that it need not fit in memory.
 
     `held_out` picks one kind of question. With `logged_replies`, each keeps its reply in the log.
@@ -68,7 +68,9 @@ def read_pool(
         every, title, duplicates, ignored = reading.read_table(source, benchmark)
         asked = [question for question in every if held_out in (None, question.held_out)]
         notices = [f"Left out: {counted(duplicates, 'duplicate')}."] if duplicates else []
-        pool = Pool(asked, len(asked), title, source.path, False, notices + _on_ignored(ignored))
+        pool = QuestionPool(
+            asked, len(asked), title, source.path, False, notices + _on_ignored(ignored)
+        )
     if not pool.questions and held_out:
         raise UsageError(f"{pool.title} marks no question as held out; add a held_out column")
     if not pool.questions:
@@ -76,7 +78,7 @@ def read_pool(
     return replace(pool, notices=[f"{source.name}: {' '.join(pool.notices)}"] * bool(pool.notices))
 
 
-def drawn(pools: dict[str, Pool], count: int) -> dict[str, Pool]:
+def drawn(pools: dict[str, QuestionPool], count: int) -> dict[str, QuestionPool]:
     """That many questions of all the pools together, each pool in proportion to its size."""
     places = {
         name: sorted((_place(reading.content_hash(q)), name, q.id) for q in pool.questions)
@@ -134,7 +136,7 @@ class _LogCounts:
 
 def _read_log(
     source: Source, benchmark: str, held_out: bool | None, most: int | None, logged_replies: bool
-) -> Pool:
+) -> QuestionPool:
     counts, seen = _LogCounts(), set[int]()
     kept: dict[int, Question] = {}  # By place in the draw.
     last_place, characters = float("inf"), 0
@@ -181,7 +183,7 @@ def _read_log(
     ]
     notices = list(counts.notices(len(seen)))
     questions = reading.with_usual_categories(questions)
-    return Pool(questions, len(seen), source.name, source.path, True, notices)
+    return QuestionPool(questions, len(seen), source.name, source.path, True, notices)
 
 
 def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator[reading.LogRow]:

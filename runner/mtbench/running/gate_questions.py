@@ -1,7 +1,7 @@
 """The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
 
 from mtbench.grading.mode import Mode
-from mtbench.questions.pool import Pool, drawn
+from mtbench.questions.pool import QuestionPool, drawn
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
 from mtbench.statistics.sequential import catchable_drop, questions_to_catch
@@ -16,7 +16,9 @@ def questions_needed(settings: GateSettings, mode: Mode) -> int | None:
     return questions_to_catch(settings.detect, mode.name, settings.win_rate_tolerance)
 
 
-def refuse_small_pool(pools: dict[str, Pool], settings: GateSettings, modes: list[Mode]) -> None:
+def refuse_small_pool(
+    pools: dict[str, QuestionPool], settings: GateSettings, modes: list[Mode]
+) -> None:
     """If it is too small for each of these modes."""
     size = sum(pool.size for pool in pools.values())
     needed = {mode.name: questions_needed(settings, mode) or 0 for mode in modes}
@@ -32,13 +34,15 @@ def refuse_small_pool(pools: dict[str, Pool], settings: GateSettings, modes: lis
     refuse_too_few(sum(len(pool.questions) for pool in pools.values()))
 
 
-def drawn_for(pools: dict[str, Pool], settings: GateSettings, mode: Mode) -> dict[str, Pool]:
+def drawn_for(
+    pools: dict[str, QuestionPool], settings: GateSettings, mode: Mode
+) -> dict[str, QuestionPool]:
     refuse_small_pool(pools, settings, [mode])
     needed = questions_needed(settings, mode)
     return drawn(pools, needed) if needed else pools
 
 
-def refuse_unchecked(pools: dict[str, Pool]) -> None:
+def refuse_unchecked(pools: dict[str, QuestionPool]) -> None:
     """For a gate with no judge."""
     for pool in pools.values():
         if not (checked := sum(bool(question.checks) for question in pool.questions)):

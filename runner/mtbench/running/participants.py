@@ -18,7 +18,7 @@ from mtbench.grading.loading import baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.logged import LOGGED
-from mtbench.questions.pool import Pool
+from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.model_factory import AnswersFile, ModelFactory
@@ -44,7 +44,7 @@ async def find_participants(
     tally: Tally,
     factory: ModelFactory,
     modes: dict[str, Mode],
-    pools: dict[str, Pool] | None,
+    pools: dict[str, QuestionPool] | None,
 ) -> Participants:
     """`modes` has the mode of each of the run's benchmarks, and `pools` any that are read."""
     return await _ParticipantFinder(run, tally, factory, modes).run(pools)
@@ -81,7 +81,7 @@ class _ParticipantFinder:
         self._watched: list[ModelName] = []
         self._own_baseline: Candidate | AnswersFile | None = None
 
-    async def run(self, pools: dict[str, Pool] | None) -> Participants:
+    async def run(self, pools: dict[str, QuestionPool] | None) -> Participants:
         settings, factory = self._settings, self._factory
         for argument in settings.models:
             name = factory.parse(argument)

@@ -10,7 +10,7 @@ from mtbench.folder.select import benchmarks_in
 from mtbench.grading.loading import load_pool
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.logged import LOGGED
-from mtbench.questions.pool import Pool
+from mtbench.questions.pool import QuestionPool
 from mtbench.running.context import Run
 from mtbench.running.model_names import parse_name
 from mtbench.settings import RunSettings
@@ -18,7 +18,9 @@ from mtbench_backends.errors import UsageError
 from mtbench_backends.wire.providers import PROVIDERS
 
 
-async def read_pools(run: Run, benchmarks: Iterable[str], most: int | None) -> dict[str, Pool]:
+async def read_pools(
+    run: Run, benchmarks: Iterable[str], most: int | None
+) -> dict[str, QuestionPool]:
     """`most` is as in `read_pool`."""
     settings, tell, pools = run.settings, run.activity.tell, {}
     logged = _plays_logged_replies(settings)

@@ -16,7 +16,7 @@ from mtbench.grading.modes import MODES
 from mtbench.progress import Progress
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import reference_model
-from mtbench.questions.pool import Pool
+from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
@@ -116,7 +116,7 @@ class Session:
         }
 
     async def prepare(
-        self, modes: dict[str, Mode], pools: dict[str, Pool] | None = None
+        self, modes: dict[str, Mode], pools: dict[str, QuestionPool] | None = None
     ) -> Participants:
         """The models under test, with all that their judges will need.
 
