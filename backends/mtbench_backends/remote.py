@@ -21,10 +21,10 @@ from mtbench_backends.pacing.max_tokens import SMALLEST_MAX_TOKENS, JudgeMaxToke
 from mtbench_backends.pacing.retry import EndpointHealth, FailedAttempts, RetryPolicy
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.pacing.waiting import FIRST, PrioritySemaphore, Rank, StopSignal
+from mtbench_backends.wire.conversation_check import ConversationCheck, is_plain_chat
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import PreparedRequest, without_system
-from mtbench_backends.wire.history_check import HistoryCheck, is_plain_chat
 from mtbench_backends.wire.prices import PaymentMode, has_half_price, takes_only_batches
 from mtbench_backends.wire.server_faults import NO_SEED, SeedCheck, TruncationCheck, lengthened
 
@@ -137,7 +137,7 @@ class Remote:
         self._truncation_check = None if official or launched else TruncationCheck(self.name)
         self._checking_truncation = asyncio.Lock()
         may_cut = not (official or launched or judge)
-        self._history_check = HistoryCheck(self.name, self.probe, may_cut=may_cut)
+        self._conversation_check = ConversationCheck(self.name, self.probe, may_cut=may_cut)
 
     async def __call__(self, request: Request) -> Reply:
         reply = await self._ask(request, await self._begin_call(request), Purpose.WORK)
@@ -163,7 +163,8 @@ class Remote:
         if not is_plain_chat(request):
             # First, or a rejection of this one's roles would be blamed on the system role.
             await self._check_options_of(request)
-            await self._history_check.refuse_ignored_parts(request)
+            await self._conversation_check.refuse_ignored_parts(request)
+        await self._conversation_check.refuse_dropped_turns(request)
         return CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
 
     async def check(self) -> None:
@@ -292,10 +293,6 @@ class Remote:
                     case Reply():
                         if state.without_system:
                             self._exchange.fields.move_system()
-                        if purpose is Purpose.WORK:
-                            await self._history_check.refuse_dropped_turns(
-                                request, bill.input_tokens
-                            )
                         cut = self._truncation_check if purpose is Purpose.WORK else None
                         if cut and cut.suspects(request, bill.input_tokens):
                             await self._refuse_if_cut(cut, request, bill.input_tokens)

@@ -6,6 +6,7 @@ import shutil
 from unittest.mock import AsyncMock, patch
 
 import pytest
+from aiohttp import web
 
 import mtbench
 from benchmarks.simulator import Simulator
@@ -226,17 +227,30 @@ def test_a_new_judge_does_not_confirm_the_verdicts_that_it_gave_in_a_killed_run(
     assert resumed.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
 
 
-@pytest.mark.parametrize(("leniency", "judges"), [(0, 1), (-3, 2)])
-def test_a_resumed_judge_regrades_once_before_its_first_new_verdict(lab, judge, leniency, judges):
-    judge.noise = BF16
-    lab.run(lab.model("base"))
-    oldest = [body["messages"] for body in work(lab.judge)]
-    judge.after(10, leniency=leniency)  # Once it has regraded.
-    killed_at_the_probe_after(lab, judge, 32, lab.model("nightly"))
-    stored = [body["messages"] for body in work(lab.judge)]
-    lab.forget_requests()
-    resumed = lab.run(lab.model("nightly"), lab.model("next"))
-    assert (resumed.status, len(judges_in(lab))) == (0, judges)
-    asked = (body["messages"] for body in work(lab.judge))
-    again = list(itertools.takewhile(stored.__contains__, asked))
-    assert max(map(again.count, oldest)) == 1
+def test_a_noisy_judge_that_returns_does_not_confirm_a_more_lenient_ones_verdicts(lab, judge):
+    write_benchmark(lab.home / "bench", count=16)
+    judge.noise, judge.wanders, lab.server.quality = BF16, True, {"a": 5.0}
+    lab.run(lab.model(), "--limit=6")
+    judge.worked = 0
+    judge.after(8, leniency=1)  # Once it has regraded.
+    killed_at_the_probe_after(lab, judge, 26, lab.model())
+    judge.before, judge.leniency = None, 0
+    resumed = lab.run(lab.model())
+    lab.out = lab.home / "fresh"
+    assert resumed.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
+
+
+def test_answers_that_were_asked_again_across_a_restart_are_not_stored(lab):
+    write_benchmark(lab.home / "bench", count=24)
+    lab.server.logprobs, lab.server.quality = False, {"worse": 1.0, "a": 9.0}
+    clean, calls = lab.run(lab.model()).models["a"]["score"], itertools.count(1)
+
+    async def restart_twice(request, body):
+        if is_work(body) and (weights := {1: "worse", 7: "a"}.get(next(calls))):
+            lab.server.weights["a"] = weights
+            request.transport.abort()
+            return web.Response()
+        return None
+
+    lab.server.intercept = restart_twice
+    assert lab.run(lab.model()).models["a"]["score"] == clean

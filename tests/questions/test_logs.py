@@ -40,6 +40,9 @@ def ids(pool):
         {"prompt": "Describe 1.", "messages": CHAT},
         {"prompt": CHAT[:-1], "completion": CHAT[-1:]},
         {"prompt": CHAT[:-1], "completion": "Logged reply."},
+        {"prompt": json.dumps(CHAT[:-1], indent=1), "completion": "Logged reply."},
+        {"messages": CHAT, "completion": "Logged reply."},
+        {"messages": [*CHAT, said("system", "The chat has ended.")]},
         {"system": "Be brief.", "conversation": CHAT[1:]},
         {"messages": [said("developer", [{"type": "text", "text": "Be brief."}]), *CHAT[1:]]},
         {
@@ -104,8 +107,61 @@ def test_trl_and_sharegpt_tool_calls_get_ids(log):
     assert result == said("tool", "[3]", tool_call_id=calling["tool_calls"][0]["id"])
 
 
+def test_a_result_with_no_id_answers_the_tool_that_it_names(log):
+    calls = [{"name": "weather", "parameters": {"city": "Oslo"}}, {"name": "clock", "args": {}}]
+    results = [said("tool", "12:00", name="clock"), said("tool", "Rain", name="weather")]
+    row = {"messages": [CHAT[1], said("assistant", None, tool_calls=calls), *results]}
+    calling, time, rain = read_pool(log([row])).questions[0].tool_steps
+    weather, clock = calling["tool_calls"]
+    assert (time["tool_call_id"], rain["tool_call_id"]) == (clock["id"], weather["id"])
+    assert weather["function"]["arguments"] == '{"city":"Oslo"}'
+
+
+def test_a_question_beside_some_other_conversation_is_asked_itself(log, write):
+    rows = [{"question": f"Sum up {n}.", "conversation": CHAT} for n in range(3)]
+    sheet = write(
+        "q.csv", "question,conversation\n" + "".join(f"Sum up {n}.,[VIP] a\n" for n in range(3))
+    )
+    for pool in (read_pool(log(rows)), read_pool(sheet)):
+        assert [q.turns for q in pool.questions] == [[row["question"]] for row in rows]
+        assert 'ignored: "conversation"' in pool.notices[0]
+
+
+def test_a_logged_reply_that_is_only_thinking_is_none(log):
+    pool = read_pool(log([conversation(1), conversation(2, "<think>So")]), logged_replies=True)
+    assert pool.size == 1 and "1 with no logged reply" in pool.notices[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["I’m here", "שלום, מה שלומך היום", "Привет, как дела", "你好，请问"]
+)
+def test_a_line_that_is_cut_within_a_character_garbles_no_other(log, text):
+    lines = [json.dumps(conversation(f"{text} {n}"), ensure_ascii=False) for n in range(8)]
+    clean, path = read_pool(log(lines)).questions, log(lines)
+    whole = lines[0].encode()
+    cut = whole[: next(at for at, byte in enumerate(whole) if byte > 127) + 1]
+    path.write_bytes(cut + b"\n" + path.read_bytes())
+    assert read_pool(path).questions == clean
+
+
+def test_a_conversation_is_asked_alike_when_its_id_changes(log):
+    def request(rows):
+        return answer_request(read_pool(log(rows)).questions[0], [], max_tokens=9)
+
+    first = conversation(1) | {"id": "b"}
+    grown = [first, conversation(2) | {"id": "b"}, conversation(1) | {"id": "a"}]
+    assert request([first]) == request(grown[:2]) == request(grown)
+
+
 UNUSABLE = {
     'type "image_url"': {"messages": [said("user", [{"type": "image_url", "image_url": {}}])]},
+    'type "image"': {
+        "messages": [
+            CHAT[1],
+            said("assistant", "", tool_calls=[CALL]),
+            said("tool", [{"type": "image", "data": "AA=="}]),
+        ]
+    },
     'has "images"': {"messages": CHAT, "images": ["cat.png"]},
     "cannot be continued": {"prompt": CHAT},
     "no message from the user": {"messages": CHAT[:1]},
@@ -186,13 +242,15 @@ def test_parquet_a_list_and_a_dataframe_give_the_files_questions(log, tmp_path):
     pandas.DataFrame({"messages": [json.dumps(CHAT)]}).to_csv(tmp_path / "log.csv", index=False)
     clean = read_pool(log(rows)).questions
     frames = pandas.DataFrame(rows), pandas.read_parquet(parquet)
-    for source in (parquet, InMemory(rows), *map(InMemory, frames)):
+    for source in (parquet, *map(InMemory, [rows, *frames, frames[1].to_dict("records")])):
         assert read_pool(source).questions == clean
     assert sent(read_pool(tmp_path / "log.csv").questions[0]) == CHAT[:-1]
     assert [q.turns for q in read_pool(InMemory(["Why?", ["A", "B"]])).questions] == [
         ["Why?"],
         ["A", "B"],
     ]
+    for lists in ([CHAT], frames[1]["messages"]):
+        assert read_pool(InMemory(lists), logged_replies=True).questions[0].logged == CHAT[-1]
     with pytest.raises(UsageError, match=r"names the file a\.jsonl"):
         read_pool(InMemory(["a.jsonl", "b.jsonl"]))
     parquet.write_bytes(parquet.read_bytes()[:-20])

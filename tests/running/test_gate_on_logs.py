@@ -119,12 +119,29 @@ def test_conversations_that_fit_no_context_are_counted_and_left_out(lab, gate, l
     assert "context of good, and left out: 5 conversations" in " ".join(done.json["advice"])
 
 
-@pytest.mark.parametrize(("count", "models"), [(5, {"good"}), (13, {"base", "good"})])
+@pytest.mark.parametrize(("count", "models"), [(5, {"good"}), (7, {"base", "good"})])
 def test_too_many_of_them_or_the_candidates_alone_are_no_pass(lab, gate, log, count, models):
     log(60)
     too_long(lab, range(count), models)
     done = gate(lab.model("good"))
     assert done.status == 2 and f"--allow-missing {count}" in done.err
+
+
+def test_answers_that_run_away_and_overflow_the_judge_are_no_pass(lab, gate, log):
+    async def looping(request, body):
+        return reply("again " * 4000) if any(about(body, n) for n in range(5)) else None
+
+    log(60)
+    lab.server.intercept, lab.judge.context_tokens = looping, 4096
+    done = gate(lab.model("good"), baseline="logged")
+    assert done.status == 2 and "cannot be scored" in done.err
+
+
+def test_checks_alone_leave_out_what_fits_no_context(lab, gate, log):
+    log([conversation(number) | {"pattern": "quality"} for number in range(30)])
+    too_long(lab, range(2), {"base", "good"})
+    done = lab.command("gate", lab.model("base"), lab.model("good"), f"--questions={lab.questions}")
+    assert done.status == 0 and "Too long to test: 2 items" in " ".join(done.out.split())
 
 
 def test_the_api_takes_a_dataframe_and_stores_no_undrawn_row(lab, gate):
@@ -152,6 +169,9 @@ def test_a_broken_model_stops_answering_and_a_rerun_asks_nothing(lab, large):
     assert len(answered(lab, "bad")) < 400
     report = lab.report()
     assert (report.status, report.models["bad"]["state"]) == (0, "dropped")
+    assert "the gate had decided" in " ".join(lab.command("report", lab.out).out.split())
+    judging = lab.command("run", f"--judge=judge@{lab.judge.url}", f"--out={lab.out}", "--only=bad")
+    assert judging.status == 2 and "Name the model" in judging.err
     lab.forget_requests()
     assert large("bad").json["tests"] == done.json["tests"]
     assert lab.calls() == (0, 0)
@@ -179,12 +199,34 @@ def test_empty_answers_keep_a_winning_model_from_passing_early(lab, large):
 
 def test_a_judge_that_needs_explained_games_gets_every_answer(lab, large):
     async def no_letter(request, body):
-        games = sum(bool(each.get("logprobs")) for each in work(lab.judge))
-        return reply("Okay", "length") if body.get("logprobs") and 60 < games < 70 else None
+        game = body.get("logprobs") and any(about(body, n) for n in range(0, 800, 4))
+        return reply("Okay", "length") if game else None
 
     lab.judge.intercept = no_letter
-    done = large("good")
+    done = large("good", "--no-controls")
     assert (done.status, done.json["mode"], len(answered(lab, "good"))) == (0, "pairwise", 800)
+
+
+def test_a_check_that_few_questions_have_gets_all_its_answers(lab, gate, log):
+    log([logged(number) | ({"exact": "yes"} if number < 6 else {}) for number in range(600)])
+
+    async def base_passes(request, body):
+        checked = body["model"] == "base" and any(about(body, number) for number in range(6))
+        return reply("yes") if checked else None
+
+    lab.server.intercept = base_passes
+    done = gate(lab.model("good"))
+    assert [test["name"] for test in done.json["tests"] if not test["passed"]] == ["check:all"]
+
+
+def test_a_candidate_that_refuses_is_asked_everything_and_all_refusals_count(lab, large):
+    async def refusing(request, body):
+        refused = body["model"] == "good" and any(about(body, n) for n in range(0, 800, 25))
+        return lab.server.error("bad_request") if refused else None
+
+    lab.server.intercept = refusing
+    done = large("good", "--allow-missing=20")
+    assert done.status == 2 and "--allow-missing 32" in done.err
 
 
 def test_a_rerun_whose_baseline_is_gone_ends(lab, large):

@@ -51,8 +51,8 @@ class Replayer:
         """Only a judge has a `reader`."""
         self._remote, self._unstored, self._reader = remote, unstored, reader
 
-    async def repeats(self, call: CallRow, result: ProbeResult) -> bool:
-        """Whether the stored reply comes again. The probe's `result` says how exactly it must."""
+    async def repeats(self, call: CallRow, first: FirstProbe) -> bool:
+        """Whether the stored reply comes again. The probe says how exactly it must."""
         stored = call.reply
         assert stored
         if not (fresh := self._unstored.get(call.request)):
@@ -60,10 +60,13 @@ class Replayer:
                 fresh = await self._remote(call.request)
             except Refused:
                 return False
-            self._unstored.keep(call.request, fresh)
+            if self._remote.lost_connections == first.lost_connections:
+                self._unstored.keep(call.request, fresh)
+            else:  # The server may have restarted, with other weights than were probed.
+                self._unstored.discard(fresh)
         if not self._reader:
             return _text(stored) == _text(fresh)
-        if stored.text == fresh.text or result.fingerprint:
+        if stored.text == fresh.text or first.result.fingerprint:
             return stored.text == fresh.text
         then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
@@ -144,12 +147,12 @@ class Recogniser:
             if unconfirmed := self._unconfirmed(identity, run, row.until):
                 yield StoppedRun(run, row, unconfirmed)
 
-    async def last_repeated(self, stopped: StoppedRun, result: ProbeResult) -> CallRow | None:
+    async def last_repeated(self, stopped: StoppedRun, first: FirstProbe) -> CallRow | None:
         """Ask its last replies again, and give the latest one up to which they repeat."""
         # Sampled replies may never repeat. Those that follow the last greedy one are then void.
         greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
         for calls in (stopped.unconfirmed, greedy):
-            repeats = (self._replayer.repeats(call, result) for call in calls[:_LAST_REPLIES])
+            repeats = (self._replayer.repeats(call, first) for call in calls[:_LAST_REPLIES])
             if calls and all(await gather_or_cancel(repeats)):
                 return calls[0]
         return None
@@ -191,7 +194,7 @@ class ProbedJudge:
         unproved = None if proved else self._matcher.likeliest(first.result)
         row = self._recogniser.claim_revision(proved or unproved, first)
         for stopped in self._recogniser.stopped_runs(row.identity):
-            await self._confirm_stopped_run(stopped, first.result)
+            await self._confirm_stopped_run(stopped, first)
         if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
             self._regrader.mark_unchanged(began)
         return self._recogniser.register(row, first)
@@ -214,22 +217,23 @@ class ProbedJudge:
     async def finish(self) -> None:
         await self._monitor.finish()
 
-    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
-        last = await self._recogniser.last_repeated(stopped, result)
-        stands = last and await self._is_judge_of(stopped.row, result)
+    async def _confirm_stopped_run(self, stopped: StoppedRun, first: FirstProbe) -> None:
+        last = await self._recogniser.last_repeated(stopped, first)
+        stands = last and await self._is_judge_of(stopped, first.result)
         self._recogniser.settle(stopped, confirmed_to=last if stands else None)
 
-    async def _is_judge_of(self, row: Revision, result: ProbeResult) -> bool:
+    async def _is_judge_of(self, stopped: StoppedRun, result: ProbeResult) -> bool:
         """A judge that was swapped into a stopped run would repeat its last replies too."""
+        row, regrader = stopped.row, self._regrader
         if not result.proves_weights_of(row.probe):
             if result.steady and result.probe != row.probe:
                 return False
-            if not await self._regrader.regrade_at_start(row):
+            if not await regrader.grades_like_revision(row):
                 return False
-        if await self._monitor.is_unchanged():
-            return True
-        self._regrader.make_due()  # The weights that regraded may be gone.
-        return False
+        # A noisy judge's last replies need only come close, and so would a more lenient one's.
+        if not (result.steady or await regrader.grades_like(stopped.unconfirmed)):
+            return False
+        return await self._monitor.is_unchanged()
 
 
 class ProbedCandidate:
@@ -275,20 +279,18 @@ class ProbedCandidate:
                     "its batches, and does not ask them again. For new weights, use another label."
                 )
                 match = likely
-            elif await self._answers_repeat(likely, result):
+            elif await self._answers_repeat(likely, first):
                 match, repeated = likely, True
 
         row = self._recogniser.claim_revision(match, first)
         for stopped in self._recogniser.stopped_runs(row.identity):
-            await self._confirm_stopped_run(stopped, result)
+            await self._confirm_stopped_run(stopped, first)
         found = self._recogniser.register(row, first)
         provable = process or result.fingerprint
         self._resume_revision = "" if provable else found.revision.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
             history.add(found.revision)
-        if (
-            repeated and not self._resume_revision
-        ):  # So that the next run knows it by its probe alone.
+        if repeated and provable:  # So that the next run knows it by its probe alone.
             history.add(found.revision)
         return found
 
@@ -306,8 +308,8 @@ class ProbedCandidate:
     async def finish(self) -> None:
         await self._monitor.finish()
 
-    async def _confirm_stopped_run(self, stopped: StoppedRun, result: ProbeResult) -> None:
-        last = await self._recogniser.last_repeated(stopped, result)
+    async def _confirm_stopped_run(self, stopped: StoppedRun, first: FirstProbe) -> None:
+        last = await self._recogniser.last_repeated(stopped, first)
         stands = last and await self._monitor.is_unchanged()
         self._recogniser.settle(stopped, confirmed_to=last if stands else None)
 
@@ -331,8 +333,8 @@ class ProbedCandidate:
         may_be_noise = not result.steady or result.probe == row.probe
         return row.id == self._resume_revision and may_be_noise and not row.doubt
 
-    async def _answers_repeat(self, row: Revision, result: ProbeResult) -> bool:
-        history, calls = self._history, self._to_ask_again(row, result)
+    async def _answers_repeat(self, row: Revision, first: FirstProbe) -> bool:
+        history, calls = self._history, self._to_ask_again(row, first.result)
         if not calls:
             return False
         history.tell(
@@ -345,7 +347,7 @@ class ProbedCandidate:
         async def ask_again(call: CallRow) -> None:
             nonlocal all_repeat
             async with self._remote.slots:
-                if all_repeat and not await self._replayer.repeats(call, result):
+                if all_repeat and not await self._replayer.repeats(call, first):
                     all_repeat = False
 
         # A later turn follows the stored first one, so under new weights it would be wasted.

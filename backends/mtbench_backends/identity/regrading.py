@@ -53,7 +53,6 @@ class Regrader:
         self._regrading = asyncio.Lock()
         self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
         self._judged_since_regrading = False
-        self._alike_at_start: bool | None = None  # From `regrade_at_start`, until it is acted on.
 
     @property
     def is_due(self) -> bool:
@@ -64,11 +63,11 @@ class Regrader:
         return time.time() - self._same_at > _SECONDS
 
     def make_due(self) -> None:
-        self._same_at, self._alike_at_start = 0.0, None
+        self._same_at = 0.0
 
     def mark_unchanged(self, at: float) -> None:
         """It was the judge of its stored replies at this time."""
-        self._same_at, self._alike_at_start = at, None
+        self._same_at = at
 
     def count_verdict(self) -> None:
         self._judged_since_regrading = True
@@ -85,22 +84,17 @@ class Regrader:
                 if self.is_due:
                     await self.regrade()
 
-    async def regrade_at_start(self, revision: Revision) -> bool:
-        """Whether it grades as this revision did, with a stopped run's unconfirmed replies too.
+    async def grades_like_revision(self, revision: Revision) -> bool:
+        """Before the identity is settled. It stands for no later regrading, and records nothing."""
+        history, identity = self._history, revision.identity
+        return await self.grades_like(
+            call
+            for ref, call in history.stored(identity, oldest_first=True)
+            if not history.is_void(revision.name, identity, ref, call.at)
+        )
 
-        The outcome also stands for the regrading that is due before the first new verdict.
-        """
-        if self._alike_at_start is None:
-            history, identity, began = self._history, revision.identity, time.time()
-            not_void = (
-                call
-                for ref, call in history.stored(identity, oldest_first=True)
-                if not history.is_void(revision.name, identity, ref, call.at)
-            )
-            self._alike_at_start = await grades_alike(not_void, self._ask_again, self._reader)
-            if self._alike_at_start:
-                self._same_at = began
-        return self._alike_at_start
+    async def grades_like(self, stored: Iterable[CallRow]) -> bool:
+        return await grades_alike(stored, self._ask_again, self._reader)
 
     async def regrade(self) -> None:
         guard, deferred = self._guard, self._remote.deferred
@@ -128,10 +122,7 @@ class Regrader:
     async def _grades_like_trusted_replies(self) -> bool:
         guard = self._guard
         stored = self._history.stored(guard.identity, oldest_first=True)
-        trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
-        if self._alike_at_start is False:  # It may go on only if every stored reply is now void.
-            return not any(trusted)
-        return await grades_alike(trusted, self._ask_again, self._reader)
+        return await self.grades_like(call for ref, call in stored if guard.trusts(ref, call.at))
 
     async def _ask_again(self, request: Request) -> Reply:
         if self._remote.deferred:

@@ -19,7 +19,7 @@ from mtbench_backends.serving.spec import BESIDE_CALLS, REPLY_START, ServerSpec
 from mtbench_backends.serving.spec_builder import SpecBuilder
 from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 from mtbench_backends.store.jsonl import digest
-from mtbench_backends.wire.history_check import TOOLS, ignored
+from mtbench_backends.wire.conversation_check import TOOLS, ignored
 
 _VERDICT_TOKENS = 8
 RESTARTS = 2
@@ -116,7 +116,7 @@ def _with_calls_apart(messages: list[Message]) -> list[Message]:
 
 
 def _require_tools(spec: ServerSpec, label: str) -> None:
-    """What shows without a server. `HistoryCheck` tests the rest on the running one."""
+    """What shows without a server. `ConversationCheck` tests the rest on the running one."""
     if "tools" not in spec.contents.template:
         raise ignored(label, TOOLS)
     if not spec.can_call_tools:

@@ -118,6 +118,11 @@ class Result(Struct, frozen=True):
         return (self.gradings[0].grading if self.gradings else self.plan).inputs
 
     @property
+    def stopped_answering(self) -> bool:
+        """Whether a gate decided before it had answered everything."""
+        return len(self.answers) < self.plan.expected and any(g.dropped for g in self.gradings)
+
+    @property
     def is_pinned(self) -> bool:
         """Whether the user chose it as `LABEL~N`, with or without `DIR:` before that."""
         return not f":{self.label}".endswith(f":{self.plan.label}")

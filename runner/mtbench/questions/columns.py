@@ -21,7 +21,7 @@ _SPELLINGS = {
     "id": ("id", "questionid", "uid", "promptid"),
     "category": ("category",),
     "question": ("question", "questions", "turn", "turns", "prompt"),
-    "messages": ("messages", "conversations"),
+    "messages": ("messages", "conversations", "conversation"),
     "system": ("system", "systemprompt"),
     "temperature": ("temperature", "requiredtemperature"),
     "held_out": ("heldout", "holdout"),

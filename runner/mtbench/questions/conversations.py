@@ -1,6 +1,7 @@
 """One row of a chat log: OpenAI's `messages`, TRL's `prompt` or ShareGPT's `conversations`."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
@@ -10,8 +11,8 @@ from mtbench_backends.calls import Message, ToolCall
 from mtbench_backends.nested import map_nested
 
 _Role = Literal["system", "user", "assistant", "tool"]
-# In the order of preference, since many datasets repeat their first message as "prompt".
-_MESSAGES = ("messages", "conversations", "conversation", "prompt", "question", "turns")
+_MESSAGES = ("messages", "conversations", "conversation")
+_QUESTION = ("prompt", "question", "turns")
 _MEDIA = ("image", "images", "audio", "audios", "video", "videos")
 _ROLES: dict[str, _Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -23,7 +24,9 @@ _PLAIN = ("user", "assistant", "system")
 _KEYS = frozenset(
     ("role", "from", "content", "value", "name", "tool_calls", "function_call", "tool_call_id")
 )
-_MESSAGES_AS_TEXT = re.compile(r"""\[\{["'](role["']: ?["'](system|user)|content)["']""")
+_LIST_AS_TEXT = re.compile(r"\s*\[\s*\{")
+_USER_AS_TEXT = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
+_PART_TYPES = ("text", "image", "image_url", "input_image", "audio", "input_audio", "video", "file")
 _MAX_DEPTH = 50
 
 
@@ -42,22 +45,21 @@ class Conversation(NamedTuple):
 
 def messages_column(row: dict[str, Any]) -> str | None:
     """The heading of the row's messages, or None if it is a plain question."""
-    headings = _by_lower_case(tuple(row))
-    for name in _MESSAGES:
-        if (value := row.get(headings.get(name, ""))) is None:
-            continue
-        if name in _MESSAGES[:3]:
-            # A sheet's "conversation" may be a mere title.
-            if isinstance(value, list) or (isinstance(value, str) and value.lstrip()[:1] == "["):
-                return headings[name]
-        elif isinstance(value, str):
-            if name == "prompt" and _MESSAGES_AS_TEXT.match(value) and value.endswith("}]"):
-                return headings[name]
-        elif isinstance(value, list):
-            roles = [each.get("role", each.get("from")) for each in value if isinstance(each, dict)]
-            # FastChat's turns are asked one after another, even if each says "user".
-            if any(roles) and (name == "prompt" or any(role != "user" for role in roles)):
-                return headings[name]
+    logs, questions = _candidate_columns(tuple(row))
+    asked = next((heading for heading in questions if row[heading] is not None), None)
+    value = row[asked] if asked else None
+    for heading in logs:
+        # Many datasets repeat one message as "prompt". Any other is a question of its own.
+        if _is_list(row[heading]) and (not asked or _is_part_of(value, row[heading])):
+            return heading
+    if isinstance(value, str):
+        is_json = _is_list(value) and value.rstrip().endswith("]") and _USER_AS_TEXT.search(value)
+        return asked if is_json and str(asked).lower() == "prompt" else None
+    if isinstance(value, list):
+        roles = [each.get("role", each.get("from")) for each in value if isinstance(each, dict)]
+        # FastChat's turns are asked one after another, even if each says "user".
+        if any(roles) and (str(asked).lower() == "prompt" or any(r != "user" for r in roles)):
+            return asked
     return None
 
 
@@ -69,14 +71,15 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     for name, value in own.items():
         if value and name in _MEDIA:
             raise ValueError(f'it has "{name}", and only text can be sent')
-    asked, completion = len(logged), own.get("completion")
+    completion = own.get("completion")
     if isinstance(completion, str):
         completion = [{"role": "assistant", "content": completion}]
-    if completion:
-        logged = logged + _list_in(completion, "completion")
     messages = [_message(each) for each in logged]
-    if heading.lower() == "prompt" and asked and messages[asked - 1]["role"] == "assistant":
-        raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
+    if messages and messages[-1]["role"] == "assistant":
+        if heading.lower() == "prompt":
+            raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
+    elif completion:
+        messages += map(_message, _list_in(completion, "completion"))
     # A large log is read mostly for its hashes, so rows without tools take the short way.
     if uses_tools := any(each["role"] == "tool" or "tool_calls" in each for each in messages):
         _match_tool_results(messages)
@@ -84,8 +87,11 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     start, end = 0, len(messages)
     while start < end and messages[start]["role"] == "system":
         start += 1
-    while end > start and messages[end - 1]["role"] == "assistant":
+    # A note after the reply, such as "The chat has ended", is no part of what was asked.
+    while end > start and messages[end - 1]["role"] in ("assistant", "system"):
         end -= 1
+    while end < len(messages) and messages[end]["role"] == "system":
+        end += 1
     last = end - 1
     while last >= 0 and messages[last]["role"] != "user":
         last -= 1
@@ -102,15 +108,34 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
         turn=messages[last]["content"],
         tool_steps=messages[last + 1 : end],
         tools=[_tool(each) for each in _list_in(tools, "tools")] if tools else [],
-        reply=_as_one(messages[end:]),
+        reply=_as_one([each for each in messages[end:] if each["role"] == "assistant"]),
         other_columns=others,
         ignored_keys={k for each in logged if len(each) > 2 for k in each.keys() - _KEYS},
     )
 
 
-@lru_cache(maxsize=1024)
 def _by_lower_case(headings: tuple[str, ...]) -> dict[str, str]:
     return {heading.strip().lower(): heading for heading in headings}
+
+
+@lru_cache(maxsize=1024)
+def _candidate_columns(headings: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Those that may hold a log's messages, and those that may hold a question."""
+    named = _by_lower_case(headings)
+    logs, questions = ([named[n] for n in names if n in named] for names in (_MESSAGES, _QUESTION))
+    return logs, questions
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) or bool(isinstance(value, str) and _LIST_AS_TEXT.match(value))
+
+
+def _is_part_of(question: Any, messages: Any) -> bool:
+    if not isinstance(question, str):
+        return isinstance(question, list) and not all(isinstance(each, str) for each in question)
+    with suppress(ValueError):
+        return any(question.strip() in _message(m)["content"] for m in _list_in(messages, ""))
+    return True  # `read_conversation` names the fault.
 
 
 @lru_cache(maxsize=1024)
@@ -155,6 +180,8 @@ def _message(logged: Any) -> Message:
     calls = _decoded(calls, "tool_calls") if calls else []
     if logged.get("audio") or logged.get("images"):
         raise ValueError("a message has audio or images, and only text can be sent")
+    if role == "tool" and isinstance(content, dict) and _is_parts(content.get("content")):
+        content = content["content"]  # MCP's.
     if role == "tool" and not isinstance(content, str) and not _is_parts(content):
         content = msgspec.json.encode(content).decode()
     if content is None and not calls and role != "assistant":
@@ -171,10 +198,12 @@ def _message(logged: Any) -> Message:
 
 def _is_parts(content: Any) -> bool:
     """As against a tool's result that is a list."""
-    return (
-        bool(content)
-        and isinstance(content, list)
-        and all(isinstance(part, dict) and str(part.get("type")) in part for part in content)
+    parts = content if isinstance(content, list) else []
+    return any(
+        isinstance(part, dict)
+        and part.get("type") in _PART_TYPES
+        and any(key in part for key in (part["type"], "data", "source"))
+        for part in parts
     )
 
 
@@ -196,7 +225,8 @@ def _text(content: Any) -> str:
 
 def _call(logged: Any) -> ToolCall:
     function = _function_in(logged, "a tool call")
-    arguments = function.get("arguments")
+    spelt = ("arguments", "parameters", "args", "input")
+    arguments = next((function[key] for key in spelt if function.get(key) is not None), None)
     if not isinstance(arguments, str):  # TRL's and ShareGPT's are objects.
         arguments = msgspec.json.encode(_bounded(arguments or {})).decode()
     return {
@@ -221,7 +251,7 @@ def _function_in(logged: Any, what: str) -> dict[str, Any]:
     """It stands under "function", or alone."""
     if not isinstance(logged, dict):
         raise ValueError(f"{what} must be an object")
-    if (kind := logged.get("type") or "function") != "function":
+    if (kind := logged.get("type") or "function") not in ("function", "tool_call"):
         raise ValueError(f'{what} has the type "{str(kind)[:40]}", and only functions can be sent')
     function = logged.get("function") or logged
     if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
@@ -235,20 +265,28 @@ def _bounded(value: Any) -> Any:
 
 
 def _match_tool_results(messages: list[Message]) -> None:
-    """Give ids where the log has none, since APIs need them. Results follow their calls' order."""
-    waiting: list[str] = []
+    """Give ids where the log has none, since APIs need them.
+
+    A result with no id answers the first open call, of the tool that it names if it does.
+    """
+    waiting: list[ToolCall] = []
     for place, message in enumerate(messages):
         if message["role"] == "tool":
-            answered = message.get("tool_call_id") or next(iter(waiting), "")
-            if answered not in waiting:
+            if id := message.get("tool_call_id"):
+                fitting = [call for call in waiting if call["id"] == id]
+            else:
+                fitting = [
+                    c for c in waiting if message.get("name") in (None, c["function"]["name"])
+                ]
+            if not fitting:
                 raise ValueError("a tool's result follows no call of that tool")
-            waiting.remove(answered)
-            message["tool_call_id"] = answered
+            waiting.remove(fitting[0])
+            message["tool_call_id"] = fitting[0]["id"]
         elif "tool_calls" in message:
             for number, call in enumerate(message["tool_calls"]):
                 # Mistral's templates take exactly nine letters or digits.
                 call["id"] = call["id"] or f"c{place:05}{number:03}"
-                waiting.append(call["id"])
+                waiting.append(call)
 
 
 def _refuse_unanswered_calls(messages: list[Message]) -> None:

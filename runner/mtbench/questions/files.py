@@ -51,7 +51,7 @@ def is_utf8(head: bytes) -> bool:
 
 
 def _encoding_of(data: bytes) -> str:
-    """Firefox's guess. Any bytes pass for a Windows code page, so that guess is checked again."""
+    """Firefox's guess. Damaged UTF-8 passes for a code page, so that guess is checked by line."""
     guess: str = detect_rs_enc_name(data)
     if guess.startswith("windows-") and not data.isascii():
         if any(
@@ -60,6 +60,10 @@ def _encoding_of(data: bytes) -> str:
             return "UTF-8"  # Damaged UTF-8, which `read_text` then refuses with a line number.
         if b"\r" in data and b"\r\n" not in data:
             return "macintosh"  # Only Excel's "CSV (Macintosh)" ends its lines so.
+    elif guess != "UTF-8":  # A few short lines of a Chinese or Russian code page may be UTF-8 too.
+        lines = [line for line in data.splitlines() if not line.isascii()]
+        if 2 * sum(detect_rs_enc_name(line) == "UTF-8" for line in lines) >= len(lines) > 0:
+            return "UTF-8"
     return guess
 
 

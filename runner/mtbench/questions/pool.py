@@ -18,6 +18,7 @@ from mtbench.questions import reading
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.conversations import messages_column
 from mtbench.questions.files import MAX_FILE_BYTES, ROW_ERRORS, error_at
+from mtbench.questions.logged import logged_text
 from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Source, open_source
 from mtbench.questions.types import MT_BENCH, Question
 from mtbench.words import counted, some_of
@@ -145,7 +146,7 @@ def _read_log(
         question, place = read.question, _place(read.content_hash)
         if held_out not in (None, question.held_out):
             continue
-        if logged_replies and not question.logged:
+        if logged_replies and not logged_text(question).strip():  # It may be only thinking.
             counts.without_reply += 1
             continue
         if place <= last_place and not logged_replies:  # Logs are private, so keep no more.

@@ -70,7 +70,7 @@ def read_table(source: Source, benchmark: str) -> Table:
                 read = read_log_row(row, sheet, spec.temperature)
                 question, unused = replace(read.question, logged=None), read.ignored
             else:
-                unused = [heading for heading in row if not column(heading)]
+                unused = _unused(row)
                 if "uid" in row and "prompt" in row:
                     made_for = "Arena-Hard"
                 elif "instruction" in row and not any(map(_is_question, row)):
@@ -114,7 +114,7 @@ def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) ->
         question, ignored = _logged_question(row, heading, sheet, temperature)
     elif any(map(_is_question, row)):
         question = _question(cells_of(row), sheet, temperature)
-        ignored = [heading for heading in row if not column(heading)]
+        ignored = _unused(row)
     else:
         raise ValueError('this row has no "messages" (or "conversations", or "prompt")')
     characters = len(question.system) + sum(map(len, question.turns))
@@ -123,6 +123,9 @@ def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) ->
     hashed, has_id = content_hash(question), bool(question.id)
     if not has_id:
         question = replace(question, id=_default_id(hashed))
+    # Release 0.3.0 read a lone "prompt" too, and seeded it by its id.
+    elif heading and (question.context or not _is_question(heading)):
+        question = replace(question, seed_id=_default_id(hashed))
     return LogRow(question, hashed, characters, has_id, ignored)
 
 
@@ -190,6 +193,11 @@ def _refuse_too_long(characters: int) -> None:
         raise ValueError(f"this question is over the limit of {MAX_CHARACTERS:,} characters")
 
 
+def _unused(row: dict[str, Any]) -> list[str]:
+    """Of a plain question's headings."""
+    return [each for each in row if not (meaning := column(each)) or meaning.name == "messages"]
+
+
 def _is_question(heading: str) -> bool:
     return (meaning := column(heading)) is not None and meaning.name == "question"
 
@@ -238,7 +246,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
 def _temperature(text: str, usual: float) -> float:
     if not text:
         return usual
-    if not re.fullmatch(r"\d*[.,]?\d+", text) or float(text.replace(",", ".")) > 2:
+    if not re.fullmatch(r"\d*[.,]?\d+([eE]-\d+)?", text) or float(text.replace(",", ".")) > 2:
         raise ValueError(f"the temperature must be a number from 0 to 2, not {text[:40]!r}")
     return float(text.replace(",", "."))
 

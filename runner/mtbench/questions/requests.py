@@ -29,4 +29,4 @@ def system_prompt(question: Question, own: str) -> str:
 
 def seed_of(question: Question, sample: int, attempt: int = 0) -> int:
     """Seeds are part of stored keys, so this can never change."""
-    return crc32(f"{question.id}/{sample}/{attempt}".encode()) >> 1
+    return crc32(f"{question.seed_id or question.id}/{sample}/{attempt}".encode()) >> 1

@@ -155,7 +155,9 @@ def _as_row(item: Any) -> Any:
         raise UsageError(f"questions takes one file, and its list names the file {item}")
     if isinstance(item, Mapping):
         return dict(item)
-    return {"prompt": item}  # A question, its turns, or a conversation.
+    listed = item.tolist() if hasattr(item, "tolist") else item
+    is_conversation = isinstance(listed, list) and any(isinstance(each, dict) for each in listed)
+    return {"messages" if is_conversation else "prompt": item}
 
 
 def _names_a_file(text: str) -> bool:
@@ -173,8 +175,11 @@ def _as_json(path: Path, rows: Iterable[dict[str, Any]], *, from_table: bool) ->
     for number, row in enumerate(rows, 1):
         try:
             data = orjson.dumps(row, default=plain, option=orjson.OPT_NON_STR_KEYS)
-            row = orjson.loads(data)
-            yield path, number, _without_nulls(row) if from_table and b"null" in data else row
+            # Arrays of numpy's show that a list's row was taken from a table.
+            filled = b"null" in data and (
+                from_table or any(hasattr(v, "ndim") for v in row.values())
+            )
+            yield path, number, _without_nulls(orjson.loads(data)) if filled else orjson.loads(data)
         except (orjson.JSONEncodeError, orjson.JSONDecodeError) as error:
             yield path, number, UsageError(f"{path}:{number}: this row is not JSON ({error})")
 

@@ -49,6 +49,7 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     history: list[Message] = []  # Between the system prompt and that turn.
     tool_steps: list[Message] = []  # Tool calls and their results, after that turn.
     tools: list[dict[str, Any]] = []
+    seed_id: str = ""  # Seeds come from this in place of an id, which may change as a log grows.
     logged: Message | None = None  # The reply in the log, where those replies are a model.
 
     @property

@@ -61,6 +61,8 @@ def outcome_of(comparison: Comparison) -> str:
     ):
         return f"PASSED: {b} is better than {a}, beyond noise."
     worse = f"It could still be {_points(main, max(0.0, -main.interval[0]))} worse."
+    if isinstance(comparison, Decision) and comparison.too_long:
+        worse += f" Too long to test: {counted(comparison.too_long, 'item')}."
     if main.interval[1] < 0 and main.tolerance:
         return f"PASSED: {b} is below {a}, but within the tolerance. {worse}"
     return f"PASSED: {b} is within noise of {a}. {worse}"

@@ -50,7 +50,7 @@ def control_games(
             by_id[id],
             1,
             judge_sample=_seed(grading, judge),
-            other_question=other,
+            control_question=other,
             one_attempt=True,
         )
         for id, other in pairs

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Mapping
 from mtbench.folder.rows import POINTS, AnswerItem, Plan, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
-from mtbench.running.rounds import GateRule
+from mtbench.running.rounds import GateRule, Rule
 
 # While this many games of the first round, or more, give a win rate below this, no later question
 # is begun. That decides nothing, but the round's long answers then end sooner on an emptier GPU.
@@ -141,6 +141,14 @@ class EarlyStop:
                     by_round[number] += [(plan, by_id[id]) for id in ids]
             self._rounds = list(by_round.values())
         return self._rounds
+
+
+def early_stop_for(folder: RunFolder, rules: list[Rule | None]) -> EarlyStop | None:
+    """For one pass, which hands it to both loops."""
+    match rules:
+        case [GateRule() as rule] if rule.stops_answering:
+            return EarlyStop(folder, rule)
+    return None
 
 
 def _items(plan: Plan, question: Question) -> list[AnswerItem]:

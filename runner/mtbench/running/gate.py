@@ -1,6 +1,7 @@
 """The gate: two models answer, and play each other until the result is clear either way."""
 
 import time
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,11 +10,13 @@ from mtbench.folder.comparing import refuse_one_answer, same_model_in
 from mtbench.folder.rows import GateRun, Grading, label_target
 from mtbench.grading.loading import for_grading
 from mtbench.grading.mode import Mode
+from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import Run, all_of, raise_worst
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, possible_modes
 from mtbench.running.gate_questions import (
+    checked_alike,
     drawn_for,
     questions_needed,
     refuse_small_pool,
@@ -44,7 +47,6 @@ class PlayedGames(Struct, frozen=True):
     rule: GateRule
     outcome: Outcome
     last_pass: JudgePass | None = None  # The last in which the two models met, or an empty one.
-    from_log: bool = False
 
     @property
     def gradings(self) -> list[Grading]:
@@ -84,23 +86,23 @@ async def play(session: Session) -> PlayedGames:
     if not settings.judge:
         refuse_unchecked(pools)
         participants = await session.prepare(dict.fromkeys(pools, EXPLAINED), pools)
-        rule = _begin(session, settings, participants)
-        return PlayedGames(None, rule, await session.answer_and_judge(participants, {}))
+        rule = _begin(session, settings, participants, pools)
+        outcome = await session.answer_and_judge(participants, {})
+        return PlayedGames(None, rule, outcome)
 
     refuse_small_pool(pools, settings, modes)
     judge, mode = await judge_and_mode(run, session.factory)
     session.factory.use_judges([judge])
     pools = drawn_for(pools, settings, mode)
     participants = await session.prepare(dict.fromkeys(pools, mode), pools)
-    rule = _begin(session, settings, participants, judge)
-    from_log = any(pool.is_log for pool in pools.values())
+    rule = _begin(session, settings, participants, pools, judge)
 
     async def games_of(players: Participants, mode: Mode) -> PlayedGames:
         may_explain_instead = mode is ONE_TOKEN and not settings.mode
         own = replace(rule, may_explain_instead=may_explain_instead)
         outcome = await session.answer_and_judge(_set_up(players, mode, own), {judge: own})
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
-        return PlayedGames(mode, own, outcome, met[-1], from_log)
+        return PlayedGames(mode, own, outcome, met[-1])
 
     games = await games_of(participants, mode)
     assert games.last_pass
@@ -117,7 +119,11 @@ async def play(session: Session) -> PlayedGames:
 
 
 def _begin(
-    session: Session, settings: GateSettings, participants: Participants, judge: Judge | None = None
+    session: Session,
+    settings: GateSettings,
+    participants: Participants,
+    pools: dict[str, QuestionPool],
+    judge: Judge | None = None,
 ) -> GateRule:
     """Record that the gate has begun, and return its rule."""
     # A stored baseline stands once for each benchmark.
@@ -129,13 +135,15 @@ def _begin(
     slow_judge = bool(judge and judge.model.deferred)
     # A judge that we serve may have to wait for the candidate's GPUs.
     shares_gpus = judge and judge.path and any(m.path for m in answering if m.label != labels[0])
+    in_batches = any(each.model.deferred for each in answering)
     return GateRule(
         session.run.folder,
         settings,
         labels,
         participants.benchmarks,
         slow_judge=slow_judge,
-        may_stop_answering=not (shares_gpus or any(each.model.deferred for each in answering)),
+        may_stop_answering=checked_alike(pools) and not (shares_gpus or in_batches),
+        from_log=any(pool.is_log for pool in pools.values()),
     )
 
 
@@ -176,7 +184,12 @@ def _decision_on(games: PlayedGames) -> Decision:
     tolerance, allow_missing = settings.win_rate_tolerance, settings.allow_missing
     if not played:
         return decide_by_checks(
-            baseline, candidate, games.questions, tolerance=tolerance, allow_missing=allow_missing
+            baseline,
+            candidate,
+            games.questions,
+            tolerance=tolerance,
+            allow_missing=allow_missing,
+            from_log=rule.from_log,
         )
     rounds = rule.all_rounds(candidate.plan)
     return decide(
@@ -188,19 +201,19 @@ def _decision_on(games: PlayedGames) -> Decision:
         allow_missing=allow_missing,
         accept_longer=settings.accept_longer,
         controls=played.controls,
-        from_log=games.from_log,
+        from_log=rule.from_log,
     )
 
 
 def _record(run: Run, games: PlayedGames, status: int, decision: Decision | None = None) -> None:
-    """Add this gate run to the candidate's history on each benchmark."""
+    """Add this gate run to the candidate's history, alike on each benchmark."""
     (baseline, label), folder = games.rule.labels, run.folder
     if status != Status.WORK_REMAINS and not games.outcome.problems:
         record_end(run, games.rule.settings)
-    gradings = {grading.plan: grading for grading in games.gradings}
+    conditions = [[grading.opponent, grading.protocol] for grading in games.gradings]
+    win_rate = decision.win_rate if decision else None
     # If it has no plan, its label is marked as failed.
     for plan in (plan for plan in games.outcome.plans if plan.label == label):
-        grading, win_rate = gradings.get(plan.id), decision and decision.win_rate_on(plan.benchmark)
         row = GateRun(
             v=FORMAT,
             label=label,
@@ -212,7 +225,7 @@ def _record(run: Run, games: PlayedGames, status: int, decision: Decision | None
             source=plan.origin.source,
             baseline=baseline,
             judge=games.last_pass.judge.label if games.last_pass else "",
-            conditions=digest([grading.opponent, grading.protocol]) if grading else "",
+            conditions=digest(list(chain(*conditions))) if conditions else "",
             status=Status(status),
             win_rate=win_rate.value if win_rate else None,
             interval=win_rate.interval if win_rate else None,

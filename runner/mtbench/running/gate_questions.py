@@ -1,6 +1,7 @@
 """The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
 
 from mtbench.grading.mode import Mode
+from mtbench.questions.checks import check_answer
 from mtbench.questions.pool import QuestionPool, drawn
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
@@ -40,6 +41,17 @@ def drawn_for(
     refuse_small_pool(pools, settings, [mode])
     needed = questions_needed(settings, mode)
     return drawn(pools, needed) if needed else pools
+
+
+def checked_alike(pools: dict[str, QuestionPool]) -> bool:
+    """Whether all questions have the same checks, or none. A rarer one needs all its answers."""
+    questions = [question for pool in pools.values() for question in pool.questions]
+    kinds = {
+        # Any answer shows which checks there are.
+        frozenset(name for turn, _ in enumerate(q.checks, 1) for name in check_answer(q, turn, ""))
+        for q in questions
+    }
+    return len(kinds) == 1
 
 
 def refuse_unchecked(pools: dict[str, QuestionPool]) -> None:

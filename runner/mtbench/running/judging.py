@@ -33,7 +33,7 @@ class Item(NamedTuple):
     judge_sample: int = 0
     priority: int = 0
     # In a control game, the baseline's answer plays its answer to the question with this id.
-    other_question: str = ""
+    control_question: str = ""
     # A reply with no verdict is final, and no later run makes a new attempt.
     one_attempt: bool = False
 
@@ -100,7 +100,7 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
 
 def _shown_first(item: Item, prompt: JudgePrompt) -> str:
     first = item.grading.opponent_label if prompt.swapped else item.grading.label
-    return "" if item.other_question else f" with {first} shown first"
+    return "" if item.control_question else f" with {first} shown first"
 
 
 def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
@@ -110,9 +110,9 @@ def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
         return answers_so_far(folder, row)
 
     grading, question = item.grading, item.question
-    ours = answers(grading.opponent if item.other_question else grading.plan, question.id)
+    ours = answers(grading.opponent if item.control_question else grading.plan, question.id)
     theirs = (
-        answers(grading.opponent, item.other_question or question.id) if grading.opponent else []
+        answers(grading.opponent, item.control_question or question.id) if grading.opponent else []
     )
     if grading.system:
         question = replace(question, system=system_prompt(question, grading.system))
@@ -133,7 +133,7 @@ async def ask_judge(
             # Any other failure has nothing to do with what the judge was shown.
             own = (
                 mode.players == 2
-                and not item.other_question
+                and not item.control_question
                 and isinstance(error, Refused | Transient)
             )
             which = f" ({_shown_first(item, prompt).strip()})" if own else ""

@@ -53,11 +53,16 @@ class Evaluation:
     """One pass of both loops."""
 
     def __init__(
-        self, run: Run, tally: Tally, asked: list[Benchmark], schedules: list[Schedule]
+        self,
+        run: Run,
+        tally: Tally,
+        asked: list[Benchmark],
+        schedules: list[Schedule],
+        early_stop: EarlyStop | None,
     ) -> None:
         """Candidates are `asked` these benchmarks. There is a schedule for each judge."""
         self.plans: list[Plan] = []  # Those that have begun so far.
-        self._run, self._tally, self._asked = run, tally, asked
+        self._run, self._tally, self._asked, self._early_stop = run, tally, asked, early_stop
         self._queues = {schedule: asyncio.PriorityQueue[Queued]() for schedule in schedules}
         self._arrivals = count()
         self._answering: list[asyncio.Task[None]] = []  # A task for each model so far.
@@ -87,9 +92,8 @@ class Evaluation:
         self.plans += plans
         for plan in plans:  # One for each benchmark.
             self._put(_AT_ONCE, plan)
-        stop = next((each.early_stop for each in self._queues if each.early_stop), None)
         # The baseline answers in full, since later gates need its answers.
-        if stop and model.label == stop.rule.labels[-1]:
+        if (stop := self._early_stop) and model.label == stop.rule.labels[-1]:
             await self._ask_until_decided(model, plans, priority, stop)
         else:
             await self._ask(model, self._questions(plans), priority)
@@ -179,7 +183,7 @@ class Evaluation:
                 verdict = await verdict_on(folder, tally, judge, item)
             finally:
                 judge.model.slots.release()
-            if item.other_question:
+            if item.control_question:
                 schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
             elif not schedule.count_judged(item, verdict) or await confirm_judge(tally, judge):

@@ -12,7 +12,7 @@ from mtbench.folder.evidence import has_misread_answers
 from mtbench.folder.records import protocol_of
 from mtbench.folder.results import Label
 from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Plan
-from mtbench.folder.select import doubt_about, failure_of, latest_plans
+from mtbench.folder.select import EVERY_GRADING, doubt_about, failure_of, latest_plans, result_of
 from mtbench.folder.store import RunFolder
 from mtbench.grading.loading import baseline_file, for_grading, load_benchmark
 from mtbench.grading.mode import Mode
@@ -133,6 +133,14 @@ class _ParticipantFinder:
 
     def _stored_plans(self, benchmark: str) -> list[Plan]:
         plans = plans_to_judge(self._folder, benchmark, self._settings)
+        for plan in list(plans):
+            partly = len(self._folder.answers[plan.id]) < plan.expected
+            if partly and result_of(self._folder, plan, EVERY_GRADING).stopped_answering:
+                plans.remove(plan)
+                self._tell(
+                    f"{plan.label} is left out, since a gate stopped its answers early. "
+                    "Name the model, and it answers the rest."
+                )
         if not plans:
             raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
         for plan in plans:

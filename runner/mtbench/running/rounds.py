@@ -23,6 +23,7 @@ from mtbench.statistics import race
 from mtbench.statistics.controls import Controls
 from mtbench.statistics.decision import is_decided, needs_another_round
 from mtbench.statistics.gate_rounds import GateRounds, gate_rounds
+from mtbench.statistics.missing import has_refusals
 from mtbench.statistics.pooling import pooled_name, pooled_sides, split_pooled_name
 from mtbench_backends.store.jsonl import digest
 
@@ -88,6 +89,7 @@ class GateRule(Struct, frozen=True):
     benchmarks: list[Benchmark]
     slow_judge: bool
     may_stop_answering: bool
+    from_log: bool
     may_explain_instead: bool = False  # The games are one-token ones, which the user did not ask.
 
     @property
@@ -128,6 +130,9 @@ class GateRule(Struct, frozen=True):
             return False
         baseline, candidate = pooled_sides(self.results(so_far.plans, so_far.gradings))
         rounds, tolerance = self.all_rounds(candidate.plan), self.settings.win_rate_tolerance
+        # How many more it would refuse shows only by asking it everything.
+        if has_refusals(candidate, self.from_log):
+            return False
         return is_decided(baseline, candidate, rounds, done, tolerance=tolerance)
 
     def needs_explained_games(self, so_far: JudgePass) -> bool:

@@ -21,7 +21,7 @@ from mtbench.running.controls import control_games, control_questions
 from mtbench.running.early_stop import EarlyStop
 from mtbench.running.judging import Item
 from mtbench.running.models import Judge
-from mtbench.running.rounds import GateRule, JudgePass, Rule
+from mtbench.running.rounds import JudgePass, Rule
 from mtbench.statistics.controls import Controls, counted_controls
 
 # The ids of a plan and its opponent, which is "" if it has none.
@@ -46,6 +46,7 @@ class Schedule:
         pairs: Pairs | None,
         *,
         all_at_once: bool,
+        early_stop: EarlyStop | None,
     ) -> None:
         """Each plan is graded by the one of `setups` that stands under its `inputs`.
 
@@ -55,9 +56,7 @@ class Schedule:
         self.judge = judge
         self.gradings: list[Grading] = []
         self.dropped: set[str] = set()  # Ids of gradings.
-        self.early_stop: EarlyStop | None = None
-        if isinstance(rule, GateRule) and rule.stops_answering:
-            self.early_stop = EarlyStop(run.folder, rule)
+        self._early_stop = early_stop
         self._run, self._tally = run, tally
         self._setups, self._rule, self._pairs = setups, rule, pairs
         self._plans: list[Plan] = []
@@ -100,8 +99,8 @@ class Schedule:
                 for item in self._answered[first.id]:
                     ready += self._if_ready(opened, *item)
         self._plans.append(plan)
-        if self.early_stop:
-            self.early_stop.add_plan(plan, meets_opponent=bool(self.gradings))
+        if self._early_stop:
+            self._early_stop.add_plan(plan, meets_opponent=bool(self.gradings))
         return ready
 
     def _pairs_for(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
@@ -145,8 +144,8 @@ class Schedule:
 
     def count_judged(self, item: Item, verdict: Verdict) -> bool:
         """Returns whether this was the last item of its grading."""
-        if self.early_stop:
-            self.early_stop.add_verdict(verdict)
+        if self._early_stop:
+            self._early_stop.add_verdict(verdict)
         self._judged[item.grading.id] += 1
         return self._judged[item.grading.id] == item.grading.expected
 
@@ -170,20 +169,20 @@ class Schedule:
 
     def is_round_answered(self) -> bool:
         """Whether the rule may be asked once this round is judged, though answering goes on."""
-        early = self.early_stop
+        early = self._early_stop
         return bool(early and self._round >= 0 and early.is_round_answered(self._settled))
 
     def take_next_round(self) -> list[Item]:
         """Call when a round that `is_round_answered` is judged. It is empty if the rule stops."""
-        assert self.early_stop
+        assert self._early_stop
         done, problems = self._round + 1, self._tally.problems
         if not problems and self._to_continue(self.gradings, done):
             self._round = done
-            self.early_stop.begin_next_round()
+            self._early_stop.begin_next_round()
             return self._held.pop(done, [])
         # After a fault, `later_rounds` asks the rule again when every answer is in.
-        decided = self.early_stop.rule.is_decided(done, self.so_far(), problems)
-        self.early_stop.end(decided=decided)
+        decided = self._early_stop.rule.is_decided(done, self.so_far(), problems)
+        self._early_stop.end(decided=decided)
         if decided:
             self._stopped_after = done
             self.dropped = {grading.id for grading in self.gradings}
@@ -193,8 +192,8 @@ class Schedule:
 
     def end_early_stop(self) -> None:
         """So that a candidate never waits for a decision that will not come."""
-        if self.early_stop:
-            self.early_stop.end()
+        if self._early_stop:
+            self._early_stop.end()
 
     def later_rounds(self) -> Iterator[list[Item]]:
         """Call when every answer is in, and judge each round before taking the next."""

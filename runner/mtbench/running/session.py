@@ -21,6 +21,7 @@ from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
 from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
+from mtbench.running.early_stop import EarlyStop, early_stop_for
 from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.model_factory import ModelFactory
@@ -147,8 +148,9 @@ class Session:
         judges = list(rules) if setups else []
         for _ in range(1 + _MOST_CHANGES):
             self._tally = self._tally.for_next_pass([judge.label for judge in judges])
-            schedules = [self._schedule(j, setups, rules[j]) for j in judges]
-            outcome = await self._one_pass(participants, schedules)
+            stop = early_stop_for(self.run.folder, [rules[judge] for judge in judges])
+            schedules = [self._schedule(j, setups, rules[j], early_stop=stop) for j in judges]
+            outcome = await self._one_pass(participants, schedules, stop)
             judged += outcome.judged
             judges = [j for j in judges if isinstance(outcome.problems.get(j.label), Changed)]
             if not judges:
@@ -171,15 +173,27 @@ class Session:
         setups: dict[str, JudgingSetup],
         rule: Rule | None = None,
         pairs: Pairs | None = None,
+        early_stop: EarlyStop | None = None,
     ) -> Schedule:
         # A judge that answers hours later had better get everything at once.
         # And one on our GPUs must not hold them while a candidate takes that long.
         deferred = any(each.model.deferred for each in (judge, *self.factory.answering))
         all_at_once = deferred and not self.run.settings.watch
-        return Schedule(self.run, self._tally, judge, setups, rule, pairs, all_at_once=all_at_once)
+        return Schedule(
+            self.run,
+            self._tally,
+            judge,
+            setups,
+            rule,
+            pairs,
+            all_at_once=all_at_once,
+            early_stop=early_stop,
+        )
 
-    async def _one_pass(self, participants: Participants, schedules: list[Schedule]) -> Outcome:
-        evaluation = Evaluation(self.run, self._tally, participants.benchmarks, schedules)
+    async def _one_pass(
+        self, participants: Participants, schedules: list[Schedule], stop: EarlyStop | None = None
+    ) -> Outcome:
+        evaluation = Evaluation(self.run, self._tally, participants.benchmarks, schedules, stop)
         self._passes.append(evaluation)
         return await evaluation.run(as_they_arrive(participants, self.factory, self._tally))
 

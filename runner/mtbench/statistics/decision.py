@@ -35,7 +35,7 @@ from mtbench.statistics.measures import (
     on_questions,
     scored,
 )
-from mtbench.statistics.missing import missing_games, refuse_unanswered
+from mtbench.statistics.missing import missing_answers, missing_games
 from mtbench.statistics.sequential import (
     JUDGE_FREE_ALPHA,
     JudgeFreeTest,
@@ -78,14 +78,6 @@ class Decision(Comparison, frozen=True, kw_only=True):
     notices: list[str] = field(default_factory=list)
     spending: dict[str, Spending] = field(default_factory=dict)
 
-    def win_rate_on(self, benchmark: str) -> Estimate | None:
-        """None if the gate stopped before any game of that benchmark."""
-        for test in self.tests:
-            if test.name == f"benchmark:{benchmark}":
-                low, high = test.interval
-                return Estimate(test.b, (test.a + low, test.a + high))
-        return self.win_rate if benchmark == self.benchmark else None
-
 
 def needs_another_round(
     baseline: Result, candidate: Result, rounds: GateRounds, done: int, *, tolerance: float
@@ -124,9 +116,9 @@ def decide(
     if controls and candidate.pairs:
         check_controls(controls, candidate.pairs[0].grading.judge, baseline.label)
     _check_options(tolerance, allow_missing)
-    baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
-    pair = _games_played(baseline, candidate)
+    pair = _games_played(baseline, countable(on_questions(candidate, rounds.played(done))))
     missing = missing_games(baseline, candidate, pair, rounds, done, allow_missing, from_log)
+    baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
 
     # Is the candidate no worse?
     finished = done >= len(rounds.ids)
@@ -183,12 +175,13 @@ def decide_by_checks(
     *,
     tolerance: float,
     allow_missing: int,
+    from_log: bool,
 ) -> Decision:
     """With no judge. It raises as `decide` does."""
     check_answers(baseline, candidate)
     _check_options(tolerance, allow_missing)
-    refuse_unanswered(baseline, candidate, allow_missing)
-    comparison = compare(baseline, candidate, tolerance=tolerance, allow_missing=allow_missing)
+    missing = missing_answers(baseline, candidate, allow_missing, from_log)
+    comparison = compare(baseline, candidate, tolerance=tolerance, allow_missing=missing.games)
     main, measure = comparison.tests[0], check_measures(baseline, candidate)[0]
     all_wrong = replace(measure, b=Measured(dict.fromkeys(measure.b.values, 0.0)))
     if (
@@ -201,7 +194,7 @@ def decide_by_checks(
             f"{counted(main.items, 'answer')}, so even a model that passed none would be within "
             "noise of it. Mend the checks, or add questions"
         )
-    advice = list(comparison.advice)
+    advice = comparison.advice + missing.advice
     if (unchecked := questions - main.questions) > comparison.missing:
         advice.append(
             f"With no --judge, nothing grades the {counted(unchecked, 'question')} with no checks."
@@ -217,6 +210,7 @@ def decide_by_checks(
         questions_judged=main.questions,
         questions=questions,
         detectable=main.detectable,
+        too_long=missing.too_long,
     )
 
 

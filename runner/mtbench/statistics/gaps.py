@@ -9,6 +9,7 @@ from mtbench.folder.rows import Answer, Verdict
 from mtbench.statistics.measures import doubt_of
 from mtbench.statistics.types import Gap, QuestionTurn, State
 
+_STOPPED = "the gate had decided, so its counts and costs cover only the others"
 _CAUSES = {
     "failed": "the call failed",
     "refused": "the request was refused",
@@ -27,8 +28,9 @@ def state_and_gaps(result: Result, listed: Collection[str] = ()) -> tuple[State,
     gaps = _failures("answer", [row for row in result.answers if row.state != "answered"])
     # Imported judgments may be whole and yet come without their answers.
     unasked = result.plan.expected - len(result.answers)
-    if unasked > 0 and not (gradings and all(_is_whole(g) or g.dropped for g in gradings)):
-        gaps.append(Gap("answer", "missing", "not answered yet", unasked, []))
+    if unasked > 0 and not (gradings and all(_is_whole(graded) for graded in gradings)):
+        cause = _STOPPED if result.stopped_answering else "not answered yet"
+        gaps.append(Gap("answer", "missing", cause, unasked, []))
     work_remains = not gradings and any(gap.state != "refused" for gap in gaps)
     lacking = bool(gaps)
     for graded in gradings:

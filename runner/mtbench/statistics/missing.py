@@ -1,16 +1,19 @@
 """What the gate lacks: what another run may supply, and what can never be scored."""
 
+from itertools import chain
 from typing import NamedTuple
 
 from mtbench.folder.results import Game, Graded, Result
-from mtbench.folder.rows import Verdict
+from mtbench.folder.rows import Answer, Verdict
 from mtbench.statistics.gate_rounds import GateRounds
 from mtbench.words import counted
 from mtbench_backends.errors import Unavailable, UsageError, says_too_long
 
-# Of a log's games, this share may be left out as too long for a context. The second is for those
-# that the baseline answered and the candidate could not, which a user would call a drop.
-TOO_LONG_SHARE, TOO_LONG_FOR_CANDIDATE_SHARE = 0.2, 0.01
+# Of a log's games, this share may be left out as too long for a context. The second share is for
+# those that only the candidate makes too long, which could hide a drop.
+TOO_LONG_SHARE, TOO_LONG_BY_CANDIDATE_SHARE = 0.1, 0.01
+# An answer has run away if it is this many times the baseline's, and this many characters more.
+_RUNAWAY = (2, 2000)
 
 
 class Missing(NamedTuple):
@@ -23,7 +26,8 @@ class _Unscorable(NamedTuple):
     question: str
     who: str  # The label of the model that refused.
     error: str
-    baseline_answered: bool = False  # By a call of ours, where the candidate refused.
+    # It refused what the baseline's server took, or its answer ran away and filled the judge.
+    by_candidate: bool
 
 
 def missing_games(
@@ -37,88 +41,123 @@ def missing_games(
 ) -> Missing:
     """How many lack an answer, or lack a verdict though they are in the rounds played.
 
-    More than `allowed` is an error. Both results hold only the answers that count.
+    More than `allowed` is an error. Where answering stops early, later rounds add only refusals.
     """
     played, verdicts = rounds.played(done), {row.item: row for row in pair.verdicts}
-    games = list(candidate.attempted_games(pair))
-    expected = (
-        _expected(baseline, pair, played) if rounds.stops_answering else pair.grading.expected
-    )
-    waiting, unscorable = max(expected - len(games), 0), list[_Unscorable]()
-    labels = candidate.label, baseline.label
-    for game in games:
+    labels, unscorable = (candidate.label, baseline.label), list[_Unscorable]()
+    expected = pair.grading.expected
+    if rounds.stops_answering:
+        expected = _expected(baseline, pair, played)
+    waiting = expected
+    for game in candidate.attempted_games(pair):
         question, verdict = game.item[0], verdicts.get(game.item)
-        if "refused" in game.states:
-            unscorable.append(_refusal(game, labels))
+        refusal = _refusal(game.answers, labels) if "refused" in game.states else None
+        if rounds.stops_answering and question not in played:
+            if refusal and _is_counted(refusal.error, from_log):
+                unscorable.append(refusal)
+        elif refusal:
+            waiting -= 1
+            unscorable.append(refusal)
         elif game.states != {"answered"}:
-            waiting += 1
-        elif question not in played:
             continue
-        elif not verdict or verdict.state == "failed":
-            waiting += 1
-        elif verdict.state != "scored":
-            unscorable.append(_without_verdict(verdict, pair))
+        elif question not in played:
+            waiting -= 1
+        elif verdict and verdict.state != "failed":
+            waiting -= 1
+            if verdict.state != "scored":
+                unscorable.append(_without_verdict(verdict, game, pair))
+    too_long = _too_long(unscorable, expected) if from_log else []
+    return _within_allowance("game", (baseline, candidate), waiting, unscorable, too_long, allowed)
 
-    too_long = _too_long(unscorable, expected, rounds.size) if from_log else []
-    excused = set(too_long)
+
+def has_refusals(result: Result, from_log: bool) -> bool:
+    """Of the kind that --allow-missing counts, over all the questions."""
+    return any(r.state == "refused" and _is_counted(r.error, from_log) for r in result.answers)
+
+
+def _is_counted(refusal: str, from_log: bool) -> bool:
+    return not (from_log and says_too_long(refusal))
+
+
+def missing_answers(baseline: Result, candidate: Result, allowed: int, from_log: bool) -> Missing:
+    """The same for a gate with no judge."""
+    theirs, labels = {row.item: row for row in baseline.answers}, (candidate.label, baseline.label)
+    expected = candidate.plan.expected
+    waiting, unscorable = expected - len(candidate.answers), list[_Unscorable]()
+    for row in candidate.answers:
+        both = row, theirs.get(row.item)
+        states = {each.state if each else "missing" for each in both}
+        if "refused" in states:
+            unscorable.append(_refusal(both, labels))
+        elif states != {"answered"}:
+            waiting += 1
+    too_long = _too_long(unscorable, expected) if from_log else []
+    return _within_allowance(
+        "answer", (baseline, candidate), waiting, unscorable, too_long, allowed
+    )
+
+
+def _within_allowance(
+    noun: str,
+    sides: tuple[Result, Result],
+    waiting: int,
+    unscorable: list[_Unscorable],
+    too_long: list[_Unscorable],
+    allowed: int,
+) -> Missing:
+    baseline, candidate = sides
+    of, excused = f"of {candidate.label} against {baseline.label}", set(too_long)
     unscorable = [each for each in unscorable if each not in excused]
-    of = f"of {candidate.label} against {baseline.label}"
     if len(unscorable) > allowed:
         first = unscorable[0]
         raise UsageError(
-            f"{counted(len(unscorable), 'game')} {of} cannot be scored (question "
+            f"{counted(len(unscorable), noun)} {of} cannot be scored (question "
             f"{first.question}: {first.error}). To leave them out, add --allow-missing "
             f"{len(unscorable)}"
         )
     if (missing := waiting + len(unscorable)) > allowed:
+        rows = chain[Answer | Verdict](
+            baseline.answers, candidate.answers, *(p.verdicts for p in candidate.pairs)
+        )
+        cause = next((f" ({row.error})" for row in rows if row.state == "failed"), "")
         raise Unavailable(
-            f"no verdict yet on {counted(missing, 'game')} {of}; the same command tries again"
+            f"no verdict yet on {counted(missing, noun)} {of}{cause}; the same command tries again"
         )
     return Missing(missing + len(too_long), len(too_long), _on_too_long(too_long))
-
-
-def refuse_unanswered(baseline: Result, candidate: Result, allowed: int) -> None:
-    """For a gate with no judge. An answer that another run may supply is no usage error."""
-    lacking = {row.item for side in (baseline, candidate) for row in side.answers if not row.call}
-    failed = [
-        row for side in (baseline, candidate) for row in side.answers if row.state == "failed"
-    ]
-    if failed and len(lacking) > allowed:
-        raise Unavailable(
-            f"no answer yet to {counted(len(failed), 'turn')} ({failed[0].error}); "
-            "the same command tries again"
-        )
 
 
 def _expected(baseline: Result, pair: Graded, played: set[str]) -> int:
     """The games of these questions. The baseline has a row for each turn that it was asked."""
     turns = dict.fromkeys(played, 1)
     for row in baseline.answers:
-        turns[row.question] = max(turns[row.question], row.turn)
+        if row.question in played:
+            turns[row.question] = max(turns[row.question], row.turn)
     protocol = pair.grading.protocol
     return sum(turns.values()) * int(protocol["samples"]) * int(protocol["judge_samples"])
 
 
-def _refusal(game: Game, labels: tuple[str, str]) -> _Unscorable:
-    sides = zip(labels, game.answers, strict=False)
+def _refusal(answers: tuple[Answer | None, ...], labels: tuple[str, str]) -> _Unscorable:
+    """Both have the candidate's first."""
+    sides = zip(labels, answers, strict=False)
     who, row = next((label, row) for label, row in sides if row and row.state == "refused")
-    theirs = game.answers[-1]
+    theirs = answers[-1]
     answered = bool(theirs and theirs.state == "answered" and theirs.usage.calls)
     return _Unscorable(row.question, who, row.error, answered)
 
 
-def _without_verdict(verdict: Verdict, pair: Graded) -> _Unscorable:
+def _without_verdict(verdict: Verdict, game: Game, pair: Graded) -> _Unscorable:
+    ours, theirs, (times, more) = game.answers[0], game.answers[-1], _RUNAWAY
+    ran_away = bool(ours and theirs and ours.style[0] > times * theirs.style[0] + more)
     error = verdict.error or f"verdict {verdict.state}"
-    return _Unscorable(verdict.question, pair.grading.judge, error)
+    return _Unscorable(verdict.question, pair.grading.judge, error, ran_away)
 
 
-def _too_long(unscorable: list[_Unscorable], games: int, questions: int) -> list[_Unscorable]:
+def _too_long(unscorable: list[_Unscorable], games: int) -> list[_Unscorable]:
     """Those that are left out with no --allow-missing."""
     found = [each for each in unscorable if says_too_long(each.error)]
     # Two tokenizers disagree about a few conversations near the limit.
-    few = max(1, TOO_LONG_FOR_CANDIDATE_SHARE * min(games, questions))
-    if len({each.question for each in found if each.baseline_answered}) > few:
-        found = [each for each in found if not each.baseline_answered]
+    if sum(each.by_candidate for each in found) > max(1, TOO_LONG_BY_CANDIDATE_SHARE * games):
+        found = [each for each in found if not each.by_candidate]
     return found if len(found) <= TOO_LONG_SHARE * games else []
 
 

@@ -9,6 +9,7 @@ import re
 from itertools import cycle
 
 import orjson
+from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, FunctionCall, Message, Request
 from mtbench_backends.errors import Error, Refused, Transient, UsageError
@@ -20,13 +21,13 @@ _LATER_SYSTEM = "a system message after the first"
 _ALWAYS_FITS = 6_000  # Bytes. Even dense text of this size fits Ollama's default of 4,096 tokens.
 
 
-class HistoryCheck:
+class ConversationCheck:
     def __init__(self, name: str, probe: Backend, *, may_cut: bool) -> None:
         self._name, self._probe, self._may_cut = name, probe, may_cut
         self._probing = asyncio.Lock()
         # By part, and by whether tools come with it, since a template may branch on that.
         self._faults: dict[tuple[str, bool], Error | None] = {}
-        self._whole_bytes = self._whole_tokens = 0  # The most that were seen to arrive whole.
+        self._whole_bytes = _ALWAYS_FITS  # The most that are known to arrive whole.
 
     async def refuse_ignored_parts(self, request: Request) -> None:
         for part in _parts_of(request):
@@ -38,26 +39,30 @@ class HistoryCheck:
             if fault := self._faults[key]:
                 raise type(fault)(str(fault))
 
-    async def refuse_dropped_turns(self, request: Request, tokens: int) -> None:
-        """Dropping whole turns leaves any count of tokens, so each new longest history is tried."""
-        if not self._may_cut or self._fits(request, tokens):
+    async def refuse_dropped_turns(self, request: Request) -> None:
+        """Dropping whole turns leaves any count of tokens, so each new longest history is tried.
+
+        This comes before the request itself, so that no paid reply has to wait for it.
+        """
+        if self._fits(request):
             return
         async with self._probing:
-            if self._fits(request, tokens):
+            if self._fits(request):
                 return
+            longer = lengthened(request)
             try:
-                longer = await self._tokens(lengthened(request))
+                long = await self._tokens(longer)
+                short = await self._tokens(replace(longer, messages=request.messages))
             except Refused:  # This server rejects a prompt that does not fit, so it cuts none.
-                longer = 0
-            if abs(longer - tokens) < LEAST_GROWTH:
-                raise cut_prompt(self._name, tokens)
-            self._whole_bytes = max(self._whole_bytes, request.size)
-            self._whole_tokens = max(self._whole_tokens, tokens)
+                return
+            if abs(long - short) < LEAST_GROWTH:
+                raise cut_prompt(self._name, short)
+            self._whole_bytes = request.size
 
-    def _fits(self, request: Request, tokens: int) -> bool:
-        size, turns = request.size, sum(m["role"] != "system" for m in request.messages)
-        known = size <= self._whole_bytes and tokens <= self._whole_tokens
-        return known or turns < 2 or size <= _ALWAYS_FITS
+    def _fits(self, request: Request) -> bool:
+        if not self._may_cut or sum(each["role"] != "system" for each in request.messages) < 2:
+            return True
+        return request.size <= self._whole_bytes
 
     async def _fault_in(self, part: str, with_tools: bool) -> Error | None:
         try:
