@@ -13,9 +13,12 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.types import Question
 from mtbench.running.rounds import GateRule, Rule
 
-# While this many games of the first round, or more, give a win rate below this, no later question
-# is begun. That decides nothing, but the round's long answers then end sooner on an emptier GPU.
-_LOOKS_BROKEN = (12, 0.25)
+# While the first round's games give a win rate below this, no later question is begun. That decides
+# nothing, but the round's long answers then end sooner on an emptier GPU.
+_LOOKS_BROKEN = 0.25
+# Until that many games are judged, this many conversations are under way: enough to fill a usual
+# batch of 256, and too few to leave a long queue at the server.
+_FEWEST_GAMES, _AT_FIRST = 12, 320
 Tasks = list[asyncio.Task[None]]  # The baseline's answering, unless its answers are stored.
 
 
@@ -26,11 +29,11 @@ class EarlyStop:
         self._folder = folder
         self._plans: dict[tuple[str, str], Plan] = {}  # By label and benchmark.
         self._round = 0  # The one that is being judged.
-        self._awaited: list[tuple[str, AnswerItem]] | None = (
-            None  # Of that round, with their plans.
-        )
+        # Its answers that have not come yet, each after its plan's id.
+        self._awaited: list[tuple[str, AnswerItem]] | None = None
         self._rounds: list[list[tuple[Plan, Question]]] = []
         self._first_games: list[float] = []  # The candidate's points.
+        self._under_way = 0  # Conversations.
         self._ended = False
         self._moved = asyncio.Event()
 
@@ -103,14 +106,20 @@ class EarlyStop:
                 while (
                     self._round < number
                     and not self._ended
-                    and (first_new or self._looks_broken)
+                    and (first_new or self._holds_back)
                     and all(task.done() for task in baseline)
                 ):
                     self._moved.clear()
                     await self._moved.wait()
                 if self.decided:
                     return
+                self._under_way += each[0].samples
                 yield each
+
+    def count_conversation(self) -> None:
+        """One has ended."""
+        self._under_way -= 1
+        self._moved.set()
 
     def _was_decided(self, plans: list[Plan]) -> bool:
         """Whether an earlier run stopped early on these answers."""
@@ -119,9 +128,13 @@ class EarlyStop:
         return any(mark and mark.state == "dropped" for mark in marks)
 
     @property
-    def _looks_broken(self) -> bool:
-        (fewest, win_rate), games = _LOOKS_BROKEN, self._first_games
-        return not self._round and len(games) >= fewest and sum(games) < win_rate * len(games)
+    def _holds_back(self) -> bool:
+        """Whether later rounds must wait for more of the first."""
+        if self._round:
+            return False
+        if len(games := self._first_games) < _FEWEST_GAMES:
+            return self._under_way >= _AT_FIRST
+        return sum(games) < _LOOKS_BROKEN * len(games)
 
     @property
     def _has_all_plans(self) -> bool:

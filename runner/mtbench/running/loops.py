@@ -99,7 +99,9 @@ class Evaluation:
             await self._ask(model, self._questions(plans), priority)
         await finish_answering(run, tally, model, plans)
 
-    async def _ask(self, model: Candidate, questions: Questions, priority: int) -> None:
+    async def _ask(
+        self, model: Candidate, questions: Questions, priority: int, stop: EarlyStop | None = None
+    ) -> None:
         """The first loop: all questions at once, and each one's turns in order."""
         folder, tally, slots = self._run.folder, self._tally, model.model.slots
 
@@ -109,6 +111,8 @@ class Evaluation:
                     self._put(priority, plan, answer)
             finally:
                 slots.release()
+                if stop:
+                    stop.count_conversation()
 
         async with asyncio.TaskGroup() as conversations, self._entry_locks[slots]:
             async for plan, question in questions:
@@ -124,7 +128,9 @@ class Evaluation:
         if self._tally.problems:
             stop.end()
         async with asyncio.TaskGroup() as tasks:
-            asking = tasks.create_task(self._ask(model, stop.questions(plans, baseline), priority))
+            asking = tasks.create_task(
+                self._ask(model, stop.questions(plans, baseline), priority, stop)
+            )
             if model.runs_on_own_gpus:  # A provider would bill the calls under way anyway.
                 deciding = tasks.create_task(stop.wait_for_decision())
                 await asyncio.wait([asking, deciding], return_when=asyncio.FIRST_COMPLETED)
