@@ -117,6 +117,33 @@ def test_a_result_with_no_id_answers_the_tool_that_it_names(log):
     assert weather["function"]["arguments"] == '{"city":"Oslo"}'
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status": "EXPIRED", "content": [{"type": "text", "text": "30 days"}]},
+        [{"type": "text", "text": "hi", "sender": "Bob"}],
+        [],
+    ],
+)
+def test_a_tools_data_is_sent_whole(log, result):
+    row = {"messages": [CHAT[1], said("assistant", "", tool_calls=[CALL]), said("tool", result)]}
+    assert json.loads(read_pool(log([row])).questions[0].tool_steps[-1]["content"]) == result
+
+
+def test_only_the_last_of_two_replies_is_left_out(log):
+    messages = [CHAT[1], said("assistant", "Hello"), said("system", "In French."), CHAT[-1]]
+    (question,) = read_pool(log([{"messages": messages}]), logged_replies=True).questions
+    assert [*sent(question), question.logged] == messages
+
+
+def test_a_prompt_beside_its_one_turn_keeps_its_seed(log):
+    row = {"prompt_id": "a", "prompt": "Describe 1."}
+    alone, beside = (
+        read_pool(log([each])).questions for each in (row, row | {"messages": CHAT[1:3]})
+    )
+    assert alone == beside
+
+
 def test_a_question_beside_some_other_conversation_is_asked_itself(log, write):
     rows = [{"question": f"Sum up {n}.", "conversation": CHAT} for n in range(3)]
     sheet = write(

@@ -1,5 +1,6 @@
 """The gate on chat logs and large sets: --detect, logged replies, and an early end to answering."""
 
+import asyncio
 import json
 
 import pandas
@@ -182,7 +183,7 @@ def test_a_good_model_is_decided_on_whole_rounds_and_no_earlier_than_a_fifth(lab
     done = large("good")
     judged = done.json["questions_judged"]
     assert done.status == 0 and judged in (160, 320, 400, 480)
-    assert {test["questions"] for test in done.json["tests"]} == {judged}
+    assert {test["questions"] for test in done.json["tests"]} <= {160, 320, 400, 480, 560, 640}
     assert judged <= len(answered(lab, "good")) < 800
 
 
@@ -227,6 +228,31 @@ def test_a_candidate_that_refuses_is_asked_everything_and_all_refusals_count(lab
     lab.server.intercept = refusing
     done = large("good", "--allow-missing=20")
     assert done.status == 2 and "--allow-missing 32" in done.err
+
+
+def test_answers_that_are_in_count_although_their_round_was_not_judged(lab, gate, log):
+    log([logged(number) | {"pattern": "quality"} for number in range(600)])
+
+    async def late_failures(request, body):
+        if body["model"] == "good" and is_work(body) and len(answered(lab, "good")) > 560:
+            return reply("Wrong.")
+        return None
+
+    async def once_all_is_answered(request, body):
+        while is_work(body) and len(answered(lab, "good")) < 600:
+            await asyncio.sleep(0.05)
+
+    lab.server.intercept, lab.judge.intercept = late_failures, once_all_is_answered
+    done = gate(lab.model("good"), "--concurrency=8")
+    assert [test["name"] for test in done.json["tests"] if not test["passed"]] == ["check:all"]
+    assert done.json["questions_judged"] < 600
+
+
+def test_a_category_that_the_candidate_cannot_take_is_no_pass(lab, gate, log):
+    log([logged(n) | {"category": "long" if n < 8 else "short"} for n in range(100)])
+    too_long(lab, range(8), {"good"})
+    done = gate(lab.model("good"), baseline="logged")
+    assert done.status == 2 and "--allow-missing 8" in done.err
 
 
 def test_a_rerun_whose_baseline_is_gone_ends(lab, large):

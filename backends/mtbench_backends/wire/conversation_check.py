@@ -11,14 +11,16 @@ from itertools import cycle
 import orjson
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, FunctionCall, Message, Request
+from mtbench_backends.calls import Backend, FunctionCall, Message, Request, text_of
 from mtbench_backends.errors import Error, Refused, Transient, UsageError
 from mtbench_backends.wire.fields import ABOUT_TOOLS
 from mtbench_backends.wire.server_faults import LEAST_GROWTH, MORE_WORDS, cut_prompt, lengthened
 
 TOOLS, _CALLS, _RESULTS = "tools", "tool calls", "tool results"
 _LATER_SYSTEM = "a system message after the first"
-_ALWAYS_FITS = 6_000  # Bytes. Even dense text of this size fits Ollama's default of 4,096 tokens.
+# Bytes, and pieces of about a token. This much fits Ollama's default of 4,096 tokens.
+_ALWAYS_FITS = (6_000, 3_000)
+_PIECE = re.compile(r"[A-Za-z]{1,6}|\S")  # A table of digits has many more than prose of its size.
 
 
 class ConversationCheck:
@@ -27,7 +29,7 @@ class ConversationCheck:
         self._probing = asyncio.Lock()
         # By part, and by whether tools come with it, since a template may branch on that.
         self._faults: dict[tuple[str, bool], Error | None] = {}
-        self._whole_bytes = _ALWAYS_FITS  # The most that are known to arrive whole.
+        self._whole_bytes, self._whole_pieces = _ALWAYS_FITS  # The most known to arrive whole.
 
     async def refuse_ignored_parts(self, request: Request) -> None:
         for part in _parts_of(request):
@@ -57,12 +59,15 @@ class ConversationCheck:
                 return
             if abs(long - short) < LEAST_GROWTH:
                 raise cut_prompt(self._name, short)
-            self._whole_bytes = request.size
+            self._whole_bytes = max(self._whole_bytes, request.size)
+            self._whole_pieces = max(self._whole_pieces, _pieces(request))
 
     def _fits(self, request: Request) -> bool:
         if not self._may_cut or sum(each["role"] != "system" for each in request.messages) < 2:
             return True
-        return request.size <= self._whole_bytes
+        if (size := request.size) <= self._whole_pieces:
+            return size <= self._whole_bytes
+        return size <= self._whole_bytes and _pieces(request) <= self._whole_pieces
 
     async def _fault_in(self, part: str, with_tools: bool) -> Error | None:
         try:
@@ -78,6 +83,10 @@ class ConversationCheck:
 
     async def _tokens(self, request: Request) -> int:
         return (await self._probe(request)).usage.input_tokens
+
+
+def _pieces(request: Request) -> int:
+    return sum(len(_PIECE.findall(text_of(message))) for message in request.messages)
 
 
 def ignored(name: str, part: str) -> Error:

@@ -1,7 +1,6 @@
 """One row of a chat log: OpenAI's `messages`, TRL's `prompt` or ShareGPT's `conversations`."""
 
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
@@ -26,7 +25,7 @@ _KEYS = frozenset(
 )
 _LIST_AS_TEXT = re.compile(r"\s*\[\s*\{")
 _USER_AS_TEXT = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
-_PART_TYPES = ("text", "image", "image_url", "input_image", "audio", "input_audio", "video", "file")
+_MEDIA_PARTS = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file")
 _MAX_DEPTH = 50
 
 
@@ -88,10 +87,10 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     while start < end and messages[start]["role"] == "system":
         start += 1
     # A note after the reply, such as "The chat has ended", is no part of what was asked.
-    while end > start and messages[end - 1]["role"] in ("assistant", "system"):
-        end -= 1
-    while end < len(messages) and messages[end]["role"] == "system":
-        end += 1
+    spoken = [each["role"] for each in messages if each["role"] != "system"]
+    for role in ("system", "assistant") if spoken[-1:] == ["assistant"] else ():
+        while end > start and messages[end - 1]["role"] == role:
+            end -= 1
     last = end - 1
     while last >= 0 and messages[last]["role"] != "user":
         last -= 1
@@ -133,9 +132,12 @@ def _is_list(value: Any) -> bool:
 def _is_part_of(question: Any, messages: Any) -> bool:
     if not isinstance(question, str):
         return isinstance(question, list) and not all(isinstance(each, str) for each in question)
-    with suppress(ValueError):
-        return any(question.strip() in _message(m)["content"] for m in _list_in(messages, ""))
-    return True  # `read_conversation` names the fault.
+    listed: list[Any] = []
+    try:
+        listed = _list_in(messages, "")
+        return any(question.strip() == _message(each)["content"].strip() for each in listed)
+    except ValueError:  # If they are messages, such as with an image, the row is unusable.
+        return any(isinstance(each, dict) and each.keys() & {"role", "from"} for each in listed)
 
 
 @lru_cache(maxsize=1024)
@@ -180,10 +182,8 @@ def _message(logged: Any) -> Message:
     calls = _decoded(calls, "tool_calls") if calls else []
     if logged.get("audio") or logged.get("images"):
         raise ValueError("a message has audio or images, and only text can be sent")
-    if role == "tool" and isinstance(content, dict) and _is_parts(content.get("content")):
-        content = content["content"]  # MCP's.
-    if role == "tool" and not isinstance(content, str) and not _is_parts(content):
-        content = msgspec.json.encode(content).decode()
+    if role == "tool" and not isinstance(content, str):
+        content = _tool_result(content)
     if content is None and not calls and role != "assistant":
         raise ValueError('a message has no "content"')
     message: Message = {"role": role, "content": _text(content)}
@@ -196,15 +196,18 @@ def _message(logged: Any) -> Message:
     return message
 
 
-def _is_parts(content: Any) -> bool:
-    """As against a tool's result that is a list."""
-    parts = content if isinstance(content, list) else []
-    return any(
-        isinstance(part, dict)
-        and part.get("type") in _PART_TYPES
-        and any(key in part for key in (part["type"], "data", "source"))
-        for part in parts
-    )
+def _tool_result(content: Any) -> str:
+    """Data goes as JSON. Text parts are joined, and media are refused, also in MCP's form."""
+    inner = content.get("content") if isinstance(content, dict) else content
+    parts = [each for each in inner if isinstance(each, dict)] if isinstance(inner, list) else []
+    for part in parts:
+        if (kind := part.get("type")) in _MEDIA_PARTS and part.keys() & {kind, "data", "source"}:
+            raise ValueError(f'a message has a part of type "{kind}", and only text can be sent')
+    if parts == content != [] and all(
+        p.keys() == {"type", "text"} and p["type"] == "text" for p in parts
+    ):
+        return _text(parts)
+    return msgspec.json.encode(content).decode()
 
 
 def _text(content: Any) -> str:

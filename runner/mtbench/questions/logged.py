@@ -10,10 +10,12 @@ _MOST_TOKENS = 16_384
 
 
 def logged_text(question: Question) -> str:
-    """As a judge would see it from a model."""
+    """As a judge would see it from a model. It is empty if the reply cannot stand for one."""
     if not (logged := question.logged):
         return ""
     text, calls = logged["content"], [call["function"] for call in logged.get("tool_calls", [])]
+    if calls and not question.tools:  # No model could call a tool that it is not offered.
+        return ""
     if question.tools and not calls:
         text, calls = split_calls(text, question.tools)
     return Reply(text, tool_calls=calls).answer

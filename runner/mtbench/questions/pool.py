@@ -127,7 +127,7 @@ class _LogCounts:
         if self.duplicates:
             yield f"Left out: {counted(self.duplicates, 'duplicate')}."
         if self.without_reply:
-            yield f"Left out: {self.without_reply:,} with no logged reply."
+            yield f"Left out: {self.without_reply:,} with no logged reply to play against."
         if self.unusable:
             yield f"Left out: {counted(self.unusable.total(), 'unusable row')}: {self.faults()}."
         if self.without_id:

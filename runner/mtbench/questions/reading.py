@@ -123,8 +123,8 @@ def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) ->
     hashed, has_id = content_hash(question), bool(question.id)
     if not has_id:
         question = replace(question, id=_default_id(hashed))
-    # Release 0.3.0 read a lone "prompt" too, and seeded it by its id.
-    elif heading and (question.context or not _is_question(heading)):
+    # Release 0.3.0 asked any row's "prompt", and seeded it by its id.
+    elif question.context or not any(map(_is_question, row)):
         question = replace(question, seed_id=_default_id(hashed))
     return LogRow(question, hashed, characters, has_id, ignored)
 

@@ -4,7 +4,9 @@ The run calls `needs_another_round` after each round, and `decide` at the end. A
 only if a drop could have been seen.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import field
 from msgspec.structs import asdict, replace
@@ -15,6 +17,7 @@ from mtbench.statistics.compare import (
     MAIN_ALPHA,
     WORSE_QUESTIONS_SHOWN,
     Comparison,
+    Test,
     WorseQuestion,
     check_measures,
     compare,
@@ -118,6 +121,9 @@ def decide(
     _check_options(tolerance, allow_missing)
     pair = _games_played(baseline, countable(on_questions(candidate, rounds.played(done))))
     missing = missing_games(baseline, candidate, pair, rounds, done, allow_missing, from_log)
+    answered = _in_rounds(
+        baseline, candidate, rounds, max(done, _rounds_answered(baseline, candidate, rounds))
+    )
     baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
 
     # Is the candidate no worse?
@@ -130,9 +136,10 @@ def decide(
     others = [] if finished else _judge_free_tests(baseline, candidate, rounds, done, tolerance)
     if not (finished or is_clear(judged, others, rounds)):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
-    checks = check_measures(baseline, candidate)
-    tests = [test.reported() for test in judged]
-    tests += secondary_tests(baseline, candidate, checks, JUDGE_FREE_ALPHA, tolerance)
+    judge_free = _final_judge_free_tests(baseline, candidate, tolerance)
+    if rounds.stops_answering and all(test.passed for test in judge_free):
+        judge_free = _final_judge_free_tests(*answered, tolerance)  # Later rounds cost no more.
+    tests = [test.reported() for test in judged] + judge_free
     failed = [test.name for test in tests if not test.passed]
 
     # Longer answers can hide a drop, so they block a pass. A failure holds in spite of them.
@@ -247,6 +254,19 @@ def _in_rounds(
             for side in (baseline, candidate)
         )
     return baseline, countable(on_questions(candidate, played))
+
+
+def _rounds_answered(baseline: Result, candidate: Result, rounds: GateRounds) -> int:
+    """How many the candidate has answered whole, from the first on."""
+    ours = Counter((row.question, row.turn) for row in candidate.answers)
+    samples = candidate.plan.samples
+    lacking = {row.question for row in baseline.answers if ours[row.question, row.turn] < samples}
+    return len(list(takewhile(lacking.isdisjoint, rounds.ids)))
+
+
+def _final_judge_free_tests(baseline: Result, candidate: Result, tolerance: float) -> list[Test]:
+    checks = check_measures(baseline, candidate)
+    return secondary_tests(baseline, candidate, checks, JUDGE_FREE_ALPHA, tolerance)
 
 
 def _judge_free_tests(

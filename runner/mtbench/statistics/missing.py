@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mtbench.folder.results import Game, Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.statistics.gate_rounds import GateRounds
+from mtbench.statistics.sequential import FEWEST_IN_A_CATEGORY
 from mtbench.words import counted
 from mtbench_backends.errors import Unavailable, UsageError, says_too_long
 
@@ -13,7 +14,7 @@ from mtbench_backends.errors import Unavailable, UsageError, says_too_long
 # those that only the candidate makes too long, which could hide a drop.
 TOO_LONG_SHARE, TOO_LONG_BY_CANDIDATE_SHARE = 0.1, 0.01
 # An answer has run away if it is this many times the baseline's, and this many characters more.
-_RUNAWAY = (2, 2000)
+_RUNAWAY = (2, 1000)
 
 
 class Missing(NamedTuple):
@@ -28,6 +29,7 @@ class _Unscorable(NamedTuple):
     error: str
     # It refused what the baseline's server took, or its answer ran away and filled the judge.
     by_candidate: bool
+    by_baseline: bool = False  # It refused too, so no model could have done better.
 
 
 def missing_games(
@@ -67,6 +69,10 @@ def missing_games(
             if verdict.state != "scored":
                 unscorable.append(_without_verdict(verdict, game, pair))
     too_long = _too_long(unscorable, expected) if from_log else []
+    for ids in rounds.groups.values():  # A category must not go untested in this way.
+        lost = {each.question for each in too_long if each.question in ids and not each.by_baseline}
+        if len(ids) >= FEWEST_IN_A_CATEGORY and 2 * len(lost & played) > len(ids & played):
+            too_long = [each for each in too_long if each.question not in lost]
     return _within_allowance("game", (baseline, candidate), waiting, unscorable, too_long, allowed)
 
 
@@ -142,7 +148,8 @@ def _refusal(answers: tuple[Answer | None, ...], labels: tuple[str, str]) -> _Un
     who, row = next((label, row) for label, row in sides if row and row.state == "refused")
     theirs = answers[-1]
     answered = bool(theirs and theirs.state == "answered" and theirs.usage.calls)
-    return _Unscorable(row.question, who, row.error, answered)
+    refused = bool(theirs and theirs.state == "refused")
+    return _Unscorable(row.question, who, row.error, answered, refused)
 
 
 def _without_verdict(verdict: Verdict, game: Game, pair: Graded) -> _Unscorable:
