@@ -12,7 +12,8 @@ from mtbench.words import counted
 def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
     """`brief` is for a terminal: shorter quotes, and the outcome last, next to the prompt."""
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
-    on = f"on {comparison.benchmark}"
+    own = comparison.question_set if isinstance(comparison, Decision) else ""
+    on = f"on {own or comparison.benchmark}"
     document: Document = [
         Line(f"A is {comparison.a} and B is {comparison.b}, {on}{judge}.", "strong"),
         table_of(["Test", "A", "B", "Change", "Interval", "Result"], _test_rows(comparison)),

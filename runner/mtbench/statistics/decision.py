@@ -12,6 +12,7 @@ from msgspec import field
 from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.comparable import check_answers, check_verdicts, differences_in_words
 from mtbench.statistics.compare import (
     MAIN_ALPHA,
@@ -74,6 +75,7 @@ class Decision(Comparison, frozen=True, kw_only=True):
     questions: int
     detectable: float  # The drop in win rate that the rule catches 80% of the time.
     controls: Controls | None = None  # None with --no-controls.
+    question_set: str = ""  # Its name, unless it is a whole benchmark or several.
     too_long: int = 0  # The part of `missing` that did not fit a model's context.
 
     # Of the command.
@@ -170,6 +172,7 @@ def decide(
         questions=rounds.size,
         detectable=tests[0].detectable,
         controls=controls,
+        question_set="" if _benchmarks_in(rounds) else _question_set(candidate),
         too_long=missing.too_long,
     )
     return replace(decision, advice=[*decision.advice, *_on_length(decision, lengths)])
@@ -217,6 +220,7 @@ def decide_by_checks(
         questions_judged=main.questions,
         questions=questions,
         detectable=main.detectable,
+        question_set=_question_set(candidate),
         too_long=missing.too_long,
     )
 
@@ -289,6 +293,11 @@ def _games_played(baseline: Result, candidate: Result) -> Graded:
     check_verdicts(baseline, candidate, [], pairs)
     (pair,) = pairs
     return pair
+
+
+def _question_set(result: Result) -> str:
+    plan = result.plan
+    return "" if plan.questions == BENCHMARKS[plan.benchmark].title else plan.questions
 
 
 def _benchmarks_in(rounds: GateRounds) -> list[str]:
