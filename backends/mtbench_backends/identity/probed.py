@@ -58,12 +58,14 @@ class Replayer:
         if not (fresh := self._unstored.get(call.request)):
             try:
                 fresh = await self._remote(call.request)
+                self._unstored.keep(call.request, fresh)
             except Refused:
                 return False
-            if self._remote.lost_connections == first.lost_connections:
-                self._unstored.keep(call.request, fresh)
-            else:  # The server may have restarted, with other weights than were probed.
-                self._unstored.discard(fresh)
+            finally:
+                # The server may have restarted with other weights, and those may have replied
+                # before the loss was noticed.
+                if self._remote.lost_connections != first.lost_connections:
+                    self._unstored.discard_all()
         if not self._reader:
             return _text(stored) == _text(fresh)
         if stored.text == fresh.text or first.result.fingerprint:
