@@ -33,7 +33,19 @@ def umpire(other_way: float) -> Judge:
     return lambda worth, luck: float((worth % 2 == 0) != (luck.random() < other_way))
 
 
-async def night(then: Judge, now: Judge, luck: random.Random) -> tuple[bool, int]:
+def checker(other_way: float, leniency: float = 0.0) -> Judge:
+    """On criteria, of which about half are met. `leniency` is its change in pass rate."""
+
+    def check(worth: float, luck: random.Random) -> float:
+        met = float((worth >= 9) != (luck.random() < other_way))
+        return float(leniency > 0) if luck.random() < 2 * abs(leniency) else met
+
+    return check
+
+
+async def night(
+    then: Judge, now: Judge, luck: random.Random, pass_or_fail: bool = False
+) -> tuple[bool, int]:
     """Whether the two pass for one judge, and the judgments that it took."""
     worths = luck.choices(range(1, 11), RATINGS, k=STORED)
     stored = [
@@ -46,14 +58,18 @@ async def night(then: Judge, now: Judge, luck: random.Random) -> tuple[bool, int
         asked.append(request)
         return Reply(str(now(request.seed or 0, luck)))
 
-    reader = SimpleNamespace(share_of_scale=lambda reply: float(reply.text))
+    reader = SimpleNamespace(
+        share_of_scale=lambda reply, stored: float(reply.text), pass_or_fail=pass_or_fail
+    )
     return await grades_alike(stored, ask, reader), len(asked)
 
 
-async def rates(then: Judge, now: Judge, nights: int) -> tuple[float, float]:
+async def rates(
+    then: Judge, now: Judge, nights: int, pass_or_fail: bool = False
+) -> tuple[float, float]:
     """The share of nights on which they pass for one, and the mean number of judgments."""
     luck = random.Random(0)
-    outcomes = [await night(then, now, luck) for _ in range(nights)]
+    outcomes = [await night(then, now, luck, pass_or_fail) for _ in range(nights)]
     return sum(alike for alike, _ in outcomes) / nights, sum(n for _, n in outcomes) / nights
 
 
@@ -78,6 +94,18 @@ async def main(nights: int) -> None:
         rows[-1] += [""] * 3
     header = ["Noise", "Judgments", "False alarms", "Misses +0.9", "Misses -0.9", "Misses +0.5"]
     table(f"Grading again, {nights:,} nights each", header, rows)
+
+    rows = []
+    for share in (0.0, 0.02, 0.05):
+        same, asked = await rates(checker(share), checker(share), nights, True)
+        missed = [
+            (await rates(checker(share), checker(share, shift), nights, True))[0]
+            for shift in (0.15, -0.15, 0.05)
+        ]
+        figures = (f"{each:.2%}" for each in (1 - same, *missed))
+        rows.append([f"{share:.0%} of verdicts the other way", f"{asked:.0f}", *figures])
+    header[3:] = ["Misses +15 points", "Misses -15 points", "Misses +5 points"]
+    table("The same for yes-or-no verdicts", header, rows)
 
 
 if __name__ == "__main__":

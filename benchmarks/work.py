@@ -18,7 +18,7 @@ from mtbench.questions.benchmarks import (
     MT_BENCH_REFERENCES,
 )
 from mtbench.questions.load import QuestionSettings
-from mtbench.questions.prompts import FIVE_WAY
+from mtbench.questions.prompt_rules import FIVE_WAY
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 

@@ -92,6 +92,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     key: str = ""
     # The tools that the model may call, as in OpenAI's chat API. Nothing is executed.
     tools: list[dict[str, Any]] = []
+    # OpenAI's `json_schema` for the reply. Only providers that are known to take it are sent it.
+    schema: dict[str, Any] | None = None
 
     @property
     def texts(self) -> list[str]:

@@ -171,8 +171,8 @@ def _refuse_for_the_gate(settings: GateSettings) -> None:
         raise UsageError("--detect and --limit both choose how many questions; give only one")
     if settings.detect and settings.detect <= settings.win_rate_tolerance:
         raise UsageError("--detect must be above --win-rate-tolerance, which accepts such a drop")
-    if settings.mode not in (None, "one-token", "pairwise"):
-        raise UsageError("the gate's --mode is one-token or pairwise")
+    if settings.mode not in (None, "one-token", "pairwise", "pass-fail"):
+        raise UsageError("the gate's --mode is one-token, pairwise or pass-fail")
 
 
 def _refuse_contradictions(settings: RunSettings) -> None:

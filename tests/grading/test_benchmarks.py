@@ -53,9 +53,10 @@ def digest(bodies):
 
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        place = f"/datasets/{benchmarks.ALPACA_DATASET}/resolve/{benchmarks.ALPACA_REVISION}"
+        hub = benchmarks.LENGTH_TABLE.hub
+        place = f"/datasets/{hub.dataset}/resolve/{hub.commit}"
         self.send_response(200 if self.server.up and self.path == f"{place}/df_gamed.csv" else 404)
-        self.send_header("X-Repo-Commit", benchmarks.ALPACA_REVISION)
+        self.send_header("X-Repo-Commit", hub.commit)
         self.send_header("ETag", '"table"')
         self.send_header("Content-Length", str(len(TABLE)))
         self.end_headers()

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from mtbench.grading.mode import TurnToGrade
 from mtbench.grading.modes import MODES
-from mtbench.questions.prompts import FIVE_WAY, NAMES, PREFERENCE
+from mtbench.questions.prompt_rules import FIVE_WAY, NAMES, PREFERENCE
 from mtbench.questions.types import Benchmark, Prompt, Question
 from tests.tool_use import WEATHER, calling, said
 

@@ -10,7 +10,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions import benchmarks
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import QuestionSettings
-from mtbench.questions.prompts import NAMES
+from mtbench.questions.prompt_rules import NAMES
 from mtbench.questions.types import REFERENCED_CATEGORIES, TEMPERATURES
 
 ARENA_1, ARENA_2 = BENCHMARKS["arena-hard-v0.1"], BENCHMARKS["arena-hard-v2.0"]
@@ -94,7 +94,7 @@ def stand_in_files(monkeypatch, write, files):
 def stand_in_arena_prompts(monkeypatch, **texts):
     for name, text in texts.items():
         hashed = hashlib.sha256(text.encode()).hexdigest()
-        monkeypatch.setitem(benchmarks.ARENA_PROMPT_SHA256, name, hashed)
+        monkeypatch.setitem(benchmarks.PROMPT_SHA256, name, hashed)
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ class Replayer:
             return _text(stored) == _text(fresh)
         if stored.text == fresh.text or first.result.fingerprint:
             return stored.text == fresh.text
-        then, now = self._reader.share_of_scale(stored), self._reader.share_of_scale(fresh)
+        then, now = (self._reader.share_of_scale(each, stored) for each in (stored, fresh))
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
 

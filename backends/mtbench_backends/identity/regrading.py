@@ -28,6 +28,7 @@ ROUNDS = (3, 8, 16, 32, 48, 64, 96)  # The items that have been graded again aft
 _READ = 256  # Stored replies that they are chosen from.
 # Shares of the scale. On ratings from 1 to 10, the first is 0.9 points.
 _SHIFT, _SHIFT_IN_GAMES = 0.1, 1 / 3
+_SHIFT_IN_PASSES, _FEWEST_PASSES = 0.15, 32  # A shift of that size leaves 32 alike once in 180.
 _USUAL_NOISE = 0.06  # Assumed of a judge until its own shows, with the weight of two items.
 # Log odds. A false alarm pays for every judgment again, and a miss gives a wrong result.
 _ODDS_OF_ANOTHER, _ODDS_OF_THE_SAME = 9.0, 6.0
@@ -38,8 +39,12 @@ _LONG = 200  # Characters that only the same weights would write again.
 class VerdictReader(Protocol):
     """The grading modes lie above this package, so the runner supplies it."""
 
-    def share_of_scale(self, reply: Reply) -> float | None:
-        """A judge's verdict from 0 to 1, or None if the reply holds none."""
+    @property
+    def pass_or_fail(self) -> bool:
+        """Whether its verdicts are only those two, so that a lenient judge changes just a few."""
+
+    def share_of_scale(self, reply: Reply, stored: Reply) -> float | None:
+        """A judge's verdict from 0 to 1, read as `stored` is; or None if the reply holds none."""
 
 
 class Regrader:
@@ -137,14 +142,16 @@ class Regrader:
 
 async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictReader) -> bool:
     """`stored` begins with the oldest, so that a slow drift adds up until it shows."""
-    items = [
+    readable = (
         (call.request, call.reply, then)
-        for call in islice(stored, _READ)
+        for call in stored
         # A request for the verdict alone holds the judgment, so any judge would repeat it.
         if all(message["role"] != "assistant" for message in call.request.messages)
         and call.reply
-        and (then := reader.share_of_scale(call.reply)) is not None
-    ]
+        and (then := reader.share_of_scale(call.reply, call.reply)) is not None
+    )
+    items = list(islice(readable, _READ))
+    shift = _SHIFT_IN_PASSES if reader.pass_or_fail else None
     if _shift_in([then for *_, then in items]) < _SHIFT_IN_GAMES:
         items.sort(key=lambda item: item[2] in (0, 1))  # These can move only one way.
 
@@ -164,22 +171,25 @@ async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictR
             return True  # It will give no verdict to set against the old ones, either.
         pairs = [
             (then, now)
-            for (*_, then), new in both
-            if (now := reader.share_of_scale(new)) is not None
+            for (_, old, then), new in both
+            if (now := reader.share_of_scale(new, old)) is not None
         ]
         last = count >= min(len(items), ROUNDS[-1])
-        if (last or count > ROUNDS[0]) and (verdict := decide(pairs, last=last)) is not None:
+        enough = last or (count >= _FEWEST_PASSES if shift else count > ROUNDS[0])
+        if enough and (verdict := decide(pairs, last=last, shift=shift)) is not None:
             return verdict
     raise AssertionError("the last round always decides")
 
 
-def decide(pairs: list[tuple[float, float]], *, last: bool) -> bool | None:
+def decide(
+    pairs: list[tuple[float, float]], *, last: bool, shift: float | None = None
+) -> bool | None:
     """Whether these old and new grades are one judge's. None asks for more, unless `last`."""
     if not pairs:
         return False if last else None
     moves, count = [now - then for then, now in pairs], len(pairs)
     mean, scatter = fmean(moves), fmean(map(abs, moves))
-    shift = _shift_in([grade for pair in pairs for grade in pair])
+    shift = shift or _shift_in([grade for pair in pairs for grade in pair])
     variance = (sum((move - mean) ** 2 for move in moves) + 2 * _USUAL_NOISE**2) / (count + 1)
     odds = count * shift * (abs(mean) - shift / 2) / variance
     if last:

@@ -123,6 +123,8 @@ class RequestWriter:
                 f"{self._name} gives no logprobs, which a verdict of one token needs; "
                 "choose another judge, or --mode pairwise"
             )
+        if request.schema and self._provider.takes_schema:
+            fields["response_format"] = {"type": "json_schema", "json_schema": request.schema}
         if self._provider.writes_cache:
             # A cache write costs a quarter more, and no two of our prompts share a long prefix.
             # Short prompts are never cached, but they show whether the model takes the field.
@@ -191,6 +193,7 @@ class RequestWriter:
         mentioned = set(re.findall(r"\w+", rejected.param or words)) & body.keys()
         unsupported = re.search(_UNSUPPORTED, words)
         harmless = {"seed", *_DROPPED_SILENTLY, "logprobs", "top_logprobs", *self._provider.neutral}
+        harmless.add("response_format")
 
         if (most := _stated_max_tokens(words)) and most < prepared.max_tokens:
             self.highest_max_tokens = most

@@ -39,6 +39,8 @@ class Provider(Struct, frozen=True, kw_only=True):
     neutral: Mapping[str, Any] = {}
     continues_replies: bool = False
     may_be_vllm: bool = False
+    # A server is sent no schema, which would keep a model that thinks from closing its thinking.
+    takes_schema: bool = False
 
     # What a request costs against the limit on tokens per minute.
     charge: Literal["larger of prompt and max_tokens", "prompt and max_tokens", "prompt"] = "prompt"
@@ -65,6 +67,7 @@ PROVIDERS: Mapping[str, Provider] = {
         priced_as="openai",
         flex=_ANY_NAME,
         batches="openai",
+        takes_schema=True,
         writes_cache=True,
         max_tokens_field="max_completion_tokens",
         one_token_limit=16,
@@ -91,6 +94,7 @@ PROVIDERS: Mapping[str, Provider] = {
         priced_as="azure",
         flex=_ANY_NAME,
         batches="azure",
+        takes_schema=True,
         writes_cache=True,
         max_tokens_field="max_completion_tokens",
         one_token_limit=16,
@@ -102,6 +106,7 @@ PROVIDERS: Mapping[str, Provider] = {
         url_env="GEMINI_BASE_URL",
         url="https://generativelanguage.googleapis.com/v1beta/openai",
         priced_as="google",
+        takes_schema=True,
         flex=_ANY_NAME,
     ),
     "openrouter": Provider(

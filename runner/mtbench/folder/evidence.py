@@ -42,6 +42,9 @@ class Judgment(Struct, frozen=True):
     exchanges: list[list[ShownCall]]
     swapped: list[bool]  # For each order, whether this model's answer stood second.
     share: float | None = None  # Of a game that is more than won, tied or lost.
+    # In the pass-fail mode, the criterion of each of `exchanges`; and if scored, whether it is met.
+    criteria: list[str] = []
+    met: list[bool] = []
 
     @property
     def outcome(self) -> str:
@@ -49,16 +52,29 @@ class Judgment(Struct, frozen=True):
             verb = {"model": "beat", "tie": "tied with", "opponent": "lost to"}[self.winner]
             share = "" if self.share is None else f" ({self.share:.0%} of the game)"
             return f"{verb} {self.opponent}{share}"
+        if self.met:
+            return f"met {sum(self.met)} of {len(self.met)} criteria"
         if self.score is not None:
             return f"rated {self.score:g}"
         return f"no verdict ({self.error or self.state})"
 
     @property
     def reasons(self) -> str:
-        """The judge's words, with a note of which assistant this model was in each order."""
-        notes = [f"(As Assistant {'AB'[each]}) " if self.opponent else "" for each in self.swapped]
-        orders = zip(notes, self.exchanges, strict=True)
-        return "\n\n".join(note + order[0].text for note, order in orders if order)
+        """The judge's words, each after its note."""
+        orders = zip(self.notes, self.exchanges, strict=False)
+        return "\n\n".join(
+            f"({note}) " * bool(note) + order[0].text for note, order in orders if order
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """For each of `exchanges`: its criterion, or which assistant this model was."""
+        if self.criteria:
+            states = [("NOT MET: ", "Met: ")[each] for each in self.met] or [""] * len(
+                self.criteria
+            )
+            return [state + name for state, name in zip(states, self.criteria, strict=True)]
+        return [f"As Assistant {'AB'[each]}" if self.opponent else "" for each in self.swapped]
 
 
 class Turn(Struct, frozen=True):
@@ -155,6 +171,7 @@ def _turn(
 
 
 def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment:
+    criteria = graded.criteria.get((verdict.question, verdict.turn), [])
     return Judgment(
         judge=graded.grading.judge,
         opponent=graded.grading.opponent_label,
@@ -167,4 +184,6 @@ def judgment_of(folder: RunFolder, graded: Graded, verdict: Verdict) -> Judgment
         exchanges=[[read_call(folder, ref) for ref in order] for order in verdict.calls],
         swapped=verdict.swapped,
         share=verdict.share,
+        criteria=[each.name for each in criteria],
+        met=[bool(value) for value, _ in verdict.readings if criteria],
     )

@@ -153,6 +153,12 @@ def add_grading(
         "references": digest([[q.id, q.references, q.rubric] for q in _by_id(benchmark)]),
     }
     protocol |= {"system": digest(system)} if system else {}
+    protocol |= {"scale": "{:.15g} to {:.15g}".format(*mode.scale)} if mode.form.scale else {}
+    protocol |= {"verdict": mode.form.verdict} if mode.form.verdict else {}
+    answers = plan.expected
+    if mode.by_criteria:
+        protocol["criteria"] = digest(to_builtins([[q.id, q.criteria] for q in _by_id(benchmark)]))
+        answers = plan.samples * sum(len(mode.turns_graded(q)) for q in benchmark.questions)
     departures = list(benchmark.departures)
     departures += _departures_from_official(plan, opponent, mode, identity, settings)
     if max_tokens != usual_limit:
@@ -173,7 +179,7 @@ def add_grading(
         names=benchmark.names,
         departures=departures,
         unreferenced=benchmark.unreferenced,
-        expected=plan.expected * samples,
+        expected=answers * samples,
         version=VERSION,
     )
     folder.add(grading)
@@ -188,10 +194,10 @@ def _departures_from_official(
     `judge` is the judge's identity, and `settings` are its own.
     """
     official = BENCHMARKS[plan.benchmark]
-    if official.baseline:  # MT-Bench has no stock opponent, and both its modes are official.
+    if official.name != MT_BENCH:  # Both of its modes are official.
         if mode.name != official.mode:
             yield f"graded in the {mode.name} mode, not {official.mode}"
-        if opponent and opponent.label != official.baseline:
+        if official.baseline and opponent and opponent.label != official.baseline:
             yield f"played against {opponent.label}, not {official.baseline}"
     elif mode.name not in ("single", "pairwise"):
         yield f"graded in the {mode.name} mode"
@@ -261,11 +267,12 @@ def failed_answer_rows(
 
 
 def scored_verdict(verdict: Verdict, mode: Mode, readings: list[Score]) -> Verdict:
-    """`readings` has one for each order, from the model's side. A game with none is a tie."""
+    """`readings` has one for each prompt, from the model's side. A game with none is a tie."""
     whole = mode.combine(readings) if readings else Score(0.5)
     verdict = replace(verdict, state="scored", weight=whole.weight, conflicting=whole.conflicting)
     if mode.players == 1:
-        return replace(verdict, score=whole.value)
+        each = [(r.value, r.weight) for r in readings if mode.by_criteria]
+        return replace(verdict, score=whole.value, readings=each)
     winner = winner_by(whole.value)
     verdict = replace(verdict, winner=winner, orders=[winner_by(each.value) for each in readings])
     if all(each.weight == 1 and each.value in POINTS.values() for each in [whole, *readings]):

@@ -18,7 +18,7 @@ from mtbench.folder.rows import (
     games_of_sample,
     sample_in_game,
 )
-from mtbench.questions.types import Benchmark
+from mtbench.questions.types import Benchmark, Criterion
 from mtbench_backends.errors import UsageError
 
 _OTHER_SIDE: dict[Winner, Winner] = {"model": "opponent", "opponent": "model", "tie": "tie"}
@@ -64,6 +64,8 @@ class Graded(Struct, frozen=True):
     benchmark: Benchmark | None = None  # Only for a benchmark with a controlled figure.
     opponent: Plan | None = None
     opponent_answers: Mapping[AnswerItem, Answer] = {}
+    # In the pass-fail mode, by question and turn. A turn that has none is not judged.
+    criteria: Mapping[tuple[str, int], list[Criterion]] = {}
 
     @property
     def opponent_player(self) -> str:
@@ -147,6 +149,7 @@ class Result(Struct, frozen=True):
         items = (
             (row.question, row.turn, sample, judge_sample)
             for row in self.answers
+            if not graded.criteria or (row.question, row.turn) in graded.criteria
             for sample in games_of_sample(row.sample, samples, int(protocol["samples"]))
             for judge_sample in range(int(protocol["judge_samples"]))
         )

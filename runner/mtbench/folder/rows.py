@@ -5,8 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mtbench.questions.types import MT_BENCH
+from mtbench.grading.mode import Mode
+from mtbench.grading.modes import MODES, mode_in_form
+from mtbench.questions.types import MT_BENCH, VerdictForm
 from mtbench_backends.calls import NOTHING, Amount, CallRef, Moment, Usage, Whole
+from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
@@ -120,7 +123,7 @@ class Grading(Row, frozen=True, kw_only=True):
     baseline: str = ""  # The id of whichever of the two plans was the run's baseline.
     judge: str  # Its label.
     # The plan's parts, and mode, judge, judge_settings, judge_max_tokens, judge_samples, prompts
-    # and references; and system, where the judge is shown one.
+    # and references; and where there are any, system, criteria, scale and verdict.
     protocol: EvalProtocol
     system: str = ""  # The system prompt that both players had, if the judge is shown it.
     inputs: str
@@ -129,6 +132,17 @@ class Grading(Row, frozen=True, kw_only=True):
     unreferenced: Whole = 0
     expected: Whole
     version: str
+
+    @property
+    def mode(self) -> Mode:
+        """With its prompts' own scale and form of verdict."""
+        if (name := self.protocol["mode"]) not in MODES:
+            raise UsageError(
+                f"{self.label} was graded in the {name} mode, which needs a newer mtbench"
+            )
+        low, _, high = self.protocol.get("scale", "").partition(" to ")
+        scale = (float(low), float(high)) if high else None
+        return mode_in_form(name, VerdictForm(scale, self.protocol.get("verdict", "")))
 
 
 class Answer(Row, frozen=True, kw_only=True):
@@ -178,12 +192,12 @@ class Verdict(Row, frozen=True, kw_only=True):
     orders: list[Winner] = []  # In the mode's order. None, if equal answers tied with no call.
     asked_again: bool = False
     conflicting: bool = False  # The reply held several different ratings; the last was taken.
-    # The last attempt's calls: for each order, the judgment and then any request for the verdict.
+    # The last attempt's calls: for each order or criterion, the judgment and any follow-up.
     calls: list[list[CallRef]] = []
     usage: Usage = NOTHING  # Of every attempt.
     served_as: list[str] = []
     # Where a game is more than won, tied or lost: the model's share of it, and each order's share
-    # and weight, from the model's side.
+    # and weight, from the model's side. In the pass-fail mode, `readings` are its criteria's.
     share: Amount | None = None
     readings: list[tuple[Amount, Amount]] = []
     weight: Amount = 1.0

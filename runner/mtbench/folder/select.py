@@ -239,7 +239,10 @@ def _graded(folder: RunFolder, grading: Grading) -> Graded:
     dropped = mark is not None and mark.state == "dropped"
     scored = sum(verdict.state == "scored" for verdict in verdicts) if dropped else 0
     benchmark = folder.benchmark(grading.inputs) if "benchmark" in grading.protocol else None
-    return Graded(grading, verdicts, doubt, dropped and scored < grading.expected, benchmark)
+    questions = folder.benchmark(grading.inputs).questions if "criteria" in grading.protocol else []
+    criteria = {(q.id, turn): c for q in questions for turn, c in enumerate(q.criteria, 1) if c}
+    dropped &= scored < grading.expected
+    return Graded(grading, verdicts, doubt, dropped, benchmark, criteria=criteria)
 
 
 def doubt_about(folder: RunFolder, *targets: str) -> str:

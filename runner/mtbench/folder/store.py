@@ -43,6 +43,7 @@ Restated = TypeVar("Restated", Plan, Grading, Mark)  # Each run offers these aga
 ItemRow = TypeVar("ItemRow", Answer, Verdict)
 Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
+_date = attrgetter("at")
 _ItemAndText = tuple[VerdictItem, str]  # With the text that was judged.
 
 
@@ -124,6 +125,7 @@ class RunFolder:
         self.gate_runs = _Lists[GateRun]()  # By label.
         self._plan_by_id: dict[str, Plan] = {}
         self._grading_by_id: dict[str, Grading] = {}
+        self._grading_by_form: dict[tuple[str | None, ...], Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
@@ -211,6 +213,8 @@ class RunFolder:
             _insert(self.plans, row.label, row)
         elif isinstance(row, Grading):
             self._grading_by_id[row.id] = row
+            form = tuple(map(row.protocol.get, ("mode", "scale", "verdict")))
+            self._grading_by_form[form] = max(row, self._grading_by_form.get(form, row), key=_date)
             for side in {row.plan, row.opponent} - {""}:
                 _insert(self.gradings, side, row)
         elif isinstance(row, Mark):
@@ -219,6 +223,11 @@ class RunFolder:
             _insert(self.gate_runs, row.label, row)
         elif row not in self.gpu_time[row.plan]:
             self.gpu_time.setdefault(row.plan, []).append(row)
+
+    @property
+    def latest_of_each_form(self) -> list[Grading]:
+        """One grading for each mode, scale and form of verdict, the latest first."""
+        return sorted(self._grading_by_form.values(), key=_date, reverse=True)
 
     def latest_mark(self, target: str) -> Mark | None:
         marks = self.marks.get(target)
@@ -306,4 +315,4 @@ def _meaning(row: Plan | Grading | Mark) -> tuple[object, ...]:
 
 
 def _insert(histories: _Lists[Dated], key: str, row: Dated) -> None:
-    insort(histories.setdefault(key, []), row, key=attrgetter("at"))
+    insort(histories.setdefault(key, []), row, key=_date)

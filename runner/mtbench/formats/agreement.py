@@ -5,6 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from msgspec.structs import replace
+
 from mtbench.folder.results import Label, Result
 from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.folder.select import (
@@ -18,7 +20,13 @@ from mtbench.folder.select import (
 from mtbench.folder.store import RunFolder
 from mtbench.formats.blind import CodedAnswers, coded_answers, judged_in
 from mtbench.formats.votes import BLIND, read_votes
-from mtbench.statistics.agreement import Vote, refuse_several, share_by_scores, votes_of
+from mtbench.statistics.agreement import (
+    Vote,
+    criterion_votes,
+    refuse_several,
+    share_by_scores,
+    votes_of,
+)
 from mtbench_backends.errors import UsageError
 
 BothVotes = tuple[list[Vote], list[Vote]]
@@ -44,7 +52,8 @@ def with_file(
         if not judge:
             refuse_several(by_judge(folder, results))
         return votes_of(results, votes), votes
-    ours, theirs = _unblinded(folder, votes, judged_by(folder, judge))
+    unblinded = _unblinded_criteria if votes[0].criterion else _unblinded
+    ours, theirs = unblinded(folder, votes, judged_by(folder, judge))
     if narrowed:
         labels = {result.plan.label for result in results}
         theirs = [v for v in theirs if any(_label_in(folder, n) in labels for n in v.models)]
@@ -78,7 +87,7 @@ def _label_in(folder: RunFolder, name: str) -> str:
 
 def _filled_in(path: Path) -> list[Vote]:
     if not (votes := read_votes(path)):
-        raise UsageError(f"{path} holds no votes: no row has a winner or a rating")
+        raise UsageError(f"{path} holds no votes: no row has a winner, a rating or a verdict")
     return votes
 
 
@@ -95,15 +104,13 @@ def _unblinded(folder: RunFolder, votes: list[Vote], which: GradingFilter) -> Bo
             sample = f" (sample {coded.answer.sample + 1})" if plan.samples > 1 else ""
             named.setdefault(coded.code, (name + sample, coded.answer))
     if not named:
-        raise UsageError(
-            f"{folder.path} holds none of this sheet's answers; name the folder that it came from"
-        )
+        raise _from_another_folder(folder)
 
-    def under_names(row: Codes, value: float, voter: str) -> Vote:
-        if not named.keys() >= set(row):
-            return Vote(BLIND, 0, row, value, voter)
+    def under_names(vote: Vote) -> Vote:
+        if not named.keys() >= set(row := vote.models):
+            return vote
         names, answer = tuple(named[code][0] for code in row), named[row[0]][1]
-        return Vote(answer.question, answer.turn, names, value, voter)
+        return replace(vote, question=answer.question, turn=answer.turn, models=names)
 
     gradings = {
         grading.id: grading
@@ -116,13 +123,48 @@ def _unblinded(folder: RunFolder, votes: list[Vote], which: GradingFilter) -> Bo
     ways: dict[object, list[Grading]] = defaultdict(list)
     for grading in sorted(gradings.values(), key=lambda each: (not each.opponent, -each.at)):
         ways[tuple(grading.protocol[part] for part in _WAY_OF_JUDGING)].append(grading)
-    # The way that covers most rows. Among equals, games come before scores, and later ones first.
-    values = max(
-        (_values(folder, way, by_plan, rows) for way in ways.values()), key=len, default={}
+    # The way on the sheet's scale that covers most rows. Among equals, games come before scores,
+    # and later ones first.
+    rated = len(votes[0].models) == 1
+    values, scale = max(
+        ((_values(folder, way, by_plan, rows), way[0].mode.scale) for way in ways.values()),
+        key=lambda each: (bool(each[0]) and rated and each[1] == votes[0].scale, len(each[0])),
+        default=({}, votes[0].scale),
     )
-    return (
-        [under_names(row, value, *judges) for row, value in values.items()],
-        [under_names(vote.models, vote.value, vote.voter) for vote in votes],
+    scale = scale if rated else votes[0].scale
+    ours = [Vote(BLIND, 0, row, value, min(judges), scale) for row, value in values.items()]
+    return [under_names(vote) for vote in ours], [under_names(vote) for vote in votes]
+
+
+def _unblinded_criteria(folder: RunFolder, votes: list[Vote], which: GradingFilter) -> BothVotes:
+    """The same for a sheet of criteria. Of a judge's gradings, the latest counts."""
+    wanted, ours = {vote.models[0] for vote in votes}, dict[str, list[Vote]]()
+    for name, plan in _every_plan(folder):
+        for grading in reversed(folder.gradings[plan.id]):
+            if not (which.accepts(grading) and "criteria" in grading.protocol):
+                continue
+            graded = result_of(folder, plan, GradingFilter({grading.id})).single
+            assert graded
+            answers, found = coded_answers(folder, plan), defaultdict(list)
+            for row, vote in criterion_votes(graded, name):
+                sample = f" (sample {row.sample + 1})" if plan.samples > 1 else ""
+                if (code := answers[row.item[:3]].on(vote.criterion).code) in wanted:
+                    found[code].append(replace(vote, models=(name + sample,)))
+            refuse_several({each[0].voter for each in [*found.values(), *ours.values()]})
+            ours = found | ours
+    if not ours:
+        raise _from_another_folder(folder)
+    theirs = [
+        replace(ours[code][0], value=vote.value, voter=vote.voter) if code in ours else vote
+        for vote in votes
+        for code in vote.models
+    ]
+    return [vote for each in ours.values() for vote in each], theirs
+
+
+def _from_another_folder(folder: RunFolder) -> UsageError:
+    return UsageError(
+        f"{folder.path} holds none of this sheet's answers; name the folder that it came from"
     )
 
 

@@ -29,7 +29,8 @@ from mtbench_backends.store.jsonl import digest
 
 MAX_CELL = 32_767  # Excel's limit, in UTF-16 units. A longer text would spill into new rows.
 _GAMES = ["code", "conversation A", "conversation B", "guidance", "winner (A/B/tie)"]
-_RATINGS = ["code", "conversation", "guidance", "rating (1 to 10)"]
+_RATINGS = ["code", "conversation", "guidance", "rating ({})"]
+_CRITERIA = ["code", "conversation", "guidance", "criterion", "verdict (yes/no)"]
 
 
 class SheetSummary(Struct, frozen=True):
@@ -38,9 +39,12 @@ class SheetSummary(Struct, frozen=True):
     ratings: bool
     too_long: int  # Rows that were left out, since a spreadsheet's cell cannot hold them.
     failed_runs: dict[str, str] = {}  # As Result.failed, by label.
+    scale: str = ""  # Of ratings.
+    criteria: bool = False
 
     def lines(self) -> list[str]:
-        task = "a rating from 1 to 10" if self.ratings else "the winner (A, B or tie)"
+        task = f"a rating from {self.scale}" if self.ratings else "the winner (A, B or tie)"
+        task = "yes or no on the criterion" if self.criteria else task
         lines = [
             f"Wrote {counted(self.rows, 'row')} to {self.file}.",
             f"Fill in {task} for each last answer, and give the file to `mtbench agreement`.",
@@ -58,6 +62,11 @@ class CodedAnswer(NamedTuple):
     code: str
     question: Question
     answer: Answer
+    criterion: str = ""  # The code then stands for both.
+
+    def on(self, criterion: str) -> "CodedAnswer":
+        text = " ".join(criterion.split())
+        return self._replace(code="k" + digest([self.code, text])[:11], criterion=text)
 
 
 CodedAnswers = dict[AnswerItem, CodedAnswer]
@@ -68,7 +77,16 @@ def write_sheet(
 ) -> SheetSummary:
     _check_options(to, limit)
     sound = [result for result in results if not result.doubt]
-    items = _to_rate(folder, sound) if ratings else _games(folder, sound)
+    by_criteria = [result for result in sound if result.single and result.single.criteria]
+    criteria = bool(by_criteria) and (ratings or not any(result.pairs for result in sound))
+    ratings &= not criteria
+    scale = _one_scale(sound) if ratings else ""
+    if criteria:
+        header, items = _CRITERIA, _on_criteria(folder, by_criteria)
+    elif ratings:
+        header, items = [title.format(scale) for title in _RATINGS], _to_rate(folder, sound)
+    else:
+        header, items = _GAMES, _games(folder, sound)
     rows: list[list[str]] = []
     too_long = 0
     for item in _shuffled(items):
@@ -76,6 +94,7 @@ def write_sheet(
             break
         cells = [_conversation(folder, coded) for coded in item]
         cells.append(_guidance(item[0].question, item[0].answer.turn))
+        cells += [_cell([("CRITERION", item[0].criterion)])] * criteria
         if all(len(cell.encode("utf-16-le")) <= 2 * MAX_CELL for cell in cells):
             rows.append(["-".join(coded.code for coded in item), *cells, "", "", ""])
         else:
@@ -84,12 +103,22 @@ def write_sheet(
         need = "answers" if ratings else "two models whose answers differ; or add --ratings"
         raise UsageError(f"{folder.path} holds nothing to vote on: a sheet needs {need}")
     text = io.StringIO()
-    csv.writer(text).writerows([[*(_RATINGS if ratings else _GAMES), "voter", "notes"], *rows])
+    csv.writer(text).writerows([[*header, "voter", "notes"], *rows])
     try:
         write_whole(to, [text.getvalue().encode("utf-8-sig")])  # Excel needs the BOM.
     except OSError as error:
         raise UsageError(f"cannot write {to}: {error.strerror}") from error
-    return SheetSummary(str(to), len(rows), ratings, too_long)
+    return SheetSummary(str(to), len(rows), ratings, too_long, scale=scale, criteria=criteria)
+
+
+def _one_scale(results: list[Result]) -> str:
+    scales = {"{:g} to {:g}".format(*r.single.grading.mode.scale) for r in results if r.single}
+    if len(scales) > 1:
+        raise UsageError(
+            f"these results are rated from {' and from '.join(sorted(scales))}, and a sheet has one "
+            "scale; choose with --only or --judge"
+        )
+    return scales.pop() if scales else "1 to 10"
 
 
 def _check_options(to: Path, limit: int | None) -> None:
@@ -137,6 +166,14 @@ def _worth_a_vote(folder: RunFolder, result: Result) -> CodedAnswers:
 def _to_rate(folder: RunFolder, results: list[Result]) -> Iterator[tuple[CodedAnswer, ...]]:
     for result in results:
         yield from ((coded,) for coded in _worth_a_vote(folder, result).values())
+
+
+def _on_criteria(folder: RunFolder, results: list[Result]) -> Iterator[tuple[CodedAnswer, ...]]:
+    for result in results:
+        assert result.single
+        for coded in _worth_a_vote(folder, result).values():
+            listed = result.single.criteria[coded.answer.question, coded.answer.turn]
+            yield from ((coded.on(each.text),) for each in listed if not coded.answer.empty)
 
 
 def _games(folder: RunFolder, results: list[Result]) -> Iterator[tuple[CodedAnswer, ...]]:

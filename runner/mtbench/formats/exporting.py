@@ -17,6 +17,7 @@ from mtbench.formats.layout import QUESTIONS, ExportedQuestions, exported_questi
 from mtbench.formats.tool import EXPORT_MARK, JsonRow, StoredJudgment, StoredVerdict
 from mtbench.formats.verdicts import ExtraKeys, tool_for
 from mtbench.grading.mode import Score
+from mtbench.grading.modes import MODES
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.pool import read_questions
@@ -27,6 +28,7 @@ from mtbench_backends.store.jsonl import digest
 
 # Rows are made only as they are written, so no more than one is ever in memory.
 LazyRows = Iterator[JsonRow]
+_ITEMS_CSV = "write every conversation with `mtbench report --items-csv FILE --text`"
 
 
 class ExportSummary(Struct, kw_only=True):
@@ -101,13 +103,14 @@ class _Export:
         self._folder, self._results, self._tell = folder, results, tell
         self._benchmark = folder.benchmark(results[0].plan.inputs)
         self._spec = BENCHMARKS[self._benchmark.name]
-        self._tool = tool_for(self._spec.mode)
         self._models = _FileNames()
+        if MODES[self._spec.mode].by_criteria:
+            raise UsageError(f"{self._spec.title} has no files of verdicts; {_ITEMS_CSV}")
+        self._tool = tool_for(self._spec.mode)
         if logged := next((q for q in self._benchmark.questions if q.context), None):
             raise UsageError(
                 f"question {logged.id} of {results[0].label} has a history or tools, which the "
-                f"files of {self._tool.name} cannot hold; leave it out with --only, or write every "
-                "conversation with `mtbench report --items-csv FILE --text`"
+                f"files of {self._tool.name} cannot hold; leave it out with --only, or {_ITEMS_CSV}"
             )
 
     def files(self, to: Path) -> Iterator[tuple[Path, LazyRows]]:
@@ -134,6 +137,12 @@ class _Export:
         judges: dict[bool, _FileNames] = defaultdict(_FileNames)
         for graded in map(self._as_played, judged.values()):
             grading = graded.grading
+            if grading.mode.by_criteria or grading.mode.form.scale:
+                self._tell(
+                    f"The verdicts on {grading.label} are left out, since {self._tool.name} would "
+                    f"take them for ratings from 1 to 10; {_ITEMS_CSV}."
+                )
+                continue
             judge = judges[bool(grading.opponent)].assign(grading.judge, digest(grading.protocol))
             labels = filter(None, (grading.label, grading.opponent_label))
             models = tuple(map(self._models.assign, labels))

@@ -13,7 +13,7 @@ from mtbench.grading.modes import MODES
 from mtbench.grading.templates import prompt_name
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.files import as_id
-from mtbench.questions.prompts import NAMES
+from mtbench.questions.prompt_rules import NAMES
 from mtbench.questions.types import Question
 from mtbench_backends.store.jsonl import digest
 

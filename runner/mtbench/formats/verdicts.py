@@ -101,7 +101,7 @@ def _read(path: Path, rows: Rows) -> Iterator[tuple[int, StoredVerdict]]:
 def _with_extra_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
     ours = convert(row, ExtraKeys)
     mode = MODES.get(ours.mtbench_mode or verdict.mode)
-    if mode is None or mode.players != len(verdict.models):
+    if mode is None or mode.by_criteria or mode.players != len(verdict.models):
         raise ValueError(f"this mtbench cannot read a verdict of the mode {ours.mtbench_mode}")
     orders = verdict.orders
     if (scores := ours.mtbench_readings) is not None:

@@ -8,7 +8,9 @@ from unicodedata import normalize
 
 from mtbench.questions.columns import Meaning, sheet_rows
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text
-from mtbench.statistics.agreement import Vote
+from mtbench.questions.prompt_rules import USUAL_SCALE
+from mtbench.statistics.agreement import YES_OR_NO, Vote
+from mtbench.statistics.types import Interval
 from mtbench_backends.errors import UsageError
 
 # A blind vote has no question or turn, and codes for models, until `agreement.py` looks them up.
@@ -25,10 +27,23 @@ _SPELLINGS = {
     "winner": ("winner", "g1winner"),
     "second_winner": ("g2winner",),  # FastChat's judge gives one for each order.
     "rating": ("rating", "score"),
+    "criterion": ("criterion",),
+    "verdict": ("verdict",),
     "voter": ("voter", "judge", "judgemodel"),
 }
 _COLUMNS = {spelling: Meaning(name) for name, each in _SPELLINGS.items() for spelling in each}
 _SHARES = {"modela": 1.0, "model1": 1.0, "a": 1.0, "modelb": 0.0, "model2": 0.0, "b": 0.0}
+_YES_OR_NO = {
+    "yes": 1.0,
+    "y": 1.0,
+    "true": 1.0,
+    "1": 1.0,
+    "no": 0.0,
+    "n": 0.0,
+    "false": 0.0,
+    "0": 0.0,
+}
+_NUMBER = r"(-?\d{1,7}(?:[.,]\d+)?)"
 _TIES = re.compile(r"tie(both\w*|inconsistent)?|bothbad|draw")
 
 
@@ -40,12 +55,9 @@ def read_votes(path: Path) -> list[Vote]:
     if is_json(path, text):
         rows = json_rows(path, text)
     else:
-        rows = sheet_rows(path, text, "winner", "rating", meaning=_column)
+        rows = sheet_rows(path, text, "winner", "rating", "verdict", meaning=_column)
     votes: list[Vote] = []
-    known = [
-        (line, {meant.name: cell for key, cell in row.items() if (meant := _column(key))})
-        for line, row in rows
-    ]
+    known = [(line, _by_meaning(row)) for line, row in rows]
     # With no such column every vote is on turn 1, but a blank turn could be any.
     assumed = {} if any("turn" in row for _, row in known) else {"turn": 1}
     for line, row in known:
@@ -57,9 +69,26 @@ def read_votes(path: Path) -> list[Vote]:
     return votes
 
 
+def _by_meaning(row: dict[str, Any]) -> dict[str, Any]:
+    """A rating's heading may state its scale, as in "rating (1 to 5)"."""
+    known = {meant.name: cell for key, cell in row.items() if (meant := _column(key))}
+    for key in row:
+        if _column(key) == Meaning("rating") and (scale := _stated_scale(key)):
+            known["scale"] = scale
+    return known
+
+
+@lru_cache(maxsize=64)
+def _stated_scale(heading: str) -> Interval | None:
+    ends = re.search(rf"[(（] ?{_NUMBER} ?(?:to|-|–) ?{_NUMBER}", heading[:200], re.IGNORECASE)
+    return ends and (_number(ends[1]), _number(ends[2]))
+
+
 def _vote(row: dict[str, Any], default_voter: str) -> Vote | None:
     cells = {name: str(cell).strip() for name, cell in row.items() if cell not in ("", None)}
-    if not cells.keys() & {"winner", "rating"}:
+    # Other tools' files have a "verdict" beside their winner or rating, or of some other kind.
+    on_criterion = cells.keys() & {"criterion", "code"} and not cells.keys() & {"winner", "rating"}
+    if not cells.keys() & ({"verdict"} if on_criterion else {"winner", "rating"}):
         return None
     game = "winner" in cells
     if "question_id" not in cells and "code" in cells:
@@ -74,14 +103,20 @@ def _vote(row: dict[str, Any], default_voter: str) -> Vote | None:
             )
         question, turn = as_id(row["question_id"]), _turn(cells.get("turn", ""))
         models = tuple(cells[name] for name in names)
-    value = _share(cells, models) if game else _rating(cells.get("rating", ""))
     voter = row.get("voter") or default_voter
     voter = str(voter[0] if isinstance(voter, list) else voter).strip()
-    return None if value is None else Vote(question, turn, models, value, voter)
+    if on_criterion:
+        if (said := _YES_OR_NO.get(_letters(cells["verdict"].removesuffix(".0")))) is None:
+            raise ValueError(f'the verdict must be yes or no, and not "{cells["verdict"][:40]}"')
+        criterion = " ".join(cells.get("criterion", "?").split())
+        return Vote(question, turn, models, said, voter, YES_OR_NO, criterion)
+    scale = row.get("scale", USUAL_SCALE)
+    value = _share(cells, models) if game else _rating(cells["rating"], scale)
+    return None if value is None else Vote(question, turn, models, value, voter, scale)
 
 
-def _kind(vote: Vote) -> tuple[bool, int]:
-    return vote.question == BLIND, len(vote.models)
+def _kind(vote: Vote) -> tuple[object, ...]:
+    return vote.question == BLIND, len(vote.models), vote.scale, bool(vote.criterion)
 
 
 def _turn(cell: str) -> int:
@@ -113,13 +148,20 @@ def _share_named(word: str, models: tuple[str, ...]) -> float:
     raise ValueError(f'the winner must be A, B or tie, and not "{word[:40]}"')
 
 
-def _rating(cell: str) -> float | None:
-    if cell in ("-1", "-1.0"):  # FastChat's failure.
+def _rating(cell: str, scale: Interval) -> float | None:
+    low, high = scale
+    if cell in ("-1", "-1.0") and low > -1:  # FastChat's failure.
         return None
-    number = re.fullmatch(r"(\d{1,2}(?:[.,]\d+)?)(?: ?/ ?10)?", cell)
-    if not number or not 1 <= (rating := float(number[1].replace(",", "."))) <= 10:
-        raise ValueError(f'the rating must be a number from 1 to 10, and not "{cell[:40]}"')
+    number = re.fullmatch(rf"{_NUMBER}(?: ?/ ?{high:g})?", cell)
+    if not number or not low <= (rating := _number(number[1])) <= high:
+        raise ValueError(
+            f'the rating must be a number from {low:g} to {high:g}, and not "{cell[:40]}"'
+        )
     return rating
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
 
 
 @lru_cache(maxsize=4096)

@@ -10,10 +10,12 @@ from mtbench import download
 from mtbench.download import Tell
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
-from mtbench.questions import load, prompts
+from mtbench.grading.templates import prompt_name
+from mtbench.questions import load
 from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec, Fetch
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.pool import QuestionPool, read_questions
+from mtbench.questions.prompt_rules import KINDS, slots_of
 from mtbench.questions.reading import content_hash
 from mtbench.questions.types import Benchmark, Question
 from mtbench_backends.errors import UsageError
@@ -47,7 +49,7 @@ def load_benchmark(
     """
     fetch, pool = _fetcher(settings.data_dir, tell), pool or load_pool(spec, settings, tell)
     if mode is None and settings.questions:  # Without a judge, these need no download.
-        return load.load_questions(spec, pool, settings, fetch, prompts.KINDS)
+        return load.load_questions(spec, pool, settings, fetch, KINDS)
     mode = mode or MODES[spec.mode]
     benchmark = load.load_questions(spec, pool, settings, fetch, _prompts_of(mode, settings))
     return _ready_for_judge(benchmark, mode, settings, fetch)
@@ -75,6 +77,35 @@ def baseline_file(
         if not own <= standard:
             return None
     return fetch(spec.baseline_answers)
+
+
+def refuse_ungradable(benchmark: Benchmark, mode: Mode) -> None:
+    """Before anything is spent: each question must have what the mode and its prompts need."""
+    for question in benchmark.questions:
+        if mode.one_turn_only and len(question.turns) > 1:
+            raise UsageError(
+                f"the {mode.name} mode grades one-turn questions, and question {question.id} has "
+                f"{len(question.turns)} turns; use --mode pairwise or single"
+            )
+        if not (turns := mode.turns_graded(question)):
+            raise UsageError(
+                f"the {mode.name} mode needs criteria for each question, and question "
+                f'{question.id} of {benchmark.names["questions"]} has none; add a "criteria" column'
+            )
+        for turn in turns if mode.prompt_names else ():
+            name = mode.prompt_names[0]
+            if len(mode.prompt_names) > 1:
+                name = prompt_name(question, turn, mode.players == 2)
+            if name not in benchmark.prompts:
+                raise UsageError(
+                    f"{benchmark.names['prompts']} states its own scale or verdict, so it also "
+                    f"needs a prompt named {name}, for turn {turn} of question {question.id}"
+                )
+            if not question.rubric and "rubric" in slots_of(benchmark.prompts[name].template):
+                raise UsageError(
+                    f"the prompt {name} has a {{rubric}}, and question {question.id} has none; add "
+                    'a "rubric" column, or write one rubric for all into the prompt'
+                )
 
 
 def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, tell: Tell) -> Path:

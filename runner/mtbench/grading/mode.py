@@ -5,13 +5,13 @@ A mode is pure. It makes no call and reads no file.
 
 from collections.abc import Callable
 from math import fsum
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.questions.requests import seed_of
-from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
+from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question, VerdictForm
 from mtbench_backends.calls import Message, Reply, Request
 
 
@@ -40,6 +40,8 @@ class JudgePrompt(Struct, frozen=True):
 
     messages: list[Message]
     swapped: bool = False  # The opponent's answer stands first.
+    negated: bool = False  # It asks about a criterion that is met if the judge says no.
+    schema: dict[str, Any] | None = None  # As in Request.
 
 
 class FollowUp(Struct, frozen=True):
@@ -59,15 +61,18 @@ def weighted_mean(scores: list[Score]) -> Score:
 class Mode(Struct, frozen=True, kw_only=True):
     name: str  # Stored with its results, so it can never change.
     players: Literal[1, 2]
-    # The judge's prompts for one turn: one, or one for each order of a game's two answers.
-    # A game for which it gives none is a tie.
+    # The judge's prompts for one turn: one, or one for each criterion or each order of a game.
     judge_prompts: Callable[[TurnToGrade], list[JudgePrompt]]
+    # The scores of a turn for which that gives none. A game with no scores is a tie.
+    without_judge: Callable[[TurnToGrade], list[Score]] = lambda turn: []
     # Parses a reply. In a game, the score is that of the answer that stands first in the prompt.
     read: Callable[[Reply], Score | None]
     # Makes one verdict of the scores of all those prompts, each taken from the model's side.
     combine: Callable[[list[Score]], Score] = weighted_mean
     follow_up: FollowUp | None = None
     scale: tuple[float, float] = (0.0, 1.0)
+    by_criteria: bool = False  # Its verdicts have a score for each of a turn's criteria.
+    form: VerdictForm = VerdictForm()  # What a user's prompt has changed of `scale` and `read`.
 
     # The prompt templates that it takes from the benchmark. With none, it has a fixed prompt.
     prompt_names: tuple[str, ...] = ()
@@ -76,6 +81,10 @@ class Mode(Struct, frozen=True, kw_only=True):
     max_tokens: int = JUDGE_MAX_TOKENS
     # How many top logprobs it asks for. Such a mode needs a judge that gives them.
     logprobs: int | None = None
+
+    def turns_graded(self, question: Question) -> list[int]:
+        turns = range(1, len(question.turns) + 1)
+        return [turn for turn in turns if not self.by_criteria or question.criteria_of(turn)]
 
     def request(
         self,
@@ -86,9 +95,8 @@ class Mode(Struct, frozen=True, kw_only=True):
         attempt: int = 0,
     ) -> Request:
         seed = seed_of(question, sample, attempt)
-        return Request(
-            prompt.messages, self.temperature, max_tokens, seed, sample, attempt, self.logprobs
-        )
+        asked = prompt.messages, self.temperature, max_tokens, seed, sample, attempt, self.logprobs
+        return Request(*asked, schema=prompt.schema)
 
     def request_again(self, request: Request, judgment: str) -> Request:
         assert self.follow_up
@@ -97,7 +105,8 @@ class Mode(Struct, frozen=True, kw_only=True):
             {"role": "assistant", "content": judgment.strip() or "(no reply)"},
             {"role": "user", "content": self.follow_up.text},
         ]
-        return replace(request, messages=request.messages + more, frame=self.follow_up.frame)
+        messages = request.messages + more
+        return replace(request, messages=messages, frame=self.follow_up.frame, schema=None)
 
 
 def text_unless_cut_off(reply: Reply) -> str:

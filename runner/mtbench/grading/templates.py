@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from mtbench.grading.mode import JudgePrompt, TurnToGrade
-from mtbench.questions.prompts import NAMES
+from mtbench.questions.prompt_rules import NAMES, slots_of
 from mtbench.questions.transcript import ABOUT_CALLS, Part, parts_after, parts_before
 from mtbench.questions.types import Benchmark, Prompt, Question
 from mtbench_backends.calls import Message
@@ -50,22 +50,34 @@ def mt_bench_messages(
             slots[name + "_1"], slots[name + "_2"] = values[turn - 2 : turn]
     if references := question.references[max(turn - 2, 0) : turn]:
         slots["ref_answer_1"], slots["ref_answer_2"] = references[0] or "(none)", references[-1]
-    text = prompt.template.format_map(slots)
+    text = prompt.template.format_map(slots | {"rubric": question.rubric})
     if turn > 2:
         text = _earlier_turns(question, answers, other) + "\n\n" + text
     return _messages(prompt, question, text, rubric_last=True)
 
 
 def one_turn_game(turn: TurnToGrade, name: str, swapped: bool) -> JudgePrompt:
-    """By Arena-Hard's or AlpacaEval's prompt, neither of which has a slot for a reference."""
+    """By Arena-Hard's or AlpacaEval's prompt."""
     question, prompt = _with_context(turn.question), turn.benchmark.prompts[name]
     first, second = (turn.opponent, turn.answers) if swapped else (turn.answers, turn.opponent)
     a, b = _escaped(question, [first[0], second[0]])
-    text = prompt.template.format(question=question.turns[0], answer_a=a, answer_b=b)
-    if question.references:
-        text = _block("a Correct Answer", question.references[0]) + "\n\n" + text
-    # AlpacaEval's prompt must end where the verdict's one token begins.
-    return JudgePrompt(_messages(prompt, question, text, rubric_last=False), swapped)
+    slots = {"question": question.turns[0], "answer_a": a, "answer_b": b}
+    return JudgePrompt(filled(prompt, slots, question, 1, show_system=True), swapped)
+
+
+def filled(
+    prompt: Prompt, slots: dict[str, str], question: Question, turn: int, show_system: bool = False
+) -> list[Message]:
+    """For a prompt with no slot for a reference. It must end where the verdict begins."""
+    text = prompt.template.format_map(slots | {"rubric": question.rubric})
+    if question.references and question.references[turn - 1]:
+        text = _block("a Correct Answer", question.references[turn - 1]) + "\n\n" + text
+    shown = question if show_system else replace(question, system="")
+    return _messages(prompt, shown, text, rubric_last=False)
+
+
+def without_markers(text: str) -> str:
+    return _MARKER_IN_A_LOG.sub("(", text)
 
 
 def _with_context(question: Question) -> Question:
@@ -92,7 +104,7 @@ def _with_context(question: Question) -> Question:
 def _escaped(question: Question, answers: list[str]) -> list[str]:
     """An answer must not be able to end its own part of the prompt, or to begin another."""
     if question.context:
-        return [_MARKER_IN_A_LOG.sub("(", each) for each in answers]
+        return [without_markers(each) for each in answers]
     return [
         _MARKER.sub(lambda found: f"(the {found[1].lower()} of ", each)
         if "[" in each or "<|" in each  # Far quicker than the search, and false of most answers.
@@ -104,7 +116,7 @@ def _escaped(question: Question, answers: list[str]) -> list[str]:
 def _messages(prompt: Prompt, question: Question, text: str, rubric_last: bool) -> list[Message]:
     if question.system:
         text = _block("the System Prompt That Was Given", question.system) + "\n\n" + text
-    if question.rubric:
+    if question.rubric and "rubric" not in slots_of(prompt.template):
         rubric = "Grade by this rubric.\n" + _block("the Rubric", question.rubric)
         text = f"{text}\n\n{rubric}" if rubric_last else f"{rubric}\n\n{text}"
     messages: list[Message] = [{"role": "user", "content": text}]

@@ -6,7 +6,7 @@
 4. Without one, a verdict in plain words counts if the judge calls it that and names no other.
 5. What follows a verdict may be the judge's own, after a quotation. If it looks like a verdict
    and is unreadable or different, there is none.
-6. A rating lies between 1 and 10, on a scale of 10.
+6. A rating lies on its scale, which runs from 1 to 10 unless its prompt states another.
 
 Every repeat in these patterns is bounded, so that they take linear time.
 """
@@ -15,9 +15,15 @@ import html
 import math
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
 
 from mtbench.grading.mode import Score
+from mtbench.questions.prompt_rules import USUAL_SCALE
 from mtbench_backends.calls import Reply
+
+# Reads a reply's text. Its flag says that the judge was asked for nothing but the verdict.
+TextReader = Callable[[str, bool], Score | None]
 
 _NUMBER = r"(-?\d{1,9}+(?:\.\d{1,9}+)?+)(?:\** ?(?:/|out of) ?(\d{1,9}+))?+"
 # The lookbehinds follow the brackets, so that the search can skip straight to those.
@@ -43,6 +49,24 @@ _FIVE_WAY = re.compile(_OPEN + _LABEL + _CLOSE, _FLAGS)
 _FIVE_WAY_IN_WORDS = re.compile(rf"\[(?<![a-z0-9_\])]\[){_LABEL}\]", _FLAGS)
 _FIVE_WAY_NAMED = re.compile(rf"\bverdict\b[^.\n]{{0,60}}?\b{_LABEL}\b", _FLAGS)
 _FIVE_WAY_ALONE = re.compile(rf"\W{{0,9}}(?:(?:final )?verdict\W{{1,9}})?{_LABEL}\W{{0,9}}", _FLAGS)
+# After a label that opens a line or a sentence, as a key of JSON, in brackets, or as the last line.
+_YES_OR_NO = re.compile(
+    r"(?:(?:^|(?<=[.!] ))[ \t*#_-]{0,9}(?:(?:therefore|thus|so|hence|my|the|final|overall),? ){0,4}"
+    r"\*{0,2}verdict[*_]{0,3}(?::| is:?| -|(?=\n))[\s*_\"'\[]{1,9}(yes|no)"
+    r"(?=[*_\"'\]]{0,4}(?: {0,3}(?:\n|\Z)|[.!](?:[*_\"\s]|\Z)| \(| [-–—] ))"
+    r'|(?<!\\)"verdict" ?: {0,3}"(yes|no)"'
+    r"|\[\[ ?(yes|no) ?\]\]"
+    r"|(?:^[ \t*#_\"\[]{0,9}(yes|no)|(?<=[.!] )\*{0,2}(?-i:(YES|NO)))[*_\"\].!\s]{0,9}\Z)",
+    _FLAGS | re.MULTILINE,
+)
+_ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
+_YES_OR_NO_ALONE = re.compile(r"\W{0,9}(?:(?:final )?verdict\W{1,9})?(yes|no)\W{0,9}", _FLAGS)
+# What a verdict in a user's form may be. A range or a choice, such as "3-4" or "A or B", is none.
+_ANY_VALUE = (
+    r"[\s*_\"'(\[:]{0,9}(?:response |assistant )?"
+    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+(?: ?(?:/|out of) ?\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)"
+    r"(?![\w%]|,\d|\W{0,3}(?:[-–/]|\b(?:to|or|and)\b) ?\W{0,2}(?:\d|(?:[abc]|yes|no)\b))"
+)
 # Brackets that may have been meant as a verdict. A matrix goes on after its first row.
 _BRACKETED = re.compile(
     r"\[(?<![a-z0-9_\])=(]\[)(?<!= \[) ?\[[^\[\]]{1,24}+(?:\](?! ?,)|\Z)", _FLAGS
@@ -75,8 +99,10 @@ _LOOK_ALIKE = {"≫": ">>", "≪": "<<", "⟦": "[[", "⟧": "]]", "〚": "[[", 
 _LOOK_ALIKE |= {"【": "[", "】": "]"}
 
 
-def read_rating(text: str, *, alone: bool = False) -> Score | None:
-    """The rating in a reply. With `alone`, the judge was asked for nothing but that."""
+def read_rating(
+    text: str, alone: bool = False, scale: tuple[float, float] = USUAL_SCALE
+) -> Score | None:
+    """A `TextReader`, once it has its scale."""
     prose = _prose(text).replace(_EXAMPLE, "")
     found = list(_RATING.finditer(prose))
     last = found[-1:]
@@ -86,13 +112,13 @@ def read_rating(text: str, *, alone: bool = False) -> Score | None:
     last += _RATING_IN_WORDS.finditer(prose, last[0].end() if last else 0)
     if not last and alone and (bare := _RATING_ALONE.fullmatch(prose.strip())):
         last = [bare]
-    ratings = {_rating(match) for match in last}
+    ratings = {_rating(match, scale) for match in last}
     if len(ratings) != 1 or (rating := ratings.pop()) is None:
         return None
-    return Score(rating, conflicting=any(_rating(match) != rating for match in found[:-1]))
+    return Score(rating, conflicting=any(_rating(match, scale) != rating for match in found[:-1]))
 
 
-def read_winner(text: str, *, alone: bool = False) -> Score | None:
+def read_winner(text: str, alone: bool = False) -> Score | None:
     """A's share by the one verdict in a reply: "[[B]] is better than [[A]]" gives None."""
     prose = _prose(text)
     matches = list(_WINNER.finditer(prose))
@@ -106,7 +132,7 @@ def read_winner(text: str, *, alone: bool = False) -> Score | None:
     return Score(sides.pop()) if len(sides) == 1 else None
 
 
-def read_five_way(text: str, *, alone: bool = False) -> Score | None:
+def read_five_way(text: str, alone: bool = False) -> Score | None:
     """A's share, and its weight, by the last label in a reply."""
     prose = _prose(text).replace(_FIVE_WAY_EXAMPLE, "")
     found = list(_FIVE_WAY.finditer(prose))
@@ -121,6 +147,30 @@ def read_five_way(text: str, *, alone: bool = False) -> Score | None:
         return None
     label = labels.pop()
     return Score(*label, conflicting=any(_label(match) != label for match in found))
+
+
+def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
+    """1 for yes. A reply with two different verdicts has none, since either may be a quotation."""
+    prose = _with_last_fence(text).strip()
+    matches = list(_YES_OR_NO.finditer(prose))
+    found = {match[match.lastindex or 0].lower() for match in matches}
+    if matches and not matches[-1][2]:  # In JSON, the reasons may follow the verdict.
+        found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
+    if not found and alone and (bare := _YES_OR_NO_ALONE.fullmatch(prose)):
+        found = {bare[1].lower()}
+    return Score(float(found == {"yes"})) if len(found) == 1 else None
+
+
+def read_in_form(text: str, form: str, read: TextReader) -> Score | None:
+    """The last verdict in a user's own form, such as "[RESULT] {}". `read` takes its value."""
+    if form == "{}":
+        return read(text, True)
+    prose, (opening, value) = _with_last_fence(text), _patterns_of(form)
+    found = [value.match(prose, each.end()) for each in opening.finditer(prose)]
+    scores = [match and read(match[1], True) for match in found]
+    if not (scores and (last := scores[-1])):
+        return None
+    return Score(last.value, conflicting=any(each and each != last for each in scores))
 
 
 def read_letter(
@@ -167,9 +217,29 @@ def _label(match: re.Match[str]) -> tuple[float, float]:
     return share if match[1] in "aA" else 1 - share, weight
 
 
-def _rating(match: re.Match[str]) -> float | None:
-    number, *scale = (float(group) for group in match.groups() if group)
-    return number if 1 <= number <= 10 and scale in ([], [10]) else None
+def _rating(match: re.Match[str], scale: tuple[float, float]) -> float | None:
+    number, *out_of = (float(group) for group in match.groups() if group)
+    return number if scale[0] <= number <= scale[1] and out_of in ([], [scale[1]]) else None
+
+
+@lru_cache(maxsize=16)
+def _patterns_of(form: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For the words before a verdict's value, and for the value with the words after it."""
+
+    def loosely(words: str) -> str:
+        return r"[\s*]{0,9}".join(map(re.escape, re.findall(r"\w+|\S", _as_seen(words))))
+
+    before, _, after = form.partition("{}")
+    opening = r"\b" * before[0].isalnum() + loosely(before)
+    closing = rf"[\s*_\"')\]]{{0,9}}?{loosely(after)}" if after.strip(".") else ""
+    return re.compile(opening, _FLAGS), re.compile(_ANY_VALUE + closing, _FLAGS)
+
+
+def _with_last_fence(text: str) -> str:
+    """As `_prose`, but a judge that writes JSON may fence it at the end of its reply."""
+    *before, fenced, rest = ["", "", *text.split("```")]
+    closed = len(before) % 2 == 1 and len(before) > 1 and not rest.strip()
+    return f"{_prose('```'.join(before[2:]))}\n{_as_seen(fenced)}" if closed else _prose(text)
 
 
 def _prose(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Rows of FastChat's, Arena-Hard's and AlpacaEval's answer files. References are kept so too."""
+"""Rows of the benchmarks' own answer files. References are kept so too."""
 
 from typing import Annotated, Any
 
@@ -41,7 +41,9 @@ class _AnswerRow(Struct):
 
 
 def is_answer(row: dict[str, Any]) -> bool:
-    return "choices" in row or "messages" in row or ("instruction" in row and "output" in row)
+    return bool(row.keys() & {"choices", "messages", "RESPONSE"}) or (
+        "instruction" in row and "output" in row
+    )
 
 
 def failed(text: str | None) -> bool:
@@ -52,6 +54,10 @@ def failed(text: str | None) -> bool:
 def read_answer(row: dict[str, Any]) -> StoredAnswer:
     if not is_answer(row):
         raise ValueError('this row is no answer: it has no "choices", "messages" or "output"')
+    if "RESPONSE" in row:  # MultiChallenge's, which has the error's text where a call failed.
+        texts = convert(row["RESPONSE"], Annotated[list[str | None], Meta(min_length=1)])
+        attempts = [[None if (t or "").endswith("FAIL THIS QUESTION") else t] for t in texts]
+        return StoredAnswer(as_id(row.get("QUESTION_ID")), "", attempts)
     parsed = convert(row, _AnswerRow)
     named = parsed.uid if parsed.question_id is None else parsed.question_id
     samples = [[_text(turn) for turn in choice.turns] for choice in parsed.choices]

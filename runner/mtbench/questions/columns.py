@@ -26,6 +26,8 @@ _SPELLINGS = {
     "temperature": ("temperature", "requiredtemperature"),
     "held_out": ("heldout", "holdout"),
     "rubric": ("rubric",),
+    "criteria": ("criteria",),
+    "criterion": ("criterion",),
     "reference": ("reference", "references", "referenceanswer"),
     "checks": ("checks",),
     "exact": ("exact", "exactanswer"),
@@ -34,6 +36,7 @@ _SPELLINGS = {
 }
 _MEANINGS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 _FOR_EACH_TURN = ("question", "reference", "exact", "pattern", "fields")
+_CRITERIA = ("criteria", "criterion")  # Their `turn` is the heading's number, or else 0.
 _UNCLEAR = ("answer", "expected", "expectedanswer", "expectedoutput", "target", "groundtruth")
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
@@ -56,9 +59,13 @@ def column(heading: str) -> Meaning | None:
     """The meaning of a heading such as "Reference 2", or None for one of the user's own."""
     word, turn, field = _parts(heading)
     name = _MEANINGS.get(word)
-    if name is None or (field and name != "fields") or (turn != 1 and name not in _FOR_EACH_TURN):
+    if name is None or (field and name != "fields"):
         return None
-    return Meaning(name, turn, field)
+    if name in _CRITERIA:
+        return Meaning(name, turn or 0)
+    if turn not in (None, 1) and name not in _FOR_EACH_TURN:
+        return None
+    return Meaning(name, 1 if turn is None else turn, field)
 
 
 def refuse_near_misses(headings: Iterable[str]) -> None:
@@ -86,10 +93,14 @@ def _refuse_near_miss(heading: str) -> None:
 
 
 def cells_of(row: dict[str, Any]) -> Cells:
-    """A row's filled cells by meaning. A JSON list is one cell for each turn."""
+    """A row's filled cells by meaning. A JSON list, unless of criteria, is a cell for each turn."""
     cells: Cells = {}
     for heading, value in row.items():
         if (meaning := column(heading)) is None or meaning.name == "messages":
+            continue
+        if meaning.name in _CRITERIA:
+            if value not in (None, "") and cells.setdefault(meaning, value) != value:
+                raise ValueError(f'"{heading}" contradicts another key of this row')
             continue
         values = value if isinstance(value, list) and not meaning.field else [value]
         if len(values) > 1 and meaning.name in ("id", "category", "system", "rubric"):
@@ -120,11 +131,11 @@ def text_of(cells: Cells, name: str, turn: int = 1) -> str:
     return str(value)
 
 
-def _parts(heading: str) -> tuple[str, int, str]:
+def _parts(heading: str) -> tuple[str, int | None, str]:
     name, *field = re.split("[:：]", heading[:200], maxsplit=1)
     number = re.search(r"\d+", name)
     word = re.sub(r"[\W\d_]", "", name.lower())
-    return word, int(number[0]) if number else 1, "".join(field).strip()
+    return word, int(number[0]) if number else None, "".join(field).strip()
 
 
 def sheet_rows(path: Path, text: str, *needed: str, meaning: MeaningOf = column) -> Rows:

@@ -126,7 +126,15 @@ def _candidate_columns(headings: tuple[str, ...]) -> tuple[list[str], list[str]]
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list) or bool(isinstance(value, str) and _LIST_AS_TEXT.match(value))
+    if isinstance(value, str):
+        return bool(_LIST_AS_TEXT.match(value))
+    return isinstance(value, list) or _is_columns(value)
+
+
+def _is_columns(value: Any) -> bool:
+    """The hub's datasets may keep a list of messages as one list for each of their keys."""
+    lists = isinstance(value, dict) and all(isinstance(each, list) for each in value.values())
+    return lists and bool(value.keys() & {"role", "from"})
 
 
 def _is_part_of(question: Any, messages: Any) -> bool:
@@ -156,7 +164,11 @@ def _decoded(value: Any, name: str) -> Any:
 
 
 def _list_in(value: Any, name: str) -> list[Any]:
-    found = _decoded(value or [], name) or []
+    found: Any = _decoded(value or [], name) or []
+    if _is_columns(found):
+        if len({len(each) for each in found.values()}) > 1:
+            raise ValueError(f'the lists in "{name}" differ in length')
+        return [dict(zip(found, each, strict=True)) for each in zip(*found.values(), strict=True)]
     if not isinstance(found, list):
         raise ValueError(f'"{name}" must be a list')
     return found

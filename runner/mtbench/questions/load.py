@@ -17,6 +17,7 @@ from mtbench.questions import prompts, references
 from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, Fetch, identify
 from mtbench.questions.files import at_line, read_text
 from mtbench.questions.pool import QuestionPool, read_pool
+from mtbench.questions.prompt_rules import FIVE_WAY, PASS_FAIL, PREFERENCE
 from mtbench.questions.sources import InMemory
 from mtbench.questions.types import (
     MT_BENCH,
@@ -25,6 +26,7 @@ from mtbench.questions.types import (
     LengthTable,
     Prompt,
     Question,
+    VerdictForm,
 )
 from mtbench_backends.errors import UsageError
 
@@ -146,7 +148,7 @@ def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -
     questions = benchmark.questions
     if "references" not in benchmark.names:
         # Only MT-Bench has references of its own, and the other benchmarks' modes cannot ask it.
-        if benchmark.name == MT_BENCH and not {prompts.FIVE_WAY, prompts.PREFERENCE} & {*wanted}:
+        if benchmark.name == MT_BENCH and not {FIVE_WAY, PREFERENCE, PASS_FAIL} & {*wanted}:
             benchmark = _using_references(benchmark, *references.by_default(questions, None, fetch))
         else:
             own = any(question.references for question in questions)
@@ -154,11 +156,14 @@ def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -
                 benchmark, references=references.OWN if own else references.NONE
             )
     kept = {name: prompt for name, prompt in benchmark.prompts.items() if name in wanted}
-    name = benchmark.names["prompts"] if kept else prompts.OFFICIAL if wanted else "mtbench's own"
+    name = benchmark.names["prompts"] if kept else prompts.OURS
     if len(kept) < len(wanted):
-        if name != prompts.OFFICIAL:
+        stock, whose = prompts.stock_prompts(benchmark, kept, wanted, fetch)
+        if not kept:
+            name = whose
+        elif name != whose and all(prompt.form == VerdictForm() for prompt in kept.values()):
             name += f" ({', '.join(kept)}), else official"
-        kept = prompts.official_prompts(wanted, questions, fetch) | kept
+        kept = stock | kept
     return _with_names(replace(benchmark, prompts=kept), prompts=name)
 
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from mtbench.questions import reading
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.conversations import messages_column
+from mtbench.questions.criteria import with_criteria_of
 from mtbench.questions.files import MAX_FILE_BYTES, ROW_ERRORS, error_at
 from mtbench.questions.logged import logged_text
 from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Source, open_source
@@ -154,9 +155,9 @@ def _read_log(
         if place_of_id.setdefault(question.id, place) != place:
             place_of_id[question.id] = -1
         if place in seen:
-            counts.duplicates += 1
-            if place in kept:  # The choice must not depend on the file's order either.
-                kept[place] = min(kept[place], question, key=repr)
+            counts.duplicates += place not in kept or kept[place].criteria == question.criteria
+            if place in kept:
+                kept[place] = _merged(kept[place], question, source.name)
             continue
         seen.add(place)
         if place < last_place:
@@ -182,9 +183,19 @@ def _read_log(
         for place, each in kept.items()
         if place in chosen
     ]
-    notices = list(counts.notices(len(seen)))
+    notices = [] if source.official else list(counts.notices(len(seen)))
     questions = reading.with_usual_categories(questions)
-    return QuestionPool(questions, len(seen), source.name, source.path, True, notices)
+    title = reading.title_of(source, benchmark)
+    return QuestionPool(questions, len(seen), title, source.path, True, notices)
+
+
+def _merged(one: Question, other: Question, name: str) -> Question:
+    """Two rows of one conversation. The choice must not depend on the file's order either."""
+    first, second = sorted([one, other], key=lambda each: repr(replace(each, criteria=[])))
+    try:
+        return with_criteria_of(first, second)
+    except ValueError as error:
+        raise UsageError(f"{name}: in the rows of conversation {first.id}, {error}") from error
 
 
 def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator[reading.LogRow]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.benchmarks import BENCHMARKS, MULTICHALLENGE, MULTICHALLENGE_2025
 from mtbench.questions.checks import read_check
 from mtbench.questions.columns import (
     Cells,
@@ -20,6 +20,7 @@ from mtbench.questions.columns import (
     texts_of,
 )
 from mtbench.questions.conversations import messages_column, read_conversation
+from mtbench.questions.criteria import from_multichallenge, read_criteria, with_criteria_of
 from mtbench.questions.files import as_id, at_line
 from mtbench.questions.sources import Source
 from mtbench.questions.types import (
@@ -58,7 +59,7 @@ class LogRow(NamedTuple):
 def read_table(source: Source, benchmark: str) -> Table:
     """Questions that someone wrote, in which any fault is an error."""
     spec, sheet = BENCHMARKS[benchmark], source.is_sheet
-    name = spec.title if spec.questions in source.official else source.name
+    name = title_of(source, benchmark)
     found: dict[str, tuple[int, Question]] = {}  # By id, with its line.
     noted, ignored = set[str](), dict[str, None]()
     made_for, duplicates = "", 0
@@ -70,6 +71,7 @@ def read_table(source: Source, benchmark: str) -> Table:
                 read = read_log_row(row, sheet, spec.temperature)
                 question, unused = replace(read.question, logged=None), read.ignored
             else:
+                row = from_multichallenge(row)
                 unused = _unused(row)
                 if "uid" in row and "prompt" in row:
                     made_for = "Arena-Hard"
@@ -81,11 +83,13 @@ def read_table(source: Source, benchmark: str) -> Table:
                 question = _question(cells_of(row), sheet, spec.temperature)
                 question = replace(question, id=question.id or _default_id(content_hash(question)))
             first_line, first = found.setdefault(question.id, (line, question))
-            if first != question:
-                raise ValueError(f"question {question.id} is already on line {first_line}")
+            if first is not question:
+                if replace(first, criteria=question.criteria) != question:
+                    raise ValueError(f"question {question.id} is already on line {first_line}")
+                found[question.id] = first_line, with_criteria_of(first, question)
+                duplicates += first == question
             if len(found) > MAX_QUESTIONS:
                 raise ValueError(f"the limit is {MAX_QUESTIONS:,} questions")
-        duplicates += first is not question
         ignored |= dict.fromkeys(unused)
         if "reference" in row and not sheet:
             noted.add(question.id)
@@ -109,7 +113,19 @@ def read_table(source: Source, benchmark: str) -> Table:
     return Table(questions, name, duplicates, [] if source.official else list(ignored))
 
 
+def title_of(source: Source, benchmark: str) -> str:
+    spec = BENCHMARKS[benchmark]
+    if spec.questions in source.official:
+        return spec.title
+    if not {MULTICHALLENGE.questions, MULTICHALLENGE_2025}.intersection(source.official):
+        return source.name
+    if spec is MULTICHALLENGE:
+        return f"the 2025 release of {spec.title}"
+    return f"{source.name} (not a MultiChallenge score, which needs that --benchmark)"
+
+
 def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) -> LogRow:
+    row = from_multichallenge(row)
     if heading := messages_column(row):
         question, ignored = _logged_question(row, heading, sheet, temperature)
     elif any(map(_is_question, row)):
@@ -219,11 +235,13 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
         if not text.strip():
             raise ValueError(f"turn {turn} is empty")
     for key in cells:
-        if key.turn > len(turns):
+        if key.turn > len(turns) and not key.name.startswith("criteri"):
             raise ValueError(f'there is a "{key.name}" for turn {key.turn}, but no such turn')
     system, rubric = text_of(cells, "system"), text_of(cells, "rubric")
     references = texts_of(cells, "reference")
-    _refuse_too_long(sum(map(len, [*turns, *references, system, rubric])))
+    criteria = read_criteria(cells, len(turns))
+    asked = [each.text for listed in criteria for each in listed]
+    _refuse_too_long(sum(map(len, [*turns, *references, *asked, system, rubric])))
     category = text_of(cells, "category").strip() or "general"
     if category.lower() in TEMPERATURES:
         category = category.lower()
@@ -240,6 +258,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
         checks=checks if any(check != Check() for check in checks) else [],
         references=references + [""] * (len(turns) - len(references)) if references else [],
         rubric=rubric,
+        criteria=criteria,
     )
 
 

@@ -71,17 +71,19 @@ def name_of(questions: str | InMemory | None) -> str:
 def _open_file(path: Path) -> Source:
     head = _head_of(path)
     if head.startswith(b"PAR1"):
-        return Source(short_name(path), _parquet_rows(path), path)
+        return Source(short_name(path), _parquet_rows(path), path, False, identify(head))
     if is_utf8(head) and _begins_a_log(path, head):
         if path.stat().st_size > MAX_LOG_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_LOG_BYTES >> 30} GiB")
-        return Source(short_name(path), _line_rows(path, _lines_of(path)), path)
+        rows = _line_rows(path, _lines_of(path))
+        return Source(short_name(path), rows, path, False, identify(head))
     text = read_text(path)
     data, sheet = text.encode(), not is_json(path, text)
     if _begins_a_log(path, data[:_HEAD_BYTES]):
-        return Source(short_name(path), _line_rows(path, io.BytesIO(data)), path)
-    rows = sheet_rows(path, text, "question", "messages") if sheet else json_rows(path, text)
-    return Source(short_name(path), ((path, *row) for row in rows), path, sheet, identify(data))
+        rows = _line_rows(path, io.BytesIO(data))
+        return Source(short_name(path), rows, path, False, identify(data))
+    table = sheet_rows(path, text, "question", "messages") if sheet else json_rows(path, text)
+    return Source(short_name(path), ((path, *row) for row in table), path, sheet, identify(data))
 
 
 def _head_of(path: Path) -> bytes:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mtbench_backends.calls import Message
 
@@ -31,6 +31,18 @@ class Check(Struct, frozen=True, omit_defaults=True):
     fields: dict[str, Any] | None = None
 
 
+class Criterion(Struct, frozen=True, omit_defaults=True, order=True):
+    """A yes-or-no question about an answer, for the judge."""
+
+    text: str = field(name="criterion")  # As users write it.
+    expected: bool = True  # False, if the answer meets it when the judge says no.
+
+    @property
+    def name(self) -> str:
+        """What reports call it. Questions that share a criterion give it one name."""
+        return " ".join(self.text.split()) + ("" if self.expected else " (expects no)")
+
+
 class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     category: str
@@ -43,6 +55,7 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Only the judge sees these.
     references: list[str] = []  # One for each turn ("" where a turn has none), or none.
     rubric: str = ""
+    criteria: list[list[Criterion]] = []  # A list for each turn, or none.
     # MT-Bench grades it without a reference, even if a file of references has one.
     open_ended: bool = False
     # A logged conversation has one turn, its last user message. The rest is sent as it was logged.
@@ -58,10 +71,21 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
         parts: list[object] = [self.history, self.tool_steps, self.tools]
         return parts if any(parts) else []
 
+    def criteria_of(self, turn: int) -> list[Criterion]:
+        return self.criteria[turn - 1] if self.criteria else []
 
-class Prompt(Struct, frozen=True):
+
+class VerdictForm(Struct, frozen=True, omit_defaults=True):
+    """How a user's prompt has the judge write its verdict, where that is not the mode's own way."""
+
+    scale: tuple[float, float] | None = None
+    verdict: str = ""  # Such as "[RESULT] {}".
+
+
+class Prompt(Struct, frozen=True, omit_defaults=True):
     system: str
     template: str
+    form: VerdictForm = VerdictForm()
 
 
 class LengthTable(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """How far a judge agrees with others."""
 
 from mtbench.reports.document import Document, Line, Table, table_of
-from mtbench.reports.text import number, span
+from mtbench.reports.text import number, shortened, span
 from mtbench.statistics.agreement import Agreement, Closeness, Disagreement, Tally
 from mtbench.words import counted, some_of
 
@@ -14,7 +14,7 @@ def describe_agreement(agreement: Agreement) -> Document:
     }
     for between, title in titles.items():
         if tallies := [tally for tally in agreement.tallies if tally.between == between]:
-            document += [Line(title, "heading"), _games(tallies)]
+            document += [Line(title, "heading"), _tallies(tallies, bool(agreement.yes_rates))]
         for closeness in agreement.ratings:
             if closeness.between == between:
                 document += [Line(title, "heading"), _ratings(closeness)]
@@ -23,10 +23,11 @@ def describe_agreement(agreement: Agreement) -> Document:
     return [*document, Line(" ".join(_notes(agreement)))]
 
 
-def _games(tallies: list[Tally]) -> Table:
+def _tallies(tallies: list[Tally], yes_or_no: bool) -> Table:
     rows = [
         [
-            f"Turn {tally.turn}, {'with' if tally.with_ties else 'without'} ties",
+            f"Turn {tally.turn}"
+            + f", with{'' if tally.with_ties else 'out'} ties" * (not yes_or_no),
             f"{tally.agreeing}/{tally.compared}",
             number(tally.share, ".1%"),
             span(tally.interval, ".1%"),
@@ -54,7 +55,7 @@ def _disagreements(agreement: Agreement) -> Table:
         [
             each.question,
             str(each.turn),
-            " vs ".join(each.models),
+            " vs ".join(each.models) + f": {shortened(each.criterion, 60)}" * bool(each.criterion),
             *(_in_words(each, value) for value in (each.judge, each.others)),
             str(each.votes),
         ]
@@ -64,6 +65,8 @@ def _disagreements(agreement: Agreement) -> Table:
 
 
 def _in_words(item: Disagreement, value: float) -> str:
+    if item.criterion:
+        return "split" if value == 0.5 else "yes" if value > 0.5 else "no"
     if len(item.models) == 1:
         return f"{value:.3g}"
     return "tie" if value == 0.5 else "first" if value > 0.5 else "second"
@@ -71,6 +74,12 @@ def _in_words(item: Disagreement, value: float) -> str:
 
 def _notes(agreement: Agreement) -> list[str]:
     notes = ["Chance alone gives 50% without ties."] if agreement.tallies else []
+    if agreement.yes_rates:
+        ours, theirs = agreement.yes_rates
+        notes = [
+            f"The judge says yes to {ours:.1%} and the others to {theirs:.1%}, so chance alone "
+            f"gives {ours * theirs + (1 - ours) * (1 - theirs):.1%}."
+        ]
     notes.append(f"Read {counted(agreement.votes, 'vote')}.")
     if agreement.unmatched:
         notes.append(f"The judge has no verdict for {agreement.unmatched:,} of them.")

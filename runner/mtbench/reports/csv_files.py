@@ -60,6 +60,10 @@ def _items(result: Result, folder: RunFolder | None) -> Iterator[Row]:
     for graded in result.gradings:
         for verdict in graded.verdicts:
             row = _verdict(graded.grading, verdict)
+            if listed := graded.criteria.get((verdict.question, verdict.turn)):
+                met = zip(listed, verdict.readings, strict=False)
+                missed = "\n".join(each.name for each, (value, _) in met if not value)
+                row |= {"criteria": len(listed), "criteria_missed": missed or None}
             if folder:
                 row["reasons"] = judgment_of(folder, graded, verdict).reasons or None
             verdicts.setdefault(verdict.item[:3], []).append(row)

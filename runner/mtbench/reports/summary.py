@@ -47,7 +47,8 @@ def sections_of(report: Report, *, as_text: bool = False) -> list[Section]:
         labels = {(group.held_out, label) for label in group.labels}
         fresh = bool(labels - seen)
         seen |= labels
-        details = [tables.breakdown(few), tables.win_rates(view), tables.matrix(few)]
+        details = [tables.breakdown(few), tables.criteria(few, MOST_COLUMNS if as_text else 300)]
+        details += [tables.win_rates(view), tables.matrix(few)]
         details += [tables.checks(few), tables.stages(few)] if fresh else []
         sections.append(
             Section(
@@ -101,7 +102,7 @@ def _section(section: Section) -> Document:
         document.append(Line(f"Details follow for the {which}; --only GLOB picks others.", "quiet"))
     for detail in section.details:
         if detail.title == "Turns and categories" and len(view.models) <= 3:
-            detail = detail.transposed("Mean score")
+            detail = detail.transposed(view.measure.title)
         if (
             max(len(detail.columns), len(detail.columns[0].cells) - len(view.models))
             <= MOST_COLUMNS

@@ -70,7 +70,7 @@ def breakdown(view: View) -> Table | None:
         if score is None:
             return BLANK
         link = view.link(model.label, None, **filters)
-        return Cell(f"{score:.2f}", score, link, css_class=_shade(score, low, high))
+        return Cell(view.measure.show(score), score, link, css_class=_shade(score, low, high))
 
     turns = sorted(unique_names(model.turns for model in view.models), key=int)
     categories = sorted(unique_names(model.categories for model in view.models))
@@ -85,7 +85,32 @@ def breakdown(view: View) -> Table | None:
             for name in (categories if len(categories) > 1 else [])
         ),
         title="Turns and categories",
-        hint="Mean scores. A category holds few questions, so small differences in it are noise.",
+        hint=f"{view.measure.title}. A category holds few questions, so small differences in it are noise.",
+    )
+
+
+def criteria(view: View, most: int) -> Table | None:
+    """If there are more than `most`, those that the most questions share."""
+    stated = {name: met.questions for model in view.models for name, met in model.criteria.items()}
+    names = list(stated)
+    if len(names) > most:
+        names = sorted((n for n in names if stated[n] > 1), key=lambda n: -stated[n])[:most]
+
+    def cell(model: ModelSummary, name: str) -> Cell:
+        if (met := model.criteria.get(name)) is None:
+            return BLANK
+        link, note = (
+            view.link(model.label, show=f"missed {name}"),
+            f"{met.count:,} of {met.total:,}",
+        )
+        return Cell(f"{met.share:.1%}", met.share, link, note, _shade(met.share, 0, 1))
+
+    rest = f", of {len(stated):,}" if len(names) < len(stated) else ""
+    return table(
+        Column("Criterion" + rest, [Cell(shortened(n, 70), css_class="words") for n in names]),
+        *(Column(m.label, [cell(m, name) for name in names]) for m in view.models),
+        title="Criteria",
+        hint="How often each is met. Click one for the answers that miss it.",
     )
 
 

@@ -187,8 +187,8 @@ def _prompts(label: str, turn: Turn) -> Iterator[Block]:
 
 
 def _calls(judgment: Judgment) -> Iterator[tuple[str, ShownCall]]:
-    for swapped, calls in zip(judgment.swapped, judgment.exchanges, strict=True):
-        note = f", shown as Assistant {'AB'[swapped]}" if judgment.opponent else ""
+    for about, calls in zip(judgment.notes, judgment.exchanges, strict=False):
+        note = f" ({about})" if about else ""
         for index, call in enumerate(calls):
             yield note + (", asked again" if index else ""), call
 

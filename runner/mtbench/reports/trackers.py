@@ -20,7 +20,7 @@ Curve = dict[int, dict[str, float]]  # By step, and then by metric.
 _ANSWERS = r"check:.*|empty|truncated"
 _METRICS = {
     "answers": _ANSWERS,
-    "single": rf"score.*|turn_.*|category:.*|{_ANSWERS}",
+    "single": rf"score.*|turn_.*|category:.*|criterion:.*|{_ANSWERS}",
     "pairwise": rf"\w*win_rate.*|(style_controlled_)?rating.*|{_ANSWERS}",
 }
 # These tell a process which W&B run it is, and are the training job's.

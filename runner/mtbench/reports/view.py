@@ -39,6 +39,7 @@ def _passed(model: ModelSummary) -> Estimate | None:
 
 MEASURES = {
     "score": Measure("Score", ".2f", lambda m: _estimate(m.score, m.interval), " points"),
+    "pass_rate": Measure("Criteria met", ".1%", lambda m: _estimate(m.score, m.interval)),
     "rating": Measure("Rating", ".0f", lambda m: m.rating, " rating points"),
     "style": Measure("Style-controlled", ".0f", lambda m: m.style_controlled_rating),
     "checks": Measure("Checks passed", ".1%", _passed),

@@ -57,8 +57,6 @@ _MOST_RELATIVES = 3
 
 _FILLER = "~"
 _FILLER_SHARE = Spread(0.6, 1, 1.8)  # How long the answers that it stands for may turn out.
-# A judge gives the tie that its prompt offers, or else a rating, so that it is not asked again.
-_TIES, _RATING = ("[[A=B]]", "[[C]]"), "Rating: [[5]]"
 # Never confident, so that a cascade is costed at its dearest.
 _LETTERS = Token(-100.0, dict.fromkeys("ABmM", math.log(1 / 4)))
 
@@ -107,8 +105,7 @@ class DryRunModel(Model):
         self.least, self.most = self.least + least, self.most + most
         # No two are alike, or their judgments would be counted once.
         size = round(answer.likely / lengths.tokens_per_byte.likely)
-        verdict = next((tie for tie in _TIES if tie in prompt), _RATING)
-        text = f"{os.urandom(8).hex().ljust(size - len(verdict), _FILLER)}\n{verdict}"
+        text = os.urandom(8).hex().ljust(size, _FILLER)
         tokens = [] if request.logprobs is None else [_LETTERS]
         return Reply(text, usage=likely, tokens=tokens, reasoning_tokens=round(thinking.likely))
 

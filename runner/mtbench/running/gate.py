@@ -10,6 +10,7 @@ from mtbench.folder.comparing import refuse_one_answer, same_model_in
 from mtbench.folder.rows import GateRun, Grading, label_target
 from mtbench.grading.loading import for_grading
 from mtbench.grading.mode import Mode
+from mtbench.grading.modes import as_prompted
 from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import Run, all_of, raise_worst
@@ -21,6 +22,7 @@ from mtbench.running.gate_questions import (
     questions_needed,
     refuse_small_pool,
     refuse_unchecked,
+    shared_criteria,
 )
 from mtbench.running.judging import Item, ask_judge, turn_to_grade
 from mtbench.running.loops import Outcome
@@ -50,7 +52,7 @@ class PlayedGames(Struct, frozen=True):
 
     @property
     def gradings(self) -> list[Grading]:
-        """One for each benchmark."""
+        """One for each benchmark; or in the pass-fail mode, one for each model."""
         return self.last_pass.gradings if self.last_pass else []
 
     @property
@@ -69,10 +71,10 @@ async def run_gate(session: Session) -> Decision:
                 _record(run, games, error.status)
             raise
         _record(run, games, decision.status, decision)
-        if not decision.passed and games.last_pass:
+        if not decision.passed and decision.win_rate:
             decision = await _with_reasons(run, games, decision)
         elif not decision.passed:
-            (sides,) = games.rule.results(games.outcome.plans, [])
+            (sides,) = games.rule.results(games.outcome.plans, games.gradings)
             decision = with_reasons(decision, *((run.folder, side) for side in sides))
     return replace(decision, notices=run.activity.notices, spending=session.spending())
 
@@ -99,7 +101,8 @@ async def play(session: Session) -> PlayedGames:
 
     async def games_of(players: Participants, mode: Mode) -> PlayedGames:
         may_explain_instead = mode is ONE_TOKEN and not settings.mode
-        own = replace(rule, may_explain_instead=may_explain_instead)
+        criteria = shared_criteria(rule.benchmarks[0]) if mode.by_criteria else {}
+        own = replace(rule, may_explain_instead=may_explain_instead, criteria=criteria)
         outcome = await session.answer_and_judge(_set_up(players, mode, own), {judge: own})
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
         return PlayedGames(mode, own, outcome, met[-1])
@@ -259,7 +262,8 @@ async def _with_reasons(run: Run, games: PlayedGames, decision: Decision) -> Dec
         worse = replace(worse, text=question.turns[worse.turn - 1])
         if not (prompts := EXPLAINED.judge_prompts(turn)):
             return worse
-        judgment = await ask_judge(judge, EXPLAINED, prompts[1], item, max_tokens)
+        mode = as_prompted(EXPLAINED, turn.benchmark)
+        judgment = await ask_judge(judge, mode, prompts[1], item, max_tokens)
         outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "no verdict"}
         outcome = outcomes[judgment.score.value if judgment.score else None]
         return replace(worse, reasons=[Reason("b", outcome, judgment.calls[0].reply.answer)])

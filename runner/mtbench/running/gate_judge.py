@@ -1,9 +1,10 @@
-"""The gate's judge, and whether it plays one-token games or explained ones."""
+"""The gate's judge, and whether it plays one-token games or explained ones, or decides criteria."""
 
 from contextlib import suppress
 
 from mtbench.grading.mode import Mode, TurnToGrade
 from mtbench.grading.modes import MODES
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.context import Run
 from mtbench.running.model_factory import ModelFactory
@@ -18,6 +19,9 @@ def possible_modes(settings: RunSettings) -> list[Mode]:
     """Before the judge has been tried."""
     if settings.mode:
         return [MODES[settings.mode]]
+    own = [MODES[BENCHMARKS[name].mode] for name in set(settings.benchmark)]
+    if len(own) == 1 and own[0].by_criteria:
+        return own
     return [EXPLAINED] if settings.judge_prompts else [ONE_TOKEN, EXPLAINED]
 
 
@@ -25,8 +29,8 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
     named, tell = run.settings.mode, run.activity.tell
     (argument,) = run.settings.judges
-    if ONE_TOKEN not in possible_modes(run.settings):
-        return await factory.judge(argument, [EXPLAINED]), EXPLAINED
+    if ONE_TOKEN not in (modes := possible_modes(run.settings)):
+        return await factory.judge(argument, modes), modes[0]
     judge = await factory.judge(argument, [ONE_TOKEN, EXPLAINED])
     try:
         await judge.model.check()

@@ -1,14 +1,22 @@
 """The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
 
+from collections import defaultdict
+from itertools import chain
+
 from mtbench.grading.mode import Mode
 from mtbench.questions.checks import check_answer
 from mtbench.questions.pool import QuestionPool, drawn
+from mtbench.questions.types import Benchmark
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
-from mtbench.statistics.sequential import catchable_drop, questions_to_catch
+from mtbench.statistics.sequential import FEWEST_IN_A_CATEGORY, catchable_drop, questions_to_catch
 from mtbench_backends.errors import UsageError
 
-_GAMES = {"one-token": "one-token games", "pairwise": "explained games (--mode pairwise)"}
+_GAMES = {
+    "one-token": "one-token games",
+    "pairwise": "explained games (--mode pairwise)",
+    "pass-fail": "criteria",
+}
 
 
 def questions_needed(settings: GateSettings, mode: Mode) -> int | None:
@@ -52,6 +60,16 @@ def checked_alike(pools: dict[str, QuestionPool]) -> bool:
         for q in questions
     }
     return len(kinds) == 1
+
+
+def shared_criteria(benchmark: Benchmark) -> dict[str, frozenset[str]]:
+    """The questions of each criterion that enough of them state for a test of its own."""
+    ids = defaultdict(set)
+    for question in benchmark.questions:
+        for criterion in chain(*question.criteria):
+            ids[criterion.name].add(question.id)
+    shared = {n: frozenset(each) for n, each in ids.items() if len(each) >= FEWEST_IN_A_CATEGORY}
+    return shared if len(ids) > 1 else {}
 
 
 def refuse_unchecked(pools: dict[str, QuestionPool]) -> None:

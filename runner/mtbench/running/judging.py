@@ -12,10 +12,10 @@ from mtbench.folder.records import add_mark, scored_verdict
 from mtbench.folder.rows import Grading, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import JudgePrompt, Mode, Score, TurnToGrade
-from mtbench.grading.modes import MODES
 from mtbench.questions.requests import system_prompt
 from mtbench.questions.types import Question
 from mtbench.running.context import Tally, all_of
+from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
 from mtbench_backends.errors import CALL_ERRORS, Refused, Transient, UsageError
@@ -32,7 +32,8 @@ class Item(NamedTuple):
     sample: int = 0
     judge_sample: int = 0
     priority: int = 0
-    # In a control game, the baseline's answer plays its answer to the question with this id.
+    # In a control game, the baseline's answer plays its answer to the question with this id. A
+    # control criterion stands in `question`, and this is that question's id.
     control_question: str = ""
     # A reply with no verdict is final, and no later run makes a new attempt.
     one_attempt: bool = False
@@ -58,7 +59,7 @@ async def begin_judging(tally: Tally, judge: Judge) -> bool:
 
 
 async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) -> Verdict:
-    mode = MODES[item.grading.protocol["mode"]]
+    mode, turn = item.grading.mode, turn_to_grade(folder, item)
     verdict = Verdict(
         v=FORMAT,
         grading=item.grading.id,
@@ -70,7 +71,7 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         state="failed",
     )
     max_tokens = int(item.grading.protocol["judge_max_tokens"])
-    prompts = mode.judge_prompts(turn_to_grade(folder, item))
+    prompts = mode.judge_prompts(turn)
     asking = [ask_judge(judge, mode, prompt, item, max_tokens) for prompt in prompts]
     try:
         judgments = [await asking[0]] if len(asking) == 1 else await all_of(asking)
@@ -89,18 +90,25 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         tally.count(failed=1)
         prompt, each = unread[0]
         which = _shown_first(item, prompt) if len(unread) < len(prompts) else ""
+        which = " on a criterion" if which and mode.by_criteria else which
         if each.calls[0].reply.finish == "length" and not mode.logprobs:
             cause = f"the judge hit its cap before a verdict{which}; raise --judge-max-tokens"
             return replace(verdict, state="truncated", error=cause)
         alone = ", even when asked for that alone" if mode.follow_up else ""
         return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
     tally.count(judged=1)
-    return scored_verdict(verdict, mode, [each.score for each in judgments if each.score])
+    scores = [each.score for each in judgments if each.score] or mode.without_judge(turn)
+    return scored_verdict(verdict, mode, scores)
 
 
 def _shown_first(item: Item, prompt: JudgePrompt) -> str:
     first = item.grading.opponent_label if prompt.swapped else item.grading.label
     return "" if item.control_question else f" with {first} shown first"
+
+
+def baseline_of(grading: Grading) -> str:
+    """The id of the plan whose answers make the controls of this grading."""
+    return grading.opponent or grading.plan
 
 
 def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
@@ -110,7 +118,7 @@ def turn_to_grade(folder: RunFolder, item: Item) -> TurnToGrade:
         return answers_so_far(folder, row)
 
     grading, question = item.grading, item.question
-    ours = answers(grading.opponent if item.control_question else grading.plan, question.id)
+    ours = answers(baseline_of(grading) if item.control_question else grading.plan, question.id)
     theirs = (
         answers(grading.opponent, item.control_question or question.id) if grading.opponent else []
     )
@@ -149,6 +157,8 @@ async def ask_judge(
         calls = [await ask(request)]
         reply = calls[0].reply
         score = mode.read(reply)
+        if isinstance(judge.model, DryRunModel) and not calls[0].old:  # Its replies are made up.
+            score = Score(sum(mode.scale) / 2)
         if score is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
             calls.append(await ask(mode.request_again(request, reply.answer)))
             score = mode.follow_up.read(calls[1].reply)
@@ -156,7 +166,8 @@ async def ask_judge(
             break
         if item.one_attempt and not judge.has_stored(request_of(attempt + 1)):
             break
-    return Judgment(score.from_other_side() if score and prompt.swapped else score, calls, usage)
+    reverse = prompt.swapped or prompt.negated
+    return Judgment(score.from_other_side() if score and reverse else score, calls, usage)
 
 
 async def confirm_judge(tally: Tally, judge: Judge) -> bool:

@@ -14,7 +14,7 @@ from mtbench.folder.results import Label
 from mtbench.folder.rows import FILE, JUDGMENTS_ONLY, Plan
 from mtbench.folder.select import EVERY_GRADING, doubt_about, failure_of, latest_plans, result_of
 from mtbench.folder.store import RunFolder
-from mtbench.grading.loading import baseline_file, for_grading, load_benchmark
+from mtbench.grading.loading import baseline_file, for_grading, load_benchmark, refuse_ungradable
 from mtbench.grading.mode import Mode
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.logged import LOGGED
@@ -159,13 +159,14 @@ class _ParticipantFinder:
         """Add one benchmark's baseline, and return how its answers are judged."""
         settings, mode = self._settings, self._modes[name]
         baseline = None
-        if mode.players == 2 and (baseline := await self._baseline(name, asked)):
+        meeting = mode.players == 2 or bool(settings.baseline)  # The gate has one in any mode.
+        if meeting and (baseline := await self._baseline(name, asked)):
             self._known = [baseline, *(other for other in self._known if other is not baseline)]
         if mode.players == 2 and not (baseline or settings.all_pairs):
             raise UsageError(
                 f"the {mode.name} mode needs an opponent: add --baseline or --all-pairs"
             )
-        if mode.players == 2 or settings.best:
+        if meeting or settings.best:
             self._refuse_unequal_terms(name, asked)
         if not settings.judge:
             return {}
@@ -176,12 +177,13 @@ class _ParticipantFinder:
                 benchmarks[plan.inputs] = await to_thread.run_sync(
                     for_grading, stored, mode, settings, self._tell, abandon_on_cancel=True
                 )
-        for benchmark in benchmarks.values():
-            longer = next((q for q in benchmark.questions if len(q.turns) > 1), None)
-            if mode.one_turn_only and longer:
-                raise UsageError(
-                    f"the {mode.name} mode grades one-turn questions, and question {longer.id} has "
-                    f"{len(longer.turns)} turns; use --mode pairwise or single"
+        # A stored baseline is judged as the models that meet it are.
+        for benchmark in [asked] if asked else benchmarks.values():
+            refuse_ungradable(benchmark, mode)
+            if not mode.by_criteria and any(q.criteria for q in benchmark.questions):
+                self._tell(
+                    f"The criteria of {benchmark.names['questions']} are not used in the "
+                    f"{mode.name} mode. --mode pass-fail grades by them."
                 )
         label = baseline.label if baseline else ""
         return {inputs: JudgingSetup(mode, each, label) for inputs, each in benchmarks.items()}

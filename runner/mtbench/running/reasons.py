@@ -8,6 +8,7 @@ from mtbench.folder.evidence import Judgment, Turn, evidence
 from mtbench.folder.rows import POINTS
 from mtbench.folder.select import Found
 from mtbench.statistics.compare import Comparison, Reason, WorseQuestion, games_in_common
+from mtbench.statistics.types import SCORES
 from mtbench_backends.errors import UsageError
 
 Compared = TypeVar("Compared", bound=Comparison)
@@ -20,7 +21,7 @@ def with_reasons(comparison: Compared, a: Found, b: Found) -> Compared:
     results = [
         replace(
             result,
-            single=result.single if measure == "score" else None,
+            single=result.single if measure in SCORES else None,
             pairs=pairs if measure == "win_rate" else [],
         )
         for result, pairs in zip((a[1], b[1]), games_in_common(a[1], b[1]), strict=True)

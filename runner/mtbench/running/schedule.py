@@ -14,12 +14,12 @@ from mtbench.folder.rows import (
     games_of_sample,
     sample_in_game,
 )
-from mtbench.grading.modes import MODES
+from mtbench.grading.modes import as_prompted
 from mtbench.questions.types import Question
 from mtbench.running.context import JudgingSetup, Run, Tally
-from mtbench.running.controls import control_games, control_questions
+from mtbench.running.controls import control_items, control_questions, control_seed
 from mtbench.running.early_stop import EarlyStop
-from mtbench.running.judging import Item
+from mtbench.running.judging import Item, baseline_of
 from mtbench.running.models import Judge
 from mtbench.running.rounds import JudgePass, Rule
 from mtbench.statistics.controls import Controls, counted_controls
@@ -33,6 +33,7 @@ class _OpenGrading(NamedTuple):
     plan: Plan
     opponent: Plan | None
     priority: int
+    inputs: str  # Of the plan whose setup it follows.
 
 
 class Schedule:
@@ -75,8 +76,8 @@ class Schedule:
         self._has_controls = any(setup.controls for setup in setups.values())
         # The round whose items go to the judge as they become ready. At -1, none does yet.
         self._round = -1 if self._all_at_once or self._has_controls else 0
-        # Until they are sent: whose control games they are, and the questions to choose from.
-        self._controls: tuple[Grading, list[Question]] | None = None
+        # Until they are sent: whose controls they are, the questions to choose from, and a seed.
+        self._controls: tuple[Grading, list[Question], int] | None = None
         self._control_verdicts: list[Verdict] = []
         self._stopped_after: int | None = None
         self._fewest_calls: int | None = None
@@ -84,19 +85,18 @@ class Schedule:
     def so_far(self) -> JudgePass:
         controls: Controls | None = None
         if self._has_controls and self.gradings:
-            mode = MODES[self.gradings[0].protocol["mode"]]
-            controls = counted_controls(self._control_verdicts, mode)
+            controls = counted_controls(self._control_verdicts, self.gradings[0].mode)
         plans, gradings = list(self._plans), list(self.gradings)
         return JudgePass(
             self.judge, plans, gradings, controls, self._stopped_after, self._fewest_calls
         )
 
     def add_plan(self, plan: Plan) -> list[Item]:
-        """Open its gradings. Some items are ready if it has answered by another name."""
+        """Open its gradings. Some items are ready if its weights or their rival's have answered."""
         ready: list[Item] = []
         for first, second in self._pairs_for(plan):
-            if (opened := self._open_grading(first, second)) and self._answered[plan.id]:
-                for item in self._answered[first.id]:
+            for opened in self._open_gradings(first, second):
+                for item in self._answered[opened.plan.id]:
                     ready += self._if_ready(opened, *item)
         self._plans.append(plan)
         if self._early_stop:
@@ -111,7 +111,7 @@ class Schedule:
             every: list[tuple[Plan, Plan | None]] = [(plan, None)]
             every += [pair for other in earlier for pair in ((plan, other), (other, plan))]
             return [(a, b) for a, b in every if (a.id, b.id if b else "") in self._pairs]
-        if setup.mode.players == 1:
+        if setup.mode.players == 1 and not setup.gated:
             return [(plan, None)]
         games = [
             # In a fixed order, whichever came first: a resume must find the same grading.
@@ -153,8 +153,8 @@ class Schedule:
         """The control games, once the baseline has answered. No other game is sent before them."""
         if not self._controls or self._all_at_once:
             return None
-        grading, questions = self._controls
-        settled = self._settled[grading.opponent]
+        grading, questions, _ = self._controls
+        settled = self._settled[baseline_of(grading)]
         if not all((q.id, 1, 0) in settled for q in questions):
             return None
         return self._take_controls()
@@ -227,41 +227,46 @@ class Schedule:
 
     def _take_controls(self) -> list[Item]:
         waiting, self._controls = self._controls, None
-        games = control_games(self._run.folder, self.judge, *waiting) if waiting else []
+        games = control_items(self._run.folder, *waiting) if waiting else []
         self._tally.expect(judgments=len(games))
         self.judge.model.expect(2 * len(games))
         return games
 
-    def _open_grading(self, plan: Plan, opponent: Plan | None) -> _OpenGrading | None:
+    def _open_gradings(self, plan: Plan, opponent: Plan | None) -> Iterator[_OpenGrading]:
+        """The new ones. In the gate's pass-fail mode both are graded alone, on the same terms."""
         run, judge, setup = self._run, self.judge, self._setups[plan.inputs]
-        grading = add_grading(
-            run.folder,
-            setup.benchmark,
-            plan,
-            judge.label,
-            judge.identity,
-            mode=setup.mode,
-            opponent=opponent,
-            is_baseline=bool(opponent and opponent.label == setup.baseline),
-            settings=judge.settings,
-            max_tokens=self._token_limit(plan, setup),
-            samples=run.settings.judge_samples,
-            system=_shared_system(plan, opponent) if setup.gated else "",
-        )
-        if any(opened.grading.id == grading.id for opened in self._open[plan.id]):
-            return None
-        opened = _OpenGrading(grading, plan, opponent, len(self.gradings))
-        self.gradings.append(grading)
-        for side in filter(None, (plan, opponent)):
-            self._open[side.id].append(opened)
+        mode = as_prompted(setup.mode, setup.benchmark)
         rounds = self._rule.rounds(plan) if self._rule else []
-        self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
-        if setup.controls:
-            self._controls = grading, control_questions(setup.benchmark, grading, judge)
-        self._tally.expect(judgments=grading.expected)
-        done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
-        judge.model.expect((grading.expected - done) * setup.mode.players)
-        return opened
+        alone = [(opponent, None), (plan, None)] if opponent and mode.players == 1 else []
+        for place, (own, rival) in enumerate(alone or [(plan, opponent)]):
+            grading = add_grading(
+                run.folder,
+                setup.benchmark,
+                own,
+                judge.label,
+                judge.identity,
+                mode=mode,
+                opponent=rival,
+                is_baseline=bool(rival and rival.label == setup.baseline),
+                settings=judge.settings,
+                max_tokens=self._token_limit(plan, setup),
+                samples=run.settings.judge_samples,
+                system=_shared_system(plan, opponent) if setup.gated else "",
+            )
+            if any(opened.grading.id == grading.id for opened in self._open[own.id]):
+                continue
+            opened = _OpenGrading(grading, own, rival, len(self.gradings), plan.inputs)
+            self.gradings.append(grading)
+            for side in filter(None, (own, rival)):
+                self._open[side.id].append(opened)
+            self._round_of[grading.id] = {id: n for n, ids in enumerate(rounds) for id in ids}
+            if setup.controls and not place:
+                seed = control_seed(plan, judge)
+                self._controls = grading, control_questions(setup.benchmark, seed), seed
+            self._tally.expect(judgments=grading.expected)
+            done = sum(row.state == "scored" for row in run.folder.verdicts_of(grading).values())
+            judge.model.expect((grading.expected - done) * mode.players)
+            yield opened
 
     def _token_limit(self, plan: Plan, setup: JudgingSetup) -> int | None:
         limit = self._run.settings.judge_max_tokens
@@ -273,7 +278,7 @@ class Schedule:
         return limit if str(limit) in used else None
 
     def _if_ready(self, opened: _OpenGrading, id: str, turn: int, sample: int) -> Iterator[Item]:
-        grading, plan, opponent, priority = opened
+        grading, plan, opponent, priority, inputs = opened
         if (id, turn, sample) not in self._answered[plan.id] or (
             opponent
             and (id, turn, sample_in_game(sample, opponent.samples))
@@ -281,7 +286,9 @@ class Schedule:
         ):
             return
         number = self._round_of[grading.id].get(id, 0)
-        question, setup = self._questions[plan.inputs][id], self._setups[plan.inputs]
+        question, setup = self._questions[inputs][id], self._setups[inputs]
+        if setup.mode.by_criteria and not question.criteria_of(turn):
+            return
         for repeat in range(self._run.settings.judge_samples):
             item = Item(
                 grading, question, turn, sample, repeat, priority, one_attempt=setup.one_attempt

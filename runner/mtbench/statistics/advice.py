@@ -15,6 +15,7 @@ _PARTS = {
     "judge_max_tokens": "judge's cap",
     "judge_samples": "number of judge samples",
     "prompts": "judge's prompts",
+    "verdict": "form of verdict",
     "system": "system prompt that the judge was shown",
 }
 
@@ -80,7 +81,7 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
 
 
 def _on_scale(group: Group, models: list[ModelSummary]) -> Iterator[str]:
-    if group.measure == "score":
+    if group.measure == "score" and "scale" not in group.protocol:
         low, high = MODES[group.protocol["mode"]].scale
         if whose := _labels(m for m in models if m.score is not None and m.score > high):
             yield f"The imported scores of {whose} are not on the scale of {low:g} to {high:g}."

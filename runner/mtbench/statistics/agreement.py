@@ -9,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from mtbench.folder.results import Result
-from mtbench.folder.rows import winner_by
+from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import Verdict, winner_by
+from mtbench.questions.prompt_rules import USUAL_SCALE
 from mtbench.statistics.intervals import Values, estimate, mean_of
 from mtbench.statistics.types import Interval
 from mtbench.words import some_of
@@ -20,7 +21,9 @@ from mtbench_backends.errors import UsageError
 MOST_SCORED_MODELS = 60
 MOST_DISAGREEMENTS = 10
 
-VotedOn = tuple[str, int, tuple[str, ...]]  # The question, the turn and the models in sorted order.
+# The question, the turn, the models in sorted order, and any criterion.
+VotedOn = tuple[str, int, tuple[str, ...], str]
+YES_OR_NO = (0.0, 1.0)
 Compared = dict[VotedOn, list[tuple[float, float]]]
 
 
@@ -30,10 +33,12 @@ class Vote(Struct, frozen=True, gc=False):
     models: tuple[str, ...]  # Two in a game.
     value: float  # A rating; or the first model's share of the game, from 0 to 1.
     voter: str
+    scale: Interval = USUAL_SCALE  # Of a rating.
+    criterion: str = ""  # If there is one, the value is 1 for yes.
 
 
 class Tally(Struct, frozen=True):
-    """Of games: how often two votes name the same winner."""
+    """How often two votes name the same winner, or both say yes or both no."""
 
     between: str  # "judge" for the judge against the others; "others" for those among themselves.
     turn: int
@@ -61,6 +66,7 @@ class Disagreement(Struct, frozen=True):
     question: str
     turn: int
     models: tuple[str, ...]
+    criterion: str
     judge: float  # Each side's mean, as in Vote.value.
     others: float
     votes: int  # The others'.
@@ -69,13 +75,15 @@ class Disagreement(Struct, frozen=True):
 class Agreement(Struct, frozen=True, kw_only=True):
     judge: str
     others: str
-    tallies: list[Tally]  # Votes are on games or are ratings, so one of these two is empty.
+    tallies: list[Tally]  # Ratings on a scale have the next in their place.
     ratings: list[Closeness]
     disagreements: list[Disagreement]  # The widest first.
     votes: int  # The others', without the authors'.
     unmatched: int  # Those of them on which the judge has no verdict.
     unknown_models: list[str]  # The others name them, and the judge has no verdict on any.
     authors_left_out: int
+    # Of yes-or-no votes: how often the judge says yes where they are compared, and the others.
+    yes_rates: tuple[float, float] | None = None
     failed_runs: dict[str, str] = {}  # As Result.failed, by label.
 
     def rows(self) -> list[dict[str, Any]]:
@@ -93,8 +101,28 @@ def votes_of(results: list[Result], against: Collection[Vote] = ()) -> list[Vote
     """
     refuse_several({graded.grading.judge for result in results for graded in result.gradings})
     if any(len(vote.models) == 1 for vote in against):
-        return list(_ratings(results))
-    return list(_games(results)) or list(_games_by_scores(results, against))
+        return list(_on_criteria(results)) or list(_ratings(results))
+    return (
+        list(_games(results))
+        or ([] if against else list(_on_criteria(results)))
+        or list(_games_by_scores(results, against))
+    )
+
+
+def criterion_votes(graded: Graded, label: str) -> Iterator[tuple[Verdict, Vote]]:
+    """What the judge said, which for a criterion that expects no is the reverse of its score."""
+    for row in graded.verdicts:
+        listed = graded.criteria.get((row.question, row.turn), [])
+        for each, (met, _) in zip(listed, row.readings if row.calls else [], strict=False):
+            said, text = float(bool(met) == each.expected), " ".join(each.text.split())
+            voter = graded.grading.judge
+            yield row, Vote(row.question, row.turn, (label,), said, voter, YES_OR_NO, text)
+
+
+def _on_criteria(results: list[Result]) -> Iterator[Vote]:
+    for result in results:
+        if result.single:
+            yield from (vote for _, vote in criterion_votes(result.single, result.label))
 
 
 def refuse_several(judges: Collection[str]) -> None:
@@ -114,9 +142,8 @@ def _ratings(results: list[Result]) -> Iterator[Vote]:
         if graded := result.single:
             for row in graded.verdicts:
                 if row.score is not None:
-                    yield Vote(
-                        row.question, row.turn, (result.label,), row.score, graded.grading.judge
-                    )
+                    voter, scale = graded.grading.judge, graded.grading.mode.scale
+                    yield Vote(row.question, row.turn, (result.label,), row.score, voter, scale)
 
 
 def _games(results: list[Result]) -> Iterator[Vote]:
@@ -156,6 +183,7 @@ def _games_by_scores(results: list[Result], against: Collection[Vote]) -> Iterat
 def agreement(judge_votes: list[Vote], other_votes: list[Vote]) -> Agreement:
     # The human study's authors also voted; its published figures leave them out.
     kept = _spelt_as(judge_votes, (v for v in other_votes if not v.voter.startswith("author_")))
+    _refuse_mixed_scales(judge_votes, kept)
     judged, others = _by_item(judge_votes), _by_item(kept)
     across = {
         item: list(product(judged[item], found)) for item, found in others.items() if item in judged
@@ -173,16 +201,41 @@ def agreement(judge_votes: list[Vote], other_votes: list[Vote]) -> Agreement:
         if among := {item: pairs for item, pairs in among.items() if pairs}:
             compared["others"] = among
     games = len(kept[0].models) == 2
+    yes_or_no = not games and kept[0].scale == YES_OR_NO
+    tallies = [t for each in compared.items() for t in _tallies(*each) if t.with_ties or games]
+    ours, theirs = zip(*(pair for pairs in across.values() for pair in pairs), strict=True)
     return Agreement(
         judge=_name(judge_votes),
         others=_name(kept),
-        tallies=[tally for each in compared.items() for tally in _tallies(*each)] if games else [],
-        ratings=[] if games else [_closeness(*each) for each in compared.items()],
-        disagreements=_disagreements(judged, others),
+        tallies=tallies if games or yes_or_no else [],
+        ratings=[] if games or yes_or_no else [_closeness(*each) for each in compared.items()],
+        disagreements=_disagreements(judged, others, games or yes_or_no),
+        yes_rates=(fmean(ours), fmean(theirs)) if yes_or_no else None,
         votes=len(kept),
         unmatched=sum(len(found) for item, found in others.items() if item not in judged),
         unknown_models=sorted(_models(kept) - _models(judge_votes)),
         authors_left_out=len(other_votes) - len(kept),
+    )
+
+
+def _refuse_mixed_scales(judge_votes: list[Vote], other_votes: list[Vote]) -> None:
+    named = _models(other_votes)
+    ours, theirs = (
+        {_scale_in_words(v) for v in votes if len(v.models) == 1 and v.models[0] in named}
+        for votes in (judge_votes, other_votes)
+    )
+    if ours and theirs and len(ours | theirs) > 1:
+        raise UsageError(
+            f"the judge gave {' and '.join(sorted(ours))}, and the votes are {theirs.pop()}, so they "
+            'cannot be compared. A file states its scale in a heading, as in "rating (1 to 5)"'
+        )
+
+
+def _scale_in_words(vote: Vote) -> str:
+    return (
+        "verdicts on criteria"
+        if vote.criterion
+        else "ratings from {:g} to {:g}".format(*vote.scale)
     )
 
 
@@ -213,7 +266,7 @@ def _in_order(vote: Vote) -> Vote:
 def _by_item(votes: list[Vote]) -> dict[VotedOn, list[float]]:
     values: dict[VotedOn, list[float]] = defaultdict(list)
     for vote in map(_in_order, votes):
-        values[vote.question, vote.turn, vote.models].append(vote.value)
+        values[vote.question, vote.turn, vote.models, vote.criterion].append(vote.value)
     return values
 
 
@@ -253,13 +306,12 @@ def _closeness(between: str, compared: Compared) -> Closeness:
 
 
 def _disagreements(
-    judged: dict[VotedOn, list[float]], others: dict[VotedOn, list[float]]
+    judged: dict[VotedOn, list[float]], others: dict[VotedOn, list[float]], by_side: bool
 ) -> list[Disagreement]:
     found = []
     for item in sorted(judged.keys() & others.keys()):
         ours, theirs = fmean(judged[item]), fmean(others[item])
-        game = len(item[2]) == 2
-        if winner_by(ours) != winner_by(theirs) if game else abs(ours - theirs) > 1:
+        if winner_by(ours) != winner_by(theirs) if by_side else abs(ours - theirs) > 1:
             found.append(Disagreement(*item, ours, theirs, len(others[item])))
     found.sort(key=lambda each: (-abs(each.judge - each.others), -each.votes))
     return found[:MOST_DISAGREEMENTS]

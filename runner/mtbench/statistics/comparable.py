@@ -11,7 +11,7 @@ from mtbench.words import counted, some_of
 from mtbench_backends.errors import UsageError
 
 # The parts of a protocol whose values are words or numbers. The others are hashes.
-_READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples")
+_READABLE = ("benchmark", "samples", "mode", "judge_max_tokens", "judge_samples", "verdict")
 
 
 def check_answers(a: Result, b: Result) -> None:
@@ -107,6 +107,8 @@ def _check_protocols(
     a: Result, b: Result, one: Plan | Grading, other: Plan | Grading, ignored: str = ""
 ) -> None:
     def name(row: Plan | Grading, part: str) -> str:
+        if part == "scale" and isinstance(row, Grading):
+            return "{:g} to {:g}".format(*row.mode.scale)
         if part in _READABLE:
             return row.protocol.get(part, "none")
         if isinstance(row, Plan):
@@ -119,7 +121,8 @@ def _check_protocols(
             return f"the {words} ({first} against {second})"
         return f"the {words} (changed, though still called {first})" if first else f"the {words}"
 
-    if parts := [part for part in differing_parts(one, other) if part != ignored]:
+    parts = [part for part in differing_parts(one, other) if part != ignored]
+    if parts := ["mode"] if "mode" in parts and "criteria" in parts else parts:
         raise UsageError(
             f"{a.label} and {b.label} differ in {' and '.join(map(in_plain, parts))}, "
             "so they cannot be compared. Run both with the same settings"

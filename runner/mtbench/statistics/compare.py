@@ -19,6 +19,7 @@ from mtbench.statistics.measures import (
     answered,
     checks,
     countable,
+    criterion_values,
     games_won,
     ran_out_of_tokens,
     scale_of,
@@ -26,6 +27,7 @@ from mtbench.statistics.measures import (
     verdict_values,
 )
 from mtbench.statistics.pairwise import win_rates
+from mtbench.statistics.types import SCORES
 from mtbench.words import counted
 from mtbench_backends.errors import UsageError
 
@@ -34,13 +36,13 @@ MAIN_ALPHA = 0.025
 OTHER_ALPHA = 0.02
 POWER = 0.8
 WORSE_QUESTIONS_SHOWN = 5
-# A check that fewer questions state fails by chance too often. It still counts in "all".
+# A check or criterion that fewer questions state fails by chance too often to be tested alone.
 FEWEST_FOR_ONE_CHECK = 5
 
 
 class Test(Struct, frozen=True):
-    # "score", "win_rate" (games won, with a tie as half), "controlled_win_rate", "empty",
-    # "truncated", or "check:", "category:" or "benchmark:" with the name of one.
+    # "score", "pass_rate", "win_rate" (games won, with a tie as half), "controlled_win_rate",
+    # "empty", "truncated", or "check:", "criterion:", "category:" or "benchmark:" with one's name.
     name: str
     a: float
     b: float
@@ -117,7 +119,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         raise UsageError(f"neither {a.label} nor {b.label} is judged; run them with --judge")
     main, *others = measures
     scale = scale_of(b.single) if b.single and main.name == "score" else (0.0, 1.0)
-    in_points = scale[1] > 1
+    in_points = scale != (0.0, 1.0)
     if tolerance >= 1 and not in_points:
         raise UsageError("with no points to compare, --tolerance is a share: 0.05 allows 5 in 100")
     missing = max(measure.missing for measure in measures)
@@ -129,7 +131,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
     if (first := paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
     tests = [first, *secondary_tests(a, b, others, OTHER_ALPHA, 0.0 if in_points else tolerance)]
-    judged = [b.single] if b.single and main.name == "score" else b.pairs
+    judged = [b.single] if b.single and main.name in SCORES else b.pairs
     return Comparison(
         a=a.label,
         b=b.label,
@@ -190,7 +192,8 @@ def _judged_measures(a: Result, b: Result) -> list[Paired]:
         comparable.check_verdicts(a, b, [a.single], [b.single])
         expected = max(a.single.grading.expected, b.single.grading.expected)
         values = verdict_values(a.single), verdict_values(b.single)
-        measures.append(_paired("score", *values, expected))
+        measures.append(_paired("pass_rate" if b.single.criteria else "score", *values, expected))
+        measures += _criterion_measures(a.single, b.single)
     a_pairs, b_pairs = games_in_common(a, b)
     # Beside scores, games are only left out if they have two protocols or were stopped early.
     apart = a_pairs and comparable.differing_parts(a_pairs[0].grading, b_pairs[0].grading)
@@ -203,6 +206,15 @@ def _judged_measures(a: Result, b: Result) -> list[Paired]:
             "run both with the same --judge and --baseline"
         )
     return measures
+
+
+def _criterion_measures(a: Graded, b: Graded) -> list[Paired]:
+    was, now = criterion_values(a), criterion_values(b)
+    return [
+        _paired(f"criterion:{name}", Measured(was.get(name, {})), Measured(met), 0)
+        for name, met in now.items()
+        if len(now) > 1 and len(by_question(met)) >= FEWEST_FOR_ONE_CHECK
+    ]
 
 
 def games_in_common(a: Result, b: Result) -> tuple[list[Graded], list[Graded]]:

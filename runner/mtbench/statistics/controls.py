@@ -1,6 +1,7 @@
 """Control games, which show whether a judge can tell a good answer from a worthless one.
 
-In each, the baseline's answer to a question plays its answer to another question.
+In each, the baseline's answer to a question plays its answer to another question. In the pass-fail
+mode, the judge instead decides criteria whose truth is known: whether an answer has certain words.
 """
 
 from collections import Counter
@@ -15,7 +16,7 @@ from mtbench_backends.errors import Unavailable, UsageError
 
 GAMES = 20
 # A coin wins 17 of 20 once in 800 tries. Explained games have ties, which count as half.
-_NEEDED_WITH_LOGPROBS, _NEEDED_EXPLAINED = 17, 15
+_NEEDED, _NEEDED_EXPLAINED = 17, 15
 
 
 class Controls(Struct, frozen=True):
@@ -27,6 +28,7 @@ class Controls(Struct, frozen=True):
     unanswered: int = 0  # Their calls failed, so another run may still win them.
     unreadable: int = 0  # The judge refused them, or replied with no verdict.
     error: str = ""  # Of the first game that has no verdict.
+    by_criteria: bool = False
 
     @property
     def passed(self) -> bool:
@@ -53,14 +55,15 @@ def control_pairs(answers: list[Answer]) -> list[tuple[str, str]]:
 
 
 def counted_controls(verdicts: list[Verdict], mode: Mode) -> Controls:
-    points = [POINTS[row.winner] for row in verdicts if row.winner]
+    points = [POINTS[row.winner] if row.winner else row.score or 0.0 for row in verdicts]
     return Controls(
         won=points.count(1.0) if mode.logprobs else sum(points),
         games=len(verdicts),
-        needed=_NEEDED_WITH_LOGPROBS if mode.logprobs else _NEEDED_EXPLAINED,
+        needed=_NEEDED if mode.logprobs or mode.by_criteria else _NEEDED_EXPLAINED,
         unanswered=sum(row.state == "failed" for row in verdicts),
         unreadable=sum(row.state not in ("scored", "failed") for row in verdicts),
         error=next((row.error for row in verdicts if row.error), ""),
+        by_criteria=mode.by_criteria,
     )
 
 
@@ -68,22 +71,30 @@ def check_controls(controls: Controls, judge: str, baseline: str) -> None:
     """Raises UsageError if the judge failed them, and Unavailable if it may still pass."""
     if controls.passed:
         return
+    kind = "control criteria" if controls.by_criteria else "control games"
     if not controls.games:
         raise UsageError(
-            f"{baseline} has too few different answers for {GAMES} control games, so nothing shows "
+            f"{baseline} has too few different answers for {GAMES} {kind}, so nothing shows "
             f"that {judge} can judge them. Add questions, or go without by adding --no-controls"
         )
     if controls.won + controls.unanswered >= controls.needed:
         raise Unavailable(
-            f"no verdict yet on {controls.unanswered} of {controls.games} control games "
+            f"no verdict yet on {controls.unanswered} of {controls.games} {kind} "
             f"({controls.error}); the same command tries again"
         )
     if controls.unreadable > controls.games - controls.needed:
         raise UsageError(
-            f"{judge} gave no verdict in {controls.unreadable} of {controls.games} control games: "
+            f"{judge} gave no verdict in {controls.unreadable} of {controls.games} {kind}: "
             f"{controls.error}"
         )
     lacking = f" Some have no verdict: {controls.error}." if controls.error else ""
+    if controls.by_criteria:
+        raise UsageError(
+            f"{judge} was right on {controls.won:g} of {controls.games} {kind}, and needs "
+            f"{controls.needed}. Each asked whether an answer of {baseline} contains certain "
+            f"words, so it would not see a drop either.{lacking} Use a stronger judge, or check "
+            "that its prompt shows the answer and asks for YES when the criterion holds"
+        )
     raise UsageError(
         f"{judge} won {controls.won:g} of {controls.games} control games, and needs "
         f"{controls.needed}. In each it had to prefer {baseline}'s answer to the question over its "

@@ -29,6 +29,12 @@ from mtbench.statistics.compare import (
     token_limit_advice,
 )
 from mtbench.statistics.controls import Controls, check_controls
+from mtbench.statistics.gate_criteria import (
+    lost_criteria,
+    pass_rate_tests,
+    refuse_low_baseline,
+    sides_of,
+)
 from mtbench.statistics.gate_rounds import FEWEST_QUESTIONS, GateRounds
 from mtbench.statistics.measures import (
     STEADY_LENGTH_SHARE,
@@ -60,11 +66,12 @@ class Decision(Comparison, frozen=True, kw_only=True):
     """A is the baseline and B the candidate. `falls` are the candidate's worst games.
 
     The tests are "win_rate", "controlled_win_rate", the benchmarks if there are several, the
-    categories, and those that need no judge. With no judge there are only the last.
+    categories, and those that need no judge. With no judge there are only the last. In the
+    pass-fail mode they begin with "pass_rate", and the criteria follow the categories.
     """
 
     status: int  # 0 or 1.
-    mode: str  # "one-token", "pairwise", or with no judge "checks".
+    mode: str  # "one-token", "pairwise", "pass-fail", or with no judge "checks".
     win_rate: Estimate | None  # The games that the candidate won, with a tie as half.
     # Had both answers had the same length and Markdown. None, if one side is nearly always longer.
     controlled_win_rate: Estimate | None
@@ -73,7 +80,7 @@ class Decision(Comparison, frozen=True, kw_only=True):
     length_explains: bool
     questions_judged: int
     questions: int
-    detectable: float  # The drop in win rate that the rule catches 80% of the time.
+    detectable: float  # The drop in the first test that the rule catches 80% of the time.
     controls: Controls | None = None  # None with --no-controls.
     question_set: str = ""  # Its name, unless it is a whole benchmark or several.
     too_long: int = 0  # The part of `missing` that did not fit a model's context.
@@ -130,9 +137,7 @@ def decide(
 
     # Is the candidate no worse?
     finished = done >= len(rounds.ids)
-    judged = win_rate_tests(
-        baseline, candidate, pair, rounds, finished=finished, tolerance=tolerance
-    )
+    judged = _judged_tests(baseline, candidate, pair, rounds, finished, tolerance)
     if not judged:
         raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
     others = [] if finished else _judge_free_tests(baseline, candidate, rounds, done, tolerance)
@@ -146,7 +151,10 @@ def decide(
 
     # Longer answers can hide a drop, so they block a pass. A failure holds in spite of them.
     lengths = lengths_of(baseline, candidate)
-    if not (failed or accept_longer):
+    sides = sides_of(baseline, candidate, pair) if pair.criteria else None
+    if sides and not failed:
+        refuse_low_baseline(sides, tolerance)
+    if not (failed or accept_longer or sides):
         _refuse_always_longer(baseline, candidate, lengths)
 
     plain = judged[0]
@@ -159,12 +167,12 @@ def decide(
         benchmark=", ".join(_benchmarks_in(rounds)) or candidate.plan.benchmark,
         tests=tests,
         missing=missing.games,
-        falls=_worst_games(pair, rounds, failed),
+        falls=lost_criteria(sides, rounds, failed) if sides else _worst_games(pair, rounds, failed),
         advice=[*token_limit_advice(candidate), *missing.advice, *_on_categories(rounds, judged)],
         differences=list(differences_in_words(baseline, candidate)),
         status=int(Status.WORSE if failed else Status.DONE),
         mode=pair.grading.protocol["mode"],
-        win_rate=plain.estimate,
+        win_rate=None if sides else plain.estimate,
         controlled_win_rate=controlled and controlled.estimate,
         length_change=lengths.change,
         length_explains=_length_explains(judged, controlled, failed, lengths.change or 0.0),
@@ -175,7 +183,8 @@ def decide(
         question_set="" if _benchmarks_in(rounds) else _question_set(candidate),
         too_long=missing.too_long,
     )
-    return replace(decision, advice=[*decision.advice, *_on_length(decision, lengths)])
+    on_length = [] if sides else _on_length(decision, lengths)
+    return replace(decision, advice=[*decision.advice, *on_length])
 
 
 def decide_by_checks(
@@ -239,12 +248,24 @@ def _is_clear(
     """None if there are too few verdicts to test."""
     baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
     _, pairs = games_in_common(baseline, candidate)
-    judged = pairs and win_rate_tests(
-        baseline, candidate, pairs[0], rounds, finished=False, tolerance=tolerance
-    )
+    judged = pairs and _judged_tests(baseline, candidate, pairs[0], rounds, False, tolerance)
     if not judged:
         return None
     return is_clear(judged, _judge_free_tests(baseline, candidate, rounds, done, tolerance), rounds)
+
+
+def _judged_tests(
+    baseline: Result,
+    candidate: Result,
+    pair: Graded,
+    rounds: GateRounds,
+    finished: bool,
+    tolerance: float,
+) -> list[WinRateTest]:
+    if pair.criteria:
+        sides = sides_of(baseline, candidate, pair)
+        return pass_rate_tests(sides, rounds, finished=finished, tolerance=tolerance)
+    return win_rate_tests(baseline, candidate, pair, rounds, finished=finished, tolerance=tolerance)
 
 
 def _in_rounds(
@@ -349,8 +370,9 @@ def _on_categories(rounds: GateRounds, judged: list[WinRateTest]) -> Iterator[st
     if judged[0].progress < 1:  # An early failure may come before a group's first game.
         tested |= tested_groups(rounds).keys() - {test.name for test in judged}
     if untested := [name.partition(":")[2] for name in rounds.groups if name not in tested]:
+        kind = "categories" if judged[0].baseline is None else "categories or criteria"
         yield (
-            "These categories have too few games for a test of their own, so a drop in one of "
+            f"These {kind} have too few questions for a test of their own, so a drop in one of "
             f"them may pass: {some_of(untested, 8)}."
         )
 

@@ -23,7 +23,8 @@ _LAST_EARLY_END = 0.125
 
 class GateRounds(Struct, frozen=True):
     ids: list[list[str]]  # Of each round's questions.
-    # The questions of each "benchmark:NAME" and "category:NAME", unless those are all there are.
+    # The questions of each "benchmark:NAME", "category:NAME" and "criterion:NAME", unless that one
+    # is all there is.
     groups: dict[str, frozenset[str]] = {}
     # Whether answering ends with the judging. Then only the rounds played have whole answers.
     stops_answering: bool = False
@@ -42,11 +43,13 @@ def gate_rounds(
     *,
     few: bool,
     benchmark_of: Mapping[str, str] = {},
+    criteria: Mapping[str, frozenset[str]] = {},
     may_stop_answering: bool = False,
 ) -> GateRounds:
     """From pairs of id and category, in an order that the seed decides.
 
-    `benchmark_of` is by id, where there are several benchmarks.
+    `benchmark_of` is by id, where there are several benchmarks. `criteria` has the questions of
+    each that is to be tested apart.
     """
     refuse_too_few(len(questions))
     large = len(questions) > LARGE_SET and not few
@@ -54,9 +57,8 @@ def gate_rounds(
     first, *later = split_into_rounds(questions, ends, seed)
     while later and len(first) < FIRST_ROUND:
         first += later.pop(0)
-    return GateRounds(
-        [first, *later], _groups(questions, benchmark_of), large and may_stop_answering
-    )
+    groups = _groups(questions, benchmark_of) | {f"criterion:{n}": q for n, q in criteria.items()}
+    return GateRounds([first, *later], groups, large and may_stop_answering)
 
 
 def refuse_too_few(questions: int, kind: str = "questions") -> None:

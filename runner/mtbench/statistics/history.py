@@ -30,7 +30,7 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     # "failed", where the run ended before it knew the weights.
     outcome: str
     cause: str = ""  # Of "failed".
-    measure: Literal["score", "win_rate", "checks"]
+    measure: Literal["score", "pass_rate", "win_rate", "checks"]
     value: float | None
     interval: Interval | None
     judge: str
@@ -91,7 +91,7 @@ def _entry_of(result: Result) -> tuple[HistoryEntry, object]:
         weights=result.plan.identity,
         source=result.plan.origin.source,
         outcome=model.state,
-        measure="score",
+        measure="pass_rate" if model.criteria else "score",
         value=model.score,
         interval=model.interval,
         judge=report.groups[0].judge,

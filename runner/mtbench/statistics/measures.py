@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from mtbench.folder.migrations import text_key
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import POINTS, Answer, Grading, Verdict, sample_in_game
-from mtbench.grading.mode import Mode
-from mtbench.grading.modes import MODES
+from mtbench.folder.rows import POINTS, Answer, Verdict, sample_in_game
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.types import MT_BENCH
 from mtbench.statistics.intervals import Mean, Values, mean_of
 from mtbench.statistics.types import Interval
 from mtbench.words import some_of
-from mtbench_backends.errors import UsageError
 
 # With one side longer in more than this share of the games, a fit cannot tell length from quality.
 STEADY_LENGTH_SHARE = 0.9
@@ -27,13 +26,20 @@ class Measured(Struct, frozen=True):
 
     values: Values
     weights: Values = {}  # Only those other than 1.
+    categories: dict[str, str] = {}  # By question, if each category weighs the same in the mean.
 
     def mean(self) -> Mean:
-        return mean_of(self.values, self.weights)
+        if not self.categories:
+            return mean_of(self.values, self.weights)
+        totals: dict[str, float] = defaultdict(float)
+        for item in self.values:
+            totals[self.categories[item[0]]] += self.weights.get(item, 1.0)
+        weights = {i: self.weights.get(i, 1.0) / totals[self.categories[i[0]]] for i in self.values}
+        return mean_of(self.values, weights)
 
     def shared_with(self, other: "Measured") -> "Measured":
         """Only the items that both have."""
-        return Measured({i: v for i, v in self.values.items() if i in other.values}, self.weights)
+        return replace(self, values={i: v for i, v in self.values.items() if i in other.values})
 
 
 def answered(result: Result) -> list[Answer]:
@@ -71,7 +77,24 @@ def verdict_values(*gradings: Graded) -> Measured:
                 values[*row.item, place] = value
                 if row.weight != 1:
                     weights[*row.item, place] = row.weight
-    return Measured(values, weights)
+    return Measured(values, weights, _equal_categories(gradings[0]) if gradings else {})
+
+
+def _equal_categories(graded: Graded) -> dict[str, str]:
+    protocol = graded.grading.protocol
+    spec = BENCHMARKS[protocol.get("benchmark", MT_BENCH)]
+    official = spec.mean_of_categories and protocol["mode"] == spec.mode
+    return {row.question: row.category for row in graded.verdicts} if official else {}
+
+
+def criterion_values(graded: Graded) -> dict[str, Values]:
+    """By each criterion's name, 1 where it is met."""
+    met: dict[str, Values] = defaultdict(dict)
+    for row in scored([graded]) if graded.criteria else ():
+        listed = graded.criteria[row.question, row.turn]
+        for criterion, (value, _) in zip(listed, row.readings, strict=True):
+            met[criterion.name][row.item] = value
+    return dict(met)
 
 
 def games_won(*gradings: Graded) -> Measured:
@@ -86,17 +109,9 @@ def games_won(*gradings: Graded) -> Measured:
     )
 
 
-def mode_of(grading: Grading) -> Mode:
-    if (name := grading.protocol["mode"]) not in MODES:
-        raise UsageError(
-            f"{grading.label} was graded in the {name} mode, which needs a newer mtbench"
-        )
-    return MODES[name]
-
-
 def scale_of(graded: Graded) -> Interval:
     """Its mode's, unless imported scores follow another."""
-    low, high = mode_of(graded.grading).scale
+    low, high = graded.grading.mode.scale
     found = [value for row in graded.verdicts if (value := row.value) is not None] or [low]
     return min(low, *found), high if max(found) <= high else max(100.0, *found)
 

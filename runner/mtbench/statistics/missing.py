@@ -73,7 +73,8 @@ def missing_games(
         lost = {each.question for each in too_long if each.question in ids and not each.by_baseline}
         if len(ids) >= FEWEST_IN_A_CATEGORY and 2 * len(lost & played) > len(ids & played):
             too_long = [each for each in too_long if each.question not in lost]
-    return _within_allowance("game", (baseline, candidate), waiting, unscorable, too_long, allowed)
+    noun = "answer" if pair.criteria else "game"
+    return _within_allowance(noun, (baseline, candidate), waiting, unscorable, too_long, allowed)
 
 
 def has_refusals(result: Result, from_log: bool) -> bool:
@@ -138,8 +139,9 @@ def _expected(baseline: Result, pair: Graded, played: set[str]) -> int:
     for row in baseline.answers:
         if row.question in played:
             turns[row.question] = max(turns[row.question], row.turn)
+    judged = sum(id in played for id, _ in pair.criteria) if pair.criteria else sum(turns.values())
     protocol = pair.grading.protocol
-    return sum(turns.values()) * int(protocol["samples"]) * int(protocol["judge_samples"])
+    return judged * int(protocol["samples"]) * int(protocol["judge_samples"])
 
 
 def _refusal(answers: tuple[Answer | None, ...], labels: tuple[str, str]) -> _Unscorable:

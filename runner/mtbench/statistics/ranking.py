@@ -30,7 +30,7 @@ from mtbench.statistics.pairwise import (
     record_of,
     win_rates,
 )
-from mtbench.statistics.types import Estimate, Group, Lead, ModelSummary, Reversal, drift_on
+from mtbench.statistics.types import SCORES, Estimate, Group, Lead, ModelSummary, Reversal, drift_on
 from mtbench.words import some_of
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class GroupScores(Struct, frozen=True):
         return Estimate(found.value, (max(low, bottom - top), min(high, top - bottom)))
 
     def is_clear(self, lead: Mean) -> bool:
-        drift = drift_on(self.group.scale) if self.group.measure == "score" else 0.0
+        drift = drift_on(self.group.scale) if self.group.measure in SCORES else 0.0
         return lead.value > max(lead.margin(), drift)
 
 
@@ -153,7 +153,8 @@ def reversals(one: GroupScores, other: GroupScores) -> Iterator[Reversal]:
 def single_scores(results: list[Result], models: Summaries) -> Iterator[GroupScores]:
     for protocol, members in _by_protocol([(r, [r.single]) for r in results if r.single]):
         gradings = {result.label: result.single for result in members if result.single}
-        group = replace(_group_of(members, list(gradings.values()), protocol), measure="score")
+        group = _group_of(members, list(gradings.values()), protocol)
+        group = replace(group, measure="pass_rate" if "criteria" in protocol else "score")
         progress = {label: _progress([graded]) for label, graded in gradings.items()}
         values = {label: verdict_values(graded) for label, graded in gradings.items()}
         yield _by_values(_with_unranked(group, progress, models), values)

@@ -38,6 +38,8 @@ FEWEST_IN_A_CATEGORY = 8  # With fewer, losing them all would be within noise.
 # Of a question's share between near equals, by the mode. One-token games have no ties, so each is
 # 0 or 1. Real explained games gave from 0.31 to 0.44.
 SPREADS = {"one-token": 0.5, "pairwise": 0.4}
+# Of a change in pass rate, halved: the most that equals can have, with one criterion to a question.
+_PASS_FAIL_SPREAD = math.sqrt(0.5) / 2
 _NORMAL = NormalDist()
 
 
@@ -50,13 +52,16 @@ class WinRateTest(NamedTuple):
     progress: float  # The share of its questions that has been judged.
     critical_z: float  # It fails if `z` is above this.
     tolerance: float
+    # For criteria: the baseline's pass rate, and how many an answer has. See `gate_criteria.py`.
+    baseline: float | None = None
+    parts: float = 1.0
 
     @property
     def noise(self) -> float:
         """The standard error as it would be between equals, so that a few games prove little."""
         drop, n = 0.5 - self.share.value, self.share.questions
         spread = self.share.error**2 * (n - 1) / n if n > 1 else 0.0
-        return max(math.sqrt(spread + drop**2 / n), least_noise(n))
+        return max(math.sqrt(spread + drop**2 / n), least_noise(n) / self.parts)
 
     @property
     def z(self) -> float:
@@ -90,20 +95,22 @@ class WinRateTest(NamedTuple):
 
     def reported(self) -> Test:
         share, (low, high) = self.share, self.interval
+        a, times = (0.5, 1) if self.baseline is None else (self.baseline, 2)
         return Test(
             name=self.name,
-            a=0.5,
-            b=share.value,
-            difference=share.value - 0.5,
-            interval=(low - 0.5, high - 0.5),
+            a=a,
+            b=min(max(a + times * (share.value - 0.5), 0.0), 1.0),
+            difference=times * (share.value - 0.5),
+            interval=(max(times * (low - 0.5), -a), min(times * (high - 0.5), 1 - a)),
             confidence=round(2 * _NORMAL.cdf(self.critical_z) - 1, 4),
-            detectable=_catchable(
+            detectable=times
+            * _catchable(
                 self.noise * math.sqrt(self.progress),
                 round(share.questions / self.progress),
                 self.critical_z,
                 self.tolerance,
             ),
-            tolerance=self.tolerance,
+            tolerance=times * self.tolerance,
             items=self.games,
             questions=share.questions,
             passed=not self.failed,
@@ -214,9 +221,10 @@ def is_clear(judged: list[WinRateTest], others: list[JudgeFreeTest], rounds: Gat
 
 
 def catchable_drop(questions: int, mode: str, tolerance: float = 0.0) -> float:
-    """Before any game: the drop in win rate that would be caught between typical near equals."""
-    noise = SPREADS[mode] / math.sqrt(max(questions, 1))
-    return _catchable(noise, questions, WIN_RATE_Z, tolerance)
+    """Before any verdict: the drop in win or pass rate that is caught between near equals."""
+    spread, times = (SPREADS[mode], 1) if mode in SPREADS else (_PASS_FAIL_SPREAD, 2)
+    noise = spread / math.sqrt(max(questions, 1))
+    return times * _catchable(noise, questions, WIN_RATE_Z, tolerance / times)
 
 
 def questions_to_catch(drop: float, mode: str, tolerance: float = 0.0) -> int:

@@ -10,11 +10,12 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Plan, Verdict, settings_in_words
 from mtbench.statistics.advice import advice_for
 from mtbench.statistics.gaps import state_and_gaps
-from mtbench.statistics.intervals import on_scale
+from mtbench.statistics.intervals import by_question, on_scale
 from mtbench.statistics.measures import (
     answered,
     checks,
     countable,
+    criterion_values,
     doubt_of,
     ran_out_of_tokens,
     scale_of,
@@ -31,7 +32,15 @@ from mtbench.statistics.ranking import (
     reversals,
     single_scores,
 )
-from mtbench.statistics.types import Cost, ModelSummary, Provenance, Report, Reversal, Share
+from mtbench.statistics.types import (
+    Cost,
+    CriterionShare,
+    ModelSummary,
+    Provenance,
+    Report,
+    Reversal,
+    Share,
+)
 from mtbench.words import iso_date, natural_sort_key
 from mtbench_backends.calls import Usage
 from mtbench_backends.errors import Status
@@ -199,7 +208,14 @@ def _with_scores(summary: ModelSummary, graded: Graded) -> ModelSummary:
         judged=len(found.values),
         turns=_means(graded, lambda row: str(row.turn)),
         categories=_means(graded, lambda row: row.category),
-        saturated=score.value >= SATURATED_FROM * scale[1],
+        criteria={
+            name: CriterionShare(
+                count := round(sum(met.values())), len(met), count / len(met), len(by_question(met))
+            )
+            for name, met in criterion_values(graded).items()
+        },
+        saturated=score.value
+        >= scale[1] - (1 - SATURATED_FROM) * max(scale[1], scale[1] - scale[0]),
     )
 
 

@@ -10,8 +10,12 @@ from mtbench_backends.calls import NOTHING, Usage
 
 # How many answers a verdict is about: one, two, or there is no judge. Whatever the grading mode.
 GroupKind = Literal["single", "pairwise", "answers"]
-# "checks" is the share of answers that pass all their checks.
-RankedBy = Literal["score", "rating", "benchmark_win_rate", "controlled_win_rate", "checks"]
+# "pass_rate" is a score that is the share of criteria met, and "checks" the share of answers that
+# pass all their checks.
+RankedBy = Literal[
+    "score", "pass_rate", "rating", "benchmark_win_rate", "controlled_win_rate", "checks"
+]
+SCORES = ("score", "pass_rate")  # The measures of answers that were judged alone.
 # 95%, with the question as the unit. One question alone gives none.
 Interval = tuple[float, float]
 # "unfinished": the same command can do more. "unscorable": only items that cannot be scored are
@@ -31,6 +35,10 @@ class Share(Struct, frozen=True):
     count: int
     total: int
     share: float
+
+
+class CriterionShare(Share, frozen=True):
+    questions: int  # How many state it.
 
 
 class Cost(Struct, frozen=True):
@@ -110,6 +118,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     expected: int
     turns: dict[str, float] = {}  # By "1", "2" and so on.
     categories: dict[str, float] = {}
+    criteria: dict[str, CriterionShare] = {}  # In the pass-fail mode, how often each was met.
     saturated: bool = False
 
     # Over all its games. All are None where it has no opponent.
@@ -162,6 +171,10 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
         row |= {"judged": self.judged, "expected": self.expected}
         row |= {f"turn_{turn}": score for turn, score in self.turns.items()}
         row |= {f"category:{name}": score for name, score in self.categories.items()}
+        # One that only a single answer has would be a column for each question.
+        row |= {
+            f"criterion:{n}": met.share for n, met in self.criteria.items() if met.questions > 1
+        }
         if self.wins is not None:
             row |= {name: getattr(self, name) for name in ("wins", "ties", "losses", "order_flips")}
             row |= _columns("win_rate", self.win_rate, self.win_rate_interval)
