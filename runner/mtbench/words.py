@@ -28,3 +28,17 @@ def natural_sort_key(name: str) -> list[str]:
 def iso_date(at: float) -> str:
     """ISO 8601, in UTC."""
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+
+
+def shortened(text: str, limit: int) -> str:
+    """Cut in the middle, since a judge ends with its verdict."""
+    if len(text) <= limit:
+        return text
+    head = re.sub(r"\s+\S{0,20}$", "", text[: limit // 2])
+    tail = re.sub(r"^\S{0,20}\s+", "", text[-(limit // 2) :])
+    return f"{head} [...] {tail}"
+
+
+def check_title(name: str) -> str:
+    titles = {"all": "all checks", "valid_json": "valid JSON", "exact": "exact answer"}
+    return titles.get(name, name.replace(":", " ", 1))

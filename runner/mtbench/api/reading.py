@@ -9,13 +9,11 @@ from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
     from mtbench.folder.evidence import Evidence
-    from mtbench.folder.rows import Plan
-    from mtbench.folder.store import RunFolder
     from mtbench.statistics.compare import Comparison
     from mtbench.statistics.history import History
     from mtbench.statistics.types import Report
 
-from mtbench.api.shared import Globs, Location, selected, tell
+from mtbench.api.shared import Globs, Location, globs_in, selected, tell
 
 
 class ReportOptions(TypedDict, total=False):
@@ -53,30 +51,32 @@ def report(
     wandb: str | None = None,
 ) -> Report | History:
     """A finished or unfinished run, or with `history` one label's gate runs. It calls no model."""
-    from mtbench.folder.select import by_judge
-    from mtbench.statistics.summary import overview
+    from mtbench.reports import stored
 
     opened, results = selected(folder, only, judge, benchmark, every=True)
-    judged = {} if judge else by_judge(opened, results)
-    numbers = overview(results, judged, gpu_hour_price=gpu_hour_price)
-    past = _history(opened, _named(opened, history, benchmark), judge) if history else None
+    gates = stored.latest_gates(opened, globs_in(only), judge, benchmark)
+    numbers = stored.report_of(
+        opened, results, gates, globs_in(only), judge, benchmark, gpu_hour_price
+    )
+    past = stored.history_named(opened, history, judge, benchmark) if history else None
     if html:
         from mtbench.reports.page import write_page
 
-        gated = [r.plan for r in results if opened.gate_runs.get(r.label)]
-        every = [past] if past else [_history(opened, plan, judge) for plan in gated]
-        write_page(Path(html), numbers, results, opened, [each for each in every if each.nights])
+        every = [past] if past else stored.gated_histories(opened, numbers, gates, judge)
+        write_page(Path(html), numbers, results, opened, gates, every)
     if markdown:
+        from mtbench.reports.history import describe_history
         from mtbench.reports.markdown import markdown as drawn
-        from mtbench.reports.summary import describe_history, describe_report
+        from mtbench.reports.summary import describe_report
         from mtbench.reports.text import save
 
-        save(Path(markdown), drawn(describe_history(past) if past else describe_report(numbers)))
+        document = describe_history(past.history) if past else describe_report(numbers)
+        save(Path(markdown), drawn(document))
     if csv or items_csv:
         from mtbench.reports.csv_files import ITEM_COLUMNS, item_rows, write_rows
 
         if csv:
-            write_rows(Path(csv), (past or numbers).rows())
+            write_rows(Path(csv), (past.history if past else numbers).rows())
         if items_csv:
             write_rows(Path(items_csv), item_rows(results, opened if text else None), ITEM_COLUMNS)
     if tensorboard or wandb:
@@ -86,7 +86,7 @@ def report(
             to_tensorboard(Path(tensorboard), numbers)
         if wandb:
             to_wandb(wandb, numbers)
-    return past or numbers
+    return past.history if past else numbers
 
 
 def items(
@@ -134,7 +134,7 @@ def compare(
         found = compare_results(
             first[1], second[1], tolerance=tolerance, allow_missing=allow_missing
         )
-        return files.written(with_reasons(found, first, second))
+        return files.written(with_reasons(found, {found.benchmark: (first, second)}))
 
 
 def show(
@@ -161,28 +161,3 @@ def show(
         evidence(*find_asked(opened, n, str(question), judge, benchmark), str(question))
         for n in names
     ]
-
-
-def _named(folder: RunFolder, label: str, benchmark: str | None) -> Plan:
-    """On the held-out questions, if it has no other result."""
-    from mtbench.folder.select import find
-
-    held_out = {plan.held_out for plan in folder.plans.get(label, ())} == {True}
-    return find(folder, label, None, held_out, benchmark)[1].plan
-
-
-def _history(folder: RunFolder, plan: Plan, judge: str | None) -> History:
-    from mtbench.folder import select
-    from mtbench.folder.rows import label_target
-    from mtbench.statistics.history import history
-
-    ours, accept = (plan.held_out, plan.benchmark), select.judged_by(folder, judge)
-    gate_runs = [
-        n for n in folder.gate_runs.get(plan.label, ()) if (n.held_out, n.benchmark) == ours
-    ]
-    gated = {gate_run.plan for gate_run in gate_runs}
-    plans = [each for each in select.history(folder, plan.label, *ours) if each.id not in gated]
-    results = [select.result_of(folder, each, accept) for each in plans]
-    return history(
-        results, gate_runs, folder.marks.get(label_target(plan.label, plan.benchmark), ())
-    )

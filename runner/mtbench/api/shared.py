@@ -26,6 +26,10 @@ def selected(
     """With `every`, naming no benchmark means all that the folder holds, and not its main one."""
     from mtbench.folder.select import benchmarks_in, open_existing, select
 
-    opened, globs = open_existing(Path(folder), tell), [only] if isinstance(only, str) else only
+    opened = open_existing(Path(folder), tell, failures=every)
     names = benchmarks_in(opened) if every and not benchmark else (benchmark,)
-    return opened, [result for name in names for result in select(opened, globs, judge, name)]
+    return opened, [r for name in names for r in select(opened, globs_in(only), judge, name)]
+
+
+def globs_in(only: Globs) -> Sequence[str]:
+    return [only] if isinstance(only, str) else only

@@ -22,6 +22,7 @@ from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
 _SAY = SayHandler()  # A single one, since `logging` adds the same handler only once.
+_OF_OUTPUT = ("json", "full")  # The options that the API has no use for.
 _NOT_SAVED = "The replies that were in flight are lost, and all earlier ones are saved."
 
 
@@ -60,11 +61,13 @@ def execute(command: str, options: dict[str, Any]) -> int:
                 outcome: Any = until_signalled(_work(settings, activity, display), display, line)
             status: int = outcome.status
         else:
-            outcome = _COMMANDS[command](**{n: v for n, v in options.items() if n != "json"})
+            outcome = _COMMANDS[command](
+                **{n: v for n, v in options.items() if n not in _OF_OUTPUT}
+            )
             status = Status.WORSE if command == "compare" and not outcome.passed else Status.DONE
         # A reader that has seen enough, such as `head`, does not change the status.
         with suppress(BrokenPipeError):
-            _write(_as_json(outcome) if as_json else _as_text(outcome))
+            _write(_as_json(outcome) if as_json else _as_text(outcome, bool(options.get("full"))))
     except (Error, OSError) as cause:
         error = cause if isinstance(cause, Error) else UsageError(str(cause))
         say(f"mtbench: {error}")
@@ -98,10 +101,10 @@ def _set_up_process() -> None:
     log.propagate = False
 
 
-def _as_text(outcome: object) -> bytes:
+def _as_text(outcome: object, full: bool) -> bytes:
     from mtbench.cli.printing import printed  # --json needs none of rich.
 
-    return printed(outcome)
+    return printed(outcome, full)
 
 
 def _as_json(outcome: object) -> bytes:

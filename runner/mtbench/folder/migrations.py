@@ -1,11 +1,14 @@
-"""All that the result rows need for run folders of format 1, whose answers have no text hash.
+"""All that older result rows need: format 1's answers have no text hash, and until release 0.4.0
+a grading did not say whether a gate had opened it.
 
 The journal's old formats are in `mtbench_backends.store.migrations`.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
-from mtbench.folder.rows import Answer, text_hash
+from mtbench.folder.rows import Answer, GateRun, Grading, text_hash
 
 
 def has_text_hash(row: Answer) -> bool:
@@ -28,3 +31,18 @@ def in_stored_format(row: Answer, stored: Answer | None) -> Answer:
     """An answer that was stored without a hash gets none, or its verdicts would stop matching."""
     unchanged = stored and (stored.call, stored.style) == (row.call, row.style)
     return replace(row, text="") if stored and unchanged and not has_text_hash(stored) else row
+
+
+def as_gated(grading: Grading, gate_runs: Iterable[GateRun]) -> Grading:
+    """`gate_runs` are those of its label."""
+    if (
+        grading.baseline
+        and grading.version.startswith(("0.1.", "0.2.", "0.3."))
+        and any(
+            (run.plan, run.baseline, run.judge)
+            == (grading.plan, grading.opponent_label, grading.judge)
+            for run in gate_runs
+        )
+    ):
+        return replace(grading, gated_candidate=grading.plan)
+    return grading

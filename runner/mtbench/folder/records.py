@@ -1,7 +1,7 @@
 """Making rows: what a plan's id covers, and what is measured of an answer."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import to_builtins
@@ -138,6 +138,8 @@ def add_grading(
     max_tokens: int | None = None,
     samples: int = 1,
     system: str = "",
+    gated_candidate: str = "",
+    later_judge: bool = False,
 ) -> Grading:
     official = BENCHMARKS[benchmark.name]
     mode = mode or MODES["pairwise" if opponent else "single"]
@@ -179,6 +181,8 @@ def add_grading(
         names=benchmark.names,
         departures=departures,
         unreferenced=benchmark.unreferenced,
+        gated_candidate=gated_candidate,
+        later_judge=later_judge,
         expected=answers * samples,
         version=VERSION,
     )
@@ -280,8 +284,12 @@ def scored_verdict(verdict: Verdict, mode: Mode, readings: list[Score]) -> Verdi
     return replace(verdict, share=whole.value, readings=[(r.value, r.weight) for r in readings])
 
 
-def add_mark(folder: RunFolder, target: str, state: MarkState, reason: str = "") -> None:
-    folder.add(Mark(v=FORMAT, target=target, at=time.time(), state=state, reason=reason))
+def add_mark(
+    folder: RunFolder, target: str, state: MarkState, reason: str = "", beside: Sequence[str] = ()
+) -> None:
+    folder.add(
+        Mark(v=FORMAT, target=target, at=time.time(), state=state, reason=reason, beside=[*beside])
+    )
 
 
 def _by_id(benchmark: Benchmark) -> list[Question]:

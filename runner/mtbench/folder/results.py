@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from mtbench.folder.rows import (
     Answer,
     AnswerItem,
+    GateRun,
     GpuTime,
     Grading,
     Plan,
@@ -154,6 +155,16 @@ class Result(Struct, frozen=True):
             for judge_sample in range(int(protocol["judge_samples"]))
         )
         return self.games(graded, items)
+
+
+class PastGate(Struct, frozen=True):
+    """What the row does not hold is None or empty, as after an early failure."""
+
+    run: GateRun
+    candidate: Plan | None
+    baseline: Plan | None
+    gradings: list[Grading]
+    name: str = ""  # How to name its candidate now, such as "nightly~2".
 
 
 def refuse_failed(result: Result) -> None:

@@ -1,7 +1,7 @@
 """The rows under `results/`. They hold numbers and places in the journal, never a reply's text."""
 
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -24,6 +24,7 @@ POINTS: dict[Winner, float] = {"model": 1.0, "tie": 0.5, "opponent": 0.0}
 FILE, JUDGMENTS_ONLY = "file:", "judgments-only:"
 AnswerItem = tuple[str, int, int]  # The question, the turn and the sample.
 VerdictItem = tuple[str, int, int, int]  # Those three, and the judge's sample.
+NOT_BEGUN = "its run ended, or is still going, before it gave any answer"  # A mark's reason.
 ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
 
 _SETTINGS_IN_WORDS = {
@@ -130,6 +131,10 @@ class Grading(Row, frozen=True, kw_only=True):
     names: dict[str, str]  # As in Benchmark.
     departures: list[str] = []  # Every way in which this is not the official protocol.
     unreferenced: Whole = 0
+    # Neither takes the place of another grading in a report. The first is the id of the candidate's
+    # plan, if a gate opened it. The second says that its judge was not its run's first.
+    gated_candidate: str = ""
+    later_judge: bool = False
     expected: Whole
     version: str
 
@@ -236,6 +241,7 @@ class Mark(Row, frozen=True, kw_only=True):
     # "failed": the label's last run ended before it had a plan, or before its judge began.
     state: MarkState
     reason: str = ""
+    beside: list[str] = []  # For a label that has never had a plan: some that ran with it.
 
 
 class GpuTime(Row, frozen=True, kw_only=True):
@@ -254,7 +260,7 @@ class GateRun(Row, frozen=True, kw_only=True, tag="night"):
     at: Moment
     benchmark: str = MT_BENCH
     held_out: bool = False
-    plan: str
+    plan: str  # Empty, if it failed before the candidate's weights were known.
     identity: str
     source: str = ""
     baseline: str
@@ -263,10 +269,21 @@ class GateRun(Row, frozen=True, kw_only=True, tag="night"):
     status: Whole
     win_rate: Amount | None = None
     interval: tuple[Amount, Amount] | None = None
+    cause: str = ""  # Why it passed, failed or could not decide.
+    baseline_plan: str = ""
+    gradings: list[str] = []  # Their ids.
+    trial: bool = False  # It ran with --limit.
+    decision: dict[str, Any] = {}  # As `--json` has it, without the texts of the journal.
 
 
 def label_target(label: str, benchmark: str = MT_BENCH) -> str:
     return f"label:{label}" if benchmark == MT_BENCH else f"{benchmark}:{label}"
+
+
+def label_in(target: str, benchmark: str) -> str:
+    """The reverse of `label_target`. It is empty for any other target."""
+    prefix = label_target("", benchmark)
+    return target.removeprefix(prefix) if target.startswith(prefix) else ""
 
 
 def unjudged_target(plan: str) -> str:

@@ -10,8 +10,17 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench.folder.migrations import as_gated
 from mtbench.folder.results import Graded, Label, Result
-from mtbench.folder.rows import Grading, Plan, label_target, share_answers, unjudged_target
+from mtbench.folder.rows import (
+    Grading,
+    Mark,
+    Plan,
+    label_in,
+    label_target,
+    share_answers,
+    unjudged_target,
+)
 from mtbench.folder.store import RunFolder
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
@@ -36,9 +45,10 @@ class GradingFilter(Struct, frozen=True):
 EVERY_GRADING = GradingFilter()
 
 
-def open_existing(path: Path, warn: Callable[[str], None]) -> RunFolder:
+def open_existing(path: Path, warn: Callable[[str], None], *, failures: bool = False) -> RunFolder:
+    """With `failures`, a folder may hold nothing but those."""
     folder = RunFolder(path, warn)
-    if not folder.plans:
+    if not (folder.plans or (failures and benchmarks_tried(folder))):
         raise UsageError(f"{path} holds no results; `mtbench run MODEL --out {path}` makes some")
     return folder
 
@@ -49,10 +59,19 @@ def benchmarks_in(folder: RunFolder) -> list[str]:
     return [name for name in BENCHMARKS if name in stored]
 
 
+def benchmarks_tried(folder: RunFolder) -> list[str]:
+    """With those on which every run has failed."""
+    tried = {
+        *benchmarks_in(folder),
+        *(r.benchmark for each in folder.gate_runs.values() for r in each),
+    }
+    return [name for name in BENCHMARKS if name in tried or never_answered(folder, (), name)]
+
+
 def one_benchmark(folder: RunFolder, name: str | None) -> str:
     """The one that the user named, or else MT-Bench, or else the only one in the folder."""
-    stored = benchmarks_in(folder) or [MT_BENCH]
-    if name and name not in stored:
+    stored = benchmarks_in(folder) or benchmarks_tried(folder) or [MT_BENCH]
+    if name and name not in stored and name not in benchmarks_tried(folder):
         raise UsageError(f"{folder.path} holds no results of {name}, only of {', '.join(stored)}")
     if not name and len(stored) > 1 and MT_BENCH not in stored:
         raise UsageError(f"{folder.path} holds {', '.join(stored)}; choose one with --benchmark")
@@ -79,13 +98,16 @@ def latest_plans(
 ) -> list[Plan]:
     """Each label's latest plan, and its latest on held-out questions, by step within a run."""
     for glob in only:
-        if not any(_matches(label, glob) for label in folder.plans):
+        if not (
+            any(_matches(label, glob) for label in folder.plans)
+            or never_answered(folder, [glob], benchmark)
+        ):
             raise _unknown(folder, glob)
     plans = [
         plan
         for held_out in (False, True)
         for label in folder.plans
-        if not only or any(_matches(label, glob) for glob in only)
+        if chosen_by(only, label)
         for plan in history(folder, label, held_out, benchmark)[:1]
     ]
     return sorted(plans, key=lambda plan: (plan.held_out, natural_sort_key(plan.label)))
@@ -113,7 +135,8 @@ def by_judge(
 ) -> dict[str, list[Result]]:
     """The same results as each judge graded them, if there are several judges."""
     gradings = [grading for result in results for grading in folder.gradings[result.plan.id]]
-    judges = dict.fromkeys(grading.judge for grading in gradings if which.accepts(grading))
+    accepted = [as_gated(g, folder.gate_runs[g.label]) for g in gradings if which.accepts(g)]
+    judges = dict.fromkeys(grading.judge for grading in accepted if not grading.gated_candidate)
 
     def graded_by(judge: str, result: Result) -> Result:
         own = result_of(folder, result.plan, replace(which, judge=judge))
@@ -170,10 +193,14 @@ def find_asked(
 
 def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
-    gradings = [grading for grading in folder.gradings[plan.id] if which.accepts(grading)]
-    singles = [grading for grading in gradings if not grading.opponent]
-    games = [grading for grading in gradings if grading.opponent]
-    # A gate run must not hide the figures of the benchmark's own leaderboard.
+    gradings = [
+        as_gated(grading, folder.gate_runs[grading.label])
+        for grading in folder.gradings[plan.id]
+        if which.accepts(grading)
+    ]
+    singles = _foremost([grading for grading in gradings if not grading.opponent])
+    games = _foremost([grading for grading in gradings if grading.opponent])
+    # Games in another mode must not hide the figures of the benchmark's own leaderboard.
     official = BENCHMARKS[plan.benchmark].mode
     games = [grading for grading in games if grading.protocol["mode"] == official] or games
     by_opponent = {
@@ -203,13 +230,35 @@ def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
     )
 
 
-def failure_of(folder: RunFolder, plan: Plan) -> str:
-    """Why a later run of this plan's label left no plan of its own, if one did."""
+def _foremost(gradings: list[Grading]) -> list[Grading]:
+    """A gate's partial games replace no ranking and join no other gate's. A first judge leads."""
+    ranked = [grading for grading in gradings if not grading.gated_candidate]
+    return [grading for grading in ranked if not grading.later_judge] or ranked or gradings[-1:]
+
+
+def never_answered(folder: RunFolder, only: Collection[str], benchmark: str) -> dict[str, Mark]:
+    """By label, the failures of those that have no result at all."""
+    return {
+        label: marks[-1]
+        for target, marks in folder.marks.items()
+        if marks[-1].state == "failed"
+        and (label := label_in(target, benchmark))
+        and not any(plan.benchmark == benchmark for plan in folder.plans[label])
+        and chosen_by(only, label)
+    }
+
+
+def chosen_by(only: Collection[str], label: str) -> bool:
+    return not only or any(_matches(label, glob) for glob in only)
+
+
+def failure_of(folder: RunFolder, plan: Plan, since: float = 0.0) -> str:
+    """Why a later run of this plan's label left no plan of its own, if one did `since` then."""
     target = label_target(plan.label, plan.benchmark)
     if target in folder.in_progress:
         return _NOT_FINISHED
     mark = folder.latest_mark(target)
-    return mark.reason if mark and mark.state == "failed" else ""
+    return mark.reason if mark and mark.state == "failed" and mark.at > since else ""
 
 
 def _with_later_failure(folder: RunFolder, result: Result) -> Result:

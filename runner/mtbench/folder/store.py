@@ -123,8 +123,8 @@ class RunFolder:
         self.marks = _Lists[Mark]()  # By target.
         self.gpu_time = _Lists[GpuTime]()  # By plan.
         self.gate_runs = _Lists[GateRun]()  # By label.
-        self._plan_by_id: dict[str, Plan] = {}
-        self._grading_by_id: dict[str, Grading] = {}
+        self.plan_by_id: dict[str, Plan] = {}
+        self.grading_by_id: dict[str, Grading] = {}
         self._grading_by_form: dict[tuple[str | None, ...], Grading] = {}
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
@@ -166,7 +166,7 @@ class RunFolder:
 
     def answer_in(self, plan: str, question: str, turn: int, sample: int) -> Answer | None:
         """The answer with which a plan plays the game of that sample."""
-        if sample and (known := self._plan_by_id.get(plan)):
+        if sample and (known := self.plan_by_id.get(plan)):
             sample = sample_in_game(sample, known.samples)
         return self.answers[plan].get((question, turn, sample))
 
@@ -181,7 +181,7 @@ class RunFolder:
             old = self.answers[row.plan].get(row.item)
             return _next_edition(old, in_stored_format(row, old), withdraw)
         if isinstance(row, Verdict):
-            row = replace(row, text=self._text_of(self._grading_by_id[row.grading], row.item))
+            row = replace(row, text=self._text_of(self.grading_by_id[row.grading], row.item))
             return _next_edition(
                 self._verdicts[row.grading].get((row.item, row.text)), row, withdraw
             )
@@ -209,10 +209,10 @@ class RunFolder:
         elif isinstance(row, Verdict):
             _keep_best(self._verdicts[row.grading], (row.item, row.text), row)
         elif isinstance(row, Plan):
-            self._plan_by_id[row.id] = row
+            self.plan_by_id[row.id] = row
             _insert(self.plans, row.label, row)
         elif isinstance(row, Grading):
-            self._grading_by_id[row.id] = row
+            self.grading_by_id[row.id] = row
             form = tuple(map(row.protocol.get, ("mode", "scale", "verdict")))
             self._grading_by_form[form] = max(row, self._grading_by_form.get(form, row), key=_date)
             for side in {row.plan, row.opponent} - {""}:
@@ -310,8 +310,9 @@ def _meaning(row: Plan | Grading | Mark) -> tuple[object, ...]:
     if isinstance(row, Plan):
         return row.id, row.inputs, row.weights, row.origin.engine
     if isinstance(row, Grading):
-        return row.id, row.judge, row.opponent_label, row.inputs, row.baseline, row.departures
-    return row.state, row.reason
+        roles = row.baseline, row.gated_candidate, row.later_judge
+        return row.id, row.judge, row.opponent_label, row.inputs, row.departures, roles
+    return row.state, row.reason, row.beside
 
 
 def _insert(histories: _Lists[Dated], key: str, row: Dated) -> None:

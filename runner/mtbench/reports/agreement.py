@@ -1,7 +1,8 @@
 """How far a judge agrees with others."""
 
 from mtbench.reports.document import Document, Line, Table, table_of
-from mtbench.reports.text import number, shortened, span
+from mtbench.reports.text import number, span
+from mtbench.words import shortened
 from mtbench.statistics.agreement import Agreement, Closeness, Disagreement, Tally
 from mtbench.words import counted, some_of
 

@@ -1,12 +1,36 @@
-"""A comparison, or the gate's decision, with the judge's reasons for the worst questions."""
+"""A comparison, or the gate's decision, with the evidence on its worst questions."""
 
-from mtbench.reports.document import Document, Line, Quote, table_of
+from typing import NamedTuple
+
+from mtbench.reports.document import (
+    BLANK,
+    Cell,
+    Column,
+    Document,
+    Line,
+    Quote,
+    Table,
+    table,
+    table_of,
+)
 from mtbench.reports.sentences import spending_of
-from mtbench.reports.text import check_title, plain, shortened, span
+from mtbench.reports.text import plain, span
 from mtbench.statistics.compare import Comparison, Reason, Test, WorseQuestion
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.types import Estimate, drift_on
-from mtbench.words import counted
+from mtbench.statistics.outcome import cause_of, level, points, title_of
+from mtbench.words import check_title, counted, shortened
+
+_MOST_ROWS = 30  # Of a table. A pull request's comment holds 65,536 characters.
+_LONGEST_NAME, _LONGEST_NOTE = 100, 1500
+
+
+class _Lengths(NamedTuple):
+    asked: int
+    answer: int
+    reason: int
+
+
+_IN_A_TERMINAL, _IN_A_FILE = _Lengths(120, 280, 400), _Lengths(400, 800, 900)
 
 
 def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
@@ -14,103 +38,102 @@ def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Docum
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
     own = comparison.question_set if isinstance(comparison, Decision) else ""
     on = f"on {own or comparison.benchmark}"
-    document: Document = [
-        Line(f"A is {comparison.a} and B is {comparison.b}, {on}{judge}.", "strong"),
-        table_of(["Test", "A", "B", "Change", "Interval", "Result"], _test_rows(comparison)),
-        *map(Line, notes_of(comparison)),
-    ]
-    gated = isinstance(comparison, Decision)
-    falls = [] if gated and comparison.passed else comparison.falls
-    if falls:
-        title = "The worst games" if _played_games(comparison) else "The questions that fell most"
-        document.append(Line(title, "heading"))
-    for fall in falls:
-        document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
-        quotes = [Quote("Asked", fall.text)] if fall.text else []
-        # In brief, only B's reasons are quoted. A's are in the Markdown and in `mtbench show`.
-        reasons = [reason for reason in fall.reasons if reason.side == "b" or not brief]
-        quotes += [Quote(_reason_title(fall, reason), reason.text) for reason in reasons]
-        for title, text in quotes:
-            limit = 120 if title == "Asked" else 280 if comparison.passed else 560
-            document.append(Quote(title, shortened(plain(text), limit) if brief else text))
+    document: Document = [Line(f"{comparison.b} against {comparison.a}, {on}{judge}.", "strong")]
+    document += evidence_of(comparison, brief=brief)
     if isinstance(comparison, Decision) and (spending := spending_of(comparison.spending)):
         document += [Line(), Line(spending)]
     outcome = Line(outcome_of(comparison), "good" if comparison.passed else "bad")
     return [*document, Line(), outcome] if brief else [outcome, *document]
 
 
+def evidence_of(comparison: Comparison, *, brief: bool = False) -> Document:
+    """The tests, and after a failure where it happened."""
+    document: Document = [_tests(comparison)]
+    document += [Line(shortened(note, _LONGEST_NOTE)) for note in notes_of(comparison)]
+    if isinstance(comparison, Decision):
+        if comparison.passed:
+            return document
+        document += filter(None, [_by_category_and_turn(comparison)])
+    heading = ""
+    for fall in comparison.falls:
+        if heading != (heading := _heading_of(comparison, fall)):
+            document.append(Line(heading, "heading"))
+        document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
+        document += _quotes(comparison, fall, brief)
+    return document
+
+
 def not_compared(message: str) -> Document:
     return [Line("NOT COMPARED", "bad"), Quote("Why", message)]
 
 
-def title_of(test: Test) -> str:
-    titles = {"win_rate": "adjusted win rate", "controlled_win_rate": "controlled win rate"}
-    if test.name.startswith("category:"):
-        return f"win rate in {test.name.removeprefix('category:')}"
-    if test.name.startswith("benchmark:"):
-        return f"win rate on {test.name.removeprefix('benchmark:')}"
-    return titles.get(test.name) or check_title(test.name.removeprefix("check:"))
-
-
 def outcome_of(comparison: Comparison) -> str:
-    a, b = comparison.a, comparison.b
-    if failed := [title_of(test) for test in comparison.tests if not test.passed]:
-        return f"FAILED: {b} is worse than {a} ({', '.join(failed)})."
-    main = comparison.tests[0]
-    if main.interval[0] > 0 and (
-        main.name != "score" or main.difference > drift_on(comparison.scale)
-    ):
-        return f"PASSED: {b} is better than {a}, beyond noise."
-    worse = f"It could still be {_points(main, max(0.0, -main.interval[0]))} worse."
-    if isinstance(comparison, Decision) and comparison.too_long:
-        worse += f" Too long to test: {counted(comparison.too_long, 'item')}."
-    if main.interval[1] < 0 and main.tolerance:
-        return f"PASSED: {b} is below {a}, but within the tolerance. {worse}"
-    return f"PASSED: {b} is within noise of {a}. {worse}"
+    too_long = comparison.too_long if isinstance(comparison, Decision) else 0
+    return f"{'PASSED' if comparison.passed else 'FAILED'}: {cause_of(comparison, too_long)}"
 
 
-def _played_games(comparison: Comparison) -> bool:
-    return isinstance(comparison, Decision) and comparison.win_rate is not None
-
-
-def _points(test: Test, drop: float) -> str:
-    if test.name == "score":
-        return f"{drop:.2f} points"
-    return f"{100 * drop:.1f} points of {'win rate' if test.name == 'win_rate' else 'pass rate'}"
-
-
-def _test_rows(comparison: Comparison) -> list[list[str]]:
+def _tests(comparison: Comparison) -> Table:
+    main, *others = comparison.tests
+    # The others that need no judge are few, and come last.
+    kept = sorted(others, key=lambda test: (test.passed, ":" in test.name))[:_MOST_ROWS]
     rows = []
-    for test in comparison.tests:
-        form = _number_format(test)
-        levels = [format(test.a, form), format(test.b, form), format(test.difference, f"+{form}")]
-        result = "pass" if test.passed else "FAIL"
+    for test in [main, *(test for test in others if test in kept)]:
+        low, high = (points(test, end, "+") for end in test.interval)
         # The same change on every question shows no noise, which is not to say that there is none.
-        noise = span(
-            test.interval if test.interval[1] - test.interval[0] > 1e-9 else None, f"+{form}"
-        )
-        rows.append([title_of(test), *levels, noise, result])
-    return rows
+        noise = f"{low} to {high}" if test.interval[1] - test.interval[0] > 1e-9 else "-"
+        title = shortened(title_of(test, main), _LONGEST_NAME)
+        levels = level(test, test.a), level(test, test.b), points(test, test.difference, "+")
+        rows.append([title, *levels, noise, "pass" if test.passed else "FAIL"])
+    first = "Test" + f" ({len(rows)} of {len(others) + 1:,})" * (len(kept) < len(others))
+    names = (shortened(label, 40) for label in (comparison.a, comparison.b))
+    return table_of([first, *names, "Change in points", "Interval", "Result"], rows)
 
 
-def test_in_words(test: Test) -> str:
-    form = _number_format(test)
-    tolerance = f", tolerance {test.tolerance:{form}}" if test.tolerance else ""
+def _by_category_and_turn(decision: Decision) -> Table | None:
+    parts = {(part.category, part.turn): part for part in decision.parts}
+    turns = sorted({turn for _, turn in parts} - {0})
+    names = sorted(
+        (name for name, turn in parts if name and not turn), key=lambda n: parts[n, 0].win_rate
+    )
+    if len(names) < 2 and len(turns) < 2:
+        return None
+
+    def cell(name: str, turn: int) -> Cell:
+        if not (part := parts.get((name, turn))):
+            return BLANK
+        return Cell(f"{part.win_rate:.0%}", part.win_rate, note=f"{part.games:,}")
+
+    rows = [*names[:_MOST_ROWS] * (len(names) > 1), ""]
+    return table(
+        Column(
+            "Category",
+            [Cell(shortened(n, _LONGEST_NAME) or "all", css_class="words") for n in rows],
+        ),
+        *(Column(f"Turn {t}", [cell(n, t) for n in rows]) for t in turns[:10] * (len(turns) > 1)),
+        Column("All turns", [cell(name, 0) for name in rows]),
+        title=f"The win rate of {decision.b} (and its games), worst category first",
+    )
+
+
+def test_in_words(test: Test, main: Test) -> str:
+    tolerance = f", tolerance {points(test, test.tolerance)}" if test.tolerance else ""
+    low, high = (points(test, end, "+") for end in test.interval)
     return (
-        f"{title_of(test)} went from {test.a:{form}} to {test.b:{form}}: "
-        f"{test.difference:+{form}} ({test.confidence:.1%} interval "
-        f"{span(test.interval, f'+{form}')}{tolerance})"
+        f"{title_of(test, main)} went from {level(test, test.a)} to {level(test, test.b)}: "
+        f"{points(test, test.difference, '+')} points ({test.confidence:.1%} interval "
+        f"{low} to {high}{tolerance})"
     )
 
 
 def notes_of(comparison: Comparison) -> list[str]:
     main, *others = comparison.tests
-    form = _number_format(main)
     method = f"Paired on {counted(main.questions, 'question')}"
-    method += f", with a tolerance of {main.tolerance:{form}}." if main.tolerance else "."
     method += (
-        f" The smallest drop that this test would reliably catch is {main.detectable:{form}}."
-        f" Intervals are {main.confidence:.0%}"
+        f", with a tolerance of {points(main, main.tolerance)} points." if main.tolerance else "."
+    )
+    method += (
+        " The smallest drop that this test would reliably catch is "
+        f"{points(main, main.detectable)} points. Intervals are {main.confidence:.0%}"
     )
     method += (
         f" for the first test and {100 * others[0].confidence:.4g}% for the rest."
@@ -118,42 +141,92 @@ def notes_of(comparison: Comparison) -> list[str]:
         else "."
     )
     left_out = f"Left out of both sides: {counted(comparison.missing, 'missing item')}."
-    if isinstance(comparison, Decision) and comparison.win_rate:
-        method = _games_in_words(comparison, comparison.win_rate)
-    differences = [f"They differ in more than weights: {way}." for way in comparison.differences]
+    if isinstance(comparison, Decision) and comparison.judge:
+        method = _judging_in_words(comparison)
+    differences = [f"They differ in more than weights: {way}" for way in comparison.differences]
     return [method, *([left_out] if comparison.missing else []), *differences, *comparison.advice]
 
 
-def _games_in_words(decision: Decision, rate: Estimate) -> str:
-    kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
-    words = f"{kind}, in both orders, on {decision.questions_judged:,}"
-    words += f" of {counted(decision.questions, 'question')}. {decision.b} won {rate.value:.1%}"
-    words += f" (95% interval {span(rate.interval, '.1%')})"
-    if decision.controlled_win_rate:
-        words += f", or {decision.controlled_win_rate.value:.1%} at equal length and style"
-    words += "; equals win 50%. The other tests' intervals are wider, to keep false alarms rare."
+def _judging_in_words(decision: Decision) -> str:
+    main, controls = decision.tests[0], decision.controls
+    played = f"on {decision.questions_judged:,} of {counted(decision.questions, 'question')}."
+    if rate := decision.win_rate:
+        kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
+        words = f"{kind}, in both orders, {played} {decision.b} won {rate.value:.1%}"
+        words += f" (95% interval {span(rate.interval, '.1%')})"
+        if decision.controlled_win_rate:
+            words += f", or {decision.controlled_win_rate.value:.1%} at equal length and style"
+        words += "; equals win 50%."
+    else:
+        words = f"The judge decided the same criteria for both, {played} The first interval is 95%."
+    words += " The other tests' intervals are wider, to keep false alarms rare."
     if (change := decision.length_change) is not None:
-        words += f" Its answers' length changed by {change:+.0%}."
-    if tolerance := decision.tests[0].tolerance:
-        words += f" The tolerance is {tolerance:.1%}."
-    if controls := decision.controls:
-        words += f" The judge won {controls.won:g} of {controls.games} control games."
-    caught = 0.5 - decision.detectable
-    if caught <= 0:
+        words += f" The length of {decision.b}'s answers changed by {change:+.0%}."
+    if main.tolerance:
+        words += f" The tolerance is {points(main, main.tolerance)} points."
+    if controls:
+        right = f"{controls.won:g} of {controls.games} control"
+        words += (
+            f" The judge won {right} games."
+            if rate
+            else f" The judge was right on {right} criteria."
+        )
+    if (caught := main.a - decision.detectable) <= 0:
         return f"{words} These questions are too few to catch any drop reliably."
     return f"{words} On these questions, the gate catches a fall to {caught:.1%} in 80% of runs."
 
 
+def _is_game(comparison: Comparison, fall: WorseQuestion) -> bool:
+    return isinstance(comparison, Decision) and fall.test == "win_rate"
+
+
+def _heading_of(comparison: Comparison, fall: WorseQuestion) -> str:
+    if fall.test in ("empty", "truncated"):
+        return f"Answers that were {fall.test}"
+    if fall.test.startswith("check:"):
+        return "Answers that failed a check"
+    return "The worst games" if _is_game(comparison, fall) else "The questions that fell most"
+
+
 def fall_in_words(comparison: Comparison, fall: WorseQuestion) -> str:
-    form = _number_format(comparison.tests[0])
-    if _played_games(comparison):
-        return f"Question {fall.question} ({fall.category}): B won {fall.b:.1%} of the game"
-    return f"Question {fall.question} ({fall.category}): {fall.a:{form}} to {fall.b:{form}}"
+    where = shortened(f"Question {fall.question} ({fall.category})", 2 * _LONGEST_NAME)
+    where += f", turn {fall.turn}"
+    if _is_game(comparison, fall):
+        sure = f", and the judge gave it a chance of {fall.b:.1%}" if fall.b else ""
+        return f"{where}: {comparison.b} lost{sure}"
+    if fall.test in ("empty", "truncated"):
+        return f"{where}: the answer of {comparison.b} is {fall.test}"
+    form = ".2f" if fall.test == "score" else ".0%"
+    about = f"{check_title(fall.test.removeprefix('check:'))} " * (":" in fall.test)
+    return f"{where}: {shortened(about, _LONGEST_NAME)}from {fall.a:{form}} to {fall.b:{form}}"
 
 
-def _reason_title(fall: WorseQuestion, reason: Reason) -> str:
-    return f"{reason.side.upper()}, turn {fall.turn}: {reason.verdict}"
+def _quotes(comparison: Comparison, fall: WorseQuestion, brief: bool) -> list[Quote]:
+    lengths, labels = (
+        _IN_A_TERMINAL if brief else _IN_A_FILE,
+        {"a": comparison.a, "b": comparison.b},
+    )
 
+    def quote(title: str, text: str, limit: int) -> Quote:
+        return Quote(title, shortened(plain(text) if brief else text, limit).strip() or "(empty)")
 
-def _number_format(test: Test) -> str:
-    return ".2f" if test.name == "score" else ".1%"
+    def title_of_reason(reason: Reason) -> str:
+        if not reason.call:
+            return f"The judge on {labels[reason.side]} ({reason.verdict})"
+        return (
+            f"The judge's explanation, in which Assistant A is {comparison.a} and Assistant B is "
+            f"{comparison.b} (there {comparison.b} {reason.verdict})"
+        )
+
+    quotes = [quote("Asked", fall.text, lengths.asked)] if fall.text else []
+    checked: dict[str, str] = {
+        r.side: f" ({r.verdict})" for r in fall.reasons if fall.test.startswith("check:")
+    }
+    # A passing comparison's worst questions are only noise, so it says less.
+    for side, answer in zip("ab", () if comparison.passed else fall.answers or (), strict=False):
+        quotes.append(
+            quote(f"{labels[side]} answered{checked.get(side, '')}", answer, lengths.answer)
+        )
+    # In brief, only B's reasons are quoted. A's are in the Markdown and in `mtbench show`.
+    reasons = [r for r in fall.reasons if r.text and not checked and (r.side == "b" or not brief)]
+    return quotes + [quote(title_of_reason(each), each.text, lengths.reason) for each in reasons]

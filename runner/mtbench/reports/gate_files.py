@@ -12,11 +12,11 @@ from mtbench.reports.comparison import (
     notes_of,
     outcome_of,
     test_in_words,
-    title_of,
 )
 from mtbench.reports.markdown import markdown
 from mtbench.reports.text import plain, save
 from mtbench.statistics.compare import Comparison
+from mtbench.statistics.outcome import title_of
 from mtbench_backends.errors import Error
 
 Returned = TypeVar("Returned", bound=Comparison)
@@ -59,13 +59,14 @@ def junit(comparison: Comparison) -> str:
     """JUnit XML, with one test case for each of the comparison's tests."""
     root, suite = _suite(len(comparison.tests), sum(not test.passed for test in comparison.tests))
     details = [outcome_of(comparison), *notes_of(comparison)]
-    falls = [fall_in_words(comparison, fall) for fall in comparison.falls]
+    main = comparison.tests[0]
     for test in comparison.tests:
         # Names stay the same from run to run, so that a CI service can track each test.
-        case = SubElement(suite, "testcase", classname="mtbench", name=plain(title_of(test)))
-        message = plain(test_in_words(test))
+        case = SubElement(suite, "testcase", classname="mtbench", name=plain(title_of(test, main)))
+        message = plain(test_in_words(test, main))
         if not test.passed:
-            lines = details + falls if test is comparison.tests[0] else details
+            falls = [fall for fall in comparison.falls if fall.test == test.name]
+            lines = details + [fall_in_words(comparison, fall) for fall in falls]
             SubElement(case, "failure", message=message).text = "\n".join(map(plain, lines))
         SubElement(case, "system-out").text = message
     return _document(root)

@@ -3,7 +3,8 @@
 import re
 
 from mtbench.reports.document import Document, Line, Quote, Table
-from mtbench.reports.text import plain, shortened
+from mtbench.reports.text import plain
+from mtbench.words import shortened
 
 # Besides markup, what would make a link, a mention, an emoji, a formula or a list.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?! )|(?<=www)\.|^[-+=](?!\d)", re.IGNORECASE)

@@ -1,34 +1,48 @@
 """A report's sentences, for every form of it."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
-from mtbench.reports.document import Quote, Tone
+from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench.questions.types import MT_BENCH
+from mtbench.reports.document import Quote
 from mtbench.reports.text import dollars
 from mtbench.reports.view import MEASURES, View
-from mtbench.statistics.types import Gap, Lead, ModelSummary, Report, Spending, drift_on
+from mtbench.statistics.types import Gap, ModelSummary, Report, Spending
 from mtbench.words import counted, natural_sort_key, some_of
 from mtbench_backends.calls import Usage
 
-# With this many candidates, the report warns that the best one's score is partly luck.
-MANY_CANDIDATES = 5
+_MT_BENCH_JUDGES = ("gpt-4", "gpt-4-0314", "gpt-4-0613")
 ITEMS_NAMED = 20
 REVERSALS_NAMED = 5
 
 
-class Headline(NamedTuple):
-    claim: str
-    detail: str
-    tone: Tone = ""  # With none, it only repeats a table.
+def benchmark_of(report: Report) -> str:
+    return BENCHMARKS[report.benchmark].title
 
 
 def title_of(view: View) -> str:
     group = view.group
-    kind = {"single": "Scores", "pairwise": "Pairwise", "answers": "Answers"}[group.mode]
+    kind = {"single": "scores", "pairwise": "games", "answers": "answers"}[group.mode]
+    kind = "criteria" if group.measure == "pass_rate" else kind
+    kind = f"the gate's {kind}" if group.gated else kind
     kind += f" against {group.baseline}" if group.baseline else ""
     kind += " on held-out questions" if group.held_out else ""
     kind += f", judged by {group.judge}" if group.judge else ", with no judge"
-    return f"{view.benchmark.title}: {kind}" if view.benchmark.baseline else kind
+    return f"{view.name}: {kind}"
+
+
+def caveat_of(view: View) -> str:
+    """Whether its figures may stand beside the published ones. Own questions have none."""
+    group, title = view.group, view.benchmark.title
+    if not group.judge or group.gated or view.name != title:
+        return ""
+    judge = group.protocol["judge"].partition(":")[2].partition("#")[0].rpartition("/")[2]
+    if view.benchmark.name == MT_BENCH and judge.partition(",")[0] not in _MT_BENCH_JUDGES:
+        return (
+            f"Published MT-Bench scores are GPT-4's. These are by {group.judge}, so they cannot be "
+            "compared with those."
+        )
+    return "" if group.official else f"This is not the official {title} protocol."
 
 
 def protocol_of(view: View) -> str:
@@ -42,85 +56,19 @@ def protocol_of(view: View) -> str:
         for part, what in repeats.items()
         if (count := group.protocol.get(part, "1")) != "1"
     ]
+    settings += [f"ratings from {scale}"] if (scale := group.protocol.get("scale")) else []
     parts += [f"Settings: {', '.join(settings)}."] if settings else []
+    caveat = caveat_of(view)
     if group.official:
-        parts.insert(0, f"The official {view.benchmark.title} protocol.")
+        apart = ", apart from its judge" * bool(caveat)
+        parts.insert(0, f"The official {view.benchmark.title} protocol{apart}.")
     elif group.departures:
         named = [f"{part}: {name}" for part, name in group.names.items()]
         others = "; ".join(way for way in group.departures if way not in named)
         unofficial = f"Not the official {view.benchmark.title} protocol"
         parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
+    parts[1:1] = [caveat] * caveat.startswith("Published")
     return " ".join(parts)
-
-
-def headline_of(view: View) -> Headline:
-    """Which model is best, and whether that is beyond noise."""
-    group = view.group
-    headline = _ranking_headline(view)
-    reasons: dict[str, list[str]] = defaultdict(list)
-    for label, why in group.unranked.items():
-        reasons[why].append(label)
-    more = [f"Not ranked ({why}): {some_of(labels)}." for why, labels in reasons.items()]
-    if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
-        more.append(f"The best of {len(group.labels)} tends to score a little too high.")
-    headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
-    if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
-        advice = "Raise --max-thinking-tokens or --max-tokens."
-        claim = f"Most answers of {some_of(out_of_tokens)} are empty for lack of room"
-        return Headline(claim, f"{advice} {headline.claim}. {headline.detail}".strip(), "warn")
-    if failed := [model.label for model in view.models if model.failed]:
-        claim, detail = f"The last run of {some_of(failed)} failed", "Its figures are earlier ones."
-        rest = f" {headline.claim}. {headline.detail}" if group.ranking else ""
-        return Headline(claim, detail + rest, "warn")
-    return headline
-
-
-def _ranking_headline(view: View) -> Headline:
-    group = view.group
-    if group.lead:
-        return _lead_headline(view, group.lead)
-    best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
-    if best and (found := view.measure.of(best)):
-        if any(model.state == "dropped" for model in view.models):
-            claim = f"{best.label} is the only one that is judged far enough to rank"
-            return Headline(claim, "--best stopped judging the others as they fell behind.", "good")
-        claim = f"{best.label}: {view.measure.title.lower()} {view.measure.show(found.value)}"
-        if best.same_as:
-            return Headline(claim, f"It has the same weights as {some_of(best.same_as)}.", "strong")
-        detail = "No other model is ranked under this protocol, so there is no lead to measure."
-        return Headline(claim, detail)
-    if group.mode == "answers":
-        return Headline("No scores yet", "No judge has graded these answers.")
-    if any(model.state == "dropped" for model in view.models):
-        detail = "`mtbench report DIR --history LABEL` lists what the gate decided."
-        return Headline("Judging stopped once the result was clear", detail)
-    return Headline("No ranking", "")
-
-
-def _lead_headline(view: View, lead: Lead) -> Headline:
-    measure, value = view.measure, lead.difference.value
-    level = abs(value) < 1e-6
-    detail = f"It is level with {lead.runner_up}"
-    if not level:
-        detail = f"It leads {lead.runner_up} by {measure.show(value)}{measure.unit}"
-    if lead.difference.interval:
-        detail += f" (95% interval {measure.between(lead.difference.interval, '+')})"
-    if view.group.measure == "score" and 0 < value <= drift_on(view.group.scale):
-        detail += ", which judging again could undo"
-    sentences = [f"{detail}."]
-    if lead.within_noise:
-        sentences.append(f"These questions cannot tell it from {some_of(lead.within_noise, 4)}.")
-    best = next(model for model in view.models if model.label == lead.best)
-    if best.same_as:
-        sentences.append(f"It has the same weights as {some_of(best.same_as)}.")
-    if games := view.group.matrix.get(best.label, {}).get(view.group.baseline):
-        record = f"won {games.wins}, tied {games.ties} and lost {games.losses}"
-        sentences.append(f"Against {view.group.baseline}, it {record}.")
-    if lead.beyond_noise:
-        return Headline(f"{lead.best} is best, beyond noise", " ".join(sentences), "good")
-    place = "shares first place" if level else "is ahead, but within noise"
-    place = "is ahead of those that had room" if lead.unmeasured else place
-    return Headline(f"No clear winner: {lead.best} {place}", " ".join(sentences), "warn")
 
 
 def counts_of(view: View) -> str:
@@ -165,7 +113,7 @@ def reversals_of(report: Report) -> list[str]:
     lines = []
     for each in report.reversals[:REVERSALS_NAMED]:
         (one, other), (first, second), measure = each.judges, each.labels, MEASURES[each.measure]
-        leads = [measure.show(lead.value) + measure.unit for lead in each.leads]
+        leads = [measure.points(lead.value) + measure.unit for lead in each.leads]
         lines.append(
             f"{one} puts {first} ahead of {second} by {leads[0]}, and {other} puts {second} ahead "
             f"by {leads[1]}: {'beyond' if each.beyond_noise else 'within'} noise."

@@ -1,22 +1,23 @@
-"""What `report` says: each group of comparable results, or a label's past gate runs."""
+"""What `report` says: the gate's decisions, and then each group of comparable results."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from mtbench.reports import sentences, tables
-from mtbench.reports.document import Cell, Column, Document, Line, Quote, Table, table
-from mtbench.reports.sentences import Headline
-from mtbench.reports.text import shortened
-from mtbench.reports.view import MEASURES, View, reports_in
-from mtbench.statistics.history import History, HistoryEntry
+from mtbench.reports.document import Document, Line, Quote, Table
+from mtbench.reports.headlines import Headline, headline_of
+from mtbench.reports.history import gate_headline
+from mtbench.reports.view import View, reports_in
 from mtbench.statistics.types import Report
-from mtbench.words import some_of
+from mtbench.words import counted, shortened, some_of
 from mtbench_backends.errors import Status
 
 # In text, every model has a line in the ranking. Past this many, only the best get the rest.
 DETAILED = 12
 MOST_GAPS = 40
 MOST_COLUMNS = 30
+MOST_GATES = 8
+_MOST_CRITERIA_ON_A_PAGE = 300
 _OUTCOMES: dict[int, str] = {
     Status.WORK_REMAINS: "Incomplete: work remains. Another run does only what is missing.",
     Status.UNSCORABLE: "Incomplete: some items cannot be scored. They are left out of every "
@@ -47,15 +48,15 @@ def sections_of(report: Report, *, as_text: bool = False) -> list[Section]:
         labels = {(group.held_out, label) for label in group.labels}
         fresh = bool(labels - seen)
         seen |= labels
-        details = [tables.breakdown(few), tables.criteria(few, MOST_COLUMNS if as_text else 300)]
-        details += [tables.win_rates(view), tables.matrix(few)]
+        criteria = tables.criteria(few, MOST_COLUMNS if as_text else _MOST_CRITERIA_ON_A_PAGE)
+        details = [tables.breakdown(few), criteria, tables.win_rates(view), tables.matrix(few)]
         details += [tables.checks(few), tables.stages(few)] if fresh else []
         sections.append(
             Section(
                 view,
                 sentences.title_of(view),
                 sentences.protocol_of(view),
-                sentences.headline_of(view),
+                headline_of(view, report),
                 sentences.counts_of(view),
                 tables.ranking(view),
                 list(filter(None, details)),
@@ -68,20 +69,29 @@ def sections_of(report: Report, *, as_text: bool = False) -> list[Section]:
 
 
 def describe_report(report: Report) -> Document:
-    document: Document = []
+    """Of several benchmarks, only each one's ranking follows the table of them all."""
+    document, several = _gates(report), bool(report.benchmarks)
+    document += filter(None, [tables.by_benchmark(report)])
     for each in reports_in(report):
         for section in sections_of(each, as_text=True):
-            document += _section(section)
+            document += _ranking(section)
+            # The command that made the results has just said where they came from.
+            document += [] if several else _details(section, origins=not report.spending)
         if together := tables.side_by_side(each):
-            document += [Line(together.title, "heading"), together._replace(title="")]
-            document += map(Line, sentences.reversals_of(each))
-        document += filter(None, [tables.judges(each)])
-        if notes := [Line(line, prefix="Note: ") for line in each.advice] + _missing(each, report):
+            document += [together, *map(Line, sentences.reversals_of(each))]
+        document += filter(None, [None if several else tables.judges(each)])
+        on = f"{sentences.benchmark_of(each)}: " * several
+        notes = [Line(on + line, prefix="Note: ") for line in each.advice]
+        if notes := notes + [Line(on + gap, "warn", "Missing: ") for gap in _missing(each, report)]:
             document += [Line(), *notes]
     closing = [
         Line(line, "bad", "Stopped: " if report.status == Status.WORK_REMAINS else "Error: ")
         for line in report.problems
     ]
+    if several:
+        closing.insert(
+            0, Line("`mtbench report DIR --benchmark NAME` has each one's details.", "quiet")
+        )
     if spending := sentences.spending_of(report.spending):
         closing.append(Line(spending))
     if outcome := _OUTCOMES.get(report.status):
@@ -89,76 +99,62 @@ def describe_report(report: Report) -> Document:
     return document + ([Line(), *closing] if closing else [])
 
 
-def _section(section: Section) -> Document:
-    view, headline = section.view, section.headline
+def _gates(report: Report) -> Document:
+    document: Document = []
+    for claim, detail, tone in map(gate_headline, report.gates[:MOST_GATES]):
+        document += [Line(f"{claim}.", "heading" if tone == "warn" else tone), Line(detail), Line()]
+    if (more := len(report.gates) - MOST_GATES) > 0:
+        document.append(Line(f"--only GLOB shows the gate runs of {counted(more, 'more label')}."))
+    return document
+
+
+def _ranking(section: Section) -> Document:
+    headline = section.headline
     document: Document = [Line(section.title, "heading"), Line(section.protocol, "quiet")]
     document.append(section.ranking._replace(title=""))
     if headline.tone:
         document.append(Line(f"{headline.claim}. {headline.detail}".strip(), "strong"))
-    if section.counts:
-        document.append(Line(section.counts))
+    return document
+
+
+def _details(section: Section, *, origins: bool) -> Document:
+    view, document = section.view, Document([Line(section.counts)] if section.counts else [])
     if len(view.models) > DETAILED:
         which = f"{'best' if view.ranks else 'first'} {DETAILED}"
         document.append(Line(f"Details follow for the {which}; --only GLOB picks others.", "quiet"))
     for detail in section.details:
-        if detail.title == "Turns and categories" and len(view.models) <= 3:
+        if detail.title.endswith(tables.BREAKDOWN) and len(view.models) <= 3:
             detail = detail.transposed(view.measure.title)
         if (
             max(len(detail.columns), len(detail.columns[0].cells) - len(view.models))
             <= MOST_COLUMNS
         ):
             document.append(detail)
-    document += filter(None, [section.costs, section.origins])
-    return document + [q._replace(text=shortened(q.text, 400)) for q in section.quotes[:4]]
+    document += filter(None, [section.costs])
+    if origins:
+        document += filter(None, [section.origins])
+        document += [q._replace(text=shortened(q.text, 400)) for q in section.quotes[:4]]
+    return document
 
 
-def _missing(report: Report, whole: Report) -> list[Line]:
-    models = [*report.models.values(), *report.held_out.values()]
-    # Those that a rerun would simply do come last, so that no failure is pushed out of sight.
-    models.sort(key=lambda m: not m.failed and all(gap.state == "missing" for gap in m.gaps))
-    whose: dict[str, list[str]] = defaultdict(list)
-    for model in models:
-        for cause in sentences.causes_of(model):
-            # What stopped a whole model is told once, as an error.
-            for problem in whole.problems:
-                cause = cause.replace(problem.partition(": ")[2], "see below")
-            whose[cause].append(model.label)
-    gaps = [f"{some_of(labels)}: {cause}" for cause, labels in whose.items()]
+def _missing(report: Report, whole: Report) -> list[str]:
+    causes = [(label, f"no result: {cause}") for label, cause in report.failed.items()]
+    for judge, own in ({"": report} | report.by_judge).items():
+        models = [*own.models.values(), *own.held_out.values()]
+        # Those that a rerun would simply do come last, so that no failure is pushed out of sight.
+        models.sort(key=lambda m: not m.failed and all(gap.state == "missing" for gap in m.gaps))
+        told = set(causes)
+        for model in models:
+            found = [(model.label, cause) for cause in sentences.causes_of(model)]
+            whose = f"{model.label}, judged by {judge}" if judge else model.label
+            causes += [(whose, cause) for _, cause in filter(lambda c: c not in told, found)]
+    labels: dict[str, list[str]] = defaultdict(list)
+    for label, cause in causes:
+        # What stopped a whole model is told once, as an error.
+        for problem in whole.problems:
+            cause = cause.replace(problem.partition(": ")[2], "see below")
+        labels[cause].append(label)
+    gaps = [f"{some_of(each)}: {cause}" for cause, each in labels.items()]
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more; --json names every item"]
-    return [Line(line, "warn", "Missing: ") for line in gaps]
-
-
-def describe_history(history: History) -> Document:
-    return [
-        Line(f"The nights of {history.label}", "heading"),
-        *filter(None, [history_table(history)]),
-    ]
-
-
-def history_table(history: History) -> Table | None:
-    def words(title: str, texts: list[str]) -> Column:
-        return Column(title, [Cell(text, css_class="words") for text in texts])
-
-    def figure(run: HistoryEntry) -> Cell:
-        measure = MEASURES[run.measure]
-        if run.value is None:
-            return Cell()
-        return Cell(measure.show(run.value), run.value, note=measure.between(run.interval))
-
-    found = history.nights
-    titles = dict.fromkeys(MEASURES[run.measure].title for run in found)
-    return table(
-        words("Date (UTC)", [run.date[:16].replace("T", " ") for run in found]),
-        words("Weights", [_weights(run) for run in found]),
-        words("Result", [": ".join(filter(None, [n.outcome, n.cause])) for n in found]),
-        Column(f"{' or '.join(titles)} (95% interval)", [figure(run) for run in found]),
-        words("Against", [run.baseline for run in found]),
-        words("Judge", [run.judge for run in found]),
-        words("Source", [run.source for run in found]),
-    )
-
-
-def _weights(run: HistoryEntry) -> str:
-    """The path is often the same in every run, so the end of the identity tells them apart."""
-    return run.weights.rpartition("#")[2].rpartition(":")[2][:12]
+    return gaps

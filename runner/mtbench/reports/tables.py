@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from mtbench.reports.document import BLANK, Cell, Column, Table, table
-from mtbench.reports.text import check_title, dollars, shortened
+from mtbench.reports.text import dollars
+from mtbench.words import check_title, shortened
 from mtbench.reports.view import MEASURES, Measure, View
 from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
 from mtbench.words import unique_names
 
+BREAKDOWN = "turns and categories"
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
 _SHADES = 4  # page.css has this many on each side of the middle.
 # The other figure that stands beside the one that ranks a group.
@@ -34,7 +36,7 @@ def ranking(view: View) -> Table:
         _counts(view, "Empty", "empty", lambda m: m.empty or None),
         _counts(view, "Truncated", "truncated", lambda m: m.truncated or None),
         _counts(view, "Thinking", "thinking", lambda m: m.thinking or None),
-        title="Ranking" if view.group.ranking else "Models",
+        title=f"{view.name}: {'ranking' if view.group.ranking else 'models'}",
         hint="Click a number for the conversations behind it, or a heading to sort."
         + " Coloured bars are the best and those within noise of it." * bool(view.group.lead),
     )
@@ -46,7 +48,7 @@ def win_rates(view: View) -> Table | None:
     if view.group.mode != "pairwise":
         return None
     # A benchmark's own win rate is in the ranking, and two more would only confuse.
-    rates = ["win_rate", "adjusted"] if view.measure is MEASURES["rating"] else []
+    rates = ["win_rate", "adjusted_win_rate"] if view.measure is MEASURES["rating"] else []
     return table(
         _names(view),
         _counts(view, "Wins", "won", lambda m: m.wins),
@@ -54,7 +56,7 @@ def win_rates(view: View) -> Table | None:
         _counts(view, "Losses", "lost", lambda m: m.losses),
         *(_measured(view, MEASURES[name]) for name in rates),
         _counts(view, "Order flips", "changed with the order", lambda m: m.order_flips or None),
-        title="Win rates" if rates else "Games",
+        title=f"{view.name}: {'win rates' if rates else 'games'}",
         hint="Over all of a model's games. An order flip is a verdict that changed with the order "
         "of the answers." + " The adjusted rate counts a tie as half a win." * bool(rates),
     )
@@ -84,7 +86,7 @@ def breakdown(view: View) -> Table | None:
             Column(name, [cell(m, m.categories.get(name), category=name) for m in view.models])
             for name in (categories if len(categories) > 1 else [])
         ),
-        title="Turns and categories",
+        title=f"{view.name}: {BREAKDOWN}",
         hint=f"{view.measure.title}. A category holds few questions, so small differences in it are noise.",
     )
 
@@ -109,7 +111,7 @@ def criteria(view: View, most: int) -> Table | None:
     return table(
         Column("Criterion" + rest, [Cell(shortened(n, 70), css_class="words") for n in names]),
         *(Column(m.label, [cell(m, name) for name in names]) for m in view.models),
-        title="Criteria",
+        title=f"{view.name}: criteria",
         hint="How often each is met. Click one for the answers that miss it.",
     )
 
@@ -122,7 +124,7 @@ def checks(view: View) -> Table | None:
     shown = {name: "failed a check" if name == "all" else f"failed {name}" for name in names}
     return table(
         *_shares(view, shown, lambda model: model.checks),
-        title="Checks",
+        title=f"{view.name}: checks",
         hint="The share of answers that pass. Click one for those that fail.",
     )
 
@@ -131,13 +133,13 @@ def stages(view: View) -> Table | None:
     shown = {name: f"stage {name}" for name in unique_names(model.stages for model in view.models)}
     return table(
         *_shares(view, shown, lambda model: model.stages),
-        title="Cascade stages",
+        title=f"{view.name}: cascade stages",
         hint="The share of turns that end at each stage.",
     )
 
 
 def matrix(view: View) -> Table | None:
-    games, rate = view.group.matrix, MEASURES["adjusted"]
+    games, rate = view.group.matrix, MEASURES["adjusted_win_rate"]
     # Of games against a baseline, the win rates say it all.
     if all(view.group.baseline in (one, other) for one in games for other in games[one]):
         return None
@@ -157,10 +159,19 @@ def matrix(view: View) -> Table | None:
             Column(other, [cell(one, other, games.get(one, {}).get(other)) for one in players])
             for other in players + absent
         ),
-        title="Head to head",
+        title=f"{view.name}: head to head",
         hint="How often the row's model beat the column's, with a tie counted as half; and "
         "wins–ties–losses.",
     )
+
+
+def has_best_value(view: View) -> bool:
+    """The mark says nothing where every priced model would have it."""
+    by = view.group.frontier_by
+    beaten = [
+        m for m in view.models if m.label in view.ranks and m.label not in view.group.frontier
+    ]
+    return bool(by and any(getattr(model.cost, by) is not None for model in beaten))
 
 
 def costs(view: View) -> Table | None:
@@ -169,17 +180,17 @@ def costs(view: View) -> Table | None:
     group, names = view.group, _names(view)
     marked = [
         name._replace(badge="best value", css_class="name good")
-        if name.text in group.frontier
+        if name.text in group.frontier and has_best_value(view)
         else name
         for name in names.cells
     ]
     quality = _measured(view, view.measure)
-    cost = (group.frontier_by or "").replace("_", " ")
+    cost = (group.frontier_by or "").replace("_", " ") * has_best_value(view)
     return table(
         names._replace(cells=marked),
         quality._replace(cells=[cell._replace(note="") for cell in quality.cells]),
         *_costs([(model.cost, view.link(model.label)) for model in view.models]),
-        title="Quality against cost",
+        title=f"{view.name}: quality against cost",
         hint="What each model's answers cost."
         + f" Best value means that no other beats it on both quality and {cost}." * bool(cost),
     )
@@ -195,7 +206,7 @@ def origins(view: View) -> Table | None:
         column("Date (UTC)", lambda m: m.provenance.date[:16].replace("T", " ")),
         column("Engine", lambda m: m.provenance.engine),
         column("Same weights as", lambda m: shortened(", ".join(m.same_as), 60)),
-        title="Where these came from",
+        title=f"{view.name}: where these came from",
         hint="The date is when its answers were first asked for.",
     )
 
@@ -210,8 +221,54 @@ def judges(report: Report) -> Table | None:
         Column("Judge", [Cell(name, css_class="name") for name in spent]),
         Column("Calls", [_number(cost.calls or None) for cost in spent.values()]),
         *_costs([(cost, "") for cost in spent.values()]),
-        title="What judging cost",
+        title=f"{_name_of(report)}: what judging cost",
     )
+
+
+def by_benchmark(report: Report) -> Table | None:
+    """Each figure is the one that its benchmark's leaderboard uses. A column holds one protocol."""
+    every = report.benchmarks.values()
+    labels, columns = unique_names([*own.models, *own.failed] for own in every), []
+    for own in every:
+        groups = [g for g in own.groups if not (g.held_out or g.gated or g.mode == "answers")]
+        cells = {n: Cell(note="no result", css_class="short") for n in own.failed}
+        for group in groups:
+            view = View(own, group)
+            shown = {
+                model.label: cell._replace(badge=name.badge or _lacking(view, model))
+                for model, cell, name in zip(
+                    view.models,
+                    _measured(view, view.measure).cells,
+                    _names(view).cells,
+                    strict=True,
+                )
+                if own.main_group(model.label) is group and model.label != view.benchmark.baseline
+            }
+            apart = f" by {group.judge}" if len({g.judge for g in groups}) > 1 else ""
+            apart += f" against {group.baseline}" * (
+                group.baseline not in ("", view.benchmark.baseline)
+            )
+            title = f"{view.name} {view.measure.title.lower()}{apart}"
+            columns += [Column(title, [(cells | shown).get(n, BLANK) for n in labels])] * bool(
+                shown
+            )
+    kept = [at for at in range(len(labels)) if any(c.cells[at] != BLANK for c in columns)]
+    return table(
+        Column("Model", [Cell(labels[at], css_class="name") for at in kept]),
+        *(column._replace(cells=[column.cells[at] for at in kept]) for column in columns),
+        title="Each benchmark's headline figure, with its 95% interval",
+        hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may stand "
+        "beside published ones depends on the protocol, which is stated below.",
+    )
+
+
+def _lacking(view: View, model: ModelSummary) -> str:
+    done, expected = model.progress(view.group.mode)
+    return f"{done:,} of {expected:,} judged" if done < expected else "trial" * model.trial
+
+
+def _name_of(report: Report) -> str:
+    return View(report, report.groups[0]).name if report.groups else ""
 
 
 def side_by_side(report: Report) -> Table | None:
@@ -229,7 +286,7 @@ def side_by_side(report: Report) -> Table | None:
     return table(
         Column("Model", [Cell(label, css_class="name") for label in labels]),
         *columns,
-        title="The judges side by side",
+        title=f"{_name_of(report)}: the judges side by side",
         hint="Each judge has a scale of its own, so compare their rankings and not their figures.",
     )
 

@@ -18,6 +18,7 @@ from mtbench.folder.evidence import Evidence, Judgment, ShownCall, Turn
 from mtbench.questions.transcript import parts_after, parts_before
 from mtbench.reports.document import Document, Line, Quote, Table
 from mtbench.reports.text import dollars, plain
+from mtbench.words import shortened
 from mtbench_backends.calls import one_line, text_of
 
 GAP = "  "
@@ -41,7 +42,9 @@ def draw(document: Document, console: Console) -> None:
     width, after_table = min(console.width, WIDEST), False
     for block in document:
         if isinstance(block, Table):
-            pieces += _table(block, console.width)
+            drawn = _table(block, console.width)
+            drawn[1:1] = _line(Line(block.title, "strong"), width) if block.title else []
+            pieces += drawn
         else:
             gap = after_table or (isinstance(block, Line) and block.tone == "heading")
             if pieces and gap and block != Line():
@@ -121,8 +124,8 @@ def _column_groups(widths: list[int], screen_width: int) -> list[range]:
     return blocks
 
 
-def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool = True) -> None:
-    """`prompts` adds the judge's prompts, which repeat the conversation."""
+def print_evidence(sides: Sequence[Evidence], console: Console, *, full: bool = False) -> None:
+    """`full` adds the judge's prompts, all thinking, a cascade's steps and each call's details."""
     question = sides[0].question
     draw([Line(f"Question {question.id} ({question.category})", "strong")], console)
     for side in sides:
@@ -142,10 +145,15 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, prompts: bool
         turns = [found.get((sample, number)) for found in by_item]
         both = list(zip(sides, turns, strict=True))
         _print_blocks(console, [list(_asked(s, number)) if t else [] for s, t in both])
-        _print_blocks(console, [list(_answer(s.label, t)) if t else [] for s, t in both])
-        _print_blocks(console, [list(_verdicts(s.label, t)) if t else [] for s, t in both])
-        if prompts:
+        _print_blocks(console, [list(_answer(s.label, t, full)) if t else [] for s, t in both])
+        _print_blocks(console, [list(_verdicts(s.label, t, full)) if t else [] for s, t in both])
+        if full:
             _print_blocks(console, [list(_prompts(s.label, t)) if t else [] for s, t in both])
+    if not full:
+        draw(
+            [Line(), Line("--full adds the judge's prompts and each call's details.", "quiet")],
+            console,
+        )
 
 
 def _asked(side: Evidence, number: int) -> Iterator[Block]:
@@ -158,26 +166,28 @@ def _asked(side: Evidence, number: int) -> Iterator[Block]:
         yield "Expected", one_line(check)
 
 
-def _answer(label: str, turn: Turn) -> Iterator[Block]:
+def _answer(label: str, turn: Turn, full: bool) -> Iterator[Block]:
     if turn.answer is None:
         yield f"{label}: no answer", turn.error or "None is stored."
         return
-    for number, part in enumerate(turn.answer.parts, 1):
+    for number, part in enumerate(turn.answer.parts if full else (), 1):
         yield f"{label}: request {number} of its cascade", _messages(part)
-        yield from _reply(f"{label}: reply {number} of its cascade", part)
-    yield from _reply(label, turn.answer)
+        yield from _reply(f"{label}: reply {number} of its cascade", part, full)
+    yield from _reply(label, turn.answer, full)
     if turn.checks:
         lines = [f"{name}: {'pass' if ok else 'FAIL'}" for name, ok in turn.checks.items()]
         yield "Checks", "\n".join(lines)
 
 
-def _verdicts(label: str, turn: Turn) -> Iterator[Block]:
+def _verdicts(label: str, turn: Turn, full: bool) -> Iterator[Block]:
     for judgment in turn.judgments:
         heading = f"{judgment.judge}: {label} {judgment.outcome}"
-        if not any(judgment.exchanges):
-            yield heading, ""
-        for note, call in _calls(judgment):
-            yield from _reply(heading + note, call)
+        # A verdict of one token has no words to read.
+        calls = [(n, call) for n, call in _calls(judgment) if full or len(call.text.strip()) > 1]
+        if not calls:
+            yield heading, "\n".join(judgment.notes) * bool(judgment.met)
+        for note, call in calls:
+            yield from _reply(heading + note, call, full)
 
 
 def _prompts(label: str, turn: Turn) -> Iterator[Block]:
@@ -193,9 +203,9 @@ def _calls(judgment: Judgment) -> Iterator[tuple[str, ShownCall]]:
             yield note + (", asked again" if index else ""), call
 
 
-def _reply(heading: str, call: ShownCall) -> Iterator[Block]:
+def _reply(heading: str, call: ShownCall, full: bool) -> Iterator[Block]:
     if call.thinking:
-        yield f"{heading} (thinking)", call.thinking
+        yield f"{heading} (thinking)", call.thinking if full else shortened(call.thinking, 300)
     facts = [f"sent {one_line(call.sent)}"] if call.sent else []
     facts += [f"served as {call.served_as}"] if call.served_as else []
     facts += [f"stage {call.stage}"] if call.stage else []
@@ -203,7 +213,7 @@ def _reply(heading: str, call: ShownCall) -> Iterator[Block]:
         facts.append(f"{usage.input_tokens} tokens in, {usage.output_tokens} out")
         facts += [f"{usage.seconds:.2f} s", *([dollars(usage.dollars)] if usage.dollars else [])]
     yield heading + (" (truncated)" if call.finish == "length" else ""), call.text or "(empty)"
-    if facts:
+    if facts and full:
         yield "", "; ".join(facts)
 
 

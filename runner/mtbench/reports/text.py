@@ -24,15 +24,6 @@ def plain(text: str, *, lines: bool = False) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def shortened(text: str, limit: int) -> str:
-    """Cut in the middle, since a judge ends with its verdict."""
-    if len(text) <= limit:
-        return text
-    head = re.sub(r"\s+\S{0,20}$", "", text[: limit // 2])
-    tail = re.sub(r"^\S{0,20}\s+", "", text[-(limit // 2) :])
-    return f"{head} [...] {tail}"
-
-
 def number(value: float | None, form: str = ".2f") -> str:
     return "-" if value is None else format(value, form)
 
@@ -47,11 +38,6 @@ def dollars(amount: float | None) -> str:
     if 0 < amount < 0.0001:
         return "<$0.0001"
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
-
-
-def check_title(name: str) -> str:
-    titles = {"all": "all checks", "valid_json": "valid JSON", "exact": "exact answer"}
-    return titles.get(name, name.replace(":", " ", 1))
 
 
 def save(path: Path, text: str | Iterable[str]) -> None:

@@ -7,46 +7,46 @@ from urllib.parse import urlencode
 
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
-from mtbench.statistics.types import Estimate, Group, Interval, ModelSummary, Report
+from mtbench.statistics.types import Estimate, Group, Interval, ModelSummary, RankedBy, Report
 
 
 class Measure(NamedTuple):
     title: str
     format: str
     of: Callable[[ModelSummary], Estimate | None]
-    unit: str = ""  # Of a difference.
+    unit: str = " points"  # Of a difference.
 
-    def show(self, value: float, sign: str = "") -> str:
-        return format(value, sign + self.format)
+    def show(self, value: float) -> str:
+        return format(value, self.format)
 
-    def between(self, interval: Interval | None, sign: str = "") -> str:
-        return " to ".join(self.show(end, sign) for end in interval or ())
+    def between(self, interval: Interval | None) -> str:
+        return " to ".join(map(self.show, interval or ()))
 
-
-def _estimate(value: float | None, interval: Interval | None = None) -> Estimate | None:
-    return None if value is None else Estimate(value, interval)
-
-
-def _share(title: str, field: str) -> Measure:
-    return Measure(
-        title, ".1%", lambda m: _estimate(getattr(m, field), getattr(m, f"{field}_interval"))
-    )
+    def points(self, difference: float, sign: str = "") -> str:
+        """A difference of shares is in percentage points."""
+        if "%" in self.format:
+            return f"{100 * difference:{sign}.1f}"
+        return format(difference, sign + self.format)
 
 
-def _passed(model: ModelSummary) -> Estimate | None:
-    return _estimate(model.checks["all"].share) if "all" in model.checks else None
+def _ranking(name: RankedBy, title: str, format: str = ".1%") -> Measure:
+    return Measure(title, format, lambda model: model.figure(name))
+
+
+def _games_won(model: ModelSummary) -> Estimate | None:
+    return None if model.win_rate is None else Estimate(model.win_rate, model.win_rate_interval)
 
 
 MEASURES = {
-    "score": Measure("Score", ".2f", lambda m: _estimate(m.score, m.interval), " points"),
-    "pass_rate": Measure("Criteria met", ".1%", lambda m: _estimate(m.score, m.interval)),
-    "rating": Measure("Rating", ".0f", lambda m: m.rating, " rating points"),
+    "score": _ranking("score", "Score", ".2f"),
+    "pass_rate": _ranking("pass_rate", "Criteria met"),
+    "rating": _ranking("rating", "Rating", ".0f")._replace(unit=" rating points"),
     "style": Measure("Style-controlled", ".0f", lambda m: m.style_controlled_rating),
-    "checks": Measure("Checks passed", ".1%", _passed),
-    "win_rate": _share("Win rate", "win_rate"),
-    "adjusted": _share("Adjusted win rate", "adjusted_win_rate"),
-    "benchmark_win_rate": _share("Win rate", "benchmark_win_rate"),
-    "controlled_win_rate": _share("Controlled win rate", "controlled_win_rate"),
+    "checks": _ranking("checks", "Checks passed"),
+    "win_rate": Measure("Win rate", ".1%", _games_won),
+    "adjusted_win_rate": _ranking("adjusted_win_rate", "Adjusted win rate"),
+    "benchmark_win_rate": _ranking("benchmark_win_rate", "Win rate"),
+    "controlled_win_rate": _ranking("controlled_win_rate", "Controlled win rate"),
 }
 _BY_DEFAULT = {"single": "score", "pairwise": "rating", "answers": "checks"}
 
@@ -58,6 +58,9 @@ class View:
         """Models go from the best down, or with `by_step`, checkpoints stay in their order."""
         self.group, self.benchmark = group, BENCHMARKS[report.benchmark]
         self.measure = MEASURES[group.measure or _BY_DEFAULT[group.mode]]
+        # Of its benchmark, or of the user's own questions.
+        questions, title = group.names.get("questions", ""), self.benchmark.title
+        self.name = title if f"{questions or title},".startswith(f"{title},") else questions
         self.ranks = {label: rank for rank, label in enumerate(group.ranking, 1)}
         members = report.members(group)
         self.models = sorted(members, key=self._place)[:most]

@@ -14,7 +14,7 @@ from mtbench.questions.load import needing_references, with_references
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
 from mtbench.running.context import Run, Tally, all_of
-from mtbench.running.failed_runs import mark_failed, targets_of
+from mtbench.running.failed_runs import mark_unidentified
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
 from mtbench_backends.errors import CALL_ERRORS, Refused
@@ -30,8 +30,7 @@ async def begin_answering(
         identity = await model.identify()
     except CALL_ERRORS as error:
         tally.give_up(model.label, error)
-        targets = targets_of(run.folder, [model.label], [each.name for each in asked])
-        mark_failed(run.folder, targets, str(error))
+        mark_unidentified(run.folder, model.label, [each.name for each in asked], error)
         return []
     plans = [
         add_plan(

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mtbench.folder.records import add_mark
-from mtbench.folder.rows import Plan, label_target, unjudged_target
+from mtbench.folder.rows import NOT_BEGUN, Plan, label_target, unjudged_target
+from mtbench.folder.select import never_answered
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Problems, Run, described, first_of
 from mtbench.running.model_names import parse_name
 from mtbench.running.origin import source_of
 from mtbench.settings import GateSettings, RunSettings
-from mtbench_backends.errors import CannotWrite, Error, UsageError
+from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 from mtbench_backends.wire.providers import PROVIDERS
+
+_NAMED_BESIDE = 8
 
 
 def labels_named(folder: RunFolder, models: Iterable[object]) -> tuple[list[str], list[str]]:
@@ -55,6 +58,41 @@ def targets_of(folder: RunFolder, labels: Iterable[str], benchmarks: Collection[
     ]
 
 
+def mark_new_labels(folder: RunFolder, labels: list[str], benchmarks: Collection[str]) -> None:
+    """Until its first plan, a label reads as failed, so that no report crowns another without it.
+
+    An earlier one that failed is dropped when those that ran beside it are run without it.
+    """
+    for benchmark in benchmarks:
+        for label, mark in never_answered(folder, (), benchmark).items():
+            if label not in labels and mark.beside and set(mark.beside) <= set(labels):
+                add_mark(folder, mark.target, "clear")
+        for label in labels:
+            if not targets_of(folder, [label], [benchmark]):
+                beside = [other for other in labels[: _NAMED_BESIDE + 1] if other != label]
+                add_mark(folder, label_target(label, benchmark), "failed", NOT_BEGUN, beside)
+
+
+def mark_unidentified(
+    folder: RunFolder, label: str, benchmarks: Collection[str], error: Error
+) -> None:
+    """For a model that failed before its weights were known."""
+    mark_failed(folder, targets_of(folder, [label], benchmarks), str(error))
+    _mark_never_answered(folder, label, benchmarks, error)
+
+
+def _mark_never_answered(
+    folder: RunFolder, label: str, benchmarks: Collection[str], error: Error
+) -> None:
+    for benchmark in benchmarks:
+        if (
+            mark := folder.latest_mark(label_target(label, benchmark))
+        ) and mark.reason == NOT_BEGUN:
+            # A wrong name that was run alone is a typo, which no later run could clear.
+            typo = error.status == Status.WRONG_USAGE and not mark.beside
+            add_mark(folder, mark.target, "clear" if typo else "failed", str(error), mark.beside)
+
+
 def mark_failed(folder: RunFolder, targets: Iterable[str], reason: str) -> None:
     """A new plan for the label clears the mark."""
     for target in targets:
@@ -79,13 +117,18 @@ def begin_run(run: Run, benchmarks: list[str]) -> Targets:
     return Targets(benchmarks, named, within)
 
 
-def record_failed_run(run: Run, targets: Targets, plans: list[Plan], error: BaseException) -> None:
-    """For a run that ends with an exception. `plans` are those that it had begun."""
+def record_failed_run(
+    run: Run, targets: Targets, plans: list[Plan], labels: list[str], error: BaseException
+) -> None:
+    """For a run that ends with an exception. `plans` are those that its `labels` had begun."""
     folder, cause = run.folder, str(first_of(error)).partition("\n")[0]
     failed = [target for target in targets.named if target in folder.in_progress]
     with suppress(CannotWrite):
         mark_failed(folder, failed + ([] if plans else targets.checkpoints), cause)
         _mark_unjudged(run, plans, cause)
+        if isinstance(first := first_of(error), Error):
+            for label in labels:
+                _mark_never_answered(folder, label, targets.benchmarks, first)
 
 
 def end_run(run: Run, targets: Targets, plans: list[Plan], problems: Problems) -> None:
@@ -120,3 +163,17 @@ def _mark_unjudged(run: Run, plans: list[Plan], cause: str) -> None:
     for plan in plans if run.settings.judge else ():
         if not run.folder.gradings[plan.id]:
             add_mark(run.folder, unjudged_target(plan.id), "failed", cause)
+
+
+def likely_label(folder: RunFolder, model: object) -> str:
+    """Of a model that may not have been made. It is empty if the text holds none."""
+    if stored := labels_named(folder, [model])[0]:
+        return stored[0]
+    if not isinstance(model, str | Path):
+        return str(getattr(model, "label", None) or getattr(model, "__name__", ""))
+    with suppress(UsageError):
+        name = parse_name(str(model), PROVIDERS)
+        return name.label or (
+            Path(name.name).name if name.kind == "checkpoint" else name.default_label
+        )
+    return ""

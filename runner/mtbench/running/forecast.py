@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from mtbench.notebook import DrawnInNotebooks
+
 
 class Remaining(Struct, frozen=True):
     """One model's calls. Tokens, dollars and seconds are estimates; None means unknown."""
@@ -27,7 +29,7 @@ class Remaining(Struct, frozen=True):
     fewest_calls: int = 0
 
 
-class Forecast(Struct, frozen=True):
+class Forecast(DrawnInNotebooks, frozen=True):
     models: list[Remaining]
     problems: list[str]
     status: int

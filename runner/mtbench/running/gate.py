@@ -1,19 +1,18 @@
 """The gate: two models answer, and play each other until the result is clear either way."""
 
-import time
-from itertools import chain
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench.folder.comparing import refuse_one_answer, same_model_in
-from mtbench.folder.rows import GateRun, Grading, label_target
-from mtbench.grading.loading import for_grading
+from mtbench.folder.rows import Grading
+from mtbench.grading.loading import for_grading, refuse_ungradable
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import as_prompted
 from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
-from mtbench.running.context import Run, all_of, raise_worst
+from mtbench.running.context import Run, all_of, first_of, raise_worst
+from mtbench.running.failed_runs import likely_label
+from mtbench.running.gate_record import GateAttempt, record
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, possible_modes
 from mtbench.running.gate_questions import (
@@ -29,17 +28,16 @@ from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge
 from mtbench.running.participants import Participants
 from mtbench.running.pools import read_pools
-from mtbench.running.reasons import with_reasons
+from mtbench.running.reasons import benchmark_and_id, with_reasons
 from mtbench.running.rounds import GateRule, JudgePass
 from mtbench.running.session import Session
 from mtbench.settings import GateSettings
 from mtbench.statistics.comparable import check_baseline, same_model_error
 from mtbench.statistics.compare import Reason, WorseQuestion
 from mtbench.statistics.decision import Decision, decide, decide_by_checks
-from mtbench.statistics.pooling import pooled_sides, split_pooled_name
-from mtbench.words import iso_date, some_of
-from mtbench_backends.errors import CALL_ERRORS, Error, Pending, Status, UsageError
-from mtbench_backends.store.jsonl import FORMAT, digest
+from mtbench.statistics.pooling import pooled_sides
+from mtbench.words import some_of
+from mtbench_backends.errors import CALL_ERRORS, CannotWrite, Error, Pending, Status, UsageError
 
 
 class PlayedGames(Struct, frozen=True):
@@ -61,21 +59,23 @@ class PlayedGames(Struct, frozen=True):
 
 
 async def run_gate(session: Session) -> Decision:
-    run = session.run
+    run, games = session.run, None
     async with session.opened():
-        games = await play(session)
         try:
+            games = await play(session)
             decision = _decision_on(games)
-        except Error as error:
-            if not isinstance(error, Pending):
-                _record(run, games, error.status)
+        except (Error, ExceptionGroup) as failure:
+            error = first_of(failure)
+            if isinstance(error, Error) and not isinstance(error, Pending | CannotWrite):
+                _record(session, games, error)
             raise
-        _record(run, games, decision.status, decision)
-        if not decision.passed and decision.win_rate:
-            decision = await _with_reasons(run, games, decision)
-        elif not decision.passed:
-            (sides,) = games.rule.results(games.outcome.plans, games.gradings)
-            decision = with_reasons(decision, *((run.folder, side) for side in sides))
+        _record(session, games, decision)
+        if not decision.passed:
+            decision = await _with_explanations(run, games, decision)
+            _record(session, games, decision)
+            by_benchmark = games.rule.results(games.outcome.plans, games.gradings)
+            sides = {b.plan.benchmark: ((run.folder, a), (run.folder, b)) for a, b in by_benchmark}
+            decision = with_reasons(decision, sides)
     return replace(decision, notices=run.activity.notices, spending=session.spending())
 
 
@@ -208,71 +208,52 @@ def _decision_on(games: PlayedGames) -> Decision:
     )
 
 
-def _record(run: Run, games: PlayedGames, status: int, decision: Decision | None = None) -> None:
-    """Add this gate run to the candidate's history, alike on each benchmark."""
-    (baseline, label), folder = games.rule.labels, run.folder
-    if status != Status.WORK_REMAINS and not games.outcome.problems:
+def _record(session: Session, games: PlayedGames | None, outcome: Decision | Error) -> None:
+    run, settings = session.run, session.run.settings
+    if not games:
+        players = [
+            likely_label(run.folder, each) for each in (settings.baseline, settings.models[-1])
+        ]
+        if players[1]:
+            record(run, GateAttempt(players[0], players[1], session.benchmarks), outcome)
+        return
+    if outcome.status != Status.WORK_REMAINS and not games.outcome.problems:
         record_end(run, games.rule.settings)
-    conditions = [[grading.opponent, grading.protocol] for grading in games.gradings]
-    win_rate = decision.win_rate if decision else None
-    # If it has no plan, its label is marked as failed.
-    for plan in (plan for plan in games.outcome.plans if plan.label == label):
-        row = GateRun(
-            v=FORMAT,
-            label=label,
-            at=time.time(),
-            benchmark=plan.benchmark,
-            held_out=plan.held_out,
-            plan=plan.id,
-            identity=plan.identity,
-            source=plan.origin.source,
-            baseline=baseline,
-            judge=games.last_pass.judge.label if games.last_pass else "",
-            conditions=digest(list(chain(*conditions))) if conditions else "",
-            status=Status(status),
-            win_rate=win_rate.value if win_rate else None,
-            interval=win_rate.interval if win_rate else None,
-        )
-        # Running it again the same day adds no row, unless a run has failed in between.
-        mark = folder.latest_mark(label_target(label, plan.benchmark))
-        earlier = [old for old in folder.gate_runs.get(label, []) if old.benchmark == row.benchmark]
-        last = [old for old in earlier[-1:] if not mark or mark.at < old.at]
-        if not any(replace(row, at=old.at) == old and _same_day(old, row) for old in last):
-            folder.add(row)
+    (baseline, candidate), plans = games.rule.labels, games.outcome.plans
+    judge = games.last_pass.judge.label if games.last_pass else ""
+    attempt = GateAttempt(baseline, candidate, session.benchmarks, plans, games.gradings, judge)
+    record(run, attempt, outcome)
 
 
-def _same_day(one: GateRun, other: GateRun) -> bool:
-    return iso_date(one.at)[:10] == iso_date(other.at)[:10]
-
-
-async def _with_reasons(run: Run, games: PlayedGames, decision: Decision) -> Decision:
+async def _with_explanations(run: Run, games: PlayedGames, decision: Decision) -> Decision:
     """The judge explains the worst games. Those that it has explained come from the journal."""
-    assert games.last_pass
+    if not (games.last_pass and any(fall.test == "win_rate" for fall in decision.falls)):
+        return decision
     judge, folder = games.last_pass.judge, run.folder
     gradings = {folder.benchmark(grading.inputs).name: grading for grading in games.gradings}
     max_tokens = run.settings.judge_max_tokens or EXPLAINED.max_tokens
 
     async def explained(worse: WorseQuestion) -> WorseQuestion:
-        several = len(gradings) > 1
-        name, id = split_pooled_name(worse.question) if several else (*gradings, worse.question)
+        name, id = benchmark_and_id(worse.question, gradings)
         question = next(q for q in folder.benchmark(gradings[name].inputs).questions if q.id == id)
         item = Item(gradings[name], question, worse.turn, worse.sample)
-        # With the baseline as Assistant A and the candidate as B, as the report calls them.
         turn = replace(turn_to_grade(folder, item), benchmark=benchmarks[name])
-        worse = replace(worse, text=question.turns[worse.turn - 1])
-        if not (prompts := EXPLAINED.judge_prompts(turn)):
+        if worse.test != "win_rate" or not (prompts := EXPLAINED.judge_prompts(turn)):
             return worse
+        # With the baseline as Assistant A and the candidate as B.
         mode = as_prompted(EXPLAINED, turn.benchmark)
         judgment = await ask_judge(judge, mode, prompts[1], item, max_tokens)
-        outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "no verdict"}
+        outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "got no verdict"}
         outcome = outcomes[judgment.score.value if judgment.score else None]
-        return replace(worse, reasons=[Reason("b", outcome, judgment.calls[0].reply.answer)])
+        return replace(worse, reasons=[Reason("b", outcome, "", judgment.calls[0].ref)])
 
     try:
         benchmarks = {
             name: _for_explaining(run, folder.benchmark(grading.inputs))
             for name, grading in gradings.items()
         }
+        for benchmark in benchmarks.values():
+            refuse_ungradable(benchmark, EXPLAINED)
         falls = await all_of(map(explained, decision.falls))
         await judge.model.finish()
     except CALL_ERRORS as error:  # The decision stands without them.

@@ -1,59 +1,91 @@
-"""Why a comparison's worst questions fell: the judge's words, or the answers that failed checks."""
+"""What a comparison's worst questions show: what was asked, both answers, and the judge's words."""
 
+from collections.abc import Mapping
 from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
-from mtbench.folder.evidence import Judgment, Turn, evidence
-from mtbench.folder.rows import POINTS
+from mtbench.folder.evidence import Evidence, Judgment, Turn, evidence, read_call
+from mtbench.folder.rows import POINTS, sample_in_game
 from mtbench.folder.select import Found
 from mtbench.statistics.compare import Comparison, Reason, WorseQuestion, games_in_common
+from mtbench.statistics.pooling import split_pooled_name
 from mtbench.statistics.types import SCORES
 from mtbench_backends.errors import UsageError
 
 Compared = TypeVar("Compared", bound=Comparison)
+Sides = tuple[Found, Found]
 
 
-def with_reasons(comparison: Compared, a: Found, b: Found) -> Compared:
-    """With the judge's reasons for the questions that fell most. It reads only their calls."""
-    measure = comparison.tests[0].name
-    # Keep only the gradings behind the main test.
-    results = [
-        replace(
-            result,
-            single=result.single if measure in SCORES else None,
-            pairs=pairs if measure == "win_rate" else [],
-        )
-        for result, pairs in zip((a[1], b[1]), games_in_common(a[1], b[1]), strict=True)
-    ]
+def with_reasons(comparison: Compared, sides: Mapping[str, Sides]) -> Compared:
+    """`sides` has A's and B's results by benchmark. It reads only the worst questions' calls."""
     try:
-        falls = [_with_reasons(f, (a[0], results[0]), (b[0], results[1])) for f in comparison.falls]
+        falls = [_with_reasons(fall, sides) for fall in comparison.falls]
     except UsageError as error:  # A folder that was kept without its calls can still be compared.
         return replace(comparison, advice=[*comparison.advice, f"No reasons are shown: {error}"])
     return replace(comparison, falls=falls)
 
 
-def _with_reasons(fall: WorseQuestion, a: Found, b: Found) -> WorseQuestion:
-    was, now = evidence(*a, fall.question), evidence(*b, fall.question)
-    reasons = [
-        *_reason("a", [turn for turn in was.turns if turn.turn == fall.turn]),
-        *_reason("b", [turn for turn in now.turns if turn.turn == fall.turn]),
-    ]
-    return replace(fall, text=now.question.turns[fall.turn - 1], reasons=reasons)
+def benchmark_and_id(question: str, benchmarks: Mapping[str, object]) -> tuple[str, str]:
+    if len(benchmarks) > 1:
+        return split_pooled_name(question)
+    return next(iter(benchmarks)), question
 
 
-def _reason(side: Literal["a", "b"], samples: list[Turn]) -> list[Reason]:
-    """Of several samples, A's best and B's worst."""
-    pick = max if side == "a" else min
-    judgments = [j for turn in samples for j in turn.judgments if j.state == "scored"]
-    if judgments:
-        judgment = pick(judgments, key=_points_of)
-        return [Reason(side, judgment.outcome, judgment.reasons)]
-    if checked := [(turn.checks, turn.answer) for turn in samples if turn.checks and turn.answer]:
-        checks, answer = pick(checked, key=lambda found: sum(found[0].values()))
-        failed = ", ".join(name for name, passed in checks.items() if not passed)
-        return [Reason(side, f"failed {failed}" if failed else "passed its checks", answer.text)]
+def _with_reasons(fall: WorseQuestion, sides: Mapping[str, Sides]) -> WorseQuestion:
+    name, id = benchmark_and_id(fall.question, sides)
+    (here, a), (there, b) = sides[name]
+    # Keep only the gradings behind the test.
+    rated = fall.test in SCORES or fall.test.startswith("criterion:")
+    a, b = (
+        replace(
+            result,
+            single=result.single if rated else None,
+            pairs=pairs if fall.test == "win_rate" else [],
+        )
+        for result, pairs in zip((a, b), games_in_common(a, b), strict=True)
+    )
+    was, now = evidence(here, a, id), evidence(there, b, id)
+    turns = _turn(was, fall, a.plan.samples), _turn(now, fall, b.plan.samples)
+    # A one-token game has no words of its own, so the gate had it explained.
+    reasons = [replace(r, text=read_call(there, r.call).text) for r in fall.reasons if r.call]
+    before, after = (turn.answer.text if turn.answer else None for turn in turns)
+    return replace(
+        fall,
+        text=now.question.turns[fall.turn - 1],
+        answers=None if before is None or after is None else (before, after),
+        reasons=reasons or [*_reason("a", turns[0], fall), *_reason("b", turns[1], fall)],
+    )
+
+
+def _turn(side: Evidence, fall: WorseQuestion, samples: int) -> Turn:
+    wanted = fall.turn, sample_in_game(fall.sample, samples)
+    return next(turn for turn in side.turns if (turn.turn, turn.sample) == wanted)
+
+
+def _reason(side: Literal["a", "b"], turn: Turn, fall: WorseQuestion) -> list[Reason]:
+    """Of several judgments, A's best and B's worst."""
+    if judgments := [each for each in turn.judgments if each.state == "scored"]:
+        judgment = (max if side == "a" else min)(judgments, key=_points_of)
+        return [Reason(side, judgment.outcome, _words_of(judgment, side))]
+    if fall.test.startswith("check:") and turn.checks and turn.answer:
+        failed = ", ".join(name for name, passed in turn.checks.items() if not passed)
+        verdict = f"failed {failed}" if failed else "passed its checks"
+        return [Reason(side, verdict, turn.answer.text)]
     return []
+
+
+def _words_of(judgment: Judgment, side: str) -> str:
+    """Of B's criteria, only those that it missed."""
+    if side == "b" and judgment.met and judgment.exchanges:
+        missed = [at for at, met in enumerate(judgment.met) if not met]
+        judgment = replace(
+            judgment,
+            criteria=[judgment.criteria[at] for at in missed],
+            met=[False] * len(missed),
+            exchanges=[judgment.exchanges[at] for at in missed],
+        )
+    return judgment.reasons
 
 
 def _points_of(judgment: Judgment) -> float:

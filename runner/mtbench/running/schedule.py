@@ -48,16 +48,17 @@ class Schedule:
         *,
         all_at_once: bool,
         early_stop: EarlyStop | None,
+        later_judge: bool,
     ) -> None:
         """Each plan is graded by the one of `setups` that stands under its `inputs`.
 
         The settings say who meets whom, unless `pairs` does. With `all_at_once`, nothing is
-        judged until every answer is in.
+        judged until every answer is in. `later_judge` is as in `Grading`.
         """
         self.judge = judge
         self.gradings: list[Grading] = []
         self.dropped: set[str] = set()  # Ids of gradings.
-        self._early_stop = early_stop
+        self._early_stop, self._later_judge = early_stop, later_judge
         self._run, self._tally = run, tally
         self._setups, self._rule, self._pairs = setups, rule, pairs
         self._plans: list[Plan] = []
@@ -252,6 +253,8 @@ class Schedule:
                 max_tokens=self._token_limit(plan, setup),
                 samples=run.settings.judge_samples,
                 system=_shared_system(plan, opponent) if setup.gated else "",
+                gated_candidate=plan.id if setup.gated else "",
+                later_judge=self._later_judge,
             )
             if any(opened.grading.id == grading.id for opened in self._open[own.id]):
                 continue

@@ -22,7 +22,7 @@ from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
 from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
 from mtbench.running.early_stop import EarlyStop, early_stop_for
-from mtbench.running.failed_runs import begin_run, end_run, record_failed_run
+from mtbench.running.failed_runs import begin_run, end_run, mark_new_labels, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Judge, WrongJudge
@@ -129,6 +129,8 @@ class Session:
         writer = await factory.helper(argument, "--references") if argument else None
         factory.tables.refuse_misspelt(run.activity.tell)
         keep_submitted_answers(run.folder, self.factory.network.batches, self.factory.answering)
+        if not isinstance(run.settings, GateSettings):  # A gate run records its own failures.
+            mark_new_labels(run.folder, [each.label for each in found.models], list(modes))
         if not writer:
             return found
         try:
@@ -188,6 +190,7 @@ class Session:
             pairs,
             all_at_once=all_at_once,
             early_stop=early_stop,
+            later_judge=judge is not self.factory.all_models[0],
         )
 
     async def _one_pass(
@@ -214,13 +217,14 @@ class Session:
             for each in self.factory.all_models
             if each.label in judged
         }
-        if judged:  # The first judge's results stand at the top, whichever judge began first.
-            first = next(iter(judged))
-            firsts = GradingFilter(
-                {grading.id for grading in outcome.gradings if grading.judge == first}
-            )
-            results = [result_of(run.folder, plan, firsts) for plan in plans]
-        report = overview(results, judged, gpu_hour_price=run.settings.gpu_hour_price)
+        planless = {each.label for each in self.factory.answering} - {p.label for p in plans}
+        failed = {label: str(error) for label, error in problems.items() if label in planless}
+        report = overview(
+            results,
+            judged,
+            dict.fromkeys(self.benchmarks, failed),
+            gpu_hour_price=run.settings.gpu_hour_price,
+        )
         return replace(
             report,
             complete=report.complete and not problems,
@@ -248,7 +252,8 @@ class Session:
         try:
             yield
         except (Error, ExceptionGroup) as error:
-            record_failed_run(self.run, targets, plans(), error)
+            labels = [each.label for each in self.factory.answering]
+            record_failed_run(self.run, targets, plans(), labels, error)
             raise
         end_run(self.run, targets, plans(), self._tally.problems)
 

@@ -27,7 +27,9 @@ def part_in_words(part: str) -> str:
 
 def advice_for(report: Report) -> list[str]:
     models = [*report.models.values(), *report.held_out.values()]
-    lines = [*_on_answers(models), *_on_judging(models), *_on_groups(report.groups)]
+    groups = [group for group in report.groups if not group.gated]
+    ranked = [model for group in groups for model in report.members(group)]
+    lines = [*_on_answers(models), *_on_judging(ranked), *_on_groups(groups)]
     for group in report.groups:
         lines += _on_scale(group, report.members(group))
     return list(dict.fromkeys(lines))
@@ -72,9 +74,9 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         )
     if whose := _labels(m for m in models if m.saturated and m.score is None):
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
-    if dropped := sum(model.state == "dropped" for model in models):
+    if dropped := len({model.label for model in models if model.state == "dropped"}):
         yield (
-            f"--best or the gate stopped judging {counted(dropped, 'model')} once the result was "
+            f"--best stopped judging {counted(dropped, 'model')} once the result was "
             "clear. A partial figure cannot be compared with a whole one; `mtbench run` without "
             "--best judges every question."
         )

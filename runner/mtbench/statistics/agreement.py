@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Verdict, winner_by
+from mtbench.notebook import DrawnInNotebooks
 from mtbench.questions.prompt_rules import USUAL_SCALE
 from mtbench.statistics.intervals import Values, estimate, mean_of
 from mtbench.statistics.types import Interval
@@ -72,7 +73,7 @@ class Disagreement(Struct, frozen=True):
     votes: int  # The others'.
 
 
-class Agreement(Struct, frozen=True, kw_only=True):
+class Agreement(DrawnInNotebooks, frozen=True, kw_only=True):
     judge: str
     others: str
     tallies: list[Tally]  # Ratings on a scale have the next in their place.

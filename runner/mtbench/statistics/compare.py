@@ -4,6 +4,7 @@ The gate's decision extends `Comparison`, and shares the tests that need no judg
 """
 
 import math
+from itertools import chain, zip_longest
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import same_model
+from mtbench.notebook import DrawnInNotebooks
 from mtbench.statistics import comparable
 from mtbench.statistics.intervals import Mean, by_question, least_noise, t_quantile
 from mtbench.statistics.measures import (
@@ -29,6 +31,7 @@ from mtbench.statistics.measures import (
 from mtbench.statistics.pairwise import win_rates
 from mtbench.statistics.types import SCORES
 from mtbench.words import counted
+from mtbench_backends.calls import CallRef
 from mtbench_backends.errors import UsageError
 
 # The chance of a false alarm that the main test may spend, and that all the others share.
@@ -61,10 +64,11 @@ class Reason(Struct, frozen=True):
     side: Literal["a", "b"]
     verdict: str
     text: str  # The judge's words; or the answer itself, where only checks graded it.
+    call: CallRef | None = None  # Of the gate's explanation of a game.
 
 
 class WorseQuestion(Struct, frozen=True):
-    """A question on which B did worse, by the main test's measure."""
+    """A question on which B did worse, by the measure of `test`."""
 
     question: str
     category: str
@@ -74,9 +78,11 @@ class WorseQuestion(Struct, frozen=True):
     text: str = ""  # What that turn asked.
     reasons: list[Reason] = []
     sample: int = 0
+    test: str = ""  # Its name.
+    answers: tuple[str, str] | None = None  # A's and B's.
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class Comparison(DrawnInNotebooks, frozen=True, kw_only=True):
     a: str
     b: str
     passed: bool
@@ -131,6 +137,8 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
     if (first := paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
     tests = [first, *secondary_tests(a, b, others, OTHER_ALPHA, 0.0 if in_points else tolerance)]
+    failed = [test.name for test in tests if not test.passed]
+    shown = [m for m in others if m.name.startswith(("check:", "criterion:"))]
     judged = [b.single] if b.single and main.name in SCORES else b.pairs
     return Comparison(
         a=a.label,
@@ -140,7 +148,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         benchmark=b.plan.benchmark,
         tests=tests,
         missing=missing,
-        falls=_worse_questions(main, b),
+        falls=falls_behind(failed, _worse_questions(main, b), a, b, shown),
         advice=token_limit_advice(b),
         differences=list(comparable.differences_in_words(a, b)),
         scale=scale,
@@ -222,6 +230,10 @@ def games_in_common(a: Result, b: Result) -> tuple[list[Graded], list[Graded]]:
     for pair in b.pairs:
         if pair.grading.opponent == a.plan.id or pair.opponent_player == a.plan.player:
             return [], [pair]
+    for pair in a.pairs:  # A baseline keeps only its latest gate's games.
+        if pair.grading.opponent == b.plan.id:
+            answers = {row.item: row for row in a.answers}
+            return [], [replace(pair.from_other_side(), opponent=a.plan, opponent_answers=answers)]
 
     def same_opponent(one: Graded, other: Graded) -> bool:
         if one.opponent and other.opponent:
@@ -324,18 +336,34 @@ def paired_test(
     )
 
 
+def falls_behind(
+    failed: list[str], judged: list[WorseQuestion], a: Result, b: Result, measures: list[Paired]
+) -> list[WorseQuestion]:
+    """What shows why these tests failed: the main test's `judged`, and each other test's own."""
+    others = {m.name: m for m, _ in secondary_measures(a, b, measures, 0.0) if m.name in failed}
+    lists = [_worse_questions(each, b) for each in others.values()]
+    if not others or set(failed) - others.keys():
+        lists.insert(0, judged)
+    distinct: dict[tuple[str, int], WorseQuestion] = {}
+    for fall in filter(None, chain(*zip_longest(*lists))):
+        distinct.setdefault((fall.question, fall.turn), fall)
+    order = [fall.test for each in lists for fall in each[:1]]
+    return sorted([*distinct.values()][:WORSE_QUESTIONS_SHOWN], key=lambda f: order.index(f.test))
+
+
 def _worse_questions(measure: Paired, b: Result) -> list[WorseQuestion]:
     before, after = measure.a.values, measure.b.values
     was, now = by_question(before), by_question(after)
-    fallen = sorted((q for q in now if now[q] < was[q]), key=lambda q: now[q] - was[q])
+    change = {q: measure.sign * (now[q] - was[q]) for q in now}
+    fallen = sorted((q for q in now if change[q] < 0), key=change.__getitem__)
     categories = {row.question: row.category for row in b.answers}
     categories |= {row.question: row.category for row in scored(b.gradings)}
     falls = []
     for question in fallen[:WORSE_QUESTIONS_SHOWN]:
-        _, turn = min((after[i] - before[i], i[1]) for i in after if i[0] == question)
-        falls.append(
-            WorseQuestion(question, categories[question], was[question], now[question], turn)
-        )
+        own = (item for item in after if item[0] == question)
+        _, turn, sample = min((measure.sign * (after[i] - before[i]), i[1], i[2]) for i in own)
+        fall = WorseQuestion(question, categories[question], was[question], now[question], turn)
+        falls.append(replace(fall, sample=sample, test=measure.name))
     return falls
 
 

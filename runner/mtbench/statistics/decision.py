@@ -4,14 +4,16 @@ The run calls `needs_another_round` after each round, and `decide` at the end. A
 only if a drop could have been seen.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import product, takewhile
+from statistics import fmean
 
-from msgspec import field
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
+from mtbench.folder.rows import POINTS
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.comparable import check_answers, check_verdicts, differences_in_words
 from mtbench.statistics.compare import (
@@ -22,6 +24,7 @@ from mtbench.statistics.compare import (
     WorseQuestion,
     check_measures,
     compare,
+    falls_behind,
     games_in_common,
     paired_test,
     secondary_measures,
@@ -62,6 +65,15 @@ CHECKS = "checks"
 _NOTABLE_LENGTH = 0.1
 
 
+class Part(Struct, frozen=True):
+    """The candidate's games in one category and turn. "" and 0 stand for all."""
+
+    category: str
+    turn: int
+    games: int
+    win_rate: float
+
+
 class Decision(Comparison, frozen=True, kw_only=True):
     """A is the baseline and B the candidate. `falls` are the candidate's worst games.
 
@@ -85,6 +97,7 @@ class Decision(Comparison, frozen=True, kw_only=True):
     question_set: str = ""  # Its name, unless it is a whole benchmark or several.
     too_long: int = 0  # The part of `missing` that did not fit a model's context.
 
+    parts: list[Part] = field(default_factory=list)
     # Of the command.
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -143,9 +156,11 @@ def decide(
     others = [] if finished else _judge_free_tests(baseline, candidate, rounds, done, tolerance)
     if not (finished or is_clear(judged, others, rounds)):
         raise Unavailable("the result is not clear yet; the same command judges more questions")
-    judge_free = _final_judge_free_tests(baseline, candidate, tolerance)
+    tested = baseline, candidate
+    judge_free = _final_judge_free_tests(*tested, tolerance)
     if rounds.stops_answering and all(test.passed for test in judge_free):
-        judge_free = _final_judge_free_tests(*answered, tolerance)  # Later rounds cost no more.
+        tested = answered  # Later rounds cost no more.
+        judge_free = _final_judge_free_tests(*tested, tolerance)
     tests = [test.reported() for test in judged] + judge_free
     failed = [test.name for test in tests if not test.passed]
 
@@ -157,6 +172,7 @@ def decide(
     if not (failed or accept_longer or sides):
         _refuse_always_longer(baseline, candidate, lengths)
 
+    worst = lost_criteria(sides, rounds, failed) if sides else _worst_games(pair, rounds, failed)
     plain = judged[0]
     controlled = next((test for test in judged if test.name == "controlled_win_rate"), None)
     decision = Decision(
@@ -167,7 +183,7 @@ def decide(
         benchmark=", ".join(_benchmarks_in(rounds)) or candidate.plan.benchmark,
         tests=tests,
         missing=missing.games,
-        falls=lost_criteria(sides, rounds, failed) if sides else _worst_games(pair, rounds, failed),
+        falls=falls_behind(failed, worst, *tested, check_measures(*tested)),
         advice=[*token_limit_advice(candidate), *missing.advice, *_on_categories(rounds, judged)],
         differences=list(differences_in_words(baseline, candidate)),
         status=int(Status.WORSE if failed else Status.DONE),
@@ -182,6 +198,7 @@ def decide(
         controls=controls,
         question_set="" if _benchmarks_in(rounds) else _question_set(candidate),
         too_long=missing.too_long,
+        parts=_parts(pair),
     )
     on_length = [] if sides else _on_length(decision, lengths)
     return replace(decision, advice=[*decision.advice, *on_length])
@@ -342,10 +359,24 @@ def _worst_games(pair: Graded, rounds: GateRounds, failed: list[str]) -> list[Wo
     for row in sorted(scored([pair]), key=lambda row: (row.question not in first, row.value)):
         if row.value is not None and row.value < 0.5:
             lost = WorseQuestion(
-                row.question, row.category, 0.5, row.value, row.turn, sample=row.sample
+                row.question,
+                row.category,
+                0.5,
+                row.value,
+                row.turn,
+                sample=row.sample,
+                test="win_rate",
             )
             worst.setdefault((row.question, row.turn), lost)
     return list(worst.values())[:WORSE_QUESTIONS_SHOWN]
+
+
+def _parts(pair: Graded) -> list[Part]:
+    points: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for row in pair.verdicts:
+        for part in product((row.category, ""), (row.turn, 0)) if row.winner else ():
+            points[part].append(POINTS[row.winner or "tie"])
+    return [Part(*part, len(won), fmean(won)) for part, won in sorted(points.items())]
 
 
 def _length_explains(

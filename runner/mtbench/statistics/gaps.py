@@ -1,7 +1,7 @@
 """What a result still lacks, why, and whether running again can supply it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
 from mtbench.folder.results import Graded, Result
@@ -18,8 +18,7 @@ _CAUSES = {
 }
 
 
-def state_and_gaps(result: Result, listed: Collection[str] = ()) -> tuple[State, list[Gap]]:
-    """`listed` has the ids of gradings whose gaps already stand under the opponent."""
+def state_and_gaps(result: Result) -> tuple[State, list[Gap]]:
     if result.failed:
         return "failed", []
     if doubt_of(result):
@@ -45,7 +44,7 @@ def state_and_gaps(result: Result, listed: Collection[str] = ()) -> tuple[State,
                 if ready:
                     where = _distinct(ready), graded.grading.opponent_label
                     found.append(Gap("verdict", "missing", "not judged yet", len(ready), *where))
-        gaps += [] if graded.grading.id in listed else found
+        gaps += found
     if work_remains:
         return "unfinished", gaps
     # A baseline stays whole when some of its opponents are dropped.

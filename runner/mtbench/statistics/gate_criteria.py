@@ -103,7 +103,9 @@ def lost_criteria(sides: Sides, rounds: GateRounds, failed: Collection[str]) -> 
     worst: dict[tuple[str, int], WorseQuestion] = {}
     for *_, was, now in sorted(found, key=lambda each: each[:3]):
         values = was.score or 0.0, now.score or 0.0
-        fall = WorseQuestion(now.question, now.category, *values, now.turn, sample=now.sample)
+        fall = WorseQuestion(
+            now.question, now.category, *values, now.turn, sample=now.sample, test="pass_rate"
+        )
         worst.setdefault((now.question, now.turn), fall)
     return list(worst.values())[:WORSE_QUESTIONS_SHOWN]
 

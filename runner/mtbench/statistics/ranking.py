@@ -16,6 +16,7 @@ from mtbench.statistics.intervals import Mean, on_scale
 from mtbench.statistics.measures import (
     Measured,
     checks,
+    games_won,
     judge_models,
     lead_of,
     scale_of,
@@ -30,7 +31,16 @@ from mtbench.statistics.pairwise import (
     record_of,
     win_rates,
 )
-from mtbench.statistics.types import SCORES, Estimate, Group, Lead, ModelSummary, Reversal, drift_on
+from mtbench.statistics.types import (
+    SCORES,
+    Estimate,
+    Group,
+    Lead,
+    ModelSummary,
+    RankedBy,
+    Reversal,
+    drift_on,
+)
 from mtbench.words import some_of
 
 if TYPE_CHECKING:
@@ -87,8 +97,11 @@ def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
     return "" if done and done >= RANKED_FROM * expected else "only partly judged"
 
 
-def ranked(scores: GroupScores, models: Summaries) -> Group:
+def ranked(scores: GroupScores, models: Summaries, absent: list[str]) -> Group:
+    """`absent` are rivals that have no result in any group."""
     group, quality = scores.group, scores.quality
+    if group.gated:
+        return replace(group, unranked={})
     # A player's first name stands for it, and its others follow.
     firsts: list[str] = []
     for label in sorted(quality, key=lambda label: -round(quality[label], 9)):
@@ -100,7 +113,9 @@ def ranked(scores: GroupScores, models: Summaries) -> Group:
     best, *others = firsts
     leads = {other: scores.lead(best, other) for other in others}
     close = [other for other, lead in leads.items() if not scores.is_clear(lead)]
-    unmeasured = [label for label in group.labels if models[label].out_of_room]
+    # --best stops judging a model only when it is clearly behind.
+    unranked = [label for label in group.unranked if models[label].state != "dropped"]
+    unmeasured = list(dict.fromkeys([*unranked, *(n for n in absent if n not in quality)]))
     clear = not close and not unmeasured
     lead = Lead(best, others[0], scores.estimate(leads[others[0]]), clear, close, unmeasured)
     group = replace(group, ranking=ranking, lead=lead)
@@ -206,9 +221,11 @@ def _scores_of_games(
     rates = win_rates(meetings, connected.baseline)
     rated = {n: _rated(models[n], player, connected, rates) for n, player in players.items()}
     baseline = connected.names.get(connected.baseline, [""])[0]
+    # Between two players, a rating would only restate the win rate.
+    measure: RankedBy = "rating" if len(connected.names) > 2 else "adjusted_win_rate"
     group = replace(
         _group_of(members, connected.matches, protocol, rates.departures),
-        measure=rates.headline if official.baseline and connected.baseline else "rating",
+        measure=rates.headline if official.baseline and connected.baseline else measure,
         baseline=baseline,
         matrix={
             result.label: {
@@ -228,6 +245,9 @@ def _scores_of_games(
     }
     group = _with_unranked(group, progress, models)
     labels = [label for label in progress if label not in group.unranked]
+    if group.measure == "adjusted_win_rate":
+        won = {r.label: games_won(*r.pairs) for r in members if r.label in labels}
+        return _by_values(group, won), rated
     if group.measure != "rating":
         means = {n: mean for n in labels if (mean := rates.of_headline(players[n]))}
         quality = {label: mean.value for label, mean in means.items()}
@@ -299,6 +319,7 @@ def _group_of(
         protocol=protocol,
         judge=latest.judge,
         names=latest.names,
+        gated=all(graded.grading.gated_candidate for graded in judged),
         official=not departures,
         departures=departures,
         unreferenced=latest.unreferenced,

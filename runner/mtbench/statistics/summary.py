@@ -1,7 +1,7 @@
 """From results to a Report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from itertools import combinations, product
 
 from msgspec.structs import replace
@@ -50,17 +50,25 @@ SATURATED_FROM = 0.9
 
 
 def overview(
-    results: list[Result], by_judge: dict[str, list[Result]], *, gpu_hour_price: float | None = None
+    results: list[Result],
+    by_judge: dict[str, list[Result]],
+    failed: Mapping[str, dict[str, str]] = {},
+    *,
+    gpu_hour_price: float | None = None,
 ) -> Report:
-    """The first benchmark's report. `by_judge` has each judge's results, if there are several."""
+    """The first benchmark's report. `by_judge` has each judge's results, if there are several.
+
+    `failed` is by benchmark, and then as in `Report`.
+    """
 
     def of(benchmark: str, found: list[Result]) -> tuple[Report, list[GroupScores]]:
         own = [result for result in found if result.plan.benchmark == benchmark]
-        report, scores = _report_and_scores(own, gpu_hour_price)
+        report, scores = _report_and_scores(own, gpu_hour_price, failed.get(benchmark, {}))
         return replace(report, benchmark=benchmark), scores
 
     reports = {}
-    for name in dict.fromkeys(result.plan.benchmark for result in results):
+    tried = [result.plan.benchmark for result in results] + [n for n in failed if failed[n]]
+    for name in dict.fromkeys(tried):
         reports[name], _ = of(name, results)
         judged = {judge: of(name, found) for judge, found in by_judge.items()}
         judged = {judge: each for judge, each in judged.items() if judge in each[0].judges}
@@ -89,11 +97,11 @@ def _reversals(by_judge: list[list[GroupScores]]) -> list[Reversal]:
 
 
 def summarise(results: list[Result], *, gpu_hour_price: float | None = None) -> Report:
-    return _report_and_scores(results, gpu_hour_price)[0]
+    return _report_and_scores(results, gpu_hour_price, {})[0]
 
 
 def _report_and_scores(
-    results: list[Result], gpu_hour_price: float | None
+    results: list[Result], gpu_hour_price: float | None, failed: dict[str, str]
 ) -> tuple[Report, list[GroupScores]]:
     """The report, and the scores behind each of its groups."""
     models, scores = _summaries_and_scores(
@@ -102,18 +110,30 @@ def _report_and_scores(
     held_out, more = _summaries_and_scores([r for r in results if r.plan.held_out], gpu_hour_price)
     states = {model.state for model in [*models.values(), *held_out.values()]}
     status = Status.UNSCORABLE if "unscorable" in states else Status.DONE
-    if states & {"unfinished", "doubt", "failed"}:
+    if failed or states & {"unfinished", "doubt", "failed"}:
         status = Status.WORK_REMAINS
     report = Report(
         complete=status == Status.DONE,
         status=int(status),
         models=models,
         held_out=held_out,
-        groups=[*(ranked(s, models) for s in scores), *(ranked(s, held_out) for s in more)],
+        groups=[
+            *(ranked(s, models, [*failed, *_unjudged(scores, models)]) for s in scores),
+            *(ranked(s, held_out, [*failed, *_unjudged(more, held_out)]) for s in more),
+        ],
+        failed=failed,
         judges=_judge_costs(results),
         advice=[],
     )
     return replace(report, advice=advice_for(report)), scores + more
+
+
+def _unjudged(scores: list[GroupScores], models: Summaries) -> list[str]:
+    """Those that failed before any judge began, and so stand in no judge's group."""
+    waiting = [
+        label for each in scores if each.group.mode == "answers" for label in each.group.labels
+    ]
+    return [label for label in waiting if models[label].state in ("unfinished", "doubt", "failed")]
 
 
 def _summaries_and_scores(
@@ -124,19 +144,14 @@ def _summaries_and_scores(
     for result in results:
         names[result.plan.player].append(result.label)
     models: Summaries = {}
-    listed: set[str] = set()
-    # A missing game stands under the player that is not the baseline, where there is one.
-    for result, whole in sorted(zip(results, stored, strict=True), key=lambda r: _centrality(r[0])):
+    for result, whole in zip(results, stored, strict=True):
         models[result.label] = replace(
-            _summary(result, listed, gpu_hour_price),
+            _summary(result, gpu_hour_price),
             same_as=[label for label in names[result.plan.player] if label != result.label],
             judge_served_as=dict(
                 Counter(name for row in scored(whole.gradings) for name in row.served_as if name)
             ),
         )
-        if not (result.failed or doubt_of(result)):
-            listed |= {pair.grading.id for pair in result.pairs}
-    models = {result.label: models[result.label] for result in results}
     scores = list(single_scores(results, models))
     for each, rated in game_scores(results, models):
         scores.append(each)
@@ -144,14 +159,9 @@ def _summaries_and_scores(
     return models, [*scores, *answer_scores(results, models)]
 
 
-def _centrality(result: Result) -> tuple[int, bool]:
-    """A sort key that puts a baseline last."""
-    return len(result.pairs), any(p.grading.baseline == result.plan.id for p in result.pairs)
-
-
-def _summary(result: Result, listed: Collection[str], gpu_hour_price: float | None) -> ModelSummary:
+def _summary(result: Result, gpu_hour_price: float | None) -> ModelSummary:
     answers, verdicts = answered(result), scored(result.gradings)
-    state, gaps = state_and_gaps(result, listed)
+    state, gaps = state_and_gaps(result)
     stages = Counter(row.stage for row in answers if row.stage)
     summary = ModelSummary(
         label=result.label,

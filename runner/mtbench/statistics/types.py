@@ -3,8 +3,10 @@
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
+from mtbench.notebook import DrawnInNotebooks
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench_backends.calls import NOTHING, Usage
 
@@ -13,7 +15,13 @@ GroupKind = Literal["single", "pairwise", "answers"]
 # "pass_rate" is a score that is the share of criteria met, and "checks" the share of answers that
 # pass all their checks.
 RankedBy = Literal[
-    "score", "pass_rate", "rating", "benchmark_win_rate", "controlled_win_rate", "checks"
+    "score",
+    "pass_rate",
+    "rating",
+    "adjusted_win_rate",
+    "benchmark_win_rate",
+    "controlled_win_rate",
+    "checks",
 ]
 SCORES = ("score", "pass_rate")  # The measures of answers that were judged alone.
 # 95%, with the question as the unit. One question alone gives none.
@@ -155,7 +163,17 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     served_as: dict[str, int]
     judge_served_as: dict[str, int] = {}
     cost: Cost
-    gaps: list[Gap]  # A missing game stands under one of its two players.
+    gaps: list[Gap]  # A missing game stands under both its players.
+
+    def figure(self, measure: RankedBy) -> Estimate | None:
+        if measure == "rating":
+            return self.rating
+        if measure == "checks":
+            return Estimate(self.checks["all"].share, None) if "all" in self.checks else None
+        if measure in SCORES:
+            return None if self.score is None else Estimate(self.score, self.interval)
+        value = getattr(self, measure)
+        return None if value is None else Estimate(value, getattr(self, f"{measure}_interval"))
 
     def progress(self, mode: GroupKind) -> tuple[int, int]:
         """How many of the items of one kind of group it has done, and how many there are."""
@@ -204,7 +222,7 @@ class Lead(Struct, frozen=True):
     difference: Estimate  # In the group's measure.
     beyond_noise: bool  # It is ahead of every other.
     within_noise: list[str]  # Those that it is not clearly ahead of.
-    # Rivals with `out_of_room`. While there are any, nobody is best beyond noise.
+    # Rivals that failed, are unfinished or have `out_of_room`. With any, nobody is best beyond noise.
     unmeasured: list[str] = []
 
 
@@ -221,6 +239,7 @@ class Group(Struct, frozen=True, kw_only=True):
     protocol: dict[str, str]
     judge: str = ""
     names: dict[str, str] = {}  # Of the "questions", "references" and "prompts".
+    gated: bool = False  # Its verdicts are a gate's, which ranks nobody. See `Report.gates`.
     official: bool = False
     departures: list[str] = []
     unreferenced: int = 0
@@ -255,7 +274,30 @@ class Reversal(Struct, frozen=True):
     beyond_noise: bool  # Both leads are. If not, other questions might undo the reversal.
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class HistoryEntry(Struct, frozen=True, kw_only=True):
+    label: str
+    result: str = ""  # How to name it now, such as "nightly~2".
+    date: str  # ISO 8601, in UTC.
+    weights: str = ""  # Their identity.
+    source: str = ""  # Where they were, if that is known.
+    gate: bool = False  # Whether it is a gate run.
+    # The gate's "passed", "worse", "unfinished" or "not compared"; or else the result's state; or
+    # "failed", where the run ended before it knew the weights.
+    outcome: str
+    cause: str = ""
+    measure: Literal["score", "pass_rate", "win_rate", "checks"]
+    value: float | None = None
+    interval: Interval | None = None
+    judge: str = ""
+    baseline: str = ""
+    baseline_weights: str = ""
+    questions: str = ""
+    trial: bool = False  # It ran with --limit.
+    # It goes up whenever the judge, baseline or questions changed. Join no line across that.
+    series: int = 0
+
+
+class Report(DrawnInNotebooks, frozen=True, kw_only=True):
     complete: bool
     status: int  # 0, 3 if work remains, or 4 if only items that cannot be scored are left.
     models: dict[str, ModelSummary]
@@ -265,6 +307,8 @@ class Report(Struct, frozen=True, kw_only=True):
     advice: list[str]  # What a reader should know before trusting the numbers.
 
     benchmark: str = MT_BENCH
+    failed: dict[str, str] = {}  # By label, why a model has no result at all.
+    gates: list[HistoryEntry] = []  # Each gated label's last gate run, the latest first.
     # Where there are several, the report of each. This one is then the first benchmark's, except
     # that `complete` and `status` cover them all.
     benchmarks: "dict[str, Report]" = {}
@@ -280,6 +324,12 @@ class Report(Struct, frozen=True, kw_only=True):
         summaries = self.held_out if group.held_out else self.models
         return [summaries[label] for label in group.labels]
 
+    def main_group(self, label: str, held_out: bool = False) -> Group:
+        """Of a model's groups, the one whose figure its benchmark's leaderboard would show."""
+        own = [g for g in self.groups if g.held_out == held_out and label in g.labels]
+        mode = BENCHMARKS[self.benchmark].mode
+        return min(own, key=lambda group: (group.gated, group.protocol.get("mode") != mode))
+
     def rows(self) -> list[dict[str, Any]]:
         """A flat row for each model and benchmark, with the same keys: `pandas.DataFrame(rows)`."""
         rows: dict[tuple[str, bool, str], dict[str, Any]] = {}
@@ -287,9 +337,21 @@ class Report(Struct, frozen=True, kw_only=True):
         for number, (report, group) in enumerate(groups, 1):
             about = {"benchmark": report.benchmark, "held_out": group.held_out}
             for model in report.members(group):
-                first = model.row() | about | {"judge": group.judge or None}
+                main = report.main_group(model.label, group.held_out)
+                found = main.measure and model.figure(main.measure)
+                first: dict[str, Any] = (
+                    {"label": model.label} | about | {"headline_measure": main.measure}
+                )
+                first |= _columns("headline", *(astuple(found) if found else (None, None)))
+                first |= model.row() | {"judge": group.judge or None}
                 row = rows.setdefault((report.benchmark, group.held_out, model.label), first)
                 row["pairwise_group" if group.mode == "pairwise" else "group"] = number
+        for report in self.benchmarks.values() or [self]:
+            for label, cause in report.failed.items():
+                about = {"benchmark": report.benchmark, "held_out": False}
+                rows[report.benchmark, False, label] = (
+                    {"label": label} | about | {"state": "failed", "failed": cause}
+                )
         blank = {key: None for row in rows.values() for key in row}
         return [blank | row for row in rows.values()]
 

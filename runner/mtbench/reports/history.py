@@ -1,0 +1,103 @@
+"""What is said of gate runs: the latest decisions, and a label's history."""
+
+from mtbench.reports.document import Cell, Column, Document, Line, Table, table
+from mtbench.reports.headlines import Headline
+from mtbench.reports.view import MEASURES
+from mtbench.statistics.history import History
+from mtbench.statistics.types import HistoryEntry
+from mtbench.words import shortened
+
+_LONGEST_CAUSE = 300
+
+
+def gate_headline(entry: HistoryEntry) -> Headline:
+    claims = {"passed": "passed the gate", "worse": "FAILED the gate"}
+    claim = f"{entry.label} {claims.get(entry.outcome, 'has no decision from the gate')}"
+    claim += ", in a trial with --limit" * entry.trial
+    cause = (
+        entry.cause if entry.cause.endswith((".", "?")) else f"{entry.cause}." * bool(entry.cause)
+    )
+    facts = [
+        f"Run on {entry.date[:16].replace('T', ' ')} UTC",
+        f" against {entry.baseline}" * bool(entry.baseline),
+        f", on {entry.questions}" * bool(entry.questions),
+        f", judged by {entry.judge}" * bool(entry.judge),
+    ]
+    if entry.outcome not in claims:
+        cause = f"Why: {cause}" * bool(cause)
+    detail = f"{cause} {''.join(facts)}.".strip()
+    if entry.outcome == "worse":
+        return Headline(claim, detail, "bad")
+    return Headline(
+        claim, detail, "good" if entry.outcome == "passed" and not entry.trial else "warn"
+    )
+
+
+def describe_history(history: History) -> Document:
+    document: Document = [Line(f"The history of {history.label}, newest first", "heading")]
+    document += filter(None, [history_table(history, causes=False)])
+    # Causes are sentences, and would push a terminal's table apart.
+    causes = [
+        Line(f"{_when(run)}, {run.outcome}: {shortened(run.cause, _LONGEST_CAUSE)}")
+        for run in reversed(history.nights)
+        if run.cause
+    ]
+    if any(run.result for run in history.nights):
+        causes.append(
+            Line("`mtbench show DIR QUESTION RESULT` opens a run's answers and games.", "quiet")
+        )
+    return document + causes
+
+
+def history_table(
+    history: History, *, causes: bool = True, links: dict[HistoryEntry, str] | None = None
+) -> Table | None:
+    found = history.nights[::-1]
+
+    def words(title: str, texts: list[str]) -> Column:
+        return Column(title, [Cell(text, css_class="words") for text in texts])
+
+    def outcome(run: HistoryEntry) -> Cell:
+        tone = {"passed": "good", "complete": "", "worse": "bad"}.get(run.outcome, "short")
+        link = (links or {}).get(run, "")
+        return Cell(
+            run.outcome, link=link, css_class=f"words {tone}".strip(), badge="trial" * run.trial
+        )
+
+    def figure(run: HistoryEntry) -> Cell:
+        measure = MEASURES[run.measure]
+        if run.value is None:
+            return Cell()
+        return Cell(measure.show(run.value), run.value, note=measure.between(run.interval))
+
+    def against(run: HistoryEntry) -> str:
+        return run.baseline + f" ({_short(run.baseline_weights)})" * bool(run.baseline_weights)
+
+    titles = dict.fromkeys(MEASURES[run.measure].title for run in found if run.value is not None)
+    return table(
+        words("Date (UTC)", [_when(run) for run in found]),
+        Column("Outcome", [outcome(run) for run in found]),
+        Column(f"{' or '.join(titles)} (95% interval)", [figure(run) for run in found]),
+        Column(
+            "Cause",
+            [
+                Cell(shortened(r.cause, _LONGEST_CAUSE) * causes, css_class="words long")
+                for r in found
+            ],
+        ),
+        words("Result", [run.result for run in found]),
+        words("Weights", [_short(run.weights) for run in found]),
+        words("Against", [against(run) for run in found]),
+        words("Questions", [run.questions for run in found]),
+        words("Judge", [run.judge for run in found]),
+        words("Source", [run.source for run in found]),
+    )
+
+
+def _when(run: HistoryEntry) -> str:
+    return run.date[:16].replace("T", " ")
+
+
+def _short(weights: str) -> str:
+    """The path is often the same in every run, so the end of the identity tells them apart."""
+    return weights.rpartition("#")[2].rpartition(":")[2][:12]
