@@ -22,6 +22,8 @@ from mtbench.version import VERSION
 from mtbench.words import counted
 
 _ASSETS = Path(__file__).parent / "assets"
+# One script, in which each file uses only those before it.
+_CONVERSATIONS = ("prose.js", "data.js", "choices.js", "questions.js", "conversations.js")
 
 
 def write_page(
@@ -39,7 +41,7 @@ def write_page(
         lstrip_blocks=True,
     )
     style = _read("page.css")
-    scripts = [_read("tables.js"), _read("prose.js") + _read("conversations.js")]
+    scripts = [_read("tables.js"), Markup().join(map(_read, _CONVERSATIONS))]
     # Should any markup get past the escaping, it can still neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src {' '.join(map(_hash, scripts))}; "

@@ -1,6 +1,6 @@
 """The text behind the numbers, packed into blocks that the browser opens only when asked.
 
-conversations.js reads these shapes.
+data.js reads these shapes.
 """
 
 import base64
