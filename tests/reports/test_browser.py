@@ -316,7 +316,7 @@ def test_an_address_names_the_model_and_the_question_in_a_rebuilt_report_too(run
     expect(page.locator("#status")).to_contain_text("m/b")
     expect(page.locator(".question[open] .reply .prose").first).to_have_text("m/b on q7, turn 1")
     page.evaluate("location.hash = 'model=gone'")
-    expect(page.locator("#questions .banner")).to_have_text("This report has no model gone.")
+    expect(page.locator("#questions .banner")).to_contain_text("no model “gone”")
 
 
 def test_a_turn_or_loss_filter_opens_that_turn_or_game_with_both_answers(run, visit):

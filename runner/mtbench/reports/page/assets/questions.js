@@ -147,7 +147,6 @@ function drawRow(chosen, pair) {
   );
   markHits(row, words);
   row.dataset.question = question.id;
-  row.addEventListener("toggle", () => keepInAddress(row));
   // What the filters ask for comes first, and the rest of the conversation waits behind a click.
   const draw = (some) => some.map((item) => drawItem(chosen, item, pair));
   const rest = items.filter((item) => !wanted.includes(item));
