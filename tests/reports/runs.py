@@ -69,6 +69,16 @@ class Run:
         for question, turn, given in self._items(winner):
             self._judge(grading, question, turn, given, reasons, "winner")
 
+    def play_without_verdict(self, plan, opponent, orders):
+        """`orders` has the judge's replies with `plan` shown first, and then with `opponent`."""
+        grading = add_grading(
+            self.folder, self.benchmark, plan, "judge", "judge", opponent=opponent
+        )
+        calls = [[self._call(grading.id, reply).ref for reply in order] for order in orders]
+        for question, turn, _ in self._items(None):
+            item = self._item(question, turn)
+            self.folder.add(Verdict(**item, grading=grading.id, state="unparsed", calls=calls))
+
     def doubt(self, plan, reason):
         self.folder.add(Mark(v=FORMAT, target=plan.id, at=1, state="doubt", reason=reason))
 

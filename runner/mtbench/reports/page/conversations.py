@@ -14,11 +14,13 @@ from mtbench.folder.evidence import read_call
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
+from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.questions.transcript import parts_after, parts_before
 from mtbench.questions.types import Question
 from mtbench.reports.view import reports_in, set_of
 from mtbench.statistics.types import Report
+from mtbench_backends.calls import Reply
 
 Data = dict[str, Any]
 
@@ -91,11 +93,13 @@ class _Packer:
     def add_verdicts(self, graded: Graded) -> Data:
         """A game stands in both players' results, and is packed from the side that comes first."""
         grading = graded.grading
+        mode = MODES[grading.protocol["mode"]]
+        verdicts = (self._verdict(verdict, mode) for verdict in graded.verdicts)
         return {
-            "block": self._add_once(grading.id, map(self._verdict, graded.verdicts)),
+            "block": self._add_once(grading.id, verdicts),
             "flipped": self._sides.setdefault(grading.id, grading.plan) != grading.plan,
             "judge": grading.judge,
-            "scale": MODES[grading.protocol["mode"]].scale,
+            "scale": mode.scale,
         }
 
     def _add_once(self, name: str, rows: Iterable[Data]) -> int:
@@ -119,7 +123,7 @@ class _Packer:
             "thinking": call and call.thinking,
         }
 
-    def _verdict(self, verdict: Verdict) -> Data:
+    def _verdict(self, verdict: Verdict, mode: Mode) -> Data:
         tags = {
             "asked again": verdict.asked_again,
             "conflicting ratings": verdict.conflicting,
@@ -130,11 +134,28 @@ class _Packer:
             "score": verdict.score,
             "winner": verdict.winner,
             "share": verdict.share,
-            "reasons": [
-                {"swapped": swapped, "texts": [read_call(self._folder, at).text for at in order]}
-                for swapped, order in zip(verdict.swapped, verdict.calls, strict=True)
-            ],
+            "reasons": self._reasons(verdict, mode),
         }
+
+    def _reasons(self, verdict: Verdict, mode: Mode) -> list[Data]:
+        """The judge's replies in each order. No row says which order failed, so they are read."""
+        orders = [[self._folder.journal.read(at)[1] for at in order] for order in verdict.calls]
+        # An imported file may keep none of the judge's words, and then nothing can be told.
+        unread = verdict.state != "scored" and any(each.text for order in orders for each in order)
+        return [
+            {
+                "swapped": swapped,
+                "texts": [reply.answer for reply in replies],
+                "failed": unread and not _gives_verdict(replies, mode),
+            }
+            for swapped, replies in zip(verdict.swapped, orders, strict=True)
+        ]
+
+
+def _gives_verdict(replies: list[Reply], mode: Mode) -> bool:
+    """Whether the judgment has one, or else the reply to a request for the verdict alone."""
+    readers = [mode.read, mode.follow_up.read] if mode.follow_up else [mode.read]
+    return any(read(reply) is not None for read, reply in zip(readers, replies, strict=False))
 
 
 def _question(question: Question) -> Data:

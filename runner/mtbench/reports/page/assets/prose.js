@@ -22,13 +22,38 @@ const FENCE = /^ *(`{3,}|~{3,})([^`]*)$/;
 const RULE = /^(?=.*\|)[ |:-]*$/; // The line under a table's headings.
 const ITEM = /^( *(?:[-*+•]|\d{1,9}[.)]) +)(.*)$/s;
 const HEADING = /^(#{1,6} )(.*)$/s;
+const RTL_LETTERS = String.raw`\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc`;
+const RTL = new RegExp(`[${RTL_LETTERS}]`);
+const RUNS_LEFT_TO_RIGHT = new RegExp(
+  "(?<fenced>^ *(?<fence>`{3,}|~{3,})[^`\\n]*\\n[^]*?(?:^[ \\t]*\\k<fence>.*\\n?|(?![^])))" +
+    `|(?<line>^[^${RTL_LETTERS}\\n]+(?:\\n|(?![^])))` +
+    "|`[^`\\n]{1,500}`",
+  "gm",
+);
+
+/** Code runs left to right in any text, and has no say in the direction of the text around it. */
+const code = (what, ...children) => Object.assign(make(what, children), { dir: "ltr" });
+const codeBlock = (lines) => code("pre", make("code", lines.join("\n")));
+
+/** Every character of a text, with its code kept in order among right-to-left words. */
+function asWritten(text) {
+  if (!RTL.test(text)) return text;
+  const parts = [];
+  let at = 0;
+  for (const { 0: found, index, groups } of text.matchAll(RUNS_LEFT_TO_RIGHT)) {
+    const { fenced, line } = groups;
+    parts.push(text.slice(at, index), line ? make("span.ltr", found) : code(fenced ? "span.ltr" : "span", found));
+    at = index + found.length;
+  }
+  return [...parts, text.slice(at)];
+}
 
 function inline(text) {
   const parts = [];
   let at = 0;
   for (const match of text.matchAll(INLINE)) {
-    const { code, strong, em } = match.groups;
-    const drawn = code ? make("code", code) : strong ? make("strong", inline(strong)) : make("em", em);
+    const { ticks, strong, em } = match.groups;
+    const drawn = ticks ? code("code", match.groups.code) : strong ? make("strong", inline(strong)) : make("em", em);
     parts.push(text.slice(at, match.index), drawn);
     at = match.index + match[0].length;
   }
@@ -40,7 +65,7 @@ const cellsOf = (line) => line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!
 /** A row with more cells than headings has a bar of its own, as in |x|, so it all stays text. */
 function table(lines) {
   const [headings, rule, ...rows] = lines.map(cellsOf);
-  if ([rule, ...rows].some((row) => row.length !== headings.length)) return make("pre", make("code", lines.join("\n")));
+  if ([rule, ...rows].some((row) => row.length !== headings.length)) return codeBlock(lines);
   const sides = rule.map((cell) => (/:-+:/.test(cell) ? ".center" : /-:/.test(cell) ? ".right" : ""));
   const draw = (tag, row) => make("tr", row.map((cell, at) => make(tag + sides[at], inline(cell.trim()))));
   return make("table", draw("th", headings), rows.map((row) => draw("td", row)));
@@ -51,7 +76,7 @@ function drawText(text) {
   const blocks = [];
   let plain = [];
   const add = (block) => {
-    if (plain.length) blocks.push(make("p", inline(plain.join("\n") + "\n")));
+    if (plain.length) blocks.push(make(RTL.test(plain[0]) ? "p" : "p.ltr", inline(plain.join("\n") + "\n")));
     blocks.push(block);
     plain = [];
   };
@@ -65,8 +90,8 @@ function drawText(text) {
       const [, fence, language] = found;
       const closes = new RegExp(`^\\s*${fence}${fence[0]}*\\s*$`);
       const end = until(at + 1, (later) => closes.test(later));
-      if (language.trim()) add(make("small", language));
-      add(make("pre", make("code", lines.slice(at + 1, end).join("\n"))));
+      if (language.trim()) add(code("small.ltr", language));
+      add(codeBlock(lines.slice(at + 1, end)));
       at = end;
     } else if (line.includes("|") && lines[at + 1]?.includes("-") && RULE.test(lines[at + 1])) {
       const end = until(at + 2, (later) => !later.includes("|"));
@@ -77,6 +102,8 @@ function drawText(text) {
     } else if ((found = ITEM.exec(line))) {
       add(make("p.item", make("span", found[1]), make("span", inline(found[2]))));
     } else {
+      // Lines with no right-to-left letter stand apart, since they may be code with no fence.
+      if (plain.length && RTL.test(line) !== RTL.test(plain[0])) add(null);
       plain.push(line);
     }
   }

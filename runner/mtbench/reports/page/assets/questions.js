@@ -3,11 +3,12 @@
 const figure = (value) => String(+value.toFixed(2));
 
 function prose(text) {
-  const [drawn, plain] = [drawText(text), make("div.written", text)];
+  const [drawn, plain] = [drawText(text), make("div.written", asWritten(text))];
   drawn.dir = plain.dir = "auto";
   return [drawn, plain];
 }
 
+const verbatim = (text) => make("div.thinking", asWritten(text));
 const name = (model) => make("bdi", model.title);
 const aside = (title, ...content) => make("details.aside", make("summary", title), content);
 
@@ -36,7 +37,7 @@ function drawAnswer(side, showChip) {
   return make(
     "div.reply",
     make("h4", name(model), badges.map((tag) => make("span.badge", tag)), showChip && chip([side])),
-    answer?.thinking && aside("Thinking, which the judge did not see", make("div.thinking", answer.thinking)),
+    answer?.thinking && aside("Thinking, which the judge did not see", verbatim(answer.thinking)),
     answer?.text != null ? prose(answer.text) : make("p.absent", absent),
   );
 }
@@ -49,9 +50,10 @@ function drawVerdict(verdict, model) {
     ? [name(model), ` ${OUTCOMES[verdict.winner]} against `, name(opponent), share]
     : `gave ${verdict.score}`;
   const failure = verdict.error || (state === "missing" ? "Not judged." : "The judge gave no verdict.");
-  const orders = verdict.reasons.map(({ swapped, texts }) => {
+  const orders = verdict.reasons.map(({ swapped, texts, failed }) => {
     const players = swapped === grading.flipped ? [model, opponent] : [opponent, model];
-    const key = opponent && make("p.hint", "A is ", name(players[0]), ", and B is ", name(players[1]));
+    const badge = failed && [" ", make("span.badge", "no verdict in this order")];
+    const key = opponent && make("p.hint", "A is ", name(players[0]), ", and B is ", name(players[1]), badge);
     return texts.length > 0 && make("div", key, texts.map(prose));
   });
   return make(
@@ -102,7 +104,7 @@ function drawGames({ question, show, words }, { turn, sample, mine }) {
 
 /** The parts of a logged conversation around its last user message, each a title and its text. */
 function drawContext(title, parts) {
-  return parts.length > 0 && aside(title, parts.map(([who, text]) => [make("p.hint", who), make("div.thinking", text)]));
+  return parts.length > 0 && aside(title, parts.map(([who, text]) => [make("p.hint", who), verbatim(text)]));
 }
 
 function drawItem(row, item, { model, by }) {
@@ -113,13 +115,13 @@ function drawItem(row, item, { model, by }) {
     make(
       "div.asked",
       make("h3", `Turn ${turn}`, model.samples > 1 && ` · sample ${sample + 1}`),
-      turn === 1 && question.system && aside("System prompt", make("div.thinking", question.system)),
+      turn === 1 && question.system && aside("System prompt", verbatim(question.system)),
       drawContext("Before this message", question.before),
       prose(question.turns[turn - 1]),
       drawContext("Tool calls and results after it", question.after),
       reference && aside("Reference answer", prose(reference)),
-      turn === 1 && question.rubric && aside("Rubric", make("div.thinking", question.rubric)),
-      Object.keys(check ?? {}).length > 0 && aside("Check", make("div.thinking", JSON.stringify(check, null, 2))),
+      turn === 1 && question.rubric && aside("Rubric", verbatim(question.rubric)),
+      Object.keys(check ?? {}).length > 0 && aside("Check", verbatim(JSON.stringify(check, null, 2))),
     ),
     by === "games" && !theirs
       ? drawGames(row, item)
@@ -140,7 +142,7 @@ function drawRow(chosen, pair) {
     make(
       "summary",
       make("span.id", make("bdi", question.id), make("small", make("bdi", question.category))),
-      make("span.gist", question.turns[0].slice(0, 300)),
+      make("span.gist", asWritten(question.turns[0].slice(0, 300))),
       make("span.turns", turns),
       pair.other && pair.by === "ratings" && make(`span.lead.${lead < 0 ? "bad" : lead > 0 ? "good" : "even"}`, signed),
     ),
