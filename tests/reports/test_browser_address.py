@@ -116,5 +116,7 @@ def test_the_overview_links_to_nothing_that_is_ignored(run, visit):
     assert len(set(links)) > 20
     for link in set(links):
         page.evaluate("link => { location.hash = link }", f"{link}&search=")
-        page.wait_for_function("() => document.querySelector('#to-conversations').hash === location.hash")
+        page.wait_for_function(
+            "() => document.querySelector('#to-conversations').hash === location.hash"
+        )
         assert "There is no" not in page.inner_text("#questions"), link

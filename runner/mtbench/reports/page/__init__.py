@@ -23,7 +23,7 @@ from mtbench.words import counted
 
 _ASSETS = Path(__file__).parent / "assets"
 # One script, in which each file uses only those before it.
-_CONVERSATIONS = ("prose.js", "data.js", "choices.js", "questions.js", "conversations.js")
+_CONVERSATIONS = ["prose", "data", "search", "choices", "questions", "conversations"]
 
 
 def write_page(
@@ -41,7 +41,7 @@ def write_page(
         lstrip_blocks=True,
     )
     style = _read("page.css")
-    scripts = [_read("tables.js"), Markup().join(map(_read, _CONVERSATIONS))]
+    scripts = [_read("tables.js"), Markup().join(_read(f"{name}.js") for name in _CONVERSATIONS)]
     # Should any markup get past the escaping, it can still neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src {' '.join(map(_hash, scripts))}; "

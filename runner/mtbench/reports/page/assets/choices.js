@@ -86,19 +86,20 @@ function chooseRows(rows, { other, by }, request) {
   const typed = address.get("search") ?? "";
   if (form.elements.search.value !== typed) form.elements.search.value = typed;
 
-  const [matches, words, id] = [[], typed.trim(), address.get("question")];
+  const [matches, search, id] = [[], searchFor(typed), address.get("question")];
   let asked;
   for (const row of rows) {
     const counted = row.items.filter((item) => !turn || item.turn === turn);
     const wanted = counted.filter((item) => !show || item.mine.tags.includes(show));
-    const fits = wanted.length && (!category || row.question.category === category) && mentions(row, words);
+    const fits = wanted.length && (!category || row.question.category === category) && (!search || search.finds(rowTexts(row)));
     if (!fits && row.question.id !== id) continue;
     const known = (of) => mean(counted.map(of).filter(Number.isFinite));
     const [lead, score] = [known((item) => leadOf(item, by)), known((item) => item.mine.score)];
     // Two lost games come before one that is lost and one that has no verdict.
     const weight = by === "games" ? counted.flatMap((item) => item.mine.winners).length : 1;
     const place = { drops: lead && lead * weight, gains: lead && -lead * weight, lowest: score, asked: 0 }[order];
-    const chosen = { ...row, counted, wanted: wanted.length ? wanted : row.items, show, words, lead, place: place ?? Number.MAX_VALUE };
+    const chosen = { ...row, counted, wanted: wanted.length ? wanted : row.items, show, search, lead };
+    chosen.place = search?.isId(row.question.id) ? -Infinity : (place ?? Number.MAX_VALUE);
     if (fits) matches.push(chosen);
     if (row.question.id === id) asked = chosen;
   }
@@ -108,17 +109,4 @@ function chooseRows(rows, { other, by }, request) {
     asked && !matches.includes(asked) && ["Question ", quoted(id), " does not match these filters."],
   ];
   return { matches: matches.sort((a, b) => a.place - b.place), asked, notices: notices.filter(Boolean) };
-}
-
-function mentions({ question, items }, words) {
-  if (!words) return true;
-  const sides = items.flatMap((item) => [item.mine, item.theirs]).filter(Boolean);
-  const texts = [
-    [question.id, question.category, question.system, question.rubric, question.turns, question.references],
-    [...question.before, ...question.after].map(([, text]) => text),
-    question.checks.map((check) => JSON.stringify(check)),
-    sides.map(({ answer }) => [answer?.text, answer?.thinking, answer?.error]),
-    sides.flatMap((side) => side.verdicts).map((verdict) => [verdict.error, verdict.reasons.map((order) => order.texts)]),
-  ];
-  return texts.flat(Infinity).some((text) => text?.toLowerCase().includes(words.toLowerCase()));
 }

@@ -18,7 +18,7 @@ function setModel(address, model) {
 
 /** Change the address without drawing again. */
 function rewrite(address) {
-  history.replaceState(null, "", hashOf(address));
+  if (hashOf(address) !== location.hash) history.replaceState(null, "", hashOf(address));
   listed = byId("to-conversations").href = location.hash;
 }
 
@@ -91,7 +91,7 @@ async function show() {
   const ignored = new Map(unknown.map((key) => [key, ["The address has an unknown part ", quoted(key), "."]]));
   const request = { address, ignored };
   const pair = choosePair(request);
-  const all = await rowsOf(pair);
+  const all = await rowsOf(pair, Boolean(address.get("search")));
   if (hash !== location.hash) return; // The reader moved on while this loaded.
   const chosen = chooseRows(all, pair, request);
   if (byControl) {

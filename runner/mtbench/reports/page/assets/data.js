@@ -37,20 +37,28 @@ const models = await load("models");
 
 const tagsOf = (verdict) => [...verdict.tags, verdict.state === "scored" ? OUTCOMES[verdict.winner] : "no verdict"];
 
-/** A model's answers and its verdicts under `gradings`, as a function of the item. */
-async function sideOf(model, gradings) {
+/** A model's answers, as a function of the item. */
+async function answersOf(model) {
   const answers = await loadItems(model.answers);
+  // A side with too few samples plays its first, as `sample_in_game` in folder/rows.py has it.
+  return (question, turn, sample) =>
+    (answers.get(keyOf(question, turn, sample)) ?? answers.get(keyOf(question, turn, sample < model.samples ? sample : 0)))?.[0];
+}
+
+/** A model's answers and its verdicts under `gradings`, as a function of the item. */
+async function sideOf(model, gradings, withOpponents = false) {
+  const answerTo = await answersOf(model);
   const verdicts = await Promise.all(gradings.map((grading) => loadItems(grading.block)));
+  const opponents = withOpponents ? await Promise.all(gradings.map((grading) => answersOf(models[grading.opponent]))) : [];
   return (question, turn, sample) => {
-    const key = keyOf(question, turn, sample);
-    // A side with too few samples plays its first, as `sample_in_game` in folder/rows.py has it.
-    const answer = (answers.get(key) ?? answers.get(keyOf(question, turn, sample < model.samples ? sample : 0)))?.[0];
+    const answer = answerTo(question, turn, sample);
     const judged = gradings.flatMap((grading, at) =>
-      (verdicts[at].get(key) ?? [{ state: "missing", tags: [], reasons: [] }]).map((verdict) => ({
+      (verdicts[at].get(keyOf(question, turn, sample)) ?? [{ state: "missing", tags: [], reasons: [] }]).map((verdict) => ({
         ...verdict,
         grading,
         winner: grading.flipped ? OTHER_SIDE[verdict.winner] : verdict.winner,
         share: grading.flipped && verdict.share != null ? 1 - verdict.share : verdict.share,
+        opponentAnswer: opponents[at]?.(question, turn, sample),
       })),
     );
     const tags = [
@@ -64,9 +72,10 @@ async function sideOf(model, gradings) {
 }
 
 /** Each question with its items, which hold what the model did (`mine`), and the other (`theirs`). */
-async function rowsOf({ model, other, games, by }) {
+async function rowsOf({ model, other, games, by }, searching) {
   const ratings = (of) => (by === "ratings" && of.ratings ? [of.ratings] : []);
-  const mine = await sideOf(model, by === "games" ? games : ratings(model));
+  // Only a search needs all the opponents' answers at once. Otherwise a game loads its own.
+  const mine = await (by === "games" ? sideOf(model, games, searching && !other) : sideOf(model, ratings(model)));
   const theirs = other && (await sideOf(other, ratings(other)));
   return (await load(model.questions)).map((question) => {
     const items = [];

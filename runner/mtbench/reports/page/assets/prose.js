@@ -110,16 +110,3 @@ function drawText(text) {
   add(null);
   return make("div.prose", blocks);
 }
-
-function markHits(root, words) {
-  if (!words) return;
-  const pattern = new RegExp(`(${words.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
-  const nodes = [];
-  while (walker.nextNode()) nodes.push(walker.currentNode);
-  for (const node of nodes.filter((one) => pattern.test(one.data) && !one.parentElement.closest("mark"))) {
-    node.parentElement.closest("details.aside")?.setAttribute("open", "");
-    const parts = node.data.split(pattern).map((part, at) => (at % 2 ? make("mark", part) : part));
-    node.replaceWith(make("span", parts));
-  }
-}

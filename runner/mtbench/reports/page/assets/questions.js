@@ -77,27 +77,30 @@ function column(side, by) {
 }
 
 /** Its content is made when it is first opened. */
-function onOpening(details, words, content) {
+function onOpening(details, search, content) {
   const draw = async () => {
     details.append(...(await content()));
-    markHits(details, words);
+    markHits(details, search);
   };
   details.addEventListener("toggle", draw, { once: true });
   return details;
 }
 
 /** With no one opponent chosen, each game brings its own opponent's answer. */
-function drawGames({ question, show, words }, { turn, sample, mine }) {
+function drawGames({ question, show, search }, { turn, sample, mine }) {
   const fitting = mine.verdicts.filter((verdict) => tagsOf(verdict).includes(show));
-  return (fitting.length ? fitting : mine.verdicts).map((verdict, at) => {
+  const hits = mine.verdicts.filter((verdict) => search?.finds(verdictTexts(verdict)));
+  const first = fitting[0] ?? hits[0] ?? mine.verdicts[0];
+  const shown = mine.verdicts.filter((verdict) => !fitting.length || fitting.includes(verdict) || hits.includes(verdict));
+  return shown.map((verdict) => {
     const opponent = models[verdict.grading.opponent];
     const title = make("summary", OUTCOMES[verdict.winner] ?? "no verdict", " against ", name(opponent));
-    const game = onOpening(make("details.game", title), words, async () => {
+    const game = onOpening(make("details.game", title), search, async () => {
       const theirs = (await sideOf(opponent, []))(question.id, turn, sample);
       const ours = { ...mine, winners: [verdict.winner].filter(Boolean) };
       return [make("div.sides", column(ours), column(theirs)), make("div.games", drawVerdict(verdict, mine.model))];
     });
-    game.open = at === 0;
+    game.open = verdict === first || hits.includes(verdict);
     return game;
   });
 }
@@ -109,7 +112,7 @@ function drawContext(title, parts) {
 
 function drawItem(row, item, { model, by }) {
   const [{ question }, { turn, sample, mine, theirs }] = [row, item];
-  const [reference, check] = [question.references[turn - 1], question.checks[turn - 1]];
+  const [reference, check] = [question.references[turn - 1], checkText(question.checks[turn - 1])];
   return make(
     "section.turn",
     make(
@@ -121,7 +124,7 @@ function drawItem(row, item, { model, by }) {
       drawContext("Tool calls and results after it", question.after),
       reference && aside("Reference answer", prose(reference)),
       turn === 1 && question.rubric && aside("Rubric", verbatim(question.rubric)),
-      Object.keys(check ?? {}).length > 0 && aside("Check", verbatim(JSON.stringify(check, null, 2))),
+      check && aside("Check", verbatim(check)),
     ),
     by === "games" && !theirs
       ? drawGames(row, item)
@@ -131,7 +134,7 @@ function drawItem(row, item, { model, by }) {
 }
 
 function drawRow(chosen, pair) {
-  const { question, items, counted, wanted, words, lead } = chosen;
+  const { question, items, counted, wanted, search, lead } = chosen;
   const turns = [...Map.groupBy(counted, (item) => item.turn)].map(([turn, same]) => {
     const versus = pair.other && pair.by !== "games" && [" vs ", chip(same.map((item) => item.theirs))];
     return make("span.pair", `Turn ${turn} `, chip(same.map((item) => item.mine)), versus);
@@ -147,11 +150,14 @@ function drawRow(chosen, pair) {
       pair.other && pair.by === "ratings" && make(`span.lead.${lead < 0 ? "bad" : lead > 0 ? "good" : "even"}`, signed),
     ),
   );
-  markHits(row, words);
+  markHits(row, search);
   row.dataset.question = question.id;
   // What the filters ask for comes first, and the rest of the conversation waits behind a click.
   const draw = (some) => some.map((item) => drawItem(chosen, item, pair));
   const rest = items.filter((item) => !wanted.includes(item));
-  const more = onOpening(aside("The rest of the conversation"), words, () => draw(rest));
-  return onOpening(row, words, () => [...draw(wanted), ...(rest.length ? [more] : [])]);
+  const more = onOpening(aside("The rest of the conversation"), search, () => draw(rest));
+  return onOpening(row, search, () => {
+    if (search?.finds(rest.map((item) => itemTexts(question, item)))) more.open = true;
+    return [...draw(wanted), ...(rest.length ? [more] : [])];
+  });
 }
