@@ -2,9 +2,8 @@
 
 from mtbench.reports.document import Document, Line, Table, table_of
 from mtbench.reports.text import number, span
-from mtbench.words import shortened
 from mtbench.statistics.agreement import Agreement, Closeness, Disagreement, Tally
-from mtbench.words import counted, some_of
+from mtbench.words import counted, shortened, some_of
 
 
 def describe_agreement(agreement: Agreement) -> Document:

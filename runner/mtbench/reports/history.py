@@ -35,7 +35,7 @@ def gate_headline(entry: HistoryEntry) -> Headline:
 
 def describe_history(history: History) -> Document:
     document: Document = [Line(f"The history of {history.label}, newest first", "heading")]
-    document += filter(None, [history_table(history, causes=False)])
+    document += filter(None, [history_table(history)])
     # Causes are sentences, and would push a terminal's table apart.
     causes = [
         Line(f"{_when(run)}, {run.outcome}: {shortened(run.cause, _LONGEST_CAUSE)}")
@@ -49,17 +49,16 @@ def describe_history(history: History) -> Document:
     return document + causes
 
 
-def history_table(
-    history: History, *, causes: bool = True, links: dict[HistoryEntry, str] | None = None
-) -> Table | None:
-    found = history.nights[::-1]
+def history_table(history: History, links: list[str] | None = None) -> Table | None:
+    """The page gives `links`, one for each gate run from the newest on, and has room for causes."""
+    found, causes, remaining = history.nights[::-1], links is not None, iter(links or ())
 
     def words(title: str, texts: list[str]) -> Column:
         return Column(title, [Cell(text, css_class="words") for text in texts])
 
     def outcome(run: HistoryEntry) -> Cell:
         tone = {"passed": "good", "complete": "", "worse": "bad"}.get(run.outcome, "short")
-        link = (links or {}).get(run, "")
+        link = next(remaining, "") if run.gate else ""
         return Cell(
             run.outcome, link=link, css_class=f"words {tone}".strip(), badge="trial" * run.trial
         )

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from mtbench.reports.document import BLANK, Cell, Column, Table, table
 from mtbench.reports.text import dollars
-from mtbench.words import check_title, shortened
 from mtbench.reports.view import MEASURES, Measure, View
 from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
-from mtbench.words import unique_names
+from mtbench.words import check_title, shortened, unique_names
 
 BREAKDOWN = "turns and categories"
 _STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
@@ -102,7 +101,7 @@ def criteria(view: View, most: int) -> Table | None:
         if (met := model.criteria.get(name)) is None:
             return BLANK
         link, note = (
-            view.link(model.label, show=f"missed {name}"),
+            view.link(model.label, show=f"missed: {name}"),
             f"{met.count:,} of {met.total:,}",
         )
         return Cell(f"{met.share:.1%}", met.share, link, note, _shade(met.share, 0, 1))

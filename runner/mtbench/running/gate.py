@@ -12,7 +12,6 @@ from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
 from mtbench.running.context import Run, all_of, first_of, raise_worst
 from mtbench.running.failed_runs import likely_label
-from mtbench.running.gate_record import GateAttempt, record
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, possible_modes
 from mtbench.running.gate_questions import (
@@ -23,6 +22,7 @@ from mtbench.running.gate_questions import (
     refuse_unchecked,
     shared_criteria,
 )
+from mtbench.running.gate_record import GateAttempt, record
 from mtbench.running.judging import Item, ask_judge, turn_to_grade
 from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge

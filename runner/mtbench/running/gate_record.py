@@ -48,7 +48,7 @@ def _row(
     plans = {plan.label: plan for plan in attempt.plans if plan.benchmark == benchmark}
     plan, baseline = plans.get(attempt.candidate), plans.get(attempt.baseline)
     conditions = [
-        [g.opponent or attempt.baseline == g.label and g.plan, g.protocol] for g in attempt.gradings
+        [g.opponent or (attempt.baseline == g.label and g.plan), g.protocol] for g in attempt.gradings
     ]
     row = GateRun(
         v=FORMAT,

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -13,10 +13,11 @@ from mtbench.folder.store import RunFolder
 from mtbench.reports import sentences, tables
 from mtbench.reports.page import charts
 from mtbench.reports.page.conversations import pack
-from mtbench.reports.summary import MOST_COLUMNS, history_table, sections_of
+from mtbench.reports.page.gates import gates_on_page
+from mtbench.reports.stored import LabelHistory, LatestGates
+from mtbench.reports.summary import MOST_COLUMNS, sections_of
 from mtbench.reports.text import save
 from mtbench.reports.view import View, reports_in
-from mtbench.statistics.history import History
 from mtbench.statistics.types import Gap, ModelSummary, Report
 from mtbench.version import VERSION
 from mtbench.words import counted
@@ -31,8 +32,10 @@ def write_page(
     report: Report,
     results: list[Result],
     folder: RunFolder,
-    histories: Sequence[History] = (),
+    latest: LatestGates | None = None,
+    histories: list[LabelHistory] | None = None,
 ) -> None:
+    gates = gates_on_page(folder, latest or [], histories or [])
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -65,20 +68,40 @@ def write_page(
         report=report,
         reports=reports,
         sections=sections,
-        troubled=_troubled([section.view for section in sections]),
-        histories=histories,
-        blocks=((name, Markup(text)) for name, text in pack(report, results, folder)),
+        troubled=_troubled([section.view for section in sections]) + _by_other_judges(reports),
+        failed=[(sentences.benchmark_of(r), *each) for r in reports for each in r.failed.items()],
+        gates=gates,
+        blocks=((name, Markup(text)) for name, text in pack(report, results, folder, gates.games)),
         charts=charts,
         tables=tables,
         sentences=sentences,
-        history_table=history_table,
         counted=counted,
         most_columns=MOST_COLUMNS,
     )
     save(path, page)
 
 
-def _troubled(views: list[View]) -> list[tuple[View, ModelSummary, str, list[Gap]]]:
+class _Troubled(NamedTuple):
+    view: View
+    model: ModelSummary
+    trouble: str
+    gaps: list[Gap]
+    judge: str = ""  # If it is another than the one whose verdicts the page shows.
+
+
+def _by_other_judges(reports: list[Report]) -> list[_Troubled]:
+    found = []
+    for report in reports:
+        shown = {(group.judge, label) for group in report.groups for label in group.labels}
+        for judge, own in report.by_judge.items():
+            for each in _troubled([View(own, group) for group in own.groups]):
+                gaps = [gap for gap in each.gaps if gap.stage == "verdict"]
+                if (gaps or each.model.doubt) and (judge, each.model.label) not in shown:
+                    found.append(each._replace(gaps=gaps, judge=judge))
+    return found
+
+
+def _troubled(views: list[View]) -> list[_Troubled]:
     """Missing verdicts belong to the group of their kind, and all else to a model's first."""
     troubled, seen = [], set()
     for view in views:
@@ -92,7 +115,7 @@ def _troubled(views: list[View]) -> list[tuple[View, ModelSummary, str, list[Gap
                 if (first if gap.stage == "answer" else bool(gap.opponent) == games)
             ]
             if (trouble := sentences.trouble_of(model) * first) or gaps:
-                troubled.append((view, model, trouble, gaps))
+                troubled.append(_Troubled(view, model, trouble, gaps))
     return troubled
 
 

@@ -4,6 +4,7 @@ leather lays out the scales and axes, and page.css colours them.
 """
 
 import xml.etree.ElementTree as ET
+from collections.abc import Mapping
 from decimal import Decimal
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
+from mtbench.reports.tables import has_best_value
 from mtbench.reports.view import MEASURES, View, run_of
 from mtbench.statistics.history import History
 from mtbench.statistics.types import ModelSummary
@@ -85,7 +87,7 @@ def by_cost(view: View) -> Figure | None:
         for model in view.models
         if by and model.label in view.ranks and (cost := getattr(model.cost, by)) is not None
     }
-    if len(priced) < 2:
+    if len(priced) < 2 or not has_best_value(view):
         return None
     best = sorted(priced.pop(label)._replace(name=label) for label in view.group.frontier)
     few = len(priced) <= 8
@@ -104,9 +106,10 @@ def by_cost(view: View) -> Figure | None:
     )
 
 
-def by_gate_run(history: History) -> Figure | None:
-    """Of the gate runs that were measured as the latest was."""
-    measured = [(n, run) for n, run in enumerate(history.nights, 1) if run.value is not None]
+def by_gate_run(history: History, anchor: str) -> Figure | None:
+    """Of the runs that were measured as the latest was. Those with no figure lie at the bottom."""
+    runs = list(enumerate(history.nights, 1))
+    measured = [(n, run) for n, run in runs if run.value is not None]
     measured = [(n, run) for n, run in measured if run.measure == measured[-1][1].measure]
     if not measured:
         return None
@@ -116,15 +119,32 @@ def by_gate_run(history: History) -> Figure | None:
         for number, run in alike:
             value = run.value or 0.0
             low, high = run.interval or (value, value)
-            tooltip = f"{run.date[:10]}: {measure.show(value)}, {run.outcome}"
-            css_class = "worse" if run.outcome == "worse" else ""
-            points.append(Point(number, value, low, high, "#nights", tooltip, css_class=css_class))
+            tooltip = (
+                f"{run.date[:10]}: {measure.show(value)}, {run.outcome}" + ", a trial" * run.trial
+            )
+            css_class = "worse" * (run.outcome == "worse") + " partial" * run.trial
+            points.append(Point(number, value, low, high, f"#{anchor}", tooltip, "", css_class))
         series.append(Series(points, "run-0", joined=True))
-    worse = any(run.outcome == "worse" for _, run in measured)
-    legend = [("run-0", history.label), *[("worse", "the gate failed")] * worse]
-    return Figure(
-        chart(series, "Night", measure.title, whole_x=True, shares="%" in measure.format), legend
+    bottom = min(point.low for one in series for point in one.points)
+    undecided = [
+        Point(n, bottom, bottom, bottom, f"#{anchor}", f"{run.date[:10]}: {run.outcome}", "?")
+        for n, run in runs
+        if run.value is None
+    ]
+    legend = [("run-0", history.label)]
+    legend += [("worse", "the gate failed")] * any(run.outcome == "worse" for _, run in measured)
+    legend += [("partial", "a trial with --limit")] * any(run.trial for _, run in measured)
+    legend += [("undecided", "could not be decided, and has no figure")] * bool(undecided)
+    dates = {number: run.date[5:10] for number, run in runs}
+    drawn = chart(
+        [*series, Series(undecided, "undecided")],
+        "Date of the run (UTC)",
+        measure.title,
+        whole_x=True,
+        shares="%" in measure.format,
+        x_names=dates,
     )
+    return Figure(drawn, legend)
 
 
 def _point(view: View, model: ModelSummary, x: float, beside: str | None = None) -> Point:
@@ -141,21 +161,30 @@ def _point(view: View, model: ModelSummary, x: float, beside: str | None = None)
 
 
 def chart(
-    series: list[Series], x_title: str, y_title: str, *, whole_x: bool, shares: bool
+    series: list[Series],
+    x_title: str,
+    y_title: str,
+    *,
+    whole_x: bool,
+    shares: bool,
+    x_names: Mapping[int, str] = {},
 ) -> Markup:
     """The same chart for a wide screen and a narrow one, since text must not shrink with it."""
     points = [point for one in series for point in one.points]
     drawings = []
     for css_class, (width, height) in _SIZES.items():
         plot = leather.Chart()
-        plot.add_x_scale(*_span([point.x for point in points]))
+        plot.add_x_scale(*_span([*x_names, *(point.x for point in points)]))
         plot.add_y_scale(*_span([y for point in points for y in (point.low, point.y, point.high)]))
 
         def x_tick(value: Decimal, number: int, count: int, width: int = width) -> str:
             crowded = width / count < 70 and number % 2
+            if x_names:
+                return x_names[int(value)]
             return "" if crowded or (whole_x and value % 1) else _tick(value)
 
-        plot.add_x_axis(name=x_title, tick_formatter=x_tick)
+        ticks = [Decimal(x) for x in x_names][:: 1 + len(x_names) * 70 // width]
+        plot.add_x_axis(ticks or None, name=x_title, tick_formatter=x_tick)
         plot.add_y_axis(
             name=y_title, tick_formatter=lambda y, *_: f"{_tick(100 * y)}%" if shares else _tick(y)
         )

@@ -5,8 +5,9 @@ data.js reads these shapes.
 
 import base64
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,23 +16,24 @@ from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Verdict
 from mtbench.folder.store import RunFolder
 from mtbench.grading.mode import Mode
-from mtbench.grading.modes import MODES
 from mtbench.questions.transcript import parts_after, parts_before
 from mtbench.questions.types import Question
+from mtbench.reports.page.gates import GateGames
 from mtbench.reports.view import reports_in, set_of
 from mtbench.statistics.types import Report
 from mtbench_backends.calls import Reply
 
 Data = dict[str, Any]
+Only = frozenset[str] | None  # The questions to pack, if not all.
 
 
-def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[tuple[str, str]]:
+def pack(
+    report: Report, results: list[Result], folder: RunFolder, gates: Sequence[GateGames] = ()
+) -> Iterator[tuple[str, str]]:
     """Every block's name, and base64 of its deflated JSON. The first lists the models.
 
     They are made one at a time, so that the text of a large sweep is never all in memory.
     """
-    packer = _Packer(folder)
-    numbers = {result.plan.id: number for number, result in reversed(list(enumerate(results)))}
     # Only models of one group may be subtracted from each other.
     groups = {
         (own.benchmark, group.held_out, label): f"{own.benchmark} {number}"
@@ -40,31 +42,47 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[t
         if group.mode != "pairwise"
         for label in group.labels
     }
+    entries = [
+        _Entry(
+            r,
+            set_of(r.plan.benchmark, r.plan.held_out),
+            groups.get((r.plan.benchmark, r.plan.held_out, r.label)),
+        )
+        for r in results
+    ]
+    for gate in gates:
+        entries += [
+            _Entry(r, gate.set, gate.set, gate.questions) for r in (gate.candidate, gate.baseline)
+        ]
+    packer = _Packer(folder)
+    numbers = {(e.set, e.result.plan.id): n for n, e in reversed(list(enumerate(entries)))}
     models: list[Data] = []
     opponents: list[Data] = []  # Those that `--only` left out, or whose label has moved on.
-    for result in results:
+    for result, which, group, only in entries:
         plan = result.plan
-        which = set_of(plan.benchmark, plan.held_out)
         for pair in result.pairs:
-            if (opponent := pair.grading.opponent) not in numbers:
-                numbers[opponent] = len(results) + len(opponents)
+            if (which, opponent := pair.grading.opponent) not in numbers:
+                numbers[which, opponent] = len(entries) + len(opponents)
                 label, samples = pair.grading.opponent_label, (pair.opponent or plan).samples
                 named = {"label": label, "set": which, "title": f"{label} (opponent)"}
-                opponents.append(named | {"samples": samples, **packer.add_answers(opponent)})
+                opponents.append(named | {"samples": samples, **packer.add_answers(opponent, only)})
         models.append(
             {
                 "label": result.label,
                 "set": which,
                 "title": result.label + (f" ({which})" if which else ""),
-                "group": groups.get((plan.benchmark, plan.held_out, result.label)),
+                "group": group,
                 "doubt": result.doubt,
                 "failed": result.failed,
                 "samples": plan.samples,
-                "questions": packer.add_questions(result.inputs),
-                **packer.add_answers(plan.id),
-                "ratings": packer.add_verdicts(result.single) if result.single else None,
+                "questions": packer.add_questions(result.inputs, only),
+                **packer.add_answers(plan.id, only),
+                "ratings": packer.add_verdicts(result, result.single, only)
+                if result.single
+                else None,
                 "games": [
-                    {"opponent": numbers[pair.grading.opponent], **packer.add_verdicts(pair)}
+                    {"opponent": numbers[which, pair.grading.opponent]}
+                    | packer.add_verdicts(result, pair, only)
                     for pair in result.pairs
                 ],
             }
@@ -74,35 +92,51 @@ def pack(report: Report, results: list[Result], folder: RunFolder) -> Iterator[t
         yield str(number), _block(list(rows))
 
 
+class _Entry(NamedTuple):
+    result: Result
+    set: str
+    group: str | None
+    only: Only = None
+
+
 class _Packer:
     """Collects the blocks. Each method adds one, unless it is there, and gives its number."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.blocks: list[Iterable[Data]] = []
         self._folder = folder
-        self._numbers: dict[str, int] = {}
-        self._sides: dict[str, str] = {}
+        self._numbers: dict[tuple[str, Only], int] = {}
+        self._sides: dict[tuple[str, Only], str] = {}
 
-    def add_questions(self, inputs: str) -> int:
-        return self._add_once(inputs, map(_question, self._folder.benchmark(inputs).questions))
+    def add_questions(self, inputs: str, only: Only) -> int:
+        questions = (
+            q for q in self._folder.benchmark(inputs).questions if not only or q.id in only
+        )
+        return self._add_once((inputs, only), map(_question, questions))
 
-    def add_answers(self, plan: str) -> Data:
-        rows = self._folder.answers[plan].values()
-        return {"answers": self._add_once(plan, map(self._answer, rows))}
+    def add_answers(self, plan: str, only: Only) -> Data:
+        rows = (r for r in self._folder.answers[plan].values() if not only or r.question in only)
+        return {"answers": self._add_once((plan, only), map(self._answer, rows))}
 
-    def add_verdicts(self, graded: Graded) -> Data:
+    def add_verdicts(self, result: Result, graded: Graded, only: Only) -> Data:
         """A game stands in both players' results, and is packed from the side that comes first."""
-        grading = graded.grading
-        mode = MODES[grading.protocol["mode"]]
-        verdicts = (self._verdict(verdict, mode) for verdict in graded.verdicts)
+        grading, name = graded.grading, (graded.grading.id, only)
+        rows = (row for row in graded.verdicts if not only or row.question in only)
+        verdicts = (self._verdict(row, graded) for row in rows)
+        ungraded = (
+            _item(row) | {"state": "ungraded"}
+            for row in result.answers
+            if graded.criteria and (row.question, row.turn) not in graded.criteria
+        )
         return {
-            "block": self._add_once(grading.id, verdicts),
-            "flipped": self._sides.setdefault(grading.id, grading.plan) != grading.plan,
+            "block": self._add_once(name, chain(verdicts, ungraded)),
+            "flipped": self._sides.setdefault(name, grading.plan) != grading.plan,
             "judge": grading.judge,
-            "scale": mode.scale,
+            "scale": grading.mode.scale,
+            "criteria": bool(graded.criteria),
         }
 
-    def _add_once(self, name: str, rows: Iterable[Data]) -> int:
+    def _add_once(self, name: tuple[str, Only], rows: Iterable[Data]) -> int:
         if name not in self._numbers:
             self._numbers[name] = len(self.blocks)
             self.blocks.append(rows)
@@ -123,7 +157,10 @@ class _Packer:
             "thinking": call and call.thinking,
         }
 
-    def _verdict(self, verdict: Verdict, mode: Mode) -> Data:
+    def _verdict(self, verdict: Verdict, graded: Graded) -> Data:
+        listed = graded.criteria.get((verdict.question, verdict.turn), [])
+        met = [bool(value) for value, _ in verdict.readings]
+        criteria = [{"text": c.name, "met": m} for c, m in zip_longest(listed, met) if listed]
         tags = {
             "asked again": verdict.asked_again,
             "conflicting ratings": verdict.conflicting,
@@ -134,7 +171,8 @@ class _Packer:
             "score": verdict.score,
             "winner": verdict.winner,
             "share": verdict.share,
-            "reasons": self._reasons(verdict, mode),
+            "criteria": criteria,
+            "reasons": self._reasons(verdict, graded.grading.mode),
         }
 
     def _reasons(self, verdict: Verdict, mode: Mode) -> list[Data]:

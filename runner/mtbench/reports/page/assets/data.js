@@ -4,6 +4,9 @@ const OUTCOMES = { model: "won", tie: "tied", opponent: "lost" };
 const OTHER_SIDE = { model: "opponent", tie: "tie", opponent: "model" };
 const POINTS = { model: 1, tie: 0, opponent: -1 };
 
+const NOT_JUDGED = { state: "missing", tags: [], reasons: [], criteria: [] };
+
+const isGraded = (verdict) => verdict.state !== "ungraded"; // A turn may have no criteria.
 const byId = (id) => document.getElementById(id);
 const mean = (values) => (values.length ? values.reduce((a, b) => a + b) / values.length : null);
 const keyOf = (question, turn, sample) => `${turn} ${sample} ${question}`;
@@ -35,7 +38,15 @@ const loadItems = (number) =>
 
 const models = await load("models");
 
-const tagsOf = (verdict) => [...verdict.tags, verdict.state === "scored" ? OUTCOMES[verdict.winner] : "no verdict"];
+function tagsOf(verdict) {
+  const missed = verdict.criteria.filter(({ met }) => met === false);
+  return [
+    ...verdict.tags,
+    verdict.state === "scored" ? OUTCOMES[verdict.winner] : "no verdict",
+    missed.length > 0 && "missed a criterion",
+    ...missed.map(({ text }) => `missed: ${text}`),
+  ];
+}
 
 /** A model's answers, as a function of the item. */
 async function answersOf(model) {
@@ -53,7 +64,7 @@ async function sideOf(model, gradings, withOpponents = false) {
   return (question, turn, sample) => {
     const answer = answerTo(question, turn, sample);
     const judged = gradings.flatMap((grading, at) =>
-      (verdicts[at].get(keyOf(question, turn, sample)) ?? [{ state: "missing", tags: [], reasons: [] }]).map((verdict) => ({
+      (verdicts[at].get(keyOf(question, turn, sample)) ?? [NOT_JUDGED]).filter(isGraded).map((verdict) => ({
         ...verdict,
         grading,
         winner: grading.flipped ? OTHER_SIDE[verdict.winner] : verdict.winner,

@@ -1,6 +1,7 @@
 // Drawing a question, with its answers and verdicts.
 
 const figure = (value) => String(+value.toFixed(2));
+const percent = (share) => `${Math.round(100 * share)}%`;
 
 function prose(text) {
   const [drawn, plain] = [drawText(text), make("div.written", asWritten(text))];
@@ -17,8 +18,8 @@ function chip(sides) {
   const winners = sides.flatMap((side) => side.winners);
   const heat = (share) => `span.chip.heat-${Math.round(8 * Math.min(Math.max(share, 0), 1))}`;
   if (score !== null) {
-    const [low, high] = sides[0].verdicts[0].grading.scale;
-    return make(heat((score - low) / (high - low)), figure(score));
+    const { scale: [low, high], criteria } = sides[0].verdicts[0].grading;
+    return make(heat((score - low) / (high - low)), criteria ? percent(score) : figure(score));
   }
   if (!winners.length) {
     const checks = sides.flatMap((side) => Object.values(side.answer?.checks ?? {}));
@@ -42,13 +43,24 @@ function drawAnswer(side, showChip) {
   );
 }
 
+function drawCriteria({ criteria, reasons, state }) {
+  return criteria.map(({ text, met }, at) => {
+    const unknown = reasons[at]?.failed && make("span.badge", "no verdict");
+    const result = state === "scored" ? make(`span.chip.heat-${met ? 8 : 0}`, met ? "met" : "not met") : unknown;
+    const words = reasons[at]?.texts.map(prose) ?? (state === "scored" && make("p.hint", "An empty answer meets none."));
+    return make("div", make("p.criterion", result, " ", make("bdi", text)), words);
+  });
+}
+
 function drawVerdict(verdict, model) {
-  const { grading, state } = verdict;
+  const { grading, state, criteria } = verdict;
   const opponent = models[grading.opponent];
   const share = verdict.share != null && ` (${Math.round(100 * verdict.share)}% of the game)`;
   const result = opponent
     ? [name(model), ` ${OUTCOMES[verdict.winner]} against `, name(opponent), share]
-    : `gave ${verdict.score}`;
+    : grading.criteria
+      ? `found ${criteria.filter(({ met }) => met).length} of ${criteria.length} criteria met`
+      : `gave ${verdict.score}`;
   const failure = verdict.error || (state === "missing" ? "Not judged." : "The judge gave no verdict.");
   const orders = verdict.reasons.map(({ swapped, texts, failed }) => {
     const players = swapped === grading.flipped ? [model, opponent] : [opponent, model];
@@ -65,7 +77,7 @@ function drawVerdict(verdict, model) {
       verdict.tags.map((tag) => make("span.badge", tag)),
     ),
     state !== "scored" && make("p.absent", failure),
-    make("div.orders", orders),
+    grading.criteria ? make("div.criteria", drawCriteria(verdict)) : make("div.orders", orders),
   );
 }
 
@@ -139,7 +151,8 @@ function drawRow(chosen, pair) {
     const versus = pair.other && pair.by !== "games" && [" vs ", chip(same.map((item) => item.theirs))];
     return make("span.pair", `Turn ${turn} `, chip(same.map((item) => item.mine)), versus);
   });
-  const signed = lead ? (lead > 0 ? "+" : "−") + figure(Math.abs(lead)) : lead === 0 ? "0" : "–";
+  const size = pair.model.ratings?.criteria ? Math.round(100 * Math.abs(lead)) : figure(Math.abs(lead));
+  const signed = lead ? (lead > 0 ? "+" : "−") + size : lead === 0 ? "0" : "–";
   const row = make(
     "details.question",
     make(

@@ -2,7 +2,7 @@
 // it was written or as it is drawn. Case does not count, and any white space matches any other.
 
 const LONGEST_SEARCH = 500; // In characters. A browser refuses a pattern that is far longer.
-const SEARCHED = ".prose, .written, .thinking, .absent, .gist, .id bdi";
+const SEARCHED = ".prose, .written, .thinking, .absent, .gist, .id bdi, .criterion bdi";
 const BLOCKS = "p, h6, pre, th, td, .prose > small"; // A reader sees a space between two of these.
 const ANY_MARK = /[\s`~*|:-]/; // All that drawing may leave out of a text.
 const INLINE_MARK = /[`*]/;
@@ -49,7 +49,12 @@ function searchFor(typed) {
 
 const checkText = (check) => (Object.keys(check ?? {}).length ? JSON.stringify(check, null, 2) : "");
 const answerTexts = (answer) => [answer?.text, answer?.thinking, answer?.error];
-const verdictTexts = (verdict) => [verdict.error, verdict.reasons.map((order) => order.texts), answerTexts(verdict.opponentAnswer)];
+const verdictTexts = (verdict) => [
+  verdict.error,
+  verdict.criteria.map(({ text }) => text),
+  verdict.reasons.map((order) => order.texts),
+  answerTexts(verdict.opponentAnswer),
+];
 
 function itemTexts(question, { turn, mine, theirs }) {
   return [
