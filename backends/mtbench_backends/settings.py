@@ -16,6 +16,7 @@ Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 # The most sequences that vLLM batches by default, on its largest GPUs.
 DEFAULT_CONCURRENCY = 1024
+SERVING_KEYS = ("tensor_parallel", "vllm_args", "chat_template")
 _MAX_DEPTH = 32
 _PRICE_ONLY_FIELDS = ("service_tier", "prompt_cache_options")
 
@@ -39,9 +40,18 @@ class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     price: tuple[Dollars, Dollars] | None = None  # Per million input and output tokens.
     headers: dict[str, str] = {}
 
+    # For a checkpoint that we serve, in place of the run's. Its identity covers their effect.
+    tensor_parallel: Count | None = None
+    vllm_args: str | None = None
+    chat_template: str | None = None
+
     def __post_init__(self) -> None:
         for name in ("extra", "chat_template_kwargs"):
             force_setattr(self, name, _as_json(getattr(self, name), name))
+
+    def serving_keys(self) -> list[str]:
+        """Those that are set."""
+        return [name for name in SERVING_KEYS if getattr(self, name) is not None]
 
     def affecting_replies(self) -> dict[str, Any]:
         names = ("effort", "extra", "chat_template_kwargs")

@@ -20,7 +20,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import QuestionSettings
 from mtbench_backends.serving.settings import ServingSettings
-from mtbench_backends.settings import CostSettings, Count, Dollars, ModelSettings
+from mtbench_backends.settings import SERVING_KEYS, CostSettings, Count, Dollars, ModelSettings
 
 if TYPE_CHECKING:
     from mtbench_backends.calls import Reply, Request
@@ -161,6 +161,15 @@ class RunSettings(QuestionSettings, ServingSettings, CostSettings):
     judge_price: Annotated[
         tuple[float, float] | None, _help("The judge's dollars a million input and output tokens.")
     ] = None
+    judge_tensor_parallel: Annotated[
+        Count | None, _help("GPUs for a judge that is a checkpoint. Default: --tensor-parallel.")
+    ] = None
+    judge_vllm_args: Annotated[
+        str | None, _help("That judge's arguments for `vllm serve`, in place of --vllm-args.")
+    ] = None
+    judge_chat_template: Annotated[
+        str | None, _help("A Jinja file with that judge's chat template.")
+    ] = None
 
     # By a model's label, its name, or the text that it was written as. Not a flag.
     model: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -177,7 +186,8 @@ class RunSettings(QuestionSettings, ServingSettings, CostSettings):
             given |= {n: getattr(self, n) for n in CANDIDATES_OWN if n != "max_tokens"}
         if role != "helper":
             prefix = "judge_" if role == "judge" else ""
-            names = ModelSettings.__struct_fields__
+            # The plain serving options are no model's own: the pool falls back on them.
+            names = [n for n in ModelSettings.__struct_fields__ if prefix or n not in SERVING_KEYS]
             given |= {n: getattr(self, prefix + n) for n in names if hasattr(self, prefix + n)}
         return {name: value for name, value in given.items() if value is not None}
 

@@ -19,8 +19,8 @@ def quickly(monkeypatch):
 
 
 async def follow(source, steps, activity, idle_seconds):
-    async for checkpoint in watching.watch(
-        [str(source)], ServingSettings(), activity, idle_seconds
+    async for _, checkpoint in watching.watch(
+        [str(source)], ServingSettings(), activity, idle_seconds, lambda found: found.checkpoint
     ):
         steps.append(checkpoint.step)
 

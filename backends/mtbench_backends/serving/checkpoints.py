@@ -49,7 +49,7 @@ class Checkpoint(Struct, frozen=True):
     source: str  # How the user would name this one alone: a path or a hub id.
     path: Path  # The folder with its weights, or with the state that has yet to be merged.
     tokenizer: Path | None = None  # From --tokenizer.
-    template: str | None = None  # From --chat-template.
+    template: str | None = None  # From --chat-template, or the model's own setting.
 
 
 def find_checkpoints(
@@ -71,7 +71,8 @@ class CheckpointFinder:
     def __init__(self, settings: ServingSettings, activity: Activity) -> None:
         self._activity = activity
         self._tokenizer = _fallback_tokenizer(settings.tokenizer) if settings.tokenizer else None
-        self._template = _given_template(settings.chat_template) if settings.chat_template else None
+        file = settings.chat_template
+        self._template = given_template(file, "--chat-template") if file else None
 
     def on_hub(self, name: str) -> Checkpoint:
         if Path(name).expanduser().exists() or glob.has_magic(name):
@@ -199,13 +200,14 @@ def _fallback_tokenizer(name: str) -> Path:
     return folder
 
 
-def _given_template(name: str) -> str:
+def given_template(name: str, setting: str) -> str:
+    """`setting` is what an error calls it."""
     try:
         template = read_template(Path(name).expanduser())
     except OSError as error:
-        raise UsageError(f"--chat-template: cannot read {name}: {error.strerror}") from None
+        raise UsageError(f"{setting}: cannot read {name}: {error.strerror}") from None
     if not template or "messages" not in template:
-        raise UsageError(f"--chat-template: {name} holds no Jinja template that uses `messages`")
+        raise UsageError(f"{setting}: {name} holds no Jinja template that uses `messages`")
     return template
 
 
@@ -217,21 +219,21 @@ class CheckpointReader:
         self._bases: dict[tuple[str, str | None], Path | UsageError] = {}
         self._downloading = threading.Lock()
 
-    def read(self, checkpoint: Checkpoint, *, judge: bool = False) -> Contents:
+    def read(self, checkpoint: Checkpoint) -> Contents:
         """This blocks, and may download a base model."""
         folder = checkpoint.path
         try:
             if not folder.exists():
                 raise UsageError(f"{folder} was deleted before it could be loaded.")
-            if checkpoint.tokenizer and has_tokenizer(folder) and not judge:
+            if checkpoint.tokenizer and has_tokenizer(folder):
                 self._activity.tell("--tokenizer is used only for checkpoints that have none.")
             adapter = adapter_config_in(folder)
             base = folder if adapter is None else self._base_of(folder, adapter)
             places = filter(None, (folder, checkpoint.tokenizer, base))
             own = next(filter(None, map(template_in, places)), None)
-            template = own if own and judge else checkpoint.template or own
+            template = checkpoint.template or own
             if own and template != own:
-                self._activity.tell("--chat-template replaces the template in the checkpoints.")
+                self._activity.tell("A given chat template replaces the one in the checkpoint.")
             return read_contents(folder, base, adapter or {}, checkpoint.tokenizer, template)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or folder}: {error.strerror}") from None

@@ -37,31 +37,39 @@ _NO_LIMIT_SECONDS = 1e9  # The driver's own limit cancels the call.
 
 
 class Cluster:
-    def __init__(self, address: str, group_size: int, activity: Activity) -> None:
+    def __init__(self, address: str, activity: Activity) -> None:
         if importlib.util.find_spec("ray") is None:
             raise UsageError(
                 '--ray needs Ray. In mtbench\'s source folder, run `pip install ".[ray]"`.'
             )
-        self._address, self._group_size, self._activity = address, group_size, activity
+        self.capacity: dict[str, int] = {}
+        self._address, self._activity = address, activity
         self._connecting = threading.Lock()
         self._ray: Any = None
         self._initialised_here = False
         self._undo = contextlib.ExitStack()
 
-    async def acquire(self) -> "RayHost":
+    async def check(self, gpus: int) -> None:
+        """An autoscaler may yet add a node of any size."""
+
+    async def acquire(self, gpus: int) -> "RayHost":
         if self._ray is None:
             # Ray prints the cluster's news to standard output, which is for the results.
             self._undo.enter_context(contextlib.redirect_stdout(sys.stderr))
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await to_thread.run_sync(self._connect, abandon_on_cancel=True)
+                self.capacity = await to_thread.run_sync(self._count_gpus, abandon_on_cancel=True)
         except TimeoutError:
             raise Unavailable(f"no Ray cluster answered at {self._address}") from None
-        options = {"num_gpus": self._group_size, "num_cpus": 0, "max_concurrency": _MAX_CALLS}
+        if max(self.capacity.values(), default=0) < gpus:
+            self._activity.tell(f"No node of the Ray cluster has {gpus} GPU(s); waiting for one.")
+        options = {"num_gpus": gpus, "num_cpus": 0, "max_concurrency": _MAX_CALLS}
         for _ in range(3):  # The actor's node may be lost while it starts.
-            host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), self._group_size)
+            host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), gpus)
             try:
-                await host.call("ready")  # While this waits, an autoscaler can add a node.
+                # While this waits, an autoscaler can add a node.
+                host.node = await host.call("node_id")
                 return host
             except BaseException as error:
                 await host.release()
@@ -90,12 +98,14 @@ class Cluster:
                 except (OSError, RuntimeError, ray.exceptions.RayError) as error:
                     raise Unavailable(f"cannot reach Ray at {self._address}: {error}") from None
                 self._initialised_here = True
-            nodes = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call, unused-ignore]
-            if max(nodes, default=0) < self._group_size:
-                self._activity.tell(
-                    f"No node of the Ray cluster has {self._group_size} GPU(s); waiting for one."
-                )
             self._ray = ray
+
+    def _count_gpus(self) -> dict[str, int]:
+        try:
+            nodes = [node for node in self._ray.nodes() if node["Alive"]]
+        except self._ray.exceptions.RayError as error:
+            raise Unavailable(f"cannot reach Ray at {self._address}: {error}") from None
+        return {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in nodes}
 
 
 class Node:
@@ -107,8 +117,10 @@ class Node:
         self._server_address: ServerAddress | None = None
         self._log: Any = None
 
-    async def ready(self) -> None:
-        pass
+    async def node_id(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
 
     async def start(self, launch: Launch) -> None:
         folder = private_folder()
@@ -142,7 +154,7 @@ class Node:
 
 class RayHost:
     def __init__(self, ray: Any, actor: Any, gpus: int) -> None:
-        self.gpus = gpus
+        self.node, self.gpus = "", gpus  # Its node is known once Ray has placed the actor.
         self.shared: SharedGpu | None = None  # Ray gives us whole GPUs.
         self._ray, self._actor = ray, actor
         self._log = Path()

@@ -114,7 +114,7 @@ def read_contents(
     if not template:
         raise UsageError(
             f"{folder} has no chat template. Give the one that it was trained with: "
-            "--chat-template FILE."
+            "--chat-template FILE, --judge-chat-template FILE, or chat_template in its table."
         )
     files = (place / "generation_config.json" for place in dict.fromkeys((base, folder)))
     generation = [read_json(file) for file in files if file.is_file()]

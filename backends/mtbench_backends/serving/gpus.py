@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import subprocess
+import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from mtbench_backends.serving.host import LocalHost, SharedGpu
 _IDLE_MIB = 1024
 _RECHECK_SECONDS = 1.0
 _RELEASE_SECONDS = 30.0
+_NO_GPU = ""  # Stands for the device of a machine without NVIDIA GPUs.
 
 
 class Gpu(NamedTuple):
@@ -32,59 +34,88 @@ class Gpu(NamedTuple):
 class LocalGpus:
     """Without NVIDIA GPUs there is one host, and the engine picks its own device."""
 
-    def __init__(self, chosen: str | None, group_size: int, activity: Activity) -> None:
+    def __init__(self, chosen: str | None, activity: Activity) -> None:
+        self.capacity: dict[str, int] = {}
         self._chosen = _names(chosen or "")
-        self._group_size = group_size
         self._activity = activity
-        self._groups: list[tuple[str, ...]] = []
-        self._hosts: dict[tuple[str, ...], LocalHost] = {}
+        self._present: list[str] | None = None
+        self._ours: list[str] = []
+        self._hosts: dict[str, LocalHost] = {}  # The latest on each GPU.
+        self._others_mib: dict[str, int] = {}  # What was in use when we last took each.
 
-    async def acquire(self) -> LocalHost:
-        if not self._groups:
-            self._groups = self._choose_groups(await _list_gpus())
-        rechecked = False
+    async def check(self, gpus: int) -> None:
+        await self._require(gpus)
+
+    async def acquire(self, gpus: int) -> LocalHost:
+        if not (present := await self._require(gpus)):
+            while not self._is_free(_NO_GPU):
+                await asyncio.sleep(0.05)
+            self._hosts[_NO_GPU] = LocalHost(0, {})
+            return self._hosts[_NO_GPU]
+        await self._choose(present, gpus)
         while True:
-            hosts = self._hosts
-            free = [group for group in self._groups if group not in hosts or hosts[group].released]
-            # Another job may have taken a GPU since we last looked.
-            gpus = await _list_gpus() if free and free[0] else []
-            shared = {group: _fullest_if_busy(group, gpus) for group in free}
-            if idle := [group for group in free if not shared[group]]:
-                return self._take(idle[0], None)
-            # The memory of a server that we have just stopped may still show.
-            if free and self._chosen and (rechecked or free[0] not in hosts):
-                return self._take(free[0], shared[free[0]])
-            rechecked = bool(free)
-            await asyncio.sleep(_RECHECK_SECONDS if free else 0.05)
+            while sum(map(self._is_free, self._ours)) < gpus:
+                await asyncio.sleep(0.05)
+            if host := await self._take_when_ready(gpus):
+                return host
 
     async def close(self) -> None:
-        await asyncio.gather(*(host.release() for host in self._hosts.values()))
+        await asyncio.gather(*(host.release() for host in set(self._hosts.values())))
 
-    def _take(self, group: tuple[str, ...], shared: SharedGpu | None) -> LocalHost:
+    async def _require(self, gpus: int) -> list[str]:
+        """The GPUs that we may use, busy or not."""
+        if self._present is None:
+            self._present = _usable(self._chosen, await _list_gpus())
+        if 0 < len(self._present) < gpus:
+            raise UsageError(
+                f"a tensor parallel size of {gpus} needs more GPUs than the "
+                f"{len(self._present)} that this run may use ({','.join(self._present)})"
+            )
+        return self._present
+
+    async def _choose(self, present: list[str], gpus: int) -> None:
+        """The choice is made once, as a GPU that falls idle later may be a restarting trainer's."""
+        listed = [] if self._ours or self._chosen else await _list_gpus()
+        ours = self._ours or [name for name in present if _is_idle(name, listed)]
+        busy = [name for name in present if name not in ours]
+        if len(ours) < gpus:
+            raise Unavailable(
+                f"too few idle GPUs (busy: {','.join(busy)}). Wait, or share with "
+                f"--gpus {','.join((ours + busy)[:gpus])}"
+            )
+        if busy:
+            self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
+        self._ours, self.capacity = ours, {LocalHost.node: len(ours)}
+
+    async def _take_when_ready(self, gpus: int) -> LocalHost | None:
+        """Idle GPUs, or else busy ones that the user chose. None if our servers took them first."""
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while True:
+            listed = await _list_gpus()  # Another job may have taken a GPU since we last looked.
+            if len(free := list(filter(self._is_free, self._ours))) < gpus:
+                return None
+            if len(idle := [name for name in free if _is_idle(name, listed)]) >= gpus:
+                return self._take(idle[:gpus], listed)
+            # The memory of a server that we have just stopped may still show.
+            stopping = any(
+                _used_mib(name, listed) > self._others_mib[name] + _IDLE_MIB
+                for name in free[:gpus]
+                if name in self._others_mib
+            )
+            if self._chosen and not (stopping and time.monotonic() < deadline):
+                return self._take(free[:gpus], listed)
+            await asyncio.sleep(_RECHECK_SECONDS)
+
+    def _take(self, group: list[str], listed: list[Gpu]) -> LocalHost:
         # CUDA's own order is fastest first, which on a mixed machine is not nvidia-smi's.
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(group), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        self._hosts[group] = LocalHost(len(group), visible if group else {}, shared)
-        return self._hosts[group]
+        host = LocalHost(len(group), visible, _fullest_if_busy(group, listed))
+        self._hosts |= dict.fromkeys(group, host)
+        self._others_mib |= {name: _used_mib(name, listed) for name in group}
+        return host
 
-    def _choose_groups(self, gpus: list[Gpu]) -> list[tuple[str, ...]]:
-        """Called once, as a GPU that falls idle later may be a restarting trainer's."""
-        size = self._group_size
-        if not (names := _usable(self._chosen, size, gpus)):
-            return [()]
-        if busy := [name for name in names if not (self._chosen or _is_idle(name, gpus))]:
-            names = [name for name in names if name not in busy]
-            if len(names) < size:
-                raise Unavailable(
-                    f"too few idle GPUs (busy: {','.join(busy)}). Wait, or share one with "
-                    f"--gpus {busy[0]}"
-                )
-            self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
-        return [tuple(names[i : i + size]) for i in range(0, len(names) - size + 1, size)]
-
-
-async def check_gpus(chosen: str | None, group_size: int) -> None:
-    """Raise if this machine lacks the chosen GPUs. Busy ones count as present."""
-    _usable(_names(chosen or ""), group_size, await _list_gpus())
+    def _is_free(self, name: str) -> bool:
+        return name not in self._hosts or self._hosts[name].released
 
 
 async def gpus_to_share(index: int, count: int) -> str | None:
@@ -113,7 +144,7 @@ async def waiting_for_memory_release(chosen: str | None) -> AsyncIterator[None]:
                     await asyncio.sleep(0.2)
 
 
-def _usable(chosen: list[str], group_size: int, gpus: list[Gpu]) -> list[str]:
+def _usable(chosen: list[str], gpus: list[Gpu]) -> list[str]:
     visible = _visible(gpus)
     allowed = {*visible, *(g.number for g in gpus if any(map(g.has_name, visible)))}
     allowed |= {gpu.uuid for gpu in gpus if gpu.number in allowed}
@@ -121,10 +152,7 @@ def _usable(chosen: list[str], group_size: int, gpus: list[Gpu]) -> list[str]:
         if name not in allowed and (gpus or "CUDA_VISIBLE_DEVICES" in os.environ):
             shown = ",".join(visible) or "none"
             raise UsageError(f"--gpus: {name} is not among the visible GPUs ({shown})")
-    names = chosen or visible
-    if 0 < len(names) < group_size:
-        raise UsageError(f"--tensor-parallel {group_size} needs more GPUs than {','.join(names)}")
-    return names
+    return chosen or visible
 
 
 def _visible(gpus: list[Gpu]) -> list[str]:
@@ -137,11 +165,15 @@ def _names(listed: str) -> list[str]:
     return list(dict.fromkeys(listed.replace(",", " ").split()))
 
 
+def _used_mib(name: str, gpus: list[Gpu]) -> int:
+    return max((gpu.used_mib for gpu in gpus if gpu.has_name(name)), default=0)
+
+
 def _is_idle(name: str, gpus: list[Gpu]) -> bool:
-    return all(gpu.used_mib <= _IDLE_MIB for gpu in gpus if gpu.has_name(name))
+    return _used_mib(name, gpus) <= _IDLE_MIB
 
 
-def _fullest_if_busy(group: tuple[str, ...], gpus: list[Gpu]) -> SharedGpu | None:
+def _fullest_if_busy(group: list[str], gpus: list[Gpu]) -> SharedGpu | None:
     busy = [
         SharedGpu(gpu.number, gpu.total_mib << 20, (gpu.total_mib - gpu.used_mib) << 20)
         for gpu in gpus

@@ -71,6 +71,7 @@ class ServerAddress(NamedTuple):
 
 
 class Host(Protocol):
+    node: str  # The machine that it is on.
     gpus: int
     shared: SharedGpu | None  # The fullest of its GPUs, if another job is using any.
 
@@ -89,13 +90,20 @@ class Host(Protocol):
 
 
 class Hosts(Protocol):
-    async def acquire(self) -> Host:
-        """Wait for a free group of GPUs."""
+    capacity: dict[str, int]  # The GPUs of each node, as last seen. Other jobs may hold some.
+
+    async def check(self, gpus: int) -> None:
+        """Raise if there can never be a group of this size."""
+
+    async def acquire(self, gpus: int) -> Host:
+        """Wait for a free group of GPUs on one node."""
 
     async def close(self) -> None: ...
 
 
 class LocalHost:
+    node = "local"
+
     def __init__(
         self, gpus: int, environment: dict[str, str], shared: SharedGpu | None = None
     ) -> None:

@@ -4,20 +4,21 @@ from pathlib import Path
 from typing import Self
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.contract import Model
 from mtbench_backends.network import Network
-from mtbench_backends.serving.checkpoints import Checkpoint, CheckpointFinder
-from mtbench_backends.serving.gpus import LocalGpus, check_gpus
+from mtbench_backends.serving.checkpoints import Checkpoint, CheckpointFinder, given_template
+from mtbench_backends.serving.gpus import LocalGpus
 from mtbench_backends.serving.host import Hosts
 from mtbench_backends.serving.loader import Loader
 from mtbench_backends.serving.scheduler import GpuClient, GpuScheduler
 from mtbench_backends.serving.served import Served, ServedOptions
 from mtbench_backends.serving.server import START_SECONDS
 from mtbench_backends.serving.settings import ServingSettings
-from mtbench_backends.serving.spec_builder import SpecBuilder
+from mtbench_backends.serving.spec_builder import SpecBuilder, engine_settings
 from mtbench_backends.settings import ModelSettings
 
 # How long a server that nobody wants is kept. A trainer's next save may be worth waiting for.
@@ -43,8 +44,15 @@ class Pool:
             raise UsageError("--gpus names this machine's GPUs, and with --ray the cluster chooses")
         self._loader = Loader(network, activity, log_folder.absolute())
         linger = WATCHING_LINGER_SECONDS if watching else LINGER_SECONDS
-        self._scheduler = GpuScheduler(self._hosts(), self._loader, activity, linger)
-        self._spec_builder = SpecBuilder(settings, self._scheduler, activity)
+        hosts = self._hosts()
+        self._scheduler = GpuScheduler(hosts, self._loader, activity, linger)
+        self._spec_builder = SpecBuilder(settings, hosts, self._scheduler, activity)
+        self._templates: dict[
+            str, str
+        ] = {}  # By file. One that is edited counts from the next run.
+        engine_settings(
+            settings, ModelSettings(), ""
+        )  # Refuses the run's settings if they are bad.
 
     async def __aenter__(self) -> Self:
         return self
@@ -52,14 +60,18 @@ class Pool:
     async def __aexit__(self, *exception: object) -> None:
         await self._scheduler.close()
 
-    async def check(self) -> None:
-        """Raise if the settings could serve no checkpoint. Nothing is started."""
+    async def check(self, own: ModelSettings, label: str) -> None:
+        """Raise if no checkpoint could be served with these settings. Nothing is started."""
         settings = self._settings
-        self._spec_builder.check_engine()
-        if not settings.ray:
-            await check_gpus(settings.gpus, settings.tensor_parallel)
+        await self._spec_builder.check_machine(engine_settings(settings, own, label))
         # Making a finder checks --tokenizer and --chat-template.
         await to_thread.run_sync(CheckpointFinder, settings, self._activity, abandon_on_cancel=True)
+        self._own_template(own, label)
+
+    def with_own_template(self, checkpoint: Checkpoint, own: ModelSettings) -> Checkpoint:
+        if own.chat_template is None:
+            return checkpoint
+        return replace(checkpoint, template=self._own_template(own, checkpoint.label))
 
     def model(
         self,
@@ -72,9 +84,12 @@ class Pool:
     ) -> Model:
         """With `own_sampling`, the checkpoint's generation config is part of its identity."""
         seconds = max(START_SECONDS, model_settings.wait or 0)
-        client = GpuClient(self._loader.register_checkpoint(), checkpoint.label, judge, seconds)
+        engine = engine_settings(self._settings, model_settings, checkpoint.label)
+        checkpoint = self.with_own_template(checkpoint, model_settings)
+        order = self._loader.register_checkpoint()
+        client = GpuClient(order, checkpoint.label, judge, engine.tensor_parallel, seconds)
         return Served(
-            ServedOptions(checkpoint, revision, model_settings, own_sampling),
+            ServedOptions(checkpoint, revision, model_settings, engine, own_sampling),
             client,
             self._spec_builder,
             self._scheduler,
@@ -93,13 +108,20 @@ class Pool:
             f"{share:.0%} of {device} time spent generating"
         )
 
+    def _own_template(self, own: ModelSettings, label: str) -> str | None:
+        if not (file := own.chat_template):
+            return None
+        if file not in self._templates:
+            self._templates[file] = given_template(file, f"chat_template of {label}")
+        return self._templates[file]
+
     def _hosts(self) -> Hosts:
         settings = self._settings
         if settings.ray:
             from mtbench_backends.serving.cluster import Cluster
 
-            return Cluster(settings.ray, settings.tensor_parallel, self._activity)
-        return LocalGpus(settings.gpus, settings.tensor_parallel, self._activity)
+            return Cluster(settings.ray, self._activity)
+        return LocalGpus(settings.gpus, self._activity)
 
 
 def _count(number: int, noun: str) -> str:

@@ -2,14 +2,15 @@
 
 Waiting models are served in order of creation. A model that holds a lease but has no call in flight
 gives way to one that waits, so models that call each other in turn cannot deadlock, however few
-GPUs there are.
+GPUs there are. No model takes the GPUs that an earlier one waits for, so small models cannot starve
+a large one.
 """
 
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 
 from mtbench_backends.activity import Activity
@@ -29,8 +30,9 @@ _TICK_SECONDS = 0.05
 class HeldHost:
     """A host that we hold, and the server that runs on it."""
 
-    def __init__(self, host: Host, loader: Loader) -> None:
-        self.gpus = host.gpus
+    def __init__(self, host: Host, size: int, loader: Loader) -> None:
+        self.node, self.gpus = host.node, host.gpus
+        self.size = size  # The GPUs that were asked for. A machine with none has a host even so.
         self.spec: ServerSpec | None = None  # Of the latest load, finished or not.
         self.broken = False
         self._calls: set[asyncio.Timeout] = set()
@@ -117,6 +119,7 @@ class GpuClient:
     order: int
     label: str
     judge: bool
+    size: int  # The GPUs of its server.
     start_seconds: float
     calls: int = 0  # Including those that wait for the lease.
     last_call: float = 0.0
@@ -147,11 +150,11 @@ class GpuScheduler:
         self._waiting: dict[GpuClient, tuple[ServerSpec, asyncio.Future[Lease]]] = {}
         self._expected: dict[GpuClient, float] = {}  # Until when each may ask for a lease.
         self._ticking: asyncio.Task[None] | None = None
-        self._acquiring: asyncio.Task[None] | None = None
+        self._acquiring: dict[int, asyncio.Task[None]] = {}  # By size.
+        self._most_held = 0  # GPUs at one time.
         self._tasks: set[asyncio.Task[None]] = set()
         self._counted_at = time.monotonic()
-        self._no_host: Error | None = None
-        self._no_host_until = 0.0
+        self._no_host: dict[int, tuple[Error, float]] = {}  # By size: why, and when last raised.
 
     async def lease(self, client: GpuClient, spec: ServerSpec) -> Lease:
         self._ticking = self._ticking or asyncio.create_task(self._tick())
@@ -159,10 +162,12 @@ class GpuScheduler:
             self._retire(lease.host)
         elif lease:
             return lease
-        if self._no_host and not self._held_hosts and time.monotonic() < self._no_host_until:
-            # Repeat the error, or each checkpoint in turn would sit through the same long wait.
-            self._no_host_until = time.monotonic() + _REMEMBER_NO_HOST_SECONDS
-            raise self._no_host
+        if client.size in self._no_host and not self._held_hosts:
+            error, raised_at = self._no_host[client.size]
+            if time.monotonic() < raised_at + _REMEMBER_NO_HOST_SECONDS:
+                # Repeat the error, or each checkpoint in turn would sit through the same long wait.
+                self._no_host[client.size] = error, time.monotonic()
+                raise error
         if client not in self._waiting:
             self._expected.pop(client, None)
             self._waiting[client] = spec, asyncio.get_running_loop().create_future()
@@ -193,7 +198,7 @@ class GpuScheduler:
             granted.cancel()
         self._waiting.clear()
         self._leases.clear()
-        for task in filter(None, (self._ticking, self._acquiring)):
+        for task in filter(None, (self._ticking, *self._acquiring.values())):
             task.cancel()
             self._tasks.add(task)
         for host in list(self._held_hosts):
@@ -220,24 +225,57 @@ class GpuScheduler:
         for client in [client for client in self._leases if self._should_release(client, now)]:
             del self._leases[client]
 
-        # With one host the judge takes its turn after the answers. With several it gets its own.
-        judge_last = len(self._held_hosts) < 2
-        unserved = False
-        for client in sorted(self._waiting, key=lambda c: (c.judge == judge_last, c.order)):
-            deferred = client.judge and judge_last and self._expected and self._free_hosts()
-            if not deferred and not self._grant(client):
-                unserved = True
-
-        if unserved and not self._acquiring:
-            self._acquiring = asyncio.create_task(self._acquire())
-        if self._acquiring and not self._waiting:
-            self._acquiring.cancel()
-            self._track(self._acquiring)
-            self._acquiring = None
-        if not (self._waiting or self._expected):
+        sizes = self._place_waiting()
+        for size in sizes - self._acquiring.keys():
+            self._acquiring[size] = asyncio.create_task(self._acquire(size))
+        for size in self._acquiring.keys() - sizes:
+            self._acquiring[size].cancel()
+            self._track(self._acquiring.pop(size))
+        # A candidate that still waits has no use for the free hosts, and may need their GPUs.
+        if not self._expected or any(not client.judge for client in self._waiting):
             for host in self._free_hosts():
                 if now - self._held_hosts[host] > self._linger_seconds:
                     self._retire(host)
+
+    def _place_waiting(self) -> set[int]:
+        """Grant leases in order, and set GPUs aside for the rest. Gives the sizes to acquire."""
+        capacity = Counter(self._hosts.capacity) | _gpus_by_node(self._held_hosts)
+        room = capacity - _gpus_by_node({lease.host for lease in self._leases.values()})
+        judge_last = not self._judges_fit_beside_candidates()
+        sizes, blocked_size = set[int](), 0
+        for client in sorted(self._waiting, key=lambda c: (c.judge == judge_last, c.order)):
+            size, spec = client.size, self._waiting[client][0]
+            if client.judge and judge_last and self._expected and self._free_hosts():
+                continue
+            if size >= blocked_size and (lease := self._lease_to_share(client, spec)):
+                self._grant(client, lease)
+            elif blocked_size:
+                continue
+            elif free := [h for h in self._free_hosts() if h.size == size <= room[h.node]]:
+                host = max(free, key=lambda host: _reuse_score(host.spec, spec))
+                server = host.load(spec, client.label, client.start_seconds)
+                self._grant(client, Lease(host, server, client))
+                room[host.node] -= size
+            else:
+                sizes.add(size)
+                if nodes := [node for node in room if room[node] >= size]:
+                    unused = room - _gpus_by_node(self._free_hosts())
+                    room[max(nodes, key=unused.__getitem__)] -= size
+                elif size <= max(capacity.values(), default=0):  # It fits once others are done.
+                    blocked_size = size
+        for host in self._free_hosts():  # Stop the servers on GPUs that were set aside.
+            if host.size > room[host.node]:
+                self._retire(host)
+            else:
+                room[host.node] -= host.size
+        return sizes
+
+    def _judges_fit_beside_candidates(self) -> bool:
+        """If so, they get GPUs of their own. If not, they take their turn after the answers."""
+        clients = {*self._leases, *self._waiting, *self._expected}
+        judges = sum(client.size for client in clients if client.judge)
+        candidate = max((client.size for client in clients if not client.judge), default=0)
+        return judges + candidate <= self._most_held
 
     def _should_release(self, client: GpuClient, now: float) -> bool:
         if client.calls or now - client.last_call < GRACE_SECONDS:
@@ -253,17 +291,9 @@ class GpuScheduler:
             not other.calls and now - other.last_call > IDLE_SECONDS for other in self._leases
         )
 
-    def _grant(self, client: GpuClient) -> bool:
-        spec, granted = self._waiting[client]
-        if (lease := self._lease_to_share(client, spec)) is None:
-            if not (free := self._free_hosts()):
-                return False
-            host = max(free, key=lambda host: _reuse_score(host.spec, spec))
-            lease = Lease(host, host.load(spec, client.label, client.start_seconds), client)
+    def _grant(self, client: GpuClient, lease: Lease) -> None:
         self._leases[client] = lease
-        del self._waiting[client]
-        granted.set_result(lease)
-        return True
+        self._waiting.pop(client)[1].set_result(lease)
 
     def _lease_to_share(self, client: GpuClient, spec: ServerSpec) -> Lease | None:
         """A lease to share: an adapter's on the same base, or a self-judging model's own."""
@@ -278,29 +308,30 @@ class GpuScheduler:
         taken = {lease.host for lease in self._leases.values()}
         return [host for host in self._held_hosts if host not in taken]
 
-    async def _acquire(self) -> None:
+    async def _acquire(self, size: int) -> None:
         try:
-            waiting = self._activity.waiting_for("a GPU")
+            waiting = self._activity.waiting_for("a GPU" if size == 1 else f"{size} GPUs")
             with contextlib.nullcontext() if self._held_hosts else waiting:
-                host = await self._next_host()
+                host = await self._next_host(size)
             self._count_time()
-            self._held_hosts[HeldHost(host, self._loader)] = time.monotonic()
+            self._held_hosts[HeldHost(host, size, self._loader)] = time.monotonic()
+            self._most_held = max(self._most_held, _gpus_by_node(self._held_hosts).total())
         except Error as error:
-            self._no_host, self._no_host_until = error, time.monotonic() + _REMEMBER_NO_HOST_SECONDS
-            for _, granted in self._waiting.values():
-                granted.set_exception(error)
-            self._waiting.clear()
-        self._acquiring = None
+            self._no_host[size] = error, time.monotonic()
+            for client in [client for client in self._waiting if client.size == size]:
+                self._waiting.pop(client)[1].set_exception(error)
+        self._acquiring.pop(size, None)
         self._assign()
 
-    async def _next_host(self) -> Host:
+    async def _next_host(self, size: int) -> Host:
         while True:
             had_none = not self._held_hosts
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(NO_GPU_SECONDS):
-                    return await self._hosts.acquire()
+                    return await self._hosts.acquire(size)
             if had_none:
-                raise Unavailable(f"no GPU became free in {NO_GPU_SECONDS:g} s")
+                wanted = "GPU" if size == 1 else f"group of {size} GPUs"
+                raise Unavailable(f"no {wanted} became free in {NO_GPU_SECONDS:g} s")
 
     def _retire(self, host: HeldHost) -> None:
         host.give_up()
@@ -324,6 +355,10 @@ class GpuScheduler:
                 self._held_hosts[host] = now
             self.held_seconds += seconds
             self.generating_seconds += seconds if host.is_generating else 0.0
+
+
+def _gpus_by_node(hosts: Iterable[HeldHost]) -> Counter[str]:
+    return Counter(host.node for host in hosts for _ in range(host.size))
 
 
 def _reuse_score(loaded: ServerSpec | None, wanted: ServerSpec) -> int:

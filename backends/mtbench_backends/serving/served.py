@@ -16,7 +16,7 @@ from mtbench_backends.serving.checkpoints import Checkpoint
 from mtbench_backends.serving.scheduler import GpuClient, GpuScheduler, Lease
 from mtbench_backends.serving.server import EngineServer, FailedStart
 from mtbench_backends.serving.spec import BESIDE_CALLS, REPLY_START, ServerSpec
-from mtbench_backends.serving.spec_builder import SpecBuilder
+from mtbench_backends.serving.spec_builder import EngineSettings, SpecBuilder
 from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.conversation_check import TOOLS, ignored
@@ -130,6 +130,7 @@ class ServedOptions(NamedTuple):
     checkpoint: Checkpoint
     revision: str | None
     settings: ModelSettings
+    engine: EngineSettings
     own_sampling: bool
 
 
@@ -145,7 +146,7 @@ class Served(Model):
         network: Network,
         activity: Activity,
     ) -> None:
-        self._checkpoint, self._revision, self._settings, self._own_sampling = options
+        self._checkpoint, self._revision, self._settings, self._engine, self._own_sampling = options
         self.slots = asyncio.Semaphore(self._settings.concurrency or DEFAULT_CONCURRENCY)
         self._client, self._spec_builder, self._scheduler = client, spec_builder, scheduler
         self._network, self._activity = network, activity
@@ -168,7 +169,8 @@ class Served(Model):
         return spec.engine == "vllm" and not spec.thinking.certain
 
     async def check(self) -> None:
-        await self._spec_builder.check(self._checkpoint, self._client)
+        await self._spec_builder.check_machine(self._engine)
+        await self._spec_builder.read(self._checkpoint)
 
     async def __call__(self, request: Request) -> Reply:
         if request.tools:
@@ -198,7 +200,7 @@ class Served(Model):
         async with self._identifying:
             if self._spec is None:
                 self._spec = await self._spec_builder.build(
-                    self._checkpoint, self._revision, self._settings, self._client
+                    self._checkpoint, self._revision, self._settings, self._engine, self._client
                 )
         return self._spec
 

@@ -19,7 +19,10 @@ class ServingSettings:
             "of a busy one only what is needed. Default: the idle ones in CUDA_VISIBLE_DEVICES."
         ),
     ] = None
-    tensor_parallel: Annotated[int, Meta(gt=0, description="GPUs for each vLLM server.")] = 1
+    tensor_parallel: Annotated[
+        int,
+        Meta(gt=0, description="GPUs for each vLLM server, unless a model has its own setting."),
+    ] = 1
     vllm_args: Annotated[
         str, Meta(description="More arguments for `vllm serve`, as one quoted string.")
     ] = ""

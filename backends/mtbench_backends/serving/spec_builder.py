@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import math
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyio import to_thread
 
@@ -14,7 +14,7 @@ from mtbench_backends.errors import UsageError
 from mtbench_backends.serving import hub
 from mtbench_backends.serving.checkpoints import Checkpoint, CheckpointReader
 from mtbench_backends.serving.contents import Contents
-from mtbench_backends.serving.host import Engine, program_for
+from mtbench_backends.serving.host import Engine, Hosts, program_for
 from mtbench_backends.serving.scheduler import GRACE_SECONDS, GpuClient, GpuScheduler
 from mtbench_backends.serving.settings import ServingSettings
 from mtbench_backends.serving.spec import ServerSpec
@@ -24,61 +24,70 @@ from mtbench_backends.serving.weights import cached_hash, hash_file
 from mtbench_backends.settings import ModelSettings
 
 
+class EngineSettings(NamedTuple):
+    """How one model's engine is started."""
+
+    engine: Engine
+    vllm_args: VllmArgs
+    tensor_parallel: int
+
+
+def engine_settings(run: ServingSettings, own: ModelSettings, label: str) -> EngineSettings:
+    """A model's own settings take the place of the run's."""
+    gpus = own.tensor_parallel or run.tensor_parallel
+    if own.vllm_args is None:
+        vllm_args = VllmArgs(run.vllm_args)
+    else:
+        vllm_args = VllmArgs(own.vllm_args, f"vllm_args of {label}")
+    if not (vllm_args.words or run.ray or gpus > 1):
+        return EngineSettings(run.engine or _installed_engine(), vllm_args, gpus)
+    if run.engine == "transformers":
+        raise UsageError(
+            "--vllm-args, --tensor-parallel and --ray need --engine vllm, also for a single model"
+        )
+    return EngineSettings("vllm", vllm_args, gpus)
+
+
 class SpecBuilder:
     def __init__(
-        self, settings: ServingSettings, scheduler: GpuScheduler, activity: Activity
+        self, settings: ServingSettings, hosts: Hosts, scheduler: GpuScheduler, activity: Activity
     ) -> None:
-        self._settings = settings
+        self._settings, self._hosts = settings, hosts
         self._scheduler = scheduler
         self._activity = activity
-        self._vllm_args = VllmArgs(settings.vllm_args)
-        self._needs_vllm = bool(settings.vllm_args or settings.ray or settings.tensor_parallel > 1)
-        if self._needs_vllm and settings.engine == "transformers":
-            raise UsageError("--vllm-args, --tensor-parallel and --ray need --engine vllm")
         self._reader = CheckpointReader(activity)
         # Both locks are first come, first served, which keeps the models in their order.
         self._reading = asyncio.Lock()
         self._hashing = asyncio.Lock()
 
-    def check_engine(self) -> None:
+    async def check_machine(self, engine: EngineSettings) -> None:
+        """Raise if it lacks the engine or the GPUs."""
         if not self._settings.ray:  # Only the cluster's nodes need an engine.
-            program_for(self._engine)
-
-    async def check(self, checkpoint: Checkpoint, client: GpuClient) -> None:
-        self.check_engine()
-        await self._read(checkpoint, client)
+            program_for(engine.engine)
+        await self._hosts.check(engine.tensor_parallel)
 
     async def build(
         self,
         checkpoint: Checkpoint,
         revision: str | None,
         settings: ModelSettings,
+        engine: EngineSettings,
         client: GpuClient,
     ) -> ServerSpec:
         self._scheduler.expect(client, math.inf)
         try:
-            contents = await self._read(checkpoint, client)
+            contents = await self.read(checkpoint)
             # Two models may be given one revision, so it takes the name to tell them apart.
             stated = revision and f"{checkpoint.source}#{revision}"
             hashes = await self._hashes(contents, stated, client)
         finally:
             self._scheduler.expect(client, GRACE_SECONDS)
-        thinking = thinking_in(contents.template, self._template_variables(settings))
-        gpus = self._settings.tensor_parallel
-        return ServerSpec(contents, hashes, self._engine, self._vllm_args, gpus, thinking)
+        thinking = thinking_in(contents.template, _template_variables(settings, engine))
+        return ServerSpec(contents, hashes, *engine, thinking)
 
-    def _template_variables(self, settings: ModelSettings) -> dict[str, Any]:
-        """The chat template's variables, merged as the engine will merge them."""
-        variables = self._vllm_args.template_variables
-        effort = settings.extra.get("reasoning_effort") or settings.effort
-        if effort and self._engine == "vllm":
-            variables |= {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-        given = settings.extra.get("chat_template_kwargs", settings.chat_template_kwargs)
-        return variables | (given if isinstance(given, dict) else {})
-
-    async def _read(self, checkpoint: Checkpoint, client: GpuClient) -> Contents:
+    async def read(self, checkpoint: Checkpoint) -> Contents:
         async with self._reading:
-            read = partial(self._reader.read, checkpoint, judge=client.judge)
+            read = partial(self._reader.read, checkpoint)
             return await to_thread.run_sync(read, abandon_on_cancel=True)
 
     async def _hashes(
@@ -108,12 +117,20 @@ class SpecBuilder:
             contents.check_unchanged()
         return hashes
 
-    @cached_property
-    def _engine(self) -> Engine:
-        if self._settings.engine or self._needs_vllm:
-            return self._settings.engine or "vllm"
-        try:
-            program_for("vllm")
-        except UsageError:
-            return "transformers"
-        return "vllm"
+
+def _template_variables(settings: ModelSettings, engine: EngineSettings) -> dict[str, Any]:
+    """The chat template's variables, merged as the engine will merge them."""
+    variables = engine.vllm_args.template_variables
+    effort = settings.extra.get("reasoning_effort") or settings.effort
+    if effort and engine.engine == "vllm":
+        variables |= {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+    given = settings.extra.get("chat_template_kwargs", settings.chat_template_kwargs)
+    return variables | (given if isinstance(given, dict) else {})
+
+
+def _installed_engine() -> Engine:
+    try:
+        program_for("vllm")
+    except UsageError:
+        return "transformers"
+    return "vllm"

@@ -16,10 +16,10 @@ from mtbench_backends.serving.host import SharedGpu
 _RESERVED = {
     "model|served-model-name|host|port|uds|api-key": "mtbench sets it",
     "generation-config|override-generation-config": "MT-Bench fixes the sampling",
-    "tensor-parallel-size|tp": "use --tensor-parallel",
+    "tensor-parallel-size|tp": "use --tensor-parallel, --judge-tensor-parallel or a model's table",
     "data-parallel-size|dp": "each GPU gets its own server",
     "tokenizer": "use --tokenizer",
-    "chat-template": "use --chat-template",
+    "chat-template": "use --chat-template, --judge-chat-template or a model's table",
     "worker-extension-cls": "mtbench sets it",
     "config": "write its settings out as arguments",
 }
@@ -47,11 +47,12 @@ _LEFT_FREE = 0.1  # Of the whole GPU, since the other job's peaks are higher tha
 
 
 class VllmArgs:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, setting: str = "--vllm-args") -> None:
+        """`setting` is what an error calls them."""
         try:
             words = shlex.split(text)
         except ValueError as error:
-            raise UsageError(f"--vllm-args: {str(error).lower()}") from None
+            raise UsageError(f"{setting}: {str(error).lower()}") from None
         self.words: list[str] = []
         options: dict[str, list[str]] = {}
         values: list[str] | None = None
@@ -59,11 +60,11 @@ class VllmArgs:
             if re.match(r"--?[A-Za-z]", word):
                 flag, _, word = word.partition("=")
                 self.words.append(flag)
-                values = options[_checked_name(flag)] = []
+                values = options[_checked_name(flag, setting)] = []
                 if not word:
                     continue
             if values is None:
-                raise UsageError(f"--vllm-args: expected an option such as --dtype, not {word}")
+                raise UsageError(f"{setting}: expected an option such as --dtype, not {word}")
             # The server runs in another folder, and a file's content is what counts.
             file = Path(word) if len(word) < 255 and re.search(r"[./]", word) else None
             self.words.append(str(file.absolute()) if file and file.exists() else word)
@@ -84,11 +85,11 @@ class VllmArgs:
         return {}
 
 
-def _checked_name(flag: str) -> str:
+def _checked_name(flag: str, setting: str) -> str:
     name = flag.lstrip("-").replace("_", "-")
     for names, reason in _RESERVED.items():
         if re.fullmatch(names, name):
-            raise UsageError(f"--vllm-args cannot set {flag}: {reason}")
+            raise UsageError(f"{setting} cannot set {flag}: {reason}")
     return name
 
 

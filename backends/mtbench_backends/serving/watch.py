@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,40 +27,56 @@ _WEIGHTS = (".safetensors", ".bin")
 _SAVED = (*_WEIGHTS, ".pt", ".json", ".jinja", ".model", ".tiktoken")
 
 
+class Found(NamedTuple):
+    source: str  # The watched folder or glob that holds it.
+    checkpoint: Checkpoint
+
+
 async def watch(
-    sources: Iterable[str], settings: ServingSettings, activity: Activity, idle_seconds: float
-) -> AsyncIterator[Checkpoint]:
+    sources: Iterable[str],
+    settings: ServingSettings,
+    activity: Activity,
+    idle_seconds: float,
+    with_own_template: Callable[[Found], Checkpoint],
+) -> AsyncIterator[Found]:
     """Yields each checkpoint once for each time it is saved, until `idle_seconds` pass with none.
 
     Those that never became usable come last, so that they are reported like any other.
     """
     watcher = await to_thread.run_sync(
-        _Watcher, list(sources), settings, activity, abandon_on_cancel=True
+        _Watcher, list(sources), settings, activity, with_own_template, abandon_on_cancel=True
     )
     while True:
         scan = await to_thread.run_sync(watcher.scan, abandon_on_cancel=True)
-        for checkpoint in scan.ready:
-            yield checkpoint
+        for found in scan.ready:
+            yield found
         if watcher.idle_seconds() >= idle_seconds and not scan.still_saving:
             break
         await asyncio.sleep(POLL_SECONDS)
-    for checkpoint in scan.unusable:
-        yield checkpoint
+    for found in scan.unusable:
+        yield found
     if scan.empty_sources:
         raise no_checkpoints(scan.empty_sources[0])
 
 
 class _Scan(NamedTuple):
-    ready: list[Checkpoint]  # Those that have become usable since the last scan.
-    unusable: list[Checkpoint]
+    ready: list[Found]  # Those that have become usable since the last scan.
+    unusable: list[Found]
     still_saving: bool
     empty_sources: list[str]  # Those in which no scan has found a checkpoint.
 
 
 class _Watcher:
-    def __init__(self, sources: list[str], settings: ServingSettings, activity: Activity) -> None:
+    def __init__(
+        self,
+        sources: list[str],
+        settings: ServingSettings,
+        activity: Activity,
+        with_own_template: Callable[[Found], Checkpoint],
+    ) -> None:
+        self._with_own_template = with_own_template
         self._empty_sources = list(sources)
-        self._unusable: list[Checkpoint] = []  # At the last scan.
+        self._unusable: list[Found] = []  # At the last scan.
         self._sources = sources
         self._activity = activity
         self._finder = CheckpointFinder(settings, activity)
@@ -91,14 +107,15 @@ class _Watcher:
                 yielded = self._yielded.get(checkpoint.source)
                 if yielded is not None and saved <= yielded:
                     continue
+                found = Found(source, checkpoint)
                 if source not in self._from_hub and not self._has_settled(checkpoint.path):
                     still_saving = True
-                elif self._try_reading(checkpoint):
+                elif self._try_reading(self._with_own_template(found)):
                     self._yielded[checkpoint.source] = saved
-                    ready.append(checkpoint)
+                    ready.append(found)
                 else:
-                    unusable.append(checkpoint)
-        for checkpoint in self._unusable:
+                    unusable.append(found)
+        for _, checkpoint in self._unusable:
             if not checkpoint.path.exists():
                 self._activity.tell(f"{checkpoint.label} was deleted before it became usable.")
         self._unusable = unusable

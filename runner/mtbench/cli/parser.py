@@ -231,10 +231,11 @@ def _json(text: str) -> Any:
         raise argparse.ArgumentTypeError("this is not JSON that a request can hold") from None
 
 
+_TEMPLATES = ("chat_template", "judge_chat_template")
 _METAVARS = {
     "MODEL": ("judge", "baseline"),
     "DIR": ("out", "data_dir"),
-    "FILE": ("config", "questions", "judge_prompts", "chat_template", "markdown", "junit"),
+    "FILE": ("config", "questions", "judge_prompts", "markdown", "junit", *_TEMPLATES),
     "SHARE": ("detect", "win_rate_tolerance"),
     "NAME": ("mode",),
     "GLOB": ("only",),
@@ -279,5 +280,5 @@ def _counts(kind: Any) -> bool:
 
 def _joined(arguments: list[str]) -> list[str]:
     """argparse would take the value of `--vllm-args --enforce-eager` for an option of ours."""
-    rest = iter(arguments)
-    return [f"{word}={next(rest, '')}" if word == "--vllm-args" else word for word in rest]
+    rest, flags = iter(arguments), ("--vllm-args", "--judge-vllm-args")
+    return [f"{word}={next(rest, '')}" if word in flags else word for word in rest]

@@ -139,14 +139,27 @@ class ModelFactory:
         return self._add_candidate(one)
 
     async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
-        from mtbench_backends.serving.watch import watch
+        from mtbench_backends.serving.watch import Found, watch
 
-        settings, sources = self._settings, [name.name for name in names]
         if len(names) > 1 and any(name.label or name.revision for name in names):
             raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
-        async for found in watch(sources, settings, self._run.activity, settings.watch_idle):
-            name = names[0] if len(names) == 1 else ModelName("checkpoint", found.source)
-            yield self._add_candidate(await self._served(name, found, "candidate", alone=False))
+        pool, by_source = await self._open_pool(), {name.name: name for name in names}
+        for name in names:  # The first save may be hours away.
+            if (table := self.tables.of(name, "candidate")).serving_keys():
+                await pool.check(table, self.label_of(name))
+
+        def with_own_template(found: Found) -> "Checkpoint":
+            name, checkpoint = by_source[found.source], found.checkpoint
+            _, table = self._label_and_table(name, checkpoint, "candidate", alone=False)
+            return pool.with_own_template(checkpoint, table)
+
+        settings, activity = self._settings, self._run.activity
+        async for found in watch(
+            by_source, settings, activity, settings.watch_idle, with_own_template
+        ):
+            name = by_source[found.source]
+            served = await self._served(name, found.checkpoint, "candidate", alone=False)
+            yield self._add_candidate(served)
 
     async def _resolve(
         self,
@@ -160,6 +173,9 @@ class ModelFactory:
         label, table = self.label_of(name), self.tables.of(name, role)
         if effort and not table.effort:
             table = replace(table, effort=effort)
+        served = isinstance(name, ModelName) and name.kind == "checkpoint" and not table.small
+        if table.serving_keys() and not served:
+            raise _not_served(label, table, role)
         if isinstance(name, Function):
             model = unprobed_model(FunctionModel(name, table), self._history(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
@@ -233,20 +249,11 @@ class ModelFactory:
     async def _served(
         self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
     ) -> _Resolved:
-        from mtbench_backends.serving.pool import Pool
-
         if name.revision and not alone:
             raise UsageError(f"#{name.revision} cannot stand for every checkpoint in {name.name}")
-        label = checkpoint.label
-        if name.label:
-            label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
-        table = self.tables.of(name, role, label)
-        if self.pool is None:
-            logs = self._run.folder.path / "logs"
-            settings, activity = self._settings, self._run.activity
-            pool = Pool(settings, self.network, activity, logs, watching=settings.watch)
-            self.pool = await self._stack.enter_async_context(pool)
-        model = self.pool.model(
+        label, table = self._label_and_table(name, checkpoint, role, alone=alone)
+        pool = await self._open_pool()
+        model = pool.model(
             checkpoint,
             table,
             revision=name.revision,
@@ -258,6 +265,25 @@ class ModelFactory:
         return _Resolved(
             label, model, table, name.name if from_hub else str(path), checkpoint.step, path
         )
+
+    def _label_and_table(
+        self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
+    ) -> tuple[str, ModelTable]:
+        label = checkpoint.label
+        if name.label:
+            label = name.label if alone else f"{name.label}/{label.rpartition('/')[2]}"
+        paths = [checkpoint.source] if self._settings.watch else []
+        return label, self.tables.of(name, role, *paths, label)
+
+    async def _open_pool(self) -> "Pool":
+        from mtbench_backends.serving.pool import Pool
+
+        if self.pool is None:
+            logs = self._run.folder.path / "logs"
+            settings, activity = self._settings, self._run.activity
+            pool = Pool(settings, self.network, activity, logs, watching=settings.watch)
+            self.pool = await self._stack.enter_async_context(pool)
+        return self.pool
 
     def _real_or_dry(self, found: _Resolved, *, judge: bool) -> Model:
         # A cascade's two parts are replaced instead.
@@ -273,6 +299,16 @@ class ModelFactory:
         )
         self.answering.add(candidate)
         return candidate
+
+
+def _not_served(label: str, table: ModelTable, role: Role) -> UsageError:
+    keys = table.serving_keys()
+    if role == "judge":
+        keys = [f"{key} (--judge-{key.replace('_', '-')})" for key in keys]
+    advice = "; give its small and large models tables of their own" if table.small else ""
+    return UsageError(
+        f"{label}: only a checkpoint that mtbench serves takes {' or '.join(keys)}{advice}"
+    )
 
 
 @dataclass(frozen=True)

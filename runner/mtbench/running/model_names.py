@@ -81,7 +81,7 @@ class ModelTables:
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self._used: set[str] = set()
-        self._without_table: list[str] = []  # Models' names, which a table may have misspelt.
+        self._without_table: set[str] = set()  # Models' names, which a table may have misspelt.
         self._key_owners: dict[str, str] = {}  # By table.
 
     def of(self, model: ModelName | Function, role: Role, *labels: str) -> ModelTable:
@@ -92,7 +92,7 @@ class ModelTables:
         present = [name for name in names if name in self._settings.model]
         self._used.update(present)
         if not present:
-            self._without_table += names
+            self._without_table.update(names)
         values: dict[str, Any] = {}
         for name in present:
             table = {setting_name(key): value for key, value in self._settings.model[name].items()}
@@ -111,7 +111,7 @@ class ModelTables:
         """Call when every model is known. A config file may serve several commands."""
         for unused in self._settings.model.keys() - self._used:
             problem = f"[model.{_without_url(unused)}] names no model of this command"
-            if nearest := get_close_matches(unused, self._without_table, n=1, cutoff=0.85):
+            if nearest := get_close_matches(unused, sorted(self._without_table), n=1, cutoff=0.85):
                 raise UsageError(f"{problem}; did you mean {_without_url(nearest[0])}?")
             tell(problem)
 
@@ -123,6 +123,13 @@ class ModelTables:
                 f"the key or headers of [model.{table}] would go to both {first} and {owner}; "
                 'name the table by a label, or in full, such as [model."openai:NAME"]'
             )
+
+
+def largest_tensor_parallel(settings: RunSettings) -> int:
+    """The most GPUs that one server may need, by the options and every table."""
+    tables = (model_table(t, f"{_without_url(name)}: ") for name, t in settings.model.items())
+    own = [settings.judge_tensor_parallel, *(table.tensor_parallel for table in tables)]
+    return max([settings.tensor_parallel, *filter(None, own)])
 
 
 def _without_url(name: str) -> str:

@@ -111,7 +111,9 @@ def _words_of(
             words.append(f"--no-{flag[0][2:]}" if field.name == "cancel_batches" else "...")
         elif isinstance(value, dict) and with_json and _holds_no_secret(field.name, value):
             words += [*flag, json.dumps(value)]
-        elif isinstance(value, dict) or (field.name == "vllm_args" and _SECRET.search(value)):
+        elif isinstance(value, dict) or (
+            field.name.endswith("vllm_args") and _SECRET.search(value)
+        ):
             words += [*flag, "..."]
         elif field.name == "judge_price":
             words += [*flag, *map(str, value)]

@@ -17,7 +17,7 @@ from mtbench.running.model_factory import ModelFactory
 from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.session import Session, open_run
-from mtbench.settings import RunSettings
+from mtbench.settings import ModelTable, RunSettings
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Request
 from mtbench_backends.errors import Error, UsageError
@@ -50,6 +50,7 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
     if settings.cancel_batches:
         raise UsageError("the callback takes no cancel_batches: with it, a run scores nothing")
     seconds, asked = min(_CHECK_SECONDS, (seconds or math.inf) / 3), list[Benchmark]()
+    tables = {PLACEHOLDER_MODEL.label: ModelTable()}  # Of the models that will be served.
 
     async with _warning_of_outage("the judge", seconds):
         await _check_judges(settings)
@@ -59,13 +60,15 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
     ):
         participants, rules = await session.set_up()
         asked = participants.benchmarks
+        tables |= {each.label: each.table for each in session.factory.answering if each.path}
         raise_worst((await session.answer_and_judge(participants, rules)).problems)
     async with (
         _warning_of_outage("the options", seconds),
         Network(activity := Activity(tell)) as network,
         Pool(settings, network, activity, Path(settings.out, "logs")) as pool,
     ):
-        await pool.check()
+        for label, table in tables.items():
+            await pool.check(table, label)
     return asked
 
 
