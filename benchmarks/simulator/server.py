@@ -244,7 +244,8 @@ class Simulator:
     def _write(self, call: Call, body: Json) -> Reply:
         weights, made = self.weights.get(call.model, call.model), None
         if self._judges(call.model):
-            text = writing.judgment(weights, call.messages, body.get("seed"))
+            in_json = "response_format" in body
+            text = writing.judgment(weights, call.messages, body.get("seed"), in_json)
         else:
             quality = self.quality.get(weights) or writing.default_quality(weights)
             text = writing.answer(weights, quality, call.messages, body.get("seed"), self.lengths)

@@ -10,6 +10,8 @@ blind     always prefers the first answer, a little more or less surely
 timid     is right as often as any, but never sure
 wordy     opens a one-token verdict with "Okay"
 hedging   says "Both" in a few games, and gives the letters no logprobs there
+
+On criteria, a blind judge says yes to all, and a lenient one to any but those about certain words.
 """
 
 import math
@@ -23,12 +25,14 @@ from typing import Any
 CHARS_PER_TOKEN = 4
 
 # Tokens at each quantile, measured on published files: 2,744 answers and 1,930 judgments of
-# MT-Bench, 1,500 answers and 120 judgments of Arena-Hard v0.1, and the 750 of v2.0's baseline.
+# MT-Bench, 1,500 answers and 120 judgments of Arena-Hard v0.1, the 750 of v2.0's baseline, and
+# 3,276 answers of MultiChallenge.
 _QUANTILES = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1)
 ANSWER_TOKENS = {
     "mt-bench": (8, 10, 18, 36, 100, 260, 469, 713, 919, 1220, 1471, 1724),
     "arena-hard-v0.1": (8, 26, 108, 157, 251, 372, 530, 695, 797, 1077, 1832, 2504),
     "arena-hard-v2.0": (8, 32, 93, 147, 310, 620, 1102, 1817, 2270, 4236, 5061, 5542),
+    "multichallenge": (8, 22, 102, 200, 327, 486, 688, 938, 1144, 2066, 3851, 4778),
 }
 _JUDGMENT_TOKENS = (40, 60, 89, 109, 132, 157, 199, 318, 404, 548, 751, 988)
 _FIVE_WAY_TOKENS = (363, 384, 504, 585, 798, 930, 1092, 1167, 1216, 1300, 1329, 1332)
@@ -45,6 +49,11 @@ _SIDE_BY_LETTERS = {
     ("A", "B"): re.compile(r"<reply_[AB]>(.*?)</reply_[AB]>", re.DOTALL),
     ("m", "M"): re.compile(r'"model_identifier": "[mM]",\s*"output": """(.*?)"""\s*}', re.DOTALL),
 }
+_CRITERION = re.compile(
+    r"(?:<MODEL_RESPONSE>|Start of Assistant's Reply\])\n(.*)\n(?:<CRITERIA>|\[The Start of the "
+    r"Criterion\])\n(.*)\n(?:</CRITERIA>|\[The End of the Criterion)",
+    re.DOTALL,
+)
 _TOPIC = re.compile(r"\) re:(\w{4})")
 _OFF_TOPIC_COSTS = 12  # in quality
 _FIRST_PLACE_IS_WORTH = 0.3  # in quality, to a judge that reads a game in one of these forms
@@ -83,7 +92,7 @@ def tool_call(names: list[str], messages: Messages, answer: str) -> dict[str, An
     return {"name": names[0], "arguments": {"query": opening, "limit": 3}}
 
 
-def judgment(weights: str, messages: Messages, seed: int | None) -> str:
+def judgment(weights: str, messages: Messages, seed: int | None, in_json: bool = False) -> str:
     """An explanation and a verdict; or the verdict alone, when the judge is asked again."""
     if letters := _letters(weights, messages):
         return max(letters, key=letters.__getitem__)
@@ -94,7 +103,16 @@ def judgment(weights: str, messages: Messages, seed: int | None) -> str:
     noise = 0.5 * _normal(_share(luck))
     rating = min(max(round(_quality(prompt) + noise), 1), 10)
     opening, verdict, lengths = "", f".\n\nRating: [[{rating}]]", _JUDGMENT_TOKENS
-    if (as_json := '- "verdict": ' in prompt) or any("[[A>>B]]" in text for _, text in messages):
+    if asked := _CRITERION.search(prompt):
+        word = "YES" if _is_met(weights, asked[1], asked[2], noise) else "NO"
+        verdict = (f".\n\nVerdict: {word}", f".\n\n**{word}**")[_uniform(prompt) < 0.5]
+        if in_json:
+            opening, verdict = '{"reasoning": "', f'", "verdict": "{word}"}}'
+    elif "[RESULT]" in prompt:  # As Prometheus was trained to write.
+        verdict = f". [RESULT] {(rating + 1) // 2}"
+    elif "[[0]]" in prompt:
+        verdict = f".\n\n[[{int(rating > 6)}]]"
+    elif (as_json := '- "verdict": ' in prompt) or any("[[A>>B]]" in text for _, text in messages):
         lead = _lead(weights, *["", "", *_FIVE_WAY_SIDE.findall(prompt)][-2:]) + noise
         label = ("B>>A", "B>A", "A=B", "A>B", "A>>B")[bisect_right((-2, -0.3, 0.3, 2), lead)]
         verdict, lengths = f".\n\nMy final verdict is: [[{label}]]", _FIVE_WAY_TOKENS
@@ -128,6 +146,16 @@ def logprobs(weights: str, messages: Messages, text: str, top: int) -> list[dict
         others = [_token(f" {_WORDS[rank]}", -1 - rank - 0.6 * draw()) for rank in range(top - 1)]
         content.append({**chosen, "top_logprobs": [chosen, *others][:top]})
     return content
+
+
+def _is_met(weights: str, answer: str, criterion: str, noise: float) -> bool:
+    """Criteria are easy or hard for all weights alike."""
+    if weights.endswith("blind"):
+        return True
+    if words := re.search(r'contain the words "(.*)"', criterion):
+        return words[1] in answer
+    needed = 6 + _normal(_uniform(criterion))
+    return weights.endswith("lenient") or _quality(answer) + noise > needed
 
 
 def _prompt(messages: Messages) -> str:

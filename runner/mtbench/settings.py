@@ -209,14 +209,15 @@ class GateSettings(RunSettings):
     OWN_HELP: ClassVar[dict[str, str]] = {
         "judge": "The judge. With none, only the questions' checks decide.",
         "benchmark": f"{_WHICH_BENCHMARK} Repeat it for one decision on several.",
-        "mode": "one-token or pairwise. Default: one-token, if the judge gives logprobs.",
+        "mode": "one-token, pairwise or pass-fail. Default: one-token, if the judge gives "
+        "logprobs; on MultiChallenge, pass-fail.",
     }
 
     detect: Annotated[
         Annotated[float, Meta(ge=0.001, lt=0.5)] | None,
         _help(
-            "Draw enough questions to catch this drop in win rate 80% of the time: 0.03 is a "
-            "fall from 50% to 47%."
+            "Draw enough questions to catch this drop in win rate or pass rate 80% of the time: "
+            "0.03 is a fall from 50% to 47%."
         ),
     ] = None
     win_rate_tolerance: Annotated[

@@ -188,16 +188,21 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     add("--markdown", metavar="FILE", help="Write the comparison as Markdown.")
     add("--junit", metavar="FILE", help="Write the comparison as JUnit XML.")
 
-    add = reading("show", "Show one question's whole evidence.", only=False).add_argument
+    add = reading("show", "Show one question's answers and verdicts.", only=False).add_argument
     add("question", metavar="QUESTION", help="The question's id.")
     add("labels", nargs="*", metavar="LABEL", help="One model, or two side by side.")
+    add("--full", action="store_true", help="Add the judge's prompts, and each call's details.")
 
     add = reading("agreement", "Measure a judge against human votes or another judge.").add_argument
     add("votes", metavar="VOTES", help="A file of votes, or a second judge in DIR.")
 
     add = reading("sheet", "Write a blind sheet for people's own votes.").add_argument
     add("--to", required=True, metavar="FILE", help="The CSV to write.")
-    add("--ratings", action="store_true", help="Ask for ratings from 1 to 10, and not for games.")
+    add(
+        "--ratings",
+        action="store_true",
+        help="Ask for ratings on the judge's scale, and not for games.",
+    )
     add("--limit", type=int, metavar="N", help="The most rows.")
 
     add = command("import", "Read FastChat's, Arena-Hard's or AlpacaEval's files.").add_argument

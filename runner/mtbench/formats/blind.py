@@ -115,8 +115,8 @@ def _one_scale(results: list[Result]) -> str:
     scales = {"{:g} to {:g}".format(*r.single.grading.mode.scale) for r in results if r.single}
     if len(scales) > 1:
         raise UsageError(
-            f"these results are rated from {' and from '.join(sorted(scales))}, and a sheet has one "
-            "scale; choose with --only or --judge"
+            f"these results are rated from {' and from '.join(sorted(scales))}, and a sheet has "
+            "one scale; choose with --only or --judge"
         )
     return scales.pop() if scales else "1 to 10"
 

@@ -53,6 +53,11 @@ def _prices(models: list[Remaining]) -> Iterator[str]:
 def _detectable_drop(forecast: GateForecast) -> str:
     if forecast.detectable is None:
         return f"With no judge, checks alone decide, on {forecast.questions:,} questions."
+    if forecast.mode == "pass-fail":
+        return (
+            f"Criteria on {forecast.questions:,} questions catch a fall in pass rate of "
+            f"{100 * forecast.detectable:.1f} points or less in 80% of runs."
+        )
     games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
     if (rate := 0.5 - forecast.detectable) <= 0:
         return f"{games} are too few to catch any drop reliably."

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from mtbench.folder import select
 from mtbench.folder.gate_runs import past_gates, sides_of, standing_gates
 from mtbench.folder.results import Label, PastGate, Result
-from mtbench.folder.rows import label_target
+from mtbench.folder.rows import GateRun, Plan, label_target
 from mtbench.folder.store import RunFolder
 from mtbench.running.reasons import with_reasons
 from mtbench.statistics.decision import Decision
@@ -84,7 +84,7 @@ def history_named(
     folder: RunFolder, label: str, judge: str | None, benchmark: str | None
 ) -> LabelHistory:
     """On the held-out questions, if it has no other result."""
-    rows = [*folder.plans[label], *folder.gate_runs[label]]
+    rows: list[Plan | GateRun] = [*folder.plans[label], *folder.gate_runs[label]]
     held_out, name = (
         {row.held_out for row in rows} == {True},
         select.one_benchmark(folder, benchmark),

@@ -86,7 +86,7 @@ def breakdown(view: View) -> Table | None:
             for name in (categories if len(categories) > 1 else [])
         ),
         title=f"{view.name}: {BREAKDOWN}",
-        hint=f"{view.measure.title}. A category holds few questions, so small differences in it are noise.",
+        hint="A category holds few questions, so small differences in it are noise.",
     )
 
 
@@ -256,8 +256,8 @@ def by_benchmark(report: Report) -> Table | None:
         Column("Model", [Cell(labels[at], css_class="name") for at in kept]),
         *(column._replace(cells=[column.cells[at] for at in kept]) for column in columns),
         title="Each benchmark's headline figure, with its 95% interval",
-        hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may stand "
-        "beside published ones depends on the protocol, which is stated below.",
+        hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may "
+        "stand beside published ones depends on the protocol, which is stated below.",
     )
 
 

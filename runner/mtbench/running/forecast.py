@@ -29,7 +29,7 @@ class Remaining(Struct, frozen=True):
     fewest_calls: int = 0
 
 
-class Forecast(DrawnInNotebooks, frozen=True):
+class Forecast(Struct, DrawnInNotebooks, frozen=True):
     models: list[Remaining]
     problems: list[str]
     status: int

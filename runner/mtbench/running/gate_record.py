@@ -28,14 +28,15 @@ class GateAttempt(Struct, frozen=True):
 
 
 def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
-    """Alike on each benchmark. The same again on the same day adds no run, but may add reasons."""
+    """Alike on each benchmark. The same again on one day adds no run, but may add reasons."""
     folder, now = run.folder, time.time()
     for benchmark in attempt.benchmarks:
         row = _row(run, attempt, benchmark, outcome, now)
         earlier = [old for old in folder.gate_runs[row.label] if old.benchmark == benchmark]
         # Anything else that has happened to the label meanwhile makes this a new run.
-        others = [*folder.marks[label_target(row.label, benchmark)], *attempt.gradings]
-        old = earlier[-1] if earlier and all(each.at < earlier[-1].at for each in others) else None
+        others = [mark.at for mark in folder.marks[label_target(row.label, benchmark)]]
+        others += [grading.at for grading in folder.gradings[row.plan]]
+        old = earlier[-1] if earlier and max(others, default=0) < earlier[-1].at else None
         if not (old and _is_same_run(old, row)):
             folder.add(row)
         elif _count_reasons(row) > _count_reasons(old):
@@ -47,9 +48,9 @@ def _row(
 ) -> GateRun:
     plans = {plan.label: plan for plan in attempt.plans if plan.benchmark == benchmark}
     plan, baseline = plans.get(attempt.candidate), plans.get(attempt.baseline)
-    conditions = [
-        [g.opponent or (attempt.baseline == g.label and g.plan), g.protocol] for g in attempt.gradings
-    ]
+    # In the pass-fail mode the baseline is no grading's opponent.
+    opponent = baseline.id if baseline else ""
+    conditions = [[grading.opponent or opponent, grading.protocol] for grading in attempt.gradings]
     row = GateRun(
         v=FORMAT,
         label=attempt.candidate,

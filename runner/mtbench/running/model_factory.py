@@ -18,8 +18,8 @@ from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
 from mtbench.running.models import Candidate, Judge, LabelledModel
 from mtbench.running.origin import source_of
+from mtbench.running.verdict_reader import AnyMode
 from mtbench.settings import ModelArgument, ModelTable, Role
-from mtbench_backends.calls import Reply
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
@@ -217,7 +217,7 @@ class ModelFactory:
             f"server:{name.name}" if name.kind == "server" else name.bare,
             self._history(label, table, role, remote.where),
             pinned=name.revision,
-            reader=_AnyMode(modes) if judge else None,
+            reader=AnyMode(modes, self._run.folder) if judge else None,
             freshness=freshness,
         )
 
@@ -309,17 +309,3 @@ def _not_served(label: str, table: ModelTable, role: Role) -> UsageError:
     return UsageError(
         f"{label}: only a checkpoint that mtbench serves takes {' or '.join(keys)}{advice}"
     )
-
-
-@dataclass(frozen=True)
-class _AnyMode:
-    """The `VerdictReader` of a judge: the first of its modes that can read a reply does."""
-
-    modes: Sequence[Mode]
-
-    def share_of_scale(self, reply: Reply) -> float | None:
-        for mode in self.modes:
-            if score := mode.read(reply):
-                low, high = mode.scale
-                return (score.value - low) / (high - low)
-        return None

@@ -23,7 +23,7 @@ class AnyMode:
         for mode in self._in_forms:
             if mode.read(stored):
                 score, (low, high) = mode.read(reply), mode.scale
-                return score and (score.value - low) / (high - low)
+                return (score.value - low) / (high - low) if score else None
         return None
 
     @property

@@ -73,7 +73,7 @@ class Disagreement(Struct, frozen=True):
     votes: int  # The others'.
 
 
-class Agreement(DrawnInNotebooks, frozen=True, kw_only=True):
+class Agreement(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
     judge: str
     others: str
     tallies: list[Tally]  # Ratings on a scale have the next in their place.
@@ -227,8 +227,8 @@ def _refuse_mixed_scales(judge_votes: list[Vote], other_votes: list[Vote]) -> No
     )
     if ours and theirs and len(ours | theirs) > 1:
         raise UsageError(
-            f"the judge gave {' and '.join(sorted(ours))}, and the votes are {theirs.pop()}, so they "
-            'cannot be compared. A file states its scale in a heading, as in "rating (1 to 5)"'
+            f"the judge gave {' and '.join(sorted(ours))}, and the votes are {theirs.pop()}, so "
+            'they cannot be compared. A file states its scale in a heading, as in "rating (1 to 5)"'
         )
 
 

@@ -82,7 +82,7 @@ class WorseQuestion(Struct, frozen=True):
     answers: tuple[str, str] | None = None  # A's and B's.
 
 
-class Comparison(DrawnInNotebooks, frozen=True, kw_only=True):
+class Comparison(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
     a: str
     b: str
     passed: bool

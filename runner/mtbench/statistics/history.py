@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import ValidationError, convert
+from msgspec import Struct, ValidationError, convert
 from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import PastGate, Result
@@ -24,7 +24,7 @@ _OUTCOMES: dict[int, str] = {
 }
 
 
-class History(DrawnInNotebooks, frozen=True):
+class History(Struct, DrawnInNotebooks, frozen=True):
     label: str
     nights: list[HistoryEntry]  # The oldest first.
 

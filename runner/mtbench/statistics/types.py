@@ -222,7 +222,7 @@ class Lead(Struct, frozen=True):
     difference: Estimate  # In the group's measure.
     beyond_noise: bool  # It is ahead of every other.
     within_noise: list[str]  # Those that it is not clearly ahead of.
-    # Rivals that failed, are unfinished or have `out_of_room`. With any, nobody is best beyond noise.
+    # Rivals that could not be ranked. While there are any, nobody is best beyond noise.
     unmeasured: list[str] = []
 
 
@@ -297,7 +297,7 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     series: int = 0
 
 
-class Report(DrawnInNotebooks, frozen=True, kw_only=True):
+class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
     complete: bool
     status: int  # 0, 3 if work remains, or 4 if only items that cannot be scored are left.
     models: dict[str, ModelSummary]

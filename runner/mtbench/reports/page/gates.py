@@ -1,4 +1,4 @@
-"""Gate runs on the page: the latest decisions, and the games that each run in a history leads to."""
+"""Gate runs on the page: the latest decisions, and the games that each earlier run leads to."""
 
 from typing import NamedTuple
 from urllib.parse import urlencode
