@@ -243,7 +243,7 @@ def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
     assert "into a new --out with --baseline NAME" in command(*given, "first")
     assert "against unknown-" in command("report", "first")
     assert "4 rows were left out" in command(*given, "second", "--baseline", "mine")
-    assert "Pairwise against mine," in command("report", "second")
+    assert "games against mine," in command("report", "second")
     assert "takes a label" in command(*given, "third", "--baseline", "model_answer/mine.jsonl")
 
 

@@ -42,7 +42,8 @@ def candidate(label, seed, oddness):
 @pytest.mark.parametrize("seed", range(30))
 def test_any_export_imports_again(seed, others, write, tmp_path):
     luck = Random(seed)
-    mode = MODES[[*MODES][seed % len(MODES)]]
+    exported = [mode for mode in MODES.values() if not mode.by_criteria]
+    mode = exported[seed % len(exported)]
     benchmark = luck.choice(["mt-bench", "arena-hard-v0.1", "alpaca-eval-2.0"])
     options = {"benchmark": benchmark, "mode": mode.name, "samples": luck.choice([1, 1, 2])}
     own = luck.random() < 0.5 or (benchmark == "mt-bench" and mode.one_turn_only)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from mtbench.grading.mode import TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.prompt_rules import FIVE_WAY, NAMES, PREFERENCE
-from mtbench.questions.types import Benchmark, Prompt, Question
+from mtbench.questions.prompts import stock_prompts
+from mtbench.questions.types import Benchmark, Criterion, Prompt, Question
 from tests.tool_use import WEATHER, calling, said
 
 MARKERS = [
@@ -16,8 +17,13 @@ MARKERS = [
 GAME = Prompt("", "[User Question]\n{question}\nFirst: {answer_a}\nSecond: {answer_b}")
 ALONE = Prompt("", "[User Question]\n{question}\nFirst: {answer}")
 PROMPTS = {name: GAME if kind[0] else ALONE for kind, name in NAMES.items()}
+NOTHING = Benchmark(questions=[], prompts={}, names={}, departures=[])
+CRITERIA, _ = stock_prompts(NOTHING, {}, ["pass-fail"], None)
 BENCHMARK = Benchmark(
-    questions=[], prompts=PROMPTS | {FIVE_WAY: GAME, PREFERENCE: GAME}, names={}, departures=[]
+    questions=[],
+    prompts=PROMPTS | {FIVE_WAY: GAME, PREFERENCE: GAME} | CRITERIA,
+    names={},
+    departures=[],
 )
 
 
@@ -27,6 +33,7 @@ def prompts(mode, more=""):
         id="1",
         category="c",
         temperature=0.0,
+        criteria=[[Criterion("Is it kind?")]],
         system=f"Plan trips.{more}",
         tools=[tool],
         history=[said(role, f"Said by {role}.{more}") for role in ("user", "assistant", "system")],

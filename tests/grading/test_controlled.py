@@ -5,6 +5,7 @@ import json
 import math
 from collections import defaultdict
 from statistics import mean, stdev
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -36,7 +37,7 @@ def table(path):
 
 
 def percent(verdicts):
-    return 100 * verdict_values(Graded(None, verdicts)).mean().value
+    return 100 * verdict_values(Graded(SimpleNamespace(protocol={}), verdicts)).mean().value
 
 
 def error(figure):

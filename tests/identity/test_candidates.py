@@ -201,7 +201,8 @@ def test_one_process_with_one_weight_version_needs_no_other_proof(lab, adapter):
     with Versioned().running() as lab.server:
         server = Quirks(lab.server, noise=BF16, wanders=True)
         assert [asked(), asked()] == [(0, 16), (0, 16 if adapter else 0)]
-        assert rows(lab.out, "results")[0]["origin"]["engine"] == "vLLM 0.36.0"
+        plan = next(row for row in rows(lab.out, "results") if row["kind"] == "plan")
+        assert plan["origin"]["engine"] == "vLLM 0.36.0"
         if not adapter:
             said["started"] = "1.8e9"
             assert asked() == (0, 16)

@@ -174,4 +174,4 @@ def test_a_benchmarks_row_is_enough_to_download_and_verify_its_files(spec):
     assert bool(spec.baseline) == bool(spec.baseline_answers)
     assert set(spec.files) <= set(benchmarks.downloaded_with(spec.questions))
     for file in spec.files:
-        assert file.github and file in benchmarks.FILES_BY_SHA256[file.sha256]
+        assert (file.github or file.hub) and file in benchmarks.FILES_BY_SHA256[file.sha256]

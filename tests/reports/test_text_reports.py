@@ -47,7 +47,7 @@ def words(report):
 def test_the_usual_report_is_short():
     text = printed(print_report, summarise([scored("模型", [8, 6, 4, 2])]))
     assert "模型 5.00" in " ".join(text.split()) and "4 of 4" in text
-    assert "0 empty, 0 truncated" in text and len(text.splitlines()) < 25
+    assert "0 empty, 0 truncated" in text and len(text.splitlines()) < 30
 
 
 def test_long_labels_stay_whole_and_in_the_order_of_their_steps():

@@ -101,7 +101,7 @@ def _set_up_process() -> None:
     log.propagate = False
 
 
-def _as_text(outcome: object, full: bool) -> bytes:
+def _as_text(outcome: object, full: bool = False) -> bytes:
     from mtbench.cli.printing import printed  # --json needs none of rich.
 
     return printed(outcome, full)

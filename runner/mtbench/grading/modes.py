@@ -209,5 +209,5 @@ def as_prompted(mode: Mode, benchmark: Benchmark) -> Mode:
     """With the scale and the form of verdict that the benchmark's prompts state."""
     for name, prompt in benchmark.prompts.items():
         if name in mode.prompt_names and KINDS[name][0] == (mode.players == 2):
-            return mode_in_form(mode.name, prompt.form)
+            return mode_in_form(mode.name, prompt.form or _USUAL)
     return mode

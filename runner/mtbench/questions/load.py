@@ -26,7 +26,6 @@ from mtbench.questions.types import (
     LengthTable,
     Prompt,
     Question,
-    VerdictForm,
 )
 from mtbench_backends.errors import UsageError
 
@@ -161,7 +160,7 @@ def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -
         stock, whose = prompts.stock_prompts(benchmark, kept, wanted, fetch)
         if not kept:
             name = whose
-        elif name != whose and all(prompt.form == VerdictForm() for prompt in kept.values()):
+        elif name != whose and not any(prompt.form for prompt in kept.values()):
             name += f" ({', '.join(kept)}), else official"
         kept = stock | kept
     return _with_names(replace(benchmark, prompts=kept), prompts=name)

@@ -69,7 +69,7 @@ def verified(
     if not verdict:
         _verify_verdict_form(name, text)
     form = VerdictForm(None if scale == USUAL_SCALE else scale, _with_empty_slot(verdict))
-    return Prompt(system, template, form)
+    return Prompt(system, template, None if form == VerdictForm() else form)
 
 
 def with_slots(template: str, texts: dict[str, str]) -> str:
@@ -91,7 +91,7 @@ def completed(prompts: dict[str, Prompt]) -> dict[str, Prompt]:
         }
         if len(forms := {prompt.form for prompt in own.values()}) > 1:
             raise ValueError(f'{" and ".join(own)} must state the same "scale" and "verdict"')
-        if forms <= {VerdictForm()}:
+        if not any(forms):
             continue
         for later in (False, True):
             plain, referenced = NAMES[pairwise, False, later], NAMES[pairwise, True, later]

@@ -28,7 +28,7 @@ from mtbench.questions.prompt_rules import (
     completed,
     verified,
 )
-from mtbench.questions.types import Benchmark, Prompt, VerdictForm
+from mtbench.questions.types import Benchmark, Prompt
 from mtbench_backends.errors import UsageError
 
 OFFICIAL, OURS = "official", "mtbench's own"
@@ -112,7 +112,7 @@ def stock_prompts(
         return {FIVE_WAY: _arena_prompt(fetch, creative)}, OFFICIAL
     file = ALPACA_PROMPT if PREFERENCE in wanted else MT_BENCH_PROMPTS
     # Ratings, or games, never come in two forms.
-    apart = {KINDS[name][0] for name, prompt in own.items() if prompt.form != VerdictForm()}
+    apart = {KINDS[name][0] for name, prompt in own.items() if prompt.form}
     return read_prompts(fetch(file), [n for n in wanted if KINDS[n][0] not in apart])[0], OFFICIAL
 
 

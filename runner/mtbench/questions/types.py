@@ -85,7 +85,7 @@ class VerdictForm(Struct, frozen=True, omit_defaults=True):
 class Prompt(Struct, frozen=True, omit_defaults=True):
     system: str
     template: str
-    form: VerdictForm = VerdictForm()
+    form: VerdictForm | None = None  # None keeps the hashes of prompts that state none.
 
 
 class LengthTable(Struct, frozen=True):

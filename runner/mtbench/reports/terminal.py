@@ -75,7 +75,11 @@ def wrapped(text: str, width: int) -> list[str]:
 
 def _line(line: Line, width: int) -> Styled:
     """Its later lines hang under its prefix."""
-    lines = wrapped(plain(line.text), width - len(line.prefix))
+    # An outcome stays on one line, so that a script finds all of it in the last.
+    is_outcome = line.tone in ("good", "bad") and not line.prefix
+    lines = (
+        [plain(line.text)] if is_outcome else wrapped(plain(line.text), width - len(line.prefix))
+    )
     text = line.prefix + ("\n" + " " * len(line.prefix)).join(lines)
     return [(text, _STYLES.get(line.tone, "")), ("\n", "")]
 

@@ -87,7 +87,7 @@ def by_cost(view: View) -> Figure | None:
         for model in view.models
         if by and model.label in view.ranks and (cost := getattr(model.cost, by)) is not None
     }
-    if len(priced) < 2 or not has_best_value(view):
+    if len(priced) < 2:
         return None
     best = sorted(priced.pop(label)._replace(name=label) for label in view.group.frontier)
     few = len(priced) <= 8
@@ -102,7 +102,8 @@ def by_cost(view: View) -> Figure | None:
             whole_x=by != "dollars",
             shares="%" in view.measure.format,
         ),
-        [("run-0", "best value"), ("beaten", "another is better and cheaper")],
+        [("run-0", "best value"), ("beaten", "another is better and cheaper")]
+        * has_best_value(view),
     )
 
 
