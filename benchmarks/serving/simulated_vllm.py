@@ -84,7 +84,8 @@ class Vllm:
         elif (self.options.max_model_len or "").isdigit():
             self.simulator.context_tokens = int(self.options.max_model_len)
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", self.chat)
+        if "pooling" not in self.weights:
+            app.router.add_post("/v1/chat/completions", self.chat)
         for path in ("/health", "/version", "/v1/models"):
             app.router.add_get(path, self.describe)
         if os.environ.get("VLLM_SERVER_DEV_MODE") == "1" and self.behaviour.reload != "absent":
@@ -236,7 +237,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     for name in ("worker-extension-cls", "reasoning-parser", "tool-call-parser", "max-num-seqs"):
         parser.add_argument(f"--{name}")
-    for name in ("dtype", "quantization", "gpu-memory-utilization", "max-model-len"):
+    for name in ("dtype", "runner", "quantization", "gpu-memory-utilization", "max-model-len"):
         parser.add_argument(f"--{name}")
     for name in ("tensor-parallel-size", "max-loras", "max-lora-rank"):
         parser.add_argument(f"--{name}", type=int, default=1)

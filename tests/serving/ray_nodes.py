@@ -1,4 +1,4 @@
-"""Two Ray nodes on loopback, each claiming a GPU. Prints the address; a line of input kills one."""
+"""Two Ray nodes on loopback, each with N GPUs. Prints the address; a line of input kills one."""
 
 import sys
 
@@ -10,7 +10,7 @@ from ray.cluster_utils import Cluster
 Node.start_api_server = lambda *arguments, **options: None
 
 cluster = Cluster()
-options = {"num_gpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+options = {"num_gpus": int(sys.argv[1]), "node_ip_address": "127.0.0.1", "include_dashboard": False}
 options["resources"] = {"TPU": 0}  # A node that finds a TPU asks Google's service about it.
 cluster.add_node(no_monitor=True, **options)
 worker = cluster.add_node(**options)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.serving.machine import save_checkpoint
 from tests.lab import rows
 from tests.serving.using import left_running, save_run, until
 
@@ -19,7 +20,7 @@ pytestmark = [
 
 
 @pytest.fixture
-def cluster(machine, monkeypatch):
+def cluster(machine, monkeypatch, request):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short_path:
         monkeypatch.setenv("RAY_TMPDIR", short_path)
         monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
@@ -28,10 +29,24 @@ def cluster(machine, monkeypatch):
         monkeypatch.setenv("RAY_AUTH_MODE", "token")
         monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         command, pipe = [sys.executable, Path(__file__).with_name("ray_nodes.py")], subprocess.PIPE
+        command.append(str(getattr(request, "param", 1)))  # GPUs on each node.
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as nodes:
             nodes.address = nodes.stdout.readline().strip()
             assert nodes.address.startswith("127.0.0.1:")
             yield nodes
+
+
+@pytest.mark.parametrize("cluster", [4], indirect=True)
+def test_a_large_judge_gets_a_whole_node_beside_small_candidates(lab, machine, cluster):
+    machine.behave(reload_seconds=1)
+    run = save_run(lab.home / "sft", *"abcdefghi")
+    judge = save_checkpoint(lab.home / "large", "judge")
+    done = lab.run(run, "--judge", judge, "--judge-tensor-parallel=4", "--ray", cluster.address)
+    assert done.status == 0, done.err
+    assert [row["judged"] for row in done.models.values()] == [16] * 9
+    starts = machine.events("start")
+    sizes = {(row["weights"] == "judge", len(row["gpus"].split(","))) for row in starts}
+    assert sizes == {(True, 4), (False, 1)}
 
 
 async def test_a_cluster_gives_the_local_scores_and_survives_losing_a_node(lab, machine, cluster):

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.serving.machine import save_adapter, save_weights
+from benchmarks.serving.machine import save_adapter, save_checkpoint, save_weights
 from mtbench_backends.serving import server, spec, template, vllm_args, vllm_worker
+from mtbench_backends.serving.can_chat import why_it_cannot_chat
 from tests.serving.test_thinking import OPENS, save_thinker
 from tests.serving.using import using
 
@@ -147,3 +148,27 @@ def test_the_names_that_our_worker_extension_uses_exist():
 )
 def test_what_we_take_for_granted(place, words):
     assert words in source(place)
+
+
+def test_only_architectures_that_vllm_gives_no_chat_route_are_refused(tmp_path):
+    def registered(*kinds):
+        names = {f"_{kind}_MODELS" for kind in kinds}
+        return {
+            key.value
+            for node in ast.parse(source("model_executor/models/registry.py")).body
+            if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in names
+            for key in node.value.keys
+            if key
+        }
+
+    def is_refused(name):
+        return why_it_cannot_chat(save_checkpoint(tmp_path, "", architectures=[name]))
+
+    generating = registered("TEXT_GENERATION", "MULTIMODAL")
+    speech = {name for name in generating if re.search("Whisper|Asr|ASR|Transcribe", name)}
+    assert len(generating) > 100
+    assert set(filter(is_refused, generating - speech)) == set()
+    heads = ("REWARD", "TOKEN_CLASSIFICATION", "SEQUENCE_CLASSIFICATION")
+    pooling = registered("EMBEDDING", "LATE_INTERACTION", *heads) - generating
+    # Terratorch's folders hold no model that we could read.
+    assert {name for name in pooling if not is_refused(name)} <= {"Terratorch"}

@@ -14,6 +14,11 @@ from msgspec import Struct
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.serving import hub, weights
+from mtbench_backends.serving.can_chat import (
+    cannot_chat,
+    why_an_adapter_cannot_chat,
+    why_it_cannot_chat,
+)
 from mtbench_backends.serving.contents import (
     Contents,
     adapter_config_in,
@@ -219,7 +224,7 @@ class CheckpointReader:
         self._bases: dict[tuple[str, str | None], Path | UsageError] = {}
         self._downloading = threading.Lock()
 
-    def read(self, checkpoint: Checkpoint) -> Contents:
+    def read(self, checkpoint: Checkpoint, *, must_chat: bool) -> Contents:
         """This blocks, and may download a base model."""
         folder = checkpoint.path
         try:
@@ -228,6 +233,8 @@ class CheckpointReader:
             if checkpoint.tokenizer and has_tokenizer(folder):
                 self._activity.tell("--tokenizer is used only for checkpoints that have none.")
             adapter = adapter_config_in(folder)
+            if must_chat:  # First, since such a model often lacks a template too.
+                self._require_chat(checkpoint, adapter)
             base = folder if adapter is None else self._base_of(folder, adapter)
             places = filter(None, (folder, checkpoint.tokenizer, base))
             own = next(filter(None, map(template_in, places)), None)
@@ -237,6 +244,13 @@ class CheckpointReader:
             return read_contents(folder, base, adapter or {}, checkpoint.tokenizer, template)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or folder}: {error.strerror}") from None
+
+    def _require_chat(self, checkpoint: Checkpoint, adapter: dict[str, Any] | None) -> None:
+        folder, task_type = checkpoint.path, (adapter or {}).get("task_type")
+        if cause := why_an_adapter_cannot_chat(task_type) or why_it_cannot_chat(folder):
+            raise cannot_chat(checkpoint.source, f"it is {cause}")
+        if adapter and (cause := why_it_cannot_chat(self._base_of(folder, adapter))):
+            raise cannot_chat(checkpoint.source, f"its base is {cause}")
 
     def _base_of(self, folder: Path, adapter: dict[str, Any]) -> Path:
         try:

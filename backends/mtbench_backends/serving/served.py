@@ -170,7 +170,7 @@ class Served(Model):
 
     async def check(self) -> None:
         await self._spec_builder.check_machine(self._engine)
-        await self._spec_builder.read(self._checkpoint)
+        await self._spec_builder.read(self._checkpoint, self._engine)
 
     async def __call__(self, request: Request) -> Reply:
         if request.tools:

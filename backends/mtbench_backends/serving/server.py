@@ -21,6 +21,7 @@ from mtbench_backends.store.jsonl import digest
 
 _LOAD_SECONDS = 900.0
 _HEALTH_SECONDS = 30.0
+_CHAT_ROUTE = "/v1/chat/completions"
 # The prompt is long and varied, so that many experts have a part in the first token. The later
 # tokens test decoding, which has its own kernels and CUDA graphs.
 FINGERPRINT_REQUEST = {
@@ -58,6 +59,12 @@ class AdminClient:
     async def check_health(self) -> None:
         await self._send("/health", None, _HEALTH_SECONDS)
 
+    async def has_chat_route(self) -> bool:
+        """A GET costs nothing, and gives 405 where the route exists."""
+        origin, socket = self._server_address
+        response = await self._network.route(origin, socket, _CHAT_ROUTE, None, _HEALTH_SECONDS)
+        return response.status != 404
+
     async def version(self) -> str:
         return str((await self._json("/version"))["version"])
 
@@ -70,7 +77,7 @@ class AdminClient:
 
     async def fingerprint(self, model: str) -> str:
         """A hash of logprobs. On an idle server with nothing cached, equal weights repeat it."""
-        reply = await self._json("/v1/chat/completions", {"model": model, **FINGERPRINT_REQUEST})
+        reply = await self._json(_CHAT_ROUTE, {"model": model, **FINGERPRINT_REQUEST})
         if not (tokens := (reply["choices"][0].get("logprobs") or {}).get("content")):
             raise UsageError("it gave no logprobs by which to tell")
         return digest(tokens)
@@ -119,7 +126,7 @@ def _message(body: bytes) -> str:
 
 
 class FailedStart(UsageError):
-    """The engine exited by itself before it was ready, so starting it again would not help."""
+    """The engine exited before it was ready, or cannot chat. Starting it again would not help."""
 
 
 class EngineProcess:
@@ -128,7 +135,7 @@ class EngineProcess:
     def __init__(self, host: Host, network: Network, address: ServerAddress, log: Path) -> None:
         self.host, self.address = host, address
         self.admin = AdminClient(network, address)
-        self._log = log
+        self.log = log
 
     async def is_healthy(self) -> bool:
         try:
@@ -145,12 +152,12 @@ class EngineProcess:
         cause = [error[0] for error in errors if error] or lines[-1:] or ["it wrote nothing"]
         if (status := await self.host.exit_status()) is not None and status < 0:
             cause = [f"it was ended by signal {-status}"]
-        return f"{cause[-1][:600]} (log: {self._log})"
+        return f"{cause[-1][:600]} (log: {self.log})"
 
     async def read_log(self) -> str:
         await self.host.exit_status()  # This brings the log of a Ray node up to date.
         try:
-            return self._log.read_text(errors="replace")
+            return self.log.read_text(errors="replace")
         except OSError:
             return ""
 
@@ -253,6 +260,11 @@ async def start_server(
     if spec.engine == "transformers":
         engine = f"Transformers {importlib.metadata.version('transformers')}"
         return EngineServer(process, spec, name=launch.model.name, engine=engine)
+    if not await process.admin.has_chat_route():
+        raise FailedStart(
+            "this checkpoint cannot chat: vllm started it with no chat route, as it does a reward, "
+            f"embedding or speech model (log: {process.log})"
+        )
     engine = f"vLLM {await process.admin.version()}"
     context = await process.admin.context_tokens()
     device, fingerprint = "", None

@@ -76,7 +76,7 @@ class SpecBuilder:
     ) -> ServerSpec:
         self._scheduler.expect(client, math.inf)
         try:
-            contents = await self.read(checkpoint)
+            contents = await self.read(checkpoint, engine)
             # Two models may be given one revision, so it takes the name to tell them apart.
             stated = revision and f"{checkpoint.source}#{revision}"
             hashes = await self._hashes(contents, stated, client)
@@ -85,9 +85,10 @@ class SpecBuilder:
         thinking = thinking_in(contents.template, _template_variables(settings, engine))
         return ServerSpec(contents, hashes, *engine, thinking)
 
-    async def read(self, checkpoint: Checkpoint) -> Contents:
+    async def read(self, checkpoint: Checkpoint, engine: EngineSettings) -> Contents:
+        must_chat = not engine.vllm_args.forces_generation
         async with self._reading:
-            read = partial(self._reader.read, checkpoint)
+            read = partial(self._reader.read, checkpoint, must_chat=must_chat)
             return await to_thread.run_sync(read, abandon_on_cancel=True)
 
     async def _hashes(

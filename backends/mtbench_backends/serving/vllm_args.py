@@ -23,6 +23,8 @@ _RESERVED = {
     "worker-extension-cls": "mtbench sets it",
     "config": "write its settings out as arguments",
 }
+# With any other value of these, vLLM has no chat route.
+_GENERATING = {"runner": {"auto", "generate"}, "convert": {"auto", "none"}}
 # These change speed or memory. They change a reply no more than other requests in its batch do.
 # Any other argument is taken to change replies.
 _ONLY_SPEED = re.compile(
@@ -70,6 +72,13 @@ class VllmArgs:
             self.words.append(str(file.absolute()) if file and file.exists() else word)
             is_file = file and file.is_file()
             values.append(hashlib.sha256(Path(word).read_bytes()).hexdigest() if is_file else word)
+        for name, generating in _GENERATING.items():
+            if other := set(options.get(name, ())) - generating:
+                raise UsageError(f"{setting}: with --{name} {min(other)}, no model can chat")
+        # The user says that it generates text, whatever the checkpoint's own config says.
+        self.forces_generation = options.get("runner") == ["generate"] or any(
+            "architectures" in value for value in options.get("hf-overrides", ())
+        )
         self.affecting_replies = {n: v for n, v in options.items() if not _ONLY_SPEED.fullmatch(n)}
         self.risky_for_swaps = any(map(_RISKY_FOR_SWAPS.fullmatch, options))
         self._options = options

@@ -123,7 +123,8 @@ class _Watcher:
 
     def _try_reading(self, checkpoint: Checkpoint) -> bool:
         try:
-            self._reader.read(checkpoint)
+            # No wait would make it chat, so the pool is left to refuse one that cannot.
+            self._reader.read(checkpoint, must_chat=False)
         except UsageError as error:
             reason = str(error).partition(" If the trainer")[0]
             self._activity.tell(f"Waiting for {checkpoint.label}: {reason}")

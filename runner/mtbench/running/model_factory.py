@@ -144,9 +144,10 @@ class ModelFactory:
         if len(names) > 1 and any(name.label or name.revision for name in names):
             raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
         pool, by_source = await self._open_pool(), {name.name: name for name in names}
-        for name in names:  # The first save may be hours away.
-            if (table := self.tables.of(name, "candidate")).serving_keys():
-                await pool.check(table, self.label_of(name))
+        tables = [(self.label_of(name), self.tables.of(name, "candidate")) for name in names]
+        for label, table in (*tables, *((judge.label, judge.table) for judge in self._judges)):
+            if table.serving_keys():  # Checked now, since the first save may be hours away.
+                await pool.check(table, label)
 
         def with_own_template(found: Found) -> "Checkpoint":
             name, checkpoint = by_source[found.source], found.checkpoint
