@@ -202,7 +202,7 @@ def test_several_benchmarks_give_one_decision_with_a_row_for_each(lab, files):
     lab.server.models = {"lopsided"}
     done = gate("poor", "lopsided", "--detect=0.1")
     shown = " ".join(done.out.split())
-    assert done.status == 1 and f"worse than poor (win rate on {names[0]})" in shown
+    assert done.status == 1 and f"worse than poor (win rate on {names[0]}: " in shown
     assert f"win rate on {names[1]}" in shown and f"Question {names[0]}/" in shown
 
 

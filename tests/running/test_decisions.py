@@ -96,7 +96,7 @@ def test_a_tighter_cascade_costs_more_and_reuses_its_calls(lab):
     lab.forget_requests()
     assert lab.run(lab.model("large")).models["large"]["score"] == tight["score"]
     assert lab.calls() == (0, 0)
-    assert "guideline" in lab.command("show", lab.out, 1, "cope").out
+    assert "guideline" in lab.command("show", lab.out, 1, "cope", "--full").out
 
 
 def test_a_cascade_without_logprobs_says_so(lab):

@@ -35,7 +35,7 @@ def test_a_worse_model_fails_with_the_judges_reasons_for_five_games(lab, gate):
     done = gate(lab.model("bad"), "--markdown=gate.md", "--junit=gate.xml", json=False)
     assert done.status == 1
     assert done.out.rstrip().splitlines()[-1].startswith("FAILED: bad is worse than base")
-    assert "One-token verdicts" in done.out and done.out.count(": lost") == 5
+    assert "One-token verdicts" in done.out and done.out.count(": bad lost") == 5
     assert len(explained(lab.judge)) == 5
     assert (lab.home / "gate.md").read_text().startswith("## FAILED")
     assert 'failures="0"' not in (lab.home / "gate.xml").read_text()
@@ -120,9 +120,9 @@ def test_a_stored_label_may_be_the_baseline_and_gate_runs_are_listed(lab, gate):
     gate(f"nightly={lab.model('good')}")
     assert gate(f"nightly={lab.model('bad')}", baseline="base").status == 1
     shown = lab.command("report", lab.out, "--history=nightly", "--html=page.html")
-    outcomes = [line.split()[3] for line in shown.out.splitlines() if line[:2] == "20"]
-    assert outcomes[:2] == ["passed", "worse"]  # A narrow terminal gets the rest below.
-    assert "The nights of nightly" in (lab.home / "page.html").read_text()
+    outcomes = [line.split()[2] for line in shown.out.splitlines() if line[:2] == "20"]
+    assert outcomes[:2] == ["worse", "passed"]  # A narrow terminal gets the rest below.
+    assert "The history of nightly" in (lab.home / "page.html").read_text()
     assert len(mtbench.report(lab.out, history="nightly").rows()) == 2
 
 

@@ -84,7 +84,7 @@ def test_the_logged_replies_are_a_baseline(lab, gate, log):
     log([*map(logged, range(60)), conversation(60, "")])
     done = gate(lab.model("bad"), baseline="logged", json=False)
     assert done.status == 1 and "FAILED: bad is worse than logged" in done.out
-    assert "B is bad, on log.jsonl, judged by" in done.out
+    assert "bad against logged, on log.jsonl, judged by" in done.out
     assert "Left out: 1 with no logged reply" in done.err
     assert {body["model"] for body in lab.server.requests and work(lab.server)} == {"bad"}
     assert all(body["messages"][-1]["role"] == "user" for body in work(lab.server))

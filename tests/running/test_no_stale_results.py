@@ -128,7 +128,7 @@ def test_two_judges_stand_side_by_side(lab):
     assert (done.status, lab.calls(), len(work(second))) == (0, (32, 32), 32)
     assert list(done.json["by_judge"]) == ["one", "two"]
     assert done.models == done.json["by_judge"]["one"]["models"]
-    assert "The judges side by side" in lab.command("report", lab.out).out
+    assert "the judges side by side" in lab.command("report", lab.out).out
     twice = lab.command("compare", lab.out, "a", "b", "--judge=one", "--judge=two")
     assert (twice.status, "--judge is given twice" in twice.err) == (2, True)
 

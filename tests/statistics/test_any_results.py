@@ -68,7 +68,7 @@ def test_nothing_but_a_plain_refusal_is_ever_raised(seed):
         (results, count), (others, _) = (any_results(Random(case), judge) for judge in "jk")
         questions = [(str(n), "") for n in range(count)]
         assert is_json(overview(results[case % 2 :], {"j": results, "k": others})), case
-        assert is_json(history(results, [])), case
+        assert is_json(history("a", results, [])), case
         assert plans_to_continue(
             [replace(r, pairs=[]) for r in results], split_into_rounds(questions), 1, 1
         ), case

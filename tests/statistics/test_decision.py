@@ -136,7 +136,7 @@ def test_one_lost_category_fails_a_model_that_is_better_elsewhere(lost, toleranc
     sides = simulated(2, change=lambda n, share: lost if n // 20 == 3 else share, categories=8)
     decision = gate(sides, tolerance)
     assert failed(decision) == ["category:3"] and decision.win_rate.value > 0.6
-    assert outcome_of(decision).endswith("(win rate in 3).")
+    assert outcome_of(decision).endswith("(win rate in 3: 0.0% against 50.0%).")
 
 
 def test_a_category_with_no_verdicts_is_named_and_allows_no_early_pass():
@@ -145,7 +145,7 @@ def test_a_category_with_no_verdicts_is_named_and_allows_no_early_pass():
     )
     decision = gate(sides, allow_missing=20)
     assert decision.questions_judged == 70
-    assert "too few games for a test of their own" in decision.advice[0]
+    assert "too few questions for a test of their own" in decision.advice[0]
 
 
 def test_a_model_that_is_nearly_always_longer_does_not_pass_unless_that_is_accepted():

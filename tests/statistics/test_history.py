@@ -1,5 +1,6 @@
 from msgspec.structs import replace
 
+from mtbench.folder.results import PastGate
 from mtbench.folder.rows import GateRun
 from mtbench.statistics.history import history
 from tests.statistics.results import scored
@@ -15,12 +16,15 @@ def result(day, score, judge="judge"):
 def gate_run(day, status, rate):
     about = {"v": 2, "label": "nightly", "baseline": "base", "judge": "judge", "status": status}
     about["conditions"] = "the same"
-    return GateRun(at=day * DAY, plan=f"p{day}", identity=f"w{day}", win_rate=rate, **about)
+    run = GateRun(at=day * DAY, plan=f"p{day}", identity=f"w{day}", win_rate=rate, **about)
+    return PastGate(run, None, None, [])
 
 
 def test_gate_runs_follow_earlier_results():
     results = [result(4, 1), result(2, 9, "kind"), result(1, 6), result(0, 7)]
-    found = history(results, [gate_run(3, 0, 0.5), gate_run(4, 2, None), gate_run(5, 1, 0.3)])
+    found = history(
+        "nightly", results, [gate_run(3, 0, 0.5), gate_run(4, 2, None), gate_run(5, 1, 0.3)]
+    )
     assert (found.label, found.rows()[1]["date"]) == ("nightly", "1970-01-02T00:00:00+00:00")
     assert [(n.weights, n.outcome, n.measure, n.value, n.series) for n in found.nights] == [
         ("w0", "complete", "score", 7, 0),

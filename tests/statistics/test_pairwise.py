@@ -47,11 +47,11 @@ def test_two_names_of_one_player_count_once_and_never_meet():
     assert (group.games, list(group.matrix["a"])) == (8, ["last", "final"])
 
 
-def test_a_missing_game_is_counted_once():
+def test_a_missing_game_stands_under_both_players_and_counts_once():
     games = {("a", "base"): ["w", "l", "unparsed", "-"]}
     report = summarise(played([answers("base", 4), answers("a", 4)], games, baseline="base"))
     assert [(m.state, sum(gap.count for gap in m.gaps)) for m in report.models.values()] == [
-        ("unfinished", 0),
+        ("unfinished", 2),
         ("unfinished", 2),
     ]
     assert (report.groups[0].games, report.groups[0].games_expected) == (2, 4)

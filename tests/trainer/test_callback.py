@@ -130,6 +130,16 @@ def test_training_goes_on_only_when_the_servers_memory_is_free(make, machine):
     assert ", 40000, " in subprocess.check_output(["nvidia-smi"], text=True)
 
 
+def test_a_large_judge_shares_as_many_of_the_trainers_gpus_as_it_needs(make, machine, tmp_path):
+    from benchmarks.serving.machine import save_checkpoint
+
+    machine.set_memory_used([40_000] * 4)
+    judge = save_checkpoint(tmp_path / "large", "judge")
+    (trainer := make(judge=judge, judge_tensor_parallel=4)).train()
+    assert list(scores(trainer)) == [1]
+    assert [start["gpus"] for start in machine.events("start")] == ["0", "0,1,2,3"]
+
+
 def test_a_misspelt_judge_is_refused_at_once(make, lab):
     lab.judge.models = {"judge"}
     with pytest.raises(mtbench.UsageError, match="cannot judge with jugde"):

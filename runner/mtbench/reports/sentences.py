@@ -59,10 +59,10 @@ def protocol_of(view: View) -> str:
     settings += [f"ratings from {scale}"] if (scale := group.protocol.get("scale")) else []
     parts += [f"Settings: {', '.join(settings)}."] if settings else []
     caveat = caveat_of(view)
-    if group.official:
+    if group.official and not group.gated:
         apart = ", apart from its judge" * bool(caveat)
         parts.insert(0, f"The official {view.benchmark.title} protocol{apart}.")
-    elif group.departures:
+    elif group.departures and not group.gated:
         named = [f"{part}: {name}" for part, name in group.names.items()]
         others = "; ".join(way for way in group.departures if way not in named)
         unofficial = f"Not the official {view.benchmark.title} protocol"

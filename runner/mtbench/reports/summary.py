@@ -102,7 +102,7 @@ def describe_report(report: Report) -> Document:
 def _gates(report: Report) -> Document:
     document: Document = []
     for claim, detail, tone in map(gate_headline, report.gates[:MOST_GATES]):
-        document += [Line(f"{claim}.", "heading" if tone == "warn" else tone), Line(detail), Line()]
+        document += [Line(f"{claim}.", "heading" if tone == "warn" else tone), Line(detail)]
     if (more := len(report.gates) - MOST_GATES) > 0:
         document.append(Line(f"--only GLOB shows the gate runs of {counted(more, 'more label')}."))
     return document

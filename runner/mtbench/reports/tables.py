@@ -26,8 +26,9 @@ def ranking(view: View) -> Table:
         Column("Rank", ranks, page_only=True),
         _names(view),
         Column("Step", [_number(model.step) for model in view.models], page_only=True),
-        *_with_bars(view),
-        *([_measured(view, MEASURES[beside])] if beside else []),
+        # The gate's decision has its own figure, whose interval allows for stopping early.
+        *([] if view.group.gated else _with_bars(view)),
+        *([_measured(view, MEASURES[beside])] if beside and not view.group.gated else []),
         Column(
             "Answered" if view.group.mode == "answers" else "Judged",
             [_progress(view, model) for model in view.models],
@@ -174,7 +175,7 @@ def has_best_value(view: View) -> bool:
 
 
 def costs(view: View) -> Table | None:
-    if not any(model.cost.calls for model in view.models):
+    if view.group.gated or not any(model.cost.calls for model in view.models):
         return None
     group, names = view.group, _names(view)
     marked = [
@@ -294,7 +295,8 @@ def _names(view: View) -> Column:
     def cell(model: ModelSummary) -> Cell:
         # What is unfinished may be its other group's work.
         done, expected = model.progress(view.group.mode)
-        badge = _STATES.get(model.state, "") if done < expected else ""
+        stopped_by_gate = view.group.gated and model.state == "dropped"
+        badge = _STATES.get(model.state, "") if done < expected and not stopped_by_gate else ""
         badge = "out of room" if model.out_of_room else badge
         badge = "last run failed" if model.failed else badge
         lead = view.group.lead

@@ -100,7 +100,7 @@ def _table(table: Table, screen_width: int) -> Styled:
     for place, (title, cells, _) in enumerate(c for c in table.columns if not c.page_only):
         texts = [plain(title), *(plain(cell.in_words) for cell in cells)]
         width = max(map(cell_len, texts))
-        left = not place or any(cell.css_class == "words" for cell in cells)
+        left = not place or any("words" in cell.css_class for cell in cells)
         fills = [" " * (width - cell_len(text)) for text in texts]
         columns.append([t + f if left else f + t for t, f in zip(texts, fills, strict=True)])
     styles = [

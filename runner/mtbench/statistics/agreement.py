@@ -67,10 +67,10 @@ class Disagreement(Struct, frozen=True):
     question: str
     turn: int
     models: tuple[str, ...]
-    criterion: str
     judge: float  # Each side's mean, as in Vote.value.
     others: float
     votes: int  # The others'.
+    criterion: str = ""
 
 
 class Agreement(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
@@ -313,7 +313,7 @@ def _disagreements(
     for item in sorted(judged.keys() & others.keys()):
         ours, theirs = fmean(judged[item]), fmean(others[item])
         if winner_by(ours) != winner_by(theirs) if by_side else abs(ours - theirs) > 1:
-            found.append(Disagreement(*item, ours, theirs, len(others[item])))
+            found.append(Disagreement(*item[:3], ours, theirs, len(others[item]), item[3]))
     found.sort(key=lambda each: (-abs(each.judge - each.others), -each.votes))
     return found[:MOST_DISAGREEMENTS]
 

@@ -9,6 +9,7 @@ from mtbench.api.shared import log
 from mtbench.reports.sentences import causes_of
 from mtbench.reports.trackers import metrics_of
 from mtbench.reports.view import reports_in
+from mtbench.running.model_names import largest_tensor_parallel
 from mtbench.settings import RunSettings
 from mtbench.statistics.types import Report
 from mtbench_backends.errors import Error, Status
@@ -34,7 +35,7 @@ async def scores_of(
     deadline, gpus = asyncio.timeout(seconds), settings.gpus
     try:
         if not (gpus or settings.ray or gpu is None):
-            gpus = await gpus_to_share(gpu, settings.tensor_parallel)
+            gpus = await gpus_to_share(gpu, largest_tensor_parallel(settings))
         options = options | {"gpus": gpus}
         async with waiting_for_memory_release(gpus), deadline:
             report = await run_async([checkpoint], **options)

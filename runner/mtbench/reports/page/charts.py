@@ -47,7 +47,7 @@ class Figure(NamedTuple):
 
 def by_step(view: View) -> Figure | None:
     runs: dict[str, list[ModelSummary]] = {}
-    for model in view.models:
+    for model in () if view.group.gated else view.models:
         if model.step is not None and view.measure.of(model):
             runs.setdefault(run_of(model), []).append(model)
     if not any(len(models) > 1 for models in runs.values()):
