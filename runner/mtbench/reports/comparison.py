@@ -86,7 +86,10 @@ def _tests(comparison: Comparison) -> Table:
         rows.append([title, *levels, noise, "pass" if test.passed else "FAIL"])
     first = "Test" + f" ({len(rows)} of {len(others) + 1:,})" * (len(kept) < len(others))
     names = (shortened(label, 40) for label in (comparison.a, comparison.b))
-    return table_of([first, *names, "Change in points", "Interval", "Result"], rows)
+    results = [Cell(row.pop(), css_class="words") for row in rows]
+    marked = [c._replace(css_class="words bad") if c.text == "FAIL" else c for c in results]
+    found = table_of([first, *names, "Change in points", "Interval"], rows)
+    return Table([*found.columns, Column("Result", marked)])
 
 
 def _by_category_and_turn(decision: Decision) -> Table | None:

@@ -130,7 +130,8 @@ class Session:
         factory.tables.refuse_misspelt(run.activity.tell)
         keep_submitted_answers(run.folder, self.factory.network.batches, self.factory.answering)
         if not isinstance(run.settings, GateSettings):  # A gate run records its own failures.
-            mark_new_labels(run.folder, [each.label for each in found.models], list(modes))
+            labels = [each.label for each in found.models if not isinstance(each, Plan)]
+            mark_new_labels(run.folder, labels, list(modes))
         if not writer:
             return found
         try:
