@@ -103,18 +103,22 @@ class WinRateTest(NamedTuple):
             difference=times * (share.value - 0.5),
             interval=(max(times * (low - 0.5), -a), min(times * (high - 0.5), 1 - a)),
             confidence=round(2 * _NORMAL.cdf(self.critical_z) - 1, 4),
-            detectable=times
-            * _catchable(
-                self.noise * math.sqrt(self.progress),
-                round(share.questions / self.progress),
-                self.critical_z,
-                self.tolerance,
-            ),
+            detectable=times * self._catchable_drop(),
             tolerance=times * self.tolerance,
             items=self.games,
             questions=share.questions,
             passed=not self.failed,
         )
+
+    def _catchable_drop(self) -> float:
+        noise = self.noise * math.sqrt(self.progress)
+        questions = round(self.share.questions / self.progress)
+        if self.baseline is not None:
+            # From a high pass rate, a drop adds noise of its own, in proportion to its size.
+            z = self.critical_z + POWER_Z
+            half = z * max(2 * self.baseline - 1, 0) / (4 * questions * self.parts)
+            noise = half + math.hypot(half, noise)
+        return _catchable(noise, questions, self.critical_z, self.tolerance)
 
     def _beyond_tolerance(self, clearly: bool) -> bool:
         drop = 0.5 - self.share.value - (self.share.margin(0.95) if clearly else 0.0)
