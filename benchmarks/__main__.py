@@ -4,12 +4,13 @@ import argparse
 import os
 import resource
 
-from benchmarks.contenders import NAMES, ON_ARENA_HARD, ON_MT_BENCH
+from benchmarks.contenders import NAMES, ON_ARENA_HARD, ON_MT_BENCH, ON_MULTICHALLENGE
 from benchmarks.suites import Options
 from benchmarks.suites.arena_hard import arena_hard, arena_hard_limited
 from benchmarks.suites.commands import commands
 from benchmarks.suites.features import features
 from benchmarks.suites.limits import providers, rate_limit
+from benchmarks.suites.multichallenge import multichallenge
 from benchmarks.suites.peers import latency, overhead
 from benchmarks.suites.scale import scale
 from benchmarks.tables import publish
@@ -24,6 +25,12 @@ SUITES = {
     "providers": providers,
     "arena-hard": arena_hard,
     "arena-hard-limited": arena_hard_limited,
+    "multichallenge": multichallenge,
+}
+CONTENDERS = {  # of the suites that are not on MT-Bench
+    "arena-hard": ON_ARENA_HARD,
+    "arena-hard-limited": ON_ARENA_HARD,
+    "multichallenge": ON_MULTICHALLENGE,
 }
 
 
@@ -43,17 +50,18 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}; choose from {', '.join(SUITES)}")
 
-    wanted = arguments.only or list(NAMES)
-    if "official" in wanted and not os.environ.get("ARENA_HARD_AUTO"):
-        wanted.remove("official")
-        print("To time Arena-Hard's official scripts, set ARENA_HARD_AUTO to a clone of them.")
-
     # Some contenders open a connection for every call in flight and leave this limit alone.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     for name in arguments.suites or SUITES:
-        able = ON_ARENA_HARD if name.startswith("arena-hard") else ON_MT_BENCH
-        result = SUITES[name](Options([each for each in able if each in wanted], arguments.repeats))
+        if name == "multichallenge" and not os.environ.get("MULTICHALLENGE"):
+            print("The suite multichallenge needs its questions: set MULTICHALLENGE to a clone.")
+            continue
+        wanted = [c for c in CONTENDERS.get(name, ON_MT_BENCH) if c in (arguments.only or NAMES)]
+        if "official" in wanted and not os.environ.get("ARENA_HARD_AUTO"):
+            wanted.remove("official")
+            print("To time Arena-Hard's official scripts, set ARENA_HARD_AUTO to a clone of them.")
+        result = SUITES[name](Options(wanted, arguments.repeats))
         if arguments.publish:
             publish(*result)
 

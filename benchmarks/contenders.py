@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.drivers.job import MT_BENCH, Job, read_rows
+from benchmarks.drivers.job import MT_BENCH, MULTICHALLENGE, Job, read_rows
 from benchmarks.processes import MTBENCH, Server, Timing, simulator, timed
 from benchmarks.work import CACHE, Work, work_of
 from mtbench.questions.benchmarks import BENCHMARKS
 
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
 MOST_REGRADED = 96
+MOST_HISTORY_CHECKS = 40  # for each checkpoint: two for each history that is the longest so far
 
 REQUIREMENTS = {
     "inspect": ["inspect-ai==0.3.299", "openai==3.77.0"],
@@ -31,6 +32,13 @@ REQUIREMENTS = {
         "psutil",
     ],
     "official": ["openai==3.77.0", "tiktoken", "pandas", "shortuuid", "tqdm", "pyyaml", "boto3"],
+    "official_multichallenge": [
+        "openai==1.53.0",
+        "httpx==0.27.2",  # 0.28 lacks an argument that this openai passes
+        "pydantic==2.10.6",
+        "python-dotenv==1.0.1",
+        "tqdm==4.66.2",
+    ],
 }
 PEERS = list(REQUIREMENTS)
 NAMES = {
@@ -41,9 +49,11 @@ NAMES = {
     "evalscope": "EvalScope",
     "fastchat": "FastChat",
     "official": "Official scripts",
+    "official_multichallenge": "Official scripts",
 }
 ON_MT_BENCH = ["bare", "mtbench", "api", "inspect", "evalscope", "fastchat"]
 ON_ARENA_HARD = ["bare", "mtbench", "api", "official", "evalscope"]
+ON_MULTICHALLENGE = ["bare", "mtbench", "api", "official_multichallenge"]
 
 
 @dataclass(frozen=True)
@@ -101,8 +111,10 @@ class Arena:
             shares = range(tuning.processes)
             commands = [self._driver(contender, models, share, tuning, work) for share in shares]
         # Besides probes, ours makes tiny calls to see whether a model thinks and whether the
-        # judge's key works. In a folder with verdicts, it has a few graded again.
-        checks = (2 * len(models), 1 + MOST_REGRADED * self.folder.exists())
+        # judge's key works, and whether the server drops turns of a long history. In a folder
+        # with verdicts, it has a few graded again.
+        per_model = 2 + MOST_HISTORY_CHECKS * (self.benchmark == MULTICHALLENGE)
+        checks = (per_model * len(models), 1 + MOST_REGRADED * self.folder.exists())
         checks = checks if contender in ("mtbench", "api") else (0, 0)
         before = self.engine.stats(), self.judge.stats()
         timing = timed(commands, self.judge.environment)
@@ -121,8 +133,10 @@ class Arena:
     def command(self, models: list[str]) -> list[str]:
         sources = [f"{model}@{self.engine.url}" for model in models]
         options = ["--judge", f"{self.provider}:{JUDGE}", "--out", str(self.folder), "--json"]
-        other = [] if self.benchmark == MT_BENCH else ["--benchmark", self.benchmark]
-        return [MTBENCH, "run", *sources, *options, *other]
+        if self.benchmark != MT_BENCH:
+            more = {"benchmark": self.benchmark} | work_of(self.benchmark).options
+            options += [f"--{name.replace('_', '-')}={value}" for name, value in more.items()]
+        return [MTBENCH, "run", *sources, *options]
 
     def _driver(
         self, contender: str, models: list[str], share: int, tuning: Tuning, work: Work
@@ -136,14 +150,19 @@ class Arena:
             judge=JUDGE,
             judge_max_tokens=tuning.judge_max_tokens or rules.judge_max_tokens,
             questions=str(work.questions),
-            references=str(work.references),
+            references=str(work.references or ""),
             judge_prompts=str(work.judge_prompts),
             out=str(self.folder / str(share)),
             concurrency=tuning.concurrency,
+            options=work.options,
         )
-        python = install(contender) if contender in PEERS else sys.executable
-        module = "bare" if contender == "bare" else f"with_{contender}"
-        return [python, "-m", f"benchmarks.drivers.{module}", json.dumps(job._asdict())]
+        return driver_command(contender, job)
+
+
+def driver_command(contender: str, job: Job) -> list[str]:
+    python = install(contender) if contender in PEERS else sys.executable
+    module = "bare" if contender == "bare" else f"with_{contender}"
+    return [python, "-m", f"benchmarks.drivers.{module}", json.dumps(job._asdict())]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A benchmark's files, for the contenders that do not get them themselves."""
 
 import json
+import os
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import platformdirs
 
-from benchmarks.drivers.job import MT_BENCH, read_rows
+from benchmarks.drivers.job import MT_BENCH, MULTICHALLENGE, read_rows
 from mtbench import download
 from mtbench.grading.loading import load_benchmark
 from mtbench.questions.benchmarks import (
@@ -25,14 +26,24 @@ CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 
 class Work(NamedTuple):
     questions: Path
-    references: Path  # on Arena-Hard, the baseline's answers
+    references: Path | None  # on Arena-Hard, the baseline's answers
     judge_prompts: Path
     games: int  # judgments for each turn
+    clone: Path | None = None  # that holds the files, where mtbench cannot download them
+
+    @property
+    def options(self) -> dict[str, str]:
+        """What mtbench must be told to use these files."""
+        return {"data_dir": str(self.clone), "questions": str(self.questions)} if self.clone else {}
 
 
 @cache
 def work_of(benchmark: str) -> Work:
-    """MT-Bench or a version of Arena-Hard."""
+    """MT-Bench, MultiChallenge or a version of Arena-Hard."""
+    if benchmark == MULTICHALLENGE:  # the 2025 questions, since the official code reads no others
+        clone = Path(os.environ["MULTICHALLENGE"]).resolve()
+        questions = clone / "data/benchmark_questions.jsonl"
+        return Work(questions, None, clone / "src/evaluator.py", 1, clone)
     file = partial(download.fetch, None, print)
     if benchmark == MT_BENCH:
         return Work(file(MT_BENCH_QUESTIONS), file(MT_BENCH_REFERENCES), file(MT_BENCH_PROMPTS), 1)

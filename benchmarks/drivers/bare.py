@@ -9,19 +9,33 @@ import orjson
 
 from benchmarks.drivers.job import (
     MT_BENCH,
+    MULTICHALLENGE,
+    CriterionPrompts,
     GamePrompts,
     Job,
-    Json,
     JudgePrompts,
+    history_and_turns,
     read_job,
     read_rows,
     report,
     temperature,
 )
 
+PROMPTS = {MT_BENCH: JudgePrompts, MULTICHALLENGE: CriterionPrompts}
+YES_OR_NO = {
+    "type": "json_schema",
+    "json_schema": {
+        "name": "verdict",
+        "schema": {
+            "type": "object",
+            "properties": {"reasoning": {"type": "string"}, "verdict": {"enum": ["YES", "NO"]}},
+        },
+    },
+}
+
 
 async def run(job: Job) -> int:
-    prompts = JudgePrompts(job) if job.benchmark == MT_BENCH else GamePrompts(job)
+    prompts = PROMPTS.get(job.benchmark, GamePrompts)(job)
     conversations = itertools.product(job.models, read_rows(job.questions))
     answer_url = f"{job.server}/chat/completions"
     judge_url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
@@ -32,22 +46,24 @@ async def run(job: Job) -> int:
             text: str = orjson.loads(await response.read())["choices"][0]["message"]["content"]
             return text
 
-    async def judge(system: str, user: str) -> None:
+    async def judge(system: str, user: str, **more: object) -> None:
         nonlocal judged
+        messages = [{"role": "system", "content": system}] if system else []
         await call(
             judge_url,
             model=job.judge,
-            messages=[{"role": "system", "content": system}, {"role": "user", "content": user}],
+            messages=[*messages, {"role": "user", "content": user}],
             temperature=0,
             max_tokens=job.judge_max_tokens,
+            **more,
         )
         judged += 1
 
     async def converse() -> None:
         for model, question in conversations:
-            messages: list[Json] = []
+            messages, turns = history_and_turns(question)
             answers: list[str] = []
-            for turn in question.get("turns") or [question["prompt"]]:
+            for turn in turns:
                 messages.append({"role": "user", "content": turn})
                 answer = await call(
                     answer_url,
@@ -60,6 +76,9 @@ async def run(job: Job) -> int:
                 messages.append({"role": "assistant", "content": answer})
                 if isinstance(prompts, JudgePrompts):
                     tasks.create_task(judge(*prompts.for_last_of(question, answers)))
+                elif isinstance(prompts, CriterionPrompts):
+                    prompt = prompts.for_answer(question, answer)
+                    tasks.create_task(judge("", prompt, response_format=YES_OR_NO))
                 else:
                     for game in prompts.both_orders(question, answer):
                         tasks.create_task(judge(*game))
@@ -75,7 +94,7 @@ async def run(job: Job) -> int:
     ):
         for _ in range(job.concurrency):
             tasks.create_task(converse())
-    return judged if job.benchmark == MT_BENCH else judged // 2
+    return judged // 2 if isinstance(prompts, GamePrompts) else judged
 
 
 if __name__ == "__main__":

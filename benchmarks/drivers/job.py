@@ -3,6 +3,7 @@
 Every contender's environment imports this, so it uses only the standard library.
 """
 
+import ast
 import json
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 Json = dict[str, Any]
 
 MT_BENCH = "mt-bench"
+MULTICHALLENGE = "multichallenge"
 JUDGE_TOKENS = 2048
 TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}
 
@@ -27,6 +29,7 @@ class Job(NamedTuple):
     judge_prompts: str
     out: str
     concurrency: int
+    options: dict[str, str]  # for mtbench, where it cannot download the files
 
 
 def read_job() -> Job:
@@ -52,8 +55,15 @@ def read_baseline(job: Job) -> dict[str, str]:
     return {row["uid"]: row["messages"][-1]["content"]["answer"] for row in rows}
 
 
+def history_and_turns(question: Json) -> tuple[list[Json], list[str]]:
+    """The messages that are given, and what the user then asks."""
+    if conversation := question.get("CONVERSATION"):
+        return conversation[:-1], [conversation[-1]["content"]]
+    return [], question.get("turns") or [question["prompt"]]
+
+
 def temperature(question: Json) -> float:
-    return TEMPERATURES.get(question["category"], 0.0)
+    return TEMPERATURES.get(question.get("category", ""), 0.0)
 
 
 class JudgePrompts:
@@ -88,3 +98,17 @@ class GamePrompts:
             (self._prompt["system"], fill(question=question["prompt"], answer_a=a, answer_b=b))
             for a, b in ((baseline, answer), (answer, baseline))
         ]
+
+
+class CriterionPrompts:
+    def __init__(self, job: Job) -> None:
+        # Parsed and not imported, which would need the official code's packages.
+        (self._template,) = (
+            ast.literal_eval(node.value)
+            for node in ast.parse(Path(job.judge_prompts).read_bytes()).body
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "JUDGE_PROMPT"
+        )
+
+    def for_answer(self, question: Json, answer: str) -> str:
+        """MultiChallenge's user prompt. It has no system prompt."""
+        return str(self._template.format(answer, question["TARGET_QUESTION"]))

@@ -9,5 +9,6 @@ result = mtbench.run(
     judge=f"openai:{job.judge}",
     benchmark=job.benchmark,
     out=job.out,
+    **job.options,
 )
 report(sum(result.models[model].judged for model in job.models))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.contenders import NAMES, PEERS, Trial, Tuning, arena, checkpoints
-from benchmarks.processes import Timing
 from benchmarks.suites import Options
+from benchmarks.suites.eight_checkpoints import eight_checkpoints
 from benchmarks.tables import seconds, table, target
 
 # Wide enough that the peers keep up with the engine. No other settings have been tried.
@@ -20,34 +20,8 @@ TOKENS_PER_MINUTE = 2_000_000
 
 def arena_hard(options: Options) -> tuple[str, str]:
     """v0.1 for 8 checkpoints, at the speed of real servers."""
-
-    def timing(name: str) -> Timing:
-        tuning = EIGHT_CHECKPOINTS.get(name, Tuning())
-        with arena("engine", "hosted", benchmark="arena-hard-v0.1") as servers:
-            return servers.run(name, checkpoints(8), tuning).checked()
-
-    # These mostly wait, while a peer needs the cores to itself.
-    light = [name for name in options.contenders if name not in PEERS]
-    with ThreadPoolExecutor() as threads:
-        timings = dict(zip(light, threads.map(timing, light), strict=True))
-    timings |= {name: timing(name) for name in options.contenders if name in PEERS}
-
-    def compared(name: str) -> list[str]:
-        if name in ("mtbench", "api") or "mtbench" not in timings:
-            return ["", ""]
-        ratio, most = timings["mtbench"].seconds / timings[name].seconds, 0.5
-        if name == "bare":
-            most = 1.05
-        elif "bare" in timings and timings["bare"].seconds > most * timings[name].seconds:
-            return [f"{ratio:.2f}x", "at most 0.5x: below the floor"]
-        return [f"{ratio:.2f}x", target(f"at most {most}x", ratio <= most)]
-
-    header = ["Contender", "Time", "CPU time", "Peak memory", "mtbench is", "Target"]
-    rows = (
-        [NAMES[name], seconds(t.seconds), seconds(t.cpu_seconds), _mib(t.peak_mib), *compared(name)]
-        for name, t in timings.items()
-    )
-    return table("Eight checkpoints on v0.1", header, rows)
+    title = "Eight checkpoints on v0.1"
+    return eight_checkpoints(title, "arena-hard-v0.1", EIGHT_CHECKPOINTS, options)
 
 
 def arena_hard_limited(options: Options) -> tuple[str, str]:
@@ -72,7 +46,3 @@ def arena_hard_limited(options: Options) -> tuple[str, str]:
 
     header = ["Contender", "Time", "Refused", "Questions scored", "mtbench is", "Target"]
     return table("v2.0 under a token limit", header, rows())
-
-
-def _mib(value: float) -> str:
-    return f"{value:,.0f} MiB"

@@ -1,0 +1,18 @@
+"""MultiChallenge with real lengths, against its official scripts."""
+
+from benchmarks.contenders import Tuning
+from benchmarks.drivers.job import MULTICHALLENGE
+from benchmarks.suites import Options
+from benchmarks.suites.eight_checkpoints import eight_checkpoints
+
+# The fastest settings found on two cores.
+TUNINGS = {
+    "bare": Tuning(concurrency=512),  # enough to keep the engine full
+    "official_multichallenge": Tuning(concurrency=273, processes=8),
+}
+
+
+def multichallenge(options: Options) -> tuple[str, str]:
+    """The 2025 questions for 8 checkpoints, at the speed of real servers."""
+    title = "Eight checkpoints on the 2025 questions"
+    return eight_checkpoints(title, MULTICHALLENGE, TUNINGS, options)
