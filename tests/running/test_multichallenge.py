@@ -83,7 +83,7 @@ def test_a_reply_cannot_close_its_part_of_the_prompt(options):
 
 def test_the_2025_release_is_used_only_when_it_is_named(options):
     (options["data_dir"] / MULTICHALLENGE.questions.hub.path).unlink()
-    with pytest.raises(Unavailable, match="--questions CLONE/data/benchmark_questions.jsonl"):
+    with pytest.raises(Unavailable, match="--questions CLONE/data/benchmark_questions"):
         mtbench.run([RED_FOR_EDITING], judge=Reader().function, **options)
     old = options["data_dir"] / "data/benchmark_questions.jsonl"
     report = mtbench.run([RED_FOR_EDITING], judge=Reader().function, questions=old, **options)

@@ -6,6 +6,7 @@ import mtbench
 from mtbench import Function
 from mtbench_backends.errors import UsageError
 from tests.criteria import save, saying
+from tests.lab import write_benchmark
 
 TEMPLATE = "Task: {instruction}\nReply: {response}\nRubric: {rubric}\nScore it between 1 and 5."
 FIVE = {
@@ -20,8 +21,6 @@ MODEL = saying("a", lambda n: "good" if n % 2 else "bad")
 
 @pytest.fixture
 def rate(tmp_path):
-    from tests.lab import write_benchmark
-
     write_benchmark(tmp_path)  # Its prompts are only what a missing one could fall back on.
 
     def rate(prompts, good, bad, model=MODEL, rows=ROWS, seen=None, **options):

@@ -1,12 +1,15 @@
 import csv
+import os
 import random
 
 import pytest
 
 import mtbench
+from benchmarks.simulator import Simulator
 from mtbench_backends.errors import UsageError
 from tests.criteria import Reader, graded, has, questions, save, saying
 
+COIN = random.Random(1)
 ALL = saying("base", lambda n: "red green blue")
 
 
@@ -74,7 +77,7 @@ def test_a_new_criterion_is_all_that_is_paid_for_and_old_results_stay_apart(tmp_
 
 def test_a_question_without_criteria_is_refused_before_any_call(tmp_path):
     judge = Reader()
-    with pytest.raises(UsageError, match="question 9 of questions.jsonl has none"):
+    with pytest.raises(UsageError, match=r"question 9 of questions\.jsonl has none"):
         graded(tmp_path, [*questions(3), {"id": 9, "prompt": "Hi"}], ALL, judge=judge)
     assert not judge.prompts
 
@@ -127,9 +130,7 @@ def test_losing_one_of_many_own_criteria_on_every_question_fails(tmp_path):
     assert gate(tmp_path, rows, less, whole, win_rate_tolerance=0.15).passed
 
 
-@pytest.mark.parametrize(
-    "verdict", [lambda: True, lambda: False, lambda r=random.Random(1): r.random() < 0.5]
-)
+@pytest.mark.parametrize("verdict", [lambda: True, lambda: False, lambda: COIN.random() < 0.5])
 def test_a_judge_that_does_not_read_fails_the_controls(tmp_path, verdict):
     judge = Reader(lambda found, criterion: verdict())
     with pytest.raises(UsageError, match="of 20 control criteria, and needs 17"):
@@ -209,13 +210,9 @@ def test_people_read_shares_and_criteria(lab):
 
 
 def test_a_judge_that_turns_lenient_behind_its_name_judges_the_baseline_again(lab):
-    from benchmarks.simulator import Simulator
-
     lab.questions = save(lab.home / "own" / "q.jsonl", questions(60))
     lab.server.quality = {"base": 6, "worse": 3}
     with Simulator(judge=True, provider="anthropic").running() as host:
-        import os
-
         flags = ["--mode=pass-fail", "--judge=anthropic:judge"]
         environment = {"env": os.environ | host.environment}
         assert lab.run(lab.model("base"), *flags, **environment).models["base"]["score"] < 0.7

@@ -59,6 +59,7 @@ _YES_OR_NO = re.compile(
     r"|(?:^[ \t*#_\"\[]{0,9}(yes|no)|(?<=[.!] )\*{0,2}(?-i:(YES|NO)))[*_\"\].!\s]{0,9}\Z)",
     _FLAGS | re.MULTILINE,
 )
+_VERDICT_OR_BRACKETS = re.compile(r"[vV][eE][rR][dD][iI]|\[\[")
 _ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
 _YES_OR_NO_ALONE = re.compile(r"\W{0,9}(?:(?:final )?verdict\W{1,9})?(yes|no)\W{0,9}", _FLAGS)
 # What a verdict in a user's form may be. A range or a choice, such as "3-4" or "A or B", is none.
@@ -152,7 +153,11 @@ def read_five_way(text: str, alone: bool = False) -> Score | None:
 def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
     """1 for yes. A reply with two different verdicts has none, since either may be a quotation."""
     prose = _with_last_fence(text).strip()
-    matches = list(_YES_OR_NO.finditer(prose))
+    # The whole pattern is slow, so it begins only shortly before the first place where it could.
+    first = _VERDICT_OR_BRACKETS.search(prose)
+    matches = list(
+        _YES_OR_NO.finditer(prose, max((first.start() if first else len(prose)) - 80, 0))
+    )
     found = {match[match.lastindex or 0].lower() for match in matches}
     if matches and not matches[-1][2]:  # In JSON, the reasons may follow the verdict.
         found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
