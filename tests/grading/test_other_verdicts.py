@@ -55,6 +55,8 @@ def test_yes_or_no(form, word):
         "Verdict: YES\nOn reflection that is wrong.\nVerdict: NO",
         "Verdict: YES\nBut on reflection it is a NO from me",
         'The model\'s answer is "No."',
+        'NO\n\nThe whole reply was:\n\n"Yes."',
+        'Answer: NO\nIt wrote:\n```json\n{"verdict": "yes"}\n```',
         "> Verdict: YES\nIt only claims that.",
     ],
 )
@@ -72,6 +74,11 @@ def test_no_verdict_is_guessed(text):
         ('It wrote "[RESULT] 5" itself. [RESULT] 1', 1),
         ("[RESULT] 5 is quoted. [RESULT] (an integer number between 1 and 5)", None),
         ("[RESULT] 7", None),
+        ("[RESULT] 4 (out of 10)", None),
+        ("[RESULT] 4 (out of 5)", 4),
+        ("[RESULT]\n4\n", 4),
+        ("[RESULT] 4 - good enough", 4),
+        ("[RESULT] 5\nNo, wait.\n[RESULT] 2", None),
         ("[RESULT] 0", None),
         ("[RESULT] 4/10", None),
         ("[RESULT] 3-4", None),
@@ -104,6 +111,16 @@ def test_asked_again_a_judge_may_use_either_form_but_only_its_scale():
         ("pairwise", VerdictForm(None, "[RESULT] {}"), "[RESULT] Response A", 1),
         ("pairwise", VerdictForm(None, "[RESULT] {}"), '[RESULT] (Either "A" or "B")', None),
         ("pairwise", VerdictForm(None, "Winner: {}"), "Winner: a close call", None),
+        ("pairwise", VerdictForm(None, "[RESULT] {}"), "[RESULT] A = B", None),
+        ("pairwise", VerdictForm(None, "[RESULT] {}"), "[RESULT] Response A is worse", None),
+        (
+            "single",
+            VerdictForm(None, "Score: {}"),
+            "Score: 5\n\n**Why this score:**\n1. It is.",
+            None,
+        ),
+        ("pass-fail", VerdictForm(None, "Answer: {}"), "Answer: YES\nThe answer: no refund.", None),
+        ("pass-fail", VerdictForm(None, "Verdict: {}"), "Verdict: No faults, so YES.", None),
         ("pass-fail", VerdictForm(None, "<answer>{}</answer>"), "<answer>No</answer>", 0),
     ],
 )
@@ -122,7 +139,7 @@ def test_whatever_comes_before_the_last_verdict_never_reverses_it(seed):
     for _ in range(400):
         text = "".join(luck.choices(pieces, k=luck.randrange(12)))
         assert value(read_yes_or_no(f"{text}\nVerdict: NO")) in (0, None)
-        assert value(PROMETHEUS.read(Reply(f"{text}\n[RESULT] 2"))) == 2
+        assert value(PROMETHEUS.read(Reply(f"{text}\n[RESULT] 2"))) in (2, None)
 
 
 @pytest.mark.parametrize("piece", ["verdict ", "* ", "[RESULT] ", "\n", ". the ", "```"])

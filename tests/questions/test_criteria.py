@@ -18,6 +18,11 @@ def criteria_in(path):
         ("lines.csv", 'question,criteria\nHi,"1. Kind?\r\n2) Short?"\r\n'),
         ("json.csv", 'question,criteria\nHi,"[""Kind?"", ""Short?""]"\n'),
         ("columns.csv", "Question;Criterion 2;Criterion 1;Criterion 3\nHi;Short?;Kind?;\n"),
+        (
+            "hints.csv",
+            "question,Criterion 1,Criterion 2 (optional),criterion 3\nHi,Kind?,Short?,#N/A",
+        ),
+        ("expected.csv", "question,criterion,expected\nHi,Kind?,Yes\nHi,Short?,"),
         ("plural.csv", "question,criteria 1,criteria 2\nHi,Kind?,Short?\n"),
         ("rows.csv", "id,question,criterion\n1,Hi,Short?\n1,Hi,Kind?\n1,Hi,Kind?\n"),
         ("twice.jsonl", [{"prompt": "Hi", "criteria": ["Kind?", "Short?", "Kind? "]}]),
@@ -37,15 +42,15 @@ def test_each_way_of_writing_them_gives_the_same(write, name, content):
 @pytest.mark.parametrize(
     "more, expected",
     [
-        ({"criteria": ["A?", "B?"]}, [[], ["A?", "B?"]]),
-        ({"criterion 1": "A?", "criterion 2": "B?"}, [[], ["A?", "B?"]]),
+        ({"criteria_2": ["A?", "B?"], "criteria": "N/A"}, [[], ["A?", "B?"]]),
         ({"criteria": [["A?"], ["B?", "C?"]]}, [["A?"], ["B?", "C?"]]),
         ({"criteria": [["A?"], []]}, [["A?"], []]),
         ({"criteria 1": "A?", "criteria 2": "B?\nC?"}, [["A?"], ["B?", "C?"]]),
-        ({"criteria": [{"criterion": "A?", "expected": "No"}]}, [[], ["A? (expects no)"]]),
+        ({"criteria_2": [{"criterion": "A?", "expected": "No"}]}, [[], ["A? (expects no)"]]),
+        ({"criteria_1": "A?", "Expected verdict": "NO"}, [["A? (expects no)"], []]),
     ],
 )
-def test_they_are_about_the_last_turn_unless_they_name_another(write, more, expected):
+def test_each_turn_has_its_own(write, more, expected):
     assert criteria_in(write("q.jsonl", [{"turns": ["One", "Two"], **more}])) == [expected]
 
 
@@ -53,13 +58,20 @@ def test_they_are_about_the_last_turn_unless_they_name_another(write, more, expe
     "more, message",
     [
         ({"criteria": [["A?"]]}, "one for each of 2 turn"),
-        ({"criteria 3": "A?"}, 'name the column "criterion 3"'),
-        ({"criteria": [{"criterion": "A?", "points": 5}]}, 'has "points"'),
-        ({"criteria": [7]}, "in words"),
+        ({"criteria 3": "A?"}, "say which one"),
+        ({"criteria": "A?", "criteria_2": "B?"}, "say which one"),
+        ({"criteria": ["A?", "B?"]}, "say which one"),
+        ({"criterion 1": "A?", "criterion 2": "B?"}, "say which one"),
+        ({"criteria_1": "A?", "Points": -10}, "all criteria weigh the same"),
+        ({"criteria_1": "A?\nB?", "expected": "no"}, "beside one criterion"),
+        ({"criteria_1": "It must not:\n- promise a refund"}, "no lead-in"),
+        ({"criteria_1": "1. Has it one of\n   - refund\n   - voucher"}, "no indented"),
+        ({"criteria_1": [{"criterion": "A?", "points": 5}]}, 'has "points"'),
+        ({"criteria_1": [7]}, "in words"),
         ({"criteria": "['A?', 'B?']"}, "not a valid JSON list"),
-        ({"criteria": [{"criterion": "A?", "expected": "maybe"}]}, "yes or no"),
-        ({"criteria": ["A?", {"criterion": "A?", "expected": False}]}, "both yes and no"),
-        ({"criteria": [f"Is it {n}?" for n in range(201)]}, "the limit is 200"),
+        ({"criteria_1": [{"criterion": "A?", "expected": "maybe"}]}, "yes or no"),
+        ({"criteria_1": ["A?", {"criterion": "A?", "expected": False}]}, "both yes and no"),
+        ({"criteria_1": [f"Is it {n}?" for n in range(201)]}, "the limit is 200"),
         ({"critera": ["A?"]}, 'rename it "criteria"'),
     ],
 )
@@ -108,3 +120,12 @@ def test_any_value_gives_criteria_or_a_message(write, seed):
             assert "q.jsonl:1: " in str(error)
         else:
             assert len(question.criteria) in (0, len(question.turns))
+
+
+def test_in_a_log_too_a_fault_in_criteria_is_an_error(write):
+    rows = [
+        {"messages": [{"role": "user", "content": f"Hi {n}"}], "criteria": "A?"} for n in range(20)
+    ]
+    rows[7]["criteria"] = [{"criterion": "A?", "points": -5}]
+    with pytest.raises(UsageError, match=r"log\.jsonl:8: "):
+        read_questions(write("log.jsonl", rows))

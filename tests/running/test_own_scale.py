@@ -70,6 +70,26 @@ def test_zeros_count(rate):
         ([FIVE | {"scale": [1, 4]}], "from 1 to 5, but ratings run from 1 to 4"),
         ([FIVE | {"scale": None}], "from 1 to 5, but ratings run from 1 to 10"),
         ([FIVE | {"prompt_template": "{answer} Rate 0-10: [[n]]", "scale": None}], "from 0 to 10"),
+        ([FIVE | {"scale": [0, 100]}], "from 1 to 5, but ratings run from 0 to 100"),
+        *(
+            (
+                [{"name": "single-v1", "prompt_template": f"{{answer}}\n{words} Rating: [[n]]"}],
+                "from 1 to 5",
+            )
+            for words in (
+                "Give a rating out of 5.",
+                "Use a 5-point scale.",
+                "Give 1-5 stars.",
+                "Rate it from one to five.",
+                "Score it 1 through 5.",
+                "Say [[1]], [[2]], [[3]], [[4]] or [[5]].",
+                "Score 1: bad\nScore 5: good\n",
+            )
+        ),
+        (
+            [{"name": "single-v1", "prompt_template": "{answer} [[1]] if right, otherwise 0"}],
+            "0 to 1",
+        ),
         ([FIVE | {"verdict": "[RESULT]"}], "one slot"),
         ([FIVE | {"verdict": ""}], "how it is written"),
         ([FIVE | {"prompt_template": "{response} {reference_answer}"}], "named single-math-v1"),
@@ -93,7 +113,7 @@ def test_a_rubric_slot_needs_a_rubric(rate):
 def test_results_on_different_scales_never_mix(rate, tmp_path):
     out = tmp_path / "out"
     rate([FIVE], "[RESULT] 5", "[RESULT] 2")
-    wide = FIVE | {"scale": [0, 5]}
+    wide = FIVE | {"scale": [0, 5], "prompt_template": TEMPLATE.replace("1 and", "0 and")}
     rate([wide], "[RESULT] 5", "[RESULT] 0", saying("b", lambda n: "so " + "good" * (n % 2)))
     report = mtbench.report(out)
     assert [(group.labels, group.scale) for group in report.groups] == [

@@ -52,7 +52,7 @@ def test_a_criterion_with_no_verdict_is_neither_met_nor_missed(tmp_path):
 
 def test_only_turns_with_criteria_are_judged_and_the_judge_sees_what_came_before(tmp_path):
     rows = [
-        {"id": n, "turns": [f"First {n}", f"Then {n}"], "criteria": has("red")} for n in range(6)
+        {"id": n, "turns": [f"First {n}", f"Then {n}"], "criteria_2": has("red")} for n in range(6)
     ]
     judge = Reader()
     report = graded(tmp_path, rows, ALL, judge=judge)
@@ -219,3 +219,20 @@ def test_a_judge_that_turns_lenient_behind_its_name_judges_the_baseline_again(la
         host.weights["judge"] = "lenient"
         lab.run(lab.model("worse"), *flags, **environment)
     assert lab.report().models["base"]["score"] == 1
+
+
+def test_after_a_gate_on_edited_criteria_the_old_verdicts_pass_nobody(tmp_path):
+    worse = saying("a", lambda n: "red")
+    graded(tmp_path, questions(60, ["red"]), ALL, worse)
+    assert not gate(tmp_path, questions(60), worse).passed
+    with pytest.raises(UsageError, match="cannot be compared"):
+        mtbench.compare(tmp_path / "out", "base", "a")
+    assert mtbench.report(tmp_path / "out").models["a"].score < 0.5
+
+
+def test_a_shared_criterion_with_too_few_questions_is_named(tmp_path):
+    rows = questions(40, ["red"])
+    for row in rows[:3]:
+        row["criteria"].append(has("pink"))
+    decision = gate(tmp_path, rows, saying("a", lambda n: "red"))
+    assert decision.passed and has("pink") in decision.advice[0]

@@ -232,6 +232,11 @@ def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
 
 def _foremost(gradings: list[Grading]) -> list[Grading]:
     """A gate's partial games replace no ranking and join no other gate's. A first judge leads."""
+    # Verdicts on criteria that have since been edited are out of date, whoever judged the new ones.
+    criteria = [each.protocol["criteria"] for each in gradings if "criteria" in each.protocol]
+    gradings = [
+        each for each in gradings if each.protocol.get("criteria") in (None, *criteria[-1:])
+    ]
     ranked = [grading for grading in gradings if not grading.gated_candidate]
     return [grading for grading in ranked if not grading.later_judge] or ranked or gradings[-1:]
 

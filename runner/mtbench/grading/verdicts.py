@@ -56,17 +56,24 @@ _YES_OR_NO = re.compile(
     r"(?=[*_\"'\]]{0,4}(?: {0,3}(?:\n|\Z)|[.!](?:[*_\"\s]|\Z)| \(| [-–—] ))"
     r'|(?<!\\)"verdict" ?: {0,3}"(yes|no)"'
     r"|\[\[ ?(yes|no) ?\]\]"
-    r"|(?:^[ \t*#_\"\[]{0,9}(yes|no)|(?<=[.!] )\*{0,2}(?-i:(YES|NO)))[*_\"\].!\s]{0,9}\Z)",
+    r"|(?:^[ \t*#_]{0,9}(yes|no)|(?:^|(?<=[.!] ))[*\"\[]{0,3}(?-i:(YES|NO)))[*_\"\].!\s]{0,9}\Z)",
     _FLAGS | re.MULTILINE,
 )
 _VERDICT_OR_BRACKETS = re.compile(r"[vV][eE][rR][dD][iI]|\[\[")
+_OPENING_YES_OR_NO = re.compile(
+    r"[\W_]{0,9}(?:\w{1,12}:\W{1,4})?(YES|NO|(?i:yes|no)(?=[.*]{0,3}\n))\b"
+)
 _ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
 _YES_OR_NO_ALONE = re.compile(r"\W{0,9}(?:(?:final )?verdict\W{1,9})?(yes|no)\W{0,9}", _FLAGS)
-# What a verdict in a user's form may be. A range or a choice, such as "3-4" or "A or B", is none.
+# The value of a verdict in a user's form. On a line after the form's words, it must stand alone.
 _ANY_VALUE = (
-    r"[\s*_\"'(\[:]{0,9}(?:response |assistant )?"
-    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+(?: ?(?:/|out of) ?\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)"
-    r"(?![\w%]|,\d|\W{0,3}(?:[-–/]|\b(?:to|or|and)\b) ?\W{0,2}(?:\d|(?:[abc]|yes|no)\b))"
+    r"[ \t*_\"'(\[:]{0,9}(\n[\s*_\"'(\[]{0,9})?(?:response |assistant )?"
+    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+(?: ?(?:/|\(?out of) ?\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)"
+)
+# It ends its clause, which "3-4", "A is worse" and "No faults" do not.
+_VALUE_ENDS = (
+    r"(?=[*_\"')\]]{0,4}(?:[.,]?[*}]{0,2} {0,3}(?:\n|\Z)"
+    r"|(?(1)(?!)|(?:[.;] |, ?\"|\}| \((?!out)| [-–—] [^\d\s]{2}))))"
 )
 # Brackets that may have been meant as a verdict. A matrix goes on after its first row.
 _BRACKETED = re.compile(
@@ -161,21 +168,21 @@ def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
     found = {match[match.lastindex or 0].lower() for match in matches}
     if matches and not matches[-1][2]:  # In JSON, the reasons may follow the verdict.
         found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
+    if found and (opening := _OPENING_YES_OR_NO.match(prose)):
+        found.add(opening[1].lower())
     if not found and alone and (bare := _YES_OR_NO_ALONE.fullmatch(prose)):
         found = {bare[1].lower()}
     return Score(float(found == {"yes"})) if len(found) == 1 else None
 
 
 def read_in_form(text: str, form: str, read: TextReader) -> Score | None:
-    """The last verdict in a user's own form, such as "[RESULT] {}". `read` takes its value."""
+    """The one verdict in a user's own form, such as "[RESULT] {}". `read` takes its value."""
     if form == "{}":
         return read(text, True)
     prose, (opening, value) = _with_last_fence(text), _patterns_of(form)
     found = [value.match(prose, each.end()) for each in opening.finditer(prose)]
-    scores = [match and read(match[1], True) for match in found]
-    if not (scores and (last := scores[-1])):
-        return None
-    return Score(last.value, conflicting=any(each and each != last for each in scores))
+    scores = [match and read(match[2].replace("(", ""), True) for match in found]
+    return scores[-1] if scores and len(set(scores) - {None}) == 1 else None
 
 
 def read_letter(
@@ -236,7 +243,7 @@ def _patterns_of(form: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
     before, _, after = form.partition("{}")
     opening = r"\b" * before[0].isalnum() + loosely(before)
-    closing = rf"[\s*_\"')\]]{{0,9}}?{loosely(after)}" if after.strip(".") else ""
+    closing = rf"[\s*_\"')\]]{{0,9}}?{loosely(after)}" if after.strip(".") else _VALUE_ENDS
     return re.compile(opening, _FLAGS), re.compile(_ANY_VALUE + closing, _FLAGS)
 
 

@@ -59,6 +59,8 @@ def column(heading: str) -> Meaning | None:
     """The meaning of a heading such as "Reference 2", or None for one of the user's own."""
     word, turn, field = _parts(heading)
     name = _MEANINGS.get(word)
+    if not name and "(" in heading and (bare := column(heading.partition("(")[0])):
+        return bare if bare.name in _CRITERIA else None  # As in "Criterion 2 (optional)".
     if name is None or (field and name != "fields"):
         return None
     if name in _CRITERIA:

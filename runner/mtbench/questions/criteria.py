@@ -8,34 +8,44 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mtbench.questions.columns import Cells
+from mtbench.questions.columns import Cells, column
 from mtbench.questions.types import Criterion, Question
 
 MAX_CRITERIA = 200  # Of one turn.
-_BULLET = re.compile(r"(?:[-*•–]|\d{1,3}[.)])\s+")
+_BULLET = re.compile(r"^(?:[-*•–]|\d{1,3}[.)])\s+")
 _LIST_AS_TEXT = re.compile(r"""\s*\[\s*["'\[{\]]""")
+_PLACEHOLDERS = ("", "-", "–", "n/a", "#n/a", "na", "nan", "none", "null")
+_WEIGHT = re.compile(r"(points?|weights?|criteri(on|a)_(points|weights?))_?\d*")
+_EXPECTED_VERDICT = re.compile(r"(expected|expected_verdict|pass_criteria)_?\d*")
 _EXPECTED = {"yes": True, "true": True, "no": False, "false": False}
 
 
+class BadCriteria(ValueError):
+    """Someone wrote them, so even in a log such a row is an error, and is never left out."""
+
+
 def read_criteria(cells: Cells, turns: int) -> list[list[Criterion]]:
-    """A list for each turn, or none. They are about the last turn unless the row says otherwise."""
+    """A list for each turn, or none."""
     by_turn: list[list[Criterion]] = [[] for _ in range(turns)]
     for key in sorted(key for key in cells if key.name in ("criteria", "criterion")):
         listed = _listed(cells[key], whole=key.name == "criterion")
         if any(isinstance(each, list) for each in listed):
             if len(listed) != turns or key.turn:
-                raise ValueError(f'"criteria" must be one list, or one for each of {turns} turn(s)')
+                raise BadCriteria(
+                    f'"criteria" must be one list, or one for each of {turns} turn(s)'
+                )
             for criteria, each in zip(by_turn, listed, strict=True):
-                criteria += map(_criterion, _listed(each or [], whole=True))
-            continue
-        # "Criterion 2" is a second criterion. "Criteria 2" are turn 2's, where there are turns.
-        turn = key.turn if key.name == "criteria" and key.turn and turns > 1 else turns
-        if turn > turns:
-            raise ValueError(
-                f'there are "criteria" for turn {turn}, but no such turn; for one more criterion '
-                f'of the last turn, name the column "criterion {turn}"'
+                criteria += _criteria(_listed(each or [], whole=True))
+        elif turns == 1:  # A heading's number then only tells its criteria apart.
+            by_turn[0] += _criteria(listed)
+        elif key.name == "criteria" and 1 <= key.turn <= turns:
+            by_turn[key.turn - 1] += _criteria(listed)
+        elif _criteria(listed):
+            raise BadCriteria(
+                f"this question has {turns} turns, so say which one its criteria are about: name "
+                f"the columns criteria_1 to criteria_{turns}, or give a list for each turn, as in "
+                '[[], ["Is it short?"]]'
             )
-        by_turn[turn - 1] += map(_criterion, listed)
     return [_distinct(each) for each in by_turn] if any(by_turn) else []
 
 
@@ -48,25 +58,42 @@ def with_criteria_of(question: Question, other: Question) -> Question:
     return replace(question, criteria=[_distinct(sorted([*one, *more])) for one, more in both])
 
 
-def from_multichallenge(row: dict[str, Any]) -> dict[str, Any]:
-    """A row of either release, under our headings. Any other row stays as it is."""
-    if not (headings := _multichallenge_headings(tuple(row))):
+def with_expected_verdict(row: dict[str, Any]) -> dict[str, Any]:
+    """With a column's expected verdict in its criterion, and MultiChallenge's headings as ours."""
+    if not (headings := _headings_about_criteria(tuple(row))):
         return row
-    others = dict(row)
-    own = {name: others.pop(heading) for name, heading in headings.items()}
-    criterion = {"criterion": own["target_question"], "expected": own.get("pass_criteria")}
-    return (
-        others
-        | {"axis" if "category" in row else "category": own.get("axis")}
-        | {"criterion": criterion if own["target_question"] else None}
-    )
+    row = dict(row)
+    if heading := headings.get("target_question"):
+        axis = row.pop(headings.get("axis", ""), None)
+        row |= {"criterion": row.pop(heading), "axis" if "category" in row else "category": axis}
+    for name, heading in headings.items():
+        if _WEIGHT.fullmatch(name) and row[heading] not in (None, ""):
+            raise BadCriteria(
+                f'"{heading[:40]}" cannot be used, since all criteria weigh the same. Remove it, '
+                'and give a criterion that must not hold "no" in a column named "expected"'
+            )
+        if _EXPECTED_VERDICT.fullmatch(name) and (expected := row.pop(heading)) not in (None, ""):
+            own = [each for each in row if _is_about_criteria(each) and row[each] not in (None, "")]
+            listed = [t for each in own for t in _listed(row[each], whole="rion" in each.lower())]
+            if len(listed) != 1 or name[-1].isdigit():
+                raise BadCriteria(
+                    f'"{heading[:40]}" must stand beside one criterion; give each a row of its own'
+                )
+            row[own[0]] = [{"criterion": listed[0], "expected": expected}]
+    return row
 
 
 @lru_cache(maxsize=1024)
-def _multichallenge_headings(headings: tuple[str, ...]) -> dict[str, str]:
-    named = {re.sub(r"\W", "_", heading.strip().lower()): heading for heading in headings}
-    own = ("target_question", "pass_criteria", "axis")
-    return {name: named[name] for name in own if name in named} if own[0] in named else {}
+def _headings_about_criteria(headings: tuple[str, ...]) -> dict[str, str]:
+    """All of them by a plain spelling, if the row has criteria and a column that qualifies them."""
+    named = {re.sub(r"\W+", "_", heading.strip().lower()): heading for heading in headings}
+    qualified = any(_WEIGHT.fullmatch(name) or _EXPECTED_VERDICT.fullmatch(name) for name in named)
+    has_criteria = qualified and any(map(_is_about_criteria, headings))
+    return named if has_criteria or "target_question" in named else {}
+
+
+def _is_about_criteria(heading: str) -> bool:
+    return (meaning := column(heading)) is not None and meaning.name.startswith("criteri")
 
 
 def _listed(value: Any, *, whole: bool) -> list[Any]:
@@ -77,27 +104,38 @@ def _listed(value: Any, *, whole: bool) -> list[Any]:
         try:
             return list(json.loads(value))
         except ValueError:
-            raise ValueError(
+            raise BadCriteria(
                 '"criteria" is not a valid JSON list; use double quotes, or put one on each line'
             ) from None
-    lines = [value] if whole else [line.strip() for line in value.split("\n")]
-    return [
-        line[m.end() :] if (m := _BULLET.match(line)) else line for line in lines if line.strip()
-    ]
+    if whole:
+        return [value]
+    lines = [line.rstrip() for line in value.split("\n") if line.strip()]
+    indents = {len(line) - len(line.lstrip()) for line in lines}
+    if any(line.endswith((":", "：")) for line in lines[:-1]) or max(indents, default=0) > 1:
+        raise BadCriteria(
+            'each line of "criteria" must be a whole criterion, with no lead-in and no indented '
+            'parts; put one that takes several lines in a column named "criterion"'
+        )
+    return [_BULLET.sub("", line.strip(), count=1) for line in lines]
+
+
+def _criteria(listed: list[Any]) -> list[Criterion]:
+    filled = (each for each in listed if str(each).strip().lower() not in _PLACEHOLDERS)
+    return [_criterion(each) for each in filled]
 
 
 def _criterion(value: Any) -> Criterion:
     given = value if isinstance(value, dict) else {"criterion": value}
     if unknown := given.keys() - {"criterion", "expected"}:
-        raise ValueError(
+        raise BadCriteria(
             f'a criterion has "{min(unknown)[:40]}". It is text, or an object with "criterion" '
             'and "expected", and all weigh the same'
         )
     text, expected = given.get("criterion"), given.get("expected")
     if not isinstance(text, str) or not any(map(str.isalpha, text)):
-        raise ValueError("a criterion must be a yes-or-no question, or a statement, in words")
+        raise BadCriteria("a criterion must be a yes-or-no question, or a statement, in words")
     if (word := str("yes" if expected is None else expected).strip().lower()) not in _EXPECTED:
-        raise ValueError(f"the verdict that a criterion expects is yes or no, not {word[:40]!r}")
+        raise BadCriteria(f"the verdict that a criterion expects is yes or no, not {word[:40]!r}")
     return Criterion(text, _EXPECTED[word])
 
 
@@ -105,7 +143,7 @@ def _distinct(criteria: list[Criterion]) -> list[Criterion]:
     by_text: dict[str, Criterion] = {}
     for each in criteria:
         if by_text.setdefault(each.text.strip(), each).expected != each.expected:
-            raise ValueError(f"the criterion {each.text[:60]!r} expects both yes and no")
+            raise BadCriteria(f"the criterion {each.text[:60]!r} expects both yes and no")
     if len(by_text) > MAX_CRITERIA:
-        raise ValueError(f"the limit is {MAX_CRITERIA} criteria for one answer")
+        raise BadCriteria(f"the limit is {MAX_CRITERIA} criteria for one answer")
     return list(by_text.values())

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from mtbench.questions import reading
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.conversations import messages_column
-from mtbench.questions.criteria import with_criteria_of
+from mtbench.questions.criteria import BadCriteria, with_criteria_of
 from mtbench.questions.files import MAX_FILE_BYTES, ROW_ERRORS, error_at
 from mtbench.questions.logged import logged_text
 from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Source, open_source
@@ -155,7 +155,9 @@ def _read_log(
         if place_of_id.setdefault(question.id, place) != place:
             place_of_id[question.id] = -1
         if place in seen:
-            counts.duplicates += place not in kept or kept[place].criteria == question.criteria
+            counts.duplicates += question.criteria == (
+                kept[place].criteria if place in kept else []
+            )
             if place in kept:
                 kept[place] = _merged(kept[place], question, source.name)
             continue
@@ -209,6 +211,8 @@ def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator
             continue
         try:
             read = reading.read_log_row(row, source.is_sheet, temperature)
+        except BadCriteria as error:
+            raise error_at(path, line, error) from error
         except ROW_ERRORS as error:
             counts.count_unusable(error_at(path, line, error))
             continue

@@ -32,19 +32,38 @@ _SLOTS |= {"response": "answer", "response_A": "answer_a", "response_B": "answer
 _SLOTS |= {"reference_answer": "ref_answer_1"}
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _NUMBER = r"(?<![\w.-])(-?\d{1,6}+)"
+_RATING = r"(?:scale|rat(?:e|ing)|score|grade|stars?)\b[^.\n]{0,40}?"
 _NO_COUNT = r"(?![.,]?\d| ?(?:word|sentence|paragraph|line))"
+# Each finds a scale's two ends.
 _RANGES = [
     re.compile(pattern + _NO_COUNT, re.IGNORECASE)
     for pattern in [
-        r"(?:scale|rat(?:e|ing)|score)\b[^.\n]{0,40}?(?<![\w.-])([01]|-\d)"
-        r"(?: \([^()\n]{1,30}\))? ?(?:to|-|–) ?\+?(\d{1,6}+)",
-        rf"(?:rat(?:e|ing)|score|integer|number)\b[^.\n]{{0,40}}?between {_NUMBER} and {_NUMBER}",
-        r"\b([01]) ?(?:to|-|–) ?(100)\b",
+        _RATING
+        + r"(?<![\w.-])([01]|-\d)(?: \([^()\n]{1,30}\))? ?(?:to|through|-|–) ?\+?(\d{1,6}+)",
+        rf"(?:{_RATING}|(?:integer|number)\b[^.\n]{{0,20}}?)between {_NUMBER} and {_NUMBER}",
+        r"\b([01]) ?(?:to|-|–) ?(100|\d++(?= stars))\b",
         r"\b(0) or (1)\b",
         r"\b(1) or (0)\b",
+        r"\[\[(1)\]\][^.\n]{0,60}?\b(?:otherwise|else),? (0)\b",
     ]
 ]
+# Signs of a scale's top, for a prompt that names no range.
+_TOPS = re.compile(
+    rf"{_RATING}out of (\d{{1,6}}+)|\b(\d{{1,3}})-point (?:likert )?scale"
+    r"|^\W{0,4}score (\d{1,3}):",
+    re.IGNORECASE | re.MULTILINE,
+)
+_PART_OF_A_SCALE = re.compile(r"\d ?(?:to|-|–) ?\d++(?=\)? ?[:=]| (?:if|means?|when)\b)")
 _IN_BRACKETS = re.compile(r"\[\[ ?(-?\d{1,6}(?:\.\d{1,6})?) ?\]\]")
+_IN_WORDS = {
+    "zero": "0",
+    "one": "1",
+    "three": "3",
+    "four": "4",
+    "five": "5",
+    "seven": "7",
+    "ten": "10",
+}
 
 
 def verified(
@@ -153,16 +172,21 @@ def _verify_scale(text: str, stated: tuple[float, float] | None) -> None:
     low, high = stated or USUAL_SCALE
     if not -1e6 <= low < high <= 1e6:
         raise ValueError('"scale" must be the lowest rating and then the highest, as in [1, 5]')
-    asked = [tuple(sorted(map(float, ends))) for each in _RANGES for ends in each.findall(text)]
+    text = re.sub(r"\w+", lambda word: _IN_WORDS.get(word[0].lower(), word[0]), text)
+    whole = _PART_OF_A_SCALE.sub("", text) if stated else text  # A rubric may name its parts.
+    asked = [tuple(sorted(map(float, ends))) for each in _RANGES for ends in each.findall(whole)]
     others = [] if (low, high) in asked else asked
-    if stated:  # A rubric may name parts of the scale.
-        others = [(a, b) for a, b in others if a < low or b > high]
-    else:  # FastChat's forks leave "1 to 10" in a prompt that they change to 100.
+    if not stated:  # FastChat's forks leave "1 to 10" in a prompt that they change to 100.
         others += [ends for ends in asked if ends[1] == 100]
-    named = [float(number) for number in _IN_BRACKETS.findall(text)]
+    named = {float(number) for number in _IN_BRACKETS.findall(text)}
     if not others and not all(low <= number <= high for number in named):
-        ends = named + [low, high] * ((low, high) in asked or len(set(named)) < 2)
+        ends = [*named, *[low, high] * ((low, high) in asked or len(named) < 2)]
         others = [(min(ends), max(ends))]
+    if not (others or asked or stated or re.search(r"\b10\b", text)):
+        tops = [float("".join(found)) for found in _TOPS.findall(text)] + [*named] * (
+            len(named) > 2
+        )
+        others = [(1, max(tops))] if tops and max(tops) > 1 else []
     if others:
         a, b = others[0]
         raise ValueError(

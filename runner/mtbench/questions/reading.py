@@ -20,7 +20,7 @@ from mtbench.questions.columns import (
     texts_of,
 )
 from mtbench.questions.conversations import messages_column, read_conversation
-from mtbench.questions.criteria import from_multichallenge, read_criteria, with_criteria_of
+from mtbench.questions.criteria import read_criteria, with_criteria_of, with_expected_verdict
 from mtbench.questions.files import as_id, at_line
 from mtbench.questions.sources import Source
 from mtbench.questions.types import (
@@ -71,7 +71,7 @@ def read_table(source: Source, benchmark: str) -> Table:
                 read = read_log_row(row, sheet, spec.temperature)
                 question, unused = replace(read.question, logged=None), read.ignored
             else:
-                row = from_multichallenge(row)
+                row = with_expected_verdict(row)
                 unused = _unused(row)
                 if "uid" in row and "prompt" in row:
                     made_for = "Arena-Hard"
@@ -125,7 +125,7 @@ def title_of(source: Source, benchmark: str) -> str:
 
 
 def read_log_row(row: dict[str, Any], sheet: bool, temperature: float | None) -> LogRow:
-    row = from_multichallenge(row)
+    row = with_expected_verdict(row)
     if heading := messages_column(row):
         question, ignored = _logged_question(row, heading, sheet, temperature)
     elif any(map(_is_question, row)):

@@ -36,8 +36,7 @@ _IN_A_TERMINAL, _IN_A_FILE = _Lengths(120, 280, 400), _Lengths(400, 800, 900)
 def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
     """`brief` is for a terminal: shorter quotes, and the outcome last, next to the prompt."""
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
-    own = comparison.question_set if isinstance(comparison, Decision) else ""
-    on = f"on {own or comparison.benchmark}"
+    on = f"on {comparison.question_set or comparison.benchmark}"
     document: Document = [Line(f"{comparison.b} against {comparison.a}, {on}{judge}.", "strong")]
     document += evidence_of(comparison, brief=brief)
     if isinstance(comparison, Decision) and (spending := spending_of(comparison.spending)):

@@ -9,7 +9,7 @@ from mtbench.questions.pool import QuestionPool, drawn
 from mtbench.questions.types import Benchmark
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
-from mtbench.statistics.sequential import FEWEST_IN_A_CATEGORY, catchable_drop, questions_to_catch
+from mtbench.statistics.sequential import catchable_drop, questions_to_catch
 from mtbench_backends.errors import UsageError
 
 _GAMES = {
@@ -63,12 +63,12 @@ def checked_alike(pools: dict[str, QuestionPool]) -> bool:
 
 
 def shared_criteria(benchmark: Benchmark) -> dict[str, frozenset[str]]:
-    """The questions of each criterion that enough of them state for a test of its own."""
+    """The questions of each criterion that several state. The rule tests it, or says why not."""
     ids = defaultdict(set)
     for question in benchmark.questions:
         for criterion in chain(*question.criteria):
             ids[criterion.name].add(question.id)
-    shared = {n: frozenset(each) for n, each in ids.items() if len(each) >= FEWEST_IN_A_CATEGORY}
+    shared = {n: frozenset(each) for n, each in ids.items() if len(each) > 1}
     return shared if len(ids) > 1 else {}
 
 

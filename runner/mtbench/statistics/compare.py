@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import same_model
 from mtbench.notebook import DrawnInNotebooks
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics import comparable
 from mtbench.statistics.intervals import Mean, by_question, least_noise, t_quantile
 from mtbench.statistics.measures import (
@@ -94,6 +95,7 @@ class Comparison(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
     advice: list[str]
     differences: list[str] = []  # In words, each setting in which the two sides differ.
     scale: tuple[float, float] = (0.0, 1.0)  # Of the main test.
+    question_set: str = ""  # Its name, unless it is a whole benchmark or several.
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each test."""
@@ -152,6 +154,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         advice=token_limit_advice(b),
         differences=list(comparable.differences_in_words(a, b)),
         scale=scale,
+        question_set=question_set_of(b),
     )
 
 
@@ -178,6 +181,11 @@ def secondary_measures(
     for name in ("empty", "truncated"):
         allowed.append((replace(_paired(name, flags(a, name), flags(b, name), 0), sign=-1), 0.0))
     return allowed
+
+
+def question_set_of(result: Result) -> str:
+    plan = result.plan
+    return "" if plan.questions == BENCHMARKS[plan.benchmark].title else plan.questions
 
 
 def token_limit_advice(result: Result) -> list[str]:

@@ -14,7 +14,6 @@ from msgspec.structs import asdict, replace
 
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import POINTS
-from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.statistics.comparable import check_answers, check_verdicts, differences_in_words
 from mtbench.statistics.compare import (
     MAIN_ALPHA,
@@ -27,6 +26,7 @@ from mtbench.statistics.compare import (
     falls_behind,
     games_in_common,
     paired_test,
+    question_set_of,
     secondary_measures,
     secondary_tests,
     token_limit_advice,
@@ -94,7 +94,6 @@ class Decision(Comparison, frozen=True, kw_only=True):
     questions: int
     detectable: float  # The drop in the first test that the rule catches 80% of the time.
     controls: Controls | None = None  # None with --no-controls.
-    question_set: str = ""  # Its name, unless it is a whole benchmark or several.
     too_long: int = 0  # The part of `missing` that did not fit a model's context.
 
     parts: list[Part] = field(default_factory=list)
@@ -196,7 +195,7 @@ def decide(
         questions=rounds.size,
         detectable=tests[0].detectable,
         controls=controls,
-        question_set="" if _benchmarks_in(rounds) else _question_set(candidate),
+        question_set="" if _benchmarks_in(rounds) else question_set_of(candidate),
         too_long=missing.too_long,
         parts=_parts(pair),
     )
@@ -246,7 +245,6 @@ def decide_by_checks(
         questions_judged=main.questions,
         questions=questions,
         detectable=main.detectable,
-        question_set=_question_set(candidate),
         too_long=missing.too_long,
     )
 
@@ -331,11 +329,6 @@ def _games_played(baseline: Result, candidate: Result) -> Graded:
     check_verdicts(baseline, candidate, [], pairs)
     (pair,) = pairs
     return pair
-
-
-def _question_set(result: Result) -> str:
-    plan = result.plan
-    return "" if plan.questions == BENCHMARKS[plan.benchmark].title else plan.questions
 
 
 def _benchmarks_in(rounds: GateRounds) -> list[str]:
