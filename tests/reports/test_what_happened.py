@@ -2,9 +2,7 @@
 
 import asyncio
 import csv
-import html
 import re
-import socket
 
 import pytest
 
@@ -13,6 +11,7 @@ from mtbench import Function
 from mtbench_backends.calls import Reply
 from tests.criteria import Reader, graded, questions, saying
 from tests.lab import failing_work, is_work, reply, write_benchmark
+from tests.reports.forms import forms, gate, nightly, unreachable, words
 
 
 @pytest.fixture
@@ -20,38 +19,6 @@ def lab(lab):
     write_benchmark(lab.home / "bench", count=24)
     lab.server.quality = {"v1": 5, "v2": 7, "v3": 9, "bad": 2}
     return lab
-
-
-def words(text):
-    return " ".join(text.split())
-
-
-def forms(lab, *more):
-    """The terminal's, the Markdown's and the page's words. Each must be drawn without a fault."""
-    page, markdown, table = (lab.home / name for name in ("r.html", "r.md", "r.csv"))
-    files = "--html", page, "--markdown", markdown, "--csv", table
-    done = lab.command("report", lab.out, *files, *more)
-    assert done.status == 0 and table.read_text()
-    overview = re.search(r'<main id="overview">(.*?)</main>', page.read_text(), re.DOTALL)[1]
-    drawn = html.unescape(
-        re.sub(r"<[^>]*>", " ", re.sub(r"<noscript>.*?</noscript>", "", overview))
-    )
-    return [words(each) for each in (done.out, markdown.read_text().replace("\\", ""), drawn)]
-
-
-def gate(lab, baseline, candidate, *more):
-    flags = [flag for flag in lab.arguments(*more)[1:] if flag != "--json"]
-    return lab.command("gate", f"base={lab.model(baseline)}", candidate, *flags)
-
-
-def nightly(lab, weights):
-    return f"nightly={lab.model(weights)}"
-
-
-def unreachable(label):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return f"{label}@http://127.0.0.1:{unused.getsockname()[1]}/v1"
 
 
 def for_model(name, response):

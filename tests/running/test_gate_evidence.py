@@ -221,7 +221,7 @@ def test_a_label_whose_new_weights_ran_on_other_questions_is_refused(lab, gate):
     rows = [row | {"held_out": row["question_id"] > 30} for row in questions]
     lab.questions.write_text("".join(json.dumps(row) + "\n" for row in rows))
     lab.run(lab.model("base"), f"nightly={lab.model('good')}")
-    assert "on mt-bench" in lab.command("compare", lab.out, "base", "nightly").out
+    assert "on questions.jsonl" in lab.command("compare", lab.out, "base", "nightly").out
     lab.run(f"nightly={lab.model('bad')}", "--held-out")
     with pytest.raises(mtbench.UsageError, match="nightly has newer weights"):
         mtbench.compare(lab.out, "base", "nightly")

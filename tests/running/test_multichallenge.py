@@ -12,7 +12,7 @@ from mtbench import download
 from mtbench.questions import benchmarks
 from mtbench.questions.benchmarks import MULTICHALLENGE, MULTICHALLENGE_2025, MULTICHALLENGE_PROMPT
 from mtbench_backends.errors import Unavailable, UsageError
-from tests.criteria import Reader, has, save, saying
+from tests.criteria import Reader, graded, has, questions, save, saying
 
 PROMPT = "Grade.\n<MODEL_RESPONSE>\n{}\n</MODEL_RESPONSE>\n<CRITERIA>\n{}\n</CRITERIA>\nYES or NO?"
 AXES = ["MEMORY"] * 30 + ["EDITING"] * 10
@@ -110,3 +110,19 @@ def test_json_is_asked_for_where_a_provider_takes_a_schema(
         bodies = [seen.body for seen in host.requests if "<CRITERIA>" in json.dumps(seen.body)]
     assert report.status == 0 and len(bodies) == 4
     assert all(("response_format" in body) == has_schema for body in bodies)
+
+
+def test_a_row_of_the_table_of_benchmarks_holds_one_set_of_weights(options, tmp_path):
+    def table():
+        mtbench.report(options["out"], markdown=tmp_path / "r.md")
+        lines = (tmp_path / "r.md").read_text().split("\n\n")[1].splitlines()
+        return [
+            [cell.split(" (")[0].strip(" \\") for cell in row.split("|")[1:-1]] for row in lines[2:]
+        ]
+
+    other = saying("b", lambda n: "red green blue")
+    graded(tmp_path, questions(12), RED_FOR_EDITING, other)
+    mtbench.run([RED_FOR_EDITING, other], judge=Reader().function, **options)
+    assert table() == [["a", "0.0%", "50.0%"], ["b", "100.0%", "100.0%"]]
+    graded(tmp_path, questions(12), mtbench.Function(other.call, "a", revision="2"))
+    assert table() == [["a", "100.0%", "-"], ["a", "-", "50.0%"], ["b", "100.0%", "100.0%"]]

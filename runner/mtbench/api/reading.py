@@ -54,7 +54,7 @@ def report(
     from mtbench.reports import stored
 
     opened, results = selected(folder, only, judge, benchmark, every=True)
-    gates = stored.latest_gates(opened, globs_in(only), judge, benchmark)
+    gates = stored.latest_gates(opened, globs_in(only), benchmark)
     numbers = stored.report_of(
         opened, results, gates, globs_in(only), judge, benchmark, gpu_hour_price
     )

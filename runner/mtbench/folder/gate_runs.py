@@ -1,17 +1,18 @@
 """The gate runs in a folder, each with the results that it decided on."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from msgspec.structs import replace
 
 from mtbench.folder.results import Label, PastGate, Result
-from mtbench.folder.rows import GateRun, Plan
+from mtbench.folder.rows import GateRun, Plan, gate_target, same_weights
 from mtbench.folder.select import GradingFilter, failure_of, history, result_of
 from mtbench.folder.store import RunFolder
 from mtbench_backends.errors import Status
 from mtbench_backends.store.jsonl import FORMAT
 
-_NOT_DECIDED = "the gate was stopped, or is still running"
+NOT_DECIDED = "the gate was stopped, or is still running"
 
 
 def past_gates(folder: RunFolder, label: str, held_out: bool, benchmark: str) -> list[PastGate]:
@@ -24,8 +25,8 @@ def past_gates(folder: RunFolder, label: str, held_out: bool, benchmark: str) ->
     }
     plans = history(folder, label, held_out, benchmark)
     back = {plan.id: n for n, plan in reversed(list(enumerate(plans)))}
-    found = []
-    for run in [*runs.values(), *_undecided(folder, plans, [*runs.values()][-1:])]:
+    undecided, found = _undecided(folder, label, held_out, benchmark, max(runs, default=0)), []
+    for run in [*runs.values(), *undecided]:
         own = [each for each in folder.gradings[run.plan] if each.plan == run.plan]
         gradings = [g for each in run.gradings if (g := folder.grading_by_id.get(each))]
         if not run.baseline_plan:  # Release 0.3.0 recorded neither.
@@ -39,17 +40,54 @@ def past_gates(folder: RunFolder, label: str, held_out: bool, benchmark: str) ->
 
 
 def standing_gates(folder: RunFolder, benchmark: str) -> Iterator[PastGate]:
-    """Each label's last gate run, unless the label has been run in another way since."""
-    for label in {*folder.gate_runs, *folder.plans}:
-        for held_out in (False, True):
-            for gate in past_gates(folder, label, held_out, benchmark)[-1:]:
-                plans = [
-                    p
-                    for p in folder.plans[label]
-                    if (p.held_out, p.benchmark) == (held_out, benchmark)
-                ]
-                if not plans or plans[-1].id == gate.run.plan or plans[-1].at < gate.run.at:
-                    yield gate
+    """Each label's last gate run, and an earlier failure of its weights that nothing has undone.
+
+    Runs of weights that the label no longer has on this benchmark are only in its history.
+    """
+    for label, held_out in product({*folder.gate_runs, *folder.plans}, (False, True)):
+        gates = past_gates(folder, label, held_out, benchmark)
+        plans = folder.plans[label]
+        own = [p for p in plans if (p.held_out, p.benchmark) == (held_out, benchmark)]
+        for gate in [*_earlier_failure(gates, own), *gates[-1:]]:
+            if not own or own[-1].at < gate.run.at or _is_about(gate, own[-1]):
+                yield replace(gate, outdated=_outdated(folder, gate))
+
+
+def _earlier_failure(gates: list[PastGate], plans: list[Plan]) -> list[PastGate]:
+    """Only the same test undoes a failure; or any whole one, if it failed in a trial."""
+    later: list[GateRun] = []
+    for gate in reversed(gates):
+        run = gate.run
+        if run.status == Status.WORSE and plans and _is_about(gate, plans[-1]):
+            undone = any(
+                each.conditions == run.conditions or (run.trial and not each.trial)
+                for each in later
+            )
+            if not undone:
+                return [gate] * (gate is not gates[-1])
+        elif run.status == Status.DONE and plans and _is_about(gate, plans[-1]):
+            later.append(run)
+    return []
+
+
+def _is_about(gate: PastGate, plan: Plan) -> bool:
+    """Whether the plan has the candidate's weights. A gate adds a #REV to a provider's model."""
+    gated = gate.candidate
+    return bool(
+        gated and (same_weights(gated, plan) or gated.identity.startswith(f"{plan.identity}#"))
+    )
+
+
+def _outdated(folder: RunFolder, gate: PastGate) -> str:
+    run, gated = gate.run, gate.candidate
+    if not gated or run.status not in (Status.DONE, Status.WORSE):
+        return ""
+    if cause := failure_of(folder, gated, run.at):
+        return f"a later run gave no result: {cause}"
+    latest = folder.plans[run.label][-1]
+    if latest.at < run.at or (_is_about(gate, latest) and latest.settings == gated.settings):
+        return ""
+    return f"it has since run with other {'settings' if _is_about(gate, latest) else 'weights'}"
 
 
 def sides_of(folder: RunFolder, gate: PastGate) -> tuple[Result, Result] | None:
@@ -61,31 +99,34 @@ def sides_of(folder: RunFolder, gate: PastGate) -> tuple[Result, Result] | None:
     return replace(baseline, label=gate.run.baseline), replace(candidate, label=gate.run.label)
 
 
-def _undecided(folder: RunFolder, plans: list[Plan], last: list[GateRun]) -> Iterator[GateRun]:
-    """A row for a run that was killed, waits for a batch, or has failed since the last decision."""
-    if not plans:
+def _undecided(
+    folder: RunFolder, label: str, held_out: bool, benchmark: str, since: float
+) -> Iterator[GateRun]:
+    """A row for a gate run that was killed, waits for a batch, or is still going."""
+    began = folder.in_progress.began(gate_target(label, held_out, benchmark))
+    if began is None:
         return
-    plan, since = max(plans, key=lambda each: each.at), last[0].at if last else 0.0
-    begun = [
+    plans = history(folder, label, held_out, benchmark)
+    plan = max(plans, key=lambda each: each.at, default=None)
+    gradings = [
         g
-        for g in folder.gradings[plan.id]
-        if g.gated_candidate == plan.id and g.label == plan.label and g.at > since
+        for g in (folder.gradings[plan.id] if plan else [])
+        if g.gated_candidate == g.plan and g.label == label and g.at > since
     ]
-    cause = failure_of(folder, plan, since) if last else ""
-    if last and not last[0].plan and cause in last[0].cause:  # That run's own failure.
-        cause = ""
-    if begun or cause:
-        grading = begun[-1] if begun and not cause else None
-        yield GateRun(
-            v=FORMAT,
-            label=plan.label,
-            at=max(since, plan.at, *(each.at for each in begun)) + 0.001,
-            benchmark=plan.benchmark,
-            held_out=plan.held_out,
-            plan=plan.id if grading else "",
-            identity=plan.identity if grading else "",
-            baseline=grading.opponent_label if grading else "",
-            judge=grading.judge if grading else "",
-            status=Status.WORK_REMAINS,
-            cause=cause or _NOT_DECIDED,
-        )
+    run = GateRun(
+        v=FORMAT,
+        label=label,
+        at=max(began, since, *(p.at for p in plans), *(g.at for g in gradings)) + 0.001,
+        benchmark=benchmark,
+        held_out=held_out,
+        plan="",
+        identity="",
+        baseline="",
+        judge="",
+        status=Status.WORK_REMAINS,
+        cause=NOT_DECIDED,
+    )
+    if plan and gradings:
+        run = replace(run, plan=plan.id, identity=plan.identity, judge=gradings[-1].judge)
+        run = replace(run, baseline=gradings[-1].opponent_label)
+    yield run

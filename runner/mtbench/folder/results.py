@@ -165,6 +165,7 @@ class PastGate(Struct, frozen=True):
     baseline: Plan | None
     gradings: list[Grading]
     name: str = ""  # How to name its candidate now, such as "nightly~2".
+    outdated: str = ""  # Why its decision may no longer hold for the label.
 
 
 def refuse_failed(result: Result) -> None:

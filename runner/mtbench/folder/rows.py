@@ -286,6 +286,11 @@ def label_in(target: str, benchmark: str) -> str:
     return target.removeprefix(prefix) if target.startswith(prefix) else ""
 
 
+def gate_target(label: str, held_out: bool, benchmark: str) -> str:
+    """In progress from the start of a gate run until its row is written."""
+    return f"{'held-out ' * held_out}gate of {label_target(label, benchmark)}"
+
+
 def unjudged_target(plan: str) -> str:
     return f"unjudged:{plan}"
 

@@ -1,10 +1,11 @@
 """Which rows a label means: `LABEL`, `LABEL~1`, `--only GLOB` and `--judge`."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -119,15 +120,31 @@ def select(
     judge: str | None = None,
     benchmark: str | None = None,
 ) -> list[Result]:
-    """Each label's latest result. After a trial of new weights, its last whole one follows."""
+    """Each label's latest result. After a trial or a gate run, the one it would hide follows."""
     which, results = judged_by(folder, judge), []
     for plan in latest_plans(folder, only, one_benchmark(folder, benchmark)):
         results.append(_with_later_failure(folder, result_of(folder, plan, which)))
-        earlier = history(folder, plan.label, plan.held_out, plan.benchmark) if plan.trial else []
-        for back, whole in [pair for pair in enumerate(earlier) if not pair[1].trial][:1]:
+        for back, hidden in islice(_hidden_by(folder, plan), 1):
             label = str(Label(plan.label, back))
-            results.append(replace(result_of(folder, whole, which), label=label))
+            results.append(replace(result_of(folder, hidden, which), label=label))
     return results
+
+
+def _hidden_by(folder: RunFolder, plan: Plan) -> Iterator[tuple[int, Plan]]:
+    """The label's whole results, if this is a trial; or its ranked ones, if it is only a gate's."""
+    gated = bool(folder.gradings[plan.id]) and not _is_ranked(folder, plan)
+    gated |= not folder.gradings[plan.id] and any(
+        run.plan == plan.id for run in folder.gate_runs[plan.label]
+    )
+    if plan.trial or gated:
+        for back, earlier in enumerate(history(folder, plan.label, plan.held_out, plan.benchmark)):
+            if not earlier.trial and (not gated or _is_ranked(folder, earlier)):
+                yield back, earlier
+
+
+def _is_ranked(folder: RunFolder, plan: Plan) -> bool:
+    gradings = (as_gated(g, folder.gate_runs[g.label]) for g in folder.gradings[plan.id])
+    return any(not grading.gated_candidate for grading in gradings)
 
 
 def by_judge(
@@ -203,6 +220,8 @@ def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
     # Games in another mode must not hide the figures of the benchmark's own leaderboard.
     official = BENCHMARKS[plan.benchmark].mode
     games = [grading for grading in games if grading.protocol["mode"] == official] or games
+    # A promoted baseline does not keep the games that it played as a candidate against its label.
+    games = [grading for grading in games if not _met_own_label(grading, plan)] or games
     by_opponent = {
         grading.opponent if grading.plan == plan.id else grading.plan: grading
         for grading in games
@@ -228,6 +247,11 @@ def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
         doubt=doubt_about(folder, plan.id),
         failed=_NOT_CONFIRMED if unconfirmed else unjudged.reason if unjudged else "",
     )
+
+
+def _met_own_label(grading: Grading, plan: Plan) -> bool:
+    ours, theirs = (grading.label, grading.opponent_label)[:: 1 if grading.plan == plan.id else -1]
+    return theirs == plan.label != ours
 
 
 def _foremost(gradings: list[Grading]) -> list[Grading]:

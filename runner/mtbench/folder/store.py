@@ -106,7 +106,12 @@ class InProgress:
             self._file(target).unlink()
 
     def __contains__(self, target: str) -> bool:
-        return target not in self._ended and self._file(target).exists()
+        return self.began(target) is not None
+
+    def began(self, target: str) -> float | None:
+        with suppress(OSError):
+            return None if target in self._ended else self._file(target).stat().st_mtime
+        return None
 
     def _file(self, target: str) -> Path:
         return self._results / f"begun-{digest(target)}"
@@ -196,7 +201,10 @@ class RunFolder:
             return _latest(plans, row)
         if isinstance(row, Grading):
             gradings = [old for old in self.gradings[row.plan] if old.opponent == row.opponent]
-            return _latest(gradings, row)
+            if row.gated_candidate:  # Reports show a label's latest gate, so a return is recorded.
+                met = (*self.gradings[row.plan], *self.gradings[row.opponent])
+                gradings += [old for old in met if old.gated_candidate and old.label == row.label]
+            return _latest(sorted(gradings, key=_date), row)
         if isinstance(row, Mark):
             if row.state == "clear" and not self.latest_mark(row.target):
                 return None  # A target with no mark is clear already.

@@ -30,11 +30,11 @@ def headline_of(view: View, report: Report) -> Headline:
         reasons[why].append(label)
     more = [f"Not ranked ({why}): {some_of(labels)}." for why, labels in reasons.items()]
     if report.failed:
-        more.append(f"No result at all: {some_of(report.failed)}.")
+        more.append(f"No result at all: {some_of(report.failed)}. --only GLOB leaves out a label.")
         headline = headline._replace(tone="warn")
     if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
         more.append(f"The best of {len(group.labels)} tends to score a little too high.")
-    headline = _before_other_judges(headline, view, report)
+    headline = _before_the_gate(_before_other_judges(headline, view, report), view, report)
     headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
     if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
         advice = "Raise --max-thinking-tokens or --max-tokens."
@@ -44,6 +44,16 @@ def headline_of(view: View, report: Report) -> Headline:
         claim, detail = f"The last run of {some_of(failed)} failed", "Its figures are earlier ones."
         rest = f" {headline.claim}. {headline.detail}" if group.ranking else ""
         return Headline(claim, detail + rest, "warn")
+    return headline
+
+
+def _before_the_gate(headline: Headline, view: View, report: Report) -> Headline:
+    best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
+    if best and any(
+        gate.outcome == "worse" and (gate.label == best.label or gate.weights == best.identity)
+        for gate in report.gates
+    ):
+        return Headline(f"{best.label} ranks first, but FAILED the gate", headline.detail, "warn")
     return headline
 
 

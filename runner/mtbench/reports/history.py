@@ -2,35 +2,40 @@
 
 from mtbench.reports.document import Cell, Column, Document, Line, Table, table
 from mtbench.reports.headlines import Headline
+from mtbench.reports.text import short_weights
 from mtbench.reports.view import MEASURES
 from mtbench.statistics.history import History
-from mtbench.statistics.types import HistoryEntry
+from mtbench.statistics.types import HistoryEntry, Report
 from mtbench.words import shortened
 
 _LONGEST_CAUSE = 300
 
 
-def gate_headline(entry: HistoryEntry) -> Headline:
+def gate_headline(entry: HistoryEntry, report: Report) -> Headline:
+    """Green is only for a label that has passed every gate that the report shows."""
     claims = {"passed": "passed the gate", "worse": "FAILED the gate"}
     claim = f"{entry.label} {claims.get(entry.outcome, 'has no decision from the gate')}"
     claim += ", in a trial with --limit" * entry.trial
+    claim += f", but {entry.outdated.partition(':')[0]}" * bool(entry.outdated)
     cause = (
         entry.cause if entry.cause.endswith((".", "?")) else f"{entry.cause}." * bool(entry.cause)
     )
     facts = [
         f"Run on {entry.date[:16].replace('T', ' ')} UTC",
-        f" against {entry.baseline}" * bool(entry.baseline),
-        f", on {entry.questions}" * bool(entry.questions),
+        f" with weights {short_weights(entry.weights)}" * bool(entry.weights),
+        f" against {_against(entry)}" * bool(entry.baseline),
+        f", on {_questions(entry)}" * bool(entry.questions),
         f", judged by {entry.judge}" * bool(entry.judge),
     ]
     if entry.outcome not in claims:
         cause = f"Why: {cause}" * bool(cause)
     detail = f"{cause} {''.join(facts)}.".strip()
+    if since := entry.outdated.partition(": ")[2]:
+        detail += f" The later run: {since.rstrip('.')}."
     if entry.outcome == "worse":
         return Headline(claim, detail, "bad")
-    return Headline(
-        claim, detail, "good" if entry.outcome == "passed" and not entry.trial else "warn"
-    )
+    passed = report.gate_outcome(entry.label) == "passed"
+    return Headline(claim, detail, "good" if passed else "warn")
 
 
 def describe_history(history: History) -> Document:
@@ -69,9 +74,6 @@ def history_table(history: History, links: list[str] | None = None) -> Table | N
             return Cell()
         return Cell(measure.show(run.value), run.value, note=measure.between(run.interval))
 
-    def against(run: HistoryEntry) -> str:
-        return run.baseline + f" ({_short(run.baseline_weights)})" * bool(run.baseline_weights)
-
     titles = dict.fromkeys(MEASURES[run.measure].title for run in found if run.value is not None)
     return table(
         words("Date (UTC)", [_when(run) for run in found]),
@@ -85,9 +87,9 @@ def history_table(history: History, links: list[str] | None = None) -> Table | N
             ],
         ),
         words("Result", [run.result for run in found]),
-        words("Weights", [_short(run.weights) for run in found]),
-        words("Against", [against(run) for run in found]),
-        words("Questions", [run.questions for run in found]),
+        words("Weights", [short_weights(run.weights) for run in found]),
+        words("Against", [_against(run) for run in found]),
+        words("Questions", [_questions(run) for run in found]),
         words("Judge", [run.judge for run in found]),
         words("Source", [run.source for run in found]),
     )
@@ -97,6 +99,9 @@ def _when(run: HistoryEntry) -> str:
     return run.date[:16].replace("T", " ")
 
 
-def _short(weights: str) -> str:
-    """The path is often the same in every run, so the end of the identity tells them apart."""
-    return weights.rpartition("#")[2].rpartition(":")[2][:12]
+def _against(run: HistoryEntry) -> str:
+    return run.baseline + f" ({short_weights(run.baseline_weights)})" * bool(run.baseline_weights)
+
+
+def _questions(run: HistoryEntry) -> str:
+    return run.questions + ", held out" * (run.held_out and "held" not in run.questions)

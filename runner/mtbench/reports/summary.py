@@ -101,10 +101,14 @@ def describe_report(report: Report) -> Document:
 
 def _gates(report: Report) -> Document:
     document: Document = []
-    for claim, detail, tone in map(gate_headline, report.gates[:MOST_GATES]):
+    for gate in report.gates[:MOST_GATES]:
+        claim, detail, tone = gate_headline(gate, report)
         document += [Line(f"{claim}.", "heading" if tone == "warn" else tone), Line(detail)]
-    if (more := len(report.gates) - MOST_GATES) > 0:
-        document.append(Line(f"--only GLOB shows the gate runs of {counted(more, 'more label')}."))
+    rest = report.gates[MOST_GATES:]
+    if failed := list(dict.fromkeys(gate.label for gate in rest if gate.outcome == "worse")):
+        document.append(Line(f"{some_of(failed, MOST_GAPS)} FAILED the gate earlier.", "bad"))
+    if rest:
+        document.append(Line(f"--only GLOB shows {counted(len(rest), 'earlier gate run')}."))
     return document
 
 

@@ -1,9 +1,10 @@
 """A report's tables, for every form of it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from mtbench.reports.document import BLANK, Cell, Column, Table, table
-from mtbench.reports.text import dollars
+from mtbench.reports.text import dollars, short_weights
 from mtbench.reports.view import MEASURES, Measure, View
 from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
 from mtbench.words import check_title, shortened, unique_names
@@ -226,40 +227,56 @@ def judges(report: Report) -> Table | None:
 
 
 def by_benchmark(report: Report) -> Table | None:
-    """Each figure is the one that its benchmark's leaderboard uses. A column holds one protocol."""
+    """Each figure is the one that its benchmark's leaderboard uses.
+
+    A column holds one protocol, and a row one set of weights.
+    """
     every = report.benchmarks.values()
-    labels, columns = unique_names([*own.models, *own.failed] for own in every), []
+    rows: dict[str, list[ModelSummary]] = defaultdict(list)  # By label, one for each of its rows.
+
+    def row_of(model: ModelSummary) -> tuple[str, int]:
+        known = rows[model.label]
+        if not any(_same_weights(model, each) for each in known):
+            known.append(model)
+        return model.label, [_same_weights(model, each) for each in known].index(True)
+
+    columns: list[tuple[str, dict[tuple[str, int], Cell]]] = []
     for own in every:
         groups = [g for g in own.groups if not (g.held_out or g.gated or g.mode == "answers")]
-        cells = {n: Cell(note="no result", css_class="short") for n in own.failed}
+        failed = {(n, 0): Cell(note="no result", css_class="short") for n in own.failed}
         for group in groups:
             view = View(own, group)
+            cells = zip(_measured(view, view.measure).cells, _names(view).cells, strict=True)
             shown = {
-                model.label: cell._replace(badge=name.badge or _lacking(view, model))
-                for model, cell, name in zip(
-                    view.models,
-                    _measured(view, view.measure).cells,
-                    _names(view).cells,
-                    strict=True,
-                )
+                row_of(model): cell._replace(badge=name.badge or _lacking(view, model))
+                for model, (cell, name) in zip(view.models, cells, strict=True)
                 if own.main_group(model.label) is group and model.label != view.benchmark.baseline
             }
             apart = f" by {group.judge}" if len({g.judge for g in groups}) > 1 else ""
-            apart += f" against {group.baseline}" * (
-                group.baseline not in ("", view.benchmark.baseline)
-            )
-            title = f"{view.name} {view.measure.title.lower()}{apart}"
-            columns += [Column(title, [(cells | shown).get(n, BLANK) for n in labels])] * bool(
-                shown
-            )
-    kept = [at for at in range(len(labels)) if any(c.cells[at] != BLANK for c in columns)]
+            if group.baseline not in ("", view.benchmark.baseline):
+                apart += f" against {group.baseline}"
+            if shown:
+                columns.append((f"{view.name} {view.measure.title.lower()}{apart}", failed | shown))
+    labels = unique_names([*own.models, *own.failed] for own in every)
+    keys = [(label, n) for label in labels for n in range(len(rows[label]) or 1)]
+    keys = [key for key in keys if any(cells.get(key, BLANK) != BLANK for _, cells in columns)]
+
+    def name(label: str, n: int) -> Cell:
+        note = f"weights {short_weights(rows[label][n].identity)}" if rows[label][1:] else ""
+        badge = "FAILED the gate" * (report.gate_outcome(label) == "worse")
+        return Cell(label, note=note, css_class="name", badge=badge)
+
     return table(
-        Column("Model", [Cell(labels[at], css_class="name") for at in kept]),
-        *(column._replace(cells=[column.cells[at] for at in kept]) for column in columns),
+        Column("Model", [name(*key) for key in keys]),
+        *(Column(title, [cells.get(key, BLANK) for key in keys]) for title, cells in columns),
         title="Each benchmark's headline figure, with its 95% interval",
         hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may "
         "stand beside published ones depends on the protocol, which is stated below.",
     )
+
+
+def _same_weights(a: ModelSummary, b: ModelSummary) -> bool:
+    return a.identity == b.identity or a.weights == b.weights
 
 
 def _lacking(view: View, model: ModelSummary) -> str:

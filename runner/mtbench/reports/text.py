@@ -50,3 +50,8 @@ def save(path: Path, text: str | Iterable[str]) -> None:
             write_whole(path.resolve(), parts)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def short_weights(identity: str) -> str:
+    """The path is often the same in every run, so the end of the identity tells them apart."""
+    return identity.rpartition("#")[2].rpartition(":")[2][:12]

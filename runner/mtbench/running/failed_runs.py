@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mtbench.folder.records import add_mark
-from mtbench.folder.rows import NOT_BEGUN, Plan, label_target, unjudged_target
+from mtbench.folder.rows import NOT_BEGUN, Plan, gate_target, label_target, unjudged_target
 from mtbench.folder.select import never_answered
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
@@ -58,16 +58,20 @@ def targets_of(folder: RunFolder, labels: Iterable[str], benchmarks: Collection[
     ]
 
 
-def mark_new_labels(folder: RunFolder, labels: list[str], benchmarks: Collection[str]) -> None:
+def mark_new_labels(run: Run, labels: list[str], benchmarks: Collection[str]) -> None:
     """Until its first plan, a label reads as failed, so that no report crowns another without it.
 
-    An earlier one that failed is dropped when those that ran beside it are run without it.
+    An earlier one that failed is dropped when those that ran beside it are run in full without it.
     """
+    folder, settings = run.folder, run.settings
     for benchmark in benchmarks:
         for label, mark in never_answered(folder, (), benchmark).items():
-            if label not in labels and mark.beside and set(mark.beside) <= set(labels):
+            left_out = label not in labels and mark.beside and set(mark.beside) <= set(labels)
+            if left_out and not settings.limit:
                 add_mark(folder, mark.target, "clear")
         for label in labels:
+            # A gate run of it that never ended has been given up.
+            folder.in_progress.discard(gate_target(label, settings.held_out, benchmark))
             if not targets_of(folder, [label], [benchmark]):
                 beside = [other for other in labels[: _NAMED_BESIDE + 1] if other != label]
                 add_mark(folder, label_target(label, benchmark), "failed", NOT_BEGUN, beside)

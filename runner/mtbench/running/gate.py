@@ -22,7 +22,7 @@ from mtbench.running.gate_questions import (
     refuse_unchecked,
     shared_criteria,
 )
-from mtbench.running.gate_record import GateAttempt, record
+from mtbench.running.gate_record import GateAttempt, record, record_begun
 from mtbench.running.judging import Item, ask_judge, turn_to_grade
 from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge
@@ -134,6 +134,7 @@ def _begin(
     if len(labels) != 2:
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     answering = session.factory.answering
+    record_begun(session.run, labels[1], session.benchmarks)
     record_start(session.run, settings, session.factory.all_models)
     slow_judge = bool(judge and judge.model.deferred)
     # A judge that we serve may have to wait for the candidate's GPUs.

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from mtbench.folder.rows import GateRun, Grading, Plan, label_target
+from mtbench.folder.rows import GateRun, Grading, Plan, gate_target, label_target
 from mtbench.running.context import Run
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.outcome import cause_of
@@ -27,6 +27,12 @@ class GateAttempt(Struct, frozen=True):
     judge: str = ""
 
 
+def record_begun(run: Run, candidate: str, benchmarks: list[str]) -> None:
+    """A gate run that is killed can write nothing afterwards."""
+    for benchmark in benchmarks:
+        run.folder.in_progress.add(gate_target(candidate, run.settings.held_out, benchmark))
+
+
 def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
     """Alike on each benchmark. The same again on one day adds no run, but may add reasons."""
     folder, now = run.folder, time.time()
@@ -41,6 +47,7 @@ def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
             folder.add(row)
         elif _count_reasons(row) > _count_reasons(old):
             folder.add(replace(row, at=old.at))
+        folder.in_progress.discard(gate_target(row.label, run.settings.held_out, benchmark))
 
 
 def _row(

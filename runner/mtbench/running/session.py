@@ -131,7 +131,7 @@ class Session:
         keep_submitted_answers(run.folder, self.factory.network.batches, self.factory.answering)
         if not isinstance(run.settings, GateSettings):  # A gate run records its own failures.
             labels = [each.label for each in found.models if not isinstance(each, Plan)]
-            mark_new_labels(run.folder, labels, list(modes))
+            mark_new_labels(run, labels, list(modes))
         if not writer:
             return found
         try:

@@ -132,9 +132,13 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         raise UsageError("with no points to compare, --tolerance is a share: 0.05 allows 5 in 100")
     missing = max(measure.missing for measure in measures)
     if missing > allow_missing:
+        advice = "Finish the run"
+        if any(graded.dropped for graded in (*a.gradings, *b.gradings)):
+            advice = "The gate or --best stopped judging early. Judge the rest with `mtbench run`"
+        progress = "; ".join(_progress(side, main.name in SCORES) for side in (a, b))
         raise UsageError(
-            f"{counted(missing, 'item')} cannot be compared ({_progress(a)}; {_progress(b)}). "
-            f"Finish the run, or leave them out with --allow-missing {missing}"
+            f"{counted(missing, 'item')} cannot be compared ({progress}). "
+            f"{advice}, or leave them out with --allow-missing {missing}"
         )
     if (first := paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
         raise UsageError("a comparison needs at least two questions that both sides have")
@@ -375,11 +379,12 @@ def _worse_questions(measure: Paired, b: Result) -> list[WorseQuestion]:
     return falls
 
 
-def _progress(result: Result) -> str:
+def _progress(result: Result, of_scores: bool) -> str:
     if not result.gradings:
         return f"{result.label} has {len(answered(result))} of {result.plan.expected} answers"
-    expected = sum(graded.grading.expected for graded in result.gradings)
-    return f"{result.label} has {len(scored(result.gradings))} of {expected} verdicts"
+    gradings = [result.single] if result.single and of_scores else result.pairs or result.gradings
+    expected = sum(graded.grading.expected for graded in gradings)
+    return f"{result.label} has {len(scored(gradings))} of {expected} verdicts"
 
 
 def _how_judged(result: Result) -> str:

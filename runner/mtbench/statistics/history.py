@@ -86,6 +86,8 @@ def gate_entry(gate: PastGate) -> HistoryEntry:
         baseline_weights=baseline.identity if baseline else "",
         questions=candidate.questions if candidate else "",
         trial=run.trial or bool(not run.cause and candidate and candidate.trial),
+        held_out=run.held_out,
+        outdated=gate.outdated,
         gate=True,
     )
     if not (decision := decision_of(run)):
@@ -118,6 +120,7 @@ def _entry_of(result: Result) -> tuple[HistoryEntry, object]:
         judge=report.groups[0].judge,
         questions=result.plan.questions,
         trial=result.plan.trial,
+        held_out=result.plan.held_out,
     )
     rivals = [] if result.single else result.pairs
     if rivals:

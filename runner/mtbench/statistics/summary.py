@@ -167,6 +167,7 @@ def _summary(result: Result, gpu_hour_price: float | None) -> ModelSummary:
         label=result.label,
         step=result.plan.step,
         identity=result.plan.identity,
+        weights=result.plan.weights_id,
         state=state,
         doubt=doubt_of(result),
         failed=result.failed,

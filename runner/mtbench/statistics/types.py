@@ -110,6 +110,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     label: str
     step: int | None
     identity: str
+    weights: str = ""  # Equal for equal weights, even under two identities.
     state: State
     doubt: str
     failed: str = ""  # Why the label's last run gave no result.
@@ -293,8 +294,14 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     baseline_weights: str = ""
     questions: str = ""
     trial: bool = False  # It ran with --limit.
+    held_out: bool = False
+    outdated: str = ""  # In `Report.gates`: why its decision may no longer hold for the label.
     # It goes up whenever the judge, baseline or questions changed. Join no line across that.
     series: int = 0
+
+    @property
+    def caveat(self) -> str:
+        return "outdated" if self.outdated else "trial" * self.trial
 
 
 class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
@@ -308,7 +315,9 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
 
     benchmark: str = MT_BENCH
     failed: dict[str, str] = {}  # By label, why a model has no result at all.
-    gates: list[HistoryEntry] = []  # Each gated label's last gate run, the latest first.
+    # On any benchmark, the latest first: each gated label's last gate run, and an earlier failure
+    # of the same weights that no run has undone.
+    gates: list[HistoryEntry] = []
     # Where there are several, the report of each. This one is then the first benchmark's, except
     # that `complete` and `status` cover them all.
     benchmarks: "dict[str, Report]" = {}
@@ -330,6 +339,14 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
         mode = BENCHMARKS[self.benchmark].mode
         return min(own, key=lambda group: (group.gated, group.protocol.get("mode") != mode))
 
+    def gate_outcome(self, label: str) -> str | None:
+        """Of `gates`. A failure outweighs a pass, and a pass counts only if nothing limits it."""
+        own = [gate for gate in self.gates if gate.label == label]
+        if any(gate.outcome == "worse" for gate in own):
+            return "worse"
+        doubts = (gate.outcome if gate.outcome != "passed" else gate.caveat for gate in own)
+        return next(filter(None, doubts), "passed") if own else None
+
     def rows(self) -> list[dict[str, Any]]:
         """A flat row for each model and benchmark, with the same keys: `pandas.DataFrame(rows)`."""
         rows: dict[tuple[str, bool, str], dict[str, Any]] = {}
@@ -338,10 +355,9 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
             about = {"benchmark": report.benchmark, "held_out": group.held_out}
             for model in report.members(group):
                 main = report.main_group(model.label, group.held_out)
-                found = main.measure and model.figure(main.measure)
-                first: dict[str, Any] = (
-                    {"label": model.label} | about | {"headline_measure": main.measure}
-                )
+                measure = None if main.gated else main.measure
+                found = measure and model.figure(measure)
+                first: dict[str, Any] = {"label": model.label, **about, "headline_measure": measure}
                 first |= _columns("headline", *(astuple(found) if found else (None, None)))
                 first |= model.row() | {"judge": group.judge or None}
                 row = rows.setdefault((report.benchmark, group.held_out, model.label), first)
@@ -352,6 +368,12 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
                 rows[report.benchmark, False, label] = (
                     {"label": label} | about | {"state": "failed", "failed": cause}
                 )
+        listed = {label for _, _, label in rows}
+        rows |= {
+            ("", False, g.label): {"label": g.label} for g in self.gates if g.label not in listed
+        }
+        for row in rows.values() if self.gates else ():
+            row["gate"] = self.gate_outcome(row["label"])
         blank = {key: None for row in rows.values() for key in row}
         return [blank | row for row in rows.values()]
 

@@ -108,13 +108,14 @@ def by_cost(view: View) -> Figure | None:
 
 
 def by_gate_run(history: History, anchor: str) -> Figure | None:
-    """Of the runs that were measured as the latest was. Those with no figure lie at the bottom."""
+    """Of those measured as the latest gate run was. Those with no figure lie at the bottom."""
     runs = list(enumerate(history.nights, 1))
     measured = [(n, run) for n, run in runs if run.value is not None]
-    measured = [(n, run) for n, run in measured if run.measure == measured[-1][1].measure]
     if not measured:
         return None
-    measure, series = MEASURES[measured[-1][1].measure], []
+    latest = max(measured, key=lambda pair: (pair[1].gate, pair[0]))[1]
+    measured = [(n, run) for n, run in measured if run.measure == latest.measure]
+    measure, series = MEASURES[latest.measure], []
     for _, alike in groupby(measured, key=lambda pair: pair[1].series):
         points = []
         for number, run in alike:

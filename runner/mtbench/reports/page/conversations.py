@@ -70,7 +70,8 @@ def pack(
             {
                 "label": result.label,
                 "set": which,
-                "title": result.label + (f" ({which})" if which else ""),
+                "title": result.label
+                + (f" ({which}{', worst only' * bool(only)})" if which else ""),
                 "group": group,
                 "doubt": result.doubt,
                 "failed": result.failed,

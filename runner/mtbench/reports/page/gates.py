@@ -14,6 +14,7 @@ from mtbench.reports.stored import LabelHistory, LatestGates, decision_with_reas
 from mtbench.reports.view import set_of
 from mtbench.statistics.history import History, decision_of, gate_entry
 from mtbench.statistics.pooling import pooled_name
+from mtbench.statistics.types import Report
 from mtbench.words import iso_date
 
 # Of a label's runs, so many of the latest have all their conversations. The rest have their worst.
@@ -45,22 +46,21 @@ class GatesOnPage(NamedTuple):
 
 
 def gates_on_page(
-    folder: RunFolder, latest: LatestGates, histories: list[LabelHistory]
+    folder: RunFolder, report: Report, latest: LatestGates, histories: list[LabelHistory]
 ) -> GatesOnPage:
     games: dict[tuple[str, str, float], GateGames] = {}
 
     def link_to(gate: PastGate, whole: bool) -> str:
         key = gate.run.label, gate.run.benchmark, gate.run.at
         if key not in games and (found := _games_of(folder, gate, whole)):
-            taken = sum(each.set.startswith(found.set) for each in games.values())
-            games[key] = found._replace(set=found.set + f" #{taken + 1}" * bool(taken))
+            games[key] = found
         return games[key].link if key in games else ""
 
     sections = []
     for rows in latest:
         decision, links = decision_with_reasons(folder, rows), [link_to(row, True) for row in rows]
         evidence = evidence_of(decision) if decision else []
-        sections.append(GateSection(gate_headline(gate_entry(rows[0])), evidence, links[0]))
+        sections.append(GateSection(gate_headline(gate_entry(rows[0]), report), evidence, links[0]))
     tables = []
     for history, gates in histories:
         links_of_runs = [link_to(gate, back < WHOLE_RUNS) for back, gate in enumerate(gates[::-1])]
@@ -78,8 +78,11 @@ def _games_of(folder: RunFolder, gate: PastGate, whole: bool) -> GateGames | Non
         questions = frozenset(
             q for q in ids if q in worst or pooled_name(run.benchmark, q) in worst
         )
-    name = f"gate of {iso_date(run.at)[:16].replace('T', ' ')}"
-    parts = [set_of(run.benchmark, run.held_out), name, "worst only" * (not whole)]
+    # Later runs must not change it, since it is part of the page's addresses.
+    second, earlier = int(run.at), folder.gate_runs[run.label]
+    number = len({each.at for each in earlier if second <= each.at < run.at})
+    name = f"gate of {run.label}, {iso_date(run.at)[:19].replace('T', ' ')}"
+    parts = [set_of(run.benchmark, run.held_out), name + f" #{number + 1}" * bool(number)]
     return (
         GateGames(", ".join(filter(None, parts)), *sides, questions) if whole or questions else None
     )
