@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import re
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,8 @@ from mtbench_backends.calls import Reply
 from tests.criteria import Reader, graded, questions, saying
 from tests.lab import failing_work, is_work, reply, write_benchmark
 from tests.reports.forms import forms, gate, nightly, unreachable, words
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
 @pytest.fixture
@@ -250,3 +253,13 @@ def test_a_page_takes_many_categories(tmp_path):
     )
     mtbench.report(tmp_path / "out", html=tmp_path / "r.html")
     assert "<bdi>49</bdi>" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs MT-Bench's files in ../shared/data")
+@pytest.mark.parametrize(("judge", "comparable"), [("judge", False), ("gpt-4", True)])
+def test_only_the_original_judge_s_scores_stand_beside_published_ones(lab, judge, comparable):
+    flags = "--judge", f"{judge}@{lab.judge.url}", "--data-dir", DATA, "--out", lab.out
+    done = lab.command("run", lab.model("v1"), *flags)
+    assert done.status == 0, done.err
+    caveat = f"These are by {judge}, so they cannot be compared with those."
+    assert [caveat in text for text in (words(done.out), *forms(lab))] == [not comparable] * 4
