@@ -12,6 +12,7 @@ import pytest
 from mtbench.questions.pool import drawn, read_pool, read_questions
 from mtbench.questions.requests import answer_request
 from mtbench.questions.sources import InMemory
+from mtbench.questions.types import Check
 from mtbench_backends.errors import UsageError
 from tests.logs import TOOLS, conversation, said, write_log
 
@@ -38,6 +39,9 @@ def ids(pool):
         {"messages": CHAT},
         {"Messages": json.dumps(CHAT)},
         {"prompt": "Describe 1.", "messages": CHAT},
+        {"turns": 2, "messages": CHAT},
+        {"turns": "2", "messages": CHAT},
+        {"prompt": "", "messages": CHAT},
         {"prompt": CHAT[:-1], "completion": CHAT[-1:]},
         {"prompt": CHAT[:-1], "completion": "Logged reply."},
         {"prompt": json.dumps(CHAT[:-1], indent=1), "completion": "Logged reply."},
@@ -381,3 +385,43 @@ def test_any_damage_to_a_row_is_an_unusable_row_or_a_conversation(log, seed):
     pool = read_pool(log(rows), logged_replies=True)
     assert len(ids(pool)) == pool.size > 2000
     assert all(isinstance(m["content"], str) for q in pool.questions for m in sent(q))
+
+
+def test_a_prompt_that_names_a_template_is_not_asked_in_place_of_the_conversations(log):
+    rows = [conversation(n) | {"id": n, "prompt": "support-v3"} for n in range(3)]
+    with pytest.raises(UsageError, match=r"log.jsonl:2: several conversations .* 'support-v3'"):
+        read_pool(log(rows))
+
+
+def test_the_last_speakers_name_is_sent(log):
+    rows = [{"messages": [said("user", "Who am I?", name=name)]} for name in ("ann", "bob")]
+    assert [sent(each) for each in read_pool(log(rows)).questions] == [r["messages"] for r in rows]
+
+
+def test_the_start_of_a_reply_is_not_taken_for_the_logged_reply(log):
+    begun = conversation(99, "Answer:") | {"completion": " Forty-two."}
+    pool = read_pool(log([*map(conversation, range(9)), begun]), logged_replies=True)
+    assert pool.size == 9 and "log.jsonl:10: its prompt ends in an assistant's" in pool.notices[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_duplicates_keep_what_any_of_them_states(log, order):
+    more = [{"id": "a"}, {"exact": "1", "rubric": "Brief?"}, {"pattern": "1", "category": "sums"}]
+    (question,) = read_pool(log([conversation(1) | each for each in more[::order]])).questions
+    assert question.checks == [Check(exact="1", pattern="1")]
+    assert (question.rubric, question.category) == ("Brief?", "sums")
+    with pytest.raises(UsageError, match='"exact" differs'):
+        read_pool(log([conversation(1) | {"exact": each} for each in "12"]))
+
+
+def test_a_conversation_that_is_also_unmarked_is_not_held_out(log):
+    marked = [conversation(n) | {"held_out": True} for n in range(40)]
+    path = log(marked + [conversation(n) for n in range(30)])
+    held = read_pool(path, held_out=True, most=8)
+    assert (held.size, len(held.questions)) == (10, 8) and "30 held out in one" in held.notices[0]
+    assert not ids(held) & ids(read_pool(path, held_out=False))
+
+
+def test_every_draw_gets_the_whole_logs_token_limit(log):
+    path = log([conversation(n, "word " * (1200 if n % 50 == 0 else 9)) for n in range(300)])
+    assert {read_pool(path, most=n, logged_replies=True).logged_limit for n in (5, 300)} == {4096}

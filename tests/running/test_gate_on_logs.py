@@ -100,6 +100,15 @@ def test_a_candidate_gets_as_many_tokens_as_the_logged_replies_took(lab, gate, l
     assert {body["max_tokens"] for body in work(lab.server)} == {4096}
 
 
+def test_a_label_that_played_the_logged_replies_names_its_token_limit(lab, gate, log):
+    log([conversation(number, f"{number} " + "word " * 1200) for number in range(30)])
+    gate(lab.model("good"), "--no-controls", baseline="logged")
+    refused = gate(lab.model("bad"), baseline="good")
+    assert refused.status == 2 and "--max-tokens 4096" in refused.err
+    assert gate(lab.model("bad"), "--max-tokens=4096", baseline="good").status == 1
+    assert len(answered(lab, "good")) == 30
+
+
 def test_logged_needs_a_log(lab, gate):
     done = gate(lab.model("good"), baseline="logged")
     assert (done.status, lab.calls()) == (2, (0, 0)) and "chat log" in done.err
@@ -144,6 +153,18 @@ def test_checks_alone_leave_out_what_fits_no_context(lab, gate, log):
     too_long(lab, range(2), {"base", "good"})
     done = lab.command("gate", lab.model("base"), lab.model("good"), f"--questions={lab.questions}")
     assert done.status == 0 and "Too long to test: 2 items" in " ".join(done.out.split())
+
+
+@pytest.mark.parametrize("judge", [True, False])
+def test_a_check_whose_questions_the_candidate_cannot_take_is_no_pass(lab, gate, log, judge):
+    log([logged(number) | ({"pattern": "quality"} if number < 14 else {}) for number in range(100)])
+    flags = lab.arguments(judge=judge)[1:]
+    too_long(lab, range(8), {"good"})
+    done = lab.command("gate", "logged", lab.model("good"), *flags)
+    assert done.status == 2 and "--allow-missing 8" in done.err
+    if not judge:
+        done = lab.command("gate", "logged", lab.model("good"), *flags, "--allow-missing=8")
+        assert "the 86 questions with no checks" in " ".join(done.json["advice"])
 
 
 def test_the_api_takes_a_dataframe_and_stores_no_undrawn_row(lab, gate):

@@ -27,7 +27,6 @@ from mtbench.grading.mode import Mode, Score
 from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.checks import check_answer
-from mtbench.questions.logged import limit_beside_logged
 from mtbench.questions.style import style_of
 from mtbench.questions.types import MT_BENCH, Benchmark, Question
 from mtbench.version import VERSION
@@ -52,7 +51,7 @@ def protocol_of(benchmark: Benchmark, max_tokens: int | None, samples: int) -> E
 
 
 def token_limit(benchmark: Benchmark, chosen: int | None) -> int:
-    return chosen or limit_beside_logged(benchmark.questions, BENCHMARKS[benchmark.name].max_tokens)
+    return chosen or max(benchmark.logged_limit or 0, BENCHMARKS[benchmark.name].max_tokens)
 
 
 def add_plan(

@@ -20,7 +20,8 @@ def import_logged(
             f"{LOGGED} means the last reply of each conversation in a chat log, and "
             f"{benchmark.names['questions']} is none; name one with --questions"
         )
-    if max_tokens and max_tokens < (longest := tokens_of_longest(benchmark.questions)):
+    longest = tokens_of_longest(len(logged_text(each).encode()) for each in benchmark.questions)
+    if max_tokens and max_tokens < min(longest, token_limit(benchmark, None)):
         raise UsageError(
             f"the logged replies have up to about {longest:,} tokens, so a model with --max-tokens "
             f"{max_tokens} would lose by being cut off. Leave it out, which allows "

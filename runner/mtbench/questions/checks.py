@@ -24,6 +24,7 @@ _MISSING = object()
 
 def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
     if (listed := cells.get(Meaning("checks", turn))) is not None:
+        listed = _parse_json(listed, "checks") if isinstance(listed, str) else listed
         if not isinstance(listed, dict) or not set(listed) <= set(Check.__struct_fields__):
             raise ValueError('each of "checks" must be an object of "exact", "pattern" or "fields"')
         cells = cells | {Meaning(k, turn): v for k, v in listed.items() if v is not None}

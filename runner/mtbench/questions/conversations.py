@@ -35,6 +35,7 @@ class Conversation(NamedTuple):
     system: str
     history: list[Message]
     turn: str
+    speaker: str
     tool_steps: list[Message]
     tools: list[dict[str, Any]]
     reply: Message | None
@@ -45,11 +46,14 @@ class Conversation(NamedTuple):
 def messages_column(row: dict[str, Any]) -> str | None:
     """The heading of the row's messages, or None if it is a plain question."""
     logs, questions = _candidate_columns(tuple(row))
-    asked = next((heading for heading in questions if row[heading] is not None), None)
+    asked = next((heading for heading in questions if row[heading] not in (None, "")), None)
     value = row[asked] if asked else None
     for heading in logs:
-        # Many datasets repeat one message as "prompt". Any other is a question of its own.
-        if _is_list(row[heading]) and (not asked or _is_part_of(value, row[heading])):
+        # Many datasets count their "turns", or repeat one message as "prompt". Any other
+        # is a question of its own.
+        if _is_list(row[heading]) and (
+            not asked or _is_count(value) or _is_part_of(value, row[heading])
+        ):
             return heading
     if isinstance(value, str):
         is_json = _is_list(value) and value.rstrip().endswith("]") and _USER_AS_TEXT.search(value)
@@ -60,6 +64,11 @@ def messages_column(row: dict[str, Any]) -> str | None:
         if any(roles) and (str(asked).lower() == "prompt" or any(r != "user" for r in roles)):
             return asked
     return None
+
+
+def ignored_messages(row: dict[str, Any]) -> list[Any]:
+    """Those that stand beside a plain question."""
+    return [row[each] for each in _candidate_columns(tuple(row))[0] if _is_list(row[each])]
 
 
 def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
@@ -74,11 +83,11 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     if isinstance(completion, str):
         completion = [{"role": "assistant", "content": completion}]
     messages = [_message(each) for each in logged]
-    if messages and messages[-1]["role"] == "assistant":
-        if heading.lower() == "prompt":
-            raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
-    elif completion:
-        messages += map(_message, _list_in(completion, "completion"))
+    completed = [_message(each) for each in _list_in(completion, "completion")]
+    if not messages or messages[-1]["role"] != "assistant":
+        messages += completed
+    elif heading.lower() == "prompt" or _continues(messages[-1], completed):
+        raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
     # A large log is read mostly for its hashes, so rows without tools take the short way.
     if uses_tools := any(each["role"] == "tool" or "tool_calls" in each for each in messages):
         _match_tool_results(messages)
@@ -105,12 +114,19 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
         system="\n\n".join(each["content"] for each in messages[:start]),
         history=messages[start:last],
         turn=messages[last]["content"],
+        speaker=messages[last].get("name", ""),
         tool_steps=messages[last + 1 : end],
         tools=[_tool(each) for each in _list_in(tools, "tools")] if tools else [],
         reply=_as_one([each for each in messages[end:] if each["role"] == "assistant"]),
         other_columns=others,
         ignored_keys={k for each in logged if len(each) > 2 for k in each.keys() - _KEYS},
     )
+
+
+def _continues(last: Message, completion: list[Message]) -> bool:
+    """Rather than repeating that message, as some datasets do."""
+    reply = _as_one(completion[-1:])
+    return bool(reply and reply["content"].strip() != last["content"].strip())
 
 
 def _by_lower_case(headings: tuple[str, ...]) -> dict[str, str]:
@@ -129,6 +145,10 @@ def _is_list(value: Any) -> bool:
     if isinstance(value, str):
         return bool(_LIST_AS_TEXT.match(value))
     return isinstance(value, list) or _is_columns(value)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and value.isdigit())
 
 
 def _is_columns(value: Any) -> bool:

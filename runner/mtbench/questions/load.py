@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from zlib import crc32
 
-from msgspec import Meta
+from msgspec import UNSET, Meta
 from msgspec.structs import replace
 
 from mtbench.questions import prompts, references
@@ -119,6 +119,7 @@ def load_questions(
         departures=[],
         trial=trial,
         name=spec.name,
+        logged_limit=pool.logged_limit or UNSET,
     )
 
     if settings.questions and path:

@@ -1,5 +1,7 @@
 """The replies in a chat log, where they stand for a model."""
 
+from collections.abc import Iterable
+
 from mtbench.questions.types import Question
 from mtbench_backends.calls import Reply
 from mtbench_backends.raw_calls import split_calls
@@ -21,18 +23,16 @@ def logged_text(question: Question) -> str:
     return Reply(text, tool_calls=calls).answer
 
 
-def tokens_of_longest(questions: list[Question]) -> int:
-    """Roughly, and without the longest one in a hundred, which may have run away."""
-    sizes = sorted(len(logged_text(question).encode()) for question in questions)
-    return min(sizes[len(sizes) * 99 // 100] // _BYTES_IN_A_TOKEN, _MOST_TOKENS)
+def tokens_of_longest(sizes: Iterable[int]) -> int:
+    """Roughly, from replies' bytes. The longest one in a hundred may have run away."""
+    ordered = sorted(sizes)
+    return min(ordered[len(ordered) * 99 // 100] // _BYTES_IN_A_TOKEN, _MOST_TOKENS)
 
 
-def limit_beside_logged(questions: list[Question], usual: int) -> int:
+def limit_beside_logged(sizes: Iterable[int]) -> int:
     """Logged replies had no token limit of ours, so a model that plays them needs as much.
 
     It is a power of two, so that it seldom changes as the log grows.
     """
-    if not questions[0].logged:
-        return usual
-    twice = 2 * tokens_of_longest(questions)
-    return max(usual, min(1 << max(twice - 1, 0).bit_length(), _MOST_TOKENS))
+    twice = 2 * tokens_of_longest(sizes)
+    return min(1 << max(twice - 1, 0).bit_length(), _MOST_TOKENS)

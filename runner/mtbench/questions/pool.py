@@ -7,21 +7,21 @@ order or on the models, a larger one extends a smaller, and a log that has grown
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mtbench.questions import reading
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.conversations import messages_column
 from mtbench.questions.criteria import BadCriteria, with_criteria_of
 from mtbench.questions.files import MAX_FILE_BYTES, ROW_ERRORS, error_at
-from mtbench.questions.logged import logged_text
+from mtbench.questions.logged import limit_beside_logged, logged_text
 from mtbench.questions.sources import ROWS_TO_LOOK_AT, InMemory, Source, open_source
-from mtbench.questions.types import MT_BENCH, Question
+from mtbench.questions.types import MT_BENCH, Check, Question
 from mtbench.words import counted, some_of
 from mtbench_backends.errors import UsageError
 
@@ -32,6 +32,7 @@ _FAULTS_NAMED = 5
 _COLUMNS_NAMED = 100
 # Of each benchmark, however small its share of a draw from several.
 _FEWEST_DRAWN = 16
+_LeftOut = Literal["duplicate", "no reply", "also unmarked"]
 
 
 class QuestionPool(Struct, frozen=True):
@@ -41,6 +42,10 @@ class QuestionPool(Struct, frozen=True):
     path: Path | None = None  # As in Source.
     is_log: bool = False
     notices: list[str] = []  # What was left out or ignored.
+    # Of the whole log, since answers under one draw's limit could not serve another draw.
+    logged_limit: int = 0
+    # How many questions, drawn or not, each "category:NAME" and "criterion:NAME" has.
+    group_sizes: dict[str, int] = {}
 
 
 def read_questions(path: str | Path, benchmark: str = MT_BENCH) -> tuple[list[Question], str]:
@@ -70,9 +75,9 @@ def read_pool(
         every, title, duplicates, ignored = reading.read_table(source, benchmark)
         asked = [question for question in every if held_out in (None, question.held_out)]
         notices = [f"Left out: {counted(duplicates, 'duplicate')}."] if duplicates else []
-        pool = QuestionPool(
-            asked, len(asked), title, source.path, False, notices + _on_ignored(ignored)
-        )
+        notices += _on_ignored(ignored)
+        sizes = Counter(chain.from_iterable(map(groups_of, asked)))
+        pool = QuestionPool(asked, len(asked), title, source.path, False, notices, 0, sizes)
     if not pool.questions and held_out:
         raise UsageError(f"{pool.title} marks no question as held out; add a held_out column")
     if not pool.questions:
@@ -96,6 +101,11 @@ def drawn(pools: dict[str, QuestionPool], count: int) -> dict[str, QuestionPool]
     }
 
 
+def groups_of(question: Question) -> list[str]:
+    criteria = {f"criterion:{each.name}" for listed in question.criteria for each in listed}
+    return [f"category:{question.category.casefold()}", *criteria]
+
+
 def _place(content_hash: str) -> int:
     """Its first digits may be the question's id, and ids should not all look alike."""
     return int(content_hash[10:], 16)
@@ -105,12 +115,23 @@ class _LogCounts:
     """What is wrong with a log's rows, and what they lack."""
 
     def __init__(self) -> None:
-        self.rows = self.duplicates = self.without_id = self.without_reply = 0
+        self.rows = self.without_id = 0
+        self.left_out: Counter[_LeftOut] = Counter()
         self.unusable: Counter[str] = Counter()  # By cause.
         self.first_with: dict[str, str] = {}  # For each cause, the message with its first line.
         self.ignored: dict[str, None] = {}
 
+    def count_usable(self, read: reading.LogRow) -> None:
+        self.rows += 1
+        self.without_id += not read.has_id
+        if read.ignored and len(self.ignored) <= _COLUMNS_NAMED:
+            self.ignored |= dict.fromkeys(read.ignored)
+
+    def leave_out(self, cause: _LeftOut, rows: int = 1) -> None:
+        self.left_out[cause] += rows
+
     def count_unusable(self, error: UsageError) -> None:
+        self.rows += 1
         cause = str(error).partition(": ")[2].partition(" (")[0]
         if cause in self.first_with or len(self.first_with) < _FAULTS_NAMED:
             self.first_with.setdefault(cause, str(error))
@@ -125,10 +146,12 @@ class _LogCounts:
 
     def notices(self, usable: int) -> Iterator[str]:
         yield f"{counted(usable, 'conversation')} in {counted(self.rows, 'row')}."
-        if self.duplicates:
-            yield f"Left out: {counted(self.duplicates, 'duplicate')}."
-        if self.without_reply:
-            yield f"Left out: {self.without_reply:,} with no logged reply to play against."
+        if rows := self.left_out["duplicate"]:
+            yield f"Left out: {counted(rows, 'duplicate')}."
+        if rows := self.left_out["no reply"]:
+            yield f"Left out: {rows:,} with no logged reply to play against."
+        if rows := self.left_out["also unmarked"]:
+            yield f"Left out: {rows:,} held out in one row and not in another."
         if self.unusable:
             yield f"Left out: {counted(self.unusable.total(), 'unusable row')}: {self.faults()}."
         if self.without_id:
@@ -139,33 +162,39 @@ class _LogCounts:
 def _read_log(
     source: Source, benchmark: str, held_out: bool | None, most: int | None, logged_replies: bool
 ) -> QuestionPool:
-    counts, seen = _LogCounts(), set[int]()
+    counts, unmarked, sizes = _LogCounts(), set[int](), Counter[str]()
+    seen: dict[int, int] = {}  # By place in the draw, the bytes of the longest logged reply.
     kept: dict[int, Question] = {}  # By place in the draw.
     last_place, characters = float("inf"), 0
     place_of_id: dict[str, int] = {}  # -1 if several conversations have that id.
     for read in _usable_rows(source, benchmark, counts):
         question, place = read.question, _place(read.content_hash)
         if held_out not in (None, question.held_out):
+            unmarked.update([place] if held_out else [])
             continue
-        if logged_replies and not logged_text(question).strip():  # It may be only thinking.
-            counts.without_reply += 1
+        reply = logged_text(question) if logged_replies else ""
+        if logged_replies and not reply.strip():  # It may be only thinking.
+            counts.leave_out("no reply")
             continue
         if place <= last_place and not logged_replies:  # Logs are private, so keep no more.
             question = replace(question, logged=None)
         if place_of_id.setdefault(question.id, place) != place:
             place_of_id[question.id] = -1
+        if question.criteria or place not in seen:  # A row may add a criterion to another.
+            sizes.update(groups_of(question))
         if place in seen:
-            counts.duplicates += question.criteria == (
-                kept[place].criteria if place in kept else []
-            )
+            seen[place] = max(seen[place], len(reply.encode()))
+            criteria = kept[place].criteria if place in kept else []
+            counts.leave_out("duplicate", question.criteria == criteria)
             if place in kept:
                 kept[place] = _merged(kept[place], question, source.name)
             continue
-        seen.add(place)
+        seen[place] = len(reply.encode())
         if place < last_place:
             kept[place] = question
             characters += 0 if most else read.characters
-        if most and len(kept) >= 2 * most:
+        # Any held-out conversation may yet turn up unmarked, so all of those are kept for now.
+        if most and not held_out and len(kept) >= 2 * most:
             last_place = heapq.nsmallest(most, kept)[-1]
             kept = {place: each for place, each in kept.items() if place <= last_place}
         if len(kept) > reading.MAX_QUESTIONS or characters > MAX_FILE_BYTES:
@@ -176,7 +205,12 @@ def _read_log(
             f"{counts.unusable.total():,} of the {counted(counts.rows, 'row')} of {source.name} "
             f"cannot be used, which is over {_UNUSABLE_SHARE:.0%}: {counts.faults()}"
         )
-    if counts.without_reply and not seen:
+    for place in unmarked & seen.keys():  # Models have been chosen on it.
+        counts.leave_out("also unmarked")
+        del seen[place], kept[place]
+    if counts.left_out["also unmarked"] and not seen:
+        raise UsageError(f"each held-out conversation of {source.name} also has an unmarked row")
+    if counts.left_out["no reply"] and not seen:
         raise UsageError(f"{source.name} holds no logged replies; name a model in their place")
     chosen = set(heapq.nsmallest(most, kept)) if most else kept
     questions = [
@@ -188,23 +222,37 @@ def _read_log(
     notices = [] if source.official else list(counts.notices(len(seen)))
     questions = reading.with_usual_categories(questions)
     title = reading.title_of(source, benchmark)
-    return QuestionPool(questions, len(seen), title, source.path, True, notices)
+    limit = limit_beside_logged(seen.values()) if logged_replies and seen else 0
+    return QuestionPool(questions, len(seen), title, source.path, True, notices, limit, sizes)
 
 
 def _merged(one: Question, other: Question, name: str) -> Question:
     """Two rows of one conversation. The choice must not depend on the file's order either."""
     first, second = sorted([one, other], key=lambda each: repr(replace(each, criteria=[])))
     try:
-        return with_criteria_of(first, second)
+        return replace(
+            with_criteria_of(first, second),
+            category=second.category if first.category == reading.NO_CATEGORY else first.category,
+            checks=[_both(*pair) for pair in zip_longest(first.checks, second.checks)],
+            references=first.references or second.references,
+            rubric=first.rubric or second.rubric,
+        )
     except ValueError as error:
         raise UsageError(f"{name}: in the rows of conversation {first.id}, {error}") from error
+
+
+def _both(one: Check | None, other: Check | None) -> Check:
+    stated = {kind: value for kind, value in asdict(one or Check()).items() if value is not None}
+    for kind, value in asdict(other or Check()).items():
+        if value is not None and stated.setdefault(kind, value) != value:
+            raise ValueError(f'"{kind}" differs; keep one')
+    return Check(**stated)
 
 
 def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator[reading.LogRow]:
     temperature = BENCHMARKS[benchmark].temperature
     for path, line, row in source.rows:
-        counts.rows += 1
-        if counts.rows > MAX_LOG_ROWS:
+        if counts.rows >= MAX_LOG_ROWS:
             raise UsageError(f"{path}:{line}: the limit is {MAX_LOG_ROWS:,} rows")
         if isinstance(row, UsageError):
             counts.count_unusable(row)
@@ -216,9 +264,7 @@ def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator
         except ROW_ERRORS as error:
             counts.count_unusable(error_at(path, line, error))
             continue
-        counts.without_id += not read.has_id
-        if read.ignored and len(counts.ignored) <= _COLUMNS_NAMED:
-            counts.ignored |= dict.fromkeys(read.ignored)
+        counts.count_usable(read)
         yield read
 
 

@@ -19,7 +19,7 @@ from mtbench.questions.columns import (
     text_of,
     texts_of,
 )
-from mtbench.questions.conversations import messages_column, read_conversation
+from mtbench.questions.conversations import ignored_messages, messages_column, read_conversation
 from mtbench.questions.criteria import read_criteria, with_criteria_of, with_expected_verdict
 from mtbench.questions.files import as_id, at_line
 from mtbench.questions.sources import Source
@@ -35,6 +35,7 @@ from mtbench_backends.store.jsonl import digest
 
 MAX_QUESTIONS = 1_000_000
 MAX_CHARACTERS = 4_000_000
+NO_CATEGORY = "general"
 
 _YES = ("true", "yes", "y", "x", "1", "wahr", "ja", "vrai", "oui", "是", "✓")
 _NO = ("false", "no", "n", "-", "0", "falsch", "nein", "faux", "non", "否")
@@ -63,6 +64,7 @@ def read_table(source: Source, benchmark: str) -> Table:
     found: dict[str, tuple[int, Question]] = {}  # By id, with its line.
     noted, ignored = set[str](), dict[str, None]()
     made_for, duplicates = "", 0
+    beside: dict[str, str] = {}  # For what a question asks, the hash of the messages beside it.
     for path, line, row in source.rows:
         if isinstance(row, UsageError):
             raise row
@@ -82,6 +84,7 @@ def read_table(source: Source, benchmark: str) -> Table:
                 refuse_near_misses(row)
                 question = _question(cells_of(row), sheet, spec.temperature)
                 question = replace(question, id=question.id or _default_id(content_hash(question)))
+                _refuse_shared_question(row, question, beside)
             first_line, first = found.setdefault(question.id, (line, question))
             if first is not question:
                 if replace(first, criteria=question.criteria) != question:
@@ -111,6 +114,19 @@ def read_table(source: Source, benchmark: str) -> Table:
             replace(q, open_ended=q.category not in REFERENCED_CATEGORIES) for q in questions
         ]
     return Table(questions, name, duplicates, [] if source.official else list(ignored))
+
+
+def _refuse_shared_question(
+    row: dict[str, Any], question: Question, beside: dict[str, str]
+) -> None:
+    """A "prompt" that several conversations share may be the name of their template."""
+    if messages := ignored_messages(row):
+        own = digest(messages)
+        if beside.setdefault(content_hash(question), own) != own:
+            raise ValueError(
+                f"several conversations stand beside the question {question.turns[0][:40]!r}. "
+                "Drop that column to ask the conversations, or theirs to ask the question"
+            )
 
 
 def title_of(source: Source, benchmark: str) -> str:
@@ -162,6 +178,7 @@ def _logged_question(
         system=logged.system or described.system,
         history=logged.history,
         turns=[logged.turn],
+        speaker=logged.speaker,
         tool_steps=logged.tool_steps,
         tools=logged.tools,
         logged=logged.reply,
@@ -242,7 +259,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
     criteria = read_criteria(cells, len(turns))
     asked = [each.text for listed in criteria for each in listed]
     _refuse_too_long(sum(map(len, [*turns, *references, *asked, system, rubric])))
-    category = text_of(cells, "category").strip() or "general"
+    category = text_of(cells, "category").strip() or NO_CATEGORY
     if category.lower() in TEMPERATURES:
         category = category.lower()
     if temperature is None:

@@ -17,6 +17,8 @@ def answer_request(
     for asked, answer in zip(question.turns, earlier, strict=False):
         messages += ({"role": "user", "content": asked}, {"role": "assistant", "content": answer})
     messages.append({"role": "user", "content": question.turns[len(earlier)]})
+    if question.speaker:
+        messages[-1]["name"] = question.speaker
     messages += question.tool_steps
     seed = seed_of(question, sample)
     return Request(messages, question.temperature, max_tokens, seed, sample, tools=question.tools)

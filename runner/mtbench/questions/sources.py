@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import filter as matching
 from glob import has_magic
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import orjson
 
 from mtbench.questions.benchmarks import DataFile, identify
 from mtbench.questions.columns import sheet_rows
@@ -24,12 +23,11 @@ from mtbench.questions.files import (
     read_text,
     short_name,
 )
+from mtbench.questions.tables import Row, parquet_rows, rows_in_memory
 from mtbench_backends.errors import Unavailable, UsageError
 
 MAX_LOG_BYTES = 64 << 30  # Of a log that is read a row at a time.
 ROWS_TO_LOOK_AT = 100  # A log may begin with a few broken ones.
-# Its file and line. In place of a line that is no JSON object stands the error that says so.
-Row = tuple[Path, int, dict[str, Any] | UsageError]
 
 _HUB = "hf://"
 _ON_HUB = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*))?")
@@ -55,7 +53,7 @@ class Source(NamedTuple):
 
 def open_source(questions: str | Path | InMemory) -> Source:
     if isinstance(questions, InMemory):
-        return Source(questions.label, _rows_in_memory(questions.rows))
+        return Source(questions.label, rows_in_memory(questions.rows))
     if str(questions).startswith(_HUB):
         name, paths = _from_hub(str(questions))
         sheet = any(path.suffix.lower() in (".csv", ".tsv") for path in paths)
@@ -71,7 +69,7 @@ def name_of(questions: str | InMemory | None) -> str:
 def _open_file(path: Path) -> Source:
     head = _head_of(path)
     if head.startswith(b"PAR1"):
-        return Source(short_name(path), _parquet_rows(path), path, False, identify(head))
+        return Source(short_name(path), parquet_rows(path), path, False, identify(head))
     if is_utf8(head) and _begins_a_log(path, head):
         if path.stat().st_size > MAX_LOG_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_LOG_BYTES >> 30} GiB")
@@ -125,76 +123,6 @@ def _odd_line(path: Path, number: int, line: bytes) -> list[Row]:
         return [(path, number, UsageError(f"{path}:{number}: this row is not valid UTF-8"))]
     except UsageError as error:
         return [(path, number, error)]
-
-
-def _parquet_rows(path: Path) -> Iterator[Row]:
-    import pyarrow  # type: ignore[import-untyped]
-    import pyarrow.parquet  # type: ignore[import-untyped]
-
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            batches = file.iter_batches(batch_size=512, use_threads=False)
-            rows = chain.from_iterable(each.to_pylist(maps_as_pydicts="strict") for each in batches)
-            yield from _as_json(path, rows, from_table=True)
-    except (pyarrow.ArrowException, OSError, KeyError) as error:
-        raise UsageError(f"{path} is not a whole Parquet file ({error})") from error
-
-
-def _rows_in_memory(rows: Any) -> Iterator[Row]:
-    import narwhals
-
-    frame = narwhals.from_native(rows, eager_only=True, pass_through=True)
-    if isinstance(frame, narwhals.DataFrame):
-        return _as_json(Path("questions"), frame.iter_rows(named=True), from_table=True)
-    if isinstance(rows, Mapping | bytes) or not isinstance(rows, Iterable):
-        raise UsageError("questions must be a path, a list or a DataFrame")
-    # A `datasets.Dataset` is a table too, though it is read like a list.
-    return _as_json(Path("questions"), map(_as_row, rows), from_table=not isinstance(rows, list))
-
-
-def _as_row(item: Any) -> Any:
-    if isinstance(item, Path) or (isinstance(item, str) and _names_a_file(item)):
-        raise UsageError(f"questions takes one file, and its list names the file {item}")
-    if isinstance(item, Mapping):
-        return dict(item)
-    listed = item.tolist() if hasattr(item, "tolist") else item
-    is_conversation = isinstance(listed, list) and any(isinstance(each, dict) for each in listed)
-    return {"messages" if is_conversation else "prompt": item}
-
-
-def _names_a_file(text: str) -> bool:
-    return bool(re.fullmatch(r"\S+\.(jsonl?|csv|parquet)", text[:4096], re.IGNORECASE))
-
-
-def _as_json(path: Path, rows: Iterable[dict[str, Any]], *, from_table: bool) -> Iterator[Row]:
-    """As a line of JSON would give them: with no arrays of numpy's, dates or NaN."""
-
-    def plain(value: Any) -> Any:
-        if type(value).__name__ in ("NAType", "NaTType"):
-            return None
-        return value.tolist() if hasattr(value, "tolist") else str(value)
-
-    for number, row in enumerate(rows, 1):
-        try:
-            data = orjson.dumps(row, default=plain, option=orjson.OPT_NON_STR_KEYS)
-            # Arrays of numpy's show that a list's row was taken from a table.
-            filled = b"null" in data and (
-                from_table or any(hasattr(v, "ndim") for v in row.values())
-            )
-            yield path, number, _without_nulls(orjson.loads(data)) if filled else orjson.loads(data)
-        except (orjson.JSONEncodeError, orjson.JSONDecodeError) as error:
-            yield path, number, UsageError(f"{path}:{number}: this row is not JSON ({error})")
-
-
-def _without_nulls(value: Any) -> Any:
-    """A table gives each object the keys of all others, so a tool would get others' parameters."""
-    if isinstance(value, dict):
-        return {
-            key: inner if isinstance(inner, str) else _without_nulls(inner)
-            for key, inner in value.items()
-            if inner is not None
-        }
-    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _from_hub(address: str) -> tuple[str, list[Path]]:

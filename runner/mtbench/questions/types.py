@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from mtbench_backends.calls import Message
 
@@ -60,6 +60,7 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     open_ended: bool = False
     # A logged conversation has one turn, its last user message. The rest is sent as it was logged.
     history: list[Message] = []  # Between the system prompt and that turn.
+    speaker: str = ""  # The `name` of that turn's message.
     tool_steps: list[Message] = []  # Tool calls and their results, after that turn.
     tools: list[dict[str, Any]] = []
     seed_id: str = ""  # Seeds come from this in place of an id, which may change as a log grows.
@@ -69,6 +70,7 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def context(self) -> list[object]:
         """What else the model is sent, for hashes. It is empty for a plain question."""
         parts: list[object] = [self.history, self.tool_steps, self.tools]
+        parts += [self.speaker] if self.speaker else []
         return parts if any(parts) else []
 
     def criteria_of(self, turn: int) -> list[Criterion]:
@@ -113,3 +115,5 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     trial: bool = False  # --limit left some questions out.
     name: str = MT_BENCH  # Its row in BENCHMARKS.
     length_table: LengthTable | None = None
+    # The token limit that a log's replies call for. Unset, it is left out of the stored form.
+    logged_limit: int | UnsetType = UNSET

@@ -265,10 +265,12 @@ class _ParticipantFinder:
             parts = ["questions"] if label == BENCHMARKS[name].baseline else wanted
             if differing := [part for part in parts if wanted[part] != protocol[part]]:
                 drawn = asked and asked.trial and "questions" in differing
+                advice = f"; {NAME_THE_MODEL}" if drawn else ""
+                if asked and differing == ["max_tokens"]:
+                    advice = f". {label} answered with --max-tokens {protocol['max_tokens']}"
                 raise UsageError(
                     f"{label} and {last} cannot be compared, since they differ in: "
-                    + ", ".join(differing)
-                    + (f"; {NAME_THE_MODEL}" if drawn else "")
+                    f"{', '.join(differing)}{advice}"
                 )
 
     def _is_logged(self, file: AnswersFile, asked: Benchmark) -> bool:

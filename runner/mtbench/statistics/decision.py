@@ -43,6 +43,7 @@ from mtbench.statistics.measures import (
     STEADY_LENGTH_SHARE,
     Lengths,
     Measured,
+    answered,
     countable,
     lengths_of,
     on_questions,
@@ -142,7 +143,7 @@ def decide(
     _check_options(tolerance, allow_missing)
     pair = _games_played(baseline, countable(on_questions(candidate, rounds.played(done))))
     missing = missing_games(baseline, candidate, pair, rounds, done, allow_missing, from_log)
-    answered = _in_rounds(
+    all_answered = _in_rounds(
         baseline, candidate, rounds, max(done, _rounds_answered(baseline, candidate, rounds))
     )
     baseline, candidate = _in_rounds(baseline, candidate, rounds, done)
@@ -158,7 +159,7 @@ def decide(
     tested = baseline, candidate
     judge_free = _final_judge_free_tests(*tested, tolerance)
     if rounds.stops_answering and all(test.passed for test in judge_free):
-        tested = answered  # Later rounds cost no more.
+        tested = all_answered  # Later rounds cost no more.
         judge_free = _final_judge_free_tests(*tested, tolerance)
     tests = [test.reported() for test in judged] + judge_free
     failed = [test.name for test in tests if not test.passed]
@@ -230,7 +231,8 @@ def decide_by_checks(
             "noise of it. Mend the checks, or add questions"
         )
     advice = comparison.advice + missing.advice
-    if (unchecked := questions - main.questions) > comparison.missing:
+    rows = [*answered(baseline), *answered(candidate)]
+    if unchecked := len({r.question for r in rows} - {r.question for r in rows if r.checks}):
         advice.append(
             f"With no --judge, nothing grades the {counted(unchecked, 'question')} with no checks."
         )

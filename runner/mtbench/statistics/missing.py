@@ -1,5 +1,6 @@
 """What the gate lacks: what another run may supply, and what can never be scored."""
 
+from collections import defaultdict
 from itertools import chain
 from typing import NamedTuple
 
@@ -73,6 +74,7 @@ def missing_games(
         lost = {each.question for each in too_long if each.question in ids and not each.by_baseline}
         if len(ids) >= FEWEST_IN_A_CATEGORY and 2 * len(lost & played) > len(ids & played):
             too_long = [each for each in too_long if each.question not in lost]
+    too_long = _keeping_checks(too_long, baseline, candidate)
     noun = "answer" if pair.criteria else "game"
     return _within_allowance(noun, (baseline, candidate), waiting, unscorable, too_long, allowed)
 
@@ -99,6 +101,7 @@ def missing_answers(baseline: Result, candidate: Result, allowed: int, from_log:
         elif states != {"answered"}:
             waiting += 1
     too_long = _too_long(unscorable, expected) if from_log else []
+    too_long = _keeping_checks(too_long, baseline, candidate)
     return _within_allowance(
         "answer", (baseline, candidate), waiting, unscorable, too_long, allowed
     )
@@ -168,6 +171,19 @@ def _too_long(unscorable: list[_Unscorable], games: int) -> list[_Unscorable]:
     if sum(each.by_candidate for each in found) > max(1, TOO_LONG_BY_CANDIDATE_SHARE * games):
         found = [each for each in found if not each.by_candidate]
     return found if len(found) <= TOO_LONG_SHARE * games else []
+
+
+def _keeping_checks(
+    too_long: list[_Unscorable], baseline: Result, candidate: Result
+) -> list[_Unscorable]:
+    """A check must not go untested because the candidate takes few of its questions."""
+    checked = defaultdict(set)
+    for row in baseline.answers if too_long else ():
+        for name in row.checks:
+            checked[name].add(row.question)
+    refused = {each.question for each in too_long if each.who == candidate.label}
+    lost = {id for ids in checked.values() if 2 * len(ids & refused) > len(ids) for id in ids}
+    return [each for each in too_long if each.question not in lost]
 
 
 def _on_too_long(too_long: list[_Unscorable]) -> list[str]:
