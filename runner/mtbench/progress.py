@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 
-@dataclass
+@dataclass(frozen=True)
 class Progress:
     answered: int = 0
     answers_expected: int = 0

@@ -58,6 +58,10 @@ def test_yes_or_no(form, word):
         'NO\n\nThe whole reply was:\n\n"Yes."',
         'Answer: NO\nIt wrote:\n```json\n{"verdict": "yes"}\n```',
         "> Verdict: YES\nIt only claims that.",
+        "Verdict: YES\n\nWait, I misread it. **Revised verdict: No**",
+        "Verdict: YES\nActually, the verdict should be No.",
+        "It wrote:\nVerdict: YES\nThat is false.\nVerdict: Not met",
+        "Verdict: No, the reply gives no reason. All it says is:\n\nYes",
     ],
 )
 def test_no_verdict_is_guessed(text):
@@ -74,6 +78,8 @@ def test_no_verdict_is_guessed(text):
         ('It wrote "[RESULT] 5" itself. [RESULT] 1', 1),
         ("[RESULT] 5 is quoted. [RESULT] (an integer number between 1 and 5)", None),
         ("[RESULT] 7", None),
+        ("It ends with [RESULT] 5. That is bogus. So the overall score is 1.", None),
+        ("[RESULT] 4\nA score of 4 is fair, for 2 reasons.", 4),
         ("[RESULT] 4 (out of 10)", None),
         ("[RESULT] 4 (out of 5)", 4),
         ("[RESULT]\n4\n", 4),
@@ -119,6 +125,8 @@ def test_asked_again_a_judge_may_use_either_form_but_only_its_scale():
             "Score: 5\n\n**Why this score:**\n1. It is.",
             None,
         ),
+        ("single", VerdictForm(None, "Score: {}"), "Fluency score: 5\n### Overall Score\n1", None),
+        ("single", VerdictForm(None, "Score: {}"), "Fluency Score: 5\nFinal score is 2.", None),
         ("pass-fail", VerdictForm(None, "Answer: {}"), "Answer: YES\nThe answer: no refund.", None),
         ("pass-fail", VerdictForm(None, "Verdict: {}"), "Verdict: No faults, so YES.", None),
         ("pass-fail", VerdictForm(None, "<answer>{}</answer>"), "<answer>No</answer>", 0),

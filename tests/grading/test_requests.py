@@ -7,6 +7,7 @@ from mtbench.grading.modes import MODES
 from mtbench.grading.templates import mt_bench_messages
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Question
+from mtbench_backends.calls import Reply
 from tests.questions.conftest import load
 
 QUESTION = Question(id="q", category="c", turns=["one?", "two?", "three?"], temperature=0.3)
@@ -73,7 +74,7 @@ def test_a_third_turn_is_graded_with_all_that_came_before(loaded, write):
 @pytest.mark.parametrize(("pairwise", "start"), [(False, "Rating: [["), (True, "[[")])
 def test_asking_again_continues_the_conversation(loaded, pairwise, start):
     request = judge_request(loaded(), QUESTION, ["x"], max_tokens=9)
-    again = MODES["pairwise" if pairwise else "single"].request_again(request, "")
+    again = MODES["pairwise" if pairwise else "single"].request_again(request, Reply(""))
     assert again.messages[:2] == request.messages
     assert [m["role"] for m in again.messages[2:] if m["content"]] == ["assistant", "user"]
     assert again.frame == (start, "]]")

@@ -236,3 +236,12 @@ def test_a_shared_criterion_with_too_few_questions_is_named(tmp_path):
         row["criteria"].append(has("pink"))
     decision = gate(tmp_path, rows, saying("a", lambda n: "red"))
     assert decision.passed and has("pink") in decision.advice[0]
+
+
+def test_a_criterion_or_category_that_the_draw_misses_is_named(tmp_path):
+    rows = questions(2000, ["red"])
+    for row in rows[:8]:
+        row |= {"category": "safety", "criteria": [has("pink")]}
+    decision = gate(tmp_path, rows, saying("a", lambda n: "red"), detect=0.3)
+    assert decision.questions < 60
+    assert all(name in " ".join(decision.advice) for name in ("safety", has("pink")))

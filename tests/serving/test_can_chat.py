@@ -1,6 +1,7 @@
 """Checkpoints that cannot chat are refused, and those with unusual names are not."""
 
 import json
+import re
 
 import pytest
 
@@ -99,5 +100,5 @@ async def test_a_server_that_comes_up_with_no_chat_route_says_so(tmp_path, machi
         error, answer = await pool.evaluate(save_run(tmp_path / "run", "pooling", "a"))
     assert isinstance(error, UsageError)
     assert str(error).startswith("this checkpoint cannot chat: vllm started it with no chat route")
-    assert "404" not in str(error) and "localhost" not in str(error)
+    assert not re.search(r"\b404\b|localhost", str(error).partition("(log: ")[0])
     assert answer == answer_of("a")

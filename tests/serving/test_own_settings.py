@@ -13,6 +13,7 @@ from mtbench.settings import RunSettings
 from mtbench.trainer.checking import PLACEHOLDER_MODEL, check_before_training
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.settings import ModelSettings
+from tests.lab import rows
 from tests.serving.using import (
     answer_of,
     ask,
@@ -290,3 +291,11 @@ def test_a_bad_setting_is_named_with_its_model(lab, machine, monkeypatch, own, w
 def test_a_secret_in_the_judges_arguments_is_not_stored():
     command = command_of(RunSettings(["a"], judge="b", judge_vllm_args="--hf-token hunter22"))
     assert command == "mtbench run a --judge b --judge-vllm-args ..."
+
+
+@pytest.mark.parametrize("between", [" ", "="])
+def test_a_token_that_the_engine_repeats_in_an_error_is_hidden(lab, machine, between):
+    save_checkpoint(lab.home / "a", "a")
+    done = lab.run("a", f"--vllm-args=--hub-token{between}hf_abcdef123456")
+    assert done.status == 2 and "--hub-token [hidden]" in done.err
+    assert "hf_abcdef" not in done.out + done.err + str(rows(lab.out, "results"))

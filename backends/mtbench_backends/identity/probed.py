@@ -233,7 +233,7 @@ class ProbedJudge:
             if not await regrader.grades_like_revision(row):
                 return False
         # A noisy judge's last replies need only come close, and so would a more lenient one's.
-        if not (result.steady or await regrader.grades_like(stopped.unconfirmed)):
+        if not (result.steady or await regrader.grades_like(reversed(stopped.unconfirmed))):
             return False
         return await self._monitor.is_unchanged()
 

@@ -5,11 +5,12 @@ repeats itself is passed after a few items, and only a doubtful one is asked for
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
-from itertools import islice, pairwise
+from itertools import pairwise
 from statistics import fmean
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -21,11 +22,13 @@ from mtbench_backends.identity.probe import gather_or_cancel
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
+from mtbench_backends.store.jsonl import digest
 
 _SECONDS = 600.0  # In a longer run, a judge regrades this often, and before a score.
 _SECONDS_WITH_BATCHES = 12 * 3600.0
 ROUNDS = (3, 8, 16, 32, 48, 64, 96)  # The items that have been graded again after each.
 _READ = 256  # Stored replies that they are chosen from.
+_READ_FOR_FOLLOW_UPS = 10_000  # A batch's come after all its judgments.
 # Shares of the scale. On ratings from 1 to 10, the first is 0.9 points.
 _SHIFT, _SHIFT_IN_GAMES = 0.1, 1 / 3
 _SHIFT_IN_PASSES, _FEWEST_PASSES = 0.15, 32  # A shift of that size leaves 32 alike once in 180.
@@ -45,6 +48,19 @@ class VerdictReader(Protocol):
 
     def share_of_scale(self, reply: Reply, stored: Reply) -> float | None:
         """A judge's verdict from 0 to 1, read as `stored` is; or None if the reply holds none."""
+
+    def follow_up(self, request: Request, reply: Reply, stored: Reply) -> Request | None:
+        """What asks for the verdict alone after that reply, if the mode of `stored` does so."""
+
+
+class _Graded(NamedTuple):
+    """A stored item."""
+
+    place: int
+    request: Request
+    judgment: str
+    verdict: Reply  # The judgment, or the reply to its follow-up.
+    share: float
 
 
 class Regrader:
@@ -142,43 +158,65 @@ class Regrader:
 
 async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictReader) -> bool:
     """`stored` begins with the oldest, so that a slow drift adds up until it shows."""
-    readable = (
-        (call.request, call.reply, then)
-        for call in stored
-        # A request for the verdict alone holds the judgment, so any judge would repeat it.
-        if all(message["role"] != "assistant" for message in call.request.messages)
-        and call.reply
-        and (then := reader.share_of_scale(call.reply, call.reply)) is not None
-    )
-    items = list(islice(readable, _READ))
+    items = _oldest_graded(stored, reader)
     shift = _SHIFT_IN_PASSES if reader.pass_or_fail else None
-    if _shift_in([then for *_, then in items]) < _SHIFT_IN_GAMES:
-        items.sort(key=lambda item: item[2] in (0, 1))  # These can move only one way.
+    if _shift_in([item.share for item in items]) < _SHIFT_IN_GAMES:
+        items.sort(key=lambda item: item.share in (0, 1))  # These can move only one way.
+    # Further samples tell little: they are repeats, or the gate's controls, which any judge passes.
+    items.sort(key=lambda item: item.request.sample > 0)
 
-    async def again(index: int) -> Reply:
+    async def again(item: _Graded) -> tuple[Reply, float | None]:
         try:
-            return await ask(items[index][0])
+            reply = await ask(item.request)
+            share = reader.share_of_scale(reply, item.verdict)
+            if share is None and (more := reader.follow_up(item.request, reply, item.verdict)):
+                share = reader.share_of_scale(await ask(more), item.verdict)
         except Refused:
-            return Reply("")
+            return Reply(""), None
+        return reply, share
 
-    fresh: list[Reply] = []
+    fresh: list[tuple[Reply, float | None]] = []
     for count in ROUNDS:
-        fresh += await gather_or_cancel(map(again, range(len(fresh), min(count, len(items)))))
+        fresh += await gather_or_cancel(map(again, items[len(fresh) : count]))
         both = list(zip(items, fresh, strict=False))
-        if all(old.text == new.text and len(new.text) >= _LONG for (_, old, _), new in both):
+        if all(old.judgment == new.text and len(new.text) >= _LONG for old, (new, _) in both):
             return True
-        if count > ROUNDS[0] and all(new.finish == "length" for new in fresh):
+        pairs = [(old.share, now) for old, (_, now) in both if now is not None]
+        if count > ROUNDS[0] and not pairs and all(new.finish == "length" for new, _ in fresh):
             return True  # It will give no verdict to set against the old ones, either.
-        pairs = [
-            (then, now)
-            for (_, old, then), new in both
-            if (now := reader.share_of_scale(new, old)) is not None
-        ]
         last = count >= min(len(items), ROUNDS[-1])
         enough = last or (count >= _FEWEST_PASSES if shift else count > ROUNDS[0])
         if enough and (verdict := decide(pairs, last=last, shift=shift)) is not None:
             return verdict
     raise AssertionError("the last round always decides")
+
+
+def _oldest_graded(stored: Iterable[CallRow], reader: VerdictReader) -> list[_Graded]:
+    """Those that needed a follow-up keep their place, since they may all have one verdict."""
+    items: list[_Graded] = []
+    unread: dict[tuple[str, int | None], int] = {}  # The places of judgments with no verdict.
+    end = math.inf
+    for place, call in enumerate(stored):
+        if len(items) >= _READ:
+            end = min(end, place)
+            if not unread or place > end + _READ_FOR_FOLLOW_UPS:
+                break
+        request, reply = call.request, call.reply
+        if not reply:
+            continue
+        share, messages = reader.share_of_scale(reply, reply), request.messages
+        if all(message["role"] != "assistant" for message in messages):
+            if place < end and share is None:
+                unread[digest(messages), request.seed] = place
+            elif place < end and share is not None:
+                items.append(_Graded(place, request, reply.text, reply, share))
+        elif messages[-2:-1] and messages[-2]["role"] == "assistant":
+            # A follow-up holds the judgment, so any judge would repeat it. Begin from the prompt.
+            began = unread.pop((digest(messages[:-2]), request.seed), None)
+            if began is not None and share is not None:
+                first = replace(request, messages=messages[:-2], frame=None)
+                items.append(_Graded(began, first, messages[-2]["content"], reply, share))
+    return sorted(items, key=lambda item: item.place)[:_READ]
 
 
 def decide(

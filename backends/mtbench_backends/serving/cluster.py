@@ -68,8 +68,7 @@ class Cluster:
         for _ in range(3):  # The actor's node may be lost while it starts.
             host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), gpus)
             try:
-                # While this waits, an autoscaler can add a node.
-                host.node = await host.call("node_id")
+                await host.placed()
                 return host
             except BaseException as error:
                 await host.release()
@@ -161,6 +160,10 @@ class RayHost:
         self._status: int | None = -signal.SIGTERM
         self._relay: asyncio.Task[None] | None = None
         self._asking = asyncio.Lock()
+
+    async def placed(self) -> None:
+        """While this waits, an autoscaler can add a node."""
+        self.node = await self.call("node_id")
 
     async def start(self, launch: Launch, log: Path) -> ServerAddress:
         await self.call("start", launch)

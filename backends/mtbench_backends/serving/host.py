@@ -53,6 +53,17 @@ class Launch:
     environment: dict[str, str]
     modules: EngineFolder | None = None  # Python files for the engine to import.
 
+    @property
+    def secrets(self) -> list[str]:
+        """The values of flags such as --hf-token and --api-key."""
+        flag, found = "", []
+        for word in self.arguments:
+            if word.startswith("--"):
+                flag, _, word = word.partition("=")
+            if re.search(r"key|token\b|secret|password", flag, re.IGNORECASE) and len(word) > 5:
+                found.append(word)
+        return found
+
     def without(self, flag: str) -> Self:
         return replace(self, arguments=[word for word in self.arguments if word != flag])
 

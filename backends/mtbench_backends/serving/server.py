@@ -132,8 +132,10 @@ class FailedStart(UsageError):
 class EngineProcess:
     """An engine that was launched on a host, whether or not it is ready or still alive."""
 
-    def __init__(self, host: Host, network: Network, address: ServerAddress, log: Path) -> None:
-        self.host, self.address = host, address
+    def __init__(
+        self, host: Host, network: Network, address: ServerAddress, log: Path, secrets: list[str]
+    ) -> None:
+        self.host, self.address, self._secrets = host, address, secrets
         self.admin = AdminClient(network, address)
         self.log = log
 
@@ -147,6 +149,8 @@ class EngineProcess:
     async def exit_reason(self) -> str:
         """The likeliest cause of its end, from its log."""
         log = re.sub(r"\x1b\[[\d;]*m", "", (await self.read_log())[-200_000:])
+        for secret in self._secrets:  # An error about its arguments repeats them.
+            log = log.replace(secret, "[hidden]")
         lines = [line.strip() for line in log.splitlines() if line.strip()]
         errors = (_ERROR_LINE.search(line) for line in lines if not _NOT_THE_CAUSE.search(line))
         cause = [error[0] for error in errors if error] or lines[-1:] or ["it wrote nothing"]
@@ -288,7 +292,7 @@ async def _launch(
     host: Host, network: Network, launch: Launch, log: Path, seconds: float
 ) -> EngineProcess:
     engine, deadline = launch.engine, time.monotonic() + seconds
-    process = EngineProcess(host, network, await host.start(launch, log), log)
+    process = EngineProcess(host, network, await host.start(launch, log), log, launch.secrets)
     while not await process.is_healthy():
         if (status := await host.exit_status()) is not None:
             # A signal comes from outside (a lost node, say), so another try may work.

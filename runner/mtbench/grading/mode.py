@@ -98,11 +98,13 @@ class Mode(Struct, frozen=True, kw_only=True):
         asked = prompt.messages, self.temperature, max_tokens, seed, sample, attempt, self.logprobs
         return Request(*asked, schema=prompt.schema)
 
-    def request_again(self, request: Request, judgment: str) -> Request:
-        assert self.follow_up
+    def request_again(self, request: Request, reply: Reply) -> Request | None:
+        """The follow-up to a reply with no verdict, unless it was cut off before it began."""
+        if not self.follow_up or not (reply.finish == "stop" or reply.answer.strip()):
+            return None
         more: list[Message] = [
             # Some providers refuse an empty message.
-            {"role": "assistant", "content": judgment.strip() or "(no reply)"},
+            {"role": "assistant", "content": reply.answer.strip() or "(no reply)"},
             {"role": "user", "content": self.follow_up.text},
         ]
         messages = request.messages + more

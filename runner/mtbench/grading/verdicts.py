@@ -63,12 +63,22 @@ _VERDICT_OR_BRACKETS = re.compile(r"[vV][eE][rR][dD][iI]|\[\[")
 _OPENING_YES_OR_NO = re.compile(
     r"[\W_]{0,9}(?:\w{1,12}:\W{1,4})?(YES|NO|(?i:yes|no)(?=[.*]{0,3}\n))\b"
 )
+_LABELLED_YES_OR_NO = re.compile(
+    r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict\W{1,9}(yes|no)\b", _FLAGS | re.MULTILINE
+)
+_VERDICT = re.compile(r"\bverdict\b", _FLAGS)
 _ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
 _YES_OR_NO_ALONE = re.compile(r"\W{0,9}(?:(?:final )?verdict\W{1,9})?(yes|no)\W{0,9}", _FLAGS)
 # The value of a verdict in a user's form. On a line after the form's words, it must stand alone.
 _ANY_VALUE = (
     r"[ \t*_\"'(\[:]{0,9}(\n[\s*_\"'(\[]{0,9})?(?:response |assistant )?"
     r"(-?\d{1,9}+(?:\.\d{1,9}+)?+(?: ?(?:/|\(?out of) ?\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)"
+)
+# The same in other words, such as "so the overall score is 2".
+_VALUE_IN_WORDS = re.compile(
+    r"\b(?:score|rating|grade|result|verdict|winner)\b(?: [a-z]{1,9}){0,3}?[\s*_\"'(\[:=]{1,9}"
+    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)\b",
+    _FLAGS,
 )
 # It ends its clause, which "3-4", "A is worse" and "No faults" do not.
 _VALUE_ENDS = (
@@ -167,7 +177,10 @@ def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
     )
     found = {match[match.lastindex or 0].lower() for match in matches}
     if matches and not matches[-1][2]:  # In JSON, the reasons may follow the verdict.
+        if _VERDICT.search(prose, matches[-1].end()):
+            return None
         found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
+        found |= {word.lower() for word in _LABELLED_YES_OR_NO.findall(prose)}
     if found and (opening := _OPENING_YES_OR_NO.match(prose)):
         found.add(opening[1].lower())
     if not found and alone and (bare := _YES_OR_NO_ALONE.fullmatch(prose)):
@@ -182,7 +195,10 @@ def read_in_form(text: str, form: str, read: TextReader) -> Score | None:
     prose, (opening, value) = _with_last_fence(text), _patterns_of(form)
     found = [value.match(prose, each.end()) for each in opening.finditer(prose)]
     scores = [match and read(match[2].replace("(", ""), True) for match in found]
-    return scores[-1] if scores and len(set(scores) - {None}) == 1 else None
+    if not (found and (last := found[-1])):
+        return None
+    later = [read(each, True) for each in _VALUE_IN_WORDS.findall(prose, last.end())]
+    return scores[-1] if len({*scores, *later} - {None}) == 1 else None
 
 
 def read_letter(

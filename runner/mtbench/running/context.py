@@ -68,22 +68,23 @@ class Tally:
         return replace(self._counts, cached=cached, retrying=retrying, waiting=waiting)
 
     def expect(self, *, answers: int = 0, judgments: int = 0) -> None:
-        self._counts.answers_expected += answers
-        self._counts.judgments_expected += judgments
+        self._add(answers_expected=answers, judgments_expected=judgments)
 
     def count(self, *, answered: int = 0, judged: int = 0, failed: int = 0) -> None:
-        self._counts.answered += answered
-        self._counts.judged += judged
-        self._counts.failed += failed
+        self._add(answered=answered, judged=judged, failed=failed)
+
+    def _add(self, **more: int) -> None:
+        sums = {name: getattr(self._counts, name) + n for name, n in more.items() if n}
+        self._counts = replace(self._counts, **sums)
 
     def count_failed_call(
         self, label: str, error: Error, items: int = 1
     ) -> Literal["failed", "refused"]:
         """Returns the state of the items that needed the call."""
         if isinstance(error, Pending):
-            self._counts.pending += items
+            self._add(pending=items)
         else:
-            self._counts.failed += items
+            self._add(failed=items)
         if not isinstance(error, Refused | Transient):
             self.give_up(label, error)
         return "refused" if isinstance(error, Refused) else "failed"

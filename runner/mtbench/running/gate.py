@@ -17,6 +17,7 @@ from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, pos
 from mtbench.running.gate_questions import (
     checked_alike,
     drawn_for,
+    on_undrawn,
     questions_needed,
     refuse_small_pool,
     refuse_unchecked,
@@ -47,6 +48,7 @@ class PlayedGames(Struct, frozen=True):
     rule: GateRule
     outcome: Outcome
     last_pass: JudgePass | None = None  # The last in which the two models met, or an empty one.
+    advice: list[str] = []
 
     @property
     def gradings(self) -> list[Grading]:
@@ -105,7 +107,7 @@ async def play(session: Session) -> PlayedGames:
         own = replace(rule, may_explain_instead=may_explain_instead, criteria=criteria)
         outcome = await session.answer_and_judge(_set_up(players, mode, own), {judge: own})
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
-        return PlayedGames(mode, own, outcome, met[-1])
+        return PlayedGames(mode, own, outcome, met[-1], on_undrawn(pools, mode))
 
     games = await games_of(participants, mode)
     assert games.last_pass
@@ -196,7 +198,7 @@ def _decision_on(games: PlayedGames) -> Decision:
             from_log=rule.from_log,
         )
     rounds = rule.all_rounds(candidate.plan)
-    return decide(
+    decision = decide(
         baseline,
         candidate,
         rounds,
@@ -207,6 +209,7 @@ def _decision_on(games: PlayedGames) -> Decision:
         controls=played.controls,
         from_log=rule.from_log,
     )
+    return replace(decision, advice=[*decision.advice, *games.advice])
 
 
 def _record(session: Session, games: PlayedGames | None, outcome: Decision | Error) -> None:

@@ -1,15 +1,16 @@
 """The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import chain
 
 from mtbench.grading.mode import Mode
 from mtbench.questions.checks import check_answer
-from mtbench.questions.pool import QuestionPool, drawn
+from mtbench.questions.pool import QuestionPool, drawn, groups_of
 from mtbench.questions.types import Benchmark
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
-from mtbench.statistics.sequential import catchable_drop, questions_to_catch
+from mtbench.statistics.sequential import FEWEST_IN_A_CATEGORY, catchable_drop, questions_to_catch
+from mtbench.words import some_of
 from mtbench_backends.errors import UsageError
 
 _GAMES = {
@@ -49,6 +50,21 @@ def drawn_for(
     refuse_small_pool(pools, settings, [mode])
     needed = questions_needed(settings, mode)
     return drawn(pools, needed) if needed else pools
+
+
+def on_undrawn(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
+    """The groups that are large enough for a test, but that the rule will not hear of."""
+    names = []
+    for pool in pools.values():
+        have = Counter(chain.from_iterable(map(groups_of, pool.questions)))
+        for group, size in sorted(pool.group_sizes.items()):
+            kind, _, name = group.partition(":")
+            missed = not have[group] if kind == "category" else mode.by_criteria and have[group] < 2
+            names += [name] * (missed and size >= FEWEST_IN_A_CATEGORY)
+    advice = (
+        f"Too few questions of these were drawn, so a drop in one may pass: {some_of(names, 8)}."
+    )
+    return [advice] if names else []
 
 
 def checked_alike(pools: dict[str, QuestionPool]) -> bool:

@@ -159,8 +159,8 @@ async def ask_judge(
         score = mode.read(reply)
         if isinstance(judge.model, DryRunModel) and not calls[0].old:  # Its replies are made up.
             score = Score(sum(mode.scale) / 2)
-        if score is None and mode.follow_up and (reply.finish == "stop" or reply.answer.strip()):
-            calls.append(await ask(mode.request_again(request, reply.answer)))
+        if score is None and mode.follow_up and (again := mode.request_again(request, reply)):
+            calls.append(await ask(again))
             score = mode.follow_up.read(calls[1].reply)
         if score is not None or not calls[-1].old:
             break
