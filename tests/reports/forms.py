@@ -1,8 +1,12 @@
 """Running gates, and reading every form of the report afterwards."""
 
+import csv
 import html
+import json
 import re
 import socket
+
+from tests.criteria import save
 
 
 def words(text):
@@ -20,6 +24,27 @@ def forms(lab, *more):
         re.sub(r"<[^>]*>", " ", re.sub(r"<noscript>.*?</noscript>", "", overview))
     )
     return [words(each) for each in (done.out, markdown.read_text().replace("\\", ""), drawn)]
+
+
+def is_green(lab):
+    """These three read what `forms` wrote last."""
+    return bool(green_claims(lab))
+
+
+def green_claims(lab):
+    page = (lab.home / "r.html").read_text()
+    return re.findall(r'class="answer good".*?<h2[^>]*>(.*?)</h2>', page, re.DOTALL)
+
+
+def csv_rows(lab, *keys):
+    """By label, or by these columns."""
+    rows = csv.DictReader((lab.home / "r.csv").open(encoding="utf-8-sig"))
+    return {tuple(r[key] for key in keys) or r["label"]: r for r in rows}
+
+
+def hold_out_some(lab):
+    rows = [json.loads(line) for line in lab.questions.read_text().splitlines()]
+    save(lab.questions, [row | {"held_out": row["question_id"] > 16} for row in rows])
 
 
 def gate(lab, baseline, candidate, *more):

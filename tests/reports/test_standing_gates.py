@@ -1,16 +1,17 @@
 """What a report says of a gate run, once other commands have used the folder."""
 
 import asyncio
-import csv
-import json
 import re
+import time
 
 import pytest
+from msgspec.structs import replace
 
 import mtbench
+from mtbench.folder.store import RunFolder
 from tests.criteria import graded, questions, save, saying
 from tests.lab import is_work, write_benchmark
-from tests.reports.forms import forms, gate, nightly, unreachable
+from tests.reports.forms import csv_rows, forms, gate, hold_out_some, is_green, nightly, unreachable
 
 
 @pytest.fixture
@@ -18,14 +19,6 @@ def lab(lab):
     write_benchmark(lab.home / "bench", count=24)
     lab.server.quality = {"v1": 5, "v2": 7, "v3": 9, "bad": 2, "worst": 1}
     return lab
-
-
-def is_green(lab):
-    return 'class="answer good"' in (lab.home / "r.html").read_text()
-
-
-def csv_rows(lab):
-    return {r["label"]: r for r in csv.DictReader((lab.home / "r.csv").open(encoding="utf-8-sig"))}
 
 
 @pytest.mark.parametrize(
@@ -52,6 +45,14 @@ def test_only_the_same_test_undoes_a_failure(lab):
     assert not is_green(lab) and csv_rows(lab)["nightly"]["gate"] == "worse"
 
     assert gate(lab, "v3", nightly(lab, "v1"), "--win-rate-tolerance=0.49").status == 0
+    for text in forms(lab):
+        assert "The tolerance was 49.0 points." in text and "nightly FAILED the gate" in text
+    assert not is_green(lab) and csv_rows(lab)["nightly"]["gate"] == "worse"
+
+    # Stored verdicts give the same decision again, so this pass is added as a row.
+    with RunFolder(lab.out) as folder:
+        failure = folder.gate_runs["nightly"][0]
+        folder.add(replace(failure, at=time.time(), status=0))
     assert all("FAILED" not in text for text in forms(lab)) and is_green(lab)
     row = csv_rows(lab)["nightly"]
     assert int(row["losses"]) == int(csv_rows(lab)["base"]["wins"]) > int(row["wins"])
@@ -68,13 +69,14 @@ def test_no_choice_of_judge_and_no_number_of_labels_hides_a_failure(lab):
 
 
 def test_a_pass_is_not_green_once_its_label_has_moved_on(lab):
-    rows = [json.loads(line) for line in lab.questions.read_text().splitlines()]
-    save(lab.questions, [row | {"held_out": row["question_id"] > 16} for row in rows])
+    hold_out_some(lab)
     assert gate(lab, "v1", nightly(lab, "v3")).status == 0
     lab.run(nightly(lab, "bad"), "--held-out")
     for text in forms(lab):
         assert "nightly passed the gate, but it has since run with other weights" in text
-    assert not is_green(lab) and csv_rows(lab)["nightly"]["gate"] == "outdated"
+    outcomes = {key: row["gate"] for key, row in csv_rows(lab, "label", "held_out").items()}
+    assert (outcomes["nightly", "False"], outcomes["nightly", "True"]) == ("outdated", "")
+    assert not is_green(lab)
 
     assert gate(lab, "v3", nightly(lab, "bad"), "--held-out").status == 1
     runs = lab.report("--history=nightly").json["nights"]

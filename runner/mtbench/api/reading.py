@@ -54,15 +54,13 @@ def report(
     from mtbench.reports import stored
 
     opened, results = selected(folder, only, judge, benchmark, every=True)
-    gates = stored.latest_gates(opened, globs_in(only), benchmark)
-    numbers = stored.report_of(
-        opened, results, gates, globs_in(only), judge, benchmark, gpu_hour_price
-    )
+    globs = globs_in(only)
+    numbers, gates = stored.report_of(opened, results, globs, judge, benchmark, gpu_hour_price)
     past = stored.history_named(opened, history, judge, benchmark) if history else None
     if html:
         from mtbench.reports.page import write_page
 
-        every = [past] if past else stored.gated_histories(opened, numbers, gates, judge)
+        every = [past] if past else stored.gated_histories(opened, numbers, gates, globs, judge)
         write_page(Path(html), numbers, results, opened, gates, every)
     if markdown:
         from mtbench.reports.history import describe_history

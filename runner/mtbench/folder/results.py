@@ -110,6 +110,7 @@ class Result(Struct, frozen=True):
     doubt: str = ""  # If set, the answers may not be these weights', and give no number at all.
     # If set, the label's last run ended for this reason, and all this is from an earlier one.
     failed: str = ""
+    gate: str = ""  # As `Standing.outcome` gives it. Only reports fill it in.
 
     @property
     def gradings(self) -> list[Graded]:
@@ -165,7 +166,16 @@ class PastGate(Struct, frozen=True):
     baseline: Plan | None
     gradings: list[Grading]
     name: str = ""  # How to name its candidate now, such as "nightly~2".
-    outdated: str = ""  # Why its decision may no longer hold for the label.
+    # `Standing.to_show` fills in the rest, which is as in `HistoryEntry`.
+    outdated: str = ""
+    standing: str = ""
+    stands_against: list[str] = []
+
+    @property
+    def trial(self) -> bool:
+        """Release 0.3.0 recorded neither that nor a cause."""
+        run, plan = self.run, self.candidate
+        return run.trial or bool(not run.cause and plan and plan.trial)
 
 
 def refuse_failed(result: Result) -> None:

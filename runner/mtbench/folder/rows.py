@@ -9,7 +9,7 @@ from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES, mode_in_form
 from mtbench.questions.types import MT_BENCH, VerdictForm
 from mtbench_backends.calls import NOTHING, Amount, CallRef, Moment, Usage, Whole
-from mtbench_backends.errors import UsageError
+from mtbench_backends.errors import Status, UsageError
 from mtbench_backends.store.jsonl import digest
 
 # Named parts, so that a message can say which one differs. Equal protocols can be compared.
@@ -25,8 +25,14 @@ FILE, JUDGMENTS_ONLY = "file:", "judgments-only:"
 AnswerItem = tuple[str, int, int]  # The question, the turn and the sample.
 VerdictItem = tuple[str, int, int, int]  # Those three, and the judge's sample.
 NOT_BEGUN = "its run ended, or is still going, before it gave any answer"  # A mark's reason.
+NOT_DECIDED = "the gate was stopped, or is still running"  # A gate run's cause.
 ALWAYS_READ = ""  # The index's name for all rows but answers and verdicts.
 
+_OUTCOMES: dict[int, str] = {
+    Status.DONE: "passed",
+    Status.WORSE: "worse",
+    Status.WORK_REMAINS: "unfinished",
+}
 _SETTINGS_IN_WORDS = {
     "system": "a system prompt",
     "effort": "reasoning effort {}",
@@ -235,7 +241,7 @@ class Verdict(Row, frozen=True, kw_only=True):
 class Mark(Row, frozen=True, kw_only=True):
     """The state of a plan, a grading or a label. The latest mark holds."""
 
-    target: str  # An id, or what `label_target` or `unjudged_target` gives.
+    target: str  # An id, or what one of the `_target` functions below gives.
     at: Moment
     # "doubt": the weights may have changed meanwhile. "dropped": --best stopped judging it.
     # "failed": the label's last run ended before it had a plan, or before its judge began.
@@ -275,6 +281,18 @@ class GateRun(Row, frozen=True, kw_only=True, tag="night"):
     trial: bool = False  # It ran with --limit.
     decision: dict[str, Any] = {}  # As `--json` has it, without the texts of the journal.
 
+    @property
+    def outcome(self) -> str:
+        return _OUTCOMES.get(self.status, "not compared")
+
+    @property
+    def tolerance(self) -> float:
+        """Of its first test, as a share. Release 0.3.0 stored none."""
+        match self.decision:
+            case {"tests": [{"tolerance": float() as tolerance}, *_]}:
+                return tolerance
+        return 0.0
+
 
 def label_target(label: str, benchmark: str = MT_BENCH) -> str:
     return f"label:{label}" if benchmark == MT_BENCH else f"{benchmark}:{label}"
@@ -289,6 +307,11 @@ def label_in(target: str, benchmark: str) -> str:
 def gate_target(label: str, held_out: bool, benchmark: str) -> str:
     """In progress from the start of a gate run until its row is written."""
     return f"{'held-out ' * held_out}gate of {label_target(label, benchmark)}"
+
+
+def rival_target(label: str, held_out: bool, benchmark: str) -> str:
+    """Failed from when a run names the label beside others, until a whole run of it begins."""
+    return f"{'held-out ' * held_out}rival {label_target(label, benchmark)}"
 
 
 def unjudged_target(plan: str) -> str:

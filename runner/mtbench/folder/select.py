@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import product
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,11 +14,14 @@ from msgspec.structs import replace
 from mtbench.folder.migrations import as_gated
 from mtbench.folder.results import Graded, Label, Result
 from mtbench.folder.rows import (
+    NOT_DECIDED,
     Grading,
     Mark,
     Plan,
+    gate_target,
     label_in,
     label_target,
+    rival_target,
     share_answers,
     unjudged_target,
 )
@@ -66,7 +69,22 @@ def benchmarks_tried(folder: RunFolder) -> list[str]:
         *benchmarks_in(folder),
         *(r.benchmark for each in folder.gate_runs.values() for r in each),
     }
+    tried |= {benchmark for _, benchmark in _first_gates(folder)}
     return [name for name in BENCHMARKS if name in tried or never_answered(folder, (), name)]
+
+
+def gated_labels(folder: RunFolder) -> set[str]:
+    """Every candidate of a gate, even one that never got as far as a plan."""
+    return {*folder.gate_runs, *(label for label, _ in _first_gates(folder))}
+
+
+def _first_gates(folder: RunFolder) -> Iterator[tuple[str, str]]:
+    """The label and benchmark of each gate run that has left only its mark, and has not ended."""
+    begun = [t for t, marks in folder.marks.items() if marks[-1].reason == NOT_DECIDED]
+    for target, benchmark, held_out in product(begun, BENCHMARKS, (False, True)):
+        prefix = gate_target("", held_out, benchmark)
+        if target.startswith(prefix) and target in folder.in_progress:
+            yield target.removeprefix(prefix), benchmark
 
 
 def one_benchmark(folder: RunFolder, name: str | None) -> str:
@@ -100,7 +118,7 @@ def latest_plans(
     """Each label's latest plan, and its latest on held-out questions, by step within a run."""
     for glob in only:
         if not (
-            any(_matches(label, glob) for label in folder.plans)
+            any(_matches(label, glob) for label in {*folder.plans, *gated_labels(folder)})
             or never_answered(folder, [glob], benchmark)
         ):
             raise _unknown(folder, glob)
@@ -124,27 +142,60 @@ def select(
     which, results = judged_by(folder, judge), []
     for plan in latest_plans(folder, only, one_benchmark(folder, benchmark)):
         results.append(_with_later_failure(folder, result_of(folder, plan, which)))
-        for back, hidden in islice(_hidden_by(folder, plan), 1):
+        for back, hidden in _hidden_by(folder, plan)[:1]:
             label = str(Label(plan.label, back))
             results.append(replace(result_of(folder, hidden, which), label=label))
-    return results
+    past = _of_earlier_gates(folder)
+    return [_without_games(result, past) for result in results]
 
 
-def _hidden_by(folder: RunFolder, plan: Plan) -> Iterator[tuple[int, Plan]]:
-    """The label's whole results, if this is a trial; or its ranked ones, if it is only a gate's."""
-    gated = bool(folder.gradings[plan.id]) and not _is_ranked(folder, plan)
-    gated |= not folder.gradings[plan.id] and any(
-        run.plan == plan.id for run in folder.gate_runs[plan.label]
+def _hidden_by(folder: RunFolder, plan: Plan) -> list[tuple[int, Plan]]:
+    """The label's ranked results, if this is only a gate's; or its whole ones, if it is a trial."""
+    candidates = {run.plan for run in folder.gate_runs[plan.label]}
+    gated = _is_only_gated(folder, plan, candidates)
+    if not (gated or plan.trial):
+        return []
+    plans = history(folder, plan.label, plan.held_out, plan.benchmark)
+    whole = [(back, each) for back, each in enumerate(plans) if not each.trial]
+    own = [(back, each) for back, each in whole if not _is_only_gated(folder, each, candidates)]
+    return (
+        [(back, each) for back, each in own if folder.gradings[each.id]] if gated else own or whole
     )
-    if plan.trial or gated:
-        for back, earlier in enumerate(history(folder, plan.label, plan.held_out, plan.benchmark)):
-            if not earlier.trial and (not gated or _is_ranked(folder, earlier)):
-                yield back, earlier
 
 
-def _is_ranked(folder: RunFolder, plan: Plan) -> bool:
-    gradings = (as_gated(g, folder.gate_runs[g.label]) for g in folder.gradings[plan.id])
-    return any(not grading.gated_candidate for grading in gradings)
+def _is_only_gated(folder: RunFolder, plan: Plan, candidates: Collection[str]) -> bool:
+    """Whether its label has it from a gate alone. `candidates` are the plans of its gate runs.
+
+    Labels share a plan's gradings, so another label's ranking of the same weights does not count.
+    """
+    gradings = [as_gated(g, folder.gate_runs[g.label]) for g in folder.gradings[plan.id]]
+    own = [
+        g for g in gradings if (g.label if g.plan == plan.id else g.opponent_label) == plan.label
+    ]
+    known = own or ([] if plan.id in candidates else gradings)
+    return all(g.gated_candidate for g in known) if known else plan.id in candidates
+
+
+def has_whole_result(folder: RunFolder, label: str, held_out: bool, benchmark: str) -> bool:
+    """Whether it has one, finished or not, that is neither a trial nor only a gate's."""
+    candidates = {run.plan for run in folder.gate_runs[label]}
+    plans = history(folder, label, held_out, benchmark)
+    return any(not (plan.trial or _is_only_gated(folder, plan, candidates)) for plan in plans)
+
+
+def _of_earlier_gates(folder: RunFolder) -> set[str]:
+    """The gradings of gate runs whose label has played another since."""
+    runs = [run for each in folder.gate_runs.values() for run in each if run.gradings]
+    last = {(run.label, run.benchmark, run.held_out): run for run in runs}.values()
+    return {id for run in runs for id in run.gradings} - {id for run in last for id in run.gradings}
+
+
+def _without_games(result: Result, gradings: Collection[str]) -> Result:
+    """A result that is there for its scores must not bring old games into the last gate's table."""
+    if not result.single or result.single.grading.gated_candidate:
+        return result
+    kept = [p for p in result.pairs if not (p.grading.gated_candidate and p.grading.id in gradings)]
+    return replace(result, pairs=kept)
 
 
 def by_judge(
@@ -157,7 +208,7 @@ def by_judge(
 
     def graded_by(judge: str, result: Result) -> Result:
         own = result_of(folder, result.plan, replace(which, judge=judge))
-        return replace(own, label=result.label, failed=result.failed)
+        return replace(own, label=result.label, failed=result.failed, gate=result.gate)
 
     if len(judges) < 2:
         return {}
@@ -274,6 +325,20 @@ def never_answered(folder: RunFolder, only: Collection[str], benchmark: str) -> 
         and (label := label_in(target, benchmark))
         and not any(plan.benchmark == benchmark for plan in folder.plans[label])
         and chosen_by(only, label)
+    }
+
+
+def absent_rivals(
+    folder: RunFolder, only: Collection[str], held_out: bool, benchmark: str
+) -> dict[str, Mark]:
+    """By label, those that were to be ranked on these questions, and have yet to answer them."""
+    prefix = rival_target("", held_out, benchmark)
+    return {
+        label: marks[-1]
+        for target, marks in folder.marks.items()
+        if target.startswith(prefix) and marks[-1].state == "failed"
+        if chosen_by(only, label := target.removeprefix(prefix))
+        and not has_whole_result(folder, label, held_out, benchmark)
     }
 
 

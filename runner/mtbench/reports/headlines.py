@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mtbench.reports.document import Tone
+from mtbench.reports.text import short_weights
 from mtbench.reports.view import View
 from mtbench.statistics.types import SCORES, Lead, Report, drift_on
 from mtbench.words import some_of
@@ -32,9 +33,17 @@ def headline_of(view: View, report: Report) -> Headline:
     if report.failed:
         more.append(f"No result at all: {some_of(report.failed)}. --only GLOB leaves out a label.")
         headline = headline._replace(tone="warn")
+    unmeasured = group.lead.unmeasured if group.lead else []
+    if absent := [n for n in unmeasured if n not in group.labels and n not in report.failed]:
+        more.append(f"No whole result here: {some_of(absent)}. --only GLOB leaves out a label.")
+    more += [
+        f"Here {m.label} means weights {short_weights(m.identity)}, and elsewhere others."
+        for m in view.models
+        if m.ambiguous and view.ranks.get(m.label) == 1
+    ]
     if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
         more.append(f"The best of {len(group.labels)} tends to score a little too high.")
-    headline = _before_the_gate(_before_other_judges(headline, view, report), view, report)
+    headline = _before_the_gate(_before_other_judges(headline, view, report), view)
     headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
     if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
         advice = "Raise --max-thinking-tokens or --max-tokens."
@@ -47,12 +56,9 @@ def headline_of(view: View, report: Report) -> Headline:
     return headline
 
 
-def _before_the_gate(headline: Headline, view: View, report: Report) -> Headline:
+def _before_the_gate(headline: Headline, view: View) -> Headline:
     best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
-    if best and any(
-        gate.outcome == "worse" and (gate.label == best.label or gate.weights == best.identity)
-        for gate in report.gates
-    ):
+    if best and best.gate == "worse":
         return Headline(f"{best.label} ranks first, but FAILED the gate", headline.detail, "warn")
     return headline
 

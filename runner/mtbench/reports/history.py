@@ -5,18 +5,28 @@ from mtbench.reports.headlines import Headline
 from mtbench.reports.text import short_weights
 from mtbench.reports.view import MEASURES
 from mtbench.statistics.history import History
-from mtbench.statistics.types import HistoryEntry, Report
-from mtbench.words import shortened
+from mtbench.statistics.types import HistoryEntry
+from mtbench.words import shortened, some_of
 
 _LONGEST_CAUSE = 300
 
 
-def gate_headline(entry: HistoryEntry, report: Report) -> Headline:
-    """Green is only for a label that has passed every gate that the report shows."""
-    claims = {"passed": "passed the gate", "worse": "FAILED the gate"}
-    claim = f"{entry.label} {claims.get(entry.outcome, 'has no decision from the gate')}"
-    claim += ", in a trial with --limit" * entry.trial
-    claim += f", but {entry.outdated.partition(':')[0]}" * bool(entry.outdated)
+def names_of(entry: HistoryEntry) -> list[str]:
+    """What the report calls a gate run's candidate, whose label may mean other weights by now."""
+    others = entry.stands_against
+    return others if others and entry.label not in others else [entry.label]
+
+
+def gate_headline(entry: HistoryEntry) -> Headline:
+    """Green is only for a pass that nothing in the folder stands against or limits."""
+    claims, names = {"passed": "passed the gate", "worse": "FAILED the gate"}, names_of(entry)
+    claim = f"{some_of(names)} {claims.get(entry.outcome, 'has no decision from the gate')}"
+    renamed = names != [entry.label]
+    claim += f" as {entry.label}" * renamed + ", in a trial with --limit" * entry.trial
+    outdated, _, since = ("" if renamed else entry.outdated).partition(": ")
+    if entry.outcome == "passed" and entry.standing == "worse":
+        outdated = "the same weights FAILED another gate run"
+    claim += f", but {outdated}" * bool(outdated)
     cause = (
         entry.cause if entry.cause.endswith((".", "?")) else f"{entry.cause}." * bool(entry.cause)
     )
@@ -30,11 +40,13 @@ def gate_headline(entry: HistoryEntry, report: Report) -> Headline:
     if entry.outcome not in claims:
         cause = f"Why: {cause}" * bool(cause)
     detail = f"{cause} {''.join(facts)}.".strip()
-    if since := entry.outdated.partition(": ")[2]:
+    if also := [label for label in entry.stands_against if label not in names]:
+        detail += f" It has the same weights as {some_of(also)}."
+    if since:
         detail += f" The later run: {since.rstrip('.')}."
     if entry.outcome == "worse":
         return Headline(claim, detail, "bad")
-    passed = report.gate_outcome(entry.label) == "passed"
+    passed = entry.outcome == entry.standing == "passed"
     return Headline(claim, detail, "good" if passed else "warn")
 
 

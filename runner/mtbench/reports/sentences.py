@@ -68,6 +68,8 @@ def protocol_of(view: View) -> str:
         unofficial = f"Not the official {view.benchmark.title} protocol"
         parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
     parts[1:1] = [caveat] * caveat.startswith("Published")
+    if group.gated and len(group.labels) > 2:
+        parts.append("These may be from several gate runs: each model has those of its own last.")
     return " ".join(parts)
 
 

@@ -1,16 +1,18 @@
 """From a run folder to what `report` shows: its numbers, its gate runs, and a label's history."""
 
 from collections.abc import Collection
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mtbench.folder import select
-from mtbench.folder.gate_runs import NOT_DECIDED, past_gates, sides_of, standing_gates
+from mtbench.folder.gate_runs import past_gates, sides_of
 from mtbench.folder.results import Label, PastGate, Result
 from mtbench.folder.rows import label_target
+from mtbench.folder.standing import Standing
 from mtbench.folder.store import RunFolder
+from mtbench.reports.view import reports_in
 from mtbench.running.reasons import with_reasons
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.history import History, decision_of, gate_entry, history
@@ -26,42 +28,61 @@ class LabelHistory(NamedTuple):
     gates: list[PastGate]
 
 
-def latest_gates(folder: RunFolder, only: Collection[str], benchmark: str | None) -> LatestGates:
-    """The latest first, whatever their judge: choosing one must hide no failure."""
-    runs: dict[tuple[float, str], list[PastGate]] = {}
-    for name in [benchmark] if benchmark else select.benchmarks_tried(folder):
-        for gate in standing_gates(folder, name):
-            if select.chosen_by(only, gate.run.label):
-                # One that has not ended has no date that its benchmarks share.
-                at = 0.0 if gate.run.cause == NOT_DECIDED else gate.run.at
-                runs.setdefault((at, gate.run.label), []).append(gate)
-    found = sorted(runs.values(), key=lambda rows: (rows[0].run.at, rows[0].run.label))[::-1]
-    # No later run could clear a mistyped name.
-    return found[:1] + [
-        rows
-        for rows in found[1:]
-        if folder.plans[rows[0].run.label] or rows[0].run.status != Status.WRONG_USAGE
-    ]
-
-
 def report_of(
     folder: RunFolder,
     results: list[Result],
-    gates: LatestGates,
     only: Collection[str],
     judge: str | None,
     benchmark: str | None,
     gpu_hour_price: float | None,
-) -> Report:
+) -> tuple[Report, LatestGates]:
+    """With the rows behind `Report.gates`."""
+    standing, names = (
+        Standing(folder),
+        [benchmark] if benchmark else select.benchmarks_tried(folder),
+    )
+    results = standing.with_outcomes(results)
+    gates = standing.to_show(results, _last_runs(folder, standing, only, names))
     failed = {
         name: {n: mark.reason for n, mark in select.never_answered(folder, only, name).items()}
-        for name in ([benchmark] if benchmark else select.benchmarks_tried(folder))
+        for name in names
     }
-    judged = {} if judge else select.by_judge(folder, results)
-    report = overview(results, judged, failed, gpu_hour_price=gpu_hour_price)
-    entries = [gate_entry(first) for first, *_ in gates]
-    each = {name: replace(own, gates=entries) for name, own in report.benchmarks.items()}
-    return replace(report, gates=entries, benchmarks=each)
+    rivals = {
+        (name, held_out): select.absent_rivals(folder, only, held_out, name)
+        for name, held_out in product(names, (False, True))
+    }
+
+    def beside(judged: dict[str, list[Result]]) -> Report:
+        entries = [gate_entry(first) for first, *_ in gates]
+        return overview(
+            results, judged, failed, rivals=rivals, gates=entries, gpu_hour_price=gpu_hour_price
+        )
+
+    report = beside(judged := select.by_judge(folder, results))
+    # Choosing one judge leaves the others out, unless they disagree.
+    if judge and judged and not any(each.reversals for each in reports_in(report)):
+        report = beside({})
+    return report, gates
+
+
+def _last_runs(
+    folder: RunFolder, standing: Standing, only: Collection[str], benchmarks: list[str]
+) -> list[PastGate]:
+    """Whatever their judge."""
+    chosen = [
+        gate
+        for gate in standing.last_runs()
+        if gate.run.benchmark in benchmarks and select.chosen_by(only, gate.run.label)
+    ]
+    latest = max((gate.run.at for gate in chosen), default=0.0)
+    # No later run could clear a mistyped name.
+    return [
+        gate
+        for gate in chosen
+        if gate.run.at == latest
+        or folder.plans[gate.run.label]
+        or gate.run.status != Status.WRONG_USAGE
+    ]
 
 
 def decision_with_reasons(folder: RunFolder, rows: list[PastGate]) -> Decision | None:
@@ -77,10 +98,11 @@ def decision_with_reasons(folder: RunFolder, rows: list[PastGate]) -> Decision |
 
 
 def gated_histories(
-    folder: RunFolder, report: Report, gates: LatestGates, judge: str | None
+    folder: RunFolder, report: Report, gates: LatestGates, only: Collection[str], judge: str | None
 ) -> list[LabelHistory]:
     """Of every label in the report that has ever been gated, the latest gated first."""
     labels = [(rows[0].run.label, rows[0].run.benchmark) for rows in gates]
+    labels = [(label, benchmark) for label, benchmark in labels if select.chosen_by(only, label)]
     shown = {label for label, _ in labels}
     for own in report.benchmarks.values() or [report]:
         labels += [(n, own.benchmark) for n in own.models | own.held_out if n not in shown]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from mtbench.reports import sentences, tables
 from mtbench.reports.document import Document, Line, Quote, Table
 from mtbench.reports.headlines import Headline, headline_of
-from mtbench.reports.history import gate_headline
+from mtbench.reports.history import gate_headline, names_of
 from mtbench.reports.view import View, reports_in
 from mtbench.statistics.types import Report
-from mtbench.words import counted, shortened, some_of
+from mtbench.words import counted, shortened, some_of, unique_names
 from mtbench_backends.errors import Status
 
 # In text, every model has a line in the ranking. Past this many, only the best get the rest.
@@ -102,10 +102,10 @@ def describe_report(report: Report) -> Document:
 def _gates(report: Report) -> Document:
     document: Document = []
     for gate in report.gates[:MOST_GATES]:
-        claim, detail, tone = gate_headline(gate, report)
+        claim, detail, tone = gate_headline(gate)
         document += [Line(f"{claim}.", "heading" if tone == "warn" else tone), Line(detail)]
     rest = report.gates[MOST_GATES:]
-    if failed := list(dict.fromkeys(gate.label for gate in rest if gate.outcome == "worse")):
+    if failed := unique_names(names_of(gate) for gate in rest if gate.outcome == "worse"):
         document.append(Line(f"{some_of(failed, MOST_GAPS)} FAILED the gate earlier.", "bad"))
     if rest:
         document.append(Line(f"--only GLOB shows {counted(len(rest), 'earlier gate run')}."))

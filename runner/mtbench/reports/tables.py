@@ -25,7 +25,7 @@ def ranking(view: View) -> Table:
     beside = _BESIDE.get(view.group.measure or "")
     found = table(
         Column("Rank", ranks, page_only=True),
-        _names(view),
+        _names(view, in_full=True),
         Column("Step", [_number(model.step) for model in view.models], page_only=True),
         # The gate's decision has its own figure, whose interval allows for stopping early.
         *([] if view.group.gated else _with_bars(view)),
@@ -262,9 +262,10 @@ def by_benchmark(report: Report) -> Table | None:
     keys = [key for key in keys if any(cells.get(key, BLANK) != BLANK for _, cells in columns)]
 
     def name(label: str, n: int) -> Cell:
-        note = f"weights {short_weights(rows[label][n].identity)}" if rows[label][1:] else ""
-        badge = "FAILED the gate" * (report.gate_outcome(label) == "worse")
-        return Cell(label, note=note, css_class="name", badge=badge)
+        if not rows[label]:
+            return Cell(label, css_class="name")
+        model = rows[label][n]
+        return Cell(label, note=_weights_note(model), css_class="name", badge=_failed_gate(model))
 
     return table(
         Column("Model", [name(*key) for key in keys]),
@@ -273,6 +274,14 @@ def by_benchmark(report: Report) -> Table | None:
         hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may "
         "stand beside published ones depends on the protocol, which is stated below.",
     )
+
+
+def _weights_note(model: ModelSummary) -> str:
+    return f"weights {short_weights(model.identity)}" * model.ambiguous
+
+
+def _failed_gate(model: ModelSummary) -> str:
+    return "FAILED the gate" * (model.gate == "worse")
 
 
 def _same_weights(a: ModelSummary, b: ModelSummary) -> bool:
@@ -308,7 +317,9 @@ def side_by_side(report: Report) -> Table | None:
     )
 
 
-def _names(view: View) -> Column:
+def _names(view: View, *, in_full: bool = False) -> Column:
+    """`in_full` adds what a group's first table says of the weights."""
+
     def cell(model: ModelSummary) -> Cell:
         # What is unfinished may be its other group's work.
         done, expected = model.progress(view.group.mode)
@@ -318,7 +329,11 @@ def _names(view: View) -> Column:
         badge = "last run failed" if model.failed else badge
         lead = view.group.lead
         css_class = "name best" if lead and lead.best == model.label else "name"
-        return Cell(model.label, link=view.link(model.label), css_class=css_class, badge=badge)
+        name = Cell(model.label, link=view.link(model.label), css_class=css_class, badge=badge)
+        if in_full:
+            badges = ", ".join(filter(None, [badge, _failed_gate(model)]))
+            return name._replace(note=_weights_note(model), badge=badges)
+        return name
 
     return Column("Model", [cell(model) for model in view.models])
 

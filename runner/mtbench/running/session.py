@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.rows import Plan
 from mtbench.folder.select import GradingFilter, benchmarks_in, by_judge, result_of
+from mtbench.folder.standing import Standing
 from mtbench.folder.store import RunFolder
 from mtbench.garbage import collecting_seldom
 from mtbench.grading.mode import Mode
@@ -38,6 +39,7 @@ from mtbench.running.rounds import BestRule, JudgePass, Rule
 from mtbench.running.schedule import Pairs, Schedule
 from mtbench.running.stored_baseline import with_gate_baseline
 from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
+from mtbench.statistics.history import gate_entry
 from mtbench.statistics.summary import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
@@ -202,7 +204,7 @@ class Session:
         return await evaluation.run(as_they_arrive(participants, self.factory, self._tally))
 
     def report(self, outcome: Outcome) -> Report:
-        """Only what this command asked for, whatever else the folder holds."""
+        """Only what this command asked for, and the gate's failures that stand against it."""
         run, problems = self.run, outcome.problems
         order = {each.label: place for place, each in enumerate(self.factory.all_models)}
         latest = {(plan.benchmark, plan.label): plan for plan in outcome.plans}
@@ -211,7 +213,8 @@ class Session:
             key=lambda p: (self.benchmarks.index(p.benchmark), order.get(p.label, -1)),
         )
         ours = GradingFilter({grading.id for grading in outcome.gradings})
-        results = [result_of(run.folder, plan, ours) for plan in plans]
+        standing = Standing(run.folder)
+        results = standing.with_outcomes([result_of(run.folder, plan, ours) for plan in plans])
         judged = by_judge(run.folder, results, ours)
         judged = {
             each.label: judged[each.label]
@@ -224,6 +227,7 @@ class Session:
             results,
             judged,
             dict.fromkeys(self.benchmarks, failed),
+            gates=[gate_entry(first) for first, *_ in standing.to_show(results, [])],
             gpu_hour_price=run.settings.gpu_hour_price,
         )
         return replace(

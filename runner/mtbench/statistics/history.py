@@ -15,13 +15,6 @@ from mtbench.statistics.measures import checks
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import HistoryEntry
 from mtbench.words import iso_date, some_of
-from mtbench_backends.errors import Status
-
-_OUTCOMES: dict[int, str] = {
-    Status.DONE: "passed",
-    Status.WORSE: "worse",
-    Status.WORK_REMAINS: "unfinished",
-}
 
 
 class History(Struct, DrawnInNotebooks, frozen=True):
@@ -31,6 +24,7 @@ class History(Struct, DrawnInNotebooks, frozen=True):
     def rows(self) -> list[dict[str, Any]]:
         rows = [asdict(entry) for entry in self.nights]
         for row in rows:
+            del row["standing"], row["stands_against"]  # Only a report's gate runs have them.
             row["low"], row["high"] = row.pop("interval") or (None, None)
         return rows
 
@@ -76,8 +70,9 @@ def gate_entry(gate: PastGate) -> HistoryEntry:
         date=iso_date(run.at),
         weights=run.identity,
         source=run.source,
-        outcome=_OUTCOMES.get(run.status, "not compared"),
-        cause=run.cause,
+        outcome=run.outcome,
+        cause=run.cause
+        + f" The tolerance was {100 * run.tolerance:.1f} points." * bool(run.tolerance),
         measure="win_rate",
         value=run.win_rate,
         interval=run.interval,
@@ -85,9 +80,11 @@ def gate_entry(gate: PastGate) -> HistoryEntry:
         baseline=run.baseline,
         baseline_weights=baseline.identity if baseline else "",
         questions=candidate.questions if candidate else "",
-        trial=run.trial or bool(not run.cause and candidate and candidate.trial),
+        trial=gate.trial,
         held_out=run.held_out,
         outdated=gate.outdated,
+        standing=gate.standing,
+        stands_against=gate.stands_against,
         gate=True,
     )
     if not (decision := decision_of(run)):

@@ -1,13 +1,13 @@
 """From results to a Report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import combinations, product
 
 from msgspec.structs import replace
 
 from mtbench.folder.results import Graded, Result
-from mtbench.folder.rows import Plan, Verdict, settings_in_words
+from mtbench.folder.rows import Plan, Verdict, same_weights, settings_in_words
 from mtbench.statistics.advice import advice_for
 from mtbench.statistics.gaps import state_and_gaps
 from mtbench.statistics.intervals import by_question, on_scale
@@ -35,6 +35,7 @@ from mtbench.statistics.ranking import (
 from mtbench.statistics.types import (
     Cost,
     CriterionShare,
+    HistoryEntry,
     ModelSummary,
     Provenance,
     Report,
@@ -54,17 +55,27 @@ def overview(
     by_judge: dict[str, list[Result]],
     failed: Mapping[str, dict[str, str]] = {},
     *,
+    rivals: Mapping[tuple[str, bool], Collection[str]] = {},
+    gates: Sequence[HistoryEntry] = (),
     gpu_hour_price: float | None = None,
 ) -> Report:
     """The first benchmark's report. `by_judge` has each judge's results, if there are several.
 
-    `failed` is by benchmark, and then as in `Report`.
+    `failed` is by benchmark, and then as in `Report`. `rivals` are the labels that a ranking
+    waits for, by benchmark and by whether its questions are held out.
     """
+    first_plans = {result.label: result.plan for result in results}
+    ambiguous = {r.label for r in results if not same_weights(r.plan, first_plans[r.label])}
+
+    def marked(models: Summaries) -> Summaries:
+        return {label: replace(m, ambiguous=label in ambiguous) for label, m in models.items()}
 
     def of(benchmark: str, found: list[Result]) -> tuple[Report, list[GroupScores]]:
         own = [result for result in found if result.plan.benchmark == benchmark]
-        report, scores = _report_and_scores(own, gpu_hour_price, failed.get(benchmark, {}))
-        return replace(report, benchmark=benchmark), scores
+        absent = {held_out: rivals.get((benchmark, held_out), ()) for held_out in (False, True)}
+        report, scores = _report_and_scores(own, gpu_hour_price, failed.get(benchmark, {}), absent)
+        report = replace(report, models=marked(report.models), held_out=marked(report.held_out))
+        return replace(report, benchmark=benchmark, gates=[*gates]), scores
 
     reports = {}
     tried = [result.plan.benchmark for result in results] + [n for n in failed if failed[n]]
@@ -79,7 +90,7 @@ def overview(
                 reversals=_reversals([scores for _, scores in judged.values()]),
             )
     if not reports:
-        return summarise([])
+        return replace(summarise([]), gates=[*gates])
     every = [each for report in reports.values() for each in (report, *report.by_judge.values())]
     status = min((report.status for report in every if report.status), default=Status.DONE)
     return replace(
@@ -97,11 +108,14 @@ def _reversals(by_judge: list[list[GroupScores]]) -> list[Reversal]:
 
 
 def summarise(results: list[Result], *, gpu_hour_price: float | None = None) -> Report:
-    return _report_and_scores(results, gpu_hour_price, {})[0]
+    return _report_and_scores(results, gpu_hour_price, {}, {})[0]
 
 
 def _report_and_scores(
-    results: list[Result], gpu_hour_price: float | None, failed: dict[str, str]
+    results: list[Result],
+    gpu_hour_price: float | None,
+    failed: dict[str, str],
+    rivals: Mapping[bool, Collection[str]],
 ) -> tuple[Report, list[GroupScores]]:
     """The report, and the scores behind each of its groups."""
     models, scores = _summaries_and_scores(
@@ -112,14 +126,16 @@ def _report_and_scores(
     status = Status.UNSCORABLE if "unscorable" in states else Status.DONE
     if failed or states & {"unfinished", "doubt", "failed"}:
         status = Status.WORK_REMAINS
+    absent = [*failed, *rivals.get(False, ()), *_unjudged(scores, models)]
+    absent_held_out = [*failed, *rivals.get(True, ()), *_unjudged(more, held_out)]
     report = Report(
         complete=status == Status.DONE,
         status=int(status),
         models=models,
         held_out=held_out,
         groups=[
-            *(ranked(s, models, [*failed, *_unjudged(scores, models)]) for s in scores),
-            *(ranked(s, held_out, [*failed, *_unjudged(more, held_out)]) for s in more),
+            *(ranked(s, models, absent) for s in scores),
+            *(ranked(s, held_out, absent_held_out) for s in more),
         ],
         failed=failed,
         judges=_judge_costs(results),
@@ -168,6 +184,7 @@ def _summary(result: Result, gpu_hour_price: float | None) -> ModelSummary:
         step=result.plan.step,
         identity=result.plan.identity,
         weights=result.plan.weights_id,
+        gate=result.gate,
         state=state,
         doubt=doubt_of(result),
         failed=result.failed,

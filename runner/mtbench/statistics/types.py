@@ -111,6 +111,10 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     step: int | None
     identity: str
     weights: str = ""  # Equal for equal weights, even under two identities.
+    ambiguous: bool = False  # Its label means other weights elsewhere in the report.
+    # What the gate has said of these weights and settings, under any label: "worse" while a failure
+    # stands; or "passed", "trial", "outdated", "unfinished", "not compared", or nothing.
+    gate: str = ""
     state: State
     doubt: str
     failed: str = ""  # Why the label's last run gave no result.
@@ -212,7 +216,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
         row |= asdict(self.cost) | {"failed": self.failed or None, "out_of_room": self.out_of_room}
         for name in ("source", "command", "date", "system", "engine"):
             row[name] = getattr(self.provenance, name) or None
-        return row
+        return row | {"weights": self.identity}
 
 
 class Lead(Struct, frozen=True):
@@ -295,13 +299,12 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     questions: str = ""
     trial: bool = False  # It ran with --limit.
     held_out: bool = False
-    outdated: str = ""  # In `Report.gates`: why its decision may no longer hold for the label.
+    # These three are only in `Report.gates`.
+    outdated: str = ""  # Why its decision may no longer hold for the label.
+    standing: str = ""  # As `ModelSummary.gate`, for its candidate.
+    stands_against: list[str] = []  # Of a failure: the report's labels for the model that failed.
     # It goes up whenever the judge, baseline or questions changed. Join no line across that.
     series: int = 0
-
-    @property
-    def caveat(self) -> str:
-        return "outdated" if self.outdated else "trial" * self.trial
 
 
 class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
@@ -315,8 +318,8 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
 
     benchmark: str = MT_BENCH
     failed: dict[str, str] = {}  # By label, why a model has no result at all.
-    # On any benchmark, the latest first: each gated label's last gate run, and an earlier failure
-    # of the same weights that no run has undone.
+    # The latest first: each gated label's last gate run, and every failure in the folder that
+    # stands against a model of this report. `run` lists only those failures.
     gates: list[HistoryEntry] = []
     # Where there are several, the report of each. This one is then the first benchmark's, except
     # that `complete` and `status` cover them all.
@@ -339,14 +342,6 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
         mode = BENCHMARKS[self.benchmark].mode
         return min(own, key=lambda group: (group.gated, group.protocol.get("mode") != mode))
 
-    def gate_outcome(self, label: str) -> str | None:
-        """Of `gates`. A failure outweighs a pass, and a pass counts only if nothing limits it."""
-        own = [gate for gate in self.gates if gate.label == label]
-        if any(gate.outcome == "worse" for gate in own):
-            return "worse"
-        doubts = (gate.outcome if gate.outcome != "passed" else gate.caveat for gate in own)
-        return next(filter(None, doubts), "passed") if own else None
-
     def rows(self) -> list[dict[str, Any]]:
         """A flat row for each model and benchmark, with the same keys: `pandas.DataFrame(rows)`."""
         rows: dict[tuple[str, bool, str], dict[str, Any]] = {}
@@ -360,6 +355,7 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
                 first: dict[str, Any] = {"label": model.label, **about, "headline_measure": measure}
                 first |= _columns("headline", *(astuple(found) if found else (None, None)))
                 first |= model.row() | {"judge": group.judge or None}
+                first |= {"gate": model.gate or None}
                 row = rows.setdefault((report.benchmark, group.held_out, model.label), first)
                 row["pairwise_group" if group.mode == "pairwise" else "group"] = number
         for report in self.benchmarks.values() or [self]:
@@ -369,13 +365,15 @@ class Report(Struct, DrawnInNotebooks, frozen=True, kw_only=True):
                     {"label": label} | about | {"state": "failed", "failed": cause}
                 )
         listed = {label for _, _, label in rows}
-        rows |= {
-            ("", False, g.label): {"label": g.label} for g in self.gates if g.label not in listed
-        }
-        for row in rows.values() if self.gates else ():
-            row["gate"] = self.gate_outcome(row["label"])
-        blank = {key: None for row in rows.values() for key in row}
-        return [blank | row for row in rows.values()]
+        for gate in self.gates:
+            if gate.label not in listed and not gate.stands_against:
+                rows.setdefault(
+                    ("", False, gate.label), {"label": gate.label, "gate": gate.standing}
+                )
+        keys = [key for row in rows.values() for key in row if key != "gate"]
+        keys += ["gate"] * bool(self.gates or any(row.get("gate") for row in rows.values()))
+        columns = dict.fromkeys(keys)
+        return [{key: row.get(key) for key in columns} for row in rows.values()]
 
 
 def drift_on(scale: Interval) -> float:

@@ -35,7 +35,7 @@ def write_page(
     latest: LatestGates | None = None,
     histories: list[LabelHistory] | None = None,
 ) -> None:
-    gates = gates_on_page(folder, report, latest or [], histories or [])
+    gates = gates_on_page(folder, latest or [], histories or [])
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,

@@ -14,7 +14,6 @@ from mtbench.reports.stored import LabelHistory, LatestGates, decision_with_reas
 from mtbench.reports.view import set_of
 from mtbench.statistics.history import History, decision_of, gate_entry
 from mtbench.statistics.pooling import pooled_name
-from mtbench.statistics.types import Report
 from mtbench.words import iso_date
 
 # Of a label's runs, so many of the latest have all their conversations. The rest have their worst.
@@ -46,7 +45,7 @@ class GatesOnPage(NamedTuple):
 
 
 def gates_on_page(
-    folder: RunFolder, report: Report, latest: LatestGates, histories: list[LabelHistory]
+    folder: RunFolder, latest: LatestGates, histories: list[LabelHistory]
 ) -> GatesOnPage:
     games: dict[tuple[str, str, float], GateGames] = {}
 
@@ -60,7 +59,7 @@ def gates_on_page(
     for rows in latest:
         decision, links = decision_with_reasons(folder, rows), [link_to(row, True) for row in rows]
         evidence = evidence_of(decision) if decision else []
-        sections.append(GateSection(gate_headline(gate_entry(rows[0]), report), evidence, links[0]))
+        sections.append(GateSection(gate_headline(gate_entry(rows[0])), evidence, links[0]))
     tables = []
     for history, gates in histories:
         links_of_runs = [link_to(gate, back < WHOLE_RUNS) for back, gate in enumerate(gates[::-1])]
