@@ -14,7 +14,7 @@ from mtbench.questions.load import needing_references, with_references
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
 from mtbench.running.context import Run, Tally, all_of
-from mtbench.running.failed_runs import mark_unidentified
+from mtbench.running.failed_runs import mark_present, mark_unidentified
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
 from mtbench_backends.errors import CALL_ERRORS, Refused
@@ -47,6 +47,7 @@ async def begin_answering(
         )
         for benchmark in asked
     ]
+    mark_present(run, plans)
     for plan in plans:  # Until `finish_answering` has confirmed whose the new answers are.
         if sum(bool(row.call) for row in run.folder.answers[plan.id].values()) < plan.expected:
             run.folder.in_progress.add(plan.id)

@@ -5,9 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mtbench.folder.gate_runs import undecided
 from mtbench.folder.records import add_mark
-from mtbench.folder.rows import NOT_BEGUN, Plan, gate_target, label_target, unjudged_target
-from mtbench.folder.select import never_answered
+from mtbench.folder.rows import (
+    NOT_BEGUN,
+    Plan,
+    gate_target,
+    label_target,
+    rival_target,
+    unjudged_target,
+)
+from mtbench.folder.select import absent_rivals, has_whole_result, never_answered
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.context import Problems, Run, described, first_of
@@ -61,20 +69,47 @@ def targets_of(folder: RunFolder, labels: Iterable[str], benchmarks: Collection[
 def mark_new_labels(run: Run, labels: list[str], benchmarks: Collection[str]) -> None:
     """Until its first plan, a label reads as failed, so that no report crowns another without it.
 
-    An earlier one that failed is dropped when those that ran beside it are run in full without it.
+    It stays a rival of the others until a whole run of it on these questions begins.
     """
-    folder, settings = run.folder, run.settings
+    folder, held_out, whole = run.folder, run.settings.held_out, not run.settings.limit
     for benchmark in benchmarks:
-        for label, mark in never_answered(folder, (), benchmark).items():
-            left_out = label not in labels and mark.beside and set(mark.beside) <= set(labels)
-            if left_out and not settings.limit:
-                add_mark(folder, mark.target, "clear")
+        if whole:
+            _drop_left_out(folder, labels, held_out, benchmark)
         for label in labels:
-            # A gate run of it that never ended has been given up.
-            folder.in_progress.discard(gate_target(label, settings.held_out, benchmark))
+            _give_up_gate(folder, label, held_out, benchmark)
+            beside = [other for other in labels[: _NAMED_BESIDE + 1] if other != label]
             if not targets_of(folder, [label], [benchmark]):
-                beside = [other for other in labels[: _NAMED_BESIDE + 1] if other != label]
                 add_mark(folder, label_target(label, benchmark), "failed", NOT_BEGUN, beside)
+            if whole and beside and not has_whole_result(folder, label, held_out, benchmark):
+                target = rival_target(label, held_out, benchmark)
+                add_mark(folder, target, "failed", NOT_BEGUN, beside)
+
+
+def mark_present(run: Run, plans: list[Plan]) -> None:
+    """From here on, a rival's own result says how far it has got."""
+    for plan in () if isinstance(run.settings, GateSettings) else plans:
+        if not plan.trial:
+            target = rival_target(plan.label, run.settings.held_out, plan.benchmark)
+            add_mark(run.folder, target, "clear")
+
+
+def _drop_left_out(folder: RunFolder, labels: list[str], held_out: bool, benchmark: str) -> None:
+    """One that failed is dropped when those beside it are run without it, on the same questions."""
+    elsewhere = absent_rivals(folder, (), not held_out, benchmark)
+    marks = [*absent_rivals(folder, (), held_out, benchmark).items()]
+    marks += [
+        (n, m) for n, m in never_answered(folder, (), benchmark).items() if n not in elsewhere
+    ]
+    for label, mark in marks:
+        if label not in labels and mark.beside and set(mark.beside) <= set(labels):
+            add_mark(folder, mark.target, "clear")
+
+
+def _give_up_gate(folder: RunFolder, label: str, held_out: bool, benchmark: str) -> None:
+    """A gate run that never ended gets its row now, before this run's plan could pass for its."""
+    for row in list(undecided(folder, label, held_out, benchmark)):
+        folder.add(row)
+    folder.in_progress.discard(gate_target(label, held_out, benchmark))
 
 
 def mark_unidentified(

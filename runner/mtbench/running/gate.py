@@ -61,6 +61,7 @@ class PlayedGames(Struct, frozen=True):
 async def run_gate(session: Session) -> Decision:
     run, games = session.run, None
     async with session.opened():
+        record_begun(run, session.benchmarks)
         try:
             games = await play(session)
             decision = _decision_on(games)
@@ -134,7 +135,7 @@ def _begin(
     if len(labels) != 2:
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     answering = session.factory.answering
-    record_begun(session.run, labels[1], session.benchmarks)
+    record_begun(session.run, session.benchmarks, labels[1])
     record_start(session.run, settings, session.factory.all_models)
     slow_judge = bool(judge and judge.model.deferred)
     # A judge that we serve may have to wait for the candidate's GPUs.

@@ -7,8 +7,10 @@ from typing import Any
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
-from mtbench.folder.rows import GateRun, Grading, Plan, gate_target, label_target
+from mtbench.folder.records import add_mark
+from mtbench.folder.rows import NOT_DECIDED, GateRun, Grading, Plan, gate_target, label_target
 from mtbench.running.context import Run
+from mtbench.running.failed_runs import likely_label
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.outcome import cause_of
 from mtbench.words import iso_date
@@ -27,10 +29,20 @@ class GateAttempt(Struct, frozen=True):
     judge: str = ""
 
 
-def record_begun(run: Run, candidate: str, benchmarks: list[str]) -> None:
-    """A gate run that is killed can write nothing afterwards."""
-    for benchmark in benchmarks:
-        run.folder.in_progress.add(gate_target(candidate, run.settings.held_out, benchmark))
+def record_begun(run: Run, benchmarks: list[str], candidate: str = "") -> None:
+    """A gate run that is killed can write nothing afterwards.
+
+    Until the `candidate`'s label is known, the one that its text suggests stands in.
+    """
+    folder, held_out = run.folder, run.settings.held_out
+    likely = likely_label(folder, run.settings.models[-1])
+    label = candidate or likely
+    for benchmark in benchmarks if label else ():
+        if likely != label:
+            folder.in_progress.discard(gate_target(likely, held_out, benchmark))
+        folder.in_progress.add(target := gate_target(label, held_out, benchmark))
+        if not any(plan.benchmark == benchmark for plan in folder.plans[label]):
+            add_mark(folder, target, "doubt", NOT_DECIDED)  # That file does not hold the label.
 
 
 def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
