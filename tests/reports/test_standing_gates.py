@@ -2,13 +2,10 @@
 
 import asyncio
 import re
-import time
 
 import pytest
-from msgspec.structs import replace
 
 import mtbench
-from mtbench.folder.store import RunFolder
 from tests.criteria import graded, questions, save, saying
 from tests.lab import is_work, write_benchmark
 from tests.reports.forms import csv_rows, forms, gate, hold_out_some, is_green, nightly, unreachable
@@ -45,14 +42,7 @@ def test_only_the_same_test_undoes_a_failure(lab):
     assert not is_green(lab) and csv_rows(lab)["nightly"]["gate"] == "worse"
 
     assert gate(lab, "v3", nightly(lab, "v1"), "--win-rate-tolerance=0.49").status == 0
-    for text in forms(lab):
-        assert "The tolerance was 49.0 points." in text and "nightly FAILED the gate" in text
-    assert not is_green(lab) and csv_rows(lab)["nightly"]["gate"] == "worse"
-
-    # Stored verdicts give the same decision again, so this pass is added as a row.
-    with RunFolder(lab.out) as folder:
-        failure = folder.gate_runs["nightly"][0]
-        folder.add(replace(failure, at=time.time(), status=0))
+    assert all("The tolerance was 49.0 points." in text for text in forms(lab))
     assert all("FAILED" not in text for text in forms(lab)) and is_green(lab)
     row = csv_rows(lab)["nightly"]
     assert int(row["losses"]) == int(csv_rows(lab)["base"]["wins"]) > int(row["wins"])

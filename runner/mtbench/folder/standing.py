@@ -3,7 +3,6 @@
 It is read from the whole folder, so that no choice of labels, benchmark or judge hides a failure.
 """
 
-import math
 from collections import defaultdict
 from itertools import product
 
@@ -110,20 +109,19 @@ class Standing:
 def _not_undone(gates: list[PastGate]) -> list[PastGate]:
     """A later pass of the same test undoes a failure, and any whole one undoes a failed trial.
 
-    A pass with a wider tolerance undoes nothing.
+    It may have a wider tolerance, which is how a user accepts a drop.
     """
-    strictest: dict[tuple[object, ...], float] = defaultdict(lambda: math.inf)  # Of later passes.
+    passed: set[tuple[object, ...]] = set()  # Later.
     failures: dict[tuple[object, ...], PastGate] = {}
     for gate in reversed(gates):
         run = gate.run
         test, any_whole = (run.benchmark, run.conditions), (run.benchmark, run.held_out)
         if run.status == Status.DONE:
-            for key in [test] if run.trial else [test, any_whole]:
-                strictest[key] = min(strictest[key], run.tolerance)
-        elif run.status == Status.WORSE:
-            passed_with = min(strictest[test], strictest[any_whole] if run.trial else math.inf)
-            if passed_with > run.tolerance:
-                failures.setdefault(test, gate)
+            passed.update([test] if run.trial else [test, any_whole])
+        elif run.status == Status.WORSE and not (
+            test in passed or (run.trial and any_whole in passed)
+        ):
+            failures.setdefault(test, gate)
     return list(failures.values())
 
 
