@@ -39,6 +39,8 @@ def ids(pool):
         {"messages": CHAT},
         {"Messages": json.dumps(CHAT)},
         {"prompt": "Describe 1.", "messages": CHAT},
+        {"messages": CHAT, "completion": {"id": "chatcmpl-1"}},
+        {"messages": CHAT, "completion": True},
         {"turns": 2, "messages": CHAT},
         {"turns": "2", "messages": CHAT},
         {"prompt": "", "messages": CHAT},
@@ -401,15 +403,15 @@ def test_the_last_speakers_name_is_sent(log):
 def test_the_start_of_a_reply_is_not_taken_for_the_logged_reply(log):
     begun = conversation(99, "Answer:") | {"completion": " Forty-two."}
     pool = read_pool(log([*map(conversation, range(9)), begun]), logged_replies=True)
-    assert pool.size == 9 and "log.jsonl:10: its prompt ends in an assistant's" in pool.notices[0]
+    assert pool.size == 9 and 'log.jsonl:10: its "completion" would continue' in pool.notices[0]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_duplicates_keep_what_any_of_them_states(log, order):
-    more = [{"id": "a"}, {"exact": "1", "rubric": "Brief?"}, {"pattern": "1", "category": "sums"}]
+    more = [{"id": "a"}, {"exact": "1", "rubric": "Brief?"}, {"pattern": "1", "category": "math"}]
     (question,) = read_pool(log([conversation(1) | each for each in more[::order]])).questions
     assert question.checks == [Check(exact="1", pattern="1")]
-    assert (question.rubric, question.category) == ("Brief?", "sums")
+    assert (question.rubric, question.category, question.temperature) == ("Brief?", "math", 0)
     with pytest.raises(UsageError, match='"exact" differs'):
         read_pool(log([conversation(1) | {"exact": each} for each in "12"]))
 

@@ -33,9 +33,15 @@ def questions_in(request, parquet):
 
 def test_numbers_are_read_as_they_were_typed(questions_in):
     narrow = {"field:p": pyarrow.array([0.1, None, None], pyarrow.float32())}
-    first, second, third = questions_in(question=[*"abc"], exact=[3.0, 2.5, None], **narrow)
-    assert (first.checks[0].exact, first.checks[0].fields) == ("3", {"p": 0.1})
+    first, second, third = questions_in(question=[*"abc"], exact=[0.5, 2.5, None], **narrow)
+    assert (first.checks[0].exact, first.checks[0].fields) == ("0.5", {"p": 0.1})
     assert (second.checks[0].exact, third.checks) == ("2.5", [])
+
+
+def test_a_whole_number_that_may_have_gained_a_point_is_refused(questions_in):
+    with pytest.raises(UsageError, match=r':1: "exact" has 3\.0, .* "3\.0" or "3"'):
+        questions_in(question=[*"ab"], exact=[3.0, None])
+    assert questions_in(question=["a"], exact=[3])[0].checks[0].exact == "3"
 
 
 @pytest.mark.parametrize("heading", ["fields", "checks"])

@@ -66,7 +66,12 @@ _OPENING_YES_OR_NO = re.compile(
 _LABELLED_YES_OR_NO = re.compile(
     r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict\W{1,9}(yes|no)\b", _FLAGS | re.MULTILINE
 )
-_VERDICT = re.compile(r"\bverdict\b", _FLAGS)
+# A second verdict: a label with anything after it, or a yes or no that is called one.
+_ANOTHER_VERDICT = re.compile(
+    r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict[*_]{0,3}:"
+    r"|\bverdict(?: \w{1,9}){0,3}?\W{1,9}(yes|no)\b(?! \w)",
+    _FLAGS | re.MULTILINE,
+)
 _ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
 _YES_OR_NO_ALONE = re.compile(r"\W{0,9}(?:(?:final )?verdict\W{1,9})?(yes|no)\W{0,9}", _FLAGS)
 # The value of a verdict in a user's form. On a line after the form's words, it must stand alone.
@@ -76,8 +81,9 @@ _ANY_VALUE = (
 )
 # The same in other words, such as "so the overall score is 2".
 _VALUE_IN_WORDS = re.compile(
-    r"\b(?:score|rating|grade|result|verdict|winner)\b(?: [a-z]{1,9}){0,3}?[\s*_\"'(\[:=]{1,9}"
-    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)\b",
+    r"\b(?:overall|final|total|revised|corrected|my) (?:score|rating|grade|verdict|winner)"
+    r"(?: [a-z]{1,9}){0,3}?[\s*_\"'(\[:=]{1,9}"
+    r"(-?\d{1,9}+(?:\.\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)\b(?! (?!out)\w)",
     _FLAGS,
 )
 # It ends its clause, which "3-4", "A is worse" and "No faults" do not.
@@ -177,8 +183,7 @@ def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
     )
     found = {match[match.lastindex or 0].lower() for match in matches}
     if matches and not matches[-1][2]:  # In JSON, the reasons may follow the verdict.
-        if _VERDICT.search(prose, matches[-1].end()):
-            return None
+        found |= {word.lower() for word in _ANOTHER_VERDICT.findall(prose, matches[-1].end())}
         found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
         found |= {word.lower() for word in _LABELLED_YES_OR_NO.findall(prose)}
     if found and (opening := _OPENING_YES_OR_NO.match(prose)):

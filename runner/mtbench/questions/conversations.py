@@ -52,7 +52,7 @@ def messages_column(row: dict[str, Any]) -> str | None:
         # Many datasets count their "turns", or repeat one message as "prompt". Any other
         # is a question of its own.
         if _is_list(row[heading]) and (
-            not asked or _is_count(value) or _is_part_of(value, row[heading])
+            not asked or _is_count(asked, value) or _is_part_of(value, row[heading])
         ):
             return heading
     if isinstance(value, str):
@@ -83,11 +83,15 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     if isinstance(completion, str):
         completion = [{"role": "assistant", "content": completion}]
     messages = [_message(each) for each in logged]
-    completed = [_message(each) for each in _list_in(completion, "completion")]
     if not messages or messages[-1]["role"] != "assistant":
-        messages += completed
-    elif heading.lower() == "prompt" or _continues(messages[-1], completed):
+        messages += map(_message, _list_in(completion, "completion"))
+    elif heading.lower() == "prompt":
         raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
+    elif isinstance(completion, list) and _continues(messages, completion):
+        raise ValueError(
+            'its "completion" would continue an assistant\'s message, which cannot be asked. If '
+            "that message is the whole reply, drop the column"
+        )
     # A large log is read mostly for its hashes, so rows without tools take the short way.
     if uses_tools := any(each["role"] == "tool" or "tool_calls" in each for each in messages):
         _match_tool_results(messages)
@@ -123,10 +127,11 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
     )
 
 
-def _continues(last: Message, completion: list[Message]) -> bool:
-    """Rather than repeating that message, as some datasets do."""
-    reply = _as_one(completion[-1:])
-    return bool(reply and reply["content"].strip() != last["content"].strip())
+def _continues(messages: list[Message], completion: list[Any]) -> bool:
+    """Rather than repeating the reply, as some datasets do, with or without its thinking."""
+    said = "".join(each["content"] for each in messages if each["role"] == "assistant")
+    more = "".join(_message(each)["content"] for each in completion[-1:])
+    return not "".join(said.split()).endswith("".join(more.split()))
 
 
 def _by_lower_case(headings: tuple[str, ...]) -> dict[str, str]:
@@ -147,8 +152,9 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list) or _is_columns(value)
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, str) and value.isdigit())
+def _is_count(heading: str, value: Any) -> bool:
+    is_number = isinstance(value, int | float) or (isinstance(value, str) and value.isdigit())
+    return is_number and heading.strip().lower() == "turns"
 
 
 def _is_columns(value: Any) -> bool:

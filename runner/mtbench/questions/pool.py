@@ -229,10 +229,12 @@ def _read_log(
 def _merged(one: Question, other: Question, name: str) -> Question:
     """Two rows of one conversation. The choice must not depend on the file's order either."""
     first, second = sorted([one, other], key=lambda each: repr(replace(each, criteria=[])))
+    placed = second if first.category == reading.NO_CATEGORY != second.category else first
     try:
         return replace(
             with_criteria_of(first, second),
-            category=second.category if first.category == reading.NO_CATEGORY else first.category,
+            category=placed.category,
+            temperature=placed.temperature,
             checks=[_both(*pair) for pair in zip_longest(first.checks, second.checks)],
             references=first.references or second.references,
             rubric=first.rubric or second.rubric,

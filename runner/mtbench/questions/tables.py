@@ -27,7 +27,7 @@ def parquet_rows(path: Path) -> Iterator[Row]:
             batches = file.iter_batches(batch_size=512, use_threads=False)
             float32 = [each.name for each in file.schema_arrow if each.type == pyarrow.float32()]
             rows = chain.from_iterable(map(_rows_of_batch, batches))
-            yield from _as_json(path, _with_plain_numbers(rows, float32), from_table=True)
+            yield from _as_json(path, _with_short_floats(rows, float32), from_table=True)
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         raise UsageError(f"{path} is not a whole Parquet file ({error})") from error
 
@@ -54,7 +54,7 @@ def rows_in_memory(rows: Any) -> Iterator[Row]:
         frame = narwhals.from_native(rows, eager_only=True, pass_through=True)
         if isinstance(frame, narwhals.DataFrame):
             float32 = [name for name, kind in frame.schema.items() if kind == narwhals.Float32]
-            plain = _with_plain_numbers(frame.iter_rows(named=True), float32)
+            plain = _with_short_floats(frame.iter_rows(named=True), float32)
             yield from _as_json(path, plain, from_table=True)
             return
     except (narwhals.exceptions.NarwhalsError, OverflowError, UnicodeDecodeError) as error:
@@ -79,19 +79,14 @@ def _names_a_file(text: str) -> bool:
     return bool(re.fullmatch(r"\S+\.(jsonl?|csv|parquet)", text[:4096], re.IGNORECASE))
 
 
-def _with_plain_numbers(
+def _with_short_floats(
     rows: Iterable[dict[str, Any]], float32: Collection[str]
 ) -> Iterator[dict[str, Any]]:
-    """A column with blanks holds 3 as 3.0, and one of 32 bits holds 0.1 as 0.10000000149."""
+    """A column of 32 bits holds 0.1 as 0.10000000149."""
     import numpy
 
     for row in rows:
-        for name, value in row.items():
-            if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-                row[name] = int(value)
-            elif name in float32 and isinstance(value, float):
-                row[name] = float(str(numpy.float32(value)))
-        yield row
+        yield row | {n: float(str(numpy.float32(row[n]))) for n in float32 if type(row[n]) is float}
 
 
 def _as_json(path: Path, rows: Iterable[dict[str, Any]], *, from_table: bool) -> Iterator[Row]:
@@ -104,9 +99,9 @@ def _as_json(path: Path, rows: Iterable[dict[str, Any]], *, from_table: bool) ->
             yield path, number, UsageError(f"{path}:{number}: this row is not JSON ({error})")
             continue
         # Arrays of numpy's show that a list's row was taken from a table.
-        if b"null" in data and (from_table or any(hasattr(v, "ndim") for v in row.values())):
-            _refuse_null_fields(decoded, f"{path}:{number}")
-            decoded = _without_nulls(decoded)
+        if from_table or any(hasattr(value, "ndim") for value in row.values()):
+            _refuse_unclear_checks(decoded, f"{path}:{number}")
+            decoded = _without_nulls(decoded) if b"null" in data else decoded
         yield path, number, decoded
 
 
@@ -121,18 +116,25 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _refuse_null_fields(row: dict[str, Any], where: str) -> None:
+def _refuse_unclear_checks(row: dict[str, Any], where: str) -> None:
+    """A table makes 3.0 of 3 in a column with blanks, and null of a key that others have."""
     for heading, value in row.items():
-        if not (meaning := column(heading)) or meaning.name not in ("fields", "checks"):
+        if not (meaning := column(heading)) or meaning.name not in ("exact", "fields", "checks"):
             continue
-        if meaning.name == "checks":
-            turns = value if isinstance(value, list) else [value]
-            value = [each.get("fields") for each in turns if isinstance(each, dict)]
-        if _without_nulls(value) != value:
-            raise UsageError(
-                f'{where}: "{heading}" has a null, which in a table may mean that the answer must '
-                "say null, or that the field is not checked. Store that column as JSON text"
-            )
+        for each in value if isinstance(value, list) else [value]:
+            check = each if meaning.name == "checks" else {meaning.name: each}
+            if not isinstance(check, dict):
+                continue
+            if isinstance(exact := check.get("exact"), float) and exact.is_integer():
+                raise UsageError(
+                    f'{where}: "{heading}" has {exact}, which in a table may mean "{exact}" or '
+                    f'"{exact:.0f}". Store that column as text'
+                )
+            if _without_nulls(check.get("fields")) != check.get("fields"):
+                raise UsageError(
+                    f'{where}: "{heading}" has a null, which in a table may mean that the answer '
+                    "must say null, or that the field is not checked. Store it as JSON text"
+                )
 
 
 def _without_nulls(value: Any) -> Any:
