@@ -63,13 +63,15 @@ _VERDICT_OR_BRACKETS = re.compile(r"[vV][eE][rR][dD][iI]|\[\[")
 _OPENING_YES_OR_NO = re.compile(
     r"[\W_]{0,9}(?:\w{1,12}:\W{1,4})?(YES|NO|(?i:yes|no)(?=[.*]{0,3}\n))\b"
 )
+_OPENING_CLAUSE = re.compile(r"[\W_]{0,9}(yes|no),", _FLAGS)
 _LABELLED_YES_OR_NO = re.compile(
     r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict\W{1,9}(yes|no)\b", _FLAGS | re.MULTILINE
 )
 # A second verdict: a label with anything after it, or a yes or no that is called one.
 _ANOTHER_VERDICT = re.compile(
-    r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict[*_]{0,3}:"
-    r"|\bverdict(?: \w{1,9}){0,3}?\W{1,9}(yes|no)\b(?! \w)",
+    r"^[ \t*#_-]{0,9}(?:\w{1,9} )?verdict[*_]{0,3}:|\"verdict\" ?:"
+    r"|\b(?:verdict|correction|conclusion|(?:my|final) answer)"
+    r"(?: \w{1,9}){0,3}?\W{1,9}(yes|no)\b(?! \w)",
     _FLAGS | re.MULTILINE,
 )
 _ANY_YES_OR_NO = re.compile(r"\b(?:YES|NO)\b")
@@ -81,8 +83,8 @@ _ANY_VALUE = (
 )
 # The same in other words, such as "so the overall score is 2".
 _VALUE_IN_WORDS = re.compile(
-    r"\b(?:overall|final|total|revised|corrected|my) (?:score|rating|grade|verdict|winner)"
-    r"(?: [a-z]{1,9}){0,3}?[\s*_\"'(\[:=]{1,9}"
+    r"\b(?:(?:overall|final|total|revised|corrected|my) (?:score|rating|grade|verdict|winner)"
+    r"(?: [a-z]{1,9}){0,3}?(?: -)?|overall\**:)[\s*_\"'(\[:=]{1,9}"
     r"(-?\d{1,9}+(?:\.\d{1,9}+)?+|(?-i:[ABC])|tie|yes|no)\b(?! (?!out)\w)",
     _FLAGS,
 )
@@ -186,6 +188,8 @@ def read_yes_or_no(text: str, alone: bool = False) -> Score | None:
         found |= {word.lower() for word in _ANOTHER_VERDICT.findall(prose, matches[-1].end())}
         found |= {word.lower() for word in _ANY_YES_OR_NO.findall(prose, matches[-1].end())}
         found |= {word.lower() for word in _LABELLED_YES_OR_NO.findall(prose)}
+    if matches and matches[-1][4] and (opening := _OPENING_CLAUSE.match(prose)):
+        found.add(opening[1].lower())  # A last line with no label may be a quotation.
     if found and (opening := _OPENING_YES_OR_NO.match(prose)):
         found.add(opening[1].lower())
     if not found and alone and (bare := _YES_OR_NO_ALONE.fullmatch(prose)):
