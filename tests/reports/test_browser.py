@@ -22,7 +22,8 @@ expect.set_options(timeout=20_000)
 
 
 def table(page, name):
-    return page.locator(f'table[aria-label="{name}"]')
+    """The benchmark's name may stand before its own."""
+    return page.locator(f'table[aria-label$="{name}" i]')
 
 
 def names(page):
@@ -122,7 +123,7 @@ def test_games_read_rightly_from_both_sides(run, visit):
         expect(verdict.locator(".prose")).to_have_text(["Shown first: a", "Shown first: b"])
 
     page = visit(run.page("b"))  # An opponent that `--only` leaves out still shows its answers.
-    table(page, "Win rates").locator('a[href*="show=won"]').click()
+    table(page, "Games").locator('a[href*="show=won"]').click()
     expect(ids(page)).to_have_text(["q3"])
     expect(page.locator("#status")).to_contain_text("b vs a (opponent)")
 

@@ -15,11 +15,11 @@ _CLASSIFIER = "a classifier or reward model"
 _ENCODER = "an embedding model or encoder"
 _ARCHITECTURES = {
     r"Classification|Reward|ForScore|ForRanking|ForMultipleChoice|ForJointSchema": _CLASSIFIER,
-    r"For(MaskedLM|QuestionAnswering|Retrieval|TextEncoding)|Col(BERT|Qwen)": _ENCODER,
+    r"For(MaskedLM|QuestionAnswering|Retrieval|TextEncoding)|Col(BERT|Qwen)|Backbone$": _ENCODER,
     r"^(Whisper|CohereAsr|FireRedASR|FunASR|MossTranscribe)": "a speech recogniser",
 }
 # vLLM takes any other name that ends in "Model" for a model without an output layer.
-_GENERATING = re.compile(r"(Chat|LMHead|ChatGLM|LM|Omni|Audio|Ultravox)Model$")
+_GENERATING = re.compile(r"(Chat|LMHead|ChatGLM|LM|Omni|Audio|Ultravox|Diffusion)Model$")
 _ADAPTER_TASKS = {
     "SEQ_CLS": _CLASSIFIER,
     "TOKEN_CLS": _CLASSIFIER,
