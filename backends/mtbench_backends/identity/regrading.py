@@ -204,16 +204,18 @@ def _oldest_graded(stored: Iterable[CallRow], reader: VerdictReader) -> list[_Gr
         request, reply = call.request, call.reply
         if not reply:
             continue
-        share, messages = reader.share_of_scale(reply, reply), request.messages
+        messages = request.messages
         if all(message["role"] != "assistant" for message in messages):
-            if place < end and share is None:
+            if place >= end:
+                continue
+            if (share := reader.share_of_scale(reply, reply)) is None:
                 unread[digest(messages), request.seed] = place
-            elif place < end and share is not None:
+            else:
                 items.append(_Graded(place, request, reply.text, reply, share))
         elif messages[-2:-1] and messages[-2]["role"] == "assistant":
             # A follow-up holds the judgment, so any judge would repeat it. Begin from the prompt.
             began = unread.pop((digest(messages[:-2]), request.seed), None)
-            if began is not None and share is not None:
+            if began is not None and (share := reader.share_of_scale(reply, reply)) is not None:
                 first = replace(request, messages=messages[:-2], frame=None)
                 items.append(_Graded(began, first, messages[-2]["content"], reply, share))
     return sorted(items, key=lambda item: item.place)[:_READ]

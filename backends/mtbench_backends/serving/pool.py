@@ -47,12 +47,9 @@ class Pool:
         hosts = self._hosts()
         self._scheduler = GpuScheduler(hosts, self._loader, activity, linger)
         self._spec_builder = SpecBuilder(settings, hosts, self._scheduler, activity)
-        self._templates: dict[
-            str, str
-        ] = {}  # By file. One that is edited counts from the next run.
-        engine_settings(
-            settings, ModelSettings(), ""
-        )  # Refuses the run's settings if they are bad.
+        # By file. One that is edited counts from the next run.
+        self._templates: dict[str, str] = {}
+        engine_settings(settings, ModelSettings(), "")  # Refuses the run's, if they are bad.
 
     async def __aenter__(self) -> Self:
         return self

@@ -168,7 +168,7 @@ def _is_only_gated(folder: RunFolder, plan: Plan, candidates: Collection[str]) -
 
     Labels share a plan's gradings, so another label's ranking of the same weights does not count.
     """
-    gradings = [as_gated(g, folder.gate_runs[g.label]) for g in folder.gradings[plan.id]]
+    gradings = _gradings_of(folder, plan)
     own = [
         g for g in gradings if (g.label if g.plan == plan.id else g.opponent_label) == plan.label
     ]
@@ -202,8 +202,7 @@ def by_judge(
     folder: RunFolder, results: list[Result], which: GradingFilter = EVERY_GRADING
 ) -> dict[str, list[Result]]:
     """The same results as each judge graded them, if there are several judges."""
-    gradings = [grading for result in results for grading in folder.gradings[result.plan.id]]
-    accepted = [as_gated(g, folder.gate_runs[g.label]) for g in gradings if which.accepts(g)]
+    accepted = [g for result in results for g in _gradings_of(folder, result.plan, which)]
     judges = dict.fromkeys(grading.judge for grading in accepted if not grading.gated_candidate)
 
     def graded_by(judge: str, result: Result) -> Result:
@@ -261,11 +260,7 @@ def find_asked(
 
 def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
     """A plan's rows, under the latest of the accepted gradings."""
-    gradings = [
-        as_gated(grading, folder.gate_runs[grading.label])
-        for grading in folder.gradings[plan.id]
-        if which.accepts(grading)
-    ]
+    gradings = _gradings_of(folder, plan, which)
     singles = _foremost([grading for grading in gradings if not grading.opponent])
     games = _foremost([grading for grading in gradings if grading.opponent])
     # Games in another mode must not hide the figures of the benchmark's own leaderboard.
@@ -298,6 +293,13 @@ def result_of(folder: RunFolder, plan: Plan, which: GradingFilter) -> Result:
         doubt=doubt_about(folder, plan.id),
         failed=_NOT_CONFIRMED if unconfirmed else unjudged.reason if unjudged else "",
     )
+
+
+def _gradings_of(
+    folder: RunFolder, plan: Plan, which: GradingFilter = EVERY_GRADING
+) -> list[Grading]:
+    stored = filter(which.accepts, folder.gradings[plan.id])
+    return [as_gated(grading, folder.gate_runs[grading.label]) for grading in stored]
 
 
 def _met_own_label(grading: Grading, plan: Plan) -> bool:

@@ -20,17 +20,15 @@ def import_logged(
             f"{LOGGED} means the last reply of each conversation in a chat log, and "
             f"{benchmark.names['questions']} is none; name one with --questions"
         )
-    longest = tokens_of_longest(len(logged_text(each).encode()) for each in benchmark.questions)
+    texts = {question.id: logged_text(question) for question in benchmark.questions}
+    longest = tokens_of_longest(len(text.encode()) for text in texts.values())
     if max_tokens and max_tokens < min(longest, token_limit(benchmark, None)):
         raise UsageError(
             f"the logged replies have up to about {longest:,} tokens, so a model with --max-tokens "
             f"{max_tokens} would lose by being cut off. Leave it out, which allows "
             f"{token_limit(benchmark, None)}"
         )
-    answers = {
-        question.id: StoredAnswer(question.id, label, [[logged_text(question)]], exported=True)
-        for question in benchmark.questions
-    }
+    answers = {id: StoredAnswer(id, label, [[text]], exported=True) for id, text in texts.items()}
     file = AnswerFile(Path(LOGGED), identity_of(answers), answers)
     origin = Origin(LOGGED, command)
     return record_answers(folder, benchmark, file, label, 1, origin, max_tokens=max_tokens)

@@ -36,7 +36,7 @@ _SPELLINGS = {
 }
 _MEANINGS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 _FOR_EACH_TURN = ("question", "reference", "exact", "pattern", "fields")
-_CRITERIA = ("criteria", "criterion")  # Their `turn` is the heading's number, or else 0.
+CRITERIA = ("criteria", "criterion")  # Their `turn` is the heading's number, or else 0.
 _UNCLEAR = ("answer", "expected", "expectedanswer", "expectedoutput", "target", "groundtruth")
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
@@ -60,10 +60,10 @@ def column(heading: str) -> Meaning | None:
     word, turn, field = _parts(heading)
     name = _MEANINGS.get(word)
     if not name and "(" in heading and (bare := column(heading.partition("(")[0])):
-        return bare if bare.name in _CRITERIA else None  # As in "Criterion 2 (optional)".
+        return bare if bare.name in CRITERIA else None  # As in "Criterion 2 (optional)".
     if name is None or (field and name != "fields"):
         return None
-    if name in _CRITERIA:
+    if name in CRITERIA:
         return Meaning(name, turn or 0)
     if turn not in (None, 1) and name not in _FOR_EACH_TURN:
         return None
@@ -100,7 +100,7 @@ def cells_of(row: dict[str, Any]) -> Cells:
     for heading, value in row.items():
         if (meaning := column(heading)) is None or meaning.name == "messages":
             continue
-        if meaning.name in _CRITERIA:
+        if meaning.name in CRITERIA:
             if value not in (None, "") and cells.setdefault(meaning, value) != value:
                 raise ValueError(f'"{heading}" contradicts another key of this row')
             continue

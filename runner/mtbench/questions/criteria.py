@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mtbench.questions.columns import Cells, column
+from mtbench.questions.columns import CRITERIA, Cells, column
 from mtbench.questions.types import Criterion, Question
 
 MAX_CRITERIA = 200  # Of one turn.
@@ -27,7 +27,7 @@ class BadCriteria(ValueError):
 def read_criteria(cells: Cells, turns: int) -> list[list[Criterion]]:
     """A list for each turn, or none."""
     by_turn: list[list[Criterion]] = [[] for _ in range(turns)]
-    for key in sorted(key for key in cells if key.name in ("criteria", "criterion")):
+    for key in sorted(key for key in cells if key.name in CRITERIA):
         listed = _listed(cells[key], whole=key.name == "criterion")
         if any(isinstance(each, list) for each in listed):
             if len(listed) != turns or key.turn:
@@ -93,7 +93,7 @@ def _headings_about_criteria(headings: tuple[str, ...]) -> dict[str, str]:
 
 
 def _is_about_criteria(heading: str) -> bool:
-    return (meaning := column(heading)) is not None and meaning.name.startswith("criteri")
+    return (meaning := column(heading)) is not None and meaning.name in CRITERIA
 
 
 def _listed(value: Any, *, whole: bool) -> list[Any]:

@@ -76,7 +76,7 @@ def read_pool(
         asked = [question for question in every if held_out in (None, question.held_out)]
         notices = [f"Left out: {counted(duplicates, 'duplicate')}."] if duplicates else []
         notices += _on_ignored(ignored)
-        sizes = Counter(chain.from_iterable(map(groups_of, asked)))
+        sizes = sizes_of_groups(asked)
         pool = QuestionPool(asked, len(asked), title, source.path, False, notices, 0, sizes)
     if not pool.questions and held_out:
         raise UsageError(f"{pool.title} marks no question as held out; add a held_out column")
@@ -101,7 +101,11 @@ def drawn(pools: dict[str, QuestionPool], count: int) -> dict[str, QuestionPool]
     }
 
 
-def groups_of(question: Question) -> list[str]:
+def sizes_of_groups(questions: Iterable[Question]) -> Counter[str]:
+    return Counter(chain.from_iterable(map(_groups_of, questions)))
+
+
+def _groups_of(question: Question) -> list[str]:
     criteria = {f"criterion:{each.name}" for listed in question.criteria for each in listed}
     return [f"category:{question.category.casefold()}", *criteria]
 
@@ -170,7 +174,8 @@ def _read_log(
     for read in _usable_rows(source, benchmark, counts):
         question, place = read.question, _place(read.content_hash)
         if held_out not in (None, question.held_out):
-            unmarked.update([place] if held_out else [])
+            if held_out:
+                unmarked.add(place)
             continue
         reply = logged_text(question) if logged_replies else ""
         if logged_replies and not reply.strip():  # It may be only thinking.
@@ -181,7 +186,7 @@ def _read_log(
         if place_of_id.setdefault(question.id, place) != place:
             place_of_id[question.id] = -1
         if question.criteria or place not in seen:  # A row may add a criterion to another.
-            sizes.update(groups_of(question))
+            sizes.update(_groups_of(question))
         if place in seen:
             seen[place] = max(seen[place], len(reply.encode()))
             criteria = kept[place].criteria if place in kept else []

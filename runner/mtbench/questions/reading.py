@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from mtbench.questions.benchmarks import BENCHMARKS, MULTICHALLENGE, MULTICHALLENGE_2025
 from mtbench.questions.checks import read_check
 from mtbench.questions.columns import (
+    CRITERIA,
     Cells,
     Meaning,
     cells_of,
@@ -252,7 +253,7 @@ def _question(cells: Cells, sheet: bool, temperature: float | None) -> Question:
         if not text.strip():
             raise ValueError(f"turn {turn} is empty")
     for key in cells:
-        if key.turn > len(turns) and not key.name.startswith("criteri"):
+        if key.turn > len(turns) and key.name not in CRITERIA:
             raise ValueError(f'there is a "{key.name}" for turn {key.turn}, but no such turn')
     system, rubric = text_of(cells, "system"), text_of(cells, "rubric")
     references = texts_of(cells, "reference")

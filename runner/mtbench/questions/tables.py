@@ -86,7 +86,10 @@ def _with_short_floats(
     import numpy
 
     for row in rows:
-        yield row | {n: float(str(numpy.float32(row[n]))) for n in float32 if type(row[n]) is float}
+        for name in float32:
+            if type(row[name]) is float:
+                row[name] = float(str(numpy.float32(row[name])))
+        yield row
 
 
 def _as_json(path: Path, rows: Iterable[dict[str, Any]], *, from_table: bool) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mtbench.reports.document import Tone
 from mtbench.reports.text import short_weights
 from mtbench.reports.view import View
-from mtbench.statistics.types import SCORES, Lead, Report, drift_on
+from mtbench.statistics.types import SCORES, Lead, ModelSummary, Report, drift_on
 from mtbench.words import some_of
 
 # With this many candidates, the report warns that the best one's score is partly luck.
@@ -56,8 +56,12 @@ def headline_of(view: View, report: Report) -> Headline:
     return headline
 
 
+def _first_ranked(view: View) -> ModelSummary | None:
+    return next((model for model in view.models if view.ranks.get(model.label) == 1), None)
+
+
 def _before_the_gate(headline: Headline, view: View) -> Headline:
-    best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
+    best = _first_ranked(view)
     if best and best.gate == "worse":
         return Headline(f"{best.label} ranks first, but FAILED the gate", headline.detail, "warn")
     return headline
@@ -97,7 +101,7 @@ def _ranking_headline(view: View) -> Headline:
     group = view.group
     if group.lead:
         return _lead_headline(view, group.lead)
-    best = next((model for model in view.models if view.ranks.get(model.label) == 1), None)
+    best = _first_ranked(view)
     if best and (found := view.measure.of(best)):
         others = [model.state for model in view.models if model.label in group.unranked]
         if set(others) == {"dropped"}:

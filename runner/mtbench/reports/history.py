@@ -31,7 +31,7 @@ def gate_headline(entry: HistoryEntry) -> Headline:
         entry.cause if entry.cause.endswith((".", "?")) else f"{entry.cause}." * bool(entry.cause)
     )
     facts = [
-        f"Run on {entry.date[:16].replace('T', ' ')} UTC",
+        f"Run on {_when(entry)} UTC",
         f" with weights {short_weights(entry.weights)}" * bool(entry.weights),
         f" against {_against(entry)}" * bool(entry.baseline),
         f", on {_questions(entry)}" * bool(entry.questions),

@@ -104,7 +104,7 @@ def gated_histories(
     labels = [(rows[0].run.label, rows[0].run.benchmark) for rows in gates]
     labels = [(label, benchmark) for label, benchmark in labels if select.chosen_by(only, label)]
     shown = {label for label, _ in labels}
-    for own in report.benchmarks.values() or [report]:
+    for own in reports_in(report):
         labels += [(n, own.benchmark) for n in own.models | own.held_out if n not in shown]
     gated = [each for each in dict.fromkeys(labels) if folder.gate_runs[each[0]]]
     found = (_history(folder, *each, judge) for each in gated)

@@ -1,11 +1,11 @@
 """The gate's questions: all of each benchmark, or with --detect as many as that drop needs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import chain
 
 from mtbench.grading.mode import Mode
 from mtbench.questions.checks import check_answer
-from mtbench.questions.pool import QuestionPool, drawn, groups_of
+from mtbench.questions.pool import QuestionPool, drawn, sizes_of_groups
 from mtbench.questions.types import Benchmark
 from mtbench.settings import GateSettings
 from mtbench.statistics.gate_rounds import refuse_too_few
@@ -56,7 +56,7 @@ def on_undrawn(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
     """The groups that are large enough for a test, but that the rule will not hear of."""
     names = []
     for pool in pools.values():
-        have = Counter(chain.from_iterable(map(groups_of, pool.questions)))
+        have = sizes_of_groups(pool.questions)
         for group, size in sorted(pool.group_sizes.items()):
             kind, _, name = group.partition(":")
             missed = not have[group] if kind == "category" else mode.by_criteria and have[group] < 2

@@ -48,6 +48,7 @@ from mtbench_backends.errors import Status
 
 # As a share of the scale's top. What is left above it is about the least gain that can be detected.
 SATURATED_FROM = 0.9
+_WORK_REMAINS = {"unfinished", "doubt", "failed"}  # A model's states.
 
 
 def overview(
@@ -124,7 +125,7 @@ def _report_and_scores(
     held_out, more = _summaries_and_scores([r for r in results if r.plan.held_out], gpu_hour_price)
     states = {model.state for model in [*models.values(), *held_out.values()]}
     status = Status.UNSCORABLE if "unscorable" in states else Status.DONE
-    if failed or states & {"unfinished", "doubt", "failed"}:
+    if failed or states & _WORK_REMAINS:
         status = Status.WORK_REMAINS
     absent = [*failed, *rivals.get(False, ()), *_unjudged(scores, models)]
     absent_held_out = [*failed, *rivals.get(True, ()), *_unjudged(more, held_out)]
@@ -149,7 +150,7 @@ def _unjudged(scores: list[GroupScores], models: Summaries) -> list[str]:
     waiting = [
         label for each in scores if each.group.mode == "answers" for label in each.group.labels
     ]
-    return [label for label in waiting if models[label].state in ("unfinished", "doubt", "failed")]
+    return [label for label in waiting if models[label].state in _WORK_REMAINS]
 
 
 def _summaries_and_scores(
