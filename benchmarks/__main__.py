@@ -46,6 +46,7 @@ def main() -> None:
     scope.add_argument("--publish", action="store_true", help="put the tables in the docs")
     scope.add_argument("--only", nargs="+", choices=NAMES, help="run only these contenders")
     parser.add_argument("--repeats", type=int, default=3, help="of timings that the CPU decides")
+    parser.add_argument("--rows", default="", help="of `latency`: only those with this in the name")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}; choose from {', '.join(SUITES)}")
@@ -61,7 +62,7 @@ def main() -> None:
         if "official" in wanted and not os.environ.get("ARENA_HARD_AUTO"):
             wanted.remove("official")
             print("To time Arena-Hard's official scripts, set ARENA_HARD_AUTO to a clone of them.")
-        result = SUITES[name](Options(wanted, arguments.repeats))
+        result = SUITES[name](Options(wanted, arguments.repeats, arguments.rows))
         if arguments.publish:
             publish(*result)
 

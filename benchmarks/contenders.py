@@ -63,6 +63,7 @@ class Tuning:
     concurrency: int = 80  # conversations at once: for each checkpoint, or in all for bare
     processes: int = 1  # the checkpoints are dealt among them
     judge_max_tokens: int | None = None  # the benchmark's own
+    question_order: tuple[int, ...] = ()  # for bare; without it, one checkpoint after another
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ class Arena:
             out=str(self.folder / str(share)),
             concurrency=tuning.concurrency,
             options=work.options,
+            question_order=tuning.question_order,
         )
         return driver_command(contender, job)
 
@@ -172,9 +174,11 @@ def arena(
     provider: str = "openai",
     limits: str = "",
     benchmark: str = MT_BENCH,
+    published: Path | None = None,
 ) -> Iterator[Arena]:
+    lengths = ["--published", str(published)] if published else []
     with (
-        simulator(f"--pace {engine} --lengths {benchmark}") as server,
+        simulator(f"--pace {engine} --lengths {benchmark}", *lengths) as server,
         simulator(f"--judge --pace {judge} --provider {provider} {limits}") as host,
         tempfile.TemporaryDirectory() as scratch,
     ):

@@ -80,8 +80,8 @@ class Server:
 
 
 @contextmanager
-def simulator(options: str) -> Iterator[Server]:
-    command = [sys.executable, "-m", "benchmarks.simulator", *options.split()]
+def simulator(options: str, *more: str) -> Iterator[Server]:
+    command = [sys.executable, "-m", "benchmarks.simulator", *options.split(), *more]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
         assert process.stdout
         try:

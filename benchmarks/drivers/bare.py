@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+from collections.abc import Iterator
 
 import aiohttp
 import orjson
@@ -13,6 +14,7 @@ from benchmarks.drivers.job import (
     CriterionPrompts,
     GamePrompts,
     Job,
+    Json,
     JudgePrompts,
     history_and_turns,
     read_job,
@@ -36,7 +38,10 @@ YES_OR_NO = {
 
 async def run(job: Job) -> int:
     prompts = PROMPTS.get(job.benchmark, GamePrompts)(job)
-    conversations = itertools.product(job.models, read_rows(job.questions))
+    questions = read_rows(job.questions)
+    conversations: Iterator[tuple[str, Json]] = itertools.product(job.models, questions)
+    if job.question_order:
+        conversations = ((model, questions[n]) for n in job.question_order for model in job.models)
     answer_url = f"{job.server}/chat/completions"
     judge_url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
     judged = 0

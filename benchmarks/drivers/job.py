@@ -30,6 +30,7 @@ class Job(NamedTuple):
     out: str
     concurrency: int
     options: dict[str, str]  # for mtbench, where it cannot download the files
+    question_order: tuple[int, ...] = ()  # for the bare client, which asks all models each in turn
 
 
 def read_job() -> Job:

@@ -5,10 +5,12 @@ import asyncio
 import json
 import resource
 from dataclasses import fields
+from pathlib import Path
 
 from benchmarks.simulator import BatchedEngine, Hosted, Instant, Limits, Simulator
 from benchmarks.simulator.pace import Pace
 from benchmarks.simulator.providers import PROVIDERS
+from benchmarks.simulator.published import published_lengths
 from benchmarks.simulator.writing import ANSWER_TOKENS
 
 PACES: dict[str, type[Pace]] = {"instant": Instant, "engine": BatchedEngine, "hosted": Hosted}
@@ -27,6 +29,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--judge", action="store_true", help="every model judges")
     parser.add_argument("--lengths", choices=ANSWER_TOKENS, default="mt-bench", help="of answers")
+    parser.add_argument("--published", type=Path, help="a data folder with answers' lengths")
     parser.add_argument("--flex-refusals", type=float, default=0.0, help="a share, such as 0.3")
     parser.add_argument("--thinking-tokens", type=int, default=0, help="before each reply")
     for limit in fields(Limits):
@@ -42,6 +45,7 @@ def main() -> None:
         pace=PACES[options.pace](),
         judge=options.judge,
         lengths=options.lengths,
+        published=options.published and published_lengths(options.published),
         flex_refusals=options.flex_refusals,
         thinking_tokens=options.thinking_tokens,
         record=False,

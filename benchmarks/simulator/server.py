@@ -63,6 +63,7 @@ class Simulator:
     weights: dict[str, str] = field(default_factory=dict)  # by model name; the default is the name
     quality: dict[str, float] = field(default_factory=dict)  # by weights, from 1 to 10
     lengths: str = "mt-bench"  # of answers: a key of `writing.ANSWER_TOKENS`
+    published: writing.Lengths | None = None  # in place of `lengths`, for the questions in it
     logprobs: bool = True
     # LMDeploy leaves the chosen token out, and OpenAI's newer models may list nothing else.
     top_logprobs: Literal["all", "without chosen", "only chosen"] = "all"
@@ -248,7 +249,9 @@ class Simulator:
             text = writing.judgment(weights, call.messages, body.get("seed"), in_json)
         else:
             quality = self.quality.get(weights) or writing.default_quality(weights)
-            text = writing.answer(weights, quality, call.messages, body.get("seed"), self.lengths)
+            text = writing.answer(
+                weights, quality, call.messages, body.get("seed"), self.lengths, self.published
+            )
             if made := writing.tool_call([t["name"] for t in call.tools], call.messages, text):
                 text = f"<tool_call>{orjson.dumps(made).decode()}</tool_call>"
         wanted = self.thinking_tokens + writing.count_tokens(len(text))

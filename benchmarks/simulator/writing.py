@@ -61,6 +61,7 @@ _TAG_CHARS = 8
 _NORMAL = NormalDist()
 
 Messages = list[tuple[str, str]]  # (role, text)
+Lengths = dict[str, list[list[int]]]  # by a question's first turn: each model's tokens in each turn
 
 
 def count_tokens(chars: int) -> int:
@@ -72,15 +73,25 @@ def default_quality(weights: str) -> float:
 
 
 def answer(
-    weights: str, quality: float, messages: Messages, seed: int | None, lengths: str = "mt-bench"
+    weights: str,
+    quality: float,
+    messages: Messages,
+    seed: int | None,
+    lengths: str = "mt-bench",
+    published: Lengths | None = None,
 ) -> str:
-    asked = _digest(*(text for role, text in messages if role == "user"))
+    turns = [text for role, text in messages if role == "user"]
+    asked = _digest(*turns)
     tag = _digest(weights, asked)[:_TAG_CHARS]
     luck = _digest(weights, str(seed), *(text for _, text in messages))
     # Questions are easy or hard for all weights alike, which is what makes paired tests pay.
     shown = quality + 1.5 * _normal(_share(asked)) + _normal(_share(luck))
     opening = f"{tag} (quality {min(max(shown, 1), 10):.1f}) re:{_topic(_prompt(messages))}"
     tokens = _length(ANSWER_TOKENS[lengths], _share(tag))
+    if published and (models := published.get(turns[0])):
+        # One model for the whole conversation, so that its turns are long or short together.
+        by_turn = models[int(_uniform(weights, turns[0]) * len(models))]
+        tokens = by_turn[min(len(turns), len(by_turn)) - 1]
     return f"{opening} {_prose(luck, tokens, len(opening) + 1)}"
 
 

@@ -10,6 +10,7 @@ from benchmarks.processes import Timing
 class Options:
     contenders: list[str]
     repeats: int
+    rows: str = ""  # only the rows whose name has this in it
 
     def fastest(self, measure: Callable[[], list[Timing]]) -> list[Timing]:
         """The best of each timing. They take turns, so a busy moment does not fall on one alone."""

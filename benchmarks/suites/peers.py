@@ -1,13 +1,19 @@
 """The whole job, by every contender."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
+from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
+from benchmarks.simulator.published import ANSWERS, published_lengths
+from benchmarks.statistics.judgments import DATA
 from benchmarks.suites import Options
 from benchmarks.tables import seconds, table, target
+from benchmarks.work import work_of
 
 # The fastest settings found on two cores.
 MANY_CHECKPOINTS = {
@@ -29,13 +35,21 @@ def latency(options: Options) -> tuple[str, str]:
     """1 and 8 checkpoints, at the speed of real servers."""
 
     def rows() -> Iterator[list[str]]:
-        for work, count, tunings in (
-            ("1 checkpoint", 1, {}),
-            ("8 checkpoints on one server", 8, MANY_CHECKPOINTS),
+        for work, count, tunings, published in (
+            ("1 checkpoint", 1, {}, None),
+            ("8 checkpoints on one server", 8, MANY_CHECKPOINTS, None),
+            ("The same, with real lengths by question", 8, MANY_CHECKPOINTS, DATA),
         ):
+            if options.rows not in work:
+                continue
+            if published:
+                if not (published / ANSWERS).is_dir():
+                    print(f"Skipped a row that needs {published / ANSWERS}.", file=sys.stderr)
+                    continue
+                tunings = tunings | {"bare": Tuning(640, question_order=_longest_first(published))}
             times = {}
             for name in options.contenders:
-                with arena("engine", "hosted") as servers:
+                with arena("engine", "hosted", published=published) as servers:
                     trial = servers.run(name, checkpoints(count), tunings.get(name, Tuning()))
                 times[name] = trial.checked().seconds
             yield _row(work, times, options, _ratio(times, ["bare"], "bare", 1.05))
@@ -71,6 +85,13 @@ def overhead(options: Options) -> tuple[str, str]:
         yield _row("The same again, all cached", times, options, ratio)
 
     return table("Instant replies", _header(options), rows())
+
+
+def _longest_first(data: Path) -> tuple[int, ...]:
+    """The best order, which takes knowing the lengths before any answer is written."""
+    lengths, questions = published_lengths(data), read_rows(work_of(MT_BENCH).questions)
+    tokens = [sum(map(sum, lengths[question["turns"][0]])) for question in questions]
+    return tuple(sorted(range(len(tokens)), key=lambda n: -tokens[n]))
 
 
 def _by_name(names: list[str], timings: list[Timing]) -> dict[str, float]:
