@@ -76,7 +76,7 @@ def _json_scalar(name: str, value: Any) -> Any:
     what = (
         "a number that is too large"
         if isinstance(value, int | float)
-        else "a value that JSON lacks"
+        else "a value that cannot be written as JSON"
     )
     raise ValueError(f"{name} holds {what}")
 
@@ -95,20 +95,35 @@ class CostSettings:
     """Each field is a flag and a config key."""
 
     max_cost: Annotated[
-        Dollars | None, Meta(description="The most dollars that this command may spend.")
+        Dollars | None, Meta(description="The spending limit for this command, in dollars.")
     ] = None
     half_price: Annotated[
         bool,
-        Meta(description="Pay providers half and wait longer: the flex tier, or else batches."),
+        Meta(
+            description="Pay providers half price and wait longer, by using their flex tier or "
+            "else their "
+            "batch API."
+        ),
     ] = False
     batch: Annotated[
-        bool, Meta(description="Pay providers half by sending batches, which may take a day.")
+        bool,
+        Meta(
+            description="Pay providers half price by using their batch API, which may take a day."
+        ),
     ] = False
     submit_only: Annotated[
-        bool, Meta(description="Submit batches and leave. The same command collects them later.")
+        bool,
+        Meta(
+            description="Submit batches and exit. Run the same command later to collect the "
+            "results."
+        ),
     ] = False
     cancel_batches: Annotated[
-        bool, Meta(description="Cancel the folder's pending batches, and keep what they finished.")
+        bool,
+        Meta(
+            description="Cancel the run folder's pending batches, and keep the requests that "
+            "have finished."
+        ),
     ] = False
 
     @property

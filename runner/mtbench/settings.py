@@ -41,7 +41,7 @@ Temperature = Annotated[float, Meta(ge=0, le=2)] | Literal["own"]
 MAX_SAMPLES = 100
 MAX_THINKING_TOKENS = 16_384
 CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
-_WHICH_BENCHMARK = f"Which benchmark: {', '.join(BENCHMARKS)}. Default: mt-bench."
+_WHICH_BENCHMARK = f"The benchmark to run: {', '.join(BENCHMARKS)}. Default: mt-bench."
 SUGGESTED_JUDGES = (
     "MT-Bench's original judge is retired, so there is no default. Current ones include "
     "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
@@ -91,11 +91,15 @@ class RunSettings(QuestionSettings, ServingSettings, CostSettings):
 
     models: Sequence[ModelArgument] = ()
     _: KW_ONLY
-    judge: Annotated[Judges, _help("The judge. Repeat it for several. With none, only answer.")] = (
-        None
-    )
-    out: Annotated[Location, _help("The run folder. Using it again resumes.")] = "mtbench-run"
-    config: Annotated[Location | None, _help("A TOML file of these options.")] = None
+    judge: Annotated[
+        Judges,
+        _help("The judge model. Repeat the flag for several. With no judge, models only answer."),
+    ] = None
+    out: Annotated[
+        Location,
+        _help("The run folder, where results are stored. Use the same one again to resume."),
+    ] = "mtbench-run"
+    config: Annotated[Location | None, _help("A TOML file that sets any of these options.")] = None
     only: Annotated[
         Sequence[str], _help("With no MODEL, judge only the labels that match this glob.")
     ] = ()
@@ -105,70 +109,100 @@ class RunSettings(QuestionSettings, ServingSettings, CostSettings):
         _help(f"{_WHICH_BENCHMARK} Repeat it for several."),
     ] = ()
     mode: Annotated[
-        str | None, _help(f"How to grade: {', '.join(MODES)}. Default: the benchmark's own way.")
+        str | None, _help(f"How to grade: {', '.join(MODES)}. Default: the benchmark's own mode.")
     ] = None
     max_tokens: Annotated[
-        Tokens | None, _help("The cap on each answer. Default: the benchmark's own.")
+        Tokens | None, _help("The token limit for each answer. Default: the benchmark's own.")
     ] = None
     max_thinking_tokens: Annotated[
         int | None,
-        _help(f"More room, for a model that thinks first. Default: {MAX_THINKING_TOKENS}."),
+        _help(
+            "Thinking budget: tokens that a reasoning model gets on top of --max-tokens. Default: "
+            f"{MAX_THINKING_TOKENS}."
+        ),
     ] = None
     system: Annotated[str | None, _help("A system prompt for every candidate.")] = None
     temperature: Annotated[
         Temperature | None,
-        _help("One temperature for all answers, or `own` for each model's own sampling."),
+        _help(
+            "One temperature for all answers, or `own` to use each model's default sampling "
+            "settings."
+        ),
     ] = None
     judge_max_tokens: Annotated[
-        Tokens | None, _help("The cap on each judgment. Default: the benchmark's own.")
+        Tokens | None,
+        _help("The token limit for each reply of the judge. Default: the benchmark's own."),
     ] = None
-    samples: Annotated[int, _count("Answers to each question.", MAX_SAMPLES)] = 1
-    judge_samples: Annotated[int, _count("Judgments of each answer.", MAX_SAMPLES)] = 1
+    samples: Annotated[
+        int, _count("How many answers to sample for each question.", MAX_SAMPLES)
+    ] = 1
+    judge_samples: Annotated[int, _count("How many times to judge each answer.", MAX_SAMPLES)] = 1
 
     baseline: Annotated[
-        ModelArgument | None, _help("Judge every model against this model, or this stored label.")
+        ModelArgument | None,
+        _help("Judge every model against this one: a model, or a label in the run folder."),
     ] = None
     all_pairs: Annotated[bool, _help("Judge every model against every other.")] = False
     best: Annotated[
         Annotated[int, Meta(ge=1)] | None,
-        _help("Find the best N, and stop judging models that are clearly behind."),
+        _help("Find the best N models, and stop judging those that are clearly behind."),
     ] = None
 
     watch: Annotated[bool, _help("Evaluate checkpoints as a trainer saves them.")] = False
-    watch_idle: Annotated[float, _amount("Seconds with no new checkpoint that end a watch.")] = 3600
+    watch_idle: Annotated[
+        float, _amount("Stop --watch after this many seconds with no new checkpoint.")
+    ] = 3600
 
-    gpu_hour_price: Annotated[Dollars | None, _help("Dollars for an hour of one GPU.")] = None
+    gpu_hour_price: Annotated[
+        Dollars | None, _help("The price of one GPU hour in dollars, for reporting costs.")
+    ] = None
 
     # Shorthands for the commonest keys of `model`: plain for candidates, `judge_` for the judge.
-    key_env: Annotated[str | None, _help("The variable that holds the NAME@URL models' key.")] = (
+    key_env: Annotated[
+        str | None, _help("The environment variable that holds the API key for NAME@URL models.")
+    ] = None
+    concurrency: Annotated[
+        int | None, _help("The maximum number of concurrent requests to a server.")
+    ] = None
+    timeout: Annotated[
+        float | None, _help("The timeout in seconds for each attempt at a request.")
+    ] = None
+    wait: Annotated[float | None, _help("Seconds to wait for any server to come up.")] = None
+    judge_key_env: Annotated[
+        str | None, _help("The environment variable that holds the judge's API key.")
+    ] = None
+    judge_concurrency: Annotated[
+        int | None, _help("The maximum number of concurrent requests to the judge.")
+    ] = None
+    judge_rpm: Annotated[int | None, _help("The judge's rate limit, in requests per minute.")] = (
         None
     )
-    concurrency: Annotated[int | None, _help("The most requests in flight to a server.")] = None
-    timeout: Annotated[float | None, _help("Seconds for one attempt at any call.")] = None
-    wait: Annotated[float | None, _help("Seconds to wait for any server to come up.")] = None
-    judge_key_env: Annotated[str | None, _help("The variable that holds the judge's key.")] = None
-    judge_concurrency: Annotated[int | None, _help("The most judge requests in flight.")] = None
-    judge_rpm: Annotated[int | None, _help("The judge's requests a minute.")] = None
-    judge_tpm: Annotated[int | None, _help("The judge's tokens a minute.")] = None
+    judge_tpm: Annotated[int | None, _help("The judge's rate limit, in tokens per minute.")] = None
     judge_effort: Annotated[str | None, _help("The judge's reasoning effort.")] = None
     judge_extra: Annotated[
-        dict[str, Any] | None, _help("More fields for the judge's requests, as JSON.")
+        dict[str, Any] | None, _help("Extra fields for the judge's requests, as JSON.")
     ] = None
     judge_headers: Annotated[
         dict[str, str] | None,
-        _help('More headers for the judge, as JSON. A value such as "$NAME" reads that variable.'),
+        _help(
+            'Extra HTTP headers for the judge, as JSON. A value such as "$NAME" reads that'
+            " environment variable."
+        ),
     ] = None
     judge_price: Annotated[
-        tuple[float, float] | None, _help("The judge's dollars a million input and output tokens.")
+        tuple[float, float] | None,
+        _help("The judge's price, in dollars per million input and output tokens."),
     ] = None
     judge_tensor_parallel: Annotated[
-        Count | None, _help("GPUs for a judge that is a checkpoint. Default: --tensor-parallel.")
+        Count | None,
+        _help("The number of GPUs for a judge that is a checkpoint. Default: --tensor-parallel."),
     ] = None
     judge_vllm_args: Annotated[
-        str | None, _help("That judge's arguments for `vllm serve`, in place of --vllm-args.")
+        str | None,
+        _help("`vllm serve` arguments for a judge that is a checkpoint, in place of --vllm-args."),
     ] = None
     judge_chat_template: Annotated[
-        str | None, _help("A Jinja file with that judge's chat template.")
+        str | None, _help("A Jinja file with the chat template of a judge that is a checkpoint.")
     ] = None
 
     # By a model's label, its name, or the text that it was written as. Not a flag.
@@ -198,40 +232,50 @@ class GateSettings(RunSettings):
 
     COMMAND: ClassVar[str] = "gate"
     NOT_TAKEN: ClassVar[dict[str, str]] = {
-        "tolerance": "it measures a share of games and not points. Use --win-rate-tolerance, "
-        "where 0.05 accepts a win rate of 45%",
+        "tolerance": "it measures a win rate and not a score. Use --win-rate-tolerance, where "
+        "0.05 accepts "
+        "a win rate of 45%",
         **dict.fromkeys(
             ("only", "baseline", "all_pairs", "best", "watch", "watch_idle"),
-            "it plays the two models that you name, the baseline first",
+            "it compares exactly the two models that you name, the baseline first",
         ),
     }
 
     OWN_HELP: ClassVar[dict[str, str]] = {
-        "judge": "The judge. With none, only the questions' checks decide.",
-        "benchmark": f"{_WHICH_BENCHMARK} Repeat it for one decision on several.",
-        "mode": "one-token, pairwise or pass-fail. Default: one-token, if the judge gives "
-        "logprobs; on MultiChallenge, pass-fail.",
+        "judge": "The judge model. With no judge, the gate decides by the questions' checks alone.",
+        "benchmark": f"{_WHICH_BENCHMARK} Repeat the flag to make one decision across several.",
+        "mode": "How to grade: one-token, pairwise or pass-fail. Default: one-token if the judge "
+        "returns logprobs, otherwise pairwise; on MultiChallenge, pass-fail.",
     }
 
     detect: Annotated[
         Annotated[float, Meta(ge=0.001, lt=0.5)] | None,
         _help(
-            "Draw enough questions to catch this drop in win rate or pass rate 80% of the time: "
-            "0.03 is a fall from 50% to 47%."
+            "Sample enough questions to detect this drop in win rate or pass rate 80% of the "
+            "time: 0.03 is a drop from 50% to 47%."
         ),
     ] = None
     win_rate_tolerance: Annotated[
         float,
         Meta(
-            ge=0, lt=0.5, description="A drop that is acceptable: 0.05 accepts a win rate of 45%."
+            ge=0, lt=0.5, description="The largest acceptable drop: 0.05 accepts a win rate of 45%."
         ),
     ] = 0.0
-    allow_missing: Annotated[int, Meta(ge=0, description="Items that may be missing.")] = 0
+    allow_missing: Annotated[
+        int, Meta(ge=0, description="How many answers or verdicts may be missing.")
+    ] = 0
     no_controls: Annotated[
-        bool, _help("Play no control games, for a judge that is asked only about style.")
+        bool,
+        _help(
+            "Skip the control games, which check that the judge can spot an irrelevant answer. "
+            "Use this for a judge that is asked only about style."
+        ),
     ] = False
     accept_longer: Annotated[
-        bool, _help("Let a candidate pass that is longer in over 90% of games.")
+        bool,
+        _help(
+            "Let a candidate pass even if its answer is the longer one in over 90% of comparisons."
+        ),
     ] = False
     markdown: Annotated[Location | None, _help("Write the decision as Markdown.")] = None
     junit: Annotated[Location | None, _help("Write the decision as JUnit XML.")] = None

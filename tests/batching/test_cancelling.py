@@ -169,4 +169,4 @@ def test_the_gate_cancels_with_no_models_or_no_judge(lab, more):
     left_running(lab)
     done = lab.command("gate", *more, "--cancel-batches", "--out", lab.out)
     assert (done.status, states(lab.judge)) == (0, ["cancelled"]), done.err
-    assert done.out.strip() == "Nothing is pending."
+    assert done.out.strip() == "No batches are pending."

@@ -223,7 +223,10 @@ def test_a_rerun_mends_an_answer_that_was_stored_as_thinking(lab, monkeypatch, o
         before = run(lab)
     assert before.thinking == 1
     with_no_model = mtbench.run(**{name: lab.options[name] for name in ("judge", "out")})
-    assert (with_no_model.status, "Run it once more" in with_no_model.problems[0]) == (2, True)
+    assert (with_no_model.status, "Run the model once more" in with_no_model.problems[0]) == (
+        2,
+        True,
+    )
     lab.forget_requests()
     mended = run(lab)
     # The second turn had been shown the wrong first answer, and so had both judgments.

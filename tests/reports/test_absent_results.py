@@ -55,7 +55,7 @@ def test_a_failed_rival_stays_until_it_has_a_whole_result_on_those_questions(lab
     assert "v2 is best" in forms(lab, "--only=v[12]")[0]
 
     lab.run(lab.model("v3"))
-    assert all("v3 is best, beyond noise" in text for text in forms(lab))
+    assert all("v3 is best, by a statistically significant margin" in text for text in forms(lab))
 
 
 def test_a_rival_with_an_earlier_trial_counts_until_the_others_run_without_it(lab):
@@ -106,5 +106,9 @@ def test_choosing_a_judge_does_not_hide_one_that_disagrees(tmp_path, agree):
     both = type("Both", (), {"function": [Reader().function, other.function]})
     graded(tmp_path, questions(12), *models, judge=both)
     report = mtbench.report(tmp_path / "out", judge="reader")
-    claim = "a is best, beyond noise" if agree else "The judges disagree: reader puts a first"
+    claim = (
+        "a is best, by a statistically significant margin"
+        if agree
+        else "The judges disagree: reader puts a first"
+    )
     assert claim in report._repr_html_() and bool(report.by_judge) != agree

@@ -36,13 +36,15 @@ def ids(page):
 
 def test_it_opens_on_the_best_model_and_whether_its_lead_is_real(run, visit):
     page = visit(training(run).page())
-    expect(page.locator(".answer h2")).to_have_text("sft/checkpoint-1000 is best, beyond noise")
+    expect(page.locator(".answer h2")).to_have_text(
+        "sft/checkpoint-1000 is best, by a statistically significant margin"
+    )
     expect(page.locator(".answer .figure strong")).to_have_text("8.00")
 
     run.rate(run.answer("rival"), lambda number, turn: 8 + (-1) ** number - (number == 0))
     page = visit(run.page())
     expect(page.locator(".answer h2")).to_contain_text("is ahead, but within noise")
-    expect(page.locator(".answer")).to_contain_text("cannot tell it from rival")
+    expect(page.locator(".answer")).to_contain_text("cannot separate it from rival")
 
 
 def test_a_dot_leads_to_the_largest_drops_since_the_checkpoint_before(run, visit):

@@ -51,4 +51,4 @@ def test_the_gate_gives_reasons_and_still_decides_without_them(lab):
 
     shutil.rmtree(lab.out / "calls")
     bare = api.compare(lab.out, "a", "b")
-    assert not bare.passed and "No reasons" in bare.advice[0]
+    assert not bare.passed and "reasons cannot be shown" in bare.advice[0]

@@ -101,12 +101,15 @@ def test_an_old_held_out_failure_says_nothing_of_new_weights(lab):
     assert gate(lab, "v2", nightly(lab, "v3")).status == 0
     texts, rows = forms(lab), csv_rows(lab, "label", "held_out")
     weights = rows["nightly", "False"]["weights"].rpartition("#")[2][:12]
-    assert all(f"Here nightly means weights {weights}" in text for text in texts)
+    assert all(f"Here nightly has weights {weights}" in text for text in texts)
     assert outcomes(lab, "label", "held_out") == {
         ("nightly", "False"): "passed",
         ("nightly", "True"): "worse",
     }
-    assert green_claims(lab) == ["nightly passed the gate", "nightly is best, beyond noise"]
+    assert green_claims(lab) == [
+        "nightly passed the gate",
+        "nightly is best, by a statistically significant margin",
+    ]
 
 
 def on_benchmarks(lab, *arguments):

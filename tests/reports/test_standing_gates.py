@@ -149,7 +149,7 @@ def test_a_mistyped_candidate_gives_way_to_the_next_gate_run(lab):
 def test_a_trial_without_a_failed_rival_does_not_forget_it(lab):
     lab.run(lab.model("v1"), lab.model("v2"), unreachable("v3"), "--wait=0.2")
     lab.run(lab.model("v1"), lab.model("v2"), "--limit=4")
-    assert all("No result at all: v3. --only GLOB" in text for text in forms(lab))
+    assert all("No result at all: v3. Use --only GLOB" in text for text in forms(lab))
 
 
 def test_a_gate_runs_address_outlasts_later_runs(lab):

@@ -68,7 +68,7 @@ def test_what_is_missing_is_named_beside_the_score():
 def test_a_dropped_checkpoint_is_marked():
     results = [scored("kept", [5] * 8), scored("gone", [9] * 4 + [None] * 4, dropped=True)]
     text = words(summarise(results))
-    assert "gone (partly judged) 9.00" in text and "kept is the only one" in text
+    assert "gone (partly judged) 9.00" in text and "kept is the only model" in text
 
 
 def test_pairwise_tables_and_the_cache():

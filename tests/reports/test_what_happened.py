@@ -37,7 +37,7 @@ def test_a_whole_run_crowns_its_best(lab):
     )
     assert done.status == 0 and "where these came from" not in done.out
     for text in forms(lab):
-        assert "v3 is best, beyond noise" in text and "Missing" not in text
+        assert "v3 is best, by a statistically significant margin" in text and "Missing" not in text
     assert "where these came from" in forms(lab)[0]
 
 
@@ -62,7 +62,7 @@ def test_nobody_is_best_while_a_rival_has_no_result(lab, fault):
 
     lab.server.models, lab.server.intercept = None, None
     lab.run(lab.model("v3"))
-    assert all("v3 is best, beyond noise" in text for text in forms(lab))
+    assert all("v3 is best, by a statistically significant margin" in text for text in forms(lab))
 
 
 def test_a_mistyped_name_is_forgotten(lab):
@@ -80,7 +80,7 @@ def test_a_second_judges_refusals_are_told(lab):
     assert lab.run(lab.model("v1"), lab.model("v3"), *judges).status == 4
     for text in forms(lab):
         assert "judged by judge2" in text and "the judge gave no verdict" in text
-        assert "judge2 has judged too little to confirm that" in text
+        assert "judge2 has judged too few answers to confirm that" in text
 
 
 def test_the_first_judge_leads_everywhere_and_a_dispute_is_in_the_headline(tmp_path):
@@ -98,7 +98,10 @@ def test_the_first_judge_leads_everywhere_and_a_dispute_is_in_the_headline(tmp_p
 def test_a_report_opens_on_the_gates_latest_decision(lab):
     assert gate(lab, "v1", nightly(lab, "v3")).status == 0
     for text in forms(lab):
-        assert "nightly passed the gate" in text[:80] and "better than base, beyond noise" in text
+        assert (
+            "nightly passed the gate" in text[:80]
+            and "better than base, by a statistically significant margin" in text
+        )
         assert "is best" not in text and "Judging stopped" not in text
 
     done = gate(lab, "v1", nightly(lab, "bad"), "--markdown", lab.home / "gate.md")
@@ -110,7 +113,7 @@ def test_a_report_opens_on_the_gates_latest_decision(lab):
     for text in words(done.out), words(comment), forms(lab)[2]:
         assert "Turn 1" in text and "worst category first" in text
         assert text.count("base answered") == text.count("nightly answered") == 5
-        assert text.count("Assistant A is base and Assistant B is nightly") == 5
+        assert text.count("Assistant A is base, Assistant B is nightly") == 5
 
     assert gate(lab, "v1", nightly(lab, "v1")).status == 2
     for text in forms(lab):
@@ -205,7 +208,7 @@ def test_a_gate_leaves_a_ranking_as_it_was(lab, mode):
 def test_two_models_get_a_win_rate_and_no_ratings(lab):
     lab.run(lab.model("v3"), "--baseline", lab.model("v1"))
     for text in forms(lab):
-        assert "Rating" not in text and re.search(r"It won \d+\.\d% against v1", text)
+        assert "Rating" not in text and re.search(r"It won \d+\.\d% of its games against v1", text)
     row = next(
         r
         for r in csv.DictReader((lab.home / "r.csv").open(encoding="utf-8-sig"))
@@ -261,5 +264,5 @@ def test_only_the_original_judge_s_scores_stand_beside_published_ones(lab, judge
     flags = "--judge", f"{judge}@{lab.judge.url}", "--data-dir", DATA, "--out", lab.out
     done = lab.command("run", lab.model("v1"), *flags)
     assert done.status == 0, done.err
-    caveat = f"These are by {judge}, so they cannot be compared with those."
+    caveat = f"These were judged by {judge}, so they cannot be compared with those."
     assert [caveat in text for text in (words(done.out), *forms(lab))] == [not comparable] * 4

@@ -90,7 +90,9 @@ def test_the_gate_is_costed_with_no_call(lab, paid):
     flags = [f"--{name}={value}" for name, value in paid.items()]
     done = lab.command("gate", lab.model(), lab.model("b"), *flags, "--dry-run")
     assert (done.status, lab.judge.requests, lab.calls()) == (0, [], (0, 0))
-    assert "One-token games on 80 questions catch a fall" in " ".join(done.out.split())
+    assert "80 questions in the one-token mode, the gate detects a drop" in " ".join(
+        done.out.split()
+    )
     assert re.search(r"\d+ to 360", done.out)
 
 

@@ -42,7 +42,7 @@ def test_a_blind_judge_is_refused_before_any_real_game(lab, gate, mode):
     lab.judge.weights["judge"] = "blind"
     done = gate(lab.model("bad"), f"--mode={mode}", "--markdown=gate.md")
     assert done.status == 2
-    assert re.search(r"judge won [\d.]+ of 20 control games, and needs 1[57]", done.err)
+    assert re.search(r"judge was right in [\d.]+ of 20 control games, and needs 1[57]", done.err)
     assert len(controls(lab.judge)) == len(work(lab.judge)) == 40
     assert "control games" in (lab.home / "gate.md").read_text()
     assert not [row for row in rows(lab.out, "results") if row["kind"] == "verdict"]
@@ -57,7 +57,9 @@ def test_controls_enter_no_score_and_a_known_judge_plays_them_once(lab, gate):
     assert (decision["controls"]["won"], decision["controls"]["games"]) == (20, 20)
     assert lab.report().models["good"]["games"] == 2 * decision["questions_judged"]
     lab.forget_requests()
-    assert "won 20 of 20 control games" in " ".join(gate(lab.model("bad"), json=False).out.split())
+    assert "right in 20 of 20 control games" in " ".join(
+        gate(lab.model("bad"), json=False).out.split()
+    )
     assert controls(lab.judge) == []
 
 
@@ -149,7 +151,7 @@ def test_a_padded_model_passes_only_once_its_length_is_accepted(lab, gate):
     assert (done.status, "--accept-longer" in done.err) == (2, True)
     lab.forget_requests()
     done = gate(lab.model("good"), "--accept-longer", json=False)
-    assert (done.status, lab.calls(), "would win" in done.out) == (0, (0, 0), False)
+    assert (done.status, lab.calls(), "it would win" in done.out) == (0, (0, 0), False)
 
 
 @pytest.mark.parametrize("mode", MODES)

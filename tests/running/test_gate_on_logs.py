@@ -53,14 +53,14 @@ def test_a_stored_label_serves_any_draw_that_it_has_answered(lab, gate, log):
     assert gate(lab.model("bad"), "--detect=0.2", baseline="base").status == 1
     assert gate(lab.model("good"), "--detect=0.15", baseline="base").status == 0
     beyond = gate(lab.model("good"), "--detect=0.1", baseline="base")
-    assert beyond.status == 2 and "make the model itself the baseline" in beyond.err
+    assert beyond.status == 2 and "pass the model itself as the baseline" in beyond.err
 
 
 def test_a_pool_that_is_too_small_costs_nothing(lab, gate, log):
     log(400)
     done = gate(lab.model("good"), "--detect=0.03")
     assert (done.status, lab.judge.requests, lab.server.requests) == (2, [], [])
-    assert "needs 2,418 questions with one-token games, or 1,548" in done.err
+    assert "needs 2,418 questions with one-token verdicts, or 1,548" in done.err
     assert "there are 400 in log.jsonl" in done.err and "--detect 0.074" in done.err
     assert gate(lab.model("good"), "--detect=0.074", "--dry-run").status == 0
     enough_if_explained = gate(lab.model("good"), "--detect=0.07")
@@ -152,7 +152,9 @@ def test_checks_alone_leave_out_what_fits_no_context(lab, gate, log):
     log([conversation(number) | {"pattern": "quality"} for number in range(30)])
     too_long(lab, range(2), {"base", "good"})
     done = lab.command("gate", lab.model("base"), lab.model("good"), f"--questions={lab.questions}")
-    assert done.status == 0 and "Too long to test: 2 items" in " ".join(done.out.split())
+    assert done.status == 0 and "too long for a model's context: 2 items" in " ".join(
+        done.out.split()
+    )
 
 
 @pytest.mark.parametrize("judge", [True, False])
@@ -192,9 +194,9 @@ def test_a_broken_model_stops_answering_and_a_rerun_asks_nothing(lab, large):
     assert len(answered(lab, "bad")) < 400
     report = lab.report()
     assert (report.status, report.models["bad"]["state"]) == (0, "dropped")
-    assert "the gate had decided" in " ".join(lab.command("report", lab.out).out.split())
+    assert "the gate had already decided" in " ".join(lab.command("report", lab.out).out.split())
     judging = lab.command("run", f"--judge=judge@{lab.judge.url}", f"--out={lab.out}", "--only=bad")
-    assert judging.status == 2 and "Name the model" in judging.err
+    assert judging.status == 2 and "Pass the model" in judging.err
     lab.forget_requests()
     assert large("bad").json["tests"] == done.json["tests"]
     assert lab.calls() == (0, 0)
@@ -299,7 +301,7 @@ def test_checks_alone_decide_with_no_judge(lab):
     unchecked = gate(lab.model("base"), "good")
     assert (unchecked.status, lab.calls()) == (2, (0, 0)) and "has no checks" in unchecked.err
     write("yes")
-    assert "checks alone decide" in gate(lab.model("base"), "good", "--dry-run").out
+    assert "decides by the checks" in gate(lab.model("base"), "good", "--dry-run").out
     passed = gate(lab.model("base"), "good", "--json")
     assert (passed.status, passed.json["mode"], passed.json["win_rate"]) == (0, "checks", None)
     assert "nothing grades the 1 question with no checks" in passed.json["advice"][0]

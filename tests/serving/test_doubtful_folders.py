@@ -75,7 +75,7 @@ def test_watched_runs_cannot_share_a_label(lab, machine):
     runs = [save_run(lab.home / team / "sft", team) for team in "AB"]
     done = lab.run(*runs, "--watch", "--watch-idle=0")
     assert (done.status, lab.calls()[1]) == (2, 16)
-    assert "another model is labelled sft/checkpoint-1" in done.err
+    assert "two models are labelled sft/checkpoint-1" in done.err
 
 
 def test_a_watched_baseline_does_not_play_itself(lab, machine):

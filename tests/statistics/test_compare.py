@@ -72,7 +72,7 @@ def test_checks_gate_beside_a_score_and_alone():
     a, b = answers("a", row=fields(0)), answers("b", row=fields(40))
     assert failed(compare(a, b)) == failed(judged)
     assert compare(a, b, tolerance=0.25).passed
-    with pytest.raises(UsageError, match="is a share"):
+    with pytest.raises(UsageError, match="a fraction"):
         compare(a, b, tolerance=5)
 
 
@@ -89,10 +89,16 @@ def test_pairwise_results_gate_directly_or_through_a_baseline():
     ("other", "message"),
     [
         (scored("b", EQUAL, judge="kind"), r"judge \(judge against kind\)"),
-        (scored("b", EQUAL, served_as=lambda n: "v2"), "two judges .* name v1, v2"),
-        (scored("b", EQUAL, served_as=lambda n: f"v{n // 99}"), "two judges .* name v0, v1"),
-        (scored("b", EQUAL, settings={"max_tokens": 9}, row=cut), "cap of 9 tokens cut 1 answer "),
-        (scored("b", EQUAL, protocol=PROTOCOL | {"max_tokens": "9"}, row=cut), "good had 1024"),
+        (scored("b", EQUAL, served_as=lambda n: "v2"), "two judges .* came from v1, v2"),
+        (scored("b", EQUAL, served_as=lambda n: f"v{n // 99}"), "two judges .* came from v0, v1"),
+        (
+            scored("b", EQUAL, settings={"max_tokens": 9}, row=cut),
+            "limit of 9 tokens truncated 1 answer ",
+        ),
+        (
+            scored("b", EQUAL, protocol=PROTOCOL | {"max_tokens": "9"}, row=cut),
+            "good had a limit of 1024",
+        ),
         (scored("b", EQUAL, weights="good"), "the same weights"),
         (replace(scored("b", EQUAL), failed="no such folder"), "no such folder"),
         (scored("b", EQUAL, identity="good", protocol=PROTOCOL | {"questions": "x"}), "questions"),
@@ -136,16 +142,16 @@ def test_token_limits_that_cut_nothing_are_accepted_and_every_difference_is_name
     higher = PROTOCOL | {"max_tokens": "4096"}
     b = scored("b", EQUAL, protocol=higher, settings={"system": "Two."}, row=cut)
     assert compare(a, b).differences == [
-        "Both have a system prompt, but not the same.",
+        "Both have a system prompt, but with different values.",
         "Only a has temperature 0.6.",
-        "a has a cap of 1024 tokens, and b has a cap of 4096 tokens.",
+        "a has a limit of 1024 tokens, and b has a limit of 4096 tokens.",
     ]
 
 
 def test_a_model_out_of_tokens_fails_and_lets_no_other_pass():
     thinker = scored("thinker", [1] * 160, row=lambda n: {"empty": True, "truncated": True})
-    assert "lack of room" in compare(GOOD, thinker).advice[0]
-    with pytest.raises(UsageError, match="lack of room"):
+    assert "thinking used up the token limit" in compare(GOOD, thinker).advice[0]
+    with pytest.raises(UsageError, match="thinking used up the token limit"):
         compare(thinker, GOOD)
 
 

@@ -87,4 +87,4 @@ def test_a_later_run_against_another_baseline_keeps_the_stock_figures():
     (group,) = report.groups
     assert (group.baseline, group.ranking) == (stock, ["a", "b"])
     assert [report.models[label].benchmark_win_rate for label in "abc"] == [0.75, 0.25, None]
-    assert group.unranked == {"c": f"it has not played {stock}"}
+    assert group.unranked == {"c": f"it has not been compared with {stock}"}

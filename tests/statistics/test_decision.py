@@ -88,7 +88,7 @@ def test_a_tolerated_drop_passes():
     assert not gate(simulated(-1.2)).passed
     assert gate(simulated(-1.2), tolerance=0.3).passed
     assert not gate(simulated(-4), tolerance=0.3).passed
-    with pytest.raises(UsageError, match="is a share"):
+    with pytest.raises(UsageError, match="a fraction"):
         gate(simulated(), tolerance=5)
 
 
@@ -126,7 +126,7 @@ def test_every_test_agrees_with_its_printed_interval(seed):
 def test_a_pass_says_how_much_worse_the_candidate_could_be():
     decision = gate(simulated())
     gap = 100 * (0.5 - decision.win_rate.interval[0])
-    assert gap > 5 and outcome_of(decision).endswith(f"be {gap:.1f} points of win rate worse.")
+    assert gap > 5 and outcome_of(decision).endswith(f"by up to {gap:.1f} points of win rate.")
     assert gate(simulated(change=lambda n, share: "t")).win_rate.interval[0] < 0.49
 
 
@@ -149,7 +149,9 @@ def test_a_category_with_no_verdicts_is_named_and_allows_no_early_pass():
 
 
 def test_a_model_that_is_nearly_always_longer_does_not_pass_unless_that_is_accepted():
-    with pytest.raises(UsageError, match=r"longer than base in \d+% of games.*--accept-longer"):
+    with pytest.raises(
+        UsageError, match=r"longer than that of base in \d+% of games.*--accept-longer"
+    ):
         gate(simulated(-2.5, longer=3))
     accepted = gate(simulated(-2.5, longer=3), accept_longer=True)
     assert accepted.passed and accepted.controlled_win_rate is None
@@ -191,7 +193,7 @@ def test_a_terser_model_is_told_why_it_failed():
     decision = gate(simulated(longer=0.65))
     assert failed(decision) == ["win_rate"] and decision.length_explains
     assert decision.length_change == pytest.approx(-0.3, abs=0.05)
-    assert "being terser may be all" in decision.advice[0]
+    assert "only because its answers are shorter" in decision.advice[0]
 
 
 @pytest.mark.parametrize("flag", ["empty", "truncated"])
@@ -227,7 +229,7 @@ def test_nor_are_rounds_that_stopped_before_the_result_was_clear():
 def test_a_judge_that_lost_its_control_games_decides_nothing():
     won = Controls(won=17, games=20, needed=17)
     assert gate(simulated(1), controls=won).controls == won
-    with pytest.raises(UsageError, match="judge won 10 of 20 control games"):
+    with pytest.raises(UsageError, match="judge was right in 10 of 20 control games"):
         gate(simulated(1), controls=Controls(won=10, games=20, needed=17))
     with pytest.raises(Unavailable, match="no verdict yet on 7 of 20 control games"):
         gate(simulated(1), controls=Controls(won=10, games=20, needed=17, unanswered=7))

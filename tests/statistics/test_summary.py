@@ -79,7 +79,9 @@ def test_other_protocols_and_held_out_questions_stand_apart():
     report = summarise([scored("a", [5] * 4), scored("b", [9] * 4, judge="kind"), held_out])
     assert [(group.labels, group.lead) for group in report.groups] == [([n], None) for n in "aba"]
     assert (report.models["a"].score, report.held_out["a"].score) == (5, 2)
-    assert any("cannot be compared, by: judge" in line for line in report.advice)
+    assert any(
+        "cannot be compared, because they differ in: judge" in line for line in report.advice
+    )
     rows = [(row["label"], row["held_out"], row["group"], row["score"]) for row in report.rows()]
     assert rows == [("a", False, 1, 5), ("b", False, 2, 9), ("a", True, 3, 2)]
 
@@ -96,7 +98,7 @@ def test_two_judges_behind_one_name_share_no_ranking():
     lenient = scored("b", [9] * 8, served_as=lambda index: "v2")
     report = summarise([scored("a", [5] * 8), lenient, scored("c", [4] * 8)])
     assert [group.ranking for group in report.groups] == [["a", "c"], ["b"]]
-    assert "by: model behind the judge's name" in report.advice[-1]
+    assert "differ in: model behind the judge's name" in report.advice[-1]
 
 
 def test_a_label_whose_last_run_failed_is_never_complete_or_best():
@@ -125,7 +127,10 @@ def test_a_model_out_of_tokens_makes_no_rival_best():
     plain = [scored("a", noisy(7, 1)), scored("b", noisy(4, 2))]
     report = summarise([*plain, scored("thinker", [1] * 160, row=row)])
     (group,) = report.groups
-    assert report.models["thinker"].out_of_room and "lack of room" in group.unranked["thinker"]
+    assert (
+        report.models["thinker"].out_of_room
+        and "thinking used up the token limit" in group.unranked["thinker"]
+    )
     assert (group.lead.beyond_noise, group.lead.unmeasured) == (False, ["thinker"])
 
 
@@ -155,12 +160,12 @@ def test_models_with_their_own_settings_stand_together_and_say_where_they_came_f
         date="1970-01-01T00:00:00+00:00",
         system="Be brief.",
         engine="vLLM",
-        settings=["a cap of 4096 tokens", "a system prompt"],
+        settings=["a limit of 4096 tokens", "a system prompt"],
     )
 
 
 def test_a_new_mode_needs_only_its_row(monkeypatch):
-    passing = Mode(name="pass-fail", players=1, judge_prompts=list, read=lambda reply: None)
+    passing = Mode(name="a-new-mode", players=1, judge_prompts=list, read=lambda reply: None)
     monkeypatch.setitem(MODES, passing.name, passing)
     good = scored("good", [1, 1, 1, 0] * 40, mode=passing.name)
     bad = scored("bad", [1, 1, 1, 0, 1, 0, 1, 0] * 20, mode=passing.name)

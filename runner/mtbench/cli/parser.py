@@ -19,8 +19,14 @@ _MODELS = """a model is written as:
   FILE.jsonl              another tool's answers, to be judged only
   logged                  the replies in the chat log that --questions names
   LABEL=MODEL#REV         with its name in results, and a stated revision"""
-_RUN_STATUSES = "exit status: 0 done, 2 wrong usage, key or file, 3 work remains, 4 unscorable"
-_GATE_STATUSES = "exit status: 0 pass, 1 worse, 2 cannot compare, 3 run it again"
+_RUN_STATUSES = (
+    "exit status: 0 done, 2 bad usage, API key or file, 3 work remains (run it again),\n  4 some "
+    "items cannot be scored"
+)
+_GATE_STATUSES = (
+    "exit status: 0 passed, 1 the candidate is worse, 2 the models cannot be compared,\n  3 no "
+    "decision yet (run it again)"
+)
 
 # The first flag of each section of `run --help`.
 _SECTIONS = {
@@ -41,7 +47,8 @@ _JSON = "Print one JSON document on standard output."
 @dataclass(frozen=True, kw_only=True)
 class _Output:
     dry_run: Annotated[
-        bool, Meta(description="List the calls still to make and their cost, and spend nothing.")
+        bool,
+        Meta(description="Estimate the remaining calls and their cost, without spending anything."),
     ] = False
     json: Annotated[bool, Meta(description=_JSON)] = False
 
@@ -66,7 +73,7 @@ class _Once(argparse.Action):
         self, parser: argparse.ArgumentParser, given: Any, value: Any, flag: str | None = None
     ) -> None:
         if getattr(given, self.dest, value) != value:
-            parser.error(f"{flag} is given twice, and this command takes one")
+            parser.error(f"{flag} is given twice, and this command takes only one")
         setattr(given, self.dest, value)
 
 
@@ -119,7 +126,9 @@ def parse_leniently(arguments: list[str]) -> tuple[type[RunSettings], dict[str, 
 
 
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
-    top = _Parser(prog="mtbench", description="Run MT-Bench, Arena-Hard and AlpacaEval.")
+    top = _Parser(
+        prog="mtbench", description="Run MT-Bench, Arena-Hard, AlpacaEval and MultiChallenge."
+    )
     top.add_argument("--version", action="version", version=f"mtbench {VERSION}")
     listing = top.add_subparsers(dest="command", metavar="COMMAND")
     top.set_defaults(command=None)
@@ -136,17 +145,27 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     def reading(name: str, summary: str, *, only: bool = True) -> argparse.ArgumentParser:
         parser = command(name, summary)
         parser.add_argument("folder", metavar="DIR", help="The run folder.")
-        parser.add_argument("--judge", action=_Once, help="Which judge, where there are several.")
         parser.add_argument(
-            "--benchmark", action=_Once, metavar="NAME", help="Which, where there are several."
+            "--judge", action=_Once, help="The judge to use, if the folder has several."
+        )
+        parser.add_argument(
+            "--benchmark",
+            action=_Once,
+            metavar="NAME",
+            help="The benchmark to use, if the folder has several.",
         )
         if only:
-            parser.add_argument("--only", action="append", metavar="GLOB", help="Which labels.")
+            parser.add_argument(
+                "--only",
+                action="append",
+                metavar="GLOB",
+                help="Include only the labels that match this glob.",
+            )
         return parser
 
     run = command(
         "run",
-        "Answer and judge. With no MODEL, judge the answers in the run folder.",
+        "Generate answers and judge them. With no MODEL, judge the answers in the run folder.",
         usage="mtbench run [MODEL ...] [--judge MODEL] [--out DIR] [options]",
         epilog=f"{_MODELS}\n\n{_RUN_STATUSES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -156,7 +175,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
 
     gate = command(
         "gate",
-        "Answer, judge and decide: is CANDIDATE worse than BASELINE? Exits 1 if so.",
+        "Generate answers, judge them and decide: is CANDIDATE worse than BASELINE? Exits 1 if so.",
         usage="mtbench gate BASELINE CANDIDATE [--judge MODEL] [--out DIR] [options]",
         epilog=f"{_MODELS}\n\n{_GATE_STATUSES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -168,22 +187,50 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     for name in GateCommand.NOT_TAKEN:  # So that the refusal can say why.
         gate.add_argument(f"--{name.replace('_', '-')}", nargs="?", help=argparse.SUPPRESS)
 
-    add = reading("report", "Show a finished or unfinished run, with no model call.").add_argument
-    add("--html", metavar="FILE", help="Write the report as one page that opens offline.")
+    add = reading(
+        "report", "Show the results of a finished or unfinished run, without calling any model."
+    ).add_argument
+    add("--html", metavar="FILE", help="Write the report as one HTML page that opens offline.")
     add("--markdown", metavar="FILE", help="Write the report as Markdown.")
-    add("--history", metavar="LABEL", help="List one label's nights.")
-    add("--csv", metavar="FILE", help="Write one row for each model.")
-    add("--items-csv", metavar="FILE", help="Write one row for each item.")
-    add("--text", action="store_true", help="Give those rows their questions, answers and reasons.")
+    add("--history", metavar="LABEL", help="List one label's past results and gate runs.")
+    add("--csv", metavar="FILE", help="Write a CSV with one row for each model.")
+    add(
+        "--items-csv",
+        metavar="FILE",
+        help="Write a CSV with one row for each item (question, turn and sample).",
+    )
+    add(
+        "--text",
+        action="store_true",
+        help="Add the questions, answers and judge's reasons to --items-csv.",
+    )
     add("--tensorboard", metavar="DIR", help="Write scores by step for TensorBoard.")
     add("--wandb", metavar="PROJECT", help="Send scores by step to Weights & Biases.")
-    add("--gpu-hour-price", type=float, metavar="X", help="Dollars for an hour of one GPU.")
+    add("--gpu-hour-price", type=float, metavar="X", help="The price of one GPU hour in dollars.")
 
-    add = reading("compare", "Is B worse than A? Exits 1 if so.", only=False).add_argument
-    add("a", metavar="A", help="The baseline: LABEL, LABEL~1 (its result before) or DIR:LABEL.")
-    add("b", metavar="B", help="The result under test.")
-    add("--tolerance", type=float, metavar="X", help="A drop that is acceptable. Default: 0.")
-    add("--allow-missing", type=int, metavar="N", help="Items that may be missing. Default: 0.")
+    add = reading(
+        "compare", "Compare two stored results: is B worse than A? Exits 1 if so.", only=False
+    ).add_argument
+    add(
+        "a",
+        metavar="A",
+        help="The baseline: LABEL, LABEL~1 (its previous result) or DIR:LABEL (in another run "
+        "folder).",
+    )
+    add("b", metavar="B", help="The result to test, written in the same way.")
+    add(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="The largest acceptable drop, in points of score or as a fraction for rates. "
+        "Default: 0.",
+    )
+    add(
+        "--allow-missing",
+        type=int,
+        metavar="N",
+        help="How many answers or verdicts may be missing. Default: 0.",
+    )
     add("--held-out", action="store_true", help="Compare on the held-out questions.")
     add("--markdown", metavar="FILE", help="Write the comparison as Markdown.")
     add("--junit", metavar="FILE", help="Write the comparison as JUnit XML.")
@@ -196,35 +243,57 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, _Parser]]:
     add = reading("agreement", "Measure a judge against human votes or another judge.").add_argument
     add("votes", metavar="VOTES", help="A file of votes, or a second judge in DIR.")
 
-    add = reading("sheet", "Write a blind sheet for people's own votes.").add_argument
+    add = reading(
+        "sheet", "Write a CSV for human voting, with the models' names hidden."
+    ).add_argument
     add("--to", required=True, metavar="FILE", help="The CSV to write.")
     add(
         "--ratings",
         action="store_true",
-        help="Ask for ratings on the judge's scale, and not for games.",
+        help="Ask for ratings on the judge's scale, instead of a choice between two answers.",
     )
-    add("--limit", type=int, metavar="N", help="The most rows.")
+    add("--limit", type=int, metavar="N", help="The maximum number of rows.")
 
-    add = command("import", "Read FastChat's, Arena-Hard's or AlpacaEval's files.").add_argument
+    add = command(
+        "import", "Import FastChat's, Arena-Hard's or AlpacaEval's files into a run folder."
+    ).add_argument
     add("files", nargs="+", metavar="FILE", help="Answers, judgments, or a folder of them.")
     add("--out", required=True, metavar="DIR", help="The run folder.")
-    add("--reparse", action="store_true", help="Read each verdict again, with our parser.")
-    add("--judge", action=_Once, help="A label for the files' judge.")
-    add("--baseline", action=_Once, metavar="NAME", help="The opponent in games that name none.")
+    add(
+        "--reparse",
+        action="store_true",
+        help="Parse each verdict from the judge's text, instead of using the files' scores.",
+    )
+    add("--judge", action=_Once, help="A label for the judge that made these judgments.")
+    add(
+        "--baseline",
+        action=_Once,
+        metavar="NAME",
+        help="The opponent, for pairwise judgments that do not name one.",
+    )
     add(
         "--questions",
         action=_Once,
         metavar="FILE",
-        help="Their questions, if not the official ones.",
+        help="The files' questions, if they are not the official ones.",
     )
-    add("--benchmark", action=_Once, metavar="NAME", help="Their benchmark. Default: mt-bench.")
+    add(
+        "--benchmark", action=_Once, metavar="NAME", help="The files' benchmark. Default: mt-bench."
+    )
     add("--data-dir", metavar="DIR", help="Where the benchmark's files are kept.")
 
-    add = reading("export", "Write the files of the benchmark's own tool.").add_argument
-    add("--to", metavar="DIR", help="Where. Default: a folder in the run folder.")
+    add = reading(
+        "export", "Export results in the format of the benchmark's own tool."
+    ).add_argument
+    add("--to", metavar="DIR", help="The folder to write. Default: a folder inside the run folder.")
 
-    add = command("fetch", "Download the benchmark's files now.").add_argument
-    add("--benchmark", action="append", metavar="NAME", help="Which. Default: mt-bench.")
+    add = command("fetch", "Download the benchmark's files ahead of a run.").add_argument
+    add(
+        "--benchmark",
+        action="append",
+        metavar="NAME",
+        help="The benchmark to download. Default: mt-bench.",
+    )
     add("--data-dir", metavar="DIR", help="Where to keep them. Default: the user's cache folder.")
     return top, commands
 
@@ -233,7 +302,9 @@ def _json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        raise argparse.ArgumentTypeError("this is not JSON that a request can hold") from None
+        raise argparse.ArgumentTypeError(
+            "this is not valid JSON, or is nested too deeply"
+        ) from None
 
 
 _TEMPLATES = ("chat_template", "judge_chat_template")

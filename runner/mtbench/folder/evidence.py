@@ -50,7 +50,7 @@ class Judgment(Struct, frozen=True):
     def outcome(self) -> str:
         if self.winner:
             verb = {"model": "beat", "tie": "tied with", "opponent": "lost to"}[self.winner]
-            share = "" if self.share is None else f" ({self.share:.0%} of the game)"
+            share = "" if self.share is None else f" (judge's preference for it: {self.share:.0%})"
             return f"{verb} {self.opponent}{share}"
         if self.met:
             return f"met {sum(self.met)} of {len(self.met)} criteria"

@@ -38,9 +38,9 @@ _SETTINGS_IN_WORDS = {
     "effort": "reasoning effort {}",
     "extra": "extra request fields ({})",
     "chat_template_kwargs": "chat template arguments ({})",
-    "max_tokens": "a cap of {} tokens",
+    "max_tokens": "a limit of {} tokens",
     "temperature": "temperature {}",
-    "max_thinking_tokens": "{} tokens for thinking",
+    "max_thinking_tokens": "a thinking budget of {} tokens",
 }
 
 

@@ -41,12 +41,12 @@ def _ratings(found: Closeness) -> Table:
     rows = [
         ["Compared", f"{found.compared:,}"],
         ["Within one point", f"{found.within_one:.1%}"],
-        ["Mean distance", f"{found.distance:.2f}"],
+        ["Mean absolute difference", f"{found.distance:.2f}"],
         ["Correlation", number(found.correlation, ".2f")],
     ]
     if found.bias is not None:
-        rows.append(["The judge rates higher by", f"{found.bias:+.2f}"])
-        rows.append(["Its 95% interval", span(found.interval, "+.2f")])
+        rows.append(["Mean difference (judge minus others)", f"{found.bias:+.2f}"])
+        rows.append(["95% interval of that difference", span(found.interval, "+.2f")])
     return table_of(["Ratings", "Value"], rows)
 
 
@@ -73,20 +73,27 @@ def _in_words(item: Disagreement, value: float) -> str:
 
 
 def _notes(agreement: Agreement) -> list[str]:
-    notes = ["Chance alone gives 50% without ties."] if agreement.tallies else []
+    notes = (
+        ["Without ties, random verdicts would agree 50% of the time."] if agreement.tallies else []
+    )
     if agreement.yes_rates:
         ours, theirs = agreement.yes_rates
         notes = [
-            f"The judge says yes to {ours:.1%} and the others to {theirs:.1%}, so chance alone "
-            f"gives {ours * theirs + (1 - ours) * (1 - theirs):.1%}."
+            f"The judge says yes to {ours:.1%} of criteria and the others to {theirs:.1%}, so "
+            f"random verdicts would agree {ours * theirs + (1 - ours) * (1 - theirs):.1%} of the "
+            "time."
         ]
     notes.append(f"Read {counted(agreement.votes, 'vote')}.")
     if agreement.unmatched:
         notes.append(f"The judge has no verdict for {agreement.unmatched:,} of them.")
     if agreement.unknown_models:
-        notes.append(f"It has none at all for {some_of(agreement.unknown_models, 6)}.")
+        notes.append(
+            f"The judge has no verdicts for these models: {some_of(agreement.unknown_models, 6)}."
+        )
     if agreement.authors_left_out:
-        notes.append(f"Left out {agreement.authors_left_out:,} more by voters named author_*.")
+        notes.append(
+            f"Left out {agreement.authors_left_out:,} more votes, by voters named author_*."
+        )
     if agreement.disagreements:
         notes.append("`mtbench show DIR QUESTION LABEL` gives the judge's reasons.")
     return notes

@@ -113,7 +113,7 @@ def _by_category_and_turn(decision: Decision) -> Table | None:
         ),
         *(Column(f"Turn {t}", [cell(n, t) for n in rows]) for t in turns[:10] * (len(turns) > 1)),
         Column("All turns", [cell(name, 0) for name in rows]),
-        title=f"The win rate of {decision.b} (and its games), worst category first",
+        title=f"Win rate of {decision.b}, worst category first (number of games in brackets)",
     )
 
 
@@ -129,23 +129,23 @@ def test_in_words(test: Test, main: Test) -> str:
 
 def notes_of(comparison: Comparison) -> list[str]:
     main, *others = comparison.tests
-    method = f"Paired on {counted(main.questions, 'question')}"
+    method = f"Both models are compared on the same {counted(main.questions, 'question')}"
     method += (
         f", with a tolerance of {points(main, main.tolerance)} points." if main.tolerance else "."
     )
     method += (
-        " The smallest drop that this test would reliably catch is "
-        f"{points(main, main.detectable)} points. Intervals are {main.confidence:.0%}"
+        " The smallest drop that this test detects 80% of the time is "
+        f"{points(main, main.detectable)} points. The confidence level is {main.confidence:.0%}"
     )
     method += (
         f" for the first test and {100 * others[0].confidence:.4g}% for the rest."
         if others
         else "."
     )
-    left_out = f"Left out of both sides: {counted(comparison.missing, 'missing item')}."
+    left_out = f"Left out for both models: {counted(comparison.missing, 'item')} with no result."
     if isinstance(comparison, Decision) and comparison.judge:
         method = _judging_in_words(comparison)
-    differences = [f"They differ in more than weights: {way}" for way in comparison.differences]
+    differences = [f"The models' settings also differ. {way}" for way in comparison.differences]
     return [method, *([left_out] if comparison.missing else []), *differences, *comparison.advice]
 
 
@@ -153,29 +153,44 @@ def _judging_in_words(decision: Decision) -> str:
     main, controls = decision.tests[0], decision.controls
     played = f"on {decision.questions_judged:,} of {counted(decision.questions, 'question')}."
     if rate := decision.win_rate:
-        kind = "One-token verdicts" if decision.mode == "one-token" else "Explained games"
-        words = f"{kind}, in both orders, {played} {decision.b} won {rate.value:.1%}"
+        kind = "one-token verdicts" if decision.mode == "one-token" else "written verdicts"
+        words = (
+            f"The judge compared the two models' answers {played} Each comparison (a game) is "
+            f"judged in both orders, with {kind}. {decision.b} won {rate.value:.1%} of games"
+        )
         words += f" (95% interval {span(rate.interval, '.1%')})"
         if decision.controlled_win_rate:
-            words += f", or {decision.controlled_win_rate.value:.1%} at equal length and style"
-        words += "; equals win 50%."
+            words += (
+                f", or {decision.controlled_win_rate.value:.1%} after controlling for length and "
+                "style"
+            )
+        words += "; an equally good model would win 50%."
     else:
-        words = f"The judge decided the same criteria for both, {played} The first interval is 95%."
+        words = (
+            f"The judge checked both models against the same criteria, {played} The first test has "
+            "a 95% interval."
+        )
     words += " The other tests' intervals are wider, to keep false alarms rare."
     if (change := decision.length_change) is not None:
-        words += f" The length of {decision.b}'s answers changed by {change:+.0%}."
+        words += (
+            f" The answers of {decision.b} are {abs(change):.0%} "
+            f"{'shorter' if change < 0 else 'longer'} than the baseline's."
+        )
     if main.tolerance:
         words += f" The tolerance is {points(main, main.tolerance)} points."
     if controls:
         right = f"{controls.won:g} of {controls.games} control"
         words += (
-            f" The judge won {right} games."
+            f" The judge was right in {right} games, whose correct verdict is known."
             if rate
-            else f" The judge was right on {right} criteria."
+            else f" The judge was right on {right} criteria, whose correct verdict is known."
         )
     if (caught := main.a - decision.detectable) <= 0:
-        return f"{words} These questions are too few to catch any drop reliably."
-    return f"{words} On these questions, the gate catches a fall to {caught:.1%} in 80% of runs."
+        return f"{words} There are too few questions to detect any drop reliably."
+    return (
+        f"{words} With this many questions, the gate detects a drop from {main.a:.1%} to "
+        f"{caught:.1%} in 80% of runs."
+    )
 
 
 def _is_game(comparison: Comparison, fall: WorseQuestion) -> bool:
@@ -187,14 +202,20 @@ def _heading_of(comparison: Comparison, fall: WorseQuestion) -> str:
         return f"Answers that were {fall.test}"
     if fall.test.startswith("check:"):
         return "Answers that failed a check"
-    return "The worst games" if _is_game(comparison, fall) else "The questions that fell most"
+    return (
+        "The worst games"
+        if _is_game(comparison, fall)
+        else ("The questions with the largest drops")
+    )
 
 
 def fall_in_words(comparison: Comparison, fall: WorseQuestion) -> str:
     where = shortened(f"Question {fall.question} ({fall.category})", 2 * _LONGEST_NAME)
     where += f", turn {fall.turn}"
     if _is_game(comparison, fall):
-        sure = f", and the judge gave it a chance of {fall.b:.1%}" if fall.b else ""
+        sure = (
+            f" (the judge's probability that its answer is better: {fall.b:.1%})" if fall.b else ""
+        )
         return f"{where}: {comparison.b} lost{sure}"
     if fall.test in ("empty", "truncated"):
         return f"{where}: the answer of {comparison.b} is {fall.test}"
@@ -216,8 +237,8 @@ def _quotes(comparison: Comparison, fall: WorseQuestion, brief: bool) -> list[Qu
         if not reason.call:
             return f"The judge on {labels[reason.side]} ({reason.verdict})"
         return (
-            f"The judge's explanation, in which Assistant A is {comparison.a} and Assistant B is "
-            f"{comparison.b} (there {comparison.b} {reason.verdict})"
+            f"The judge's explanation (Assistant A is {comparison.a}, Assistant B is "
+            f"{comparison.b}; in this explanation {comparison.b} {reason.verdict})"
         )
 
     quotes = [quote("Asked", fall.text, lengths.asked)] if fall.text else []

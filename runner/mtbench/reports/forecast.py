@@ -8,21 +8,35 @@ from mtbench.reports.text import dollars
 from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.words import some_of
 
-_TITLES = ["Model", "Cached", "To make", "Tokens in", "Tokens out", "Dollars", "Range", "Time"]
+_TITLES = [
+    "Model",
+    "Cached",
+    "Calls to make",
+    "Tokens in",
+    "Tokens out",
+    "Cost",
+    "Cost range",
+    "Time",
+]
 
 
 def describe_forecast(forecast: Forecast) -> Document:
     models = [model for model in forecast.models if model.calls]
-    lines = ["Nothing was spent."]
+    lines = ["This was a dry run: nothing was spent."]
     if learned := [model.label for model in models if model.learned_from]:
-        lines.append(f"Lengths for {some_of(learned)} come from replies in the folder.")
+        lines.append(
+            f"Token counts for {some_of(learned)} are estimated from replies in the run folder."
+        )
     if unseen := [model.label for model in models if not model.learned_from]:
         lines.append(
-            f"Lengths for {some_of(unseen)} are typical ones, and the range allows for thinking "
-            "where there may be any. A run with --limit 10 narrows it."
+            f"Token counts for {some_of(unseen)} assume replies of typical length, and the cost "
+            "range allows for any thinking tokens. Run with --limit 10 first for a closer "
+            "estimate."
         )
     if any(model.fewest_calls < model.calls for model in models):
-        lines.append("Judging stops once the result is clear, so Dollars is for its longest run.")
+        lines.append(
+            "Judging stops early once the result is clear. The cost shown assumes that it does not."
+        )
     if isinstance(forecast, GateForecast):
         lines.append(_detectable_drop(forecast))
     table = table_of(_TITLES, [_row(model) for model in forecast.models])
@@ -46,19 +60,23 @@ def _prices(models: list[Remaining]) -> Iterator[str]:
     for model in models:
         if model.full_price_dollars:
             half = model.half_price_dollars
-            other = f"{dollars(half)} with --half-price" if half else "it has no half price"
+            other = (
+                f"{dollars(half)} with --half-price"
+                if half
+                else ("--half-price is not available for it")
+            )
             yield f"{model.label}: {dollars(model.full_price_dollars)} at full price, and {other}."
 
 
 def _detectable_drop(forecast: GateForecast) -> str:
     if forecast.detectable is None:
-        return f"With no judge, checks alone decide, on {forecast.questions:,} questions."
+        return f"With no judge, the gate decides by the checks of {forecast.questions:,} questions."
     if forecast.mode == "pass-fail":
         return (
-            f"Criteria on {forecast.questions:,} questions catch a fall in pass rate of "
-            f"{100 * forecast.detectable:.1f} points or less in 80% of runs."
+            f"With {forecast.questions:,} questions, the gate detects a drop in pass rate of "
+            f"{100 * forecast.detectable:.1f} points in at least 80% of runs."
         )
-    games = f"{forecast.mode.capitalize()} games on {forecast.questions:,} questions"
+    games = f"With {forecast.questions:,} questions in the {forecast.mode} mode, the gate"
     if (rate := 0.5 - forecast.detectable) <= 0:
-        return f"{games} are too few to catch any drop reliably."
-    return f"{games} catch a fall in win rate from 50% to {rate:.1%} in 80% of runs."
+        return f"{games} cannot detect any drop reliably."
+    return f"{games} detects a drop in win rate from 50% to {rate:.1%} in 80% of runs."

@@ -23,7 +23,8 @@ def headline_of(view: View, report: Report) -> Headline:
     group = view.group
     if group.gated:
         return Headline(
-            "The gate's verdicts", "They rank nobody, since it stops once it can decide."
+            "The gate's verdicts",
+            "These models are not ranked, because the gate stops judging once it can decide.",
         )
     headline = _ranking_headline(view)
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -31,26 +32,42 @@ def headline_of(view: View, report: Report) -> Headline:
         reasons[why].append(label)
     more = [f"Not ranked ({why}): {some_of(labels)}." for why, labels in reasons.items()]
     if report.failed:
-        more.append(f"No result at all: {some_of(report.failed)}. --only GLOB leaves out a label.")
+        more.append(
+            f"No result at all: {some_of(report.failed)}. Use --only GLOB to choose which models "
+            "count."
+        )
         headline = headline._replace(tone="warn")
     unmeasured = group.lead.unmeasured if group.lead else []
     if absent := [n for n in unmeasured if n not in group.labels and n not in report.failed]:
-        more.append(f"No whole result here: {some_of(absent)}. --only GLOB leaves out a label.")
+        more.append(
+            f"No complete result in this ranking: {some_of(absent)}. Use --only GLOB to choose "
+            "which models count."
+        )
     more += [
-        f"Here {m.label} means weights {short_weights(m.identity)}, and elsewhere others."
+        f"Here {m.label} has weights {short_weights(m.identity)}; other results with that label "
+        "have different weights."
         for m in view.models
         if m.ambiguous and view.ranks.get(m.label) == 1
     ]
     if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
-        more.append(f"The best of {len(group.labels)} tends to score a little too high.")
+        more.append(
+            f"The top score among {len(group.labels)} models is partly luck, so it tends to be a "
+            "little too high."
+        )
     headline = _before_the_gate(_before_other_judges(headline, view, report), view)
     headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
     if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
         advice = "Raise --max-thinking-tokens or --max-tokens."
-        claim = f"Most answers of {some_of(out_of_tokens)} are empty for lack of room"
+        claim = (
+            f"Most answers of {some_of(out_of_tokens)} are empty, because thinking used up the "
+            "token limit"
+        )
         return Headline(claim, f"{advice} {headline.claim}. {headline.detail}".strip(), "warn")
     if failed := [model.label for model in view.models if model.failed]:
-        claim, detail = f"The last run of {some_of(failed)} failed", "Its figures are earlier ones."
+        claim, detail = (
+            f"The last run of {some_of(failed)} failed",
+            ("The figures shown are from an earlier run."),
+        )
         rest = f" {headline.claim}. {headline.detail}" if group.ranking else ""
         return Headline(claim, detail + rest, "warn")
     return headline
@@ -79,7 +96,7 @@ def _before_other_judges(headline: Headline, view: View, report: Report) -> Head
         other = min(theirs, key=lambda each: each.mode != group.mode)
         ranking = [label for label in other.ranking if label in group.labels]
         if best not in ranking or len(ranking) < 2:
-            sentences.append(f"{judge} has judged too little to confirm that.")
+            sentences.append(f"{judge} has judged too few answers to confirm that.")
         elif ranking[0] == best or (
             other.lead and abs(other.lead.difference.value) < 1e-9 and other.lead.runner_up == best
         ):
@@ -105,12 +122,15 @@ def _ranking_headline(view: View) -> Headline:
     if best and (found := view.measure.of(best)):
         others = [model.state for model in view.models if model.label in group.unranked]
         if set(others) == {"dropped"}:
-            claim = f"{best.label} is the only one that is judged far enough to rank"
+            claim = f"{best.label} is the only model with enough verdicts to be ranked"
             return Headline(claim, "--best stopped judging the others as they fell behind.", "good")
         claim = f"{best.label}: {view.measure.title.lower()} {view.measure.show(found.value)}"
         if best.same_as:
             return Headline(claim, f"It has the same weights as {some_of(best.same_as)}.", "strong")
-        detail = "No other model is ranked under this protocol, so there is no lead to measure."
+        detail = (
+            "No other model is ranked with the same settings, so there is nothing to compare it "
+            "with."
+        )
         return Headline(claim, detail, "warn" if others else "")
     if group.mode == "answers":
         return Headline("No scores yet", "No judge has graded these answers.")
@@ -121,26 +141,35 @@ def _lead_headline(view: View, lead: Lead) -> Headline:
     measure, value = view.measure, lead.difference.value
     best = next(model for model in view.models if model.label == lead.best)
     level = abs(value) < 1e-6
-    detail = f"It is level with {lead.runner_up}"
+    detail = f"It is tied with {lead.runner_up}"
     if not level:
         detail = f"It leads {lead.runner_up} by {measure.points(value)}{measure.unit}"
     interval = " to ".join(measure.points(end, "+") for end in lead.difference.interval or ())
     if view.group.measure == "adjusted_win_rate" and (won := measure.of(best)):
-        detail = f"It won {measure.show(won.value)} against {lead.runner_up}, with a tie as half"
+        detail = (
+            f"It won {measure.show(won.value)} of its games against {lead.runner_up}, counting a "
+            "tie as half a win"
+        )
         interval = measure.between(won.interval)
     detail += f" (95% interval {interval})" * bool(interval)
     if view.group.measure in SCORES and 0 < value <= drift_on(view.group.scale):
-        detail += ", which judging again could undo"
+        detail += ", which is small enough that judging again could reverse it"
     sentences = [f"{detail}."]
     if lead.within_noise:
-        sentences.append(f"These questions cannot tell it from {some_of(lead.within_noise, 4)}.")
+        sentences.append(
+            f"These questions cannot separate it from {some_of(lead.within_noise, 4)}."
+        )
     if best.same_as:
         sentences.append(f"It has the same weights as {some_of(best.same_as)}.")
     if games := view.group.matrix.get(best.label, {}).get(view.group.baseline):
         record = f"won {games.wins}, tied {games.ties} and lost {games.losses}"
         sentences.append(f"Against {view.group.baseline}, it {record}.")
     if lead.beyond_noise:
-        return Headline(f"{lead.best} is best, beyond noise", " ".join(sentences), "good")
+        return Headline(
+            f"{lead.best} is best, by a statistically significant margin",
+            " ".join(sentences),
+            "good",
+        )
     place = "shares first place" if level else "is ahead, but within noise"
     if lead.unmeasured:
         place = f"is ahead, but {some_of(lead.unmeasured)} could not be ranked"

@@ -61,7 +61,11 @@ def describe_history(history: History) -> Document:
     ]
     if any(run.result for run in history.nights):
         causes.append(
-            Line("`mtbench show DIR QUESTION RESULT` opens a run's answers and games.", "quiet")
+            Line(
+                "`mtbench show DIR QUESTION RESULT` shows a run's answers and verdicts. Take "
+                "RESULT from the Result column.",
+                "quiet",
+            )
         )
     return document + causes
 

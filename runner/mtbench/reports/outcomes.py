@@ -17,7 +17,9 @@ from mtbench.statistics.types import Report
 def described(outcome: object, *, in_terminal: bool) -> Document | None:
     match outcome:
         case Report():
-            return describe_report(outcome) or [Line("Nothing is pending.")]  # After cancelling.
+            return describe_report(outcome) or [
+                Line("No batches are pending.")
+            ]  # After cancelling.
         case Comparison():
             return describe_comparison(outcome, brief=in_terminal)
         case History():

@@ -39,8 +39,8 @@ def caveat_of(view: View) -> str:
     judge = group.protocol["judge"].partition(":")[2].partition("#")[0].rpartition("/")[2]
     if view.benchmark.name == MT_BENCH and judge.partition(",")[0] not in _MT_BENCH_JUDGES:
         return (
-            f"Published MT-Bench scores are GPT-4's. These are by {group.judge}, so they cannot be "
-            "compared with those."
+            f"Published MT-Bench scores were judged by GPT-4. These were judged by {group.judge}, "
+            "so they cannot be compared with those."
         )
     return "" if group.official else f"This is not the official {title} protocol."
 
@@ -69,7 +69,10 @@ def protocol_of(view: View) -> str:
         parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
     parts[1:1] = [caveat] * caveat.startswith("Published")
     if group.gated and len(group.labels) > 2:
-        parts.append("These may be from several gate runs: each model has those of its own last.")
+        parts.append(
+            "Each model's figures are from its own latest gate run, so they may come from "
+            "different runs."
+        )
     return " ".join(parts)
 
 
@@ -82,14 +85,19 @@ def counts_of(view: View) -> str:
         sentences.append(f"Of {counted(answered, 'answer')}: {empty} empty{known}.")
     if group.order_flip_rate is not None:
         sentences.append(
-            f"The judge changed its mind with the order in {counted(group.order_flips, 'game')}: "
-            f"{group.order_flip_rate:.0%} of those that it saw in both."
+            "Swapping the order of the answers changed the verdict in "
+            f"{counted(group.order_flips, 'game')}: {group.order_flip_rate:.0%} of those judged "
+            "in both orders."
         )
     if group.asked_again:
-        sentences.append(f"The judge was asked again for {counted(group.asked_again, 'verdict')}.")
+        sentences.append(
+            f"The judge was asked again for {counted(group.asked_again, 'verdict')}, because its "
+            "first reply had no clear one."
+        )
     if group.conflicting:
         sentences.append(
-            f"Several ratings stood in {counted(group.conflicting, 'verdict')}; the last was taken."
+            f"The judge gave more than one rating in {counted(group.conflicting, 'verdict')}; the "
+            "last rating was used."
         )
     return " ".join(sentences)
 
@@ -118,7 +126,8 @@ def reversals_of(report: Report) -> list[str]:
         leads = [measure.points(lead.value) + measure.unit for lead in each.leads]
         lines.append(
             f"{one} puts {first} ahead of {second} by {leads[0]}, and {other} puts {second} ahead "
-            f"by {leads[1]}: {'beyond' if each.beyond_noise else 'within'} noise."
+            f"by {leads[1]}: "
+            f"{'statistically significant' if each.beyond_noise else 'within noise'}."
         )
     if (rest := len(report.reversals) - REVERSALS_NAMED) > 0:
         lines.append(f"They also differ on {counted(rest, 'other pair')}.")

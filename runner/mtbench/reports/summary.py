@@ -19,7 +19,7 @@ MOST_COLUMNS = 30
 MOST_GATES = 8
 _MOST_CRITERIA_ON_A_PAGE = 300
 _OUTCOMES: dict[int, str] = {
-    Status.WORK_REMAINS: "Incomplete: work remains. Another run does only what is missing.",
+    Status.WORK_REMAINS: "Incomplete: work remains. Running again does only what is missing.",
     Status.UNSCORABLE: "Incomplete: some items cannot be scored. They are left out of every "
     "number above.",
 }
@@ -90,7 +90,10 @@ def describe_report(report: Report) -> Document:
     ]
     if several:
         closing.insert(
-            0, Line("`mtbench report DIR --benchmark NAME` has each one's details.", "quiet")
+            0,
+            Line(
+                "For one benchmark's details, run `mtbench report DIR --benchmark NAME`.", "quiet"
+            ),
         )
     if spending := sentences.spending_of(report.spending):
         closing.append(Line(spending))
@@ -108,7 +111,12 @@ def _gates(report: Report) -> Document:
     if failed := unique_names(names_of(gate) for gate in rest if gate.outcome == "worse"):
         document.append(Line(f"{some_of(failed, MOST_GAPS)} FAILED the gate earlier.", "bad"))
     if rest:
-        document.append(Line(f"--only GLOB shows {counted(len(rest), 'earlier gate run')}."))
+        document.append(
+            Line(
+                f"Not shown: {counted(len(rest), 'earlier gate run')}. Use --only GLOB to choose "
+                "labels."
+            )
+        )
     return document
 
 
@@ -125,7 +133,11 @@ def _details(section: Section, *, origins: bool) -> Document:
     view, document = section.view, Document([Line(section.counts)] if section.counts else [])
     if len(view.models) > DETAILED:
         which = f"{'best' if view.ranks else 'first'} {DETAILED}"
-        document.append(Line(f"Details follow for the {which}; --only GLOB picks others.", "quiet"))
+        document.append(
+            Line(
+                f"Details follow for the {which} models. Use --only GLOB to choose others.", "quiet"
+            )
+        )
     for detail in section.details:
         if detail.title.endswith(tables.BREAKDOWN) and len(view.models) <= 3:
             detail = detail.transposed(view.measure.title)

@@ -88,7 +88,7 @@ def breakdown(view: View) -> Table | None:
             for name in (categories if len(categories) > 1 else [])
         ),
         title=f"{view.name}: {BREAKDOWN}",
-        hint="A category holds few questions, so small differences in it are noise.",
+        hint="Each category has few questions, so small differences in it are likely to be noise.",
     )
 
 
@@ -193,7 +193,8 @@ def costs(view: View) -> Table | None:
         *_costs([(model.cost, view.link(model.label)) for model in view.models]),
         title=f"{view.name}: quality against cost",
         hint="What each model's answers cost."
-        + f" Best value means that no other beats it on both quality and {cost}." * bool(cost),
+        + f" Best value means that no other model beats it on both quality and {cost}."
+        * bool(cost),
     )
 
 
@@ -208,7 +209,7 @@ def origins(view: View) -> Table | None:
         column("Engine", lambda m: m.provenance.engine),
         column("Same weights as", lambda m: shortened(", ".join(m.same_as), 60)),
         title=f"{view.name}: where these came from",
-        hint="The date is when its answers were first asked for.",
+        hint="The date is when the model's answers were first requested.",
     )
 
 
@@ -271,8 +272,8 @@ def by_benchmark(report: Report) -> Table | None:
         Column("Model", [name(*key) for key in keys]),
         *(Column(title, [cells.get(key, BLANK) for key in keys]) for title, cells in columns),
         title="Each benchmark's headline figure, with its 95% interval",
-        hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it may "
-        "stand beside published ones depends on the protocol, which is stated below.",
+        hint="Each is the figure that the benchmark's own leaderboard ranks by. Whether it can be "
+        "compared with published figures depends on the protocol, which is stated below.",
     )
 
 
@@ -313,7 +314,7 @@ def side_by_side(report: Report) -> Table | None:
         Column("Model", [Cell(label, css_class="name") for label in labels]),
         *columns,
         title=f"{_name_of(report)}: the judges side by side",
-        hint="Each judge has a scale of its own, so compare their rankings and not their figures.",
+        hint="Each judge scores on its own scale, so compare their rankings and not their figures.",
     )
 
 
@@ -325,7 +326,7 @@ def _names(view: View, *, in_full: bool = False) -> Column:
         done, expected = model.progress(view.group.mode)
         stopped_by_gate = view.group.gated and model.state == "dropped"
         badge = _STATES.get(model.state, "") if done < expected and not stopped_by_gate else ""
-        badge = "out of room" if model.out_of_room else badge
+        badge = "out of tokens" if model.out_of_room else badge
         badge = "last run failed" if model.failed else badge
         lead = view.group.lead
         css_class = "name best" if lead and lead.best == model.label else "name"
@@ -406,7 +407,7 @@ def _costs(spent: list[tuple[Cost, str]]) -> list[Column]:
         return Column(title, [BLANK if v is None else Cell(show(v), v, link) for v, link in values])
 
     return [
-        column("Dollars", "dollars", dollars),
+        column("Cost", "dollars", dollars),
         column("Tokens in", "input_tokens", "{:,}".format),
         column("Tokens out", "output_tokens", "{:,}".format),
         column("Latency", "latency", "{:,.2f} s".format),

@@ -136,7 +136,7 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, full: bool = 
         if side.doubt:
             draw([Line(f"{side.label} is in doubt: {side.doubt}", "warn")], console)
         if side.failed:
-            earlier = f"The last run of {side.label} failed, so this is an earlier one"
+            earlier = f"The last run of {side.label} failed, so this is from an earlier run"
             draw([Line(f"{earlier}: {side.failed}", "warn")], console)
     systems = [side.question.system for side in sides]
     _print_blocks(console, [[("System prompt", system)] if system else [] for system in systems])
@@ -172,7 +172,7 @@ def _asked(side: Evidence, number: int) -> Iterator[Block]:
 
 def _answer(label: str, turn: Turn, full: bool) -> Iterator[Block]:
     if turn.answer is None:
-        yield f"{label}: no answer", turn.error or "None is stored."
+        yield f"{label}: no answer", turn.error or "No answer is stored."
         return
     for number, part in enumerate(turn.answer.parts if full else (), 1):
         yield f"{label}: request {number} of its cascade", _messages(part)

@@ -32,7 +32,7 @@ from mtbench_backends.settings import CostSettings
 from mtbench_backends.store.jsonl import digest
 from mtbench_backends.wire.providers import PROVIDERS
 
-NOT_EVALUATED = "nothing is answered or judged with --cancel-batches"
+NOT_EVALUATED = "--cancel-batches only cancels, so nothing is answered or judged"
 # A batch that nobody has collected after this is taken to have been abandoned.
 _LONGEST = 7 * 86_400
 
@@ -164,7 +164,7 @@ async def list_batches(settings: RunSettings, tell: Callable[[str], None]) -> No
         for batch in batches:
             tell(
                 f"Without --dry-run, this cancels a batch of {provider}:{name} with "
-                f"{len(batch.requests):,} requests ({batch.id or 'its receipt was lost'})."
+                f"{len(batch.requests):,} requests ({batch.id or 'its id is unknown'})."
             )
 
 

@@ -14,8 +14,8 @@ from mtbench.words import some_of
 from mtbench_backends.errors import UsageError
 
 _GAMES = {
-    "one-token": "one-token games",
-    "pairwise": "explained games (--mode pairwise)",
+    "one-token": "one-token verdicts",
+    "pairwise": "written verdicts (--mode pairwise)",
     "pass-fail": "criteria",
 }
 
@@ -36,7 +36,7 @@ def refuse_small_pool(
         counts = ", or ".join(f"{n:,} questions with {_GAMES[mode]}" for mode, n in needed.items())
         titles = " and ".join(pool.title for pool in pools.values())
         least = catchable_drop(size, modes[0].name, settings.win_rate_tolerance)
-        instead = f", or ask for --detect {least + 0.0005:.3f}" if least < 0.499 else ""
+        instead = f", or use --detect {least + 0.0005:.3f}" if least < 0.499 else ""
         raise UsageError(
             f"--detect {settings.detect:g} needs {counts}, and there are {size:,} in {titles}. "
             f"Add questions{instead}"
@@ -62,7 +62,8 @@ def on_undrawn(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
             missed = not have[group] if kind == "category" else mode.by_criteria and have[group] < 2
             names += [name] * (missed and size >= FEWEST_IN_A_CATEGORY)
     advice = (
-        f"Too few questions of these were drawn, so a drop in one may pass: {some_of(names, 8)}."
+        "Too few questions were sampled from these categories or criteria, so a drop in one of "
+        f"them may go undetected: {some_of(names, 8)}."
     )
     return [advice] if names else []
 

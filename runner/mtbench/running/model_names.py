@@ -50,7 +50,9 @@ def parse_name(text: str, providers: Collection[str]) -> ModelName:
     if "#" in rest and not _on_disk(rest):
         rest, _, revision = rest.rpartition("#")
     if not rest or revision == "":
-        raise UsageError("a model is written as [LABEL=]MODEL[#REV], and a part is missing")
+        raise UsageError(
+            "a model is written as [LABEL=]MODEL[#REV], and one of those parts is empty"
+        )
 
     if served := re.fullmatch(r"(.+?)@(https?://.+)", rest, re.IGNORECASE):
         return ModelName("server", served[1], served[2], label, revision)
@@ -104,13 +106,16 @@ class ModelTables:
         if role == "candidate" and not (written and written.kind == "server"):
             options.pop("key_env", None)  # One server's key must never reach a provider.
         if role != "candidate" and (own := {"system", "max_tokens", "temperature"} & values.keys()):
-            raise UsageError(f"{names[0]}: only a candidate takes {' or '.join(sorted(own))}")
+            raise UsageError(
+                f"{names[0]}: {' or '.join(sorted(own))} can be set only for a model that is being "
+                "evaluated"
+            )
         return model_table(values | options, f"{names[0]}: ")
 
     def refuse_misspelt(self, tell: Callable[[str], None]) -> None:
         """Call when every model is known. A config file may serve several commands."""
         for unused in self._settings.model.keys() - self._used:
-            problem = f"[model.{_without_url(unused)}] names no model of this command"
+            problem = f"[model.{_without_url(unused)}] matches no model in this command"
             if nearest := get_close_matches(unused, sorted(self._without_table), n=1, cutoff=0.85):
                 raise UsageError(f"{problem}; did you mean {_without_url(nearest[0])}?")
             tell(problem)
@@ -120,8 +125,9 @@ class ModelTables:
         owner = name.where if name.kind == "provider" else "a server"
         if (first := self._key_owners.setdefault(table, owner)) != owner:
             raise UsageError(
-                f"the key or headers of [model.{table}] would go to both {first} and {owner}; "
-                'name the table by a label, or in full, such as [model."openai:NAME"]'
+                f"the API key or headers in [model.{table}] would be sent to both {first} and "
+                f"{owner}; name the table by a label, or by the model's full name, such as"
+                ' [model."openai:NAME"]'
             )
 
 

@@ -71,13 +71,13 @@ def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudg
     names = dict.fromkeys(plan.label for _, plan, _ in others)
     if len(names) > MOST_OTHER_LABELS:
         run.activity.tell(
-            f"{judge.label} is not the judge that graded {some_of(names)}. To compare with "
-            "those, judge them again: the same --judge and --out, with no MODEL."
+            f"{judge.label} is not the judge that graded {some_of(names)}. To compare with those "
+            "results, judge them again: run with the same --judge and --out, and no MODEL."
         )
         names, others = {}, []
     if again := [*(str(Label(plan.label, 1)) for _, plan, _ in before), *names]:
         run.activity.tell(
-            f"To keep them comparable, {judge.label} also judges {some_of(again)} again."
+            f"To keep the results comparable, {judge.label} also judges {some_of(again)} again."
         )
     return _as_before(folder, before + others) if before or others else None
 

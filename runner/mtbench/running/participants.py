@@ -67,7 +67,7 @@ async def as_they_arrive(
         if paths.setdefault(candidate.label, candidate.path) == candidate.path:
             yield candidate
         else:
-            clash = f"another model is labelled {candidate.label}; name their parent folder"
+            clash = f"two models are labelled {candidate.label}; pass their parent folder instead"
             tally.give_up(str(candidate.path), UsageError(clash))
 
 
@@ -120,7 +120,9 @@ class _ParticipantFinder:
                         f"{count} models are labelled {label}; write each as LABEL=MODEL"
                     )
         if len(self._modes) > 1 and any(isinstance(each, AnswersFile) for each in self._known):
-            raise UsageError("a file of answers belongs to one benchmark; name only that one")
+            raise UsageError(
+                "a file of answers belongs to one benchmark; give only that --benchmark"
+            )
         # Every file is read first, so that a bad one stops the run before it spends.
         known = [
             self._read(each, asked[0], settings.samples) if isinstance(each, AnswersFile) else each
@@ -138,8 +140,8 @@ class _ParticipantFinder:
             if partly and result_of(self._folder, plan, EVERY_GRADING).stopped_answering:
                 plans.remove(plan)
                 self._tell(
-                    f"{plan.label} is left out, since a gate stopped its answers early. "
-                    "Name the model, and it answers the rest."
+                    f"{plan.label} is left out, because the gate decided before it had answered "
+                    "every question. Pass the model to `mtbench run` to answer the rest."
                 )
         if not plans:
             raise UsageError(f"{self._settings.out} holds no answers to judge; name a MODEL")
@@ -235,7 +237,7 @@ class _ParticipantFinder:
             isinstance(e, Candidate) and e.label == wanted.name for e in self._known
         ):
             raise UsageError(
-                f"--baseline {text} would mean another result once this run has begun; "
+                f"--baseline {text} would refer to a different result once this run has begun; "
                 "give the new model a label of its own, as LABEL=MODEL"
             )
         if stored and not (text == LOGGED and asked and asked.questions[0].logged):

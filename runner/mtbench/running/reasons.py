@@ -22,7 +22,9 @@ def with_reasons(comparison: Compared, sides: Mapping[str, Sides]) -> Compared:
     try:
         falls = [_with_reasons(fall, sides) for fall in comparison.falls]
     except UsageError as error:  # A folder that was kept without its calls can still be compared.
-        return replace(comparison, advice=[*comparison.advice, f"No reasons are shown: {error}"])
+        return replace(
+            comparison, advice=[*comparison.advice, f"The judge's reasons cannot be shown: {error}"]
+        )
     return replace(comparison, falls=falls)
 
 

@@ -17,10 +17,13 @@ from mtbench.settings import GateSettings
 from mtbench_backends.errors import UsageError
 
 MISREAD = (
-    "an earlier release took parts of its answers for thinking. Run it once more by name, or "
-    "import it again, which pays only for what that changed"
+    "an earlier release mistook parts of its answers for thinking. Run the model once more, or "
+    "import it again; only the affected calls are paid for"
 )
-NAME_THE_MODEL = "make the model itself the baseline, and it answers only what is missing"
+NAME_THE_MODEL = (
+    "pass the model itself as the baseline instead of its label, and it answers only what is "
+    "missing"
+)
 
 
 def with_gate_baseline(settings: GateSettings, folder: RunFolder) -> GateSettings:

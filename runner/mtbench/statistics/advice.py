@@ -7,12 +7,12 @@ from mtbench.statistics.types import Group, ModelSummary, Report
 from mtbench.words import counted, some_of
 
 _PARTS = {
-    "max_tokens": "cap on answers",
+    "max_tokens": "token limit for answers",
     "samples": "number of samples",
     "mode": "grading mode",
     "judge_model": "model behind the judge's name",
     "judge_settings": "judge's settings",
-    "judge_max_tokens": "judge's cap",
+    "judge_max_tokens": "judge's token limit",
     "judge_samples": "number of judge samples",
     "prompts": "judge's prompts",
     "verdict": "form of verdict",
@@ -42,43 +42,55 @@ def _labels(models: Iterable[ModelSummary]) -> str:
 def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
     if whose := _labels(m for m in models if m.out_of_room):
         yield (
-            f"Most answers from {whose} are empty for lack of room, so no model can be called "
-            "best. Raise --max-thinking-tokens."
+            f"Most answers from {whose} are empty, because thinking used up the token limit, so no "
+            "model can be called best. Raise --max-thinking-tokens."
         )
     if whose := _labels(m for m in models if m.empty and not m.out_of_room):
         cause = (
-            "If thinking used up its room, raise --max-thinking-tokens."
+            "If thinking used up the token limit, raise --max-thinking-tokens."
             if any(m.empty and m.truncated for m in models)
-            else "Check the chat template and the end tokens."
+            else "Check the chat template and the stop tokens."
         )
-        yield f"Empty answers from {whose} count as they stand. {cause}"
+        yield (
+            f"Some answers from {whose} are empty, and count in the results like any other. {cause}"
+        )
     if whose := _labels(m for m in models if m.truncated - m.empty > m.answered / 10):
         yield (
-            f"Over a tenth of the answers from {whose} were truncated, and count as they stand. "
-            "Check the end tokens, or raise --max-tokens."
+            f"Over 10% of the answers from {whose} were truncated, and count in the results like "
+            "any other. Check the stop tokens, or raise --max-tokens."
         )
     if whose := _labels(m for m in models if m.thinking):
-        yield f"Thinking by {whose} is stored, but reached neither later turns nor the judge."
+        yield (
+            f"The thinking of {whose} is stored, but is not shown to the judge or sent in later "
+            "turns."
+        )
     for model in models:
         if len(model.served_as) > 1 and not model.stages:
-            yield f"The answers of {model.label} mix several models: {some_of(model.served_as)}."
+            yield (
+                f"The answers of {model.label} came from several models: "
+                f"{some_of(model.served_as)}."
+            )
 
 
 def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
     if any(gap.state == "truncated" for model in models for gap in model.gaps):
-        yield "The judge reached its cap before some verdicts: raise --judge-max-tokens."
+        yield (
+            "The judge reached its token limit before giving some verdicts. Raise "
+            "--judge-max-tokens."
+        )
     if whose := _labels(m for m in models if m.saturated and m.score is not None):
         yield (
             f"Saturated: {whose} scored so near the top of the scale that these questions can no "
-            "longer show a gain. Use harder ones, or --baseline."
+            "longer show a gain. Use harder questions, or compare models head to head with "
+            "--baseline."
         )
     if whose := _labels(m for m in models if m.saturated and m.score is None):
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if dropped := len({model.label for model in models if model.state == "dropped"}):
         yield (
-            f"--best stopped judging {counted(dropped, 'model')} once the result was "
-            "clear. A partial figure cannot be compared with a whole one; `mtbench run` without "
-            "--best judges every question."
+            f"--best stopped judging {counted(dropped, 'model')} once the result was clear. A "
+            "partial score cannot be compared with a complete one; to judge every question, run "
+            "again without --best."
         )
 
 
@@ -96,7 +108,10 @@ def _on_groups(groups: list[Group]) -> Iterator[str]:
             parts = dict.fromkeys(part for group in alike for part in group.protocol)
             differing = [p for p in parts if len({group.protocol.get(p) for group in alike}) > 1]
             cause = ", ".join(map(part_in_words, differing)) or "opponents"
-            yield f"These results form {len(alike)} groups that cannot be compared, by: {cause}."
+            yield (
+                f"These results form {len(alike)} groups that cannot be compared, because they "
+                f"differ in: {cause}."
+            )
     for group in groups:
         if group.unreferenced:
-            yield f"Graded without a reference: {counted(group.unreferenced, 'question')}."
+            yield f"Graded without a reference answer: {counted(group.unreferenced, 'question')}."

@@ -40,8 +40,8 @@ def check_baseline(a: Result, b: Result) -> None:
         raise same_model_error(a, b)
     if ran_out_of_tokens(a):
         raise UsageError(
-            f"most answers from {a.label} are empty for lack of room, so any model would pass "
-            "against it. Run it again with a higher --max-thinking-tokens"
+            f"most answers from {a.label} are empty, because thinking used up the token limit, so "
+            "any model would pass against it. Run it again with a higher --max-thinking-tokens"
         )
     rows = answered(a)
     if 2 * (empty := sum(row.empty for row in rows)) >= len(rows) > 0:
@@ -77,9 +77,10 @@ def check_token_limits(*models: tuple[str, Plan, Iterable[Answer]]) -> None:
     cut, unknown = sum(row.truncated for row in rows), sum(not row.usage.calls for row in rows)
     if cut or unknown:
         raise UsageError(
-            f"a cap of {low.max_tokens} tokens {'cut' if cut else 'may have cut'} "
-            f"{counted(cut or unknown, 'answer')} from {label}, while {other} had "
-            f"{high.max_tokens}, so the two cannot be compared. Run both with the same --max-tokens"
+            f"a limit of {low.max_tokens} tokens {'truncated' if cut else 'may have truncated'} "
+            f"{counted(cut or unknown, 'answer')} from {label}, while {other} had a limit of "
+            f"{high.max_tokens}, so the two cannot be compared. Run both with the same "
+            "--max-tokens"
         )
 
 
@@ -93,7 +94,7 @@ def check_verdicts(a: Result, b: Result, of_a: list[Graded], of_b: list[Graded])
     if len(names := judge_models([*of_a, *of_b])) > 1:
         raise UsageError(
             f"two judges graded {a.label} and {b.label}: the replies of {of_b[0].grading.judge} "
-            f"name {some_of(names)}. Run both again, so that one judge grades both"
+            f"came from {some_of(names)}. Run both again, so that one judge grades both"
         )
 
 
@@ -146,6 +147,6 @@ def differences_in_words(a: Result, b: Result) -> Iterator[str]:
         if len(have) == 1:
             yield "Only {} has {}.".format(*have[0])
         elif have[0][1] == have[1][1]:
-            yield f"Both have {have[0][1]}, but not the same."
+            yield f"Both have {have[0][1]}, but with different values."
         else:
             yield "{} has {}, and {} has {}.".format(*have[0], *have[1])

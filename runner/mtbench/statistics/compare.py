@@ -129,7 +129,10 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
     scale = scale_of(b.single) if b.single and main.name == "score" else (0.0, 1.0)
     in_points = scale != (0.0, 1.0)
     if tolerance >= 1 and not in_points:
-        raise UsageError("with no points to compare, --tolerance is a share: 0.05 allows 5 in 100")
+        raise UsageError(
+            "these results are rates and not scores, so --tolerance is a fraction below 1: 0.05 "
+            "allows a drop of 5 percentage points"
+        )
     missing = max(measure.missing for measure in measures)
     if missing > allow_missing:
         advice = "Finish the run"
@@ -141,7 +144,9 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
             f"{advice}, or leave them out with --allow-missing {missing}"
         )
     if (first := paired_test(main, MAIN_ALPHA, tolerance, scale)) is None:
-        raise UsageError("a comparison needs at least two questions that both sides have")
+        raise UsageError(
+            "a comparison needs at least two questions for which both models have a result"
+        )
     tests = [first, *secondary_tests(a, b, others, OTHER_ALPHA, 0.0 if in_points else tolerance)]
     failed = [test.name for test in tests if not test.passed]
     shown = [m for m in others if m.name.startswith(("check:", "criterion:"))]
@@ -194,8 +199,8 @@ def question_set_of(result: Result) -> str:
 
 def token_limit_advice(result: Result) -> list[str]:
     advice = (
-        f"Most answers from {result.label} are empty for lack of room, which says more about "
-        "the cap than about the model. Raise --max-thinking-tokens."
+        f"Most answers from {result.label} are empty, because thinking used up the token limit, so "
+        "this result says little about the model. Raise --max-thinking-tokens."
     )
     return [advice] if ran_out_of_tokens(result) else []
 

@@ -74,13 +74,14 @@ def check_controls(controls: Controls, judge: str, baseline: str) -> None:
     kind = "control criteria" if controls.by_criteria else "control games"
     if not controls.games:
         raise UsageError(
-            f"{baseline} has too few different answers for {GAMES} {kind}, so nothing shows "
-            f"that {judge} can judge them. Add questions, or go without by adding --no-controls"
+            f"{baseline} has too few different answers to make {GAMES} {kind}, which check that "
+            f"{judge} can tell a good answer from a bad one. Add questions, or skip this check "
+            "with --no-controls"
         )
     if controls.won + controls.unanswered >= controls.needed:
         raise Unavailable(
             f"no verdict yet on {controls.unanswered} of {controls.games} {kind} "
-            f"({controls.error}); the same command tries again"
+            f"({controls.error}); run the same command to try again"
         )
     if controls.unreadable > controls.games - controls.needed:
         raise UsageError(
@@ -91,14 +92,15 @@ def check_controls(controls: Controls, judge: str, baseline: str) -> None:
     if controls.by_criteria:
         raise UsageError(
             f"{judge} was right on {controls.won:g} of {controls.games} {kind}, and needs "
-            f"{controls.needed}. Each asked whether an answer of {baseline} contains certain "
-            f"words, so it would not see a drop either.{lacking} Use a stronger judge, or check "
-            "that its prompt shows the answer and asks for YES when the criterion holds"
+            f"{controls.needed}. Each only asks whether an answer of {baseline} contains certain "
+            f"words, so this judge would miss a real regression too.{lacking} Use a stronger "
+            "judge, or check that its prompt shows the answer and asks for YES when the "
+            "criterion holds"
         )
     raise UsageError(
-        f"{judge} won {controls.won:g} of {controls.games} control games, and needs "
-        f"{controls.needed}. In each it had to prefer {baseline}'s answer to the question over its "
-        f"answer to another question, so it would not see a drop either.{lacking} Use a stronger "
-        f"judge, or check {baseline}'s answers. If the judge is asked only about style, add "
-        "--no-controls"
+        f"{judge} was right in {controls.won:g} of {controls.games} control games, and needs "
+        f"{controls.needed}. In each, it only has to prefer {baseline}'s answer to the question "
+        "over an answer to a different question, so this judge would miss a real regression "
+        f"too.{lacking} Use a stronger judge, or check {baseline}'s answers. If the judge is "
+        "asked only about style, add --no-controls"
     )

@@ -152,10 +152,15 @@ def decide(
     finished = done >= len(rounds.ids)
     judged = _judged_tests(baseline, candidate, pair, rounds, finished, tolerance)
     if not judged:
-        raise UsageError(f"fewer than {FEWEST_QUESTIONS} questions have a verdict")
+        raise UsageError(
+            f"fewer than {FEWEST_QUESTIONS} questions have a verdict, which is too few for the "
+            "gate to decide"
+        )
     others = [] if finished else _judge_free_tests(baseline, candidate, rounds, done, tolerance)
     if not (finished or is_clear(judged, others, rounds)):
-        raise Unavailable("the result is not clear yet; the same command judges more questions")
+        raise Unavailable(
+            "the result is not clear yet; run the same command to judge more questions"
+        )
     tested = baseline, candidate
     judge_free = _final_judge_free_tests(*tested, tolerance)
     if rounds.stops_answering and all(test.passed for test in judge_free):
@@ -228,7 +233,7 @@ def decide_by_checks(
         raise UsageError(
             f"{baseline.label} passes the checks in only {main.a:.0%} of "
             f"{counted(main.items, 'answer')}, so even a model that passed none would be within "
-            "noise of it. Mend the checks, or add questions"
+            "noise of it. Fix the checks, or add questions"
         )
     advice = comparison.advice + missing.advice
     rows = [*answered(baseline), *answered(candidate)]
@@ -254,8 +259,8 @@ def decide_by_checks(
 def _check_options(tolerance: float, allow_missing: int) -> None:
     if not 0 <= tolerance < 0.5 or allow_missing < 0:
         raise UsageError(
-            "--win-rate-tolerance is a share below 0.5 (0.05 allows a win rate of 45%), and "
-            "--allow-missing is zero or more"
+            "--win-rate-tolerance must be a fraction below 0.5 (0.05 allows a win rate of 45%), "
+            "and --allow-missing must be zero or more"
         )
 
 
@@ -327,7 +332,10 @@ def _games_played(baseline: Result, candidate: Result) -> Graded:
     """The candidate's games against the baseline itself."""
     through_others, pairs = games_in_common(baseline, candidate)
     if through_others or not pairs:
-        raise Unavailable(f"{candidate.label} has not played {baseline.label} yet")
+        raise Unavailable(
+            f"the answers of {candidate.label} have not been judged against those of "
+            f"{baseline.label} yet"
+        )
     check_verdicts(baseline, candidate, [], pairs)
     (pair,) = pairs
     return pair
@@ -340,10 +348,10 @@ def _benchmarks_in(rounds: GateRounds) -> list[str]:
 def _refuse_always_longer(baseline: Result, candidate: Result, lengths: Lengths) -> None:
     if lengths.longer > STEADY_LENGTH_SHARE:
         raise UsageError(
-            f"{candidate.label} is longer than {baseline.label} in {lengths.longer:.0%} of games "
-            f"({lengths.change or 0:+.0%} in all). Judges favour length, and so steady a "
-            "difference could hide any drop. Read some answers with `mtbench show`, and if the "
-            "longer ones are what you want, add --accept-longer"
+            f"the answer of {candidate.label} is longer than that of {baseline.label} in "
+            f"{lengths.longer:.0%} of games ({lengths.change or 0:+.0%} overall). Judges favour "
+            "longer answers, so this could hide a regression. Read some answers with `mtbench "
+            "show`, and if the longer ones are what you want, add --accept-longer"
         )
 
 
@@ -399,7 +407,7 @@ def _on_categories(rounds: GateRounds, judged: list[WinRateTest]) -> Iterator[st
         kind = "categories" if judged[0].baseline is None else "categories or criteria"
         yield (
             f"These {kind} have too few questions for a test of their own, so a drop in one of "
-            f"them may pass: {some_of(untested, 8)}."
+            f"them may go undetected: {some_of(untested, 8)}."
         )
 
 
@@ -408,8 +416,8 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
     if lengths.steady:
         side = "longer" if lengths.longer > lengths.shorter else "shorter"
         yield (
-            f"{decision.b} is {side} in {max(lengths.longer, lengths.shorter):.0%} of games, so "
-            "nothing shows how it would do at equal length."
+            f"The answer of {decision.b} is {side} in {max(lengths.longer, lengths.shorter):.0%} "
+            "of games, so its win rate at equal length cannot be estimated."
         )
     elif controlled and (decision.length_explains or abs(change) >= _NOTABLE_LENGTH):
         fact = f"{decision.b} writes {abs(change):.0%} {'more' if change > 0 else 'less'}"
@@ -417,10 +425,15 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
             fact += f", and at equal length and formatting it would win {controlled.value:.0%}"
         if decision.passed and change > 0 and controlled.interval:
             low, _ = controlled.interval
-            yield f"{fact}. That figure is less sure, and may be as low as {low:.0%}."
+            yield f"{fact}. That estimate is less certain, and may be as low as {low:.0%}."
         elif not decision.length_explains:
             yield f"{fact}."
         elif change > 0:
-            yield f"{fact}. Judges favour length, which hid this drop."
+            yield (
+                f"{fact}. Judges favour longer answers, which hid this drop in the plain win rate."
+            )
         else:
-            yield f"{fact}. Judges favour length, so being terser may be all that failed it."
+            yield (
+                f"{fact}. Judges favour longer answers, so it may have failed only because its "
+                "answers are shorter."
+            )

@@ -9,12 +9,14 @@ from mtbench.folder.rows import Answer, Verdict
 from mtbench.statistics.measures import doubt_of
 from mtbench.statistics.types import Gap, QuestionTurn, State
 
-_STOPPED = "the gate had decided, so its counts and costs cover only the others"
+_STOPPED = (
+    "not answered, because the gate had already decided; counts and costs cover only the rest"
+)
 _CAUSES = {
     "failed": "the call failed",
     "refused": "the request was refused",
     "unparsed": "the judge gave no verdict",
-    "truncated": "the judge reached its cap before a verdict",
+    "truncated": "the judge reached its token limit before giving a verdict",
 }
 
 

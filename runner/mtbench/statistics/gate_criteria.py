@@ -86,7 +86,7 @@ def refuse_low_baseline(sides: Sides, tolerance: float) -> None:
         raise UsageError(
             f"{sides[0].grading.label} meets only {a.mean().value:.0%} of the criteria, so even a "
             "model that met none would pass against it. Read some verdicts with `mtbench show`, "
-            "and mend the criteria or add questions"
+            "and fix the criteria or add questions"
         )
 
 

@@ -174,7 +174,7 @@ def _of_one_judge(graded: Graded) -> Graded:
     if len(names := judge_models([graded])) < 2:
         return graded
     doubt = (
-        f"two judges gave its verdicts: the replies of {graded.grading.judge} name "
+        f"two judges gave its verdicts: the replies of {graded.grading.judge} came from "
         f"{some_of(names)}. Run it again with a dated version of the judge"
     )
     return replace(graded, verdicts=[], doubt=doubt)

@@ -131,7 +131,8 @@ def _within_allowance(
         )
         cause = next((f" ({row.error})" for row in rows if row.state == "failed"), "")
         raise Unavailable(
-            f"no verdict yet on {counted(missing, noun)} {of}{cause}; the same command tries again"
+            f"no verdict yet on {counted(missing, noun)} {of}{cause}; run the same command to try "
+            "again"
         )
     return Missing(missing + len(too_long), len(too_long), _on_too_long(too_long))
 

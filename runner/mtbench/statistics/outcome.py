@@ -40,9 +40,11 @@ def cause_of(comparison: Comparison, too_long: int = 0) -> str:
             failed[_FAILURES_NAMED:] = [f"and {counted(more, 'more test')}"]
         return f"{b} is worse than {a} ({'; '.join(failed)})."
     drift = drift_on(comparison.scale) if main.name in SCORES else 0.0
-    left_out = f" Too long to test: {counted(too_long, 'item')}." * bool(too_long)
+    left_out = f" Left out as too long for a model's context: {counted(too_long, 'item')}." * bool(
+        too_long
+    )
     if main.interval[0] > 0 and main.difference > drift:
-        return f"{b} is better than {a}, beyond noise.{left_out}"
+        return f"{b} is better than {a}, by a statistically significant margin.{left_out}"
     unit = (
         ""
         if main.name == "score"
@@ -50,7 +52,10 @@ def cause_of(comparison: Comparison, too_long: int = 0) -> str:
         if main.name == "win_rate"
         else " of pass rate"
     )
-    worse = f"It could still be {points(main, max(0.0, -main.interval[0]))} points{unit} worse."
+    worse = (
+        f"It could still be worse by up to {points(main, max(0.0, -main.interval[0]))} "
+        f"points{unit}."
+    )
     if main.interval[1] < 0 and main.tolerance:
         return f"{b} is below {a}, but within the tolerance. {worse}{left_out}"
     return f"{b} is within noise of {a}. {worse}{left_out}"

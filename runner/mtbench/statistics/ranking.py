@@ -91,7 +91,7 @@ def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
     if model.state == "failed":
         return "its last run failed"
     if model.out_of_room:
-        return "most of its answers are empty for lack of room"
+        return "most of its answers are empty, because thinking used up the token limit"
     if model.state == "doubt" and not done:
         return "in doubt"
     return "" if done and done >= RANKED_FROM * expected else "only partly judged"
@@ -251,9 +251,9 @@ def _scores_of_games(
     if group.measure != "rating":
         means = {n: mean for n in labels if (mean := rates.of_headline(players[n]))}
         quality = {label: mean.value for label, mean in means.items()}
-        unmet = f"it has not played {baseline}"
+        unmet = f"it has not been compared with {baseline}"
         lacking = {
-            label: "it has no controlled figure" if players[label] in rates.games else unmet
+            label: "it has no controlled win rate" if players[label] in rates.games else unmet
             for label in labels
             if label not in means
         }

@@ -55,7 +55,7 @@ function drawCriteria({ criteria, reasons, state }) {
 function drawVerdict(verdict, model) {
   const { grading, state, criteria } = verdict;
   const opponent = models[grading.opponent];
-  const share = verdict.share != null && ` (${Math.round(100 * verdict.share)}% of the game)`;
+  const share = verdict.share != null && ` (judge's preference for it: ${Math.round(100 * verdict.share)}%)`;
   const result = opponent
     ? [name(model), ` ${OUTCOMES[verdict.winner]} against `, name(opponent), share]
     : grading.criteria
