@@ -146,7 +146,7 @@ def _sanitised(value: Any, name: str) -> Any:
             raise ValueError(f"{name} holds a NUL character, or bytes that are not text")
         return item
 
-    too_deep = f"{name} is nested more than {MAX_DEPTH} deep"
+    too_deep = f"{name} is nested more than {MAX_DEPTH} levels deep"
     try:
         return map_nested(value, scalar, max_depth=MAX_DEPTH, too_deep=too_deep)
     except ValueError as error:
@@ -162,17 +162,22 @@ def _refuse_for_the_gate(settings: GateSettings) -> None:
         )
     if not (has_work(settings) or settings.cancel_batches):
         raise UsageError(
-            "the gate takes a BASELINE, a CANDIDATE and one --judge. To play against the replies "
+            "the gate takes a BASELINE, a CANDIDATE and one --judge. To compare with the replies "
             "in a chat log, write `logged` as the BASELINE"
         )
     if settings.detect and not settings.judge:
-        raise UsageError("--detect is a drop in win rate, which needs a --judge; try --limit")
+        raise UsageError(
+            "--detect sets a drop in win rate, so it needs a --judge; with no judge, use --limit"
+        )
     if settings.detect and settings.limit:
-        raise UsageError("--detect and --limit both choose how many questions; give only one")
+        raise UsageError("--detect and --limit both set the number of questions; give only one")
     if settings.detect and settings.detect <= settings.win_rate_tolerance:
-        raise UsageError("--detect must be above --win-rate-tolerance, which accepts such a drop")
+        raise UsageError(
+            "--detect must be larger than --win-rate-tolerance, since drops within the tolerance "
+            "pass"
+        )
     if settings.mode not in (None, "one-token", "pairwise", "pass-fail"):
-        raise UsageError("the gate's --mode is one-token, pairwise or pass-fail")
+        raise UsageError("the gate's --mode must be one-token, pairwise or pass-fail")
 
 
 def _refuse_contradictions(settings: RunSettings) -> None:
@@ -189,19 +194,25 @@ def _refuse_contradictions(settings: RunSettings) -> None:
         (
             len(settings.judges) > 1
             and (settings.judge_key_env or settings.judge_headers or settings.judge_price),
-            "with several judges, each takes key_env, headers and price in a [model.NAME] table",
+            "with several judges, set each one's key_env, headers and price in its [model.NAME] "
+            "table in the config file",
         ),
         (
             len(settings.benchmark) > 1
             and (settings.questions or settings.judge_prompts or settings.references),
-            "--questions, --references and --judge-prompts belong to one benchmark; name only it",
+            "--questions, --references and --judge-prompts apply to one benchmark; give only one "
+            "--benchmark",
         ),
         (
             not settings.models and answering,
-            "with no MODEL, the stored answers are judged as they were asked; name the models "
-            "to use --questions, --limit, --samples or --watch (stored answers cost nothing again)",
+            "with no MODEL, the stored answers are judged on their original questions; name the "
+            "models to use --questions, --limit, --samples or --watch (stored answers are reused "
+            "at no cost)",
         ),
-        (settings.models and settings.only, "--only picks stored labels, so it takes no MODEL"),
+        (
+            settings.models and settings.only,
+            "--only selects labels in the run folder, so it cannot be used with a MODEL",
+        ),
     ]:
         if wrong:
             raise UsageError(message)

@@ -22,8 +22,8 @@ from mtbench_backends.store.files import read_at_most, write_whole
 GITHUB = "https://raw.githubusercontent.com"
 _MAX_BYTES = 16 << 20  # The largest file has 6 MB.
 _EARLIER_RELEASE = (
-    ". MultiChallenge's repository holds only the 2025 release, whose scores differ; for that, "
-    "add --questions CLONE/data/benchmark_questions.jsonl"
+    ". MultiChallenge's repository holds only the 2025 release, whose scores differ; to use that "
+    "release, add --questions CLONE/data/benchmark_questions.jsonl"
 )
 
 Tell = Callable[[str], None]
@@ -128,9 +128,9 @@ def _refuse_edited(folder: Path, file: DataFile) -> None:
     for path, serves_as in _present(folder, file):
         if not serves_as:
             raise UsageError(
-                f"{path} is not the benchmark's own file. Delete it to download it again, or "
-                "name another --data-dir and pass it with --questions, --references, "
-                "--judge-prompts or --baseline"
+                f"{path} differs from the benchmark's own file. Delete it to download it again. To "
+                "use your version, name another --data-dir and pass the file with --questions, "
+                "--references, --judge-prompts or --baseline"
             )
 
 
@@ -173,7 +173,7 @@ def _sources(wanted: list[DataFile]) -> list[_Source]:
             by_wheel[file.wheel.requirement].append(file)
     return [
         *(("GitHub", _from_github, files) for files in by_commit.values()),
-        ("the hub", _all_from_hub, [file for file in wanted if file.hub]),
+        ("the Hugging Face Hub", _all_from_hub, [file for file in wanted if file.hub]),
         *(("the package index", _from_index, files) for files in by_wheel.values()),
     ]
 

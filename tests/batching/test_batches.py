@@ -129,7 +129,7 @@ def test_a_short_queue_is_filled_in_turns(anywhere, clean):
     lab, lab.batches.queue_tokens = anywhere, 2500
     done = lab.run(lab.model("a"), lab.model("b"), "--batch")
     assert scores(done) == clean(lab, "a", "b")
-    assert "go in turns" in done.err
+    assert "submitted as earlier ones finish" in done.err
     assert (lab.billed(), lab.batches.leftovers()) == ((2 * ITEMS, 0), [])
 
 
@@ -138,7 +138,7 @@ def test_a_short_queue_is_filled_in_turns(anywhere, clean):
 def test_a_queue_that_others_fill_is_waited_for(lab, clean):
     lab.batches.queue_tokens, tries = 0, []
     left = lab.run(lab.model(), "--submit-only")
-    assert left.status == 3 and "queue has no room" in left.err
+    assert left.status == 3 and "queue is full" in left.err
 
     async def free_it(request, answer):
         tries.extend([1] * creates(request))
@@ -255,7 +255,7 @@ def test_a_batch_that_the_provider_does_not_know_is_not_paid_for_again_unasked(l
     lab.submitted()
     lab.batches.jobs[0].deleted = True
     stuck = lab.run(lab.model(), "--batch")
-    assert stuck.status == 2 and "Use the key that sent it" in stuck.err
+    assert stuck.status == 2 and "Use the key that submitted it" in stuck.err
     assert lab.run(lab.model(), "--cancel-batches").status == 3
     assert lab.sizes() == [ITEMS]
     assert scores(lab.run(lab.model(), "--batch")) == clean(lab, "a")

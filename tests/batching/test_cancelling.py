@@ -76,7 +76,7 @@ def test_a_batch_that_may_be_under_another_key_is_not_called_cancelled(lab):
     left_running(lab)
     lab.batches.jobs[0].deleted = True
     stuck = cancel(lab)
-    assert stuck.status == 2 and "Use the key that sent it" in stuck.err
+    assert stuck.status == 2 and "Use the key that submitted it" in stuck.err
     lab.batches.jobs[0].deleted = False
     assert (cancel(lab).status, states(lab.judge)) == (0, ["cancelled"])
 

@@ -250,7 +250,7 @@ def test_the_user_names_an_opponent_that_the_files_do_not(write, tmp_path):
 def test_games_whose_prompts_show_an_unknown_opponent_count_once(others, write, imported):
     path = write("j.jsonl", marked("m", "mine"))
     imported(path, benchmark=V1)
-    with pytest.raises(UsageError, match=r"against unknown-.* count again against mine"):
+    with pytest.raises(UsageError, match=r"with unknown-.* counted again against mine"):
         imported(path, benchmark=V1, baseline="mine")
 
 
@@ -258,7 +258,7 @@ def test_games_never_count_again_under_another_name(others, write, imported):
     path = write("j.jsonl", without_prompts())
     first, again = (imported(path, benchmark=V1)[1]["m"] for _ in range(2))
     assert opponent(first) == opponent(again)
-    with pytest.raises(UsageError, match=r"against unknown-.* count again against mine"):
+    with pytest.raises(UsageError, match=r"with unknown-.* counted again against mine"):
         imported(path, benchmark=V1, baseline="mine")
     other_games = [row | {"games": row["games"][::-1]} for row in without_prompts()]
     _, results = imported(write("k.jsonl", other_games), benchmark=V1, baseline="mine")

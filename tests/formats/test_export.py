@@ -86,7 +86,7 @@ def test_fastchats_own_files_are_never_replaced(loaded, write, imported, exporte
     (file,) = exported(to).files
     with (to / file).open("a") as theirs:
         theirs.write('{"model": "appended by FastChat"}\n')
-    with pytest.raises(UsageError, match="rows that we did not write"):
+    with pytest.raises(UsageError, match="rows that mtbench did not write"):
         exported(to)
     assert len(rows(to / file)) == 49
 

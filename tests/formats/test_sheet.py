@@ -134,7 +134,7 @@ def test_votes_are_never_overwritten_or_read_against_other_answers(run, tmp_path
     with pytest.raises(UsageError, match="holds no votes"):
         mtbench.agreement(folder, path)
     fill(path, for_good)
-    with pytest.raises(UsageError, match="is no blank sheet"):
+    with pytest.raises(UsageError, match="is not a blank sheet"):
         mtbench.sheet(folder, path)
     mtbench.run(talker("alpha", "other"), out=tmp_path / "other", data_dir=others, limit=6)
     with pytest.raises(UsageError, match="none of this sheet's answers"):

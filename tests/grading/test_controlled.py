@@ -114,7 +114,7 @@ def test_length_control_equals_the_official_codes(alpaca_sides, stand_in):
     # 200 refits on questions drawn again spread by 0.0197.
     assert error(figures["claude"]) == pytest.approx(0.0197, rel=0.1)
     assert controlled_departures(benchmark, figures) == [
-        "length control by another df_gamed.csv than the known one"
+        "length control used a df_gamed.csv that differs from the official one"
     ]
     backwards = {"claude": tuple(rows[::-1] for rows in alpaca_sides["claude"])}
     assert controlled_win_rates(benchmark, backwards)["claude"] == figures["claude"]

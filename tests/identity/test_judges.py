@@ -172,7 +172,7 @@ def test_a_providers_judge_of_two_folders_needs_the_users_word(lab, judging, rev
         lab.out = lab.home / name
         lab.run(lab.model(name), f"--judge=openai:judge{revision}")
     done = lab.command("compare", lab.out, f"{lab.home / 'first'}:first", "second", "--tolerance=9")
-    assert (done.status, "same judge in both" in done.err) == (status, bool(status))
+    assert (done.status, "same model in both" in done.err) == (status, bool(status))
 
 
 def test_two_judges_that_cannot_be_probed_are_told_apart_by_label(lab):

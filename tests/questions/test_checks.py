@@ -91,5 +91,5 @@ def test_an_expected_value_may_be_nested_to_the_documented_limit_and_no_deeper(w
         return write("q.jsonl", f'{{"turns": ["A"], "fields": {fields}}}')
 
     assert read_questions(with_levels(50))[0][0].checks
-    with pytest.raises(UsageError, match="nested over the limit of 50 levels"):
+    with pytest.raises(UsageError, match="nested more than 50 levels"):
         read_questions(with_levels(51))

@@ -164,7 +164,7 @@ def test_a_damaged_file_in_the_cache_is_downloaded_again(standard, write):
 def test_a_users_edited_file_is_neither_used_nor_replaced(standard):
     (standard / QUESTIONS).write_text("mine")
     for folder in (standard, standard / "mt_bench"):
-        with pytest.raises(UsageError, match="is not the benchmark's own file"):
+        with pytest.raises(UsageError, match="differs from the benchmark's own file"):
             fetch(str(folder), print)
     assert (standard / QUESTIONS).read_text() == "mine"
 

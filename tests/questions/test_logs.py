@@ -199,7 +199,7 @@ UNUSABLE = {
     "cannot be continued": {"prompt": CHAT},
     "no message from the user": {"messages": CHAT[:1]},
     "role 'narrator'": {"messages": [said("narrator", "Once."), *CHAT]},
-    "follows no call": {"messages": [CHAT[1], said("tool", "3")]},
+    "has no call of that tool": {"messages": [CHAT[1], said("tool", "3")]},
     "not followed by its result": {"messages": [said("assistant", "", tool_calls=[CALL]), CHAT[1]]},
     "only functions": {"messages": CHAT, "tools": [{"type": "web_search"}]},
     "not valid JSON": '{"messages": [{"role": "us',
@@ -284,10 +284,10 @@ def test_parquet_a_list_and_a_dataframe_give_the_files_questions(log, tmp_path):
     ]
     for lists in ([CHAT], frames[1]["messages"]):
         assert read_pool(InMemory(lists), logged_replies=True).questions[0].logged == CHAT[-1]
-    with pytest.raises(UsageError, match=r"names the file a\.jsonl"):
+    with pytest.raises(UsageError, match=r"holds the path a\.jsonl"):
         read_pool(InMemory(["a.jsonl", "b.jsonl"]))
     parquet.write_bytes(parquet.read_bytes()[:-20])
-    with pytest.raises(UsageError, match="not a whole Parquet file"):
+    with pytest.raises(UsageError, match="not a valid Parquet file"):
         read_pool(parquet)
 
 
@@ -343,9 +343,9 @@ def test_a_dataset_on_the_hub_is_read_at_its_commit(lab, hub):
     assert done.status == 0 and "8 conversations in 8 rows" in done.err
     assert lab.calls() == (8, 0)
     absent = run(f"hf://datasets/us/chats@{COMMIT}/data/train.parquet")
-    assert absent.status == 2 and "the hub has no" in absent.err
+    assert absent.status == 2 and "Hub has no" in absent.err
     moving = run("hf://datasets/us/chats@main/data/test-0.parquet")
-    assert moving.status == 2 and "40 characters of a commit" in moving.err
+    assert moving.status == 2 and "40 characters of the commit" in moving.err
 
 
 def test_the_draw_depends_only_on_the_pool_and_grows_with_it(log):
@@ -403,7 +403,7 @@ def test_the_last_speakers_name_is_sent(log):
 def test_the_start_of_a_reply_is_not_taken_for_the_logged_reply(log):
     begun = conversation(99, "Answer:") | {"completion": " Forty-two."}
     pool = read_pool(log([*map(conversation, range(9)), begun]), logged_replies=True)
-    assert pool.size == 9 and 'log.jsonl:10: its "completion" would continue' in pool.notices[0]
+    assert pool.size == 9 and 'log.jsonl:10: its "completion" continues' in pool.notices[0]
 
 
 @pytest.mark.parametrize("order", [1, -1])

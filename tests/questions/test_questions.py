@@ -153,7 +153,7 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.csv", "id,question\n1,A\n1,B\n", ":3: question 1 is already on line 2"),
         ("q.csv", "id,question\n1,Red, or blue?\n", ":2: this row has more cells"),
         ("q.csv", 'id,question\n1,"Open\n2,B\n', ":2: a double quote is unmatched"),
-        ("q.csv", "question,refrence\nA,B\n", ':2: "refrence" is not known'),
+        ("q.csv", "question,refrence\nA,B\n", ':2: unknown column "refrence"'),
         ("q.csv", "question,answer\nA,B\n", ':2: rename "answer"'),
         ("q.csv", "question,prompt\nA,B\n", ":1: two columns mean"),
         ("q.csv", "question,question_2\n,B\n", ":2: turn 1 is empty"),
@@ -165,9 +165,9 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.csv", "question,field:d\nA,3/4/2026\n", ":2: field:d holds 3/4/2026, a date"),
         ("q.csv", "question;field:n\nA;1,234\n", ":2: field:n holds 1,234, a number"),
         ("q.csv", "question\nGröße?\n".encode("utf-8-sig") + b"\xe9\n", ":3: this is not valid"),
-        ("q.csv", "question;field:n\nA;1.500\n", ":2: field:n holds 1.500, whose dot may mark"),
+        ("q.csv", "question;field:n\nA;1.500\n", ":2: field:n holds 1.500, whose dot may be"),
         ("q.csv", 'question,field:n\nA,1.500\nB,"2,5"\n', ":2: field:n holds 1.500, whose dot"),
-        ("q.jsonl", '{"turns": ["A"], "fields": {"n": NaN}}', ":1: no JSON holds nan"),
+        ("q.jsonl", '{"turns": ["A"], "fields": {"n": NaN}}', ":1: nan is not a JSON value"),
         ("q.csv", "question;field:n\nA;1\xa0250,5\n", ":2: field:n holds 1\xa0250,5, a number"),
         (
             "q.csv",
@@ -179,7 +179,7 @@ def test_half_an_emoji_can_be_stored(write):
         ("q.jsonl", '{"turns": [["A"]]}', ':1: "question" must be text'),
         ("q.jsonl", '{"text": "A"}', ':1: this row has no "question"'),
         ("q.jsonl", '{"turns": ["A"], "checks": [{"exakt": 1}]}', ':1: each of "checks"'),
-        ("q.jsonl", [{"turns": ["A"] * 101}], ":1: turns are numbered from 1 to the limit of 100"),
+        ("q.jsonl", [{"turns": ["A"] * 101}], ":1: turns must be numbered from 1 to at most 100"),
         ("q.jsonl", [{"turns": ["A" * 4_000_001]}], ":1: this question is over the limit"),
     ],
     ids=lambda value: str(value)[:30],
@@ -193,7 +193,7 @@ def test_bad_input_names_its_place_and_cause(write, name, content, message):
 def test_too_large_a_file_or_too_many_questions(write, monkeypatch):
     path = write("q.csv", "question\nA\nB\nC\n")
     monkeypatch.setattr(reading, "MAX_QUESTIONS", 2)
-    with pytest.raises(UsageError, match=":4: the limit is 2 questions"):
+    with pytest.raises(UsageError, match=":4: a file can have at most 2 questions"):
         read_questions(path)
     with path.open("r+b") as file:
         file.truncate(files.MAX_FILE_BYTES + 1)

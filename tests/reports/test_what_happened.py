@@ -132,7 +132,7 @@ def test_a_report_opens_on_the_gates_latest_decision(lab):
     assert runs[-1]["questions"] == "questions.jsonl, 20 of 24"
     for text in forms(lab, "--history=nightly"):
         assert text.rindex("trial") < text.rindex("not compared") < text.rindex("worse")
-    assert "could not be decided" in forms(lab)[2]
+    assert "no decision, so no figure" in forms(lab)[2]
     worst = re.search(r"Question (\d+)", comment)[1]
     assert "lost to base" in words(lab.command("show", lab.out, worst, runs[1]["result"]).out)
 

@@ -72,7 +72,7 @@ def test_a_pool_that_is_too_small_costs_nothing(lab, gate, log):
     [
         (["--detect=3"], "detect"),
         (["--detect=0.1", "--limit=5"], "give only one"),
-        (["--detect=0.1", "--win-rate-tolerance=0.1"], "must be above"),
+        (["--detect=0.1", "--win-rate-tolerance=0.1"], "must be larger than"),
     ],
 )
 def test_detect_refuses_what_contradicts_it(lab, gate, options, cause):
@@ -95,7 +95,7 @@ def test_the_logged_replies_are_a_baseline(lab, gate, log):
 def test_a_candidate_gets_as_many_tokens_as_the_logged_replies_took(lab, gate, log):
     log([conversation(number, f"{number} " + "word " * 1200) for number in range(30)])
     short = gate(lab.model("good"), "--max-tokens=1024", baseline="logged")
-    assert short.status == 2 and "would lose by being cut off" in short.err
+    assert short.status == 2 and "would lose because its answers are truncated" in short.err
     gate(lab.model("good"), "--no-controls", baseline="logged")
     assert {body["max_tokens"] for body in work(lab.server)} == {4096}
 

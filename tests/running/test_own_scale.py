@@ -90,7 +90,7 @@ def test_zeros_count(rate):
             [{"name": "single-v1", "prompt_template": "{answer} [[1]] if right, otherwise 0"}],
             "0 to 1",
         ),
-        ([FIVE | {"verdict": "[RESULT]"}], "one slot"),
+        ([FIVE | {"verdict": "[RESULT]"}], "one placeholder"),
         ([FIVE | {"verdict": ""}], "how it is written"),
         ([FIVE | {"prompt_template": "{response} {reference_answer}"}], "named single-math-v1"),
         ([FIVE | {"name": "single-math-v1"}], "also needs a prompt named single-v1"),

@@ -137,8 +137,8 @@ def test_a_model_out_of_tokens_makes_no_rival_best():
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ({"own_temperature": True}, "b would not take the temperature"),
-        ({"thinking": True}, "thinking by b was kept apart"),
+        ({"own_temperature": True}, "b did not accept the requested temperature"),
+        ({"thinking": True}, "the thinking of b was removed"),
         ({"usage": Usage(dollars=None)}, "the answers of b come from a file"),
     ],
 )

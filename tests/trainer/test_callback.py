@@ -158,7 +158,7 @@ def test_a_misspelt_judge_is_refused_at_once(make, lab):
         ({"mode": "pairwise"}, "needs an opponent"),
         ({"all_pairs": True}, "at least two models"),
         ({"best": 1}, "at least two models"),
-        ({"cancel_batches": True}, "takes no cancel_batches"),
+        ({"cancel_batches": True}, "does not take `cancel_batches`"),
         ({"gpus": "7"}, "7 is not among the visible GPUs"),
         ({"tensor_parallel": 8}, "needs more GPUs"),
         ({"chat_template": "nope.jinja"}, "nope.jinja"),
@@ -404,7 +404,7 @@ def test_what_would_act_on_a_missing_score_is_refused(make, arguments):
     trainer = make(arguments=LOAD_BEST | arguments)
     if not arguments:
         trainer.add_callback(EarlyStoppingCallback())
-    with pytest.raises(mtbench.UsageError, match="known only afterwards"):
+    with pytest.raises(mtbench.UsageError, match="after it is saved"):
         trainer.train()
 
 

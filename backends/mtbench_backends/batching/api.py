@@ -115,7 +115,9 @@ class BatchApi(ABC):
             text = address.scrub(raw.decode(errors="replace"))
             return convert(decode(text.encode()), shape)
         except ValidationError:
-            raise Garbled(f"{address.shown} sent something unreadable about a batch") from None
+            raise Garbled(
+                f"{address.shown} sent a response about a batch that cannot be parsed"
+            ) from None
 
     async def _get(self, route: str, shape: type[Shape], **query: str) -> Shape:
         return self._read((await self._send("GET", route, None, "", **query)).body, shape)

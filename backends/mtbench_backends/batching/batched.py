@@ -131,7 +131,10 @@ class Batched(Remote):
             self._thinking.see_judge_reply(reply)
         cut_off = reply.finish == "length" and not is_one_token_verdict(request)
         if cut_off and sent.max_tokens < self._adapt_and_write(request).max_tokens:
-            return _Resubmit("it was cut off, and may now be longer", paid=reply.usage)
+            return _Resubmit(
+                "the reply was truncated, and the token limit has since been raised",
+                paid=reply.usage,
+            )
         return reply
 
     def _after_rejection(
@@ -148,7 +151,7 @@ class Batched(Remote):
 
     def _why_unanswered(self, batch: Batch) -> Error:
         if batch.cancelled:
-            return Unavailable("its batch was cancelled, and what that finished is kept")
+            return Unavailable("its batch was cancelled; the requests that had finished are kept")
         if says_queue_is_full(batch.problem):
             return _Resubmit(batch.problem)
         if not batch.problem:
@@ -179,5 +182,7 @@ class Batched(Remote):
             return True
         ours = batch.name in self._batch_runner.submitted
         if not ours and self._ledger.seen_pending(batch):  # The cause may be gone, so send again.
-            self._exchange.activity.tell(f"An earlier batch of {self.name} fell short: {failure}")
+            self._exchange.activity.tell(
+                f"An earlier batch of {self.name} was incomplete: {failure}"
+            )
         return ours

@@ -189,8 +189,8 @@ class Ledger:
                 outcomes = _OUTCOMES.decode_lines(path.read_bytes()) if batch.answered else []
             except (OSError, msgspec.DecodeError, UnicodeDecodeError):
                 raise UsageError(
-                    f"{path} is missing or damaged, and holds replies that were paid for: copy it "
-                    "again, or put an empty file there to pay for them anew"
+                    f"{path} is missing or damaged, and holds replies that were paid for. Restore "
+                    "it from a copy, or put an empty file there to pay for them again"
                 ) from None
             self._outcomes[batch.name] = {outcome.key: outcome for outcome in outcomes}
         return self._outcomes[batch.name].get(key)

@@ -106,7 +106,7 @@ class BatchLifecycle:
                 self._record_full_queue(batch)
         else:
             ledger.record(batch, id=id)
-            self._tell(f"{self._name} was sent a batch of {len(requests):,} requests ({id}).")
+            self._tell(f"Submitted a batch of {len(requests):,} requests to {self._name} ({id}).")
 
     async def advance(self, batch: Batch) -> None:
         """Take a pending batch as far as it can go now."""
@@ -126,10 +126,10 @@ class BatchLifecycle:
         except NotFound:
             self._statuses[batch.name] = _RUNNING
             raise NotFound(
-                f"the provider no longer has the batch {batch.id or 'that we sent'}, or not for "
-                "this key. Use the key that sent it, or the copy of this folder that collected "
-                "it; or give it up, and pay again, by adding --cancel-batches to the command "
-                "that sent it"
+                f"the provider no longer has the batch {batch.id or 'that we sent'}, or this API "
+                "key cannot see it. Use the key that submitted it, or the copy of this run "
+                "folder that collected it. To abandon it and pay again, add --cancel-batches to "
+                "the command that submitted it"
             ) from None
 
     async def delete_ended(self) -> None:
@@ -151,7 +151,10 @@ class BatchLifecycle:
         if found.undecided:
             self._statuses[batch.name] = _RUNNING
             if self._cancel:
-                raise Pending("a batch cannot be cancelled, as it may be another's until it ends")
+                raise Pending(
+                    "a batch cannot be cancelled yet: its id is unknown, and the one that matches "
+                    "it may belong to another job"
+                )
         # A provider may still be at work on the call, or slow to list what it made.
         elif now - self._not_found_since.setdefault(batch.name, now) > self._wait:
             return self._ledger.record(batch, ended=True)
@@ -161,7 +164,10 @@ class BatchLifecycle:
         outcomes = [o for o in await self.api.outcomes(batch, status) if o.key in batch.requests]
         replies = [outcome for outcome in outcomes if outcome.status == 200]
         if len(replies) < status.succeeded and not self._cancel:
-            raise Garbled(f"the results of the batch {batch.id} lack replies that it has billed")
+            raise Garbled(
+                f"the results of the batch {batch.id} lack some replies that the provider has "
+                "billed"
+            )
         await self._exchange.prices.load()
         bills, address = [self._dollars(reply) for reply in replies], self._exchange.address
         failures = [classify(each.response, address) for each in outcomes if each.status != 200]
@@ -201,7 +207,10 @@ class BatchLifecycle:
 
     def _record_full_queue(self, batch: Batch) -> None:
         self.capacity.record_refused(len(batch.requests), self._ledger.pending_requests)
-        self._tell(f"The batch queue of {self._name} cannot take all at once, so they go in turns.")
+        self._tell(
+            f"The batch queue of {self._name} is full, so batches are submitted as earlier ones "
+            "finish."
+        )
 
 
 def _why_incomplete(batch: Batch, status: BatchStatus, run: int, failures: list[Error]) -> str:

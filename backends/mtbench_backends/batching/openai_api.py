@@ -90,7 +90,9 @@ class OpenAIBatches(BatchApi):
         pause, end = 0.1, time.monotonic() + self._seconds
         while file.status in ("pending", "running"):  # Only Azure's files have these states.
             if time.monotonic() > end:
-                raise Unavailable(f"{self._exchange.address.shown} did not take in our file")
+                raise Unavailable(
+                    f"{self._exchange.address.shown} did not accept the batch's input file"
+                )
             await asyncio.sleep(pause := min(1.5 * pause, 10))
             file = await self._get(item_route("/files", file.id), _File)
         return file.id

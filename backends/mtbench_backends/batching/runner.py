@@ -82,8 +82,9 @@ class BatchRunner:
                     self.ledger.record(batch, given_up=True, cancelled=True)
                 self._activity.tell(
                     f"The provider does not know the batch {batch.id or 'that we sent'} of "
-                    f"{self._name}, so it was given up. If another key or base URL sent it, it "
-                    "may still be running and billed: cancel again with that one."
+                    f"{self._name}, so it was abandoned. If it was submitted with another API key "
+                    "or base URL, it may still be running and billed: cancel again with that "
+                    "one."
                 )
             else:
                 failure = failure or end
@@ -101,8 +102,8 @@ class BatchRunner:
         if requests := self.ledger.pending_requests:
             advice = " Run the same command again to collect them, or add --cancel-batches."
             self._activity.tell(
-                f"{self._name} has {requests:,} requests in batches that run on, and are billed."
-                + ("" if self._cost.cancel_batches else advice)
+                f"{self._name} has {requests:,} requests in batches that are still running, and "
+                "will be billed." + ("" if self._cost.cancel_batches else advice)
             )
 
     def _new_waiter(self) -> asyncio.Future[None]:
@@ -130,7 +131,7 @@ class BatchRunner:
                     failing_since = min(failing_since, now := time.monotonic())
                     if now - failing_since > self._wait:
                         raise Unavailable(f"{failure}; gave up (see --wait)") from None
-                    wait.describe(f"another try ({failure})")
+                    wait.describe(f"a retry ({failure})")
                     least_pause = failure.after or 0
                 else:
                     wait.describe(self._progress())
@@ -139,7 +140,7 @@ class BatchRunner:
                         self._pause = _FIRST_POLL_SECONDS
                     no_news = not any_ended and self._queued.keys() <= gathered
                     if self._cost.submit_only and no_news and self._only_waiting():
-                        raise Pending("its replies are still to come, in a batch")
+                        raise Pending("its replies are pending in a batch")
                 self._pause = min(1.5 * self._pause, _MAX_POLL_SECONDS)
                 await asyncio.sleep(max(self._pause, least_pause))
 
@@ -187,9 +188,9 @@ class BatchRunner:
     def _progress(self) -> str:
         pending = self.ledger.pending
         if self._capacity.is_full:
-            return f"room in the batch queue of {self._name}"
+            return f"space in the batch queue of {self._name}"
         if not all(batch.id for batch in pending):
-            return f"a batch of {self._name} whose receipt was lost"
+            return f"a batch of {self._name} whose submission was not confirmed"
         state = f"{self.ledger.pending_requests:,} requests"
         if self.lifecycle.api.counts_while_running:
             done = sum(self.lifecycle.last_status(batch).succeeded for batch in pending)
@@ -201,7 +202,7 @@ class BatchRunner:
         if self._capacity.is_full and (
             self._cost.submit_only or self._capacity.is_full_for_too_long
         ):
-            self._fail_queued(Unavailable("its batch queue has no room; run again later"))
+            self._fail_queued(Unavailable("the provider's batch queue is full; run again later"))
         while requests := self._next_batch():
             try:
                 await self._send(requests)

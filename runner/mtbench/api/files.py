@@ -141,5 +141,5 @@ def _with_failed_runs(outcome: Told, results: list[Result]) -> Told:
 
     failed = {result.label: result.failed for result in results if result.failed}
     for label, reason in failed.items():
-        tell(f"The last run of {label} failed ({reason}), so this uses its earlier result.")
+        tell(f"The last run of {label} failed ({reason}), so its earlier result is used.")
     return replace(outcome, failed_runs=failed)

@@ -81,9 +81,10 @@ def refuse_replaced(folder: RunFolder, result: Result) -> None:
     if not (result.is_pinned or imported or same):
         where = "held-out questions of " * latest.held_out + latest.benchmark
         raise UsageError(
-            f"{result.label} has newer weights, which ran on {where} and not on these questions "
-            f"of {plan.benchmark}. Run them on these too, or choose with --benchmark or "
-            f"--held-out. To use the earlier weights, write {Label(result.label, 0)}"
+            f"{result.label} has newer weights, which were run on {where} but not on these "
+            f"questions of {plan.benchmark}. Run them on these questions too, or choose other "
+            "results with --benchmark or --held-out. To use the earlier weights, write "
+            f"{Label(result.label, 0)}"
         )
 
 
@@ -118,9 +119,9 @@ def _refuse_unknown_judge(a: Result, b: Result) -> None:
     judges = [graded.grading.protocol["judge"] for graded in judged]
     if len(judges) == 2 and judges[0] == judges[1] and not names_weights(judges[0]):
         raise UsageError(
-            f"nothing shows that {judged[0].grading.judge} was the same judge in both run folders, "
-            "since a provider can change the model behind a name. Judge both sides in one folder, "
-            "or give the judge the same #REV in both"
+            f"{judged[0].grading.judge} may not have been the same model in both run folders, "
+            "since a provider can change the model behind a name. Judge both models in one "
+            "folder, or give the judge the same #REV in both"
         )
 
 

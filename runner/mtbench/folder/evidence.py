@@ -99,7 +99,9 @@ def evidence(folder: RunFolder, result: Result, question_id: str) -> Evidence:
     questions = questions_of(folder, result)
     if question_id not in questions:
         nearest = ", ".join(get_close_matches(question_id, questions, n=5, cutoff=0))
-        raise UsageError(f"{result.label} has no question {question_id}; the nearest: {nearest}")
+        raise UsageError(
+            f"{result.label} has no question {question_id}; the closest ids are: {nearest}"
+        )
     question = questions[question_id]
     answers = {(a.turn, a.sample): a for a in result.answers if a.question == question_id}
     judgments: dict[tuple[int, int], list[Judgment]] = {}

@@ -32,8 +32,8 @@ from mtbench.words import natural_sort_key
 from mtbench_backends.errors import UsageError
 
 Found = tuple[RunFolder, Result]  # A result, after the folder that holds it.
-_NOT_FINISHED = "it was stopped, or is still going, before its weights were known"
-_NOT_CONFIRMED = "it was stopped before it had confirmed that its weights stayed the same"
+_NOT_FINISHED = "the run was stopped, or is still going, and has not identified the model's weights"
+_NOT_CONFIRMED = "the run was stopped before it verified that the model's weights had not changed"
 
 
 class GradingFilter(Struct, frozen=True):
@@ -53,7 +53,9 @@ def open_existing(path: Path, warn: Callable[[str], None], *, failures: bool = F
     """With `failures`, a folder may hold nothing but those."""
     folder = RunFolder(path, warn)
     if not (folder.plans or (failures and benchmarks_tried(folder))):
-        raise UsageError(f"{path} holds no results; `mtbench run MODEL --out {path}` makes some")
+        raise UsageError(
+            f"{path} holds no results; create some with `mtbench run MODEL --out {path}`"
+        )
     return folder
 
 
@@ -404,7 +406,7 @@ def judged_by(folder: RunFolder, judge: str | None) -> GradingFilter:
     label = next((name for name in names if name in known), None)
     if label is None:
         judges = ", ".join(sorted(known)) or "none"
-        raise UsageError(f"{folder.path} holds nothing by that judge; its judges are: {judges}")
+        raise UsageError(f"{folder.path} holds no verdicts by that judge; its judges are: {judges}")
     return GradingFilter(judge=label)
 
 

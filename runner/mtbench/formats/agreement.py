@@ -39,7 +39,10 @@ _WAY_OF_JUDGING = ("judge", "judge_settings", "mode", "prompts")
 def named_votes(path: Path) -> list[Vote]:
     votes = _filled_in(path)
     if votes[0].question == BLIND:
-        raise UsageError(f"{path} is a blind sheet, so DIR must be the folder that it came from")
+        raise UsageError(
+            f"{path} is a sheet from `mtbench sheet`, so DIR must be the run folder that it came "
+            "from"
+        )
     return votes
 
 

@@ -79,9 +79,12 @@ def import_answers(
     index = QuestionIndex(benchmark.names["questions"], benchmark.questions)
     file = read_answers(path, read_json_rows(path), index)
     if file.duplicates:
-        tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each counts")
+        tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each is used")
     if samples < file.samples:
-        tell(f"{path}: only the first {samples} of its choices count; --samples N uses more")
+        tell(
+            f"{path}: only the first {samples} of each answer's choices are used; raise --samples "
+            "to use more"
+        )
     origin = Origin(str(path.resolve()), command)
     return record_answers(folder, benchmark, file, label, samples, origin, revision=revision)
 
@@ -95,7 +98,10 @@ def read_answers(path: Path, rows: Rows, index: QuestionIndex) -> AnswerFile:
             if question := index.find(answer.question):
                 _verify(answer, question)
             if (earlier := every.get(answer.question)) and earlier.model != answer.model:
-                raise ValueError(f"this file mixes {earlier.model} and {answer.model}; split it")
+                raise ValueError(
+                    f"this file mixes the answers of {earlier.model} and {answer.model}; split it "
+                    "into one file for each"
+                )
         duplicates += earlier is not None
         every[answer.question] = answer
     if not every:
@@ -181,4 +187,7 @@ def _verify(answer: StoredAnswer, question: Question) -> None:
         )
     for theirs, ours in zip(answer.asked, question.turns, strict=False):
         if theirs != ours and without_whitespace(theirs) != without_whitespace(ours):
-            raise ValueError(f"this row answers another question {question.id}; {OTHER_QUESTIONS}")
+            raise ValueError(
+                f"this row answers a question with other text than question {question.id}; "
+                f"{OTHER_QUESTIONS}"
+            )

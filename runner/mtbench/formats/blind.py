@@ -51,7 +51,7 @@ class SheetSummary(Struct, frozen=True):
         ]
         if self.too_long:
             lines.append(
-                f"Left out {self.too_long} with more text than a spreadsheet's cell holds."
+                f"Left out {self.too_long} row(s) with more text than a spreadsheet's cell holds."
             )
         return lines
 
@@ -100,7 +100,7 @@ def write_sheet(
         else:
             too_long += 1
     if not rows:
-        need = "answers" if ratings else "two models whose answers differ; or add --ratings"
+        need = "answers" if ratings else "two models whose answers differ, or else --ratings"
         raise UsageError(f"{folder.path} holds nothing to vote on: a sheet needs {need}")
     text = io.StringIO()
     csv.writer(text).writerows([[*header, "voter", "notes"], *rows])
@@ -130,7 +130,7 @@ def _check_options(to: Path, limit: int | None) -> None:
         with suppress(UsageError):
             if not read_votes(to):
                 return
-        raise UsageError(f"{to} is already there and is no blank sheet; choose another --to")
+        raise UsageError(f"{to} already exists and is not a blank sheet; choose another --to")
 
 
 def coded_answers(folder: RunFolder, plan: Plan) -> CodedAnswers:

@@ -83,7 +83,7 @@ def export(
     except OSError as error:
         raise UsageError(f"cannot write to {to}: {error.strerror}") from error
     for path in sorted(set(to.glob("model_*/**/*.jsonl")) - set(files)):
-        tell(f"{path} was there before, and is no part of this export")
+        tell(f"{path} already existed, and is not part of this export")
     return ExportSummary(
         files=list(map(str, written)),
         answers=sum(each.counts.answers for each in exports),
@@ -105,7 +105,7 @@ class _Export:
         self._spec = BENCHMARKS[self._benchmark.name]
         self._models = _FileNames()
         if MODES[self._spec.mode].by_criteria:
-            raise UsageError(f"{self._spec.title} has no files of verdicts; {_ITEMS_CSV}")
+            raise UsageError(f"{self._spec.title} has no file format for verdicts; {_ITEMS_CSV}")
         self._tool = tool_for(self._spec.mode)
         if logged := next((q for q in self._benchmark.questions if q.context), None):
             raise UsageError(
@@ -122,7 +122,9 @@ class _Export:
         for result in {result.label: result for result in self._results}.values():
             name = self._models.assign(result.label)
             if name != result.label:
-                self._tell(f"{result.label} is exported as {name}, as it must name a file")
+                self._tell(
+                    f"{result.label} is exported as {name}, since the label is used as a file name"
+                )
             if result.doubt:
                 self._tell(f"{result.label} is left out: {result.doubt}")
                 self.counts.left_out += len(self._benchmark.questions)
@@ -275,7 +277,7 @@ def _write_all(to: Path, files: dict[Path, list[LazyRows]]) -> list[Path]:
     """No file is replaced until all are written. One that would have no rows is not kept."""
     for path in files:
         if not _replaceable(path):
-            raise UsageError(f"{path} holds rows that we did not write; choose another --to")
+            raise UsageError(f"{path} holds rows that mtbench did not write; choose another --to")
     to.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=to) as aside:
         drafts = {path: Path(aside, f"{number}{path.suffix}") for number, path in enumerate(files)}

@@ -62,8 +62,8 @@ class ImportSummary(Struct, kw_only=True):
             )
         if self.skipped:
             lines.append(
-                f"{self.skipped} rows were left out: they are about other questions, "
-                "or set a model against itself."
+                f"{self.skipped} rows were left out: they are about other questions, or compare a "
+                "model with itself."
             )
         return lines
 
@@ -164,8 +164,9 @@ class _Import:
                 return plan
         elif plan:
             self._tell(
-                f"these judgments of {label} are not of the answers that {folder.path} holds, "
-                f"so they stand alone as {label}, and those answers are now {label}~1"
+                f"these judgments of {label} are about other answers than those in {folder.path}, "
+                f"so they are stored separately as {label}, and the folder's answers are now "
+                f"{label}~1"
             )
         if bring_answers:
             return self._record_answers(_answers_in(source, label, verdicts), label)

@@ -107,8 +107,8 @@ def refuse_other_wording(path: Path, assumed: list[Question]) -> None:
             if wording.get(question.id, theirs) != theirs:
                 which = " or ".join(other.name for other in files)
                 raise UsageError(
-                    f"{path} may be about {which} in {root}, and in {file.name} question "
-                    f"{question.id} is worded differently; {NAME_THE_QUESTIONS}"
+                    f"{path} may have been run on {which} in {root}, and {file.name} words "
+                    f"question {question.id} differently; {NAME_THE_QUESTIONS}"
                 )
 
 

@@ -18,15 +18,15 @@ def import_logged(
     if not all(question.logged for question in benchmark.questions):
         raise UsageError(
             f"{LOGGED} means the last reply of each conversation in a chat log, and "
-            f"{benchmark.names['questions']} is none; name one with --questions"
+            f"{benchmark.names['questions']} is not a chat log; name one with --questions"
         )
     texts = {question.id: logged_text(question) for question in benchmark.questions}
     longest = tokens_of_longest(len(text.encode()) for text in texts.values())
     if max_tokens and max_tokens < min(longest, token_limit(benchmark, None)):
         raise UsageError(
             f"the logged replies have up to about {longest:,} tokens, so a model with --max-tokens "
-            f"{max_tokens} would lose by being cut off. Leave it out, which allows "
-            f"{token_limit(benchmark, None)}"
+            f"{max_tokens} would lose because its answers are truncated. Leave out --max-tokens, "
+            f"which then defaults to {token_limit(benchmark, None)}"
         )
     answers = {id: StoredAnswer(id, label, [[text]], exported=True) for id, text in texts.items()}
     file = AnswerFile(Path(LOGGED), identity_of(answers), answers)

@@ -123,8 +123,9 @@ class ImportedFiles:
             model, opponent = games[0].models
             if model in plans and (other := pairing.other_opponent(folder, plans[model], games)):
                 raise UsageError(
-                    f"{folder.path} holds the games of {path} as played against {other}, and they "
-                    f"would count again against {opponent}; import into a new --out"
+                    f"{folder.path} already holds the judgments in {path}, with {other} as the "
+                    f"opponent, and they would be counted again against {opponent}; import into a "
+                    "new --out"
                 )
             self._take_verdicts(path, games)
 
@@ -146,7 +147,9 @@ class ImportedFiles:
         """The label is the name that the same tool's judgments use."""
         label = layout.label_of(file.path) if by_path or not file.model else file.model
         if (other := self.answers.setdefault(label, file)).identity != file.identity:
-            raise UsageError(f"{other.path} and {file.path} would both be {label}; rename one")
+            raise UsageError(
+                f"{other.path} and {file.path} would both be labelled {label}; rename one"
+            )
         self.duplicates += file.duplicates
         self.skipped += file.skipped
 
@@ -179,7 +182,10 @@ class ImportedFiles:
         firsts = (game for game in games if game.sample == 0)
         if not file or all(pairing.shows(v, label, file.first_answer(v.question)) for v in firsts):
             return label
-        self._tell(f"the opponent of {models[0]} is not {label}, so it is named not-{label}")
+        self._tell(
+            f"the opponent of {models[0]} has other answers than {label}, so it is labelled "
+            f"not-{label}"
+        )
         return f"not-{label}"
 
     def _take_verdict(self, verdict: StoredVerdict) -> None:

@@ -138,9 +138,9 @@ def _refuse_taken(
     """Two files' places may give one name, so their texts must show that they are one model."""
     if had and _is_another(path, had.source) and not _text_shown(verdicts, _MODEL, had.answer_to):
         raise UsageError(
-            f"{path} names no model, and its place calls it {model}, like that of {had.source}, "
-            "which judges other answers. Move it to NAME/annotations.json, with a name of its own, "
-            "or give its rows a generator_2"
+            f"{path} names no model, and its path gives it the label {model}, which {had.source} "
+            "already uses for other answers. Move it to NAME/annotations.json, with a name of "
+            "its own, or give its rows a generator_2"
         )
 
 

@@ -102,11 +102,15 @@ def _with_extra_keys(verdict: StoredVerdict, row: JsonRow) -> StoredVerdict:
     ours = convert(row, ExtraKeys)
     mode = MODES.get(ours.mtbench_mode or verdict.mode)
     if mode is None or mode.by_criteria or mode.players != len(verdict.models):
-        raise ValueError(f"this mtbench cannot read a verdict of the mode {ours.mtbench_mode}")
+        raise ValueError(
+            f"this version of mtbench cannot read a verdict of the mode {ours.mtbench_mode}"
+        )
     orders = verdict.orders
     if (scores := ours.mtbench_readings) is not None:
         if mode.players == 1 or len(scores) not in (0, len(orders)):
-            raise ValueError("mtbench_readings must have one for each order of a game")
+            raise ValueError(
+                "mtbench_readings must have one entry for each order of the two answers"
+            )
         pairs = zip(orders, scores, strict=False)
         orders = tuple(replace(order, score=Score(*score)) for order, score in pairs)
     return replace(

@@ -64,7 +64,10 @@ def read_votes(path: Path) -> list[Vote]:
         with at_line(path, line):
             if vote := _vote(assumed | row, path.stem):
                 if votes and _kind(vote) != _kind(votes[0]):
-                    raise ValueError("a file holds one kind of vote, and this row has another")
+                    raise ValueError(
+                        "all votes in a file must be of one kind, and this row differs from the "
+                        "first"
+                    )
                 votes.append(vote)
     return votes
 
@@ -94,7 +97,7 @@ def _vote(row: dict[str, Any], default_voter: str) -> Vote | None:
     if "question_id" not in cells and "code" in cells:
         question, turn, models = BLIND, 0, tuple(cells["code"].lower().split("-"))
         if not all(map(CODE.fullmatch, models)) or len(models) != 1 + game:
-            raise ValueError("the code must stay as `mtbench sheet` wrote it")
+            raise ValueError("this row's code was edited; it must stay as `mtbench sheet` wrote it")
     else:
         names = ["model_a", "model_b"] if game else ["model"]
         if not cells.keys() >= {"question_id", *names}:

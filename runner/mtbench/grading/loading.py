@@ -116,7 +116,7 @@ def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, tell: Tell) -> Pa
     benchmark = load_benchmark(spec, None, settings, tell)
     baseline_file(spec, settings, tell, benchmark.questions)
     if spec.control == "length" and not benchmark.length_table:
-        tell(f"The hub did not answer, so there will be {NO_LENGTH_CONTROL}.")
+        tell(f"The Hugging Face Hub could not be reached, so there will be {NO_LENGTH_CONTROL}.")
     return download.data_folder(data_dir)
 
 

@@ -53,7 +53,7 @@ def failed(text: str | None) -> bool:
 
 def read_answer(row: dict[str, Any]) -> StoredAnswer:
     if not is_answer(row):
-        raise ValueError('this row is no answer: it has no "choices", "messages" or "output"')
+        raise ValueError('this row is not an answer: it has no "choices", "messages" or "output"')
     if "RESPONSE" in row:  # MultiChallenge's, which has the error's text where a call failed.
         texts = convert(row["RESPONSE"], Annotated[list[str | None], Meta(min_length=1)])
         attempts = [[None if (t or "").endswith("FAIL THIS QUESTION") else t] for t in texts]

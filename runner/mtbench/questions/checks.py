@@ -17,7 +17,7 @@ from mtbench.questions.types import Check, Question
 from mtbench_backends.nested import map_nested
 
 MAX_DEPTH = 50
-_TOO_DEEP = f"an expected value is nested over the limit of {MAX_DEPTH} levels"
+_TOO_DEEP = f"an expected value is nested more than {MAX_DEPTH} levels deep"
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _MISSING = object()
 
@@ -47,7 +47,7 @@ def read_check(cells: Cells, turn: int, sheet: bool) -> Check:
 def _storable(value: Any) -> Any:
     """An expected scalar in a form that a run folder can store."""
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"no JSON holds {value}, so no answer could match it")
+        raise ValueError(f"{value} is not a JSON value, so no answer could match it")
     # An integer beyond 64 bits is stored as text, which a check treats as the same number.
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
@@ -76,7 +76,9 @@ def _from_cell(name: str, cell: str) -> Any:
         kind = "a number that a spreadsheet may have rounded; write out all its digits"
     else:
         return plain.replace(",", ".") if re.fullmatch(r"-?\d+([.,]\d+)?", plain) else cell
-    raise ValueError(f'field:{name} holds {cell}, {kind}, or as "{cell}" to expect that very text')
+    raise ValueError(
+        f'field:{name} holds {cell}, {kind}, or as "{cell}" to expect exactly that text'
+    )
 
 
 def _parse_json(text: str, heading: str) -> Any:

@@ -90,7 +90,7 @@ def _refuse_near_miss(heading: str) -> None:
 
     if near := get_close_matches(word, _MEANINGS.keys() - _SPELLINGS["messages"], n=1, cutoff=0.82):
         raise ValueError(
-            f'"{heading}" is not known: rename it "{_MEANINGS[near[0]]}", or "notes" to ignore it'
+            f'unknown column "{heading}": rename it "{_MEANINGS[near[0]]}", or "notes" to ignore it'
         )
 
 
@@ -109,7 +109,7 @@ def cells_of(row: dict[str, Any]) -> Cells:
             raise ValueError(f'"{heading}" must be one value, not a list')
         for turn, item in enumerate(values, meaning.turn):
             if not 1 <= turn <= MAX_TURNS:
-                raise ValueError(f"turns are numbered from 1 to the limit of {MAX_TURNS}")
+                raise ValueError(f"turns must be numbered from 1 to at most {MAX_TURNS}")
             if item == "" and meaning.name == "question":
                 raise ValueError(f"turn {turn} is empty")
             key = Meaning(meaning.name, turn, meaning.field)
@@ -165,8 +165,9 @@ def sheet_rows(path: Path, text: str, *needed: str, meaning: MeaningOf = column)
         for name in numeric if doubtful else ():
             if _DOTS_BEFORE_THOUSANDS.fullmatch(cell := row.get(name, "")):
                 raise UsageError(
-                    f"{path}:{line}: {name} holds {cell}, whose dot may mark thousands in this "
-                    f'sheet; write {cell.replace(".", "")}, or "{cell}" if it is a decimal point'
+                    f"{path}:{line}: {name} holds {cell}, whose dot may be a thousands separator"
+                    f' in this sheet; write {cell.replace(".", "")}, or "{cell}" if it is a'
+                    " decimal point"
                 )
         yield line, row
 

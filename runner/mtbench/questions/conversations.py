@@ -89,8 +89,8 @@ def read_conversation(row: dict[str, Any], heading: str) -> Conversation:
         raise ValueError("its prompt ends in an assistant's message, which cannot be continued")
     elif isinstance(completion, list) and _continues(messages, completion):
         raise ValueError(
-            'its "completion" would continue an assistant\'s message, which cannot be asked. If '
-            "that message is the whole reply, drop the column"
+            'its "completion" continues an assistant\'s message, which is not supported. If that'
+            " message is the whole reply, drop the column"
         )
     # A large log is read mostly for its hashes, so rows without tools take the short way.
     if uses_tools := any(each["role"] == "tool" or "tool_calls" in each for each in messages):
@@ -281,7 +281,7 @@ def _tool(logged: Any) -> dict[str, Any]:
     logged = _decoded(logged, "tools")
     function = _function_in(logged, "a tool")
     if "input_schema" in function:
-        raise ValueError("a tool is in Anthropic's form, and only OpenAI's is read")
+        raise ValueError("a tool is in Anthropic's format, and only OpenAI's format is supported")
     kept = {key: value for key, value in function.items() if value is not None and key != "type"}
     if "parameters" in kept:
         kept["parameters"] = _decoded(kept["parameters"], "parameters")
@@ -301,7 +301,7 @@ def _function_in(logged: Any, what: str) -> dict[str, Any]:
 
 
 def _bounded(value: Any) -> Any:
-    too_deep = f"a tool or its arguments are nested more than {_MAX_DEPTH} deep"
+    too_deep = f"a tool or its arguments are nested more than {_MAX_DEPTH} levels deep"
     return map_nested(value, lambda each: each, max_depth=_MAX_DEPTH, too_deep=too_deep)
 
 
@@ -320,7 +320,7 @@ def _match_tool_results(messages: list[Message]) -> None:
                     c for c in waiting if message.get("name") in (None, c["function"]["name"])
                 ]
             if not fitting:
-                raise ValueError("a tool's result follows no call of that tool")
+                raise ValueError("a tool's result has no call of that tool before it")
             waiting.remove(fitting[0])
             message["tool_call_id"] = fitting[0]["id"]
         elif "tool_calls" in message:

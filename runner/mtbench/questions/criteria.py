@@ -69,15 +69,17 @@ def with_expected_verdict(row: dict[str, Any]) -> dict[str, Any]:
     for name, heading in headings.items():
         if _WEIGHT.fullmatch(name) and row[heading] not in (None, ""):
             raise BadCriteria(
-                f'"{heading[:40]}" cannot be used, since all criteria weigh the same. Remove it, '
-                'and give a criterion that must not hold "no" in a column named "expected"'
+                f'"{heading[:40]}" cannot be used, since all criteria have equal weight. Remove'
+                ' it. For a criterion that must not be met, write "no" in a column named'
+                ' "expected"'
             )
         if _EXPECTED_VERDICT.fullmatch(name) and (expected := row.pop(heading)) not in (None, ""):
             own = [each for each in row if _is_about_criteria(each) and row[each] not in (None, "")]
             listed = [t for each in own for t in _listed(row[each], whole="rion" in each.lower())]
             if len(listed) != 1 or name[-1].isdigit():
                 raise BadCriteria(
-                    f'"{heading[:40]}" must stand beside one criterion; give each a row of its own'
+                    f'"{heading[:40]}" needs exactly one criterion in its row; give each criterion'
+                    " a row of its own"
                 )
             row[own[0]] = [{"criterion": listed[0], "expected": expected}]
     return row
@@ -128,14 +130,14 @@ def _criterion(value: Any) -> Criterion:
     given = value if isinstance(value, dict) else {"criterion": value}
     if unknown := given.keys() - {"criterion", "expected"}:
         raise BadCriteria(
-            f'a criterion has "{min(unknown)[:40]}". It is text, or an object with "criterion" '
-            'and "expected", and all weigh the same'
+            f'a criterion has the unknown key "{min(unknown)[:40]}". A criterion is text, or an'
+            ' object with "criterion" and "expected", and all have equal weight'
         )
     text, expected = given.get("criterion"), given.get("expected")
     if not isinstance(text, str) or not any(map(str.isalpha, text)):
         raise BadCriteria("a criterion must be a yes-or-no question, or a statement, in words")
     if (word := str("yes" if expected is None else expected).strip().lower()) not in _EXPECTED:
-        raise BadCriteria(f"the verdict that a criterion expects is yes or no, not {word[:40]!r}")
+        raise BadCriteria(f"a criterion's expected verdict must be yes or no, not {word[:40]!r}")
     return Criterion(text, _EXPECTED[word])
 
 
@@ -145,5 +147,5 @@ def _distinct(criteria: list[Criterion]) -> list[Criterion]:
         if by_text.setdefault(each.text.strip(), each).expected != each.expected:
             raise BadCriteria(f"the criterion {each.text[:60]!r} expects both yes and no")
     if len(by_text) > MAX_CRITERIA:
-        raise BadCriteria(f"the limit is {MAX_CRITERIA} criteria for one answer")
+        raise BadCriteria(f"one answer can have at most {MAX_CRITERIA} criteria")
     return list(by_text.values())

@@ -51,14 +51,17 @@ class QuestionSettings:
     references: Annotated[
         str | None,
         Meta(
-            description="Reference answers for the judge: official, nvidia (corrected), none, "
-            "a file, or a model that writes them."
+            description="Reference answers for the judge: official, nvidia (corrected), none, a "
+            "file, or "
+            "a model to write them."
         ),
     ] = None
     judge_prompts: Annotated[
         str | None,
         Meta(
-            description="Judge prompts, as in FastChat's judge_prompts.jsonl or AlpacaEval's .txt."
+            description="A file of judge prompts, in the format of FastChat's "
+            "judge_prompts.jsonl or "
+            "AlpacaEval's .txt."
         ),
     ] = None
     limit: Annotated[

@@ -153,13 +153,16 @@ class _LogCounts:
         if rows := self.left_out["duplicate"]:
             yield f"Left out: {counted(rows, 'duplicate')}."
         if rows := self.left_out["no reply"]:
-            yield f"Left out: {rows:,} with no logged reply to play against."
+            yield f"Left out: {rows:,} with no logged reply to compare with."
         if rows := self.left_out["also unmarked"]:
             yield f"Left out: {rows:,} held out in one row and not in another."
         if self.unusable:
             yield f"Left out: {counted(self.unusable.total(), 'unusable row')}: {self.faults()}."
         if self.without_id:
-            yield f"{counted(self.without_id, 'row')} had no id, and got a hash as one."
+            yield (
+                f"{counted(self.without_id, 'row')} had no id, so a hash of the content is used "
+                "instead."
+            )
         yield from _on_ignored(self.ignored)
 
 
@@ -203,7 +206,10 @@ def _read_log(
             last_place = heapq.nsmallest(most, kept)[-1]
             kept = {place: each for place, each in kept.items() if place <= last_place}
         if len(kept) > reading.MAX_QUESTIONS or characters > MAX_FILE_BYTES:
-            raise UsageError(f"{source.name} is too large to ask whole; add --detect or --limit")
+            raise UsageError(
+                f"{source.name} is too large to run in full; add --detect or --limit to sample "
+                "from it"
+            )
 
     if counts.unusable.total() > _UNUSABLE_SHARE * counts.rows:
         raise UsageError(
@@ -214,7 +220,10 @@ def _read_log(
         counts.leave_out("also unmarked")
         del seen[place], kept[place]
     if counts.left_out["also unmarked"] and not seen:
-        raise UsageError(f"each held-out conversation of {source.name} also has an unmarked row")
+        raise UsageError(
+            f"every held-out conversation of {source.name} also appears in a row that is not held "
+            "out, so none is left to run"
+        )
     if counts.left_out["no reply"] and not seen:
         raise UsageError(f"{source.name} holds no logged replies; name a model in their place")
     chosen = set(heapq.nsmallest(most, kept)) if most else kept
@@ -252,7 +261,7 @@ def _both(one: Check | None, other: Check | None) -> Check:
     stated = {kind: value for kind, value in asdict(one or Check()).items() if value is not None}
     for kind, value in asdict(other or Check()).items():
         if value is not None and stated.setdefault(kind, value) != value:
-            raise ValueError(f'"{kind}" differs; keep one')
+            raise ValueError(f'"{kind}" has two different values; keep one')
     return Check(**stated)
 
 
@@ -260,7 +269,7 @@ def _usable_rows(source: Source, benchmark: str, counts: _LogCounts) -> Iterator
     temperature = BENCHMARKS[benchmark].temperature
     for path, line, row in source.rows:
         if counts.rows >= MAX_LOG_ROWS:
-            raise UsageError(f"{path}:{line}: the limit is {MAX_LOG_ROWS:,} rows")
+            raise UsageError(f"{path}:{line}: a file can have at most {MAX_LOG_ROWS:,} rows")
         if isinstance(row, UsageError):
             counts.count_unusable(row)
             continue

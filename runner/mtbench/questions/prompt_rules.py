@@ -149,7 +149,7 @@ def _verify_slots(name: str, template: str) -> None:
     allowed = [slot + turn for slot in ["question", *answers] for turn in turns]
     allowed += ["ref_answer_1", "ref_answer_2"][: referenced * len(turns)]
     allowed += ["criterion"] * (name == PASS_FAIL) + ["rubric"]
-    advice = "write {{ and }} for a brace itself"
+    advice = "write {{ and }} for literal braces"
     try:
         slots = [slot[1:] for slot in Formatter().parse(template) if slot[1] is not None]
     except ValueError as error:
@@ -157,7 +157,10 @@ def _verify_slots(name: str, template: str) -> None:
     for slot, layout, conversion in slots:
         if slot not in allowed or layout or conversion:
             if slot == "ref_answer_1" and name in NAMES.values() and not referenced:
-                advice = f"a prompt with a reference is named {NAMES[pairwise, True, later_turn]}"
+                advice = (
+                    "a prompt that uses a reference answer must be named "
+                    f"{NAMES[pairwise, True, later_turn]}"
+                )
             listed = ", ".join(f"{{{each}}}" for each in allowed)
             raise ValueError(f"this template can fill {listed}, but not {{{slot}}}; {advice}")
     for answer in answers:
@@ -210,7 +213,8 @@ def _verify_verdict_form(name: str, text: str) -> None:
     if not all(re.search(pattern, text) for pattern in patterns):
         advice *= name in NAMES.values()
         raise ValueError(
-            f"this prompt must ask for a verdict that can be read, as in {form}{advice}"
+            "this prompt must ask for a verdict in a format that mtbench can parse, as in "
+            f"{form}{advice}"
         )
 
 
@@ -219,7 +223,7 @@ def _with_empty_slot(verdict: str) -> str:
     before, *after = re.split(r"\{\w*\}", verdict.strip())
     if verdict and (len(after) != 1 or (after[0] and not before) or len(verdict) > 200):
         raise ValueError(
-            '"verdict" must be a few words with one slot after them, as in "[RESULT] {verdict}", '
-            'or "{verdict}" for a reply of nothing else'
+            '"verdict" must be a few words followed by one placeholder, as in "[RESULT]'
+            ' {verdict}", or "{verdict}" if the reply is only the verdict'
         )
     return "" if [before, *after] == ["[[", "]]"] else "{}".join([before, *after])

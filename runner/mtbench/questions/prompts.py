@@ -145,7 +145,7 @@ def _from_chatml(text: str) -> _Row:
     """AlpacaEval's form, in which a brace stands for itself unless it is around a slot."""
     messages = [(role.strip(), content.strip()) for role, content in _CHATML.findall(text)]
     if [role for role, _ in messages] not in (["user"], ["system", "user"]):
-        raise ValueError("a prompt is one user message, after at most one system message")
+        raise ValueError("a prompt must be one user message, after at most one system message")
     parts = dict(messages)
     escaped = parts["user"].replace("{", "{{").replace("}", "}}")
     return _Row(PREFERENCE, re.sub(r"\{(\{\w+\})\}", r"\1", escaped), parts.get("system", ""))

@@ -93,7 +93,7 @@ def read_table(source: Source, benchmark: str) -> Table:
                 found[question.id] = first_line, with_criteria_of(first, question)
                 duplicates += first == question
             if len(found) > MAX_QUESTIONS:
-                raise ValueError(f"the limit is {MAX_QUESTIONS:,} questions")
+                raise ValueError(f"a file can have at most {MAX_QUESTIONS:,} questions")
         ignored |= dict.fromkeys(unused)
         if "reference" in row and not sheet:
             noted.add(question.id)
@@ -125,8 +125,9 @@ def _refuse_shared_question(
         own = digest(messages)
         if beside.setdefault(content_hash(question), own) != own:
             raise ValueError(
-                f"several conversations stand beside the question {question.turns[0][:40]!r}. "
-                "Drop that column to ask the conversations, or theirs to ask the question"
+                f"several rows have the question {question.turns[0][:40]!r} but different "
+                "conversations. Drop the question's column to use the conversations, or the "
+                "conversations' column to use the question"
             )
 
 

@@ -135,8 +135,8 @@ def _from_hub(address: str) -> tuple[str, list[Path]]:
     # A branch may move between two gates, and the baseline would then answer other questions.
     if not (re.fullmatch(r"[0-9a-f]{40}", commit) and pattern):
         raise UsageError(
-            "a dataset on the hub is written hf://datasets/OWNER/NAME@COMMIT/FILE, with all 40 "
-            "characters of a commit. FILE may be a pattern, such as data/test-*.parquet"
+            "a Hugging Face dataset is written hf://datasets/OWNER/NAME@COMMIT/FILE, with all 40 "
+            "characters of the commit hash. FILE may be a pattern, such as data/test-*.parquet"
         )
     where: dict[str, Any] = {"repo_type": "dataset", "revision": commit}
     try:
@@ -149,8 +149,12 @@ def _from_hub(address: str) -> tuple[str, list[Path]]:
         if isinstance(error, errors.LocalEntryNotFoundError) or not isinstance(
             error, (*absent, errors.EntryNotFoundError)
         ):
-            raise Unavailable(f"cannot download {address}: the hub did not answer") from None
+            raise Unavailable(
+                f"cannot download {address}: the Hugging Face Hub could not be reached"
+            ) from None
         paths = []
     if not paths:
-        raise UsageError(f"the hub has no {address}; for a private dataset, set HF_TOKEN")
+        raise UsageError(
+            f"the Hugging Face Hub has no {address}; for a private dataset, set HF_TOKEN"
+        )
     return f"{dataset}@{commit[:7]}/{pattern}", paths

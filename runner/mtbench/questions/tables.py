@@ -29,7 +29,7 @@ def parquet_rows(path: Path) -> Iterator[Row]:
             rows = chain.from_iterable(map(_rows_of_batch, batches))
             yield from _as_json(path, _with_short_floats(rows, float32), from_table=True)
     except (pyarrow.ArrowException, OSError, KeyError) as error:
-        raise UsageError(f"{path} is not a whole Parquet file ({error})") from error
+        raise UsageError(f"{path} is not a valid Parquet file ({error})") from error
 
 
 def _rows_of_batch(batch: Any) -> list[dict[str, Any]]:
@@ -67,7 +67,10 @@ def rows_in_memory(rows: Any) -> Iterator[Row]:
 
 def _as_row(item: Any) -> Any:
     if isinstance(item, Path) or (isinstance(item, str) and _names_a_file(item)):
-        raise UsageError(f"questions takes one file, and its list names the file {item}")
+        raise UsageError(
+            "questions must be one path or a list of questions, and this list holds the path "
+            f"{item}"
+        )
     if isinstance(item, Mapping):
         return dict(item)
     listed = item.tolist() if hasattr(item, "tolist") else item

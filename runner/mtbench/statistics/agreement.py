@@ -168,7 +168,8 @@ def _games_by_scores(results: list[Result], against: Collection[Vote]) -> Iterat
         scored = common
     if len({result.label for result in scored}) > MOST_SCORED_MODELS:
         raise UsageError(
-            f"scores of over {MOST_SCORED_MODELS} models make too many pairs; use --only"
+            f"more than {MOST_SCORED_MODELS} scored models make too many pairs to compare; choose "
+            "fewer with --only"
         )
     found: dict[tuple[Any, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for result in scored:
@@ -191,8 +192,9 @@ def agreement(judge_votes: list[Vote], other_votes: list[Vote]) -> Agreement:
     }
     if not across:
         raise UsageError(
-            "the two sides voted on nothing in common (the same question, turn and models): "
-            f"{_about(judge_votes)}, against {_about(kept)}. Labels must match the votes' names"
+            "the two sides have no votes in common (on the same question, turn and models): "
+            f"{_about(judge_votes)}, against {_about(kept)}. The labels in the run folder must "
+            "match the model names in the votes"
         )
     if set(map(_in_order, kept)) <= set(map(_in_order, judge_votes)):
         raise UsageError(f"both sides are the votes of {_name(kept)}; name two different ones")

@@ -64,13 +64,16 @@ def controlled_departures(benchmark: Benchmark, labels: Collection[str]) -> list
     if control == "style" and labels:
         first, *others = labels
         if not others:
-            return [f"style control fitted on {first} alone, which leaves its own style in"]
+            return [
+                f"style control was fitted on {first} alone, so it does not remove that model's "
+                "own style"
+            ]
         named = ", ".join(labels) if len(labels) <= 4 else f"these {len(labels)} models"
         return [f"style control fitted on {named}, not on the leaderboard's models"]
     if control == "length" and not table:
         return [NO_LENGTH_CONTROL]
     if table and labels and not table.is_official:
-        return ["length control by another df_gamed.csv than the known one"]
+        return ["length control used a df_gamed.csv that differs from the official one"]
     return []
 
 

@@ -64,8 +64,8 @@ def gate_rounds(
 def refuse_too_few(questions: int, kind: str = "questions") -> None:
     if questions < FEWEST_QUESTIONS:
         raise UsageError(
-            f"the gate needs at least {FEWEST_QUESTIONS} {kind}: on {questions}, "
-            "even losing every one would be within noise"
+            f"the gate needs at least {FEWEST_QUESTIONS} {kind}: with {questions}, even losing "
+            "every one would not be statistically significant"
         )
 
 

@@ -348,8 +348,8 @@ def _departures_in_answers(members: list[Result], judged: list[Graded]) -> Itera
     stock = BENCHMARKS[members[0].plan.benchmark].baseline
     answers = {label: rows for label, rows in answers.items() if Label.parse(label).name != stock}
     tests: dict[str, Callable[[Answer], bool]] = {
-        "{} would not take the temperature that was asked for": lambda row: row.own_temperature,
-        "thinking by {} was kept apart from the answers": lambda row: row.thinking,
+        "{} did not accept the requested temperature": lambda row: row.own_temperature,
+        "the thinking of {} was removed from the answers before judging": lambda row: row.thinking,
         "the answers of {} come from a file, with unknown settings": lambda row: (
             row.state == "answered" and not row.usage.calls
         ),

@@ -89,7 +89,11 @@ def _main_figure(benchmark: str, settings: RunSettings) -> str:
 
 
 def _unknown(metric: str, instead: list[str]) -> UsageError:
-    advice = f"try {' or '.join(instead)}" if instead else "name a judge, or give questions checks"
+    advice = (
+        f"try {' or '.join(instead)}"
+        if instead
+        else ("name a judge, or add checks to the questions")
+    )
     return UsageError(f"metric_for_best_model: there is no {metric}; {advice}")
 
 
@@ -102,8 +106,9 @@ def refuse_what_needs_the_score_sooner(trainer: Trainer) -> None:
     }.items():
         if used:
             raise UsageError(
-                f"{name} needs {args.metric_for_best_model} before a checkpoint is saved, and it "
-                "is known only afterwards. Leave that out, or choose another metric_for_best_model"
+                f"{name} needs {args.metric_for_best_model} before a checkpoint is saved, but "
+                "mtbench scores a checkpoint after it is saved. Remove that setting, or choose "
+                "another metric_for_best_model"
             )
 
 

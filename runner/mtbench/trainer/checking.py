@@ -46,9 +46,13 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
     if settings.wants_batches:
         raise UsageError(_NO_BATCHES)
     if settings.watch:
-        raise UsageError("the callback takes no watch: the trainer tells it of each checkpoint")
+        raise UsageError(
+            "the callback does not take `watch`, since the trainer tells it about each checkpoint"
+        )
     if settings.cancel_batches:
-        raise UsageError("the callback takes no cancel_batches: with it, a run scores nothing")
+        raise UsageError(
+            "the callback does not take `cancel_batches`, since a run with it scores nothing"
+        )
     seconds, asked = min(_CHECK_SECONDS, (seconds or math.inf) / 3), list[Benchmark]()
     tables = {PLACEHOLDER_MODEL.label: ModelTable()}  # Of the models that will be served.
 
@@ -82,7 +86,7 @@ async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None
         if isinstance(error, UsageError) and not isinstance(error, DownloadFailed):
             raise
         cause = str(error) or f"no reply in {seconds:g} s"
-        log.warning("Training goes on, but %s could not be checked: %s", checked, cause)
+        log.warning("Training continues, but %s could not be checked: %s", checked, cause)
 
 
 async def _check_judges(settings: RunSettings) -> None:
@@ -101,7 +105,7 @@ async def _check_judges(settings: RunSettings) -> None:
 
 async def _others_at_providers(factory: ModelFactory, settings: RunSettings) -> list[Candidate]:
     return [
-        await factory.helper(written, "a baseline or a writer of references")
+        await factory.helper(written, "a baseline or a model that writes references")
         for written in filter(None, (settings.baseline, reference_model(settings)))
         if isinstance(name := factory.parse(written), ModelName) and name.kind == "provider"
     ]

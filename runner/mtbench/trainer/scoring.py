@@ -42,7 +42,7 @@ async def scores_of(
         if not report.complete:
             if not _is_ranked_as_it_stands(report):
                 raise Error(_what_is_missing(report))
-            log.warning("The score of step %d lacks items: %s", step, _what_is_missing(report))
+            log.warning("The score of step %d is incomplete: %s", step, _what_is_missing(report))
     except Exception as error:  # Even a bug of ours must not cost the training.
         late = f"not done in {seconds or 0:g} s; raise ddp_timeout to allow more"
         expected = isinstance(error, Error | OSError)

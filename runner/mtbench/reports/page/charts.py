@@ -136,7 +136,7 @@ def by_gate_run(history: History, anchor: str) -> Figure | None:
     legend = [("run-0", history.label)]
     legend += [("worse", "the gate failed")] * any(run.outcome == "worse" for _, run in measured)
     legend += [("partial", "a trial with --limit")] * any(run.trial for _, run in measured)
-    legend += [("undecided", "could not be decided, and has no figure")] * bool(undecided)
+    legend += [("undecided", "no decision, so no figure")] * bool(undecided)
     dates = {number: run.date[5:10] for number, run in runs}
     drawn = chart(
         [*series, Series(undecided, "undecided")],
