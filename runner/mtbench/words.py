@@ -9,6 +9,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def in_points(difference: float, form: str, sign: str = "") -> str:
+    """A difference between figures that are shown in `form`. Percentages differ in points."""
+    return f"{100 * difference:{sign}.1f}" if "%" in form else format(difference, sign + form)
+
+
 def some_of(names: Collection[str], limit: int = 3) -> str:
     """Such as "a, b, c and 4 more"."""
     shown = ", ".join(list(names)[:limit])

@@ -36,7 +36,7 @@ def past_gates(folder: RunFolder, label: str, held_out: bool, benchmark: str) ->
     return found
 
 
-def sides_of(folder: RunFolder, gate: PastGate) -> tuple[Result, Result] | None:
+def results_of_gate(folder: RunFolder, gate: PastGate) -> tuple[Result, Result] | None:
     """The baseline's and the candidate's, with only this gate run's verdicts."""
     if not (gate.baseline and gate.candidate):
         return None

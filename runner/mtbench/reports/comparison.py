@@ -54,11 +54,11 @@ def evidence_of(comparison: Comparison, *, brief: bool = False) -> Document:
             return document
         document += filter(None, [_by_category_and_turn(comparison)])
     heading = ""
-    for fall in comparison.falls:
-        if heading != (heading := _heading_of(comparison, fall)):
+    for worse in comparison.falls:
+        if heading != (heading := _heading_of(comparison, worse)):
             document.append(Line(heading, "heading"))
-        document += [Line(), Line(fall_in_words(comparison, fall), "strong")]
-        document += _quotes(comparison, fall, brief)
+        document += [Line(), Line(question_in_words(comparison, worse), "strong")]
+        document += _quotes(comparison, worse, brief)
     return document
 
 
@@ -193,38 +193,40 @@ def _judging_in_words(decision: Decision) -> str:
     )
 
 
-def _is_game(comparison: Comparison, fall: WorseQuestion) -> bool:
-    return isinstance(comparison, Decision) and fall.test == "win_rate"
+def _is_game(comparison: Comparison, worse: WorseQuestion) -> bool:
+    return isinstance(comparison, Decision) and worse.test == "win_rate"
 
 
-def _heading_of(comparison: Comparison, fall: WorseQuestion) -> str:
-    if fall.test in ("empty", "truncated"):
-        return f"Answers that were {fall.test}"
-    if fall.test.startswith("check:"):
+def _heading_of(comparison: Comparison, worse: WorseQuestion) -> str:
+    if worse.test in ("empty", "truncated"):
+        return f"Answers that were {worse.test}"
+    if worse.test.startswith("check:"):
         return "Answers that failed a check"
     return (
         "The worst games"
-        if _is_game(comparison, fall)
+        if _is_game(comparison, worse)
         else ("The questions with the largest drops")
     )
 
 
-def fall_in_words(comparison: Comparison, fall: WorseQuestion) -> str:
-    where = shortened(f"Question {fall.question} ({fall.category})", 2 * _LONGEST_NAME)
-    where += f", turn {fall.turn}"
-    if _is_game(comparison, fall):
+def question_in_words(comparison: Comparison, worse: WorseQuestion) -> str:
+    where = shortened(f"Question {worse.question} ({worse.category})", 2 * _LONGEST_NAME)
+    where += f", turn {worse.turn}"
+    if _is_game(comparison, worse):
         sure = (
-            f" (the judge's probability that its answer is better: {fall.b:.1%})" if fall.b else ""
+            f" (the judge's probability that its answer is better: {worse.b:.1%})"
+            if worse.b
+            else ""
         )
         return f"{where}: {comparison.b} lost{sure}"
-    if fall.test in ("empty", "truncated"):
-        return f"{where}: the answer of {comparison.b} is {fall.test}"
-    form = ".2f" if fall.test == "score" else ".0%"
-    about = f"{check_title(fall.test.removeprefix('check:'))} " * (":" in fall.test)
-    return f"{where}: {shortened(about, _LONGEST_NAME)}from {fall.a:{form}} to {fall.b:{form}}"
+    if worse.test in ("empty", "truncated"):
+        return f"{where}: the answer of {comparison.b} is {worse.test}"
+    form = ".2f" if worse.test == "score" else ".0%"
+    about = f"{check_title(worse.test.removeprefix('check:'))} " * (":" in worse.test)
+    return f"{where}: {shortened(about, _LONGEST_NAME)}from {worse.a:{form}} to {worse.b:{form}}"
 
 
-def _quotes(comparison: Comparison, fall: WorseQuestion, brief: bool) -> list[Quote]:
+def _quotes(comparison: Comparison, worse: WorseQuestion, brief: bool) -> list[Quote]:
     lengths, labels = (
         _IN_A_TERMINAL if brief else _IN_A_FILE,
         {"a": comparison.a, "b": comparison.b},
@@ -241,15 +243,15 @@ def _quotes(comparison: Comparison, fall: WorseQuestion, brief: bool) -> list[Qu
             f"{comparison.b}; in this explanation {comparison.b} {reason.verdict})"
         )
 
-    quotes = [quote("Asked", fall.text, lengths.asked)] if fall.text else []
+    quotes = [quote("Asked", worse.text, lengths.asked)] if worse.text else []
     checked: dict[str, str] = {
-        r.side: f" ({r.verdict})" for r in fall.reasons if fall.test.startswith("check:")
+        r.side: f" ({r.verdict})" for r in worse.reasons if worse.test.startswith("check:")
     }
     # A passing comparison's worst questions are only noise, so it says less.
-    for side, answer in zip("ab", () if comparison.passed else fall.answers or (), strict=False):
+    for side, answer in zip("ab", () if comparison.passed else worse.answers or (), strict=False):
         quotes.append(
             quote(f"{labels[side]} answered{checked.get(side, '')}", answer, lengths.answer)
         )
     # In brief, only B's reasons are quoted. A's are in the Markdown and in `mtbench show`.
-    reasons = [r for r in fall.reasons if r.text and not checked and (r.side == "b" or not brief)]
+    reasons = [r for r in worse.reasons if r.text and not checked and (r.side == "b" or not brief)]
     return quotes + [quote(title_of_reason(each), each.text, lengths.reason) for each in reasons]

@@ -7,10 +7,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mtbench.reports.comparison import (
     describe_comparison,
-    fall_in_words,
     not_compared,
     notes_of,
     outcome_of,
+    question_in_words,
     test_in_words,
 )
 from mtbench.reports.markdown import markdown
@@ -65,8 +65,8 @@ def junit(comparison: Comparison) -> str:
         case = SubElement(suite, "testcase", classname="mtbench", name=plain(title_of(test, main)))
         message = plain(test_in_words(test, main))
         if not test.passed:
-            falls = [fall for fall in comparison.falls if fall.test == test.name]
-            lines = details + [fall_in_words(comparison, fall) for fall in falls]
+            falls = [worse for worse in comparison.falls if worse.test == test.name]
+            lines = details + [question_in_words(comparison, worse) for worse in falls]
             SubElement(case, "failure", message=message).text = "\n".join(map(plain, lines))
         SubElement(case, "system-out").text = message
     return _document(root)

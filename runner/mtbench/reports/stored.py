@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mtbench.folder import select
-from mtbench.folder.gate_runs import past_gates, sides_of
+from mtbench.folder.gate_runs import past_gates, results_of_gate
 from mtbench.folder.results import Label, PastGate, Result
 from mtbench.folder.rows import label_target
 from mtbench.folder.standing import Standing
@@ -90,7 +90,7 @@ def decision_with_reasons(folder: RunFolder, rows: list[PastGate]) -> Decision |
     decision = decision_of(rows[0].run)
     if not decision or decision.passed:
         return decision
-    found = {row.run.benchmark: sides_of(folder, row) for row in rows}
+    found = {row.run.benchmark: results_of_gate(folder, row) for row in rows}
     sides = {name: ((folder, each[0]), (folder, each[1])) for name, each in found.items() if each}
     # With --benchmark, the other benchmarks' questions are not at hand.
     whole = len(sides) == len(decision.benchmark.split(", "))

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench.statistics.types import Estimate, Group, Interval, ModelSummary, RankedBy, Report
+from mtbench.words import in_points
 
 
 class Measure(NamedTuple):
@@ -23,10 +24,7 @@ class Measure(NamedTuple):
         return " to ".join(map(self.show, interval or ()))
 
     def points(self, difference: float, sign: str = "") -> str:
-        """A difference of shares is in percentage points."""
-        if "%" in self.format:
-            return f"{100 * difference:{sign}.1f}"
-        return format(difference, sign + self.format)
+        return in_points(difference, self.format, sign)
 
 
 def _ranking(name: RankedBy, title: str, format: str = ".1%") -> Measure:

@@ -98,12 +98,12 @@ def _row(
 def _stored(decision: Decision) -> dict[str, Any]:
     falls = [
         replace(
-            fall,
+            worse,
             text="",
             answers=None,
-            reasons=[replace(r, text="") for r in fall.reasons if r.call],
+            reasons=[replace(r, text="") for r in worse.reasons if r.call],
         )
-        for fall in decision.falls
+        for worse in decision.falls
     ]
     stored: dict[str, Any] = to_builtins(replace(decision, falls=falls))
     return stored
@@ -115,4 +115,4 @@ def _is_same_run(old: GateRun, new: GateRun) -> bool:
 
 
 def _count_reasons(row: GateRun) -> int:
-    return sum(len(fall["reasons"]) for fall in row.decision.get("falls", ()))
+    return sum(len(worse["reasons"]) for worse in row.decision.get("falls", ()))

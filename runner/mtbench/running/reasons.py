@@ -20,7 +20,7 @@ Sides = tuple[Found, Found]
 def with_reasons(comparison: Compared, sides: Mapping[str, Sides]) -> Compared:
     """`sides` has A's and B's results by benchmark. It reads only the worst questions' calls."""
     try:
-        falls = [_with_reasons(fall, sides) for fall in comparison.falls]
+        falls = [_with_reasons(worse, sides) for worse in comparison.falls]
     except UsageError as error:  # A folder that was kept without its calls can still be compared.
         return replace(
             comparison, advice=[*comparison.advice, f"The judge's reasons cannot be shown: {error}"]
@@ -34,43 +34,43 @@ def benchmark_and_id(question: str, benchmarks: Mapping[str, object]) -> tuple[s
     return next(iter(benchmarks)), question
 
 
-def _with_reasons(fall: WorseQuestion, sides: Mapping[str, Sides]) -> WorseQuestion:
-    name, id = benchmark_and_id(fall.question, sides)
+def _with_reasons(worse: WorseQuestion, sides: Mapping[str, Sides]) -> WorseQuestion:
+    name, id = benchmark_and_id(worse.question, sides)
     (here, a), (there, b) = sides[name]
     # Keep only the gradings behind the test.
-    rated = fall.test in SCORES or fall.test.startswith("criterion:")
+    rated = worse.test in SCORES or worse.test.startswith("criterion:")
     a, b = (
         replace(
             result,
             single=result.single if rated else None,
-            pairs=pairs if fall.test == "win_rate" else [],
+            pairs=pairs if worse.test == "win_rate" else [],
         )
         for result, pairs in zip((a, b), games_in_common(a, b), strict=True)
     )
     was, now = evidence(here, a, id), evidence(there, b, id)
-    turns = _turn(was, fall, a.plan.samples), _turn(now, fall, b.plan.samples)
+    turns = _turn(was, worse, a.plan.samples), _turn(now, worse, b.plan.samples)
     # A one-token game has no words of its own, so the gate had it explained.
-    reasons = [replace(r, text=read_call(there, r.call).text) for r in fall.reasons if r.call]
+    reasons = [replace(r, text=read_call(there, r.call).text) for r in worse.reasons if r.call]
     before, after = (turn.answer.text if turn.answer else None for turn in turns)
     return replace(
-        fall,
-        text=now.question.turns[fall.turn - 1],
+        worse,
+        text=now.question.turns[worse.turn - 1],
         answers=None if before is None or after is None else (before, after),
-        reasons=reasons or [*_reason("a", turns[0], fall), *_reason("b", turns[1], fall)],
+        reasons=reasons or [*_reason("a", turns[0], worse), *_reason("b", turns[1], worse)],
     )
 
 
-def _turn(side: Evidence, fall: WorseQuestion, samples: int) -> Turn:
-    wanted = fall.turn, sample_in_game(fall.sample, samples)
+def _turn(side: Evidence, worse: WorseQuestion, samples: int) -> Turn:
+    wanted = worse.turn, sample_in_game(worse.sample, samples)
     return next(turn for turn in side.turns if (turn.turn, turn.sample) == wanted)
 
 
-def _reason(side: Literal["a", "b"], turn: Turn, fall: WorseQuestion) -> list[Reason]:
+def _reason(side: Literal["a", "b"], turn: Turn, worse: WorseQuestion) -> list[Reason]:
     """Of several judgments, A's best and B's worst."""
     if judgments := [each for each in turn.judgments if each.state == "scored"]:
         judgment = (max if side == "a" else min)(judgments, key=_points_of)
         return [Reason(side, judgment.outcome, _words_of(judgment, side))]
-    if fall.test.startswith("check:") and turn.checks and turn.answer:
+    if worse.test.startswith("check:") and turn.checks and turn.answer:
         failed = ", ".join(name for name, passed in turn.checks.items() if not passed)
         verdict = f"failed {failed}" if failed else "passed its checks"
         return [Reason(side, verdict, turn.answer.text)]

@@ -75,7 +75,7 @@ class WorseQuestion(Struct, frozen=True):
     category: str
     a: float
     b: float
-    turn: int  # The one that fell most.
+    turn: int  # The one with the largest drop.
     text: str = ""  # What that turn asked.
     reasons: list[Reason] = []
     sample: int = 0
@@ -159,7 +159,7 @@ def compare(a: Result, b: Result, *, tolerance: float = 0.0, allow_missing: int 
         benchmark=b.plan.benchmark,
         tests=tests,
         missing=missing,
-        falls=falls_behind(failed, _worse_questions(main, b), a, b, shown),
+        falls=questions_behind_failure(failed, _worse_questions(main, b), a, b, shown),
         advice=token_limit_advice(b),
         differences=list(comparable.differences_in_words(a, b)),
         scale=scale,
@@ -353,7 +353,7 @@ def paired_test(
     )
 
 
-def falls_behind(
+def questions_behind_failure(
     failed: list[str], judged: list[WorseQuestion], a: Result, b: Result, measures: list[Paired]
 ) -> list[WorseQuestion]:
     """What shows why these tests failed: the main test's `judged`, and each other test's own."""
@@ -362,9 +362,9 @@ def falls_behind(
     if not others or set(failed) - others.keys():
         lists.insert(0, judged)
     distinct: dict[tuple[str, int], WorseQuestion] = {}
-    for fall in filter(None, chain(*zip_longest(*lists))):
-        distinct.setdefault((fall.question, fall.turn), fall)
-    order = [fall.test for each in lists for fall in each[:1]]
+    for worse in filter(None, chain(*zip_longest(*lists))):
+        distinct.setdefault((worse.question, worse.turn), worse)
+    order = [worse.test for each in lists for worse in each[:1]]
     return sorted([*distinct.values()][:WORSE_QUESTIONS_SHOWN], key=lambda f: order.index(f.test))
 
 
@@ -372,15 +372,15 @@ def _worse_questions(measure: Paired, b: Result) -> list[WorseQuestion]:
     before, after = measure.a.values, measure.b.values
     was, now = by_question(before), by_question(after)
     change = {q: measure.sign * (now[q] - was[q]) for q in now}
-    fallen = sorted((q for q in now if change[q] < 0), key=change.__getitem__)
+    dropped = sorted((q for q in now if change[q] < 0), key=change.__getitem__)
     categories = {row.question: row.category for row in b.answers}
     categories |= {row.question: row.category for row in scored(b.gradings)}
     falls = []
-    for question in fallen[:WORSE_QUESTIONS_SHOWN]:
+    for question in dropped[:WORSE_QUESTIONS_SHOWN]:
         own = (item for item in after if item[0] == question)
         _, turn, sample = min((measure.sign * (after[i] - before[i]), i[1], i[2]) for i in own)
-        fall = WorseQuestion(question, categories[question], was[question], now[question], turn)
-        falls.append(replace(fall, sample=sample, test=measure.name))
+        worse = WorseQuestion(question, categories[question], was[question], now[question], turn)
+        falls.append(replace(worse, sample=sample, test=measure.name))
     return falls
 
 

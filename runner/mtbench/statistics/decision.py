@@ -23,10 +23,10 @@ from mtbench.statistics.compare import (
     WorseQuestion,
     check_measures,
     compare,
-    falls_behind,
     games_in_common,
     paired_test,
     question_set_of,
+    questions_behind_failure,
     secondary_measures,
     secondary_tests,
     token_limit_advice,
@@ -34,9 +34,9 @@ from mtbench.statistics.compare import (
 from mtbench.statistics.controls import Controls, check_controls
 from mtbench.statistics.gate_criteria import (
     lost_criteria,
+    paired_verdicts,
     pass_rate_tests,
     refuse_low_baseline,
-    sides_of,
 )
 from mtbench.statistics.gate_rounds import FEWEST_QUESTIONS, GateRounds
 from mtbench.statistics.measures import (
@@ -171,13 +171,17 @@ def decide(
 
     # Longer answers can hide a drop, so they block a pass. A failure holds in spite of them.
     lengths = lengths_of(baseline, candidate)
-    sides = sides_of(baseline, candidate, pair) if pair.criteria else None
-    if sides and not failed:
-        refuse_low_baseline(sides, tolerance)
-    if not (failed or accept_longer or sides):
+    by_criteria = paired_verdicts(baseline, candidate, pair) if pair.criteria else None
+    if by_criteria and not failed:
+        refuse_low_baseline(by_criteria, tolerance)
+    if not (failed or accept_longer or by_criteria):
         _refuse_always_longer(baseline, candidate, lengths)
 
-    worst = lost_criteria(sides, rounds, failed) if sides else _worst_games(pair, rounds, failed)
+    worst = (
+        lost_criteria(by_criteria, rounds, failed)
+        if by_criteria
+        else _worst_games(pair, rounds, failed)
+    )
     plain = judged[0]
     controlled = next((test for test in judged if test.name == "controlled_win_rate"), None)
     decision = Decision(
@@ -188,12 +192,12 @@ def decide(
         benchmark=", ".join(_benchmarks_in(rounds)) or candidate.plan.benchmark,
         tests=tests,
         missing=missing.games,
-        falls=falls_behind(failed, worst, *tested, check_measures(*tested)),
+        falls=questions_behind_failure(failed, worst, *tested, check_measures(*tested)),
         advice=[*token_limit_advice(candidate), *missing.advice, *_on_categories(rounds, judged)],
         differences=list(differences_in_words(baseline, candidate)),
         status=int(Status.WORSE if failed else Status.DONE),
         mode=pair.grading.protocol["mode"],
-        win_rate=None if sides else plain.estimate,
+        win_rate=None if by_criteria else plain.estimate,
         controlled_win_rate=controlled and controlled.estimate,
         length_change=lengths.change,
         length_explains=_length_explains(judged, controlled, failed, lengths.change or 0.0),
@@ -205,7 +209,7 @@ def decide(
         too_long=missing.too_long,
         parts=_parts(pair),
     )
-    on_length = [] if sides else _on_length(decision, lengths)
+    on_length = [] if by_criteria else _on_length(decision, lengths)
     return replace(decision, advice=[*decision.advice, *on_length])
 
 
@@ -285,8 +289,8 @@ def _judged_tests(
     tolerance: float,
 ) -> list[WinRateTest]:
     if pair.criteria:
-        sides = sides_of(baseline, candidate, pair)
-        return pass_rate_tests(sides, rounds, finished=finished, tolerance=tolerance)
+        by_criteria = paired_verdicts(baseline, candidate, pair)
+        return pass_rate_tests(by_criteria, rounds, finished=finished, tolerance=tolerance)
     return win_rate_tests(baseline, candidate, pair, rounds, finished=finished, tolerance=tolerance)
 
 

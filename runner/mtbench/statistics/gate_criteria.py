@@ -17,7 +17,7 @@ from mtbench.statistics.measures import Measured, criterion_values, verdict_valu
 from mtbench.statistics.sequential import WIN_RATE_Z, WinRateTest, tested_groups
 from mtbench_backends.errors import UsageError
 
-Sides = tuple[Graded, Graded]  # The baseline's verdicts and the candidate's, item for item.
+PairedVerdicts = tuple[Graded, Graded]  # The baseline's and the candidate's, item for item.
 
 
 def with_meeting(baseline: Result, candidate: Result) -> Result:
@@ -41,7 +41,7 @@ def with_meeting(baseline: Result, candidate: Result) -> Result:
     return replace(candidate, pairs=[meeting])
 
 
-def sides_of(baseline: Result, candidate: Result, meeting: Graded) -> Sides:
+def paired_verdicts(baseline: Result, candidate: Result, meeting: Graded) -> PairedVerdicts:
     assert candidate.single
     scored = {row.item for row in meeting.verdicts if row.state == "scored"}
     theirs, ours = (
@@ -52,13 +52,13 @@ def sides_of(baseline: Result, candidate: Result, meeting: Graded) -> Sides:
 
 
 def pass_rate_tests(
-    sides: Sides, rounds: GateRounds, *, finished: bool, tolerance: float
+    paired: PairedVerdicts, rounds: GateRounds, *, finished: bool, tolerance: float
 ) -> list[WinRateTest]:
     """Of all criteria, and of each group that is tested. As `win_rate_tests`."""
-    a, b = map(verdict_values, sides)
+    a, b = map(verdict_values, paired)
     if len({item[0] for item in b.values}) < FEWEST_QUESTIONS:
         return []
-    by_criterion, by_question = [criterion_values(side) for side in sides], defaultdict(list)
+    by_criterion, by_question = [criterion_values(side) for side in paired], defaultdict(list)
     for item in b.values:
         by_question[item[0]].append(item)
     tests = [_test("pass_rate", a, b, None if finished else rounds.size, WIN_RATE_Z, tolerance)]
@@ -79,23 +79,25 @@ def pass_rate_tests(
     return tests
 
 
-def refuse_low_baseline(sides: Sides, tolerance: float) -> None:
-    a, b = map(verdict_values, sides)
+def refuse_low_baseline(paired: PairedVerdicts, tolerance: float) -> None:
+    a, b = map(verdict_values, paired)
     none_met = replace(b, values=dict.fromkeys(b.values, 0.0))
     if not _test("pass_rate", a, none_met, None, WIN_RATE_Z, tolerance).failed:
         raise UsageError(
-            f"{sides[0].grading.label} meets only {a.mean().value:.0%} of the criteria, so even a "
+            f"{paired[0].grading.label} meets only {a.mean().value:.0%} of the criteria, so even a "
             "model that met none would pass against it. Read some verdicts with `mtbench show`, "
             "and fix the criteria or add questions"
         )
 
 
-def lost_criteria(sides: Sides, rounds: GateRounds, failed: Collection[str]) -> list[WorseQuestion]:
+def lost_criteria(
+    paired: PairedVerdicts, rounds: GateRounds, failed: Collection[str]
+) -> list[WorseQuestion]:
     """The answers that lost most of what the baseline met. Those of a failed test come first."""
     first = {id for n in failed if n.startswith("category:") for id in rounds.groups[n]}
     found = []
-    for was, now in zip(sides[0].verdicts, sides[1].verdicts, strict=True):
-        criteria = sides[1].criteria[now.question, now.turn]
+    for was, now in zip(paired[0].verdicts, paired[1].verdicts, strict=True):
+        criteria = paired[1].criteria[now.question, now.turn]
         readings = zip(criteria, was.readings, now.readings, strict=True)
         if lost := [each.name for each, (a, _), (b, _) in readings if b < a]:
             named = now.question in first or any(f"criterion:{name}" in failed for name in lost)
@@ -103,10 +105,10 @@ def lost_criteria(sides: Sides, rounds: GateRounds, failed: Collection[str]) -> 
     worst: dict[tuple[str, int], WorseQuestion] = {}
     for *_, was, now in sorted(found, key=lambda each: each[:3]):
         values = was.score or 0.0, now.score or 0.0
-        fall = WorseQuestion(
+        worse = WorseQuestion(
             now.question, now.category, *values, now.turn, sample=now.sample, test="pass_rate"
         )
-        worst.setdefault((now.question, now.turn), fall)
+        worst.setdefault((now.question, now.turn), worse)
     return list(worst.values())[:WORSE_QUESTIONS_SHOWN]
 
 

@@ -2,7 +2,7 @@
 
 from mtbench.statistics.compare import Comparison, Test
 from mtbench.statistics.types import SCORES, drift_on
-from mtbench.words import check_title, counted, shortened
+from mtbench.words import check_title, counted, in_points, shortened
 
 _TITLES = {
     "win_rate": "adjusted win rate",
@@ -24,12 +24,15 @@ def title_of(test: Test, main: Test) -> str:
 
 
 def level(test: Test, value: float) -> str:
-    return f"{value:.2f}" if test.name == "score" else f"{value:.1%}"
+    return format(value, _form(test))
 
 
 def points(test: Test, difference: float, sign: str = "") -> str:
-    """A difference of shares is in percentage points."""
-    return f"{difference:{sign}.2f}" if test.name == "score" else f"{100 * difference:{sign}.1f}"
+    return in_points(difference, _form(test), sign)
+
+
+def _form(test: Test) -> str:
+    return ".2f" if test.name == "score" else ".1%"
 
 
 def cause_of(comparison: Comparison, too_long: int = 0) -> str:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from mtbench.folder.gate_runs import sides_of
+from mtbench.folder.gate_runs import results_of_gate
 from mtbench.folder.results import PastGate, Result
 from mtbench.folder.store import RunFolder
 from mtbench.reports.comparison import evidence_of
@@ -68,7 +68,7 @@ def gates_on_page(
 
 
 def _games_of(folder: RunFolder, gate: PastGate, whole: bool) -> GateGames | None:
-    run, sides, questions = gate.run, sides_of(folder, gate), None
+    run, sides, questions = gate.run, results_of_gate(folder, gate), None
     if not sides:
         return None
     if not whole:
