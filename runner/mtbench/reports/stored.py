@@ -51,17 +51,15 @@ def report_of(
         (name, held_out): select.absent_rivals(folder, only, held_out, name)
         for name, held_out in product(names, (False, True))
     }
-
-    def beside(judged: dict[str, list[Result]]) -> Report:
-        entries = [gate_entry(first) for first, *_ in gates]
-        return overview(
-            results, judged, failed, rivals=rivals, gates=entries, gpu_hour_price=gpu_hour_price
-        )
-
-    report = beside(judged := select.by_judge(folder, results))
-    # Choosing one judge leaves the others out, unless they disagree.
-    if judge and judged and not any(each.reversals for each in reports_in(report)):
-        report = beside({})
+    report = overview(
+        results,
+        select.by_judge(folder, results),
+        failed,
+        rivals=rivals,
+        gates=[gate_entry(first) for first, *_ in gates],
+        gpu_hour_price=gpu_hour_price,
+        only_disputes=bool(judge),  # Choosing one judge must not hide another that disagrees.
+    )
     return report, gates
 
 

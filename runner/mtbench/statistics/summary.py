@@ -59,11 +59,13 @@ def overview(
     rivals: Mapping[tuple[str, bool], Collection[str]] = {},
     gates: Sequence[HistoryEntry] = (),
     gpu_hour_price: float | None = None,
+    only_disputes: bool = False,
 ) -> Report:
     """The first benchmark's report. `by_judge` has each judge's results, if there are several.
 
     `failed` is by benchmark, and then as in `Report`. `rivals` are the labels that a ranking
-    waits for, by benchmark and by whether its questions are held out.
+    waits for, by benchmark and by whether its questions are held out. With `only_disputes`, each
+    judge's own report is left out unless the judges rank some pair differently.
     """
     first_plans = {result.label: result.plan for result in results}
     ambiguous = {r.label for r in results if not same_weights(r.plan, first_plans[r.label])}
@@ -92,6 +94,8 @@ def overview(
             )
     if not reports:
         return replace(summarise([]), gates=[*gates])
+    if only_disputes and not any(report.reversals for report in reports.values()):
+        reports = {name: replace(report, by_judge={}) for name, report in reports.items()}
     every = [each for report in reports.values() for each in (report, *report.by_judge.values())]
     status = min((report.status for report in every if report.status), default=Status.DONE)
     return replace(
