@@ -47,6 +47,7 @@ def test_each_way_of_writing_them_gives_the_same(write, name, content):
         ({"criteria": [["A?"], []]}, [["A?"], []]),
         ({"criteria 1": "A?", "criteria 2": "B?\nC?"}, [["A?"], ["B?", "C?"]]),
         ({"criteria_2": [{"criterion": "A?", "expected": "No"}]}, [[], ["A? (expects no)"]]),
+        ({"criteria_2": [{"criterion": "A?", "expected": "FALSCH"}]}, [[], ["A? (expects no)"]]),
         ({"criteria_1": "A?", "Expected verdict": "NO"}, [["A? (expects no)"], []]),
     ],
 )
@@ -70,6 +71,7 @@ def test_each_turn_has_its_own(write, more, expected):
         ({"criteria_1": [7]}, "in words"),
         ({"criteria": "['A?', 'B?']"}, "not a valid JSON list"),
         ({"criteria_1": [{"criterion": "A?", "expected": "maybe"}]}, "yes or no"),
+        ({"criteria_1": [{"criterion": "A?", "expected": "x"}]}, "yes or no"),
         ({"criteria_1": ["A?", {"criterion": "A?", "expected": False}]}, "both yes and no"),
         ({"criteria_1": [f"Is it {n}?" for n in range(201)]}, "at most 200"),
         ({"critera": ["A?"]}, 'rename it "criteria"'),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from mtbench.questions.columns import Meaning, sheet_rows
+from mtbench.questions.columns import Meaning, sheet_rows, yes_or_no
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text
 from mtbench.questions.prompt_rules import USUAL_SCALE
 from mtbench.statistics.agreement import YES_OR_NO, Vote
@@ -33,16 +33,6 @@ _SPELLINGS = {
 }
 _COLUMNS = {spelling: Meaning(name) for name, each in _SPELLINGS.items() for spelling in each}
 _SHARES = {"modela": 1.0, "model1": 1.0, "a": 1.0, "modelb": 0.0, "model2": 0.0, "b": 0.0}
-_YES_OR_NO = {
-    "yes": 1.0,
-    "y": 1.0,
-    "true": 1.0,
-    "1": 1.0,
-    "no": 0.0,
-    "n": 0.0,
-    "false": 0.0,
-    "0": 0.0,
-}
 _NUMBER = r"(-?\d{1,7}(?:[.,]\d+)?)"
 _TIES = re.compile(r"tie(both\w*|inconsistent)?|bothbad|draw")
 
@@ -109,10 +99,10 @@ def _vote(row: dict[str, Any], default_voter: str) -> Vote | None:
     voter = row.get("voter") or default_voter
     voter = str(voter[0] if isinstance(voter, list) else voter).strip()
     if on_criterion:
-        if (said := _YES_OR_NO.get(_letters(cells["verdict"].removesuffix(".0")))) is None:
+        if (said := yes_or_no(_letters(cells["verdict"].removesuffix(".0")))) is None:
             raise ValueError(f'the verdict must be yes or no, and not "{cells["verdict"][:40]}"')
         criterion = " ".join(cells.get("criterion", "?").split())
-        return Vote(question, turn, models, said, voter, YES_OR_NO, criterion)
+        return Vote(question, turn, models, float(said), voter, YES_OR_NO, criterion)
     scale = row.get("scale", USUAL_SCALE)
     value = _share(cells, models) if game else _rating(cells["rating"], scale)
     return None if value is None else Vote(question, turn, models, value, voter, scale)

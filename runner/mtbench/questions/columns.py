@@ -38,6 +38,8 @@ _MEANINGS = {spelling: name for name, spellings in _SPELLINGS.items() for spelli
 _FOR_EACH_TURN = ("question", "reference", "exact", "pattern", "fields")
 CRITERIA = ("criteria", "criterion")  # Their `turn` is the heading's number, or else 0.
 _UNCLEAR = ("answer", "expected", "expectedanswer", "expectedoutput", "target", "groundtruth")
+_YES = ("yes", "y", "true", "1", "ja", "wahr", "oui", "vrai", "是")
+_NO = ("no", "n", "false", "0", "nein", "falsch", "non", "faux", "否")
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
 _DECIMAL_COMMA = re.compile(r'"-?\d+,\d+"')
@@ -206,3 +208,9 @@ def _records(
             line = reader.line_num + 1
     except csv.Error as error:
         raise UsageError(f"{path}:{line}: a double quote is unmatched ({error})") from error
+
+
+def yes_or_no(cell: object) -> bool | None:
+    """What a cell says, if it is either. A spreadsheet writes TRUE in its user's language."""
+    word = str(cell).strip().lower().removesuffix(".0")
+    return word in _YES if word in _YES + _NO else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mtbench.questions.columns import CRITERIA, Cells, column
+from mtbench.questions.columns import CRITERIA, Cells, column, yes_or_no
 from mtbench.questions.types import Criterion, Question
 
 MAX_CRITERIA = 200  # Of one turn.
@@ -17,7 +17,6 @@ _LIST_AS_TEXT = re.compile(r"""\s*\[\s*["'\[{\]]""")
 _PLACEHOLDERS = ("", "-", "–", "n/a", "#n/a", "na", "nan", "none", "null")
 _WEIGHT = re.compile(r"(points?|weights?|criteri(on|a)_(points|weights?))_?\d*")
 _EXPECTED_VERDICT = re.compile(r"(expected|expected_verdict|pass_criteria)_?\d*")
-_EXPECTED = {"yes": True, "true": True, "no": False, "false": False}
 
 
 class BadCriteria(ValueError):
@@ -136,9 +135,10 @@ def _criterion(value: Any) -> Criterion:
     text, expected = given.get("criterion"), given.get("expected")
     if not isinstance(text, str) or not any(map(str.isalpha, text)):
         raise BadCriteria("a criterion must be a yes-or-no question, or a statement, in words")
-    if (word := str("yes" if expected is None else expected).strip().lower()) not in _EXPECTED:
+    word = str("yes" if expected is None else expected).strip()
+    if (said := yes_or_no(word)) is None:
         raise BadCriteria(f"a criterion's expected verdict must be yes or no, not {word[:40]!r}")
-    return Criterion(text, _EXPECTED[word])
+    return Criterion(text, said)
 
 
 def _distinct(criteria: list[Criterion]) -> list[Criterion]:

@@ -19,6 +19,7 @@ from mtbench.questions.columns import (
     refuse_near_misses,
     text_of,
     texts_of,
+    yes_or_no,
 )
 from mtbench.questions.conversations import ignored_messages, messages_column, read_conversation
 from mtbench.questions.criteria import read_criteria, with_criteria_of, with_expected_verdict
@@ -38,8 +39,8 @@ MAX_QUESTIONS = 1_000_000
 MAX_CHARACTERS = 4_000_000
 NO_CATEGORY = "general"
 
-_YES = ("true", "yes", "y", "x", "1", "wahr", "ja", "vrai", "oui", "是", "✓")
-_NO = ("false", "no", "n", "-", "0", "falsch", "nein", "faux", "non", "否")
+# Only for a column that ticks rows off: as a verdict, "x" could as well mean wrong.
+_TICKS = {"x": True, "✓": True, "-": False}
 _ID = Meaning("id")
 
 
@@ -290,7 +291,7 @@ def _temperature(text: str, usual: float) -> float:
 
 
 def _yes(value: object) -> bool:
-    word = str(value).strip().lower().removesuffix(".0")
-    if word not in _YES + _NO:
+    word = str(value).strip().lower()
+    if (said := _TICKS.get(word, yes_or_no(word))) is None:
         raise ValueError(f'"held_out" must be yes, no or blank, not {word[:40]!r}')
-    return word in _YES
+    return said
