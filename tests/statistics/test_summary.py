@@ -288,3 +288,12 @@ def test_scores_need_neither_numpy_nor_scipy():
     )
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "[]\n"
+
+
+def test_the_same_lead_on_every_question_keeps_some_noise():
+    def lead(items):
+        return summarise([scored("a", [10] * items), scored("b", [1] * items)]).groups[0].lead
+
+    low, high = lead(160).difference.interval
+    assert 8.5 < low < high == 9 and lead(160).beyond_noise
+    assert lead(4).difference.interval[0] < 0 and not lead(4).beyond_noise

@@ -77,12 +77,9 @@ def _tests(comparison: Comparison) -> Table:
     kept = sorted(others, key=lambda test: (test.passed, ":" in test.name))[:_MOST_ROWS]
     rows = []
     for test in [main, *(test for test in others if test in kept)]:
-        low, high = (points(test, end, "+") for end in test.interval)
-        # The same change on every question shows no noise, which is not to say that there is none.
-        noise = f"{low} to {high}" if test.interval[1] - test.interval[0] > 1e-9 else "-"
         title = shortened(title_of(test, main), _LONGEST_NAME)
         levels = level(test, test.a), level(test, test.b), points(test, test.difference, "+")
-        rows.append([title, *levels, noise, "pass" if test.passed else "FAIL"])
+        rows.append([title, *levels, _interval_of(test) or "-", "pass" if test.passed else "FAIL"])
     first = "Test" + f" ({len(rows)} of {len(others) + 1:,})" * (len(kept) < len(others))
     names = (shortened(label, 40) for label in (comparison.a, comparison.b))
     results = [Cell(row.pop(), css_class="words") for row in rows]
@@ -117,13 +114,20 @@ def _by_category_and_turn(decision: Decision) -> Table | None:
     )
 
 
+def _interval_of(test: Test) -> str:
+    """None is shown if every question changed alike, since no width would overstate certainty."""
+    low, high = test.interval
+    return f"{points(test, low, '+')} to {points(test, high, '+')}" if high - low > 1e-9 else ""
+
+
 def test_in_words(test: Test, main: Test) -> str:
     tolerance = f", tolerance {points(test, test.tolerance)}" if test.tolerance else ""
-    low, high = (points(test, end, "+") for end in test.interval)
+    noise = "the same change on every question"
+    if interval := _interval_of(test):
+        noise = f"{test.confidence:.1%} interval {interval}"
     return (
         f"{title_of(test, main)} went from {level(test, test.a)} to {level(test, test.b)}: "
-        f"{points(test, test.difference, '+')} points ({test.confidence:.1%} interval "
-        f"{low} to {high}{tolerance})"
+        f"{points(test, test.difference, '+')} points ({noise}{tolerance})"
     )
 
 

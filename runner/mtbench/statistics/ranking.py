@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mtbench.folder.results import Graded, Label, Result
 from mtbench.folder.rows import Answer, EvalProtocol
 from mtbench.questions.benchmarks import BENCHMARKS
-from mtbench.statistics.intervals import Mean, on_scale
+from mtbench.statistics.intervals import Mean, least_noise, on_scale
 from mtbench.statistics.measures import (
     Measured,
     checks,
@@ -69,9 +69,16 @@ class GroupScores(Struct, frozen=True):
         if self.ratings:
             return self.ratings.lead(self.players[a], [self.players[b]])
         if self.controlled:
-            return self.controlled[a] - self.controlled[b]
-        paired = lead_of(self.values[a], self.values[b])
-        return paired or Mean(self.quality[a] - self.quality[b], math.inf, 0)
+            lead = self.controlled[a] - self.controlled[b]
+        elif paired := lead_of(self.values[a], self.values[b]):
+            lead = paired
+        else:
+            return Mean(self.quality[a] - self.quality[b], math.inf, 0)
+        if lead.error > 1e-9:
+            return lead
+        # The same lead on every question does not show that other questions would give it too.
+        bottom, top = self.group.scale
+        return replace(lead, error=least_noise(lead.questions) * (top - bottom))
 
     def estimate(self, lead: Mean) -> Estimate:
         """No lead can be wider than its scale. Ratings have none."""
