@@ -20,7 +20,7 @@ def quickly(monkeypatch):
 
 async def follow(source, steps, activity, idle_seconds):
     async for _, checkpoint in watching.watch(
-        [str(source)], ServingSettings(), activity, idle_seconds, lambda found: found.checkpoint
+        [str(source)], ServingSettings(), activity, idle_seconds
     ):
         steps.append(checkpoint.step)
 

@@ -16,10 +16,10 @@ from typing import Literal, NamedTuple, Protocol, Self
 
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving import shared_memory
+from mtbench_backends.serving.secret_names import SECRET_NAME
 
 Engine = Literal["vllm", "transformers"]
 
-_SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
 # With these, PyTorch may take an engine for one of a trainer's processes. Where vLLM's workers
 # meet over TCP, they then wait for a store that nobody starts.
 _TRAINER_VARIABLE = re.compile(
@@ -60,7 +60,7 @@ class Launch:
         for word in self.arguments:
             if word.startswith("--"):
                 flag, _, word = word.partition("=")
-            if re.search(r"key|token\b|secret|password", flag, re.IGNORECASE) and len(word) > 5:
+            if SECRET_NAME.search(flag) and len(word) > 5:
                 found.append(word)
         return found
 
@@ -130,7 +130,7 @@ class LocalHost:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not (_SECRET.search(name) or _TRAINER_VARIABLE.fullmatch(name))
+            if not (SECRET_NAME.search(name) or _TRAINER_VARIABLE.fullmatch(name))
         }
         try:
             self._folder = private_folder()

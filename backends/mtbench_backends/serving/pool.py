@@ -65,11 +65,6 @@ class Pool:
         await to_thread.run_sync(CheckpointFinder, settings, self._activity, abandon_on_cancel=True)
         self._own_template(own, label)
 
-    def with_own_template(self, checkpoint: Checkpoint, own: ModelSettings) -> Checkpoint:
-        if own.chat_template is None:
-            return checkpoint
-        return replace(checkpoint, template=self._own_template(own, checkpoint.label))
-
     def model(
         self,
         checkpoint: Checkpoint,
@@ -82,7 +77,9 @@ class Pool:
         """With `own_sampling`, the checkpoint's generation config is part of its identity."""
         seconds = max(START_SECONDS, model_settings.wait or 0)
         engine = engine_settings(self._settings, model_settings, checkpoint.label)
-        checkpoint = self.with_own_template(checkpoint, model_settings)
+        if model_settings.chat_template is not None:
+            template = self._own_template(model_settings, checkpoint.label)
+            checkpoint = replace(checkpoint, template=template)
         order = self._loader.register_checkpoint()
         client = GpuClient(order, checkpoint.label, judge, engine.tensor_parallel, seconds)
         return Served(

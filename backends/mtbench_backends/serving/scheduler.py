@@ -26,6 +26,9 @@ NO_GPU_SECONDS = 900.0
 _REMEMBER_NO_HOST_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
+# A failed load returns its error. If it raised, asyncio would log that once every caller had left.
+Loading = asyncio.Task[EngineServer | Error]
+
 
 class HeldHost:
     """A host that we hold, and the server that runs on it."""
@@ -38,14 +41,12 @@ class HeldHost:
         self._calls: set[asyncio.Timeout] = set()
         self._host, self._loader = host, loader
         self._server: EngineServer | None = None
-        self._loading: asyncio.Task[EngineServer] | None = None
+        self._loading: Loading | None = None
 
-    def load(self, spec: ServerSpec, label: str, seconds: float) -> asyncio.Task[EngineServer]:
+    def load(self, spec: ServerSpec, label: str, seconds: float) -> Loading:
         """The load goes on if its caller leaves, so the server is never left half changed."""
         self.spec = spec
         self._loading = asyncio.create_task(self._load(spec, label, seconds, self._loading))
-        # Reading the error keeps asyncio from logging it if every caller has left.
-        self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._loading
 
     @property
@@ -80,15 +81,16 @@ class HeldHost:
             await self._host.release()
 
     async def _load(
-        self,
-        spec: ServerSpec,
-        label: str,
-        seconds: float,
-        earlier: asyncio.Task[EngineServer] | None,
-    ) -> EngineServer:
+        self, spec: ServerSpec, label: str, seconds: float, earlier: Loading | None
+    ) -> EngineServer | Error:
         if earlier:
-            with contextlib.suppress(Error):
-                await earlier
+            await earlier
+        try:
+            return await self._replace_server(spec, label, seconds)
+        except Error as error:
+            return error
+
+    async def _replace_server(self, spec: ServerSpec, label: str, seconds: float) -> EngineServer:
         spec.contents.check_unchanged()  # Do not lose a good server to bad files.
         self._loader.raise_if_start_would_fail(spec)
         running, self._server = self._server, None
@@ -108,7 +110,7 @@ class Lease:
     """The right to call one server, which may still be starting."""
 
     host: HeldHost
-    server: asyncio.Task[EngineServer]
+    server: Loading
     loaded_for: "GpuClient"  # Where adapters share the server, the first of them.
 
 
@@ -171,8 +173,10 @@ class GpuScheduler:
         if client not in self._waiting:
             self._expected.pop(client, None)
             self._waiting[client] = spec, asyncio.get_running_loop().create_future()
-            asyncio.get_running_loop().call_soon(self._assign)
-        return await asyncio.shield(self._waiting[client][1])
+        _, granted = self._waiting[client]
+        await asyncio.sleep(0)  # Models that ask at the same moment are then placed in order.
+        self._assign()
+        return await asyncio.shield(granted)
 
     def release(self, client: GpuClient) -> None:
         self._count_time()
@@ -342,8 +346,8 @@ class GpuScheduler:
         self._track(asyncio.create_task(host.close()))
 
     def _track(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        """Keep a task for `close` to wait for."""
+        self._tasks = {each for each in self._tasks if not each.done()} | {task}
 
     def _count_time(self) -> None:
         now = time.monotonic()

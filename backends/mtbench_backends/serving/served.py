@@ -223,11 +223,11 @@ class Served(Model):
     async def _open(self, lease: Lease, spec: ServerSpec) -> Connection | None:
         """None if the server was lost, and another is worth a try."""
         await asyncio.wait([lease.server])
-        error = (
-            Transient("it was stopped") if lease.server.cancelled() else lease.server.exception()
-        )
-        if error is None:
-            server = lease.server.result()
+        stopped = Transient("the server was stopped while it was loading")
+        server = stopped if lease.server.cancelled() else lease.server.result()
+        if isinstance(server, Error):
+            error = server
+        else:
             try:
                 await server.load_adapter(spec)
                 return Connection(

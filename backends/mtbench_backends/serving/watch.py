@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
@@ -37,14 +38,15 @@ async def watch(
     settings: ServingSettings,
     activity: Activity,
     idle_seconds: float,
-    with_own_template: Callable[[Found], Checkpoint],
+    with_template: Collection[str] = (),
 ) -> AsyncIterator[Found]:
     """Yields each checkpoint once for each time it is saved, until `idle_seconds` pass with none.
 
     Those that never became usable come last, so that they are reported like any other.
+    `with_template` names the sources, paths and labels whose tables give a chat template.
     """
     watcher = await to_thread.run_sync(
-        _Watcher, list(sources), settings, activity, with_own_template, abandon_on_cancel=True
+        _Watcher, list(sources), settings, activity, with_template, abandon_on_cancel=True
     )
     while True:
         scan = await to_thread.run_sync(watcher.scan, abandon_on_cancel=True)
@@ -72,9 +74,9 @@ class _Watcher:
         sources: list[str],
         settings: ServingSettings,
         activity: Activity,
-        with_own_template: Callable[[Found], Checkpoint],
+        with_template: Collection[str],
     ) -> None:
-        self._with_own_template = with_own_template
+        self._with_template = set(with_template)
         self._empty_sources = list(sources)
         self._unusable: list[Found] = []  # At the last scan.
         self._sources = sources
@@ -110,7 +112,7 @@ class _Watcher:
                 found = Found(source, checkpoint)
                 if source not in self._from_hub and not self._has_settled(checkpoint.path):
                     still_saving = True
-                elif self._try_reading(self._with_own_template(found)):
+                elif self._try_reading(found):
                     self._yielded[checkpoint.source] = saved
                     ready.append(found)
                 else:
@@ -121,7 +123,11 @@ class _Watcher:
         self._unusable = unusable
         return _Scan(ready, unusable, still_saving, list(self._empty_sources))
 
-    def _try_reading(self, checkpoint: Checkpoint) -> bool:
+    def _try_reading(self, found: Found) -> bool:
+        source, checkpoint = found
+        if self._with_template & {source, checkpoint.source, checkpoint.label}:
+            # It need not wait for a template. The pool reads the real one when it serves it.
+            checkpoint = replace(checkpoint, template="from its table")
         try:
             # No wait would make it chat, so the pool is left to refuse one that cannot.
             self._reader.read(checkpoint, must_chat=False)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from anyio import to_thread
 from msgspec.structs import replace
 
+from mtbench.config import setting_name
 from mtbench.grading.mode import Mode
 from mtbench.running.batches import AnsweringModels
 from mtbench.running.context import Run
@@ -139,7 +140,7 @@ class ModelFactory:
         return self._add_candidate(one)
 
     async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
-        from mtbench_backends.serving.watch import Found, watch
+        from mtbench_backends.serving.watch import watch
 
         if len(names) > 1 and any(name.label or name.revision for name in names):
             raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
@@ -149,15 +150,13 @@ class ModelFactory:
             if table.serving_keys():  # Checked now, since the first save may be hours away.
                 await pool.check(table, label)
 
-        def with_own_template(found: Found) -> "Checkpoint":
-            name, checkpoint = by_source[found.source], found.checkpoint
-            _, table = self._label_and_table(name, checkpoint, "candidate", alone=False)
-            return pool.with_own_template(checkpoint, table)
-
         settings, activity = self._settings, self._run.activity
-        async for found in watch(
-            by_source, settings, activity, settings.watch_idle, with_own_template
-        ):
+        keys = {name: set(map(setting_name, table)) for name, table in settings.model.items()}
+        with_template = [
+            *(name.name for name in names if self.tables.of(name, "candidate").chat_template),
+            *(name for name in keys if "chat_template" in keys[name]),
+        ]
+        async for found in watch(by_source, settings, activity, settings.watch_idle, with_template):
             name = by_source[found.source]
             served = await self._served(name, found.checkpoint, "candidate", alone=False)
             yield self._add_candidate(served)

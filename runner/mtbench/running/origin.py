@@ -14,10 +14,10 @@ from typing import Any
 from mtbench.config import unchecked_options
 from mtbench.running.model_names import ModelName
 from mtbench.settings import GateSettings, RunSettings
+from mtbench_backends.serving.secret_names import SECRET_NAME
 
-_SECRET = re.compile(r"key|token\b|secret|password|://", re.IGNORECASE)
-# In JSON, a key may also go by these names, or be known only by its long run of characters.
-_LOGIN = re.compile(r"auth|bearer|credential|(?=[a-z]*\d)[a-z\d]{16}", re.IGNORECASE)
+# In JSON, an API key may have any name, and be known only by its long run of characters.
+_LONG_RUN = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}", re.IGNORECASE)
 _MODEL_OPTIONS = ("models", "judge", "baseline", "references")
 
 
@@ -112,7 +112,7 @@ def _words_of(
         elif isinstance(value, dict) and with_json and _holds_no_secret(field.name, value):
             words += [*flag, json.dumps(value)]
         elif isinstance(value, dict) or (
-            field.name.endswith("vllm_args") and _SECRET.search(value)
+            field.name.endswith("vllm_args") and _may_hold_secret(value)
         ):
             words += [*flag, "..."]
         elif field.name == "judge_price":
@@ -132,7 +132,11 @@ def _holds_no_secret(option: str, value: dict[str, Any]) -> bool:
     if option == "judge_headers":  # Any that is written out may be a key.
         return all(each.startswith("$") and each[1:] in os.environ for each in value.values())
     text = json.dumps(value, default=lambda _: "secret")  # Only the API takes what JSON lacks.
-    return not (_SECRET.search(text) or _LOGIN.search(text))
+    return not (_may_hold_secret(text) or _LONG_RUN.search(text))
+
+
+def _may_hold_secret(text: str) -> bool:
+    return "://" in text or bool(SECRET_NAME.search(text))
 
 
 def _without_secrets(text: str) -> str:
