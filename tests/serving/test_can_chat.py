@@ -99,6 +99,6 @@ async def test_a_server_that_comes_up_with_no_chat_route_says_so(tmp_path, machi
     async with using(tmp_path) as pool:
         error, answer = await pool.evaluate(save_run(tmp_path / "run", "pooling", "a"))
     assert isinstance(error, UsageError)
-    assert str(error).startswith("this checkpoint cannot chat: vllm started it with no chat route")
+    assert str(error).startswith("this checkpoint cannot chat: vLLM started it with no chat route")
     assert not re.search(r"\b404\b|localhost", str(error).partition("(log: ")[0])
     assert answer == answer_of("a")

@@ -60,14 +60,14 @@ async def test_a_start_that_cannot_work_is_not_tried_for_every_checkpoint(tmp_pa
 async def test_a_long_context_is_fitted_and_a_reply_that_it_cuts_is_no_answer(tmp_path, machine):
     folder = save_checkpoint(tmp_path / "big", "long-context", max_position_embeddings=131072)
     async with using(tmp_path) as pool:
-        with pytest.raises(Refused, match="room for only 8 tokens"):
+        with pytest.raises(Refused, match="context is only 8 tokens"):
             await evaluate(pool.model(folder))
 
 
 async def test_a_context_that_the_user_shortened_cuts_no_answer_either(tmp_path, machine):
     folder = save_checkpoint(tmp_path / "small", "a", max_position_embeddings=4096)
     async with using(tmp_path, vllm_args="--max-model-len 70") as pool:
-        with pytest.raises(Refused, match="room for only 70 tokens"):
+        with pytest.raises(Refused, match="context is only 70 tokens"):
             await evaluate(pool.model(folder))
 
 

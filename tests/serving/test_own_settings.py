@@ -116,7 +116,7 @@ async def test_too_few_idle_gpus_fail_only_the_model_that_needs_more(tmp_path, m
         large = pool.model(save_checkpoint(tmp_path / "large", "large"), settings=FOUR)
         small = pool.model(save_checkpoint(tmp_path / "small", "small"))
         error, answer = await asyncio.gather(*map(evaluate, (large, small)), return_exceptions=True)
-    assert isinstance(error, Unavailable) and "share with --gpus 0,1,3,2" in str(error)
+    assert isinstance(error, Unavailable) and "share their GPUs with --gpus 0,1,3,2" in str(error)
     assert answer == answer_of("small")
 
 

@@ -77,7 +77,7 @@ async def test_any_doubt_about_a_swap_restarts_the_server(tmp_path, machine, rel
         answers = await pool.evaluate(save_run(tmp_path / "run", "a", "b"))
     assert answers == [answer_of("a"), answer_of("b")]
     assert [start["weights"] for start in machine.events("start")] == ["a", "b"]
-    assert "in doubt" in pool.notices
+    assert "may have failed" in pool.notices
 
 
 @pytest.mark.parametrize(
@@ -165,9 +165,7 @@ async def test_embeddings_that_come_with_an_adapter_must_be_the_bases(
     )
     async with using(tmp_path) as pool:
         (outcome,) = await pool.evaluate(adapter)
-    assert (
-        isinstance(outcome, UsageError) == ("it brings its own lm_head" in str(outcome)) == refused
-    )
+    assert isinstance(outcome, UsageError) == ("it has its own lm_head" in str(outcome)) == refused
 
 
 async def test_an_adapter_that_is_deleted_does_not_take_the_others_along(tmp_path, machine):
@@ -303,7 +301,9 @@ async def test_bad_checkpoints_show_their_cause_and_do_not_stop_the_others(tmp_p
     assert "did not start: torch.OutOfMemoryError: CUDA out of memory" in str(large)
     assert str(tmp_path / "logs") in str(large)
     assert isinstance(crashing, Unavailable)
-    assert "died 3 times: RuntimeError: CUDA error: an illegal" in str(crashing)
+    assert "died 3 times, and is not restarted again: RuntimeError: CUDA error: an illegal" in str(
+        crashing
+    )
 
 
 async def test_a_server_that_is_killed_is_replaced(tmp_path, machine):
@@ -316,7 +316,10 @@ async def test_a_server_that_is_killed_is_replaced(tmp_path, machine):
         os.kill(machine.events("start")[0]["pid"], signal.SIGKILL)
         assert set(await calls) == {answer_of("a")}
     assert len(history(machine)) == 2
-    assert "Restarting the server of model: it was ended by signal 9" in pool.notices
+    assert (
+        "Restarting the server of model, which died: the server was ended by signal 9"
+        in pool.notices
+    )
 
 
 async def test_a_call_that_a_dead_server_left_open_is_sent_again(tmp_path, machine):

@@ -36,7 +36,7 @@ async def test_a_swap_that_is_silently_wrong_gives_no_answer_now_or_later(tmp_pa
     machine.behave(reload="stale")
     steps, notices = await sweep(tmp_path, machine, "abc")
     assert steps == "SwSSS"
-    assert "differed from a fresh start" in notices
+    assert "different logprobs from a fresh start" in notices
     assert (await sweep(tmp_path, machine, "de"))[0] == "SS"
 
 

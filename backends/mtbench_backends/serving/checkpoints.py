@@ -231,7 +231,7 @@ class CheckpointReader:
             if not folder.exists():
                 raise UsageError(f"{folder} was deleted before it could be loaded.")
             if checkpoint.tokenizer and has_tokenizer(folder):
-                self._activity.tell("--tokenizer is used only for checkpoints that have none.")
+                self._activity.tell("--tokenizer is ignored for checkpoints that have their own.")
             adapter = adapter_config_in(folder)
             if must_chat:  # First, since such a model often lacks a template too.
                 self._require_chat(checkpoint, adapter)
@@ -240,7 +240,9 @@ class CheckpointReader:
             own = next(filter(None, map(template_in, places)), None)
             template = checkpoint.template or own
             if own and template != own:
-                self._activity.tell("A given chat template replaces the one in the checkpoint.")
+                self._activity.tell(
+                    "The chat template that you gave replaces the checkpoint's own."
+                )
             return read_contents(folder, base, adapter or {}, checkpoint.tokenizer, template)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or folder}: {error.strerror}") from None
@@ -255,7 +257,7 @@ class CheckpointReader:
     def _base_of(self, folder: Path, adapter: dict[str, Any]) -> Path:
         try:
             if not (name := adapter.get("base_model_name_or_path")):
-                raise UsageError("none is named")
+                raise UsageError("the adapter names no base model")
             # A relative path starts from wherever the trainer was run: here, or above its output.
             nearby = (start / name for start in (Path.cwd(), *folder.parents))
             found = {path.resolve() for path in nearby if (path / "config.json").exists()}

@@ -61,9 +61,13 @@ class Cluster:
                 await to_thread.run_sync(self._connect, abandon_on_cancel=True)
                 self.capacity = await to_thread.run_sync(self._count_gpus, abandon_on_cancel=True)
         except TimeoutError:
-            raise Unavailable(f"no Ray cluster answered at {self._address}") from None
+            raise Unavailable(
+                f"no Ray cluster answered at {self._address}. Check the address in --ray."
+            ) from None
         if max(self.capacity.values(), default=0) < gpus:
-            self._activity.tell(f"No node of the Ray cluster has {gpus} GPU(s); waiting for one.")
+            self._activity.tell(
+                f"No node of the Ray cluster has {gpus} GPU(s), so mtbench waits for one to join."
+            )
         options = {"num_gpus": gpus, "num_cpus": 0, "max_concurrency": _MAX_CALLS}
         for _ in range(3):  # The actor's node may be lost while it starts.
             host = RayHost(self._ray, self._ray.remote(**options)(Node).remote(), gpus)
@@ -75,7 +79,7 @@ class Cluster:
                 if not isinstance(error, Transient):
                     raise
                 cause = error
-        raise Unavailable(f"{cause}. Is mtbench installed on every node?")
+        raise Unavailable(f"{cause}. Check that mtbench is installed on every node.")
 
     async def close(self) -> None:
         with self._undo, contextlib.suppress(TimeoutError):

@@ -61,7 +61,10 @@ class Contents(msgspec.Struct, frozen=True):
             if now is None and not loaded:
                 raise UsageError(f"{file} was deleted before it could be loaded.")
             if now not in (before, None):
-                raise UsageError(f"{file} changed while in use. Run again for the new weights.")
+                raise UsageError(
+                    f"{file} changed while in use. Run the command again to evaluate the new "
+                    "weights."
+                )
 
 
 def adapter_config_in(folder: Path) -> dict[str, Any] | None:

@@ -69,7 +69,8 @@ class LocalGpus:
         if 0 < len(self._present) < gpus:
             raise UsageError(
                 f"a tensor parallel size of {gpus} needs more GPUs than the "
-                f"{len(self._present)} that this run may use ({','.join(self._present)})"
+                f"{len(self._present)} that this run may use ({','.join(self._present)}). Lower "
+                "the size, or name more GPUs in --gpus or CUDA_VISIBLE_DEVICES."
             )
         return self._present
 
@@ -80,11 +81,15 @@ class LocalGpus:
         busy = [name for name in present if name not in ours]
         if len(ours) < gpus:
             raise Unavailable(
-                f"too few idle GPUs (busy: {','.join(busy)}). Wait, or share with "
+                f"there are too few idle GPUs, because other jobs are using GPU {','.join(busy)}. "
+                "Wait for those jobs to end, or share their GPUs with "
                 f"--gpus {','.join((ours + busy)[:gpus])}"
             )
         if busy:
-            self._activity.tell(f"Leaving out busy GPUs: {','.join(busy)} (see --gpus).")
+            self._activity.tell(
+                f"This run leaves out GPU {','.join(busy)}, which other jobs are using. To share a "
+                "busy GPU, name it in --gpus."
+            )
         self._ours, self.capacity = ours, {LocalHost.node: len(ours)}
 
     async def _take_when_ready(self, gpus: int) -> LocalHost | None:
@@ -151,7 +156,10 @@ def _usable(chosen: list[str], gpus: list[Gpu]) -> list[str]:
     for name in chosen:
         if name not in allowed and (gpus or "CUDA_VISIBLE_DEVICES" in os.environ):
             shown = ",".join(visible) or "none"
-            raise UsageError(f"--gpus: {name} is not among the visible GPUs ({shown})")
+            raise UsageError(
+                f"--gpus: {name} is not among the visible GPUs ({shown}). Check nvidia-smi and "
+                "CUDA_VISIBLE_DEVICES."
+            )
     return chosen or visible
 
 
@@ -194,7 +202,7 @@ def _query() -> list[Gpu]:
     except OSError:
         return []
     except subprocess.TimeoutExpired:
-        raise Unavailable("nvidia-smi gave no answer in 60 s") from None
+        raise Unavailable("nvidia-smi did not answer in 60 s. Check the GPU driver.") from None
     rows = ([cell.strip() for cell in line.split(",")] for line in listing.splitlines())
     return [
         # The sizes are "[N/A]" where the GPU uses the machine's own memory.

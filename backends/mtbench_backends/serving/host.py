@@ -169,7 +169,9 @@ class LocalHost:
             raise Unavailable("the server has stopped")
         folder = self._folder / files.name
         if missing := [file for file in files.links if not file.exists()]:
-            raise UsageError(f"{missing[0]} does not exist on {socket.gethostname()}.")
+            raise UsageError(
+                f"{missing[0]} does not exist on {socket.gethostname()}, where the server runs."
+            )
         try:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()

@@ -115,12 +115,18 @@ class Loader:
         self, host: Host, swapped: EngineServer, spec: ServerSpec, label: str, seconds: float
     ) -> EngineServer:
         """Replace a swapped server with a fresh one, and record whether their logprobs agree."""
-        self._activity.tell("Starting vllm once more, to compare a swap of weights with a start.")
+        self._activity.tell(
+            "Restarting vLLM once, to check that swapping weights in a running server gives the "
+            "same logprobs as a fresh start."
+        )
         fresh = await self._start(host, spec, label, seconds)
         first = fresh.fingerprint
         if first and first != swapped.fingerprint:
             # vLLM picks some CUDA kernels by timing them, so starts can differ among themselves.
-            self._activity.tell("Starting vllm again, to see whether two starts agree.")
+            self._activity.tell(
+                "The swapped weights gave different logprobs from a fresh start. Restarting vLLM "
+                "again, to see whether two starts agree."
+            )
             fresh = await self._start(host, spec, label, seconds)
         if fresh.fingerprint == swapped.fingerprint:
             self._proofs.record(swapped.proof_key, "equal")
@@ -138,21 +144,24 @@ class Loader:
         outcome = self._proofs.outcome(server.proof_key)
         if outcome == "inconclusive":
             self._activity.tell(
-                "Restarting vllm for each checkpoint of this run: two fresh starts gave different "
+                "Restarting vLLM for each checkpoint of this run: two fresh starts gave different "
                 "logprobs, so a swap of weights cannot be checked."
             )
             return False
         if outcome == "different":
             proof_file = self._proofs.file(server.proof_key)
             self._activity.tell(
-                "Restarting vllm for each checkpoint: on this machine a swap of such weights "
-                f"differed from a fresh start. To try again, delete {proof_file}"
+                "Restarting vLLM for each checkpoint: on this machine, swapping the weights of "
+                "such a model gave different logprobs from a fresh start. To test swaps again, "
+                f"delete {proof_file}"
             )
             return False
         with self._activity.waiting_for(f"vllm to load {label}"):
             doubt = await server.swap(spec)
         if doubt:
-            self._activity.tell(f"Restarting vllm, as a swap of weights is in doubt: {doubt}")
+            self._activity.tell(
+                f"Restarting vLLM, because a swap of weights may have failed: {doubt}"
+            )
         return not doubt
 
     async def _start(

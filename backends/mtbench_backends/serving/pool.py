@@ -41,7 +41,10 @@ class Pool:
         self._network, self._activity = network, activity
         self._settings = settings
         if settings.ray and settings.gpus:
-            raise UsageError("--gpus names this machine's GPUs, and with --ray the cluster chooses")
+            raise UsageError(
+                "--gpus cannot be used with --ray, because the Ray cluster chooses the GPUs. "
+                "Remove one of the two."
+            )
         self._loader = Loader(network, activity, log_folder.absolute())
         linger = WATCHING_LINGER_SECONDS if watching else LINGER_SECONDS
         hosts = self._hosts()

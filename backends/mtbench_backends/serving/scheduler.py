@@ -64,7 +64,7 @@ class HeldHost:
                 finally:
                     self._calls.discard(call)
         except TimeoutError:
-            raise Transient("its server was given up") from None
+            raise Transient("its server was stopped before it replied") from None
 
     def give_up(self) -> None:
         """End the calls in flight. The scheduler then closes this host."""
@@ -335,7 +335,10 @@ class GpuScheduler:
                     return await self._hosts.acquire(size)
             if had_none:
                 wanted = "GPU" if size == 1 else f"group of {size} GPUs"
-                raise Unavailable(f"no {wanted} became free in {NO_GPU_SECONDS:g} s")
+                raise Unavailable(
+                    f"no {wanted} became free in {NO_GPU_SECONDS:g} s. Run the command again "
+                    "when the jobs that use the GPUs have ended."
+                )
 
     def _retire(self, host: HeldHost) -> None:
         host.give_up()

@@ -58,9 +58,9 @@ class Connection:
         if reply.finish == "length" and 0 < self.server.shortened_context <= length:
             # The server's short context ended the reply, which is no fault of the model's.
             raise Refused(
-                f"the server has room for only {self.server.shortened_context:,} tokens of "
-                "context, so the prompt is too long; use a larger or idle GPU, --tensor-parallel, "
-                "or a higher --max-model-len",
+                "the prompt is too long, because the server's context is only "
+                f"{self.server.shortened_context:,} tokens. Use a larger or idle GPU, "
+                "--tensor-parallel, or a higher --max-model-len.",
                 paid=reply.usage,
             )
         if reply.reasoning and request.frame and reply.text == "".join(request.frame):
@@ -254,6 +254,11 @@ class Served(Model):
         lease.host.give_up()
         self._lost_leases.add(lease)
         if len(self._lost_leases) > RESTARTS:
-            self._failure = Unavailable(f"its server died {len(self._lost_leases)} times: {cause}")
+            self._failure = Unavailable(
+                f"its server died {len(self._lost_leases)} times, and is not restarted again: "
+                f"{cause}"
+            )
         else:
-            self._activity.tell(f"Restarting the server of {self._client.label}: {cause}")
+            self._activity.tell(
+                f"Restarting the server of {self._client.label}, which died: {cause}"
+            )

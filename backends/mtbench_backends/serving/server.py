@@ -79,7 +79,7 @@ class AdminClient:
         """A hash of logprobs. On an idle server with nothing cached, equal weights repeat it."""
         reply = await self._json(_CHAT_ROUTE, {"model": model, **FINGERPRINT_REQUEST})
         if not (tokens := (reply["choices"][0].get("logprobs") or {}).get("content")):
-            raise UsageError("it gave no logprobs by which to tell")
+            raise UsageError("vLLM gave no logprobs, so its weights cannot be checked")
         return digest(tokens)
 
     async def reload(self, folder: str) -> bool:
@@ -89,7 +89,7 @@ class AdminClient:
         heads = await self._in_workers("refresh_tied_heads")
         # Cached prefixes were computed with the old weights. A failed reset also answers 200.
         if not (await self._json("/reset_prefix_cache", {})).get("success"):
-            raise UsageError("it kept its prefix cache")
+            raise UsageError("vLLM did not reset its prefix cache")
         await self._send("/resume", {})
         return any(each["tied"] for each in heads)
 
@@ -106,7 +106,7 @@ class AdminClient:
         try:
             return orjson.loads(await self._send(path, body))
         except orjson.JSONDecodeError:
-            raise UsageError(f"{path} gave no JSON") from None
+            raise UsageError(f"the server's reply to {path} is not JSON") from None
 
     async def _send(self, path: str, body: Any, seconds: float = _LOAD_SECONDS) -> bytes:
         origin, socket = self._server_address
@@ -114,7 +114,7 @@ class AdminClient:
         response = await self._network.route(origin, socket, path, sent, seconds)
         if response.status != 200:
             route = path.partition("?")[0]
-            raise UsageError(f"{route} gave {response.status}: {_message(response.body)}")
+            raise UsageError(f"{route} returned HTTP {response.status}: {_message(response.body)}")
         return response.body
 
 
@@ -153,9 +153,11 @@ class EngineProcess:
             log = log.replace(secret, "[hidden]")
         lines = [line.strip() for line in log.splitlines() if line.strip()]
         errors = (_ERROR_LINE.search(line) for line in lines if not _NOT_THE_CAUSE.search(line))
-        cause = [error[0] for error in errors if error] or lines[-1:] or ["it wrote nothing"]
+        cause = (
+            [error[0] for error in errors if error] or lines[-1:] or ["the server's log is empty"]
+        )
         if (status := await self.host.exit_status()) is not None and status < 0:
-            cause = [f"it was ended by signal {-status}"]
+            cause = [f"the server was ended by signal {-status}"]
         return f"{cause[-1][:600]} (log: {self.log})"
 
     async def read_log(self) -> str:
@@ -197,7 +199,7 @@ class EngineServer:
         """Load other weights in place. Gives any reason to doubt the swap; then stop the server."""
         before, logged = self.fingerprint, len(await self.process.read_log())
         if before is None:
-            return "this vLLM lacks the routes to check one"
+            return "this vLLM lacks the routes that check a swap"
         try:
             folder = await self.process.host.make_folder(
                 spec.weights_folder(f"weights-{spec.server_key}")
@@ -207,11 +209,11 @@ class EngineServer:
         except CALL_ERRORS as error:
             return str(error)
         if self.fingerprint == before:
-            return "its logprobs did not change"
+            return "the logprobs did not change"
         for skipped in NOT_RELOADED.findall((await self.process.read_log())[logged:]):
             # Position tables and tied heads have nothing of their own to load.
             if not ("Rotary" in skipped or (skipped == "ParallelLMHead" and tied)):
-                return f"it left some weights as they were ({skipped})"
+                return f"vLLM left some weights as they were ({skipped})"
         self.spec = spec
         return None
 
@@ -231,15 +233,15 @@ class EngineServer:
         files = adapter.links[0], spec.contents.weights
         try:
             if layer := await to_thread.run_sync(replaced_embeddings, *files):
-                raise UsageError(f"it brings its own {layer}, and vLLM would use the base's")
+                raise UsageError(f"it has its own {layer}, and vLLM would use the base model's")
             unused = await self.process.admin.add_adapter(
                 adapter.name, await self.process.host.make_folder(adapter)
             )
             if unused := {layer for layer in unused if not _NOT_FOR_TEXT.search(layer)}:
-                raise UsageError(f"it would leave out {', '.join(sorted(unused)[:3])}")
+                raise UsageError(f"vLLM would leave out {', '.join(sorted(unused)[:3])}")
         except UsageError as error:
             raise UsageError(
-                f"vllm cannot serve this adapter: {error}. Merge it into its base with PEFT's "
+                f"vLLM cannot serve this adapter: {error}. Merge it into its base with PEFT's "
                 "merge_and_unload(), or use --engine transformers."
             ) from None
         spec.contents.check_unchanged()
@@ -266,8 +268,9 @@ async def start_server(
         return EngineServer(process, spec, name=launch.model.name, engine=engine)
     if not await process.admin.has_chat_route():
         raise FailedStart(
-            "this checkpoint cannot chat: vllm started it with no chat route, as it does a reward, "
-            f"embedding or speech model (log: {process.log})"
+            "this checkpoint cannot chat: vLLM started it with no chat route, as it does for a "
+            "reward, embedding or speech model. Name a model that generates text "
+            f"(log: {process.log})."
         )
     engine = f"vLLM {await process.admin.version()}"
     context = await process.admin.context_tokens()
@@ -299,6 +302,6 @@ async def _launch(
             kind = Transient if status < 0 else FailedStart
             raise kind(f"{engine} did not start: {await process.exit_reason()}")
         if time.monotonic() > deadline:
-            raise Unavailable(f"{engine} did not start in {seconds:g} s; see {log}")
+            raise Unavailable(f"{engine} did not start in {seconds:g} s. Its log is {log}")
         await asyncio.sleep(0.05)
     return process

@@ -43,7 +43,8 @@ def engine_settings(run: ServingSettings, own: ModelSettings, label: str) -> Eng
         return EngineSettings(run.engine or _installed_engine(), vllm_args, gpus)
     if run.engine == "transformers":
         raise UsageError(
-            "--vllm-args, --tensor-parallel and --ray need --engine vllm, also for a single model"
+            "--vllm-args, --tensor-parallel and --ray need --engine vllm, and so do the same "
+            "settings in a model's table. Remove them, or change the engine."
         )
     return EngineSettings("vllm", vllm_args, gpus)
 

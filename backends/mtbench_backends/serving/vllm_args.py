@@ -15,9 +15,9 @@ from mtbench_backends.serving.host import SharedGpu
 
 _RESERVED = {
     "model|served-model-name|host|port|uds|api-key": "mtbench sets it",
-    "generation-config|override-generation-config": "MT-Bench fixes the sampling",
+    "generation-config|override-generation-config": "mtbench sets the sampling in each request",
     "tensor-parallel-size|tp": "use --tensor-parallel, --judge-tensor-parallel or a model's table",
-    "data-parallel-size|dp": "each GPU gets its own server",
+    "data-parallel-size|dp": "mtbench starts a server on each GPU",
     "tokenizer": "use --tokenizer",
     "chat-template": "use --chat-template, --judge-chat-template or a model's table",
     "worker-extension-cls": "mtbench sets it",
@@ -74,7 +74,9 @@ class VllmArgs:
             values.append(hashlib.sha256(Path(word).read_bytes()).hexdigest() if is_file else word)
         for name, generating in _GENERATING.items():
             if other := set(options.get(name, ())) - generating:
-                raise UsageError(f"{setting}: with --{name} {min(other)}, no model can chat")
+                raise UsageError(
+                    f"{setting}: with --{name} {min(other)}, no model can chat. Remove it."
+                )
         # The user says that it generates text, whatever the checkpoint's own config says.
         self.forces_generation = options.get("runner") == ["generate"] or any(
             "architectures" in value for value in options.get("hf-overrides", ())
@@ -114,8 +116,9 @@ def memory_arguments(contents: Contents, gpu: SharedGpu, gpus: int) -> list[str]
     if (least := fixed + _MIN_TOKENS * per_token) > spare:
         raise Unavailable(
             f"GPU {gpu.number} is busy: this model needs {least / _GIB:.0f} GiB, and only "
-            f"{max(0, spare) / _GIB:.0f} can be spared. Wait, name another with --gpus, or set the "
-            'share yourself with --vllm-args="--gpu-memory-utilization 0.3"'
+            f"{max(0, spare) / _GIB:.0f} can be spared. Wait for the other job to end, name "
+            "another GPU with --gpus, or set vLLM's share of the memory yourself with "
+            '--vllm-args="--gpu-memory-utilization 0.3"'
         )
     share = min(spare, fixed + _ENOUGH_TOKENS * per_token) / gpu.total_bytes
     return [

@@ -92,7 +92,7 @@ class _Watcher:
                 try:
                     self._from_hub[source] = [self._finder.on_hub(source)]
                 except UsageError:
-                    activity.tell(f"{source} has no checkpoint yet; waiting for the first.")
+                    activity.tell(f"{source} has no checkpoint yet, so mtbench waits for one.")
 
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_change
