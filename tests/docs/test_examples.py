@@ -15,10 +15,11 @@ from benchmarks.serving.machine import Machine, save_checkpoint
 from benchmarks.simulator import Simulator
 from mtbench.cli.parser import RunCommand, parse
 from mtbench.config import settings_from
+from tests.docs import guides
 from tests.docs.reference import PAGE, reference
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These need a trainer, a cluster, a real model, or files and accounts that are the user's own.
 # Other tests do the same with their own, so here they are only parsed.
 NOT_RUN = r"--watch|--ray|/shared/|/models/|HuggingFaceTB|--wandb|mtbench (import|export|agreement)"
@@ -31,6 +32,19 @@ def blocks(page, language):
 def commands(page):
     text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
     return re.findall(r"^ *(mtbench .*)", text, re.MULTILINE)
+
+
+def commands_to_run(page):
+    """test_guides.py runs those of the guides and the README."""
+    lines = [] if page in guides.PAGES.values() else commands(page)
+    return [line for line in lines if not re.search(NOT_RUN, line)]
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def pages_with(examples):
@@ -74,10 +88,10 @@ def test_every_command_is_understood(page):
         assert name != "run" or "config" in options or settings_from(RunCommand, options)
 
 
-@pages_with(lambda page: [line for line in commands(page) if not re.search(NOT_RUN, line)])
+@pages_with(commands_to_run)
 @pytest.mark.slow
 def test_the_commands_run(page, user):
-    lines = [line for line in commands(page) if not re.search(NOT_RUN, line)]
+    lines = commands_to_run(page)
     if not any(line.startswith("mtbench run") for line in lines):  # The page takes a run as given.
         url = "@http://127.0.0.1:8000/v1"
         models = [f"{name}{url}" for name in ("baseline", "nightly", "step-1", "step-2")]
@@ -107,8 +121,13 @@ def test_every_config_is_valid(tmp_path):
 
 @pages_with(Path.exists)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def is_broken(link):
+        path, _, fragment = link.partition("#")
+        target = page.parent / path if path else page
+        return not target.exists() or (fragment and fragment not in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert list(filter(is_broken, links)) == []
 
 
 def test_the_command_reference_is_current():
