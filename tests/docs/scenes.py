@@ -15,7 +15,7 @@ from benchmarks.simulator.writing import default_quality
 from tests.docs.shop import Shop, write_log
 
 # The quality of each checkpoint, from 1 to 10.
-SFT = [5.3, 6.2, 6.8, 7.35, 7.7, 7.3]
+SFT = [5.3, 6.2, 6.8, 7.5, 7.8, 7.55]
 DPO = [6.4, 6.9, 7.2, 7.5, 7.8, 7.6, 7.3, 7.0]
 
 
