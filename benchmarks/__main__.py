@@ -1,71 +1,73 @@
 """Time mtbench, a bare client and other tools against simulated servers, and print the tables."""
 
 import argparse
-import os
+import multiprocessing
 import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.contenders import NAMES, ON_ARENA_HARD, ON_MT_BENCH, ON_MULTICHALLENGE
+from benchmarks.contenders import NAMES, PEERS, install
+from benchmarks.idle import MOST_FOR_OTHERS, cpu_reading
 from benchmarks.suites import Options
-from benchmarks.suites.arena_hard import arena_hard, arena_hard_limited
-from benchmarks.suites.commands import commands
-from benchmarks.suites.features import features
-from benchmarks.suites.limits import providers, rate_limit
-from benchmarks.suites.multichallenge import multichallenge
-from benchmarks.suites.peers import latency, overhead
-from benchmarks.suites.scale import scale
+from benchmarks.suites.catalog import SUITES, lacking, measure
 from benchmarks.tables import publish
 
-SUITES = {
-    "latency": latency,
-    "overhead": overhead,
-    "scale": scale,
-    "commands": commands,
-    "features": features,
-    "rate-limit": rate_limit,
-    "providers": providers,
-    "arena-hard": arena_hard,
-    "arena-hard-limited": arena_hard_limited,
-    "multichallenge": multichallenge,
-}
-CONTENDERS = {  # of the suites that are not on MT-Bench
-    "arena-hard": ON_ARENA_HARD,
-    "arena-hard-limited": ON_ARENA_HARD,
-    "multichallenge": ON_MULTICHALLENGE,
-}
 
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:20}{suite.__doc__}" for name, suite in SUITES.items()),
+        epilog="\n".join(f"{name:20}{suite.about}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="the default is all of them")
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument("--publish", action="store_true", help="put the tables in the docs")
-    scope.add_argument("--only", nargs="+", choices=NAMES, help="run only these contenders")
-    parser.add_argument("--repeats", type=int, default=3, help="of timings that the CPU decides")
-    parser.add_argument("--rows", default="", help="of `latency`: only those with this in the name")
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help="the default is all of them")
+    add("--publish", action="store_true", help="put the tables in the docs, if the machine is idle")
+    add("--only", nargs="+", choices=NAMES, help="run only these contenders")
+    add("--rows", default="", help="of latency, scale and page: only those with this in the name")
+    add("--repeats", type=int, default=3, help="of timings that the CPU decides")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}; choose from {', '.join(SUITES)}")
+    if arguments.publish and (arguments.only or arguments.rows):
+        parser.error("--publish needs whole tables, so it cannot go with --only or --rows")
 
     # Some contenders open a connection for every call in flight and leave this limit alone.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    status = 0
     for name in arguments.suites or SUITES:
-        if name == "multichallenge" and not os.environ.get("MULTICHALLENGE"):
-            print("The suite multichallenge needs its questions: set MULTICHALLENGE to a clone.")
-            continue
-        wanted = [c for c in CONTENDERS.get(name, ON_MT_BENCH) if c in (arguments.only or NAMES)]
-        if "official" in wanted and not os.environ.get("ARENA_HARD_AUTO"):
-            wanted.remove("official")
-            print("To time Arena-Hard's official scripts, set ARENA_HARD_AUTO to a clone of them.")
-        result = SUITES[name](Options(wanted, arguments.repeats, arguments.rows))
-        if arguments.publish:
-            publish(*result)
+        wanted = [each for each in SUITES[name].contenders if each in (arguments.only or NAMES)]
+        options = Options(wanted, arguments.repeats, arguments.rows)
+        if problem := run(name, options, arguments.publish):
+            print(f"\n{name}: {problem}", file=sys.stderr)
+            status = 1
+    return status
+
+
+def run(name: str, options: Options, publishing: bool) -> str | None:
+    """Run one suite, and return why it has no table, or none in the docs."""
+    suite = SUITES[name]
+    if needed := lacking([*suite.needs, *options.contenders]):
+        return f"skipped, since it needs {needed}"
+    for peer in set(options.contenders) & set(PEERS):
+        install(peer)
+    before = cpu_reading()
+    # A child's peak memory starts from its parent's, so no suite may inherit another's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        measured = process.submit(measure, name, options)
+    if error := measured.exception():
+        return f"failed: {error.__cause__ or error}"
+    others = cpu_reading().others_since(before)
+    print(f"\nOther processes used {others:.1%} of the CPU.", flush=True)
+    if publishing:
+        if suite.timed and others > MOST_FOR_OTHERS:
+            return (
+                f"not published, since other processes used over {MOST_FOR_OTHERS:.0%} of the CPU"
+            )
+        publish(*measured.result())
+    return None
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -12,20 +12,19 @@ from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
-from genai_prices import Usage, calc_price
-
 import mtbench
 from benchmarks.contenders import JUDGE
+from benchmarks.prices import dollars
 from benchmarks.simulator import Simulator, writing
 from benchmarks.statistics import judgments
 from benchmarks.statistics.racing import RUNS, checkpoints
-from benchmarks.tables import table, target
+from benchmarks.tables import table
 
 CHECKPOINTS = 30
-# Each way's options, the price list's name for it, and the most of the full bill that it may cost.
+# Each way's options, and the price list's name for it.
 WAYS = {
-    "Flex": ({"half_price": True}, {"service_tier": "flex"}, 6),
-    "Batches": ({"batch": True}, {"processing": "batch"}, 4),
+    "Flex": ({"half_price": True}, {"service_tier": "flex"}),
+    "Batches": ({"batch": True}, {"processing": "batch"}),
 }
 
 
@@ -64,19 +63,9 @@ def sweep(models: list[mtbench.Function], questions: Path, options: dict, tier: 
     ]
     if stats.flex:
         cheap = [stats.input_tokens, stats.output_tokens]
-    dear = stats.input_tokens - cheap[0], stats.output_tokens - cheap[1]
+    full = stats.input_tokens - cheap[0], stats.output_tokens - cheap[1]
     scores = {label: m.score for label, m in report.models.items() if m.state == "complete"}
-    return Sweep(_dollars(*cheap, tier) + _dollars(*dear, {}), len(provider.batches.jobs), scores)
-
-
-def _dollars(read: int, written: int, tier: dict) -> float:
-    def rate(**tokens: int) -> float:
-        """Of a short request, as a long one is priced higher."""
-        price = calc_price(Usage(**tokens), JUDGE, provider_id="openai", price_context=tier or None)
-        return float(price.total_price) / 1000
-
-    reading = rate(input_tokens=1000)
-    return read * reading + written * (rate(input_tokens=1000, output_tokens=1000) - reading)
+    return Sweep(dollars(*cheap, tier) + dollars(*full), len(provider.batches.jobs), scores)
 
 
 def rows(data: Path, trials: int):
@@ -88,10 +77,10 @@ def rows(data: Path, trials: int):
             field = checkpoints(real, run, CHECKPOINTS, Random(trial))
             models = [replaying(f"step-{n}", scores, ids) for n, scores in field.items()]
             full.append(sweep(models, questions, {}, {}))
-            for way, (options, tier, _) in WAYS.items():
+            for way, (options, tier) in WAYS.items():
                 raced[way].append(sweep(models, questions, options | {"best": 1}, tier))
         for way, sweeps in raced.items():
-            pairs, divisor = list(zip(full, sweeps, strict=True)), WAYS[way][2]
+            pairs = list(zip(full, sweeps, strict=True))
             worst = max(ours.dollars / whole.dollars for whole, ours in pairs)
             lost = fmean(max(w.scores.values()) - max(ours.scores.values()) for w, ours in pairs)
             yield [
@@ -101,7 +90,6 @@ def rows(data: Path, trials: int):
                 f"{worst:.1%}",
                 str(max(each.batches for each in sweeps) or ""),
                 f"{lost:.2f}",
-                target(f"1/{divisor}", worst <= 1 / divisor),
             ]
 
 
@@ -111,5 +99,5 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=3)
     arguments = parser.parse_args()
     header = ["Training run", "Way", "All, at full price", "`--best 1`", "Largest share"]
-    header += ["Batches", "Points lost", "Target"]
+    header += ["Batches", "Points lost"]
     table(f"The best of {CHECKPOINTS} checkpoints", header, rows(arguments.data, arguments.trials))

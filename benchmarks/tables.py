@@ -5,6 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
+# It stands under a table until `publish` replaces that table.
+NOTE = "*Not measured in one run on an idle machine.*"
+
+Table = tuple[Sequence[str], Iterable[Sequence[str]]]  # The header and the rows.
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> tuple[str, str]:
@@ -17,20 +21,17 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> t
     return title, "".join(f"{line}\n" for line in lines)
 
 
-def publish(title: str, markdown: str) -> None:
-    """Replace the first table under the page's heading of that title."""
-    page = PAGE.read_text()
-    old = re.compile(r"(^\|.*\n)+", re.MULTILINE).search(page, page.index(f"# {title}\n"))
-    assert old, f"{PAGE} has no table under {title!r}"
-    PAGE.write_text(page[: old.start()] + markdown + page[old.end() :])
+def publish(title: str, markdown: str, path: Path = PAGE) -> None:
+    """Replace the first table under the page's heading of that title, and its note."""
+    page = path.read_text()
+    with_note = re.compile(rf"(^\|.*\n)+(\n{re.escape(NOTE)}\n)?", re.MULTILINE)
+    old = with_note.search(page, page.index(f"# {title}\n"))
+    assert old, f"{path} has no table under {title!r}"
+    path.write_text(page[: old.start()] + markdown + page[old.end() :])
 
 
 def seconds(value: float) -> str:
     return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
-
-
-def target(text: str, met: bool) -> str:
-    return f"{text}: {'met' if met else '**missed**'}"
 
 
 def _line(cells: Sequence[str]) -> str:

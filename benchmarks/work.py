@@ -22,6 +22,7 @@ from mtbench.questions.load import QuestionSettings
 from mtbench.questions.prompt_rules import FIVE_WAY
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
+DATA = Path(__file__).parents[2] / "shared" / "data"  # Published answers and verdicts.
 
 
 class Work(NamedTuple):

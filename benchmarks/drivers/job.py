@@ -29,7 +29,7 @@ class Job(NamedTuple):
     judge_prompts: str
     out: str
     concurrency: int
-    options: dict[str, str]  # for mtbench, where it cannot download the files
+    options: dict[str, str]  # of that contender alone
     question_order: tuple[int, ...] = ()  # for the bare client, which asks all models each in turn
 
 

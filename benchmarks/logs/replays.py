@@ -10,7 +10,9 @@ from benchmarks.statistics.judgments import Duel, Played, near_equals, one_token
 from mtbench.statistics.sequential import questions_to_catch
 
 HEADER = ["Verdicts", "--detect", "Questions", "Caught", "False alarms", "Judged, if equal"]
-_FOR_SECOND = {"A>>B": -2, "A>B": -1, "A=B": 0, "B>A": 1, "B>>A": 2}
+FOR_SECOND = {"A>>B": -2, "A>B": -1, "A=B": 0, "B>A": 1, "B>>A": 2}
+
+Leads = tuple[int, int]  # A model's, from -2 to 2: with its answer shown second, and shown first.
 
 
 def rows(data: Path, runs: int) -> Iterator[list[str]]:
@@ -29,17 +31,28 @@ def rows(data: Path, runs: int) -> Iterator[list[str]]:
             yield [name, str(drop), f"{questions:,}", *(f"{share:.1%}" for share in shares)]
 
 
-def _korean(data: Path, *, ties: bool) -> list[Duel]:
-    """An explained game is won only in both orders. With no ties, the stronger verdict wins."""
-    duels, random = defaultdict(list), Random(0)
+def korean_verdicts(data: Path) -> list[list[Leads]]:
+    """Each model's games against the baseline."""
+    games = defaultdict(list)
     for row in table(data / "arena_hard/judged/korean.csv"):
-        one, other = _FOR_SECOND[row["baseline_first"]], -_FOR_SECOND[row["model_first"]]
-        if ties:
-            share = 0.5 if one * other <= 0 else float(one > 0)
-        else:
-            share = float(one + other + random.uniform(-0.5, 0.5) > 0)
-        duels[row["model"]].append([_with_any_lengths(share, random)])
-    return list(duels.values())
+        leads = FOR_SECOND[row["baseline_first"]], -FOR_SECOND[row["model_first"]]
+        games[row["model"]].append(leads)
+    return list(games.values())
+
+
+def played(leads: Leads, random: Random, *, ties: bool) -> Played:
+    """An explained game is won only in both orders. With no ties, the stronger verdict wins."""
+    one, other = leads
+    if ties:
+        share = 0.5 if one * other <= 0 else float(one > 0)
+    else:
+        share = float(one + other + random.uniform(-0.5, 0.5) > 0)
+    return _with_any_lengths(share, random)
+
+
+def _korean(data: Path, *, ties: bool) -> list[Duel]:
+    random = Random(0)
+    return [[[played(g, random, ties=ties)] for g in games] for games in korean_verdicts(data)]
 
 
 def _siblings(data: Path) -> list[Duel]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import NormalDist, fmean
 
 from benchmarks.statistics import comparing, coverage, gating, judgments, parts, racing, timing
-from benchmarks.tables import seconds, table, target
+from benchmarks.tables import seconds, table
 
 PARTS = ("coverage", "compare", "one-token", "pairwise", "best", "speed")
 
@@ -40,7 +40,7 @@ def main() -> None:
         headings = ["Field", "Rounds", "Same winner", "Or within noise", "Calls", "Mean loss"]
         table("--best 1", headings, _races(real, categories, trials // 10))
     if "speed" in only:
-        table("200 checkpoints", ["Command", "Time", "Target"], _speed(real, categories))
+        table("200 checkpoints", ["Command", "Time"], _speed(real, categories))
 
 
 def _coverage(real, games, trials):
@@ -129,8 +129,7 @@ def _races(real, categories, trials):
 
 def _speed(real, categories):
     for command, took in timing.timings(real, categories):
-        limit = {"report": 2, "compare": 1}[command]
-        yield command, seconds(took), target(f"under {limit} s", took < limit)
+        yield command, seconds(took)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class GateRuns(NamedTuple):
             swap = random.random() >= skipping and random.random() < 0.5
             games[str(number)] = [self.alter(g.from_other_side() if swap else g) for g in turns]
         more = chance_failures(list(games), random) if self.busy else None
-        sides = _results(games, self.mode, more)
+        sides = results_of(games, self.mode, more)
         rounds = gate_rounds(
             [(id, "") for id in games], "", few=self.looks == "few", may_stop_answering=True
         )
@@ -77,7 +77,7 @@ def calls(decisions: list[Decision]) -> float:
     return fmean(decision.questions_judged / decision.questions for decision in decisions)
 
 
-def _results(games: dict[str, list[Played]], mode: str, more) -> tuple[Result, Result]:
+def results_of(games: dict[str, list[Played]], mode: str, more=None) -> tuple[Result, Result]:
     def side(label: str, style: str) -> Result:
         other = more() if more else lambda question, turn: {}
         return result_of(

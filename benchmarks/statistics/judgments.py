@@ -7,12 +7,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from benchmarks.work import DATA as DATA
 from mtbench.folder.results import Graded, Result
 from mtbench.folder.rows import Answer, Grading, Plan, Verdict
 from mtbench.questions.style import style_of
 from mtbench_backends.calls import Usage
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 _SINGLE = (
     "mamba/model_judgment/gpt-4_single.jsonl",
     "stefanstud/model_judgment/gpt-4_single.jsonl",

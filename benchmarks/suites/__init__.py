@@ -1,4 +1,4 @@
-"""Each suite measures one thing and prints one table."""
+"""Each suite measures one thing, and returns the header and rows of one table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -10,27 +10,20 @@ from benchmarks.contenders import arena, checkpoints
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.suites import Options
-from benchmarks.tables import seconds, table, target
+from benchmarks.tables import Table, seconds
 from benchmarks.work import work_of
 
 SIZES = (20, 50, 200)  # checkpoints in the folder
 VOTED_ON = "checkpoint-[1-6]00"
-TARGETS = {"--help": (0.2, 20), "report": (2, 200), "report --html": (3, 50), "compare": (1, 200)}
 
 
-def commands(options: Options) -> tuple[str, str]:
-    """report, compare, export and the rest, on folders of 20, 50 and 200 checkpoints."""
+def commands(options: Options) -> Table:
     by_size = {size: _measure(size, options) for size in SIZES}
     rows = []
     for name in by_size[SIZES[0]]:
         cells = [" / ".join(seconds(t.seconds) for t in by_size[size][name]) for size in SIZES]
-        met = ""
-        if name in TARGETS:
-            most, size = TARGETS[name]
-            met = target(f"under {most} s at {size}", by_size[size][name][0].seconds < most)
-        rows.append([f"`{name}`", *cells, met])
-    header = ["Command / API call", *(f"{size} checkpoints" for size in SIZES), "Target"]
-    return table("Other commands", header, rows)
+        rows.append([f"`{name}`", *cells])
+    return ["Command / API call", *(f"{size} checkpoints" for size in SIZES)], rows
 
 
 def _cases(run: str, files: list[str], votes: str, out: str) -> dict[str, tuple[list[str], str]]:

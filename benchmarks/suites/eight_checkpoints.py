@@ -5,12 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.processes import Timing
 from benchmarks.suites import Options
-from benchmarks.tables import seconds, table, target
+from benchmarks.tables import Table, seconds
 
 
-def eight_checkpoints(
-    title: str, benchmark: str, tunings: dict[str, Tuning], options: Options
-) -> tuple[str, str]:
+def eight_checkpoints(benchmark: str, tunings: dict[str, Tuning], options: Options) -> Table:
     def timing(name: str) -> Timing:
         tuning = tunings.get(name, Tuning())
         with arena("engine", "hosted", benchmark=benchmark) as servers:
@@ -22,22 +20,17 @@ def eight_checkpoints(
         timings = dict(zip(light, threads.map(timing, light), strict=True))
     timings |= {name: timing(name) for name in options.contenders if name in PEERS}
 
-    def compared(name: str) -> list[str]:
+    def compared(name: str) -> str:
         if name in ("mtbench", "api") or "mtbench" not in timings:
-            return ["", ""]
-        ratio, most = timings["mtbench"].seconds / timings[name].seconds, 0.5
-        if name == "bare":
-            most = 1.05
-        elif "bare" in timings and timings["bare"].seconds > most * timings[name].seconds:
-            return [f"{ratio:.2f}x", "at most 0.5x: below the floor"]
-        return [f"{ratio:.2f}x", target(f"at most {most}x", ratio <= most)]
+            return ""
+        return f"{timings['mtbench'].seconds / timings[name].seconds:.2f}x"
 
-    header = ["Contender", "Time", "CPU time", "Peak memory", "mtbench is", "Target"]
+    header = ["Contender", "Time", "CPU time", "Peak memory", "mtbench is"]
     rows = (
-        [NAMES[name], seconds(t.seconds), seconds(t.cpu_seconds), _mib(t.peak_mib), *compared(name)]
+        [NAMES[name], seconds(t.seconds), seconds(t.cpu_seconds), _mib(t.peak_mib), compared(name)]
         for name, t in timings.items()
     )
-    return table(title, header, rows)
+    return header, rows
 
 
 def _mib(value: float) -> str:

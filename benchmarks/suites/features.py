@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from benchmarks.contenders import JUDGE, checkpoints
 from benchmarks.processes import MTBENCH, Timing, simulator, timed
 from benchmarks.suites import Options
-from benchmarks.tables import seconds, table
+from benchmarks.tables import Table, seconds
 
 SIZES = (3, 13)  # checkpoints
 OURS = f"openai:{JUDGE}"
@@ -38,9 +38,7 @@ CASES = {
 }
 
 
-def features(options: Options) -> tuple[str, str]:
-    """Every benchmark, two judges, thinking, --dry-run and the gate."""
-
+def features(options: Options) -> Table:
     def rows() -> Iterator[list[str]]:
         for name, case in CASES.items():
             measured = [_measure(case, size, options) for size in SIZES]
@@ -50,7 +48,7 @@ def features(options: Options) -> tuple[str, str]:
 
     sizes = [f"{size} checkpoints" for size in SIZES]
     header = ["Command / API call", *sizes, "Requests", "Peak memory"]
-    return table("Every way to run", header, rows())
+    return header, rows()
 
 
 def _measure(case: Case, size: int, options: Options) -> tuple[list[Timing], int]:

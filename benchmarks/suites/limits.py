@@ -8,9 +8,9 @@ from benchmarks.contenders import NAMES, PEERS, Trial, Tuning, arena, checkpoint
 from benchmarks.drivers.job import JUDGE_TOKENS
 from benchmarks.suites import Options
 from benchmarks.suites.peers import MANY_CHECKPOINTS
-from benchmarks.tables import seconds, table, target
+from benchmarks.tables import Table, seconds
 
-LOWERED_CAP = 512
+LOWER_MAX_TOKENS = 512
 OUTPUT_PRICE = 5  # of a token, in input tokens
 
 # Each is low enough to bind on this work.
@@ -27,24 +27,24 @@ RULES = [
 ]
 
 
-def rate_limit(options: Options) -> tuple[str, str]:
-    """Every contender under OpenAI's rule, and the peers again with a cap lowered by hand."""
+def rate_limit(options: Options) -> Table:
+    """Every contender under OpenAI's rule, and the peers again with a lower `max_tokens`."""
     peers = [name for name in options.contenders if name in PEERS]
-    runs = [(name, cap) for cap in (JUDGE_TOKENS, LOWERED_CAP) for name in peers]
+    runs = [(name, max_tokens) for max_tokens in (JUDGE_TOKENS, LOWER_MAX_TOKENS) for name in peers]
     if "mtbench" in options.contenders:
         runs.insert(0, ("mtbench", JUDGE_TOKENS))
 
     def rows() -> Iterator[list[str]]:
         ours = None
-        for name, cap in runs:
-            tuning = replace(MANY_CHECKPOINTS.get(name, Tuning()), judge_max_tokens=cap)
+        for name, max_tokens in runs:
+            tuning = replace(MANY_CHECKPOINTS.get(name, Tuning()), judge_max_tokens=max_tokens)
             with arena("engine", "hosted", limits="--tokens-per-minute 800000") as servers:
                 trial = servers.run(name, checkpoints(8), tuning)
             if name == "mtbench":
                 ours = trial.timing.seconds
             yield [
                 NAMES[name],
-                f"{cap:,}",
+                f"{max_tokens:,}",
                 seconds(trial.timing.seconds),
                 f"{trial.timing.seconds / ours:.2f}x" if ours else "",
                 f"{trial.judge['refused']:,}",
@@ -52,11 +52,11 @@ def rate_limit(options: Options) -> tuple[str, str]:
                 f"{trial.judged:,} of {trial.expected:,}",
             ]
 
-    header = ["Contender", "Cap set", "Time", "To mtbench", "Refused", "Cut off", "Turns scored"]
-    return table("Under a rate limit", header, rows())
+    header = ["Contender", "`max_tokens`", "Time", "To mtbench", "Refused", "Truncated"]
+    return [*header, "Turns scored"], rows()
 
 
-def providers(options: Options) -> tuple[str, str]:
+def providers(options: Options) -> Table:
     """Ours under each provider's rule. Answers are instant, so that only the limit binds."""
 
     def row(provider: str, limits: dict[str, int]) -> list[str]:
@@ -65,18 +65,17 @@ def providers(options: Options) -> tuple[str, str]:
             trial = servers.run("mtbench", checkpoints(8))
         refused = trial.judge["refused"] / trial.judge["requests"]
         used, repeats = trial.judge["allowance_used"], _added_by_repeats(trial)
-        met = refused < 0.01 and used >= 0.95 and repeats < 0.03
         return [
             provider,
             ", ".join(f"{name.replace('-', ' ')}: {value:,}" for name, value in limits.items()),
             seconds(trial.timing.seconds),
             *(f"{share:.1%}" for share in (refused, used, repeats)),
-            target("all three", met and trial.judged == trial.expected),
+            f"{trial.judged:,} of {trial.expected:,}",
         ]
 
-    header = ["Provider", "Limit", "Time", "Refused", "Allowance used", "Repeats add", "Targets"]
+    header = ["Provider", "Limit", "Time", "Refused", "Allowance used", "Repeats add"]
     with ThreadPoolExecutor(4) as threads:  # these runs mostly wait
-        return table("Each provider's rule", header, threads.map(lambda rule: row(*rule), RULES))
+        return [*header, "Turns scored"], list(threads.map(lambda rule: row(*rule), RULES))
 
 
 def _added_by_repeats(trial: Trial) -> float:

@@ -4,6 +4,7 @@ from benchmarks.contenders import Tuning
 from benchmarks.drivers.job import MULTICHALLENGE
 from benchmarks.suites import Options
 from benchmarks.suites.eight_checkpoints import eight_checkpoints
+from benchmarks.tables import Table
 
 # The fastest settings found on two cores.
 TUNINGS = {
@@ -12,7 +13,5 @@ TUNINGS = {
 }
 
 
-def multichallenge(options: Options) -> tuple[str, str]:
-    """The 2025 questions for 8 checkpoints, at the speed of real servers."""
-    title = "Eight checkpoints on the 2025 questions"
-    return eight_checkpoints(title, MULTICHALLENGE, TUNINGS, options)
+def multichallenge(options: Options) -> Table:
+    return eight_checkpoints(MULTICHALLENGE, TUNINGS, options)

@@ -10,10 +10,9 @@ from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
 from benchmarks.simulator.published import ANSWERS, published_lengths
-from benchmarks.statistics.judgments import DATA
 from benchmarks.suites import Options
-from benchmarks.tables import seconds, table, target
-from benchmarks.work import work_of
+from benchmarks.tables import Table, seconds
+from benchmarks.work import DATA, work_of
 
 # The fastest settings found on two cores.
 MANY_CHECKPOINTS = {
@@ -31,9 +30,7 @@ INSTANT_REPLIES = {
 RERUN = {"inspect": Tuning(), "evalscope": INSTANT_REPLIES["evalscope"]}  # FastChat has no cache
 
 
-def latency(options: Options) -> tuple[str, str]:
-    """1 and 8 checkpoints, at the speed of real servers."""
-
+def latency(options: Options) -> Table:
     def rows() -> Iterator[list[str]]:
         for work, count, tunings, published in (
             ("1 checkpoint", 1, {}, None),
@@ -52,13 +49,12 @@ def latency(options: Options) -> tuple[str, str]:
                 with arena("engine", "hosted", published=published) as servers:
                     trial = servers.run(name, checkpoints(count), tunings.get(name, Tuning()))
                 times[name] = trial.checked().seconds
-            yield _row(work, times, options, _ratio(times, ["bare"], "bare", 1.05))
+            yield _row(work, times, options, _ratio(times, ["bare"], "bare"))
 
-    return table("Realistic latencies", _header(options), rows())
+    return _header(options), rows()
 
 
-def overhead(options: Options) -> tuple[str, str]:
-    """10 checkpoints with instant replies, and the same again from the cache."""
+def overhead(options: Options) -> Table:
     models = checkpoints(10)
 
     def first_run(name: str) -> Timing:
@@ -78,13 +74,13 @@ def overhead(options: Options) -> tuple[str, str]:
     def rows() -> Iterator[list[str]]:
         names = options.contenders
         times = _by_name(names, options.fastest(lambda: [first_run(name) for name in names]))
-        yield _row("10 checkpoints", times, options, _ratio(times, ["bare"], "bare", 1.5))
+        yield _row("10 checkpoints", times, options, _ratio(times, ["bare"], "bare"))
         names = [name for name in names if name not in ("bare", "fastchat")]
         times = _by_name(names, reruns(names))
-        ratio = _ratio(times, PEERS, "the best peer", 0.5)
+        ratio = _ratio(times, PEERS, "the best peer")
         yield _row("The same again, all cached", times, options, ratio)
 
-    return table("Instant replies", _header(options), rows())
+    return _header(options), rows()
 
 
 def _longest_first(data: Path) -> tuple[int, ...]:
@@ -99,17 +95,16 @@ def _by_name(names: list[str], timings: list[Timing]) -> dict[str, float]:
 
 
 def _header(options: Options) -> list[str]:
-    return ["Work", *(NAMES[name] for name in options.contenders), "mtbench is", "Target"]
+    return ["Work", *(NAMES[name] for name in options.contenders), "mtbench is"]
 
 
-def _row(work: str, times: dict[str, float], options: Options, ratio: list[str]) -> list[str]:
+def _row(work: str, times: dict[str, float], options: Options, ratio: str) -> list[str]:
     cells = [seconds(times[name]) if name in times else "no cache" for name in options.contenders]
-    return [work, *cells, *ratio]
+    return [work, *cells, ratio]
 
 
-def _ratio(times: dict[str, float], others: list[str], called: str, most: float) -> list[str]:
+def _ratio(times: dict[str, float], others: list[str], called: str) -> str:
     rivals = [times[name] for name in others if name in times]
-    if "mtbench" not in times or not rivals:
-        return ["", ""]
-    ratio = times["mtbench"] / min(rivals)
-    return [f"{ratio:.2f}x {called}", target(f"at most {most}x", ratio <= most)]
+    return (
+        f"{times['mtbench'] / min(rivals):.2f}x {called}" if rivals and "mtbench" in times else ""
+    )

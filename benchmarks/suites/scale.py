@@ -11,14 +11,18 @@ from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
 from benchmarks.suites import Options
 from benchmarks.suites.peers import INSTANT_REPLIES
-from benchmarks.tables import seconds, table, target
+from benchmarks.tables import Table, seconds
 from benchmarks.work import work_of
 
 
-def scale(options: Options) -> tuple[str, str]:
-    """20 and 200 checkpoints, one more in a full folder, 10,000 questions, and Arena-Hard."""
-    rows = itertools.chain(_many_checkpoints(options), _many_questions(options), _arena_hard())
-    return table("Large jobs", ["Work", "Time", "Peak memory", "Compared", "Target"], rows)
+def scale(options: Options) -> Table:
+    parts = {
+        "200 checkpoints": _many_checkpoints(options),
+        "10,000 two-turn questions": _many_questions(options),
+        "Arena-Hard": _arena_hard(),
+    }
+    rows = (row for name, part in parts.items() if options.rows in name for row in part)
+    return ["Work", "Time", "Peak memory", "Compared"], rows
 
 
 def _many_checkpoints(options: Options) -> Iterator[list[str]]:
@@ -34,12 +38,11 @@ def _many_checkpoints(options: Options) -> Iterator[list[str]]:
     alone, few, many, again, added = options.fastest(measure)
     yield _row("20 checkpoints", few)
     ratio = many.seconds / few.seconds
-    met = target("at most 10x, under 300 MiB", ratio <= 10 and many.peak_mib < 300)
-    yield _row("200 checkpoints", many, f"{ratio:.1f}x the time for 20", met)
+    yield _row("200 checkpoints", many, f"{ratio:.1f}x the time for 20")
     yield _row("The 200 again, all cached", again)
     extra = added.seconds - alone.seconds
     compared = f"{seconds(extra)} more than in an empty folder"
-    yield _row("One more in that folder", added, compared, target("under 2 s more", extra < 2))
+    yield _row("One more in that folder", added, compared)
 
 
 def _many_questions(options: Options) -> Iterator[list[str]]:
@@ -51,15 +54,13 @@ def _many_questions(options: Options) -> Iterator[list[str]]:
         )
     yield _row("10,000 two-turn questions, bare client", bare)
     ratio = ours.seconds / bare.seconds
-    met = target("at most 1.8x", ratio <= 1.8)
-    yield _row("10,000 two-turn questions", ours, f"{ratio:.2f}x bare", met)
+    yield _row("10,000 two-turn questions", ours, f"{ratio:.2f}x bare")
 
 
 def _arena_hard() -> Iterator[list[str]]:
     with arena(benchmark="arena-hard-v0.1") as servers:
         timing = servers.run("mtbench", checkpoints(50)).checked()
-    met = target("under 300 MiB", timing.peak_mib < 300)
-    yield _row("50 checkpoints on Arena-Hard v0.1", timing, "", met)
+    yield _row("50 checkpoints on Arena-Hard v0.1", timing)
 
 
 def _write_questions(path: Path, count: int) -> None:
@@ -77,5 +78,5 @@ def _first_run(contender: str, models: list[str], questions: Path | None = None)
         return servers.run(contender, models, INSTANT_REPLIES["bare"], questions).checked()
 
 
-def _row(work: str, timing: Timing, compared: str = "", met: str = "") -> list[str]:
-    return [work, seconds(timing.seconds), f"{timing.peak_mib:.0f} MiB", compared, met]
+def _row(work: str, timing: Timing, compared: str = "") -> list[str]:
+    return [work, seconds(timing.seconds), f"{timing.peak_mib:.0f} MiB", compared]

@@ -1,10 +1,9 @@
-"""A night's CPU time and peak memory, in a run folder of 30 nights and in one of 300.
+"""The CPU time and peak memory of one more run, in a run folder of 30 runs and in one of 300.
 
-A few nights run for real, on MT-Bench and the simulator. The folder is then aged with copies of
-one of them under new ids, and the nights after that are measured.
+A few runs are real, on MT-Bench and the simulator. The folder is then aged with copies of one of
+them under new ids, and the runs after that are measured.
 """
 
-import argparse
 import re
 from collections.abc import Iterator
 from hashlib import sha256
@@ -16,17 +15,19 @@ from msgspec.structs import replace
 
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.simulator import Simulator
-from benchmarks.tables import table
+from benchmarks.suites import Options
+from benchmarks.tables import Table
 from mtbench_backends.store.journal import CallRow, key_of
 
 _ID = re.compile(rb'(?<=["#])(?:[0-9a-f]{32}|[0-9a-f]{12})(?=")')
 _WRITER = re.compile(r"(?<=\d{12})-[0-9a-f]{8}")  # In the name of its files.
 _MEASURED = 3
+AGES = (30, 300)
 
 
-def night(kind: str, number: int, out: Path, engine: Simulator, judge: Simulator) -> list[Timing]:
-    engine.weights["nightly"] = f"night {number}"
-    engine.quality |= {"baseline": 6, f"night {number}": 6}
+def one_run(kind: str, number: int, out: Path, engine: Simulator, judge: Simulator) -> list[Timing]:
+    engine.weights["nightly"] = f"run {number}"
+    engine.quality |= {"baseline": 6, f"run {number}": 6}
     both = [f"{name}@{engine.url}" for name in ("baseline", "nightly")]
     commands = [[MTBENCH, kind, *both, "--judge=openai:judge", f"--out={out}"]]
     if kind == "run":
@@ -34,7 +35,7 @@ def night(kind: str, number: int, out: Path, engine: Simulator, judge: Simulator
     return [timed([command], judge.environment, statuses=(0, 1)) for command in commands]
 
 
-def copy_night(files: dict[Path, bytes], own_ids: set[bytes], number: int) -> None:
+def copy_run(files: dict[Path, bytes], own_ids: set[bytes], number: int) -> None:
     def renamed(found: re.Match[bytes]) -> bytes:
         other = sha256(b"%d%s" % (number, found[0])).hexdigest()[: len(found[0])].encode()
         return other if found[0] in own_ids else found[0]
@@ -53,40 +54,32 @@ def copy_night(files: dict[Path, bytes], own_ids: set[bytes], number: int) -> No
         copy.write_bytes(content)
 
 
-def rows(kind: str, ages: list[int]) -> Iterator[list[str]]:
+def rows(kind: str) -> Iterator[list[str]]:
     with (
         TemporaryDirectory() as home,
         Simulator(record=False).running() as engine,
         Simulator(provider="openai", judge=True, record=False).running() as judge,
     ):
         out = Path(home)
-        night(kind, 1, out, engine, judge)
+        one_run(kind, 1, out, engine, judge)
         first = {path: path.read_bytes() for path in out.rglob("*.jsonl")}
-        night(kind, 2, out, engine, judge)
+        one_run(kind, 2, out, engine, judge)
         second = {path: path.read_bytes() for path in out.rglob("*.jsonl") if path not in first}
         old_ids, ids = (set(_ID.findall(b"".join(each.values()))) for each in (first, second))
         done = 2
-        for age in ages:
+        for age in AGES:
             for number in range(done + 1, age - 1):
-                copy_night(second, ids - old_ids, number)
-            night(kind, age - 1, out, engine, judge)  # It indexes the copies.
-            nights = [night(kind, age + more, out, engine, judge) for more in range(_MEASURED)]
+                copy_run(second, ids - old_ids, number)
+            one_run(kind, age - 1, out, engine, judge)  # It indexes the copies.
+            runs = [one_run(kind, age + more, out, engine, judge) for more in range(_MEASURED)]
             done = age + _MEASURED - 1
-            cpu = min(sum(timing.cpu_seconds for timing in each) for each in nights)
-            peak = max(timing.peak_mib for each in nights for timing in each)
+            cpu = min(sum(timing.cpu_seconds for timing in each) for each in runs)
+            peak = max(timing.peak_mib for each in runs for timing in each)
             size = sum(path.stat().st_size for path in out.rglob("*.*")) / 2**20
             command = "`run`, then `compare`" if kind == "run" else "`gate`"
             yield [command, str(age), f"{size:.0f} MiB", f"{cpu:.2f} s", f"{peak:.0f} MiB"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.nights", description=__doc__)
-    parser.add_argument("--nights", type=int, nargs="+", default=[30, 300])
-    parser.add_argument("--commands", nargs="+", choices=["run", "gate"], default=["run", "gate"])
-    options = parser.parse_args()
-    measured = (row for kind in options.commands for row in rows(kind, sorted(options.nights)))
-    table("An old folder", ["A night", "Night", "Folder", "CPU time", "Peak memory"], measured)
-
-
-if __name__ == "__main__":
-    main()
+def old_folder(options: Options) -> Table:
+    measured = (row for kind in ("run", "gate") for row in rows(kind))
+    return ["Command", "Runs in the folder", "Folder", "CPU time", "Peak memory"], measured

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.simulator import BatchedEngine, Hosted, Simulator
-from benchmarks.tables import seconds
+from benchmarks.suites import Options
+from benchmarks.tables import Table, seconds
 
-DRAW_HEADER = ["Log", "Through", "Drawn", "First answer asked", "Peak memory", "Run folder"]
-STOP_HEADER = ["Questions", "Candidate", "Through", "Before", "Now", "Ratio", "Answered", "Judged"]
+CONVERSATIONS = 200_000
+SIZES, EQUAL_CANDIDATES = (80, 2000), 5
 _WORDS = [f"{word}{n}" for word in ("order", "café", "refund", "the", "of") for n in range(400)]
 _TO_PARQUET = """
 import sys, pyarrow.json, pyarrow.parquet
@@ -28,6 +30,17 @@ if options.pop("frame", False):
     options["questions"] = pandas.read_parquet(options["questions"])
 print(msgspec.json.encode(mtbench.gate(*options.pop("models"), **options)).decode())
 """
+
+
+def draw(options: Options) -> Table:
+    with TemporaryDirectory() as scratch:
+        rows = list(_draw_rows(Path(scratch), CONVERSATIONS))
+    return ["Log", "Through", "Drawn", "First answer asked", "Peak memory", "Run folder"], rows
+
+
+def stop(options: Options) -> Table:
+    rows = (row for size in SIZES for row in _stop_rows(size))
+    return ["Questions", "Candidate", "Through", "Time", "Answered", "Judged"], rows
 
 
 def write_log(path: Path, conversations: int) -> Path:
@@ -45,7 +58,7 @@ def write_log(path: Path, conversations: int) -> Path:
     return path
 
 
-def draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
+def _draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
     log = write_log(scratch / "log.jsonl", conversations)
     parquet = scratch / "log.parquet"
     timed([[sys.executable, "-c", _TO_PARQUET, str(log), str(parquet)]])
@@ -61,7 +74,7 @@ def draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
             options |= {"judge": f"judge@{judge.url}", "no_controls": True, "accept_longer": True}
             options |= {"frame": True} if form == "DataFrame" else {}
             started = time.monotonic()
-            timing = _gate(["logged", f"new@{server.url}"], options, through)
+            timing = timed_gate(["logged", f"new@{server.url}"], options, through)
             first = server.requests[0].time - started
         stored = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
         shutil.rmtree(out)
@@ -75,61 +88,43 @@ def draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
         yield [f"{size}, as {form}", through, *figures]
 
 
-def stop_rows(scratch: Path, before: Path, sizes: list[int], runs: int) -> Iterator[list[str]]:
+def _stop_rows(size: int) -> Iterator[list[str]]:
     """The baseline's answers are stored, and each run has another candidate."""
-    older = {"PYTHONPATH": f"{before / 'runner'}:{before / 'backends'}"}
-    for size in sizes:
-        questions = scratch / f"questions-{size}.jsonl"
+    with (
+        TemporaryDirectory() as scratch,
+        Simulator(record=False, quality={"base": 7}).running() as server,
+        Simulator(judge=True, record=False, pace=Hosted()).running() as judge,
+    ):
+        questions, stored = Path(scratch, "questions.jsonl"), Path(scratch, "stored")
         questions.write_text("".join(f'{{"prompt": "Describe case {n}."}}\n' for n in range(size)))
-        server, judge = Simulator(record=False), Simulator(judge=True, record=False)
-        with server.running(), judge.running():
-            stored, baseline = scratch / f"stored-{size}", f"base@{server.url}"
-            server.quality["base"] = 7
-            answering = [MTBENCH, "run", baseline, f"--questions={questions}", f"--out={stored}"]
-            timed([answering], older)
-            server.pace, judge.pace = BatchedEngine(), Hosted()
-            cases = [
-                ("equal", 7, "command", runs),
-                ("broken", 2, "command", 1),
-                ("broken", 2, "API", 1),
-            ]
-            for kind, quality, through, count in cases:
-                pairs, answered, judged = [], [], []
-                for name in (f"{kind}-{through}-{run}" for run in range(count)):
-                    server.quality[name], pair = quality, []
-                    for environment in (older, {}):
-                        out = shutil.copytree(stored, scratch / "out")
-                        options = {
-                            "questions": str(questions),
-                            "out": str(out),
-                            "references": "none",
-                        }
-                        options |= {"judge": f"judge@{judge.url}", "judge_concurrency": 256}
-                        already = server.stats.answers
-                        timing = _gate(
-                            ["base", f"{name}@{server.url}"], options, through, environment
-                        )
-                        pair.append(timing.seconds)
-                        shutil.rmtree(out)
-                    pairs.append(pair)
-                    answered.append(server.stats.answers - already)
-                    judged.append(json.loads(timing.outputs[0])["questions_judged"])
-                was, now = map(fmean, zip(*pairs, strict=True))
-                counts = f"{fmean(answered):,.0f}", f"{fmean(judged):,.0f}"
-                yield [
-                    f"{size:,}",
-                    kind,
-                    through,
-                    seconds(was),
-                    seconds(now),
-                    f"{now / was:.2f}",
-                    *counts,
-                ]
+        timed(
+            [[MTBENCH, "run", f"base@{server.url}", f"--questions={questions}", f"--out={stored}"]]
+        )
+        server.pace = BatchedEngine()
+
+        def once(name: str, quality: int, through: str) -> tuple[float, int, int]:
+            server.quality[name], already = quality, server.stats.answers
+            out = shutil.copytree(stored, Path(scratch, name))
+            options = {"questions": str(questions), "out": str(out), "references": "none"}
+            options |= {"judge": f"judge@{judge.url}", "judge_concurrency": 256}
+            timing = timed_gate(["base", f"{name}@{server.url}"], options, through)
+            judged = json.loads(timing.outputs[0])["questions_judged"]
+            return timing.seconds, server.stats.answers - already, judged
+
+        for kind, quality, through, count in (
+            ("equal", 7, "command", EQUAL_CANDIDATES),
+            ("broken", 2, "command", 1),
+            ("broken", 2, "API", 1),
+        ):
+            runs = [once(f"{kind}-{through}-{n}", quality, through) for n in range(count)]
+            took, *counts = map(fmean, zip(*runs, strict=True))
+            yield [f"{size:,}", kind, through, seconds(took), *(f"{n:,.0f}" for n in counts)]
 
 
-def _gate(
+def timed_gate(
     models: list[str], options: dict, through: str, environment: dict | None = None
 ) -> Timing:
+    """By the command or the API. Its output is the decision, as JSON."""
     if through == "API":
         command = [sys.executable, "-P", "-c", _API, json.dumps(options | {"models": models})]
     else:

@@ -1,10 +1,9 @@
-"""How long the page takes to write and to open: python -m benchmarks.page.timing DATA
+"""How long the report page takes to write and to open.
 
-DATA is the folder of published answers and judgments that the tests read. Their
-text is dealt out to the checkpoints, since simulated text is easier to render and to compress.
+Published answers and judgments are dealt out to the checkpoints, since simulated text is easier to
+render and to compress.
 """
 
-import argparse
 import json
 import random
 import tempfile
@@ -17,10 +16,12 @@ from typing import Any, NamedTuple
 from playwright.sync_api import Browser
 
 import mtbench
-from benchmarks import tables
 from benchmarks.drivers.job import read_rows
 from benchmarks.page.browser import chromium
 from benchmarks.processes import MTBENCH, timed
+from benchmarks.suites import Options
+from benchmarks.tables import Table, seconds
+from benchmarks.work import DATA
 from mtbench.grading.verdicts import read_five_way
 from mtbench_backends.calls import Request
 
@@ -35,10 +36,9 @@ class Case(NamedTuple):
     checkpoints: int
     texts: Texts
     options: dict[str, Any]
-    most_seconds: float | None = None  # until it is usable
 
 
-def cases(data: Path, scratch: Path) -> dict[str, Case]:
+def cases(data: Path, scratch: Path) -> list[Case]:
     def rows(pattern: str) -> list[dict]:
         return [row for path in sorted(data.glob(pattern)) for row in read_rows(path)]
 
@@ -56,14 +56,12 @@ def cases(data: Path, scratch: Path) -> dict[str, Case]:
     own = ({"question_id": n, "category": f"topic {n}", "turns": [f"{n}?"]} for n in range(10_000))
     questions.write_text("".join(f"{json.dumps(row)}\n" for row in own))
     v1 = {"benchmark": "arena-hard-v0.1", "data_dir": data}
-    return {
-        "50": Case("50 checkpoints", 50, mt_bench, {}, 2),
-        "200": Case("200 checkpoints", 200, mt_bench, {}),
-        "arena-hard": Case("50 checkpoints on Arena-Hard v0.1", 50, arena_hard, v1, 2),
-        "categories": Case(
-            "2 checkpoints, 10,000 categories", 2, mt_bench, {"questions": questions}
-        ),
-    }
+    return [
+        Case("50 checkpoints", 50, mt_bench, {}),
+        Case("200 checkpoints", 200, mt_bench, {}),
+        Case("50 checkpoints on Arena-Hard v0.1", 50, arena_hard, v1),
+        Case("2 checkpoints, 10,000 categories", 2, mt_bench, {"questions": questions}),
+    ]
 
 
 def make_run(case: Case, out: Path) -> float:
@@ -85,7 +83,7 @@ def make_run(case: Case, out: Path) -> float:
     return sum(sizes) / 1e6
 
 
-def seconds(work: Callable[[], object]) -> float:
+def duration(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -93,18 +91,18 @@ def seconds(work: Callable[[], object]) -> float:
 
 def visit(browser: Browser, path: Path) -> tuple[float, float]:
     """Seconds until a table has been sorted by a click, and then until a conversation shows."""
-    with browser.new_page() as page:
+    with browser.new_page() as tab:
 
         def sort() -> None:
-            page.goto(path.as_uri(), wait_until="commit")
-            while not page.query_selector("th[aria-sort]"):  # its script may be yet to come
-                page.click("table.numbers th.name button")
+            tab.goto(path.as_uri(), wait_until="commit")
+            while not tab.query_selector("th[aria-sort]"):  # its script may be yet to come
+                tab.click("table.numbers th.name button")
 
         def read() -> None:
-            page.click(".answer .button")
-            page.wait_for_selector(".verdict .prose")
+            tab.click(".answer .button")
+            tab.wait_for_selector(".verdict .prose")
 
-        return seconds(sort), seconds(read)
+        return duration(sort), duration(read)
 
 
 def measure(case: Case, repeats: int) -> list[str]:
@@ -116,24 +114,12 @@ def measure(case: Case, repeats: int) -> list[str]:
         with chromium() as browser:
             opens, reads = zip(*[visit(browser, path) for _ in range(repeats)], strict=True)
         sizes = [f"{size:.0f} MB" for size in (text, path.stat().st_size / 1e6)]
-    times = [tables.seconds(median(taken)) for taken in (writes, opens, reads)]
-    most = case.most_seconds
-    met = tables.target(f"usable in {most} s", median(opens) <= most) if most else ""
-    return [case.work, *sizes, *times, met]
+    times = [seconds(median(taken)) for taken in (writes, opens, reads)]
+    return [case.work, *sizes, *times]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=["50", "200", "arena-hard", "categories"])
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    header = ["Work", "Text", "File", "Written", "Usable", "First conversation", "Target"]
+def page(options: Options) -> Table:
     with tempfile.TemporaryDirectory() as scratch:
-        every = cases(arguments.data, Path(scratch))
-        rows = (measure(every[name], arguments.repeats) for name in arguments.only or every)
-        tables.table("The report page", header, rows)
-
-
-if __name__ == "__main__":
-    main()
+        wanted = [case for case in cases(DATA, Path(scratch)) if options.rows in case.work]
+        rows = [measure(case, options.repeats) for case in wanted]
+    return ["Work", "Text", "File", "Written", "Usable", "First conversation"], rows
