@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.contenders import NAMES, PEERS, install
-from benchmarks.idle import MOST_FOR_OTHERS, cpu_reading
+from benchmarks.idle import MOST_FOR_OTHERS, adopt_orphans, becomes_idle, cpu_reading
 from benchmarks.suites import Options
 from benchmarks.suites.catalog import SUITES, lacking, measure
 from benchmarks.tables import publish
@@ -35,6 +35,7 @@ def main() -> int:
     # Some contenders open a connection for every call in flight and leave this limit alone.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    adopt_orphans()
     status = 0
     for name in arguments.suites or SUITES:
         wanted = [each for each in SUITES[name].contenders if each in (arguments.only or NAMES)]
@@ -52,19 +53,22 @@ def run(name: str, options: Options, publishing: bool) -> str | None:
         return f"skipped, since it needs {needed}"
     for peer in set(options.contenders) & set(PEERS):
         install(peer)
+    needs_idle = publishing and suite.timed
+    busy = f"other processes used over {MOST_FOR_OTHERS:.0%} of the CPU"
+    if needs_idle and not becomes_idle():
+        return f"not run, since {busy}"
     before = cpu_reading()
     # A child's peak memory starts from its parent's, so no suite may inherit another's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         measured = process.submit(measure, name, options)
     if error := measured.exception():
         return f"failed: {error.__cause__ or error}"
-    others = cpu_reading().others_since(before)
-    print(f"\nOther processes used {others:.1%} of the CPU.", flush=True)
+    after = cpu_reading()
+    others, minutes = after.others_since(before), (after.at - before.at) / 60
+    print(f"\nIn {minutes:.1f} minutes, other processes used {others:.1%} of the CPU.", flush=True)
+    if needs_idle and others > MOST_FOR_OTHERS:
+        return f"not published, since {busy}"
     if publishing:
-        if suite.timed and others > MOST_FOR_OTHERS:
-            return (
-                f"not published, since other processes used over {MOST_FOR_OTHERS:.0%} of the CPU"
-            )
         publish(*measured.result())
     return None
 

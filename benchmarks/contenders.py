@@ -17,6 +17,7 @@ from mtbench.questions.benchmarks import BENCHMARKS
 JUDGE = "gpt-6.1-terra"  # a name with a known price, as a user's judge has
 MOST_REGRADED = 96
 MOST_HISTORY_CHECKS = 40  # for each checkpoint: two for each history that is the longest so far
+_TIMED_OUT = 124  # the exit status of `timeout`
 
 REQUIREMENTS = {
     "inspect": ["inspect-ai==0.3.299", "openai==3.77.0"],
@@ -64,6 +65,7 @@ class Tuning:
     processes: int = 1  # the checkpoints are dealt among them
     judge_max_tokens: int | None = None  # the benchmark's own
     question_order: tuple[int, ...] = ()  # for bare; without it, one checkpoint after another
+    stop_after: int | None = None  # seconds; a contender that is stopped has scored nothing
 
 
 @dataclass(frozen=True)
@@ -118,12 +120,16 @@ class Arena:
         checks = (per_model * len(models), 1 + MOST_REGRADED * self.folder.exists())
         checks = checks if contender in ("mtbench", "api") else (0, 0)
         before = self.engine.stats(), self.judge.stats()
-        timing = timed(commands, self.judge.environment)
+        if tuning.stop_after:
+            commands = [["timeout", str(tuning.stop_after), *command] for command in commands]
+        timing = timed(commands, self.judge.environment, statuses=(0, _TIMED_OUT))
         engine, judge = (
             {name: count - earlier[name] for name, count in server.stats().items()}
             for server, earlier in zip((self.engine, self.judge), before, strict=True)
         )
-        if contender == "mtbench":
+        if tuning.stop_after and timing.seconds >= tuning.stop_after:
+            judged = 0
+        elif contender == "mtbench":
             results = json.loads(timing.outputs[0])["models"]
             judged = sum(results[model]["judged"] for model in models)
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 # It stands under a table until `publish` replaces that table.
-NOTE = "*Not measured in one run on an idle machine.*"
+NOTE = "*These figures have not yet been measured in one run on an idle machine.*"
 
 Table = tuple[Sequence[str], Iterable[Sequence[str]]]  # The header and the rows.
 

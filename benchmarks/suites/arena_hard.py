@@ -1,9 +1,9 @@
 """Arena-Hard with real lengths, against its official scripts and EvalScope."""
 
-from collections.abc import Iterator
+from functools import partial
 
-from benchmarks.contenders import NAMES, Tuning, arena, checkpoints
-from benchmarks.suites import Options
+from benchmarks.contenders import NAMES, PEERS, Trial, Tuning, arena, checkpoints
+from benchmarks.suites import Options, side_by_side
 from benchmarks.suites.eight_checkpoints import eight_checkpoints
 from benchmarks.tables import Table, seconds
 
@@ -13,7 +13,9 @@ EIGHT_CHECKPOINTS = {
     "official": Tuning(concurrency=500, processes=8),
     "evalscope": Tuning(concurrency=250, processes=8),
 }
-UNDER_THE_LIMIT = Tuning(concurrency=128)  # enough to use it all; more are only refused
+# Enough to use the whole limit; more are only refused. The limit alone would keep a peer for 420 s,
+# so the rest of its wait would show nothing new.
+UNDER_THE_LIMIT = Tuning(concurrency=128, stop_after=240)
 TOKENS_PER_MINUTE = 2_000_000
 
 
@@ -24,14 +26,19 @@ def arena_hard(options: Options) -> Table:
 def arena_hard_limited(options: Options) -> Table:
     limit = f"--tokens-per-minute {TOKENS_PER_MINUTE}"
 
-    def rows() -> Iterator[list[str]]:
-        ours = None
-        for name in options.contenders:
-            with arena("engine", "hosted", "openai", limit, "arena-hard-v2.0") as servers:
-                trial = servers.run(name, checkpoints(1), UNDER_THE_LIMIT)
-            took = trial.timing.seconds
-            counts = [f"{trial.judge['refused']:,}", f"{trial.judged:,} of {trial.expected:,}"]
-            yield [NAMES[name], seconds(took), *counts, f"{ours / took:.2f}x" if ours else ""]
-            ours = took if name == "mtbench" else ours
+    def trial(name: str) -> Trial:
+        with arena("engine", "hosted", "openai", limit, "arena-hard-v2.0") as servers:
+            return servers.run(name, checkpoints(1), UNDER_THE_LIMIT)
 
-    return ["Contender", "Time", "Refused", "Questions scored", "mtbench is"], rows()
+    names = sorted(options.contenders, key=lambda name: name not in PEERS)  # the slowest first
+    runs = side_by_side([partial(trial, name) for name in names], seconds_apart=20)
+    trials = dict(zip(names, runs, strict=True))
+
+    def row(name: str) -> list[str]:
+        each = trials[name]
+        took = seconds(each.timing.seconds) if each.judged else f"stopped at {stop_after} s"
+        done = f"{each.judge['judgments'] - each.judge['cut_off']:,} of {2 * each.expected:,}"
+        return [NAMES[name], took, f"{each.judge['refused']:,}", done]
+
+    stop_after = UNDER_THE_LIMIT.stop_after
+    return ["Contender", "Time", "Refused", "Judgments"], map(row, options.contenders)

@@ -26,7 +26,7 @@ SUITES = {
         "drop:time_and_cost",
         "Time and cost",
         "To catch a five-point drop in win rate, against Arena-Hard's scripts",
-        ["bare", "mtbench", "api", "official"],
+        ["bare", "mtbench", "official"],
         ["data"],
     ),
     "drop-rates": Suite(
@@ -36,23 +36,22 @@ SUITES = {
         needs=["data"],
         timed=False,
     ),
-    "latency": Suite(
-        "peers:latency", "Realistic latencies", "1 and 8 checkpoints on MT-Bench", ON_MT_BENCH
+    "latency": Suite("peers:latency", "MT-Bench", "1 and 8 checkpoints on MT-Bench", ON_MT_BENCH),
+    "real-lengths": Suite(
+        "peers:real_lengths",
+        "Real lengths by question",
+        "8 checkpoints on MT-Bench, each question with its published answers' lengths",
+        ["bare", "mtbench", "api"],
+        ["data"],
     ),
     "gateway": Suite(
         "gateway:gateway", "Behind one gateway", "The judge and the checkpoints at one address"
     ),
     "arena-hard": Suite(
         "arena_hard:arena_hard",
-        "Eight checkpoints on v0.1",
+        "Arena-Hard",
         "8 checkpoints on Arena-Hard v0.1",
         ON_ARENA_HARD,
-    ),
-    "arena-hard-limited": Suite(
-        "arena_hard:arena_hard_limited",
-        "v2.0 under a rate limit",
-        "1 checkpoint on Arena-Hard v2.0, under OpenAI's rate limit",
-        ["mtbench", "official", "evalscope"],
     ),
     "multichallenge": Suite(
         "multichallenge:multichallenge",
@@ -63,9 +62,21 @@ SUITES = {
     ),
     "rate-limit": Suite(
         "limits:rate_limit",
-        "Under a rate limit",
+        "Eight checkpoints on MT-Bench",
         "8 checkpoints on MT-Bench, under OpenAI's rate limit",
         ["mtbench", "inspect", "evalscope", "fastchat"],
+    ),
+    "rate-limit-lowered": Suite(
+        "limits:lowered",
+        "With a lower `max_tokens`",
+        "The same, with the peers' judge set to fewer tokens",
+        ["mtbench", "inspect", "evalscope", "fastchat"],
+    ),
+    "arena-hard-limited": Suite(
+        "arena_hard:arena_hard_limited",
+        "One checkpoint on Arena-Hard v2.0",
+        "1 checkpoint on Arena-Hard v2.0, under OpenAI's rate limit",
+        ["mtbench", "official", "evalscope"],
     ),
     "providers": Suite(
         "limits:providers", "Each provider's rule", "mtbench under each provider's rate limit"

@@ -2,15 +2,12 @@
 
 import json
 import shutil
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
-from statistics import fmean
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
@@ -24,7 +21,7 @@ from benchmarks.prices import dollars
 from benchmarks.processes import MTBENCH, timed
 from benchmarks.simulator import BatchedEngine, Hosted, Simulator, writing
 from benchmarks.statistics.gating import calls, fails
-from benchmarks.suites import Options
+from benchmarks.suites import Options, side_by_side
 from benchmarks.suites.logs import timed_gate
 from benchmarks.tables import Table, seconds
 from benchmarks.work import DATA, work_of
@@ -37,9 +34,9 @@ BASELINE = RULES.baseline  # The official scripts take no other name. Its answer
 # Arena-Hard's own size, and that on which its score can catch the drop as often as the gate does.
 PUBLISHED_SIZE, MATCHED_SIZE = 500, 800
 REPLAYS = 1000
-# Where a gate stops varies from run to run, so its rows are means. The runs mostly wait, and
-# overlap, but start apart so that they do not compete for the cores.
-GATE_RUNS, SECONDS_APART = 10, 4
+# Where a gate stops varies from run to run, so its rows are means.
+GATE_RUNS, SECONDS_APART = 10, 3
+GATE, WRITTEN = "`mtbench gate`", "`mtbench gate --mode pairwise`"
 
 
 class Run(NamedTuple):
@@ -58,7 +55,7 @@ def error_rates(options: Options) -> Table:
 
     def rows() -> Iterator[list[str]]:
         false_alarms = {}
-        for mode, name in (("one-token", "`mtbench gate`"), ("pairwise", "With `--mode pairwise`")):
+        for mode, name in (("one-token", GATE), ("pairwise", WRITTEN)):
             size = questions_to_catch(DROP, mode)
             worse, equal = (replays(partial(gate, mode=mode), size, drop) for drop in (DROP, 0))
             false_alarms[mode] = fails(equal)
@@ -78,48 +75,45 @@ def error_rates(options: Options) -> Table:
 
 
 def time_and_cost(options: Options) -> Table:
-    def rows() -> Iterator[list[str]]:
-        with TemporaryDirectory() as scratch:
-            trials = Trials(Path(scratch), pool_of(DATA), _questions())
-            trials.store_baseline()
-            ours = None
-            for contender, name, candidate, measure in (
-                ("mtbench", "`mtbench gate`", "worse", trials.gates),
-                ("api", NAMES["api"], "worse", partial(trials.gates, through="API")),
-                ("mtbench", "`mtbench gate`", "equal", partial(trials.gates, drop=0)),
-                (
-                    "mtbench",
-                    "With `--mode pairwise`",
-                    "worse",
-                    partial(trials.gates, mode="pairwise"),
-                ),
-                ("official", NAMES["official"], "either", partial(trials.official, PUBLISHED_SIZE)),
-                ("official", NAMES["official"], "either", partial(trials.official, MATCHED_SIZE)),
-                ("bare", "Bare client, explained", "either", partial(trials.bare, MATCHED_SIZE)),
-            ):
-                if contender in options.contenders:
-                    run = measure()
-                    ours = ours or (run if contender == "mtbench" else None)
-                    yield _row(name, candidate, run, ours if contender == "official" else None)
-            if "bare" in options.contenders and ours:
-                floor = trials.bare(round(ours.judged), one_token=True)
-                yield _row("Bare client, one token", "either", floor, ours)
+    runs: dict[tuple[str, str], Run] = {}  # By contender and candidate.
+    with TemporaryDirectory() as scratch:
+        trials = Trials(Path(scratch), pool_of(DATA), _questions())
+        trials.store_baseline()
+        if "mtbench" in options.contenders:
+            runs |= _gates(trials)
+        if "official" in options.contenders:  # It can use both cores, so it runs alone.
+            for size in (MATCHED_SIZE, PUBLISHED_SIZE):
+                runs[f"{NAMES['official']}, {size} questions", "either"] = trials.official(size)
+        ours = runs.get((GATE, "worse"))
+        if "bare" in options.contenders and ours:
+            floors = {
+                "Bare client, written verdicts": partial(trials.bare, MATCHED_SIZE),
+                "Bare client, one token": partial(trials.bare, round(ours.judged), one_token=True),
+            }
+            measured = side_by_side(list(floors.values()))
+            runs |= {(name, "either"): run for name, run in zip(floors, measured, strict=True)}
+
+    def row(name: str, candidate: str) -> list[str]:
+        run, ratios = runs[name, candidate], ["", ""]
+        if ours and candidate == "either":
+            ratios = [f"{ours.seconds / run.seconds:.2f}x", f"{ours.dollars / run.dollars:.2f}x"]
+        counts = f"{run.answered:.0f}", f"{run.judged:.0f}"
+        return [name, candidate, *counts, seconds(run.seconds), f"${run.dollars:.2f}", *ratios]
 
     header = ["Contender", "Candidate", "Answered", "Judged", "Time", "Judge's bill"]
-    return [*header, "The gate's time is", "Its bill is"], rows()
+    return [*header, "The gate's time is", "Its bill is"], [row(*key) for key in runs]
 
 
-def _row(name: str, candidate: str, run: Run, ours: Run | None) -> list[str]:
-    figures = [
-        f"{run.answered:.0f}",
-        f"{run.judged:.0f}",
-        seconds(run.seconds),
-        f"${run.dollars:.2f}",
-    ]
-    if not ours:
-        return [name, candidate, *figures, "", ""]
-    ratios = ours.seconds / run.seconds, ours.dollars / run.dollars
-    return [name, candidate, *figures, *(f"{ratio:.2f}x" for ratio in ratios)]
+def _gates(trials: "Trials") -> dict[tuple[str, str], Run]:
+    kinds = {  # The slowest first.
+        (WRITTEN, "worse"): partial(trials.gate, drop=DROP, mode="pairwise"),
+        (GATE, "equal"): partial(trials.gate, drop=0),
+        (GATE, "worse"): partial(trials.gate, drop=DROP),
+    }
+    planned = [partial(once, number) for once in kinds.values() for number in range(GATE_RUNS)]
+    runs = np.reshape(side_by_side(planned, SECONDS_APART), (len(kinds), GATE_RUNS, -1))
+    means = [(kind, Run(*mean)) for kind, mean in zip(kinds, runs.mean(axis=1), strict=True)]
+    return dict(reversed(means))
 
 
 def _questions() -> list[dict]:
@@ -157,21 +151,15 @@ class Trials:
             rows.append({"uid": row["uid"], "model": BASELINE, "messages": messages})
         _write_rows(self.folder / f"{BASELINE}.jsonl", rows)
 
-    def gates(self, through: str = "command", drop: float = DROP, **more: str) -> Run:
-        def once(number: int) -> Run:
-            out = shutil.copytree(
-                self.folder / "stored", mkdtemp(dir=self.folder), dirs_exist_ok=True
-            )
-            options = self._shared | {"judge": f"openai:{JUDGE}", "detect": DROP, "out": out} | more
-            time.sleep(number * SECONDS_APART)
-            with self._servers(f"candidate-{number}", drop) as (engine, judge):
-                models = [BASELINE, f"candidate-{number}@{engine.url}"]
-                timing = timed_gate(models, options, through, judge.environment)
-            judged = json.loads(timing.outputs[0])["questions_judged"]
-            return _run(timing.seconds, judged, engine, judge)
-
-        with ThreadPoolExecutor(GATE_RUNS) as threads:
-            return Run(*map(fmean, zip(*threads.map(once, range(GATE_RUNS)), strict=True)))
+    def gate(self, number: int, drop: float, **more: str) -> Run:
+        """The first gate against this baseline, so it plays the control games too."""
+        out = shutil.copytree(self.folder / "stored", mkdtemp(dir=self.folder), dirs_exist_ok=True)
+        options = self._shared | {"judge": f"openai:{JUDGE}", "detect": DROP, "out": out} | more
+        with self._servers(f"candidate-{number}", drop) as (engine, judge):
+            models = [BASELINE, f"candidate-{number}@{engine.url}"]
+            timing = timed_gate(models, options, "command", judge.environment)
+        judged = json.loads(timing.outputs[0])["questions_judged"]
+        return _run(timing.seconds, judged, engine, judge)
 
     def official(self, size: int) -> Run:
         return self._driver("official", size, options={"show_result": RULES.name})

@@ -1,24 +1,35 @@
-"""Eight checkpoints on one benchmark, by each contender, at the speed of real servers."""
+"""Checkpoints on one engine, at the speed of real servers, by each contender."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.processes import Timing
-from benchmarks.suites import Options
+from benchmarks.suites import Options, side_by_side
 from benchmarks.tables import Table, seconds
 
 
-def eight_checkpoints(benchmark: str, tunings: dict[str, Tuning], options: Options) -> Table:
+def time_each(
+    contenders: list[str],
+    count: int,
+    benchmark: str,
+    tunings: dict[str, Tuning],
+    published: Path | None = None,
+) -> dict[str, Timing]:
     def timing(name: str) -> Timing:
-        tuning = tunings.get(name, Tuning())
-        with arena("engine", "hosted", benchmark=benchmark) as servers:
-            return servers.run(name, checkpoints(8), tuning).checked()
+        with arena("engine", "hosted", benchmark=benchmark, published=published) as servers:
+            return servers.run(name, checkpoints(count), tunings.get(name, Tuning())).checked()
 
-    # These mostly wait, while a peer needs the cores to itself.
-    light = [name for name in options.contenders if name not in PEERS]
-    with ThreadPoolExecutor() as threads:
-        timings = dict(zip(light, threads.map(timing, light), strict=True))
-    timings |= {name: timing(name) for name in options.contenders if name in PEERS}
+    # A peer can use both cores, so it runs alone. The rest mostly wait.
+    light = [name for name in contenders if name not in PEERS]
+    timings = dict(zip(light, side_by_side([partial(timing, name) for name in light]), strict=True))
+    return timings | {name: timing(name) for name in contenders if name in PEERS}
+
+
+def eight_checkpoints(
+    benchmark: str, tunings: dict[str, Tuning], options: Options, published: Path | None = None
+) -> Table:
+    timings = time_each(options.contenders, 8, benchmark, tunings, published)
 
     def compared(name: str) -> str:
         if name in ("mtbench", "api") or "mtbench" not in timings:

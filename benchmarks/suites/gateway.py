@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -10,7 +11,7 @@ from benchmarks.contenders import JUDGE, Arena, Tuning, checkpoints
 from benchmarks.processes import Server
 from benchmarks.simulator import BatchedEngine, Hosted, Simulator
 from benchmarks.simulator.calls import Json
-from benchmarks.suites import Options
+from benchmarks.suites import Options, side_by_side
 from benchmarks.tables import Table, seconds
 
 
@@ -38,7 +39,7 @@ def timed(contender: str, count: int) -> float:
 def gateway(options: Options) -> Table:
     def rows() -> Iterator[list[str]]:
         for count in (1, 8):
-            bare, ours = timed("bare", count), timed("mtbench", count)
+            bare, ours = side_by_side([partial(timed, name, count) for name in ("bare", "mtbench")])
             yield [str(count), seconds(bare), seconds(ours), f"{ours / bare:.2f}x bare"]
 
     return ["Checkpoints", "Bare client", "mtbench", "mtbench is"], rows()

@@ -1,12 +1,12 @@
 """Eight checkpoints, when the judge's rate limit sets the finishing time."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.contenders import NAMES, PEERS, Trial, Tuning, arena, checkpoints
 from benchmarks.drivers.job import JUDGE_TOKENS
-from benchmarks.suites import Options
+from benchmarks.suites import Options, side_by_side
 from benchmarks.suites.peers import MANY_CHECKPOINTS
 from benchmarks.tables import Table, seconds
 
@@ -28,32 +28,42 @@ RULES = [
 
 
 def rate_limit(options: Options) -> Table:
-    """Every contender under OpenAI's rule, and the peers again with a lower `max_tokens`."""
-    peers = [name for name in options.contenders if name in PEERS]
-    runs = [(name, max_tokens) for max_tokens in (JUDGE_TOKENS, LOWER_MAX_TOKENS) for name in peers]
-    if "mtbench" in options.contenders:
-        runs.insert(0, ("mtbench", JUDGE_TOKENS))
+    """The peers wait on the limit for minutes, so they run side by side, the slowest first."""
+    peers = [name for name in ("inspect", "fastchat", "evalscope") if name in options.contenders]
+    trials = {name: _limited(name) for name in options.contenders if name not in peers}
+    waited = side_by_side([partial(_limited, name) for name in peers], seconds_apart=40)
+    return _table(trials | dict(zip(peers, waited, strict=True)))
 
-    def rows() -> Iterator[list[str]]:
-        ours = None
-        for name, max_tokens in runs:
-            tuning = replace(MANY_CHECKPOINTS.get(name, Tuning()), judge_max_tokens=max_tokens)
-            with arena("engine", "hosted", limits="--tokens-per-minute 800000") as servers:
-                trial = servers.run(name, checkpoints(8), tuning)
-            if name == "mtbench":
-                ours = trial.timing.seconds
-            yield [
-                NAMES[name],
-                f"{max_tokens:,}",
-                seconds(trial.timing.seconds),
-                f"{trial.timing.seconds / ours:.2f}x" if ours else "",
-                f"{trial.judge['refused']:,}",
-                f"{trial.judge['cut_off']:,}",
-                f"{trial.judged:,} of {trial.expected:,}",
-            ]
 
-    header = ["Contender", "`max_tokens`", "Time", "To mtbench", "Refused", "Truncated"]
-    return [*header, "Turns scored"], rows()
+def lowered(options: Options) -> Table:
+    return _table(
+        {
+            name: _limited(name, LOWER_MAX_TOKENS if name in PEERS else JUDGE_TOKENS)
+            for name in options.contenders
+        }
+    )
+
+
+def _limited(name: str, max_tokens: int = JUDGE_TOKENS) -> Trial:
+    tuning = replace(MANY_CHECKPOINTS.get(name, Tuning()), judge_max_tokens=max_tokens)
+    with arena("engine", "hosted", limits="--tokens-per-minute 800000") as servers:
+        return servers.run(name, checkpoints(8), tuning)
+
+
+def _table(trials: dict[str, Trial]) -> Table:
+    ours = trials.get("mtbench")
+    rows = (
+        [
+            NAMES[name],
+            seconds(trial.timing.seconds),
+            f"{ours.timing.seconds / trial.timing.seconds:.2f}x" if ours and name in PEERS else "",
+            f"{trial.judge['refused']:,}",
+            f"{trial.judge['cut_off']:,}",
+            f"{trial.judged:,} of {trial.expected:,}",
+        ]
+        for name, trial in trials.items()
+    )
+    return ["Contender", "Time", "mtbench is", "Refused", "Truncated", "Turns scored"], rows
 
 
 def providers(options: Options) -> Table:

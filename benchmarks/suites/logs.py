@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -12,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.processes import MTBENCH, Timing, timed
 from benchmarks.simulator import BatchedEngine, Hosted, Simulator
-from benchmarks.suites import Options
+from benchmarks.suites import Options, side_by_side
 from benchmarks.tables import Table, seconds
 
 CONVERSATIONS = 200_000
@@ -90,33 +91,35 @@ def _draw_rows(scratch: Path, conversations: int) -> Iterator[list[str]]:
 
 def _stop_rows(size: int) -> Iterator[list[str]]:
     """The baseline's answers are stored, and each run has another candidate."""
-    with (
-        TemporaryDirectory() as scratch,
-        Simulator(record=False, quality={"base": 7}).running() as server,
-        Simulator(judge=True, record=False, pace=Hosted()).running() as judge,
-    ):
+    with TemporaryDirectory() as scratch:
         questions, stored = Path(scratch, "questions.jsonl"), Path(scratch, "stored")
         questions.write_text("".join(f'{{"prompt": "Describe case {n}."}}\n' for n in range(size)))
-        timed(
-            [[MTBENCH, "run", f"base@{server.url}", f"--questions={questions}", f"--out={stored}"]]
-        )
-        server.pace = BatchedEngine()
+        with Simulator(record=False, quality={"base": 7}).running() as server:
+            flags = [f"--questions={questions}", f"--out={stored}"]
+            timed([[MTBENCH, "run", f"base@{server.url}", *flags]])
 
         def once(name: str, quality: int, through: str) -> tuple[float, int, int]:
-            server.quality[name], already = quality, server.stats.answers
             out = shutil.copytree(stored, Path(scratch, name))
-            options = {"questions": str(questions), "out": str(out), "references": "none"}
-            options |= {"judge": f"judge@{judge.url}", "judge_concurrency": 256}
-            timing = timed_gate(["base", f"{name}@{server.url}"], options, through)
+            with (
+                Simulator(
+                    record=False, pace=BatchedEngine(), quality={name: quality}
+                ).running() as engine,
+                Simulator(judge=True, record=False, pace=Hosted()).running() as judge,
+            ):
+                options = {"questions": str(questions), "out": str(out), "references": "none"}
+                options |= {"judge": f"judge@{judge.url}", "judge_concurrency": 256}
+                timing = timed_gate(["base", f"{name}@{engine.url}"], options, through)
             judged = json.loads(timing.outputs[0])["questions_judged"]
-            return timing.seconds, server.stats.answers - already, judged
+            return timing.seconds, engine.stats.answers, judged
 
         for kind, quality, through, count in (
             ("equal", 7, "command", EQUAL_CANDIDATES),
             ("broken", 2, "command", 1),
             ("broken", 2, "API", 1),
         ):
-            runs = [once(f"{kind}-{through}-{n}", quality, through) for n in range(count)]
+            runs = side_by_side(
+                [partial(once, f"{kind}-{through}-{n}", quality, through) for n in range(count)]
+            )
             took, *counts = map(fmean, zip(*runs, strict=True))
             yield [f"{size:,}", kind, through, seconds(took), *(f"{n:,.0f}" for n in counts)]
 

@@ -1,6 +1,5 @@
 """The whole job, by every contender."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -9,8 +8,9 @@ from pathlib import Path
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
-from benchmarks.simulator.published import ANSWERS, published_lengths
+from benchmarks.simulator.published import published_lengths
 from benchmarks.suites import Options
+from benchmarks.suites.eight_checkpoints import eight_checkpoints, time_each
 from benchmarks.tables import Table, seconds
 from benchmarks.work import DATA, work_of
 
@@ -32,26 +32,21 @@ RERUN = {"inspect": Tuning(), "evalscope": INSTANT_REPLIES["evalscope"]}  # Fast
 
 def latency(options: Options) -> Table:
     def rows() -> Iterator[list[str]]:
-        for work, count, tunings, published in (
-            ("1 checkpoint", 1, {}, None),
-            ("8 checkpoints on one server", 8, MANY_CHECKPOINTS, None),
-            ("The same, with real lengths by question", 8, MANY_CHECKPOINTS, DATA),
+        for work, count, tunings in (
+            ("1 checkpoint", 1, {}),
+            ("8 checkpoints on one server", 8, MANY_CHECKPOINTS),
         ):
-            if options.rows not in work:
-                continue
-            if published:
-                if not (published / ANSWERS).is_dir():
-                    print(f"Skipped a row that needs {published / ANSWERS}.", file=sys.stderr)
-                    continue
-                tunings = tunings | {"bare": Tuning(640, question_order=_longest_first(published))}
-            times = {}
-            for name in options.contenders:
-                with arena("engine", "hosted", published=published) as servers:
-                    trial = servers.run(name, checkpoints(count), tunings.get(name, Tuning()))
-                times[name] = trial.checked().seconds
-            yield _row(work, times, options, _ratio(times, ["bare"], "bare"))
+            if options.rows in work:
+                timings = time_each(options.contenders, count, MT_BENCH, tunings)
+                times = {name: timing.seconds for name, timing in timings.items()}
+                yield _row(work, times, options, _ratio(times, ["bare"], "bare"))
 
     return _header(options), rows()
+
+
+def real_lengths(options: Options) -> Table:
+    tunings = {"bare": Tuning(concurrency=640, question_order=_longest_first(DATA))}
+    return eight_checkpoints(MT_BENCH, tunings, options, DATA)
 
 
 def overhead(options: Options) -> Table:
