@@ -44,7 +44,7 @@ class Bench:
 
     @contextlib.asynccontextmanager
     async def serving(self, *checkpoints: Checkpoint) -> AsyncIterator[tuple[Pool, list[Model]]]:
-        activity = Activity(lambda notice: print(notice, file=sys.stderr))
+        activity = Activity()
         async with (
             Network(activity) as network,
             Pool(self.settings, network, activity, self.logs) as pool,

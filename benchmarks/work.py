@@ -2,7 +2,7 @@
 
 import json
 import os
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ import msgspec
 import platformdirs
 
 from benchmarks.drivers.job import MT_BENCH, MULTICHALLENGE, read_rows
-from mtbench import download
 from mtbench.grading.loading import load_benchmark
+from mtbench.questions import download
 from mtbench.questions.benchmarks import (
     BENCHMARKS,
     MT_BENCH_PROMPTS,
@@ -20,6 +20,7 @@ from mtbench.questions.benchmarks import (
 )
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.prompt_rules import FIVE_WAY
+from mtbench_backends.activity import Activity
 
 CACHE = platformdirs.user_cache_path("mtbench-benchmarks")
 DATA = Path(__file__).parents[2] / "shared" / "data"  # Published answers and verdicts.
@@ -45,11 +46,11 @@ def work_of(benchmark: str) -> Work:
         clone = Path(os.environ["MULTICHALLENGE"]).resolve()
         questions = clone / "data/benchmark_questions.jsonl"
         return Work(questions, None, clone / "src/evaluator.py", 1, clone)
-    file = partial(download.fetch, None, print)
+    file = download.DataFolder(None, Activity()).fetch
     if benchmark == MT_BENCH:
         return Work(file(MT_BENCH_QUESTIONS), file(MT_BENCH_REFERENCES), file(MT_BENCH_PROMPTS), 1)
     rules, folder = BENCHMARKS[benchmark], CACHE / benchmark
-    loaded = load_benchmark(rules, None, QuestionSettings(), print)
+    loaded = load_benchmark(rules, None, QuestionSettings(), Activity())
     asked = {question.id for question in loaded.questions}  # v2.0's file has creative writing too
     rows = [row for row in read_rows(file(rules.questions)) if row["uid"] in asked]
     work = Work(folder / "question.jsonl", file(rules.baseline_answers), folder / "prompt.jsonl", 2)

@@ -1,26 +1,25 @@
-"""What the backends are doing right now, for whoever shows progress."""
+"""What one command has told its user, and what it is waiting for."""
 
+import logging
 import time
-from collections.abc import Callable
+
+log = logging.getLogger("mtbench")
 
 
 class Activity:
-    def __init__(self, on_notice: Callable[[str], None] = lambda message: None) -> None:
-        self.notices: list[str] = []
-        self.how_to_resume = ""
-        self._on_notice = on_notice
+    def __init__(self) -> None:
+        self._notices: dict[str, None] = {}  # An ordered set.
         self._waits: dict[Wait, float] = {}
 
     def tell(self, message: str) -> None:
-        """Say something to the user, once however often it happens."""
-        if message not in self.notices:
-            self.notices.append(message)
-            self._on_notice(message)
+        """Log a notice for the user, once however often it happens."""
+        if message not in self._notices:
+            self._notices[message] = None
+            log.info("%s", message)
 
-    def keep_how_to_resume(self, message: str) -> None:
-        """A notice that is not passed on, since whoever began the run shows it last."""
-        self.notices.append(message)
-        self.how_to_resume = message
+    @property
+    def notices(self) -> list[str]:
+        return list(self._notices)
 
     @property
     def retrying(self) -> int:

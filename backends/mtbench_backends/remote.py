@@ -21,7 +21,14 @@ from mtbench_backends.pacing.max_tokens import SMALLEST_MAX_TOKENS, JudgeMaxToke
 from mtbench_backends.pacing.retry import EndpointHealth, FailedAttempts, RetryPolicy
 from mtbench_backends.pacing.traffic import Traffic
 from mtbench_backends.pacing.waiting import FIRST, PrioritySemaphore, Rank, StopSignal
-from mtbench_backends.wire.conversation_check import ConversationCheck, is_plain_chat
+from mtbench_backends.wire.conversation_check import (
+    ConversationCheck,
+    Counts,
+    is_plain_chat,
+    parts_of,
+    probes_of_length,
+    probes_of_part,
+)
 from mtbench_backends.wire.exchange import Exchange
 from mtbench_backends.wire.failures import Rejected, Retry
 from mtbench_backends.wire.fields import PreparedRequest, without_system
@@ -137,7 +144,8 @@ class Remote:
         self._truncation_check = None if official or launched else TruncationCheck(self.name)
         self._checking_truncation = asyncio.Lock()
         may_cut = not (official or launched or judge)
-        self._conversation_check = ConversationCheck(self.name, self.probe, may_cut=may_cut)
+        self._conversation_check = ConversationCheck(self.name, may_cut=may_cut)
+        self._checking_conversation = asyncio.Lock()
 
     async def __call__(self, request: Request) -> Reply:
         reply = await self._ask(request, await self._begin_call(request), Purpose.WORK)
@@ -163,8 +171,9 @@ class Remote:
         if not is_plain_chat(request):
             # First, or a rejection of this one's roles would be blamed on the system role.
             await self._check_options_of(request)
-            await self._conversation_check.refuse_ignored_parts(request)
-        await self._conversation_check.refuse_dropped_turns(request)
+            await self._refuse_ignored_parts(request)
+        if not self._conversation_check.fits(request):  # Now, so that no paid reply waits for it.
+            await self._refuse_dropped_turns(request)
         return CallState(rank, request.max_tokens, fits_max_tokens=self._judge)
 
     async def check(self) -> None:
@@ -202,6 +211,28 @@ class Remote:
                 tiny = _check_request(system="system" in options)
                 with suppress(Refused, Transient):  # The request itself will then show more.
                     await self._unrecorded(replace(tiny, logprobs=request.logprobs), Purpose.CHECK)
+
+    async def _refuse_ignored_parts(self, request: Request) -> None:
+        check = self._conversation_check
+        for part in parts_of(request):
+            if not check.knows(part):
+                async with self._checking_conversation:
+                    if not check.knows(part):
+                        check.learn_part(part, await self._count_tokens(*probes_of_part(part)))
+            check.refuse_if_ignored(part)
+
+    async def _refuse_dropped_turns(self, request: Request) -> None:
+        check = self._conversation_check
+        async with self._checking_conversation:
+            if not check.fits(request):
+                check.learn_length(request, await self._count_tokens(*probes_of_length(request)))
+
+    async def _count_tokens(self, first: Request, second: Request) -> Counts:
+        try:
+            one, other = await self.probe(first), await self.probe(second)
+        except (Refused, Transient) as error:
+            return error
+        return one.usage.input_tokens, other.usage.input_tokens
 
     async def probe(self, request: Request, *, alone: bool = False) -> Reply:
         """Call ahead of every line. Within `alone()`, only a probe with `alone` is sent."""

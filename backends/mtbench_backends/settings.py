@@ -20,6 +20,11 @@ SERVING_KEYS = ("tensor_parallel", "vllm_args", "chat_template")
 _MAX_DEPTH = 32
 _PRICE_ONLY_FIELDS = ("service_tier", "prompt_cache_options")
 
+SUGGESTED_JUDGES = (
+    "MT-Bench's original judge is retired, so there is no default. Current ones include "
+    "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
+)
+
 
 class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a user can set for one model."""

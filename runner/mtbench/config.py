@@ -16,9 +16,10 @@ from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.files import read_text
 from mtbench.questions.sources import InMemory
-from mtbench.settings import SUGGESTED_JUDGES, GateSettings, ModelTable, RunSettings
+from mtbench.settings import GateSettings, ModelTable, RunSettings
 from mtbench_backends.errors import UsageError
 from mtbench_backends.nested import map_nested
+from mtbench_backends.settings import SUGGESTED_JUDGES
 
 Settings = TypeVar("Settings", bound=RunSettings)
 Checked = TypeVar("Checked")

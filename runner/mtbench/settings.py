@@ -42,10 +42,6 @@ MAX_SAMPLES = 100
 MAX_THINKING_TOKENS = 16_384
 CANDIDATES_OWN = ("system", "max_tokens", "temperature", "max_thinking_tokens")
 _WHICH_BENCHMARK = f"The benchmark to run: {', '.join(BENCHMARKS)}. Default: mt-bench."
-SUGGESTED_JUDGES = (
-    "MT-Bench's original judge is retired, so there is no default. Current ones include "
-    "--judge openai:gpt-6.1-terra and --judge anthropic:claude-sonnet-5-6."
-)
 
 
 def _count(description: str, most: int = 10**8) -> Meta:

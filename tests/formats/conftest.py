@@ -2,12 +2,11 @@ import json
 
 import pytest
 
-from mtbench import download
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
 from mtbench.formats.importing import import_files
 from mtbench.formats.reading import ImportOptions
-from mtbench.questions import benchmarks
+from mtbench.questions import benchmarks, download
 from tests.formats.files import ASKED, arena_answers, outputs
 from tests.questions.conftest import (  # noqa: F401
     ALPACA,

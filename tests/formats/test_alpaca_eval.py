@@ -3,9 +3,10 @@ import json
 import pytest
 
 import mtbench
-from mtbench import download
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
+from mtbench.questions import download
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from tests.formats.files import outputs
 from tests.questions.conftest import ALPACA
@@ -212,8 +213,13 @@ def test_the_baseline_under_a_limit_is_put_in_once(others, loaded, tmp_path):
         with RunFolder(tmp_path / "run") as folder:
             benchmark = loaded(benchmark=NAME, **settings)
             plan = import_answers(
-                folder, benchmark, others / ALPACA.questions.name, "b", tell=pytest.fail
+                folder,
+                benchmark,
+                others / ALPACA.questions.name,
+                "b",
+                activity=(said := Activity()),
             )
+            assert not said.notices
             return (
                 plan.identity,
                 len(folder.answers[plan.id]),

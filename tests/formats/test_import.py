@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mtbench.folder.store import RunFolder
 from mtbench.formats.answers import import_answers
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from tests.formats.files import answers, pairs, said, score, singles, winners
 
@@ -27,7 +28,7 @@ def test_answers_are_known_by_their_content(benchmark, write, tmp_path):
     def plan(rows, **options):
         with RunFolder(tmp_path / "run") as folder:
             path = write("a.jsonl", rows)
-            return import_answers(folder, benchmark, path, "a", tell=print, **options)
+            return import_answers(folder, benchmark, path, "a", activity=Activity(), **options)
 
     rows = answers(benchmark, "a")
     first, written = plan(rows), size(tmp_path / "run")
@@ -90,8 +91,10 @@ def test_a_run_of_translated_answers_asks_too(benchmark, loaded, translated, tmp
     finnish = loaded(tmp_path / "fork/question_fi.jsonl")
     with RunFolder(tmp_path / "run") as folder:
         with pytest.raises(UsageError, match=r"in question_fi\.jsonl question 81 is worded"):
-            import_answers(folder, benchmark, translated, "a", tell=print)
-        plan = import_answers(folder, finnish, translated, "a", questions_named=True, tell=print)
+            import_answers(folder, benchmark, translated, "a", activity=Activity())
+        plan = import_answers(
+            folder, finnish, translated, "a", questions_named=True, activity=Activity()
+        )
     assert (plan.questions, plan.origin.source) == ("question_fi.jsonl", str(translated))
 
 

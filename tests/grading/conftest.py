@@ -1,7 +1,7 @@
 import pytest
 
-from mtbench import download
-from mtbench.questions import benchmarks
+from mtbench.questions import benchmarks, download
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Unavailable
 from tests.questions.conftest import ALPACA, ARENA_2, data, loaded, standard, write  # noqa: F401
 
@@ -12,7 +12,7 @@ def real_files():
     try:
         for spec in ARENA_2, ALPACA:
             for file in benchmarks.downloaded_with(spec.questions):
-                download.fetch(None, print, file)
+                download.DataFolder(None, Activity()).fetch(file)
     except Unavailable:
         pytest.skip("needs a package index or GitHub, for the benchmarks' own files")
     return download.data_folder(None)

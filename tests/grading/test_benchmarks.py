@@ -13,9 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from benchmarks.simulator import Simulator
-from mtbench import download
 from mtbench.grading.loading import baseline_file
-from mtbench.questions import benchmarks
+from mtbench.questions import benchmarks, download
 from mtbench.questions.benchmarks import BENCHMARKS
 from tests.lab import Lab, reply
 from tests.questions.conftest import ARENA_2, load, settings_of

@@ -12,6 +12,7 @@ from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.prompt_rules import NAMES
 from mtbench.questions.types import REFERENCED_CATEGORIES, TEMPERATURES
+from mtbench_backends.activity import Activity
 
 ARENA_1, ARENA_2 = BENCHMARKS["arena-hard-v0.1"], BENCHMARKS["arena-hard-v2.0"]
 ALPACA = BENCHMARKS["alpaca-eval-2.0"]
@@ -112,8 +113,7 @@ def load(questions=None, benchmark="mt-bench", mode="", **settings):
     """It fails the test if anything would be downloaded. A mode of None means no judge."""
     rules = BENCHMARKS[benchmark]
     mode = None if mode is None else MODES[mode or rules.mode]
-    return load_benchmark(rules, mode, settings_of(questions=questions, **settings), _no_download)
-
-
-def _no_download(notice):
-    assert "Downloading" not in notice
+    activity = Activity()
+    loaded = load_benchmark(rules, mode, settings_of(questions=questions, **settings), activity)
+    assert "Downloading" not in str(activity.notices)
+    return loaded

@@ -11,10 +11,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec.structs import replace
 
-from mtbench import download
 from mtbench.grading.loading import fetch_benchmark
-from mtbench.questions import benchmarks
+from mtbench.questions import benchmarks, download
 from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.questions.conftest import ARENA_1, load, stand_in_arena_prompts, stand_in_files
 
@@ -141,8 +141,12 @@ def test_what_a_read_only_folder_lacks_goes_to_the_cache(standard, tmp_path):
     shutil.rmtree(standard / "arena-hard-prompts")
     standard.chmod(0o555)
     before = contents(standard)
-    assert download.fetch(str(standard), print, ARENA_1.questions).is_relative_to(standard)
-    prompts = download.fetch(str(standard), print, benchmarks.ARENA_SYSTEM)
+    assert (
+        download.DataFolder(str(standard), Activity())
+        .fetch(ARENA_1.questions)
+        .is_relative_to(standard)
+    )
+    prompts = download.DataFolder(str(standard), Activity()).fetch(benchmarks.ARENA_SYSTEM)
     assert prompts.is_relative_to(tmp_path / "cache")
     assert contents(standard) == before
 

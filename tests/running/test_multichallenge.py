@@ -8,8 +8,7 @@ import pytest
 
 import mtbench
 from benchmarks.simulator import Simulator
-from mtbench import download
-from mtbench.questions import benchmarks
+from mtbench.questions import benchmarks, download
 from mtbench.questions.benchmarks import MULTICHALLENGE, MULTICHALLENGE_2025, MULTICHALLENGE_PROMPT
 from mtbench_backends.errors import Unavailable, UsageError
 from tests.criteria import Reader, graded, has, questions, save, saying

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtbench
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.store import index
 from mtbench_backends.store.journal import Journal, key_of
@@ -36,10 +37,9 @@ def night(folder, prompts, text="x"):
 
 
 def contents(folder):
-    warnings = []
-    journal = Journal(folder, warnings.append)
+    journal = Journal(folder, activity := Activity())
     found = [journal.find_all(key_of("m", {}, request(prompt))) for prompt in PROMPTS]
-    return found, list(journal.replies_of("m", {})), len(set(warnings))
+    return found, list(journal.replies_of("m", {})), len(activity.notices)
 
 
 def without_index(folder):

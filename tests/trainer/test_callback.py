@@ -187,7 +187,7 @@ def test_a_failed_download_only_warns(make, monkeypatch, tmp_path, caplog, optio
         raise Unavailable("no network")
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("mtbench.download._download", fail)
+    monkeypatch.setattr("mtbench.questions.download._download", fail)
     value = None if option == "questions" else "someone/model"
     make(data_dir=tmp_path / "data", **{option: value})
     assert "the options could not be checked" in caplog.text

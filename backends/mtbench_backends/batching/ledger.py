@@ -202,7 +202,7 @@ class Ledger:
         others = (path for path in self._folder.glob("*.jsonl") if path != self._file.path)
         if (sizes := {path: path.stat().st_size for path in others}) != self._sizes:
             self._sizes = sizes
-            for row, *_ in read_rows(self._folder, _ROWS, self._activity.tell):
+            for row, *_ in read_rows(self._folder, _ROWS, self._activity):
                 self._merge_row(row)
             for batch in self.batches.values():
                 self._charge_budget(batch)

@@ -76,7 +76,7 @@ class BatchLifecycle:
         self.api = _APIS[exchange.provider.batches](exchange)
         self.capacity = QueueCapacity()
         self._exchange, self._ledger, self._wait, self._cancel = exchange, ledger, wait, cancel
-        self._name, self._tell = exchange.name, exchange.activity.tell
+        self._name, self._activity = exchange.name, exchange.activity
         # Both are keyed by a batch's name.
         self._statuses: dict[str, BatchStatus] = {}
         self._not_found_since: dict[str, float] = {}
@@ -106,7 +106,9 @@ class BatchLifecycle:
                 self._record_full_queue(batch)
         else:
             ledger.record(batch, id=id)
-            self._tell(f"Submitted a batch of {len(requests):,} requests to {self._name} ({id}).")
+            self._activity.tell(
+                f"Submitted a batch of {len(requests):,} requests to {self._name} ({id})."
+            )
 
     async def advance(self, batch: Batch) -> None:
         """Take a pending batch as far as it can go now."""
@@ -138,7 +140,7 @@ class BatchLifecycle:
                 await self.api.delete(batch)
             except Error as error:  # A later poll tries again.
                 if not isinstance(error, Retry):
-                    self._tell(f"Could not delete the files of a batch: {error}")
+                    self._activity.tell(f"Could not delete the files of a batch: {error}")
                 return
             self._ledger.record(batch, deleted=True)
 
@@ -192,7 +194,7 @@ class BatchLifecycle:
             self._record_full_queue(batch)
         else:
             self.capacity.record_accepted()
-            self._tell(
+            self._activity.tell(
                 f"A batch of {self._name} {'was cancelled' if status.cancelled else 'ended'} "
                 f"with {len(replies):,} of {len(batch.requests):,} replies ({batch.id})."
                 + _why_incomplete(batch, status, len(outcomes), failures)
@@ -207,7 +209,7 @@ class BatchLifecycle:
 
     def _record_full_queue(self, batch: Batch) -> None:
         self.capacity.record_refused(len(batch.requests), self._ledger.pending_requests)
-        self._tell(
+        self._activity.tell(
             f"The batch queue of {self._name} is full, so batches are submitted as earlier ones "
             "finish."
         )

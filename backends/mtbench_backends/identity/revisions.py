@@ -5,7 +5,7 @@ So a run reads only the latest few and those whose replies it uses, however many
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.identity.probe import Probe, ProbeResult
 from mtbench_backends.store.jsonl import FORMAT, Appender, digest, read_rows, reading
 from mtbench_backends.store.migrations import FORMAT_1_RUN, identity_without_id
@@ -52,8 +53,8 @@ _ROWS = msgspec.json.Decoder(Revision)
 class Revisions:
     """The folder `revisions/`, which all the models of a run share."""
 
-    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
-        self._folder, self._warn = folder, warn
+    def __init__(self, folder: Path, activity: Activity) -> None:
+        self._folder, self._activity = folder, activity
         self._runs: dict[tuple[str, str], dict[str, Revision]] = {}
         self._files: dict[Path, Appender] = {}
 
@@ -100,7 +101,7 @@ class Revisions:
         return self._read(self._folder)
 
     def _read(self, folder: Path) -> list[Revision]:
-        rows = [row for row, *_ in read_rows(folder, _ROWS, self._warn)]
+        rows = [row for row, *_ in read_rows(folder, _ROWS, self._activity)]
         return sorted(rows, key=lambda row: row.at)
 
     def _merge(self, row: Revision, run: str) -> None:
@@ -127,5 +128,5 @@ def same_by_probes(folder: Path, identity: str, other_folder: Path, other_identi
 
 def _stored_probe(folder: Path, identity: str) -> Probe | None:
     name, _, id = identity.rpartition("#")
-    found = Revisions(folder / "revisions", lambda _: None).latest(name, id)
+    found = Revisions(folder / "revisions", Activity()).latest(name, id)
     return found[1].probe if found else None

@@ -9,7 +9,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -17,18 +16,12 @@ from mtbench_backends.calls import NOTHING, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.model.cache import Cache
 from mtbench_backends.model.contract import Model
+from mtbench_backends.model.judge_check import JudgeCheck
 from mtbench_backends.model.thinking import ThinkingDetector, detection_requests, truncated
 from mtbench_backends.store.journal import Call
 
 _LEAST_BUDGET = 256
 _MOST_STORED_REPLIES = 500  # That are read in search of some that show whether the model thinks.
-
-
-class StartCheck(Protocol):
-    """What must hold before a call is paid for, such as that the judge works."""
-
-    async def require(self) -> None:
-        """Raise if it does not hold. Only the first time does any work."""
 
 
 class Caller:
@@ -37,11 +30,11 @@ class Caller:
         model: Model,
         cache: Cache,
         thinking_budget: int = 0,
-        start_checks: Sequence[StartCheck] = (),
+        judge_checks: Sequence[JudgeCheck] = (),
     ) -> None:
-        """Only a cache miss runs the `start_checks`, so a finished run needs none of them."""
+        """Only a cache miss runs the `judge_checks`, so a finished run needs none of them."""
         self.model, self.cache = model, cache
-        self._budget, self._start_checks = thinking_budget, tuple(start_checks)
+        self._budget, self._judge_checks = thinking_budget, tuple(judge_checks)
         self._detector, self._detecting = ThinkingDetector(None), asyncio.Lock()
         self._has_detected = self._has_seen_stored = False
         self._in_flight, self._call_ended = 0, asyncio.Event()
@@ -63,7 +56,7 @@ class Caller:
                 self._detector.see(request, stored.reply)
                 call = stored = await self._separate_thinking(key, request, stored)
             else:
-                await self._require_start_checks()
+                await self._require_judge_checks()
                 if self._budget and not self._has_detected:
                     await self._detect_thinking(request)
                 budget = self._budget if self._detector.thinks else 0
@@ -96,8 +89,8 @@ class Caller:
                 found = _in_place_of(found, call)
         return found
 
-    async def _require_start_checks(self) -> None:
-        for check in self._start_checks:
+    async def _require_judge_checks(self) -> None:
+        for check in self._judge_checks:
             await check.require()
 
     async def _ask(self, key: str, request: Request) -> Call:
@@ -152,7 +145,7 @@ class Caller:
         if not thought and not await self._leaves_thinking_unopened(request):
             return call
         if call.thinking_tokens < self._budget:
-            await self._require_start_checks()
+            await self._require_judge_checks()
             again = await self._ask(key, request.with_thinking(self._budget))
             return await self._separate_thinking(key, request, _in_place_of(call, again))
         return call if thought else self._amend(key, request, call, replace(reply, kept=0))
@@ -218,7 +211,7 @@ class Caller:
         """Until it shows whether the model thinks, or else counts among `other_questions`."""
         if self.model.deferred:  # A batch would take hours, and providers mark all thinking.
             return
-        await self._require_start_checks()
+        await self._require_judge_checks()
         reply = Reply("")
         with suppress(Refused):
             for test in detection_requests(request):

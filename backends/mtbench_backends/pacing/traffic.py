@@ -35,31 +35,33 @@ class Traffic:
         self._slots = PrioritySemaphore(_STEP)
         self._ramp_limit = _STEP
         self._finished = 0
-        self._ramp_scheduled = False
+        self._ramping: asyncio.Task[None] | None = None
         self._capacity = math.inf
         self._successes = 0  # Since the server was last overloaded.
         self._streak = 0
         self._alone = asyncio.Lock()
+        self._probers = 0  # With those that wait for the lock, so that queued probes share a pause.
         self._idle = asyncio.Event()
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
         """Wait until no attempt is in flight, and hold new ones back until the block ends."""
+        self._probers += 1
         try:
+            self._resize()
             async with self._alone:
-                self._resize()
                 while self._slots.taken:
                     self._idle.clear()
                     await self._idle.wait()
                 yield
         finally:
-            # Reopen only once the next prober has the lock, so that queued probes share one pause.
-            asyncio.get_running_loop().call_soon(self._resize)
+            self._probers -= 1
+            self._resize()
 
     async def enter(self, rank: Rank) -> int:
         """Wait for a slot, and give the number of attempts then in flight."""
-        if self._slots.taken >= self._ramp_limit and not self._ramp_scheduled:
-            self._schedule_ramp()
+        if self._slots.taken >= self._ramp_limit:
+            self._start_ramp()
         await self._slots.enter(rank)
         return self._slots.taken
 
@@ -96,13 +98,20 @@ class Traffic:
             self._capacity, self._successes = capacity, 0
         self._resize()
 
-    def _schedule_ramp(self) -> None:
-        self._ramp_scheduled, self._finished = True, 0
-        asyncio.get_running_loop().call_later(_STEP_SECONDS, self._ramp_up)
+    @property
+    def _waits_for_ramp(self) -> bool:
+        return len(self._slots) > 0 and self._slots.taken >= self._ramp_limit
 
-    def _ramp_up(self) -> None:
-        self._ramp_scheduled = False
-        if len(self._slots) and self._slots.taken >= self._ramp_limit:
+    def _start_ramp(self) -> None:
+        if not self._ramping or self._ramping.done():
+            self._ramping = asyncio.create_task(self._ramp_up())
+
+    async def _ramp_up(self) -> None:
+        while True:
+            self._finished = 0
+            await asyncio.sleep(_STEP_SECONDS)
+            if not self._waits_for_ramp:
+                return
             if self._finished < self._ramp_limit / 4:
                 self._ramp_limit += _STEP
             self._resize()
@@ -111,9 +120,9 @@ class Traffic:
         # After an overload, successes add slots again: slowly at first and then ever faster.
         patience = 250 if self._limits_concurrency else 30
         slots = self._capacity + self._successes**2 // patience**2
-        self._slots.resize(0 if self._alone.locked() else min(slots, self._ramp_limit))
-        if len(self._slots) and self._slots.taken >= self._ramp_limit and not self._ramp_scheduled:
-            self._schedule_ramp()
+        self._slots.resize(0 if self._probers else min(slots, self._ramp_limit))
+        if self._waits_for_ramp:
+            self._start_ramp()
 
 
 def raise_socket_limit() -> int:

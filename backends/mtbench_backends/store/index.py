@@ -11,7 +11,7 @@ import sqlite3
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from operator import itemgetter
@@ -20,8 +20,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Error
-from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, Versioned, read_file, reading, sizes_in
+from mtbench_backends.store.jsonl import FORMAT, UNREADABLE, RowFile, Versioned, reading, sizes_in
 
 # Fewer bytes than this are read more quickly than they are indexed.
 INDEX_FROM = 1 << 20
@@ -60,9 +61,9 @@ class IndexedRows(Generic[Row]):
         self,
         folder: Path,
         decoder: "msgspec.json.Decoder[Row]",
-        warn: Callable[[str], None],
+        activity: Activity,
     ) -> None:
-        self._folder, self._decoder, self._warn = folder, decoder, warn
+        self._folder, self._decoder, self._activity = folder, decoder, activity
         self._sizes = sizes_in(folder)
         self._index = _Index(folder / "index", self._sizes)
         self._in_memory: dict[str, list[Located[Row]]] = defaultdict(list)
@@ -104,22 +105,21 @@ class IndexedRows(Generic[Row]):
     def _spans_in(self, file: str) -> tuple[str, int, dict[str, Spans]]:
         """With the size that it had at the start, so one that has grown since is not covered."""
         rows: dict[str, Spans] = defaultdict(list)
-        torn: list[str] = []
-        for row, _, offset, size in read_file(self._folder / file, self._decoder, torn.append):
+        in_file = RowFile(self._folder / file, self._decoder)
+        for row, _, offset, size in in_file:
             for name in row.index_names():
                 rows[name].append((offset, size))
-        return file, -1 if torn else self._sizes[file], rows
+        return file, -1 if in_file.damage else self._sizes[file], rows
 
     def _load(self, file: str) -> None:
-        def warn(message: str) -> None:
-            self._torn.add(file)
-            self._warn(message)
-
         self._unread.discard(file)
-        in_memory = self._in_memory
-        for located in read_file(self._folder / file, self._decoder, warn):
+        in_memory, in_file = self._in_memory, RowFile(self._folder / file, self._decoder)
+        for located in in_file:
             for name in located[0].index_names():
                 in_memory[name].append(located)
+        if in_file.damage:
+            self._torn.add(file)
+            self._activity.tell(in_file.damage)
 
     def _by_file(self, name: str, ids: dict[str, int], backwards: bool) -> Iterator[Located[Row]]:
         rows = sorted(self._in_memory.get(name, ()), key=_file_of)

@@ -3,7 +3,7 @@
 import os
 import time
 from asyncio import Event
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING, CallRef, Moment, Reply, Request, Usage
 from mtbench_backends.errors import CannotRead, Error, UsageError
 from mtbench_backends.store import migrations
@@ -91,9 +92,9 @@ def _was_asked_with(row: CallRow, settings: list[dict[str, Any]]) -> bool:
 
 
 class Journal:
-    def __init__(self, folder: Path, warn: Callable[[str], None] = lambda message: None) -> None:
+    def __init__(self, folder: Path, activity: Activity | None = None) -> None:
         self._folder = folder
-        self._warn = warn
+        self._activity = activity or Activity()
         self._file = Appender(folder)
         self.file_name = self._file.path.name
         # Keys being asked for now. A second caller leaves an event here, and waits.
@@ -102,7 +103,7 @@ class Journal:
     @cached_property
     def _heads(self) -> IndexedRows[_Head]:
         try:
-            return IndexedRows(self._folder, _HEADS, self._warn)
+            return IndexedRows(self._folder, _HEADS, self._activity)
         except UsageError as error:  # A UsageError would fail one call, and not the run.
             raise CannotRead(str(error)) from error
 

@@ -3,15 +3,16 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 import orjson
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotRead, CannotWrite, UsageError
 
 FORMAT = 2
@@ -71,32 +72,41 @@ def sizes_in(folder: Path) -> dict[str, int]:
 
 
 def read_rows(
-    folder: Path, decoder: "msgspec.json.Decoder[Row]", warn: Callable[[str], None]
+    folder: Path, decoder: "msgspec.json.Decoder[Row]", activity: Activity
 ) -> Iterator[tuple[Row, str, int, int]]:
     """Every readable row in `folder`, with its file's name, its offset and its size."""
     for name in sizes_in(folder):
-        yield from read_file(folder / name, decoder, warn)
+        yield from (file := RowFile(folder / name, decoder))
+        if file.damage:
+            activity.tell(file.damage)
 
 
-def read_file(
-    path: Path, decoder: "msgspec.json.Decoder[Row]", warn: Callable[[str], None]
-) -> Iterator[tuple[Row, str, int, int]]:
-    name, offset, unreadable = path.name, 0, []
-    with reading(path), path.open("rb", buffering=1 << 20) as file:
-        for number, line in enumerate(file, 1):
-            row = None
-            try:
-                row = decoder.decode(line)
-            except UNREADABLE:
-                if line.strip():
-                    unreadable.append(number)
-            if (row.v if row is not None else _version(line)) > FORMAT:
-                raise UsageError(f"{path}:{number} is from a newer mtbench; upgrade to read it")
-            if row is not None:
-                yield row, name, offset, len(line)
-            offset += len(line)
-    if unreadable:
-        warn(f"{path}:{unreadable[0]}: skipped {len(unreadable)} torn or unreadable line(s)")
+class RowFile(Generic[Row]):
+    """One file's readable rows, each with the file's name, its offset and its size."""
+
+    def __init__(self, path: Path, decoder: "msgspec.json.Decoder[Row]") -> None:
+        self._path, self._decoder = path, decoder
+        self.damage = ""  # Once it has been read: a notice of any lines that were skipped.
+
+    def __iter__(self) -> Iterator[tuple[Row, str, int, int]]:
+        path, decoder = self._path, self._decoder
+        name, offset, unreadable = path.name, 0, []
+        with reading(path), path.open("rb", buffering=1 << 20) as file:
+            for number, line in enumerate(file, 1):
+                row = None
+                try:
+                    row = decoder.decode(line)
+                except UNREADABLE:
+                    if line.strip():
+                        unreadable.append(number)
+                if (row.v if row is not None else _version(line)) > FORMAT:
+                    raise UsageError(f"{path}:{number} is from a newer mtbench; upgrade to read it")
+                if row is not None:
+                    yield row, name, offset, len(line)
+                offset += len(line)
+        if unreadable:
+            skipped = f"skipped {len(unreadable)} torn or unreadable line(s)"
+            self.damage = f"{path}:{unreadable[0]}: {skipped}"
 
 
 def _version(line: bytes) -> int:

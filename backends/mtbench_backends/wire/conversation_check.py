@@ -4,14 +4,13 @@ A chat template may leave out tools, and Ollama drops early turns, both without 
 is sent with more words in it: the model sees that part only if the count of prompt tokens grows.
 """
 
-import asyncio
 import re
 from itertools import cycle
 
 import orjson
 from msgspec.structs import replace
 
-from mtbench_backends.calls import Backend, FunctionCall, Message, Request, text_of
+from mtbench_backends.calls import FunctionCall, Message, Request, text_of
 from mtbench_backends.errors import Error, Refused, Transient, UsageError
 from mtbench_backends.wire.fields import ABOUT_TOOLS
 from mtbench_backends.wire.server_faults import LEAST_GROWTH, MORE_WORDS, cut_prompt, lengthened
@@ -23,66 +22,71 @@ _ALWAYS_FITS = (6_000, 3_000)
 _PIECE = re.compile(r"[A-Za-z]{1,6}|\S")  # A table of digits has many more than prose of its size.
 
 
+# A part of a conversation, and whether tools come with it, since a template may branch on that.
+Part = tuple[str, bool]
+# The prompt tokens of two probes that differ by some words, or why the server gave none.
+Counts = tuple[int, int] | Refused | Transient
+
+
 class ConversationCheck:
-    def __init__(self, name: str, probe: Backend, *, may_cut: bool) -> None:
-        self._name, self._probe, self._may_cut = name, probe, may_cut
-        self._probing = asyncio.Lock()
-        # By part, and by whether tools come with it, since a template may branch on that.
-        self._faults: dict[tuple[str, bool], Error | None] = {}
+    """What is known of one server. `Remote` sends the probes, and hands over their counts."""
+
+    def __init__(self, name: str, *, may_cut: bool) -> None:
+        self._name, self._may_cut = name, may_cut
+        self._faults: dict[Part, Error | None] = {}
         self._whole_bytes, self._whole_pieces = _ALWAYS_FITS  # The most known to arrive whole.
 
-    async def refuse_ignored_parts(self, request: Request) -> None:
-        for part in _parts_of(request):
-            key = part, bool(request.tools)
-            if key not in self._faults:
-                async with self._probing:
-                    if key not in self._faults:
-                        self._faults[key] = await self._fault_in(*key)
-            if fault := self._faults[key]:
-                raise type(fault)(str(fault))
+    def knows(self, part: Part) -> bool:
+        return part in self._faults
 
-    async def refuse_dropped_turns(self, request: Request) -> None:
-        """Dropping whole turns leaves any count of tokens, so each new longest history is tried.
+    def learn_part(self, part: Part, counts: Counts) -> None:
+        fault: Error | None = None
+        match counts:
+            # Any other refusal is not silent, so each request will get an error of its own.
+            case Refused() if part[0] == TOOLS and re.search(ABOUT_TOOLS, str(counts)):
+                fault = UsageError(
+                    f"{self._name} takes no tools, and questions have them: {counts}"
+                )
+            case Transient():  # Kept, or every call that waits would try again in turn.
+                fault = counts
+            case (short, long) if long - short < LEAST_GROWTH:
+                fault = ignored(self._name, part[0])
+        self._faults[part] = fault
 
-        This comes before the request itself, so that no paid reply has to wait for it.
-        """
-        if self._fits(request):
-            return
-        async with self._probing:
-            if self._fits(request):
-                return
-            longer = lengthened(request)
-            try:
-                long = await self._tokens(longer)
-                short = await self._tokens(replace(longer, messages=request.messages))
-            except Refused:  # This server rejects a prompt that does not fit, so it cuts none.
-                return
-            if abs(long - short) < LEAST_GROWTH:
-                raise cut_prompt(self._name, short)
-            self._whole_bytes = max(self._whole_bytes, request.size)
-            self._whole_pieces = max(self._whole_pieces, _pieces(request))
+    def refuse_if_ignored(self, part: Part) -> None:
+        if fault := self._faults[part]:
+            raise type(fault)(str(fault))
 
-    def _fits(self, request: Request) -> bool:
+    def fits(self, request: Request) -> bool:
+        """Dropping whole turns leaves any count of tokens, so each new longest history is tried."""
         if not self._may_cut or sum(each["role"] != "system" for each in request.messages) < 2:
             return True
         if (size := request.size) <= self._whole_pieces:
             return size <= self._whole_bytes
         return size <= self._whole_bytes and _pieces(request) <= self._whole_pieces
 
-    async def _fault_in(self, part: str, with_tools: bool) -> Error | None:
-        try:
-            short = await self._tokens(_example(part, "", with_tools))
-            long = await self._tokens(_example(part, MORE_WORDS, with_tools))
-        except Refused as error:
-            if part == TOOLS and re.search(ABOUT_TOOLS, str(error)):
-                return UsageError(f"{self._name} takes no tools, and questions have them: {error}")
-            return None  # It is not silent, so each request will get an error of its own.
-        except Transient as error:  # Or every call that waits here would try again in turn.
-            return error
-        return ignored(self._name, part) if long - short < LEAST_GROWTH else None
+    def learn_length(self, request: Request, counts: Counts) -> None:
+        """Raises if the server drops turns of this request."""
+        match counts:
+            case Refused():  # This server rejects a prompt that does not fit, so it cuts none.
+                pass
+            case Transient():
+                raise counts
+            case (long, short) if abs(long - short) < LEAST_GROWTH:
+                raise cut_prompt(self._name, short)
+            case _:
+                self._whole_bytes = max(self._whole_bytes, request.size)
+                self._whole_pieces = max(self._whole_pieces, _pieces(request))
 
-    async def _tokens(self, request: Request) -> int:
-        return (await self._probe(request)).usage.input_tokens
+
+def probes_of_part(part: Part) -> tuple[Request, Request]:
+    name, with_tools = part
+    return _example(name, "", with_tools), _example(name, MORE_WORDS, with_tools)
+
+
+def probes_of_length(request: Request) -> tuple[Request, Request]:
+    longer = lengthened(request)
+    return longer, replace(longer, messages=request.messages)
 
 
 def _pieces(request: Request) -> int:
@@ -106,7 +110,7 @@ def is_plain_chat(request: Request) -> bool:
     return not request.tools and all(role == due for role, due in in_turn)
 
 
-def _parts_of(request: Request) -> list[str]:
+def parts_of(request: Request) -> list[Part]:
     roles = [message["role"] for message in request.messages]
     has = {
         TOOLS: bool(request.tools),
@@ -114,7 +118,7 @@ def _parts_of(request: Request) -> list[str]:
         _RESULTS: "tool" in roles,
         _LATER_SYSTEM: "system" in roles[1:],
     }
-    return [part for part in has if has[part]]
+    return [(part, has[TOOLS]) for part in has if has[part]]
 
 
 def _example(part: str, words: str, with_tools: bool) -> Request:

@@ -7,7 +7,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from mtbench.api.shared import Globs, Location, selected, tell
+from mtbench.api.shared import Globs, Location, selected
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
@@ -85,8 +86,8 @@ def import_files(
         raise UsageError(f"--baseline takes a label here; put {baseline} among the files to import")
     name = benchmark and _official(benchmark).name
     options = ImportOptions(benchmark=name, reparse=reparse, judge=judge, baseline=baseline)
-    with collecting_seldom(), RunFolder(Path(out), tell) as folder:
-        return importing.import_files(folder, paths, settings, options, tell)
+    with collecting_seldom(), RunFolder(Path(out), activity := Activity()) as folder:
+        return importing.import_files(folder, paths, settings, options, activity)
 
 
 def export(
@@ -109,7 +110,7 @@ def export(
     place = Path(to or Path(folder, "fastchat" if name == MT_BENCH else name))
     judged = {} if judge else by_judge(opened, results)
     every = results + [result for each in judged.values() for result in each]
-    return _with_failed_runs(exporting.export(opened, every, place, tell), results)
+    return _with_failed_runs(exporting.export(opened, every, place, Activity()), results)
 
 
 def fetch(data_dir: Location | None = None, *, benchmark: str | Sequence[str] = ()) -> Path:
@@ -119,7 +120,7 @@ def fetch(data_dir: Location | None = None, *, benchmark: str | Sequence[str] = 
 
     names = [benchmark] if isinstance(benchmark, str) else benchmark or [MT_BENCH]
     officials = [_official(name) for name in names]
-    folders = [fetch_benchmark(official, _text(data_dir), tell) for official in officials]
+    folders = [fetch_benchmark(official, _text(data_dir), Activity()) for official in officials]
     return folders[0]
 
 
@@ -141,5 +142,7 @@ def _with_failed_runs(outcome: Told, results: list[Result]) -> Told:
 
     failed = {result.label: result.failed for result in results if result.failed}
     for label, reason in failed.items():
-        tell(f"The last run of {label} failed ({reason}), so its earlier result is used.")
+        Activity().tell(
+            f"The last run of {label} failed ({reason}), so its earlier result is used."
+        )
     return replace(outcome, failed_runs=failed)

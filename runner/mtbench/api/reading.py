@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from mtbench.statistics.history import History
     from mtbench.statistics.types import Report
 
-from mtbench.api.shared import Globs, Location, globs_in, selected, tell
+from mtbench.api.shared import Globs, Location, globs_in, selected
 
 
 class ReportOptions(TypedDict, total=False):
@@ -127,7 +128,7 @@ def compare(
 
     with GateFiles(markdown, junit) as files:
         first, second = find_both(
-            open_existing(Path(folder), tell), a, b, judge, held_out, benchmark
+            open_existing(Path(folder), Activity()), a, b, judge, held_out, benchmark
         )
         found = compare_results(
             first[1], second[1], tolerance=tolerance, allow_missing=allow_missing
@@ -146,7 +147,7 @@ def show(
     from mtbench.folder.evidence import evidence
     from mtbench.folder.select import find_asked, latest_plans, one_benchmark, open_existing
 
-    opened = open_existing(Path(folder), tell)
+    opened = open_existing(Path(folder), Activity())
     names = list(
         labels
         or dict.fromkeys(

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from inspect import Parameter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from mtbench.api.job import PROGRESS_SECONDS, Job
 from mtbench.settings import GateSettings, ModelArgument, RunSettings, options_of
-from mtbench_backends.activity import Activity
-from mtbench_backends.errors import Status, Unavailable, UsageError
+from mtbench_backends.activity import log
+from mtbench_backends.errors import UsageError
 
 if TYPE_CHECKING:
     from mtbench.progress import Progress
     from mtbench.running.forecast import Forecast, GateForecast
     from mtbench.statistics.decision import Decision
     from mtbench.statistics.types import Report
-
-    OnProgress = Callable[[Progress], None] | None
-
-from mtbench.api.shared import tell
 
 Arguments = ParamSpec("Arguments")
 Settings = TypeVar("Settings", bound=RunSettings)
@@ -72,22 +68,36 @@ def _blocking(
     return blocking
 
 
-@contextmanager
-def _logged_activity() -> Iterator[Activity]:
-    activity = Activity(tell)
+async def _reporting(
+    job: Job, work: Coroutine[Any, Any, Returned], on_progress: Callable[[Progress], None] | None
+) -> Returned:
+    """Give the caller's `on_progress` the job's progress, and log last how to resume."""
+    import asyncio
+
+    def report() -> None:
+        if on_progress and (progress := job.progress()):
+            on_progress(progress)
+
+    async def keep_reporting() -> None:
+        while on_progress:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            report()
+
+    reporting = asyncio.create_task(keep_reporting())
     try:
-        yield activity
+        return await work
     finally:
-        if activity.how_to_resume:
-            tell(activity.how_to_resume)
+        reporting.cancel()
+        if job.how_to_resume:
+            log.info("%s", job.how_to_resume)
+        report()
 
 
 @_taking(RunArguments)
 async def run_async(models: object = (), *, on_progress: Any = None, **options: Any) -> Report:
     """Answer and judge. A run that is unfinished still returns: see `complete` and `problems`."""
     settings = checked_settings(RunSettings, options | ({"models": models} if models else {}))
-    with _logged_activity() as activity:
-        return await run_with(settings, activity, on_progress)
+    return await _reporting(job := Job(), job.run(settings), on_progress)
 
 
 @_taking(RunSettings)
@@ -96,7 +106,7 @@ async def dry_run_async(models: object = (), **options: Any) -> Forecast:
     from mtbench.config import settings_from
 
     given = options | ({"models": models} if models else {})
-    return await dry_run_with(settings_from(RunSettings, given))
+    return await Job().dry_run(settings_from(RunSettings, given))
 
 
 class _GateArguments(GateSettings):
@@ -119,8 +129,7 @@ async def gate_async(
     Raises UsageError if the two cannot be compared, and Error if running it again can decide.
     """
     settings = checked_settings(GateSettings, options | {"models": [baseline, candidate]})
-    with _logged_activity() as activity:
-        return await gate_with(settings, activity, on_progress)
+    return await _reporting(job := Job(), job.gate(settings), on_progress)
 
 
 @_taking(_GateArguments)
@@ -129,7 +138,7 @@ async def dry_gate_async(baseline: object, candidate: object, **options: Any) ->
     from mtbench.config import settings_from
 
     given = options | {"models": [baseline, candidate]}
-    return await dry_gate_with(settings_from(GateSettings, given))
+    return await Job().dry_gate(settings_from(GateSettings, given))
 
 
 gate = _blocking(gate_async)
@@ -163,53 +172,3 @@ def record_usage_error(kind: type[RunSettings], options: Mapping[str, Any], caus
         if issubclass(kind, GateSettings):
             with suppress(UsageError, OSError, TypeError, ValueError):
                 GateFiles(options.get("markdown"), options.get("junit")).fail(cause)
-
-
-async def run_with(settings: RunSettings, activity: Activity, on_progress: OnProgress) -> Report:
-    from mtbench.running.batches import cancel_batches
-    from mtbench.running.session import Session, open_run
-
-    if settings.cancel_batches:
-        return await cancel_batches(settings, activity)
-    session = Session(open_run(settings, Path(settings.out), activity), on_progress)
-    async with session.opened():
-        outcome = await session.evaluate()
-    return session.report(outcome)
-
-
-async def gate_with(
-    settings: GateSettings, activity: Activity, on_progress: OnProgress
-) -> Decision:
-    from mtbench.reports.gate_files import GateFiles
-    from mtbench.running.batches import NOT_EVALUATED, cancel_batches
-    from mtbench.running.gate import run_gate
-    from mtbench.running.session import Session, open_run
-
-    with GateFiles(settings.markdown, settings.junit) as files:
-        if settings.cancel_batches:
-            await cancel_batches(settings, activity)
-            raise Unavailable(NOT_EVALUATED)
-        session = Session(open_run(settings, Path(settings.out), activity), on_progress)
-        return files.written(await run_gate(session))
-
-
-async def dry_run_with(settings: RunSettings) -> Forecast:
-    from mtbench.running.batches import list_batches
-    from mtbench.running.dry_run import forecast_run
-    from mtbench.running.forecast import Forecast
-
-    if settings.cancel_batches:
-        await list_batches(settings, tell)
-        return Forecast([], [], Status.DONE)
-    return await forecast_run(settings, tell)
-
-
-async def dry_gate_with(settings: GateSettings) -> GateForecast:
-    from mtbench.running.batches import list_batches
-    from mtbench.running.dry_run import forecast_gate
-    from mtbench.running.forecast import GateForecast
-
-    if settings.cancel_batches:
-        await list_batches(settings, tell)
-        return GateForecast([], [], Status.DONE, mode="", questions=0, detectable=0.0)
-    return await forecast_gate(settings, tell)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from mtbench_backends.activity import Activity
 
 if TYPE_CHECKING:
     from mtbench.folder.results import Result
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 Location = str | PathLike[str]
 Globs = str | Sequence[str]
 
-log = logging.getLogger("mtbench")
-tell = partial(log.info, "%s")
-
 
 def selected(
     folder: Location, only: Globs, judge: str | None, benchmark: str | None, *, every: bool = False
@@ -26,7 +23,7 @@ def selected(
     """With `every`, naming no benchmark means all that the folder holds, and not its main one."""
     from mtbench.folder.select import benchmarks_in, open_existing, select
 
-    opened = open_existing(Path(folder), tell, failures=every)
+    opened = open_existing(Path(folder), Activity(), failures=every)
     names = benchmarks_in(opened) if every and not benchmark else (benchmark,)
     return opened, [r for name in names for r in select(opened, globs_in(only), judge, name)]
 

@@ -11,14 +11,14 @@ from typing import Any
 import msgspec
 
 from mtbench.api import files, reading, running
-from mtbench.api.shared import log, tell
+from mtbench.api.job import Job
 from mtbench.cli.display import SAVED, ProgressDisplay, ResumeLine, SayHandler, say
 from mtbench.cli.parser import SETTINGS, GateCommand, RunCommand
 from mtbench.cli.signals import until_signalled
 from mtbench.config import has_work
 from mtbench.running.origin import how_to_resume
 from mtbench.settings import GateSettings
-from mtbench_backends.activity import Activity
+from mtbench_backends.activity import log
 from mtbench_backends.errors import CannotWrite, Error, Status, UsageError
 
 _SAY = SayHandler()  # A single one, since `logging` adds the same handler only once.
@@ -54,11 +54,11 @@ def execute(command: str, options: dict[str, Any]) -> int:
         if kind := SETTINGS.get(command):
             settings = running.checked_settings(kind, options)
             # Its config file may ask for --json or --dry-run too.
-            as_json, activity = settings.json, Activity(tell)
-            line = ResumeLine(activity, how_to_resume(settings), as_json)
+            as_json, job = settings.json, Job()
+            line = ResumeLine(job, how_to_resume(settings), as_json)
             resume = None if settings.dry_run else line
-            with closing(ProgressDisplay()) as display:
-                outcome: Any = until_signalled(_work(settings, activity, display), display, line)
+            with closing(ProgressDisplay(job)) as display:
+                outcome: Any = until_signalled(_work(job, settings), display, line)
             status: int = outcome.status
         else:
             outcome = _COMMANDS[command](
@@ -81,17 +81,15 @@ def execute(command: str, options: dict[str, Any]) -> int:
     return status
 
 
-async def _work(
-    settings: RunCommand | GateCommand, activity: Activity, display: ProgressDisplay
-) -> object:
+async def _work(job: Job, settings: RunCommand | GateCommand) -> object:
     if settings.dry_run:
         if isinstance(settings, GateSettings) and not settings.cancel_batches:
-            return await running.dry_gate_with(settings)
-        return await running.dry_run_with(settings)
+            return await job.dry_gate(settings)
+        return await job.dry_run(settings)
     # With no models named there is no gate to fail, so it cancels batches just as `run` does.
     if isinstance(settings, GateSettings) and has_work(settings):
-        return await running.gate_with(settings, activity, display.update)
-    return await running.run_with(settings, activity, display.update)
+        return await job.gate(settings)
+    return await job.run(settings)
 
 
 def _set_up_process() -> None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from mtbench.api.job import Job
 from mtbench.progress import Progress
 from mtbench.reports.text import plain
-from mtbench_backends.activity import Activity
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -34,13 +34,13 @@ class SayHandler(logging.Handler):
 class ResumeLine:
     """A command's last line."""
 
-    activity: Activity
+    job: Job
     usual: str  # How to resume, unless the run knows another way.
     json: bool
 
     def say(self, unfinished: str) -> None:
         """`unfinished` says how the command stands, if running it again would finish it."""
-        if how := self.activity.how_to_resume or (unfinished and self.usual):
+        if how := self.job.how_to_resume or (unfinished and self.usual):
             words, _, command = how.partition("\n")
             say(f"{unfinished} {words}".strip())
             if command:
@@ -48,19 +48,20 @@ class ResumeLine:
 
 
 class ProgressDisplay:
-    def __init__(self) -> None:
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._live: Live | None = None
         self._last_line = time.monotonic()
-        self._progress: Progress | None = None
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
-        if self._progress and (self._progress.answered or self._progress.judged):
-            say(", ".join(_counts(self._progress)))
+        if (progress := self._job.progress()) and (progress.answered or progress.judged):
+            say(", ".join(_counts(progress)))
 
-    def update(self, progress: Progress) -> None:
-        self._progress = progress
+    def update(self) -> None:
+        if not (progress := self._job.progress()):
+            return
         if sys.stderr.isatty():
             self._draw(progress)
         elif time.monotonic() - self._last_line >= LOG_LINE_SECONDS:

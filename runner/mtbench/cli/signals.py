@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from mtbench.api.job import PROGRESS_SECONDS
 from mtbench.cli.display import SAVED, ProgressDisplay, ResumeLine
 from mtbench_backends.errors import Status
 
@@ -16,7 +18,7 @@ STOP_SECONDS = 1.5
 def until_signalled(
     work: Coroutine[Any, Any, Returned], display: ProgressDisplay, resume: ResumeLine
 ) -> Returned:
-    """Run to the end, or leave promptly on Ctrl-C or SIGTERM."""
+    """Run to the end while showing progress, or leave promptly on Ctrl-C or SIGTERM."""
 
     async def main() -> Returned:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
@@ -24,7 +26,13 @@ def until_signalled(
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, signals.put_nowait, number)
         signalled = asyncio.ensure_future(signals.get())
-        await asyncio.wait([task, signalled], return_when=asyncio.FIRST_COMPLETED)
+        while not (task.done() or signalled.done()):
+            either = [task, signalled]
+            await asyncio.wait(
+                either, timeout=PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
+            with suppress(OSError):  # A terminal that is gone must not end the run.
+                display.update()
         if task.done():
             return task.result()
         task.cancel()

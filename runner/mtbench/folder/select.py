@@ -1,7 +1,7 @@
 """Which rows a label means: `LABEL`, `LABEL~1`, `--only GLOB` and `--judge`."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -29,6 +29,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench.words import natural_sort_key
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 
 Found = tuple[RunFolder, Result]  # A result, after the folder that holds it.
@@ -49,9 +50,9 @@ class GradingFilter(Struct, frozen=True):
 EVERY_GRADING = GradingFilter()
 
 
-def open_existing(path: Path, warn: Callable[[str], None], *, failures: bool = False) -> RunFolder:
+def open_existing(path: Path, activity: Activity, *, failures: bool = False) -> RunFolder:
     """With `failures`, a folder may hold nothing but those."""
-    folder = RunFolder(path, warn)
+    folder = RunFolder(path, activity)
     if not (folder.plans or (failures and benchmarks_tried(folder))):
         raise UsageError(
             f"{path} holds no results; create some with `mtbench run MODEL --out {path}`"

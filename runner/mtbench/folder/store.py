@@ -5,7 +5,6 @@ Answers and verdicts, which are nearly all of it, are read only when they are us
 
 import os
 from bisect import insort
-from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -31,6 +30,7 @@ from mtbench.folder.rows import (
     sample_in_game,
 )
 from mtbench.questions.types import Benchmark
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import CannotWrite, UsageError
 from mtbench_backends.store.files import write_whole
 from mtbench_backends.store.index import IndexedRows
@@ -118,9 +118,10 @@ class InProgress:
 
 
 class RunFolder:
-    def __init__(self, path: Path, warn: Callable[[str], None] = lambda message: None) -> None:
+    def __init__(self, path: Path, activity: Activity | None = None) -> None:
+        activity = activity or Activity()
         self.path = path
-        self.journal = Journal(path / "calls", warn)
+        self.journal = Journal(path / "calls", activity)
         self.in_progress = InProgress(path / "results")
         # Each list runs from the oldest row to the latest.
         self.plans = _Lists[Plan]()  # By label.
@@ -134,12 +135,14 @@ class RunFolder:
         self._file = Appender(path / "results")
         self._benchmarks: dict[str, Benchmark] = {}
         decoder: msgspec.json.Decoder[AnyRow] = msgspec.json.Decoder(AnyRow)
-        self._rows = IndexedRows(path / "results", decoder, warn)
+        self._rows = IndexedRows(path / "results", decoder, activity)
         self.answers = _AnswersByPlan(self._rows)
         self._verdicts = _VerdictsByGrading(self._rows)
         for row in self._rows.take(ALWAYS_READ):
             if isinstance(row, Plan) and not _is_plain(row.settings):
-                warn(f"{path / 'results'}: skipped a result of {row.label} with damaged settings")
+                activity.tell(
+                    f"{path / 'results'}: skipped a result of {row.label} with damaged settings"
+                )
             else:
                 self._merge(row)
 

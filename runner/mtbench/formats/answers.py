@@ -1,6 +1,5 @@
 """Putting a file of answers in a run folder, as if a model had just given them."""
 
-from collections.abc import Callable
 from functools import cached_property
 from itertools import product, takewhile
 from pathlib import Path
@@ -16,6 +15,7 @@ from mtbench.questions.answers import StoredAnswer, failed, read_answer
 from mtbench.questions.files import Rows, at_line, read_json_rows
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import Benchmark, Question
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply
 from mtbench_backends.errors import Refused, UsageError
 from mtbench_backends.store.jsonl import FORMAT, digest
@@ -71,7 +71,7 @@ def import_answers(
     revision: str | None = None,
     questions_named: bool = False,
     command: str = "",
-    tell: Callable[[str], None],
+    activity: Activity,
 ) -> Plan:
     """A model of `run` that is a file. `questions_named` says that the user chose the questions."""
     if not questions_named:
@@ -79,9 +79,11 @@ def import_answers(
     index = QuestionIndex(benchmark.names["questions"], benchmark.questions)
     file = read_answers(path, read_json_rows(path), index)
     if file.duplicates:
-        tell(f"{path}: {file.duplicates} repeated question(s); the last answer to each is used")
+        activity.tell(
+            f"{path}: {file.duplicates} repeated question(s); the last answer to each is used"
+        )
     if samples < file.samples:
-        tell(
+        activity.tell(
             f"{path}: only the first {samples} of each answer's choices are used; raise --samples "
             "to use more"
         )

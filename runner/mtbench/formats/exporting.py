@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +22,7 @@ from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.pool import read_questions
 from mtbench.questions.types import Benchmark, Question
+from mtbench_backends.activity import Activity
 from mtbench_backends.calls import CallRef
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
@@ -63,9 +64,7 @@ class _FileNames:
         return self._assigned[wanted, thing]
 
 
-def export(
-    folder: RunFolder, results: list[Result], to: Path, tell: Callable[[str], None]
-) -> ExportSummary:
+def export(folder: RunFolder, results: list[Result], to: Path, activity: Activity) -> ExportSummary:
     """A label may have a result for each judge."""
     by_questions = defaultdict(list)
     for result in results:
@@ -76,14 +75,14 @@ def export(
         for number, (key, group) in enumerate(by_questions.items()):
             # Each tool keeps one set of questions in a folder.
             name = places.assign("held_out" if key[0] else "other_questions", key) if number else ""
-            exports.append(_Export(folder, group, tell))
+            exports.append(_Export(folder, group, activity))
             for path, rows in exports[-1].files(to / name):
                 files[path].append(rows)
         written = _write_all(to, files)
     except OSError as error:
         raise UsageError(f"cannot write to {to}: {error.strerror}") from error
     for path in sorted(set(to.glob("model_*/**/*.jsonl")) - set(files)):
-        tell(f"{path} already existed, and is not part of this export")
+        activity.tell(f"{path} already existed, and is not part of this export")
     return ExportSummary(
         files=list(map(str, written)),
         answers=sum(each.counts.answers for each in exports),
@@ -96,11 +95,9 @@ def export(
 class _Export:
     """The files of results that share their questions."""
 
-    def __init__(
-        self, folder: RunFolder, results: list[Result], tell: Callable[[str], None]
-    ) -> None:
+    def __init__(self, folder: RunFolder, results: list[Result], activity: Activity) -> None:
         self.counts = ExportSummary()  # Complete once all its rows have been written.
-        self._folder, self._results, self._tell = folder, results, tell
+        self._folder, self._results, self._activity = folder, results, activity
         self._benchmark = folder.benchmark(results[0].plan.inputs)
         self._spec = BENCHMARKS[self._benchmark.name]
         self._models = _FileNames()
@@ -122,11 +119,11 @@ class _Export:
         for result in {result.label: result for result in self._results}.values():
             name = self._models.assign(result.label)
             if name != result.label:
-                self._tell(
+                self._activity.tell(
                     f"{result.label} is exported as {name}, since the label is used as a file name"
                 )
             if result.doubt:
-                self._tell(f"{result.label} is left out: {result.doubt}")
+                self._activity.tell(f"{result.label} is left out: {result.doubt}")
                 self.counts.left_out += len(self._benchmark.questions)
             elif result.answers:
                 yield to / self._tool.answers_path(name), self._answer_rows(result)
@@ -140,7 +137,7 @@ class _Export:
         for graded in map(self._as_played, judged.values()):
             grading = graded.grading
             if grading.mode.by_criteria or grading.mode.form.scale:
-                self._tell(
+                self._activity.tell(
                     f"The verdicts on {grading.label} are left out, since {self._tool.name} would "
                     f"take them for ratings from 1 to 10; {_ITEMS_CSV}."
                 )

@@ -1,7 +1,7 @@
 """`mtbench import`: any mix of answer and judgment files, of any tool, into a run folder."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,6 +19,7 @@ from mtbench.grading.modes import MODES
 from mtbench.questions.answers import StoredAnswer
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.types import Benchmark
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
 
@@ -73,14 +74,14 @@ def import_files(
     paths: Iterable[Path],
     settings: QuestionSettings,
     options: ImportOptions,
-    tell: Callable[[str], None],
+    activity: Activity,
 ) -> ImportSummary:
     # Every file is read before anything is written, so a bad one leaves the folder as it was.
-    everything = read_files(folder, paths, settings, options, tell)
+    everything = read_files(folder, paths, settings, options, activity)
     if not any(each.answers or each.verdicts or each.skipped for each in everything):
         raise UsageError("these files hold no answers and no judgments")
     for notice in {each.spec.notice for each in everything} - {""}:
-        tell(notice)
+        activity.tell(notice)
     parts = []
     for files in everything:
         parts.append(
@@ -91,7 +92,7 @@ def import_files(
             )
         )
         for held_out in files.sets:
-            parts.append(_Import(folder, files, held_out, options.reparse, tell).record())
+            parts.append(_Import(folder, files, held_out, options.reparse, activity).record())
     return _total(parts)
 
 
@@ -113,9 +114,9 @@ class _Import:
         files: ImportedFiles,
         held_out: bool,
         reparsed: bool,
-        tell: Callable[[str], None],
+        activity: Activity,
     ) -> None:
-        self._folder, self._files, self._tell = folder, files, tell
+        self._folder, self._files, self._activity = folder, files, activity
         self._summary = ImportSummary()
         self._benchmark, self._reparsed = files.sets[held_out], reparsed
         self._verdicts = {
@@ -163,7 +164,7 @@ class _Import:
             if not (bring_answers and answered < {each.question for each in verdicts}):
                 return plan
         elif plan:
-            self._tell(
+            self._activity.tell(
                 f"these judgments of {label} are about other answers than those in {folder.path}, "
                 f"so they are stored separately as {label}, and the folder's answers are now "
                 f"{label}~1"

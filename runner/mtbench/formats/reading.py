@@ -1,7 +1,7 @@
 """Reading all the files of an import, before anything is written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace as changed
 from functools import cached_property
 from itertools import chain
@@ -26,6 +26,7 @@ from mtbench.questions.files import read_json_rows
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.pool import read_questions
 from mtbench.questions.types import MT_BENCH
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 
 
@@ -56,16 +57,16 @@ class ImportedFiles:
         name: str,
         settings: QuestionSettings,
         options: ImportOptions,
-        tell: Callable[[str], None],
+        activity: Activity,
     ) -> None:
-        self.spec, self._settings, self._tell = BENCHMARKS[name], settings, tell
+        self.spec, self._settings, self._activity = BENCHMARKS[name], settings, activity
         self._options = options
         kinds = {False}
         if settings.questions:
             kinds = {each.held_out for each in read_questions(str(settings.questions), name)[0]}
         # By whether they are held out. The two kinds never share a result.
         self.sets = {
-            kind: load_benchmark(self.spec, None, changed(settings, held_out=kind), tell)
+            kind: load_benchmark(self.spec, None, changed(settings, held_out=kind), activity)
             for kind in sorted(kinds)
         }
         questions = [question for each in self.sets.values() for question in each.questions]
@@ -82,7 +83,7 @@ class ImportedFiles:
     def read(self, path: Path) -> None:
         rows = read_json_rows(path)
         if (first := next(rows, None)) is None:
-            self._tell(f"{path} is empty")
+            self._activity.tell(f"{path} is empty")
             return
         rows = chain([first], rows)
         if is_answer(first[1]):
@@ -113,7 +114,7 @@ class ImportedFiles:
         plans = {label: plan for label, plan in latest.items() if plan}
         known, every = self._known(folder, plans), list(self.unnamed.values())
         names = PlayerNamer(
-            self.index, known, self.judged, every, self._options.baseline, self._tell
+            self.index, known, self.judged, every, self._options.baseline, self._activity
         )
         for (path, _), unnamed in self.unnamed.items():
             games = names.with_names(path, unnamed)
@@ -182,7 +183,7 @@ class ImportedFiles:
         firsts = (game for game in games if game.sample == 0)
         if not file or all(pairing.shows(v, label, file.first_answer(v.question)) for v in firsts):
             return label
-        self._tell(
+        self._activity.tell(
             f"the opponent of {models[0]} has other answers than {label}, so it is labelled "
             f"not-{label}"
         )
@@ -199,13 +200,15 @@ class ImportedFiles:
             self.replaced_failures += failure_of(replaced) is not None
         self.verdicts[key][verdict.item] = verdict
         if (key.mode, held_out) not in self.wordings:
-            graded = for_grading(self.sets[held_out], MODES[key.mode], self._settings, self._tell)
+            graded = for_grading(
+                self.sets[held_out], MODES[key.mode], self._settings, self._activity
+            )
             self.wordings[key.mode, held_out] = PromptWording(graded, key.mode)
 
     @cached_property
     def _stock(self) -> AnswerFile | None:
         """The stock baseline's answers."""
-        path = baseline_file(self.spec, self._settings, self._tell, self.index.by_id.values())
+        path = baseline_file(self.spec, self._settings, self._activity, self.index.by_id.values())
         return read_answers(path, read_json_rows(path), self.index) if path else None
 
 
@@ -214,7 +217,7 @@ def read_files(
     paths: Iterable[Path],
     settings: QuestionSettings,
     options: ImportOptions,
-    tell: Callable[[str], None],
+    activity: Activity,
 ) -> list[ImportedFiles]:
     """An export of ours says which benchmark and questions its files are about."""
     by_root: dict[Path | None, list[Path]] = defaultdict(list)
@@ -228,14 +231,16 @@ def read_files(
             questions = questions or (None if exported.official else str(root / layout.QUESTIONS))
         if (name, questions) not in groups:
             chosen = changed(settings, questions=questions)
-            groups[name, questions] = ImportedFiles(name, chosen, options, tell)
+            groups[name, questions] = ImportedFiles(name, chosen, options, activity)
         current = groups[name, questions]
         if not questions:
             layout.refuse_other_wording(files[0], list(current.index.by_id.values()))
         for path in files:
             current.read(path)
     if options.baseline and not any(each.unnamed for each in groups.values()):
-        tell("--baseline is not used, since no judgment in these files lacks an opponent's name")
+        activity.tell(
+            "--baseline is not used, since no judgment in these files lacks an opponent's name"
+        )
     for each in groups.values():
         each.resolve_players(folder)
     return list(groups.values())

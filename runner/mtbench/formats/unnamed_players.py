@@ -19,6 +19,7 @@ from mtbench.formats.judged_answers import JudgedAnswers, answers_shown, differ
 from mtbench.formats.layout import without_whitespace
 from mtbench.formats.tool import StoredVerdict
 from mtbench.questions.files import read_json_rows
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.store.jsonl import digest
 
@@ -45,10 +46,10 @@ class PlayerNamer:
         judged: JudgedAnswers,
         unnamed: list[list[StoredVerdict]],
         baseline: str | None,
-        tell: Callable[[str], None],
+        activity: Activity,
     ) -> None:
         self._index, self._known, self._judged, self._unnamed = index, known, judged, unnamed
-        self._baseline, self._tell = baseline, tell
+        self._baseline, self._activity = baseline, activity
 
     def with_names(self, path: Path, verdicts: list[StoredVerdict]) -> list[StoredVerdict]:
         """For one file's games of one pair."""
@@ -88,13 +89,13 @@ class PlayerNamer:
         found = max(shown, key=lambda label: (shown[label] or 0, label == claimed), default="")
         if shown.get(found) and not found.startswith(_UNKNOWN):
             if self._baseline and found != self._baseline:
-                self._tell(f"{path} shows the answers of {found}, not of {self._baseline}")
+                self._activity.tell(f"{path} shows the answers of {found}, not of {self._baseline}")
             elif claimed not in ("", found):
                 self._refuse_doubt(path, generator, found, known[found].source)
             return found
         # If only games of this import disagree, `JudgedAnswers` refuses them: either may be right.
         if claimed in self._known and shown[claimed] == 0:
-            self._tell(f"{path} shows other answers than those of {claimed}")
+            self._activity.tell(f"{path} shows other answers than those of {claimed}")
         elif self._baseline:
             return self._baseline
         elif generator and not shown.get(found) and not self._has_other_generator(verdicts):
@@ -125,7 +126,7 @@ class PlayerNamer:
         label = _UNKNOWN + digest(_opponents_answers(verdicts) or str(path.resolve().parent))[:6]
         if label not in self._judged.sources:
             how = ". To name it, import into a new --out with --baseline NAME"
-            self._tell(
+            self._activity.tell(
                 f"{path} does not say who the opponent is, so it is called {label}"
                 + ("" if self._baseline else how)
             )

@@ -1,23 +1,22 @@
 """Loading a benchmark for a mode: its questions, with the prompts and references that it needs."""
 
 from collections.abc import Iterable
-from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mtbench import download
-from mtbench.download import Tell
 from mtbench.grading.mode import Mode
 from mtbench.grading.modes import MODES
 from mtbench.grading.templates import prompt_name
-from mtbench.questions import load
-from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec, Fetch
+from mtbench.questions import download, load
+from mtbench.questions.benchmarks import BENCHMARKS, BenchmarkSpec
+from mtbench.questions.download import DataFolder
 from mtbench.questions.load import QuestionSettings
 from mtbench.questions.pool import QuestionPool, read_questions
 from mtbench.questions.prompt_rules import KINDS, slots_of
 from mtbench.questions.reading import content_hash
 from mtbench.questions.types import Benchmark, Question
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 
 NO_LENGTH_CONTROL = "no length-controlled win rate, which needs the hub's df_gamed.csv"
@@ -26,13 +25,15 @@ NO_LENGTH_CONTROL = "no length-controlled win rate, which needs the hub's df_gam
 def load_pool(
     spec: BenchmarkSpec,
     settings: QuestionSettings,
-    tell: Tell,
+    activity: Activity,
     most: int | None = None,
     logged_replies: bool = False,
 ) -> QuestionPool:
-    pool = load.pool_of(spec, settings, _fetcher(settings.data_dir, tell), most, logged_replies)
+    pool = load.pool_of(
+        spec, settings, DataFolder(settings.data_dir, activity), most, logged_replies
+    )
     for notice in pool.notices:
-        tell(notice)
+        activity.tell(notice)
     return pool
 
 
@@ -40,43 +41,48 @@ def load_benchmark(
     spec: BenchmarkSpec,
     mode: Mode | None,
     settings: QuestionSettings,
-    tell: Tell,
+    activity: Activity,
     pool: QuestionPool | None = None,
 ) -> Benchmark:
     """Its questions, with the prompts and references of `mode`. None means that nobody judges.
 
     They are those of `pool`, if they have been read already.
     """
-    fetch, pool = _fetcher(settings.data_dir, tell), pool or load_pool(spec, settings, tell)
+    data, pool = (
+        DataFolder(settings.data_dir, activity),
+        pool or load_pool(spec, settings, activity),
+    )
     if mode is None and settings.questions:  # Without a judge, these need no download.
-        return load.load_questions(spec, pool, settings, fetch, KINDS)
+        return load.load_questions(spec, pool, settings, data, KINDS)
     mode = mode or MODES[spec.mode]
-    benchmark = load.load_questions(spec, pool, settings, fetch, _prompts_of(mode, settings))
-    return _ready_for_judge(benchmark, mode, settings, fetch)
+    benchmark = load.load_questions(spec, pool, settings, data, _prompts_of(mode, settings))
+    return _ready_for_judge(benchmark, mode, settings, data)
 
 
-def for_grading(stored: Benchmark, mode: Mode, settings: QuestionSettings, tell: Tell) -> Benchmark:
+def for_grading(
+    stored: Benchmark, mode: Mode, settings: QuestionSettings, activity: Activity
+) -> Benchmark:
     """The same questions, with the prompts and references of `mode`."""
-    fetch = _fetcher(settings.data_dir, tell)
-    benchmark = load.with_user_choices(stored, settings, fetch, _prompts_of(mode, settings))
-    return _ready_for_judge(benchmark, mode, settings, fetch)
+    data = DataFolder(settings.data_dir, activity)
+    benchmark = load.with_user_choices(stored, settings, data, _prompts_of(mode, settings))
+    return _ready_for_judge(benchmark, mode, settings, data)
 
 
 def baseline_file(
-    spec: BenchmarkSpec, settings: QuestionSettings, tell: Tell, asked: Iterable[Question]
+    spec: BenchmarkSpec, settings: QuestionSettings, activity: Activity, asked: Iterable[Question]
 ) -> Path | None:
     """The stock baseline's answers, if the benchmark has one and official questions are asked."""
     if not spec.baseline_answers:
         return None
-    fetch = _fetcher(settings.data_dir, tell)
+    data = DataFolder(settings.data_dir, activity)
     if settings.questions:
         own, standard = (
             {(q.id, content_hash(q)) for q in questions}
-            for questions in (asked, read_questions(fetch(spec.questions), spec.name)[0])
+            for questions in (asked, read_questions(data.fetch(spec.questions), spec.name)[0])
         )
         if not own <= standard:
             return None
-    return fetch(spec.baseline_answers)
+    return data.fetch(spec.baseline_answers)
 
 
 def refuse_ungradable(benchmark: Benchmark, mode: Mode) -> None:
@@ -108,20 +114,18 @@ def refuse_ungradable(benchmark: Benchmark, mode: Mode) -> None:
                 )
 
 
-def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, tell: Tell) -> Path:
+def fetch_benchmark(spec: BenchmarkSpec, data_dir: str | None, activity: Activity) -> Path:
     """The folder of its files, after downloading all that a run by its own rules needs."""
     settings = QuestionSettings(data_dir=data_dir)
     if spec.notice:
-        tell(spec.notice)
-    benchmark = load_benchmark(spec, None, settings, tell)
-    baseline_file(spec, settings, tell, benchmark.questions)
+        activity.tell(spec.notice)
+    benchmark = load_benchmark(spec, None, settings, activity)
+    baseline_file(spec, settings, activity, benchmark.questions)
     if spec.control == "length" and not benchmark.length_table:
-        tell(f"The Hugging Face Hub could not be reached, so there will be {NO_LENGTH_CONTROL}.")
+        activity.tell(
+            f"The Hugging Face Hub could not be reached, so there will be {NO_LENGTH_CONTROL}."
+        )
     return download.data_folder(data_dir)
-
-
-def _fetcher(data_dir: str | None, tell: Tell) -> Fetch:
-    return cache(partial(download.fetch, data_dir, tell))
 
 
 def _prompts_of(mode: Mode, settings: QuestionSettings) -> tuple[str, ...]:
@@ -131,13 +135,13 @@ def _prompts_of(mode: Mode, settings: QuestionSettings) -> tuple[str, ...]:
 
 
 def _ready_for_judge(
-    benchmark: Benchmark, mode: Mode, settings: QuestionSettings, fetch: Fetch
+    benchmark: Benchmark, mode: Mode, settings: QuestionSettings, data: DataFolder
 ) -> Benchmark:
     spec = BENCHMARKS[benchmark.name]
-    benchmark = load.with_defaults(benchmark, fetch, mode.prompt_names)
+    benchmark = load.with_defaults(benchmark, data, mode.prompt_names)
     lacking = spec.control == "length" and not benchmark.length_table
     if lacking and mode.name == spec.mode and (path := download.length_table(settings.data_dir)):
-        every, _ = read_questions(fetch(spec.questions), spec.name)
+        every, _ = read_questions(data.fetch(spec.questions), spec.name)
         table = load.read_length_table(path, [question.id for question in every])
         benchmark = replace(benchmark, length_table=table)
     return benchmark

@@ -1,8 +1,6 @@
 """The named benchmarks. Each is one row of `BENCHMARKS`: its rules, its files and their hashes."""
 
 import hashlib
-from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -45,10 +43,6 @@ class DataFile(Struct, frozen=True):
     github: GitHubFile | None = None
     wheel: WheelFile | None = None
     hub: HubFile | None = None
-
-
-# Gives the path of a verified copy of the file, after downloading it if need be.
-Fetch = Callable[[DataFile], Path]
 
 
 class BenchmarkSpec(Struct, frozen=True, kw_only=True):

@@ -14,7 +14,8 @@ from msgspec import UNSET, Meta
 from msgspec.structs import replace
 
 from mtbench.questions import prompts, references
-from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, Fetch, identify
+from mtbench.questions.benchmarks import BENCHMARKS, LENGTH_TABLE, BenchmarkSpec, identify
+from mtbench.questions.download import DataFolder
 from mtbench.questions.files import at_line, read_text
 from mtbench.questions.pool import QuestionPool, read_pool
 from mtbench.questions.prompt_rules import FIVE_WAY, PASS_FAIL, PREFERENCE
@@ -82,7 +83,7 @@ class QuestionSettings:
 def pool_of(
     spec: BenchmarkSpec,
     settings: QuestionSettings,
-    fetch: Fetch,
+    data: DataFolder,
     most: int | None = None,
     logged_replies: bool = False,
 ) -> QuestionPool:
@@ -90,7 +91,7 @@ def pool_of(
     if settings.limit is not None and settings.limit < 1:
         raise UsageError("--limit must be at least 1")
     pool = read_pool(
-        settings.questions or fetch(spec.questions),
+        settings.questions or data.fetch(spec.questions),
         spec.name,
         held_out=settings.held_out,
         most=settings.limit or most,
@@ -106,7 +107,7 @@ def load_questions(
     spec: BenchmarkSpec,
     pool: QuestionPool,
     settings: QuestionSettings,
-    fetch: Fetch,
+    data: DataFolder,
     wanted: Collection[str],
 ) -> Benchmark:
     """The questions, with any references and `wanted` prompts that are named or lie beside them."""
@@ -127,18 +128,18 @@ def load_questions(
 
     if settings.questions and path:
         if not settings.references and (file := references.find_beside(path)):
-            benchmark = _using_references(benchmark, *references.by_default(asked, file, fetch))
+            benchmark = _using_references(benchmark, *references.by_default(asked, file, data))
         if not settings.judge_prompts and (file := prompts.find_beside(path)):
             benchmark = _using_prompts(benchmark, *prompts.read_prompts(file, wanted))
-    return with_user_choices(benchmark, settings, fetch, wanted)
+    return with_user_choices(benchmark, settings, data, wanted)
 
 
 def with_user_choices(
-    benchmark: Benchmark, settings: QuestionSettings, fetch: Fetch, wanted: Collection[str]
+    benchmark: Benchmark, settings: QuestionSettings, data: DataFolder, wanted: Collection[str]
 ) -> Benchmark:
     """With the references and prompts that the user named, if any."""
     if settings.references:
-        chosen = references.by_choice(benchmark.questions, settings.references, fetch)
+        chosen = references.by_choice(benchmark.questions, settings.references, data)
         benchmark = _using_references(benchmark, *chosen)
     if settings.judge_prompts:
         own = prompts.read_prompts(Path(settings.judge_prompts), wanted, named=True)
@@ -146,13 +147,13 @@ def with_user_choices(
     return _with_names(benchmark)
 
 
-def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -> Benchmark:
+def with_defaults(benchmark: Benchmark, data: DataFolder, wanted: Collection[str]) -> Benchmark:
     """With just the `wanted` prompts, and official prompts and references where it has none."""
     questions = benchmark.questions
     if "references" not in benchmark.names:
         # Only MT-Bench has references of its own, and the other benchmarks' modes cannot ask it.
         if benchmark.name == MT_BENCH and not {FIVE_WAY, PREFERENCE, PASS_FAIL} & {*wanted}:
-            benchmark = _using_references(benchmark, *references.by_default(questions, None, fetch))
+            benchmark = _using_references(benchmark, *references.by_default(questions, None, data))
         else:
             own = any(question.references for question in questions)
             benchmark = _with_names(
@@ -161,7 +162,7 @@ def with_defaults(benchmark: Benchmark, fetch: Fetch, wanted: Collection[str]) -
     kept = {name: prompt for name, prompt in benchmark.prompts.items() if name in wanted}
     name = benchmark.names["prompts"] if kept else prompts.OURS
     if len(kept) < len(wanted):
-        stock, whose = prompts.stock_prompts(benchmark, kept, wanted, fetch)
+        stock, whose = prompts.stock_prompts(benchmark, kept, wanted, data)
         if not kept:
             name = whose
         elif name != whose and not any(prompt.form for prompt in kept.values()):

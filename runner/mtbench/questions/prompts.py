@@ -16,9 +16,9 @@ from mtbench.questions.benchmarks import (
     MULTICHALLENGE,
     MULTICHALLENGE_PROMPT,
     PROMPT_SHA256,
-    Fetch,
     identify,
 )
+from mtbench.questions.download import DataFolder
 from mtbench.questions.files import at_line, json_rows, read_text, short_name
 from mtbench.questions.prompt_rules import (
     FIVE_WAY,
@@ -99,21 +99,23 @@ def read_prompts(
 
 
 def stock_prompts(
-    benchmark: Benchmark, own: dict[str, Prompt], wanted: Collection[str], fetch: Fetch
+    benchmark: Benchmark, own: dict[str, Prompt], wanted: Collection[str], data: DataFolder
 ) -> tuple[dict[str, Prompt], str]:
     """For the `wanted` prompts that the user has not given, with what a report calls them."""
     if PASS_FAIL in wanted:
         if benchmark.name != MULTICHALLENGE.name:
             return {PASS_FAIL: _OUR_PASS_FAIL}, OURS
-        template = _string_in(fetch(MULTICHALLENGE_PROMPT), PASS_FAIL)
+        template = _string_in(data.fetch(MULTICHALLENGE_PROMPT), PASS_FAIL)
         return {PASS_FAIL: Prompt("", template.format("{answer}", "{criterion}"))}, OFFICIAL
     if FIVE_WAY in wanted:
         creative = all(question.category == "creative_writing" for question in benchmark.questions)
-        return {FIVE_WAY: _arena_prompt(fetch, creative)}, OFFICIAL
+        return {FIVE_WAY: _arena_prompt(data, creative)}, OFFICIAL
     file = ALPACA_PROMPT if PREFERENCE in wanted else MT_BENCH_PROMPTS
     # Ratings, or games, never come in two forms.
     apart = {KINDS[name][0] for name, prompt in own.items() if prompt.form}
-    return read_prompts(fetch(file), [n for n in wanted if KINDS[n][0] not in apart])[0], OFFICIAL
+    return read_prompts(data.fetch(file), [n for n in wanted if KINDS[n][0] not in apart])[
+        0
+    ], OFFICIAL
 
 
 def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
@@ -122,10 +124,10 @@ def _whole_sets(wanted: Collection[str]) -> list[set[str]]:
     return [names for names in sets if names]
 
 
-def _arena_prompt(fetch: Fetch, creative: bool) -> Prompt:
+def _arena_prompt(data: DataFolder, creative: bool) -> Prompt:
     """For creative writing the judge writes no answer of its own, so that has its own prompt."""
-    system = _string_in(fetch(ARENA_SYSTEM), "creative" if creative else "system")
-    return verified(FIVE_WAY, system, _string_in(fetch(ARENA_TEMPLATE), "template"))
+    system = _string_in(data.fetch(ARENA_SYSTEM), "creative" if creative else "system")
+    return verified(FIVE_WAY, system, _string_in(data.fetch(ARENA_TEMPLATE), "template"))
 
 
 def _string_in(path: Path, name: str) -> str:

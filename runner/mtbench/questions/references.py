@@ -10,10 +10,10 @@ from mtbench.questions.benchmarks import (
     MT_BENCH_QUESTIONS,
     MT_BENCH_REFERENCES,
     NVIDIA_REFERENCES,
-    Fetch,
     identify,
 )
 from mtbench.questions.columns import Meaning, cells_of, refuse_near_misses, sheet_rows, texts_of
+from mtbench.questions.download import DataFolder
 from mtbench.questions.files import as_id, at_line, is_json, json_rows, read_text, short_name
 from mtbench.questions.types import Question
 from mtbench_backends.errors import UsageError
@@ -45,14 +45,16 @@ def find_beside(questions: Path) -> Path | None:
     return files[0] if files else None
 
 
-def by_choice(questions: list[Question], choice: str, fetch: Fetch) -> tuple[list[Question], str]:
+def by_choice(
+    questions: list[Question], choice: str, data: DataFolder
+) -> tuple[list[Question], str]:
     """The questions with the references that the user named and no others, and their name."""
     if choice.lower() == "none" or is_model(choice):
         return attach(questions, {}), NONE
     if published := PUBLISHED.get(choice.lower()):
-        found, name = _read(fetch(published), questions, fetch)
+        found, name = _read(data.fetch(published), questions, data)
     else:
-        found, name = _read(Path(choice), questions, fetch)
+        found, name = _read(Path(choice), questions, data)
         wanting = {question.id for question in questions if not question.open_ended}
         if not found or (wanting and not wanting & found.keys()):
             raise UsageError(f"{choice} has no reference for any of these questions' ids")
@@ -60,16 +62,16 @@ def by_choice(questions: list[Question], choice: str, fetch: Fetch) -> tuple[lis
 
 
 def by_default(
-    questions: list[Question], file: Path | None, fetch: Fetch
+    questions: list[Question], file: Path | None, data: DataFolder
 ) -> tuple[list[Question], str]:
     """Each question's own references; else those of `file`, or else the official ones."""
     if file is None:
         # An official row's "reference" is a note for people, even when copied to another file.
-        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(fetch)}
+        noted = {str(row["question_id"]): row.get("reference") for row in _official_rows(data)}
         questions = [
             replace(q, references=[]) if noted.get(q.id) == q.references else q for q in questions
         ]
-    found, name = _read(file or fetch(MT_BENCH_REFERENCES), questions, fetch)
+    found, name = _read(file or data.fetch(MT_BENCH_REFERENCES), questions, data)
     filled = attach(questions, found)
     merged = [own if own.references else new for own, new in zip(questions, filled, strict=True)]
     names = [OWN] if any(question.references for question in questions) else []
@@ -88,7 +90,7 @@ def attach(questions: list[Question], references: ById) -> list[Question]:
     return attached
 
 
-def _read(path: Path, questions: list[Question], fetch: Fetch) -> tuple[ById, str]:
+def _read(path: Path, questions: list[Question], data: DataFolder) -> tuple[ById, str]:
     text = read_text(path)
     found: ById = {}
     rows = json_rows(path, text) if is_json(path, text) else sheet_rows(path, text, "reference")
@@ -108,11 +110,11 @@ def _read(path: Path, questions: list[Question], fetch: Fetch) -> tuple[ById, st
     if name is None:
         return found, short_name(path)
     # These were written for the official wording, whatever id a question has here.
-    ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(fetch)}
+    ids = {tuple(row["turns"]): str(row["question_id"]) for row in _official_rows(data)}
     alone = (q for q in questions if not q.context)  # After a history, they may ask something else.
     return {q.id: found.get(ids.get(tuple(q.turns), ""), []) for q in alone}, name
 
 
-def _official_rows(fetch: Fetch) -> list[dict[str, Any]]:
-    path = fetch(MT_BENCH_QUESTIONS)
+def _official_rows(data: DataFolder) -> list[dict[str, Any]]:
+    path = data.fetch(MT_BENCH_QUESTIONS)
     return [row for _, row in json_rows(path, read_text(path))]

@@ -7,7 +7,7 @@ keeps the stored answers. A batch records whose answers its run had.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -114,9 +114,10 @@ def _key(label: str, source: str) -> str:
     return digest([label, source])
 
 
-async def cancel_batches(settings: RunSettings, activity: Activity) -> Report:
+async def cancel_batches(settings: RunSettings, activity: Activity) -> tuple[Report, str]:
     """--cancel-batches. It needs only the run folder and the providers' keys, and calls no model.
 
+    Returns the report, and how to resume if the command also names work.
     Raises if any batch may still be running, once all the others are cancelled.
     """
     named, tables = _named(settings), ModelTables(settings)
@@ -147,22 +148,23 @@ async def cancel_batches(settings: RunSettings, activity: Activity) -> Report:
 
     report = replace(summarise([]), notices=activity.notices)
     if not has_work(settings):
-        return replace(report, complete=True, status=Status.DONE)
+        return replace(report, complete=True, status=Status.DONE), ""
     cancelled = [batch for batches in pending.values() for batch in batches]
     revisions = _revisions(cancelled, named)
-    activity.keep_how_to_resume(how_to_resume(settings, revisions, cancelled=True))
-    return replace(report, complete=False, status=Status.WORK_REMAINS, problems=[NOT_EVALUATED])
+    how = how_to_resume(settings, revisions, cancelled=True)
+    report = replace(report, problems=[NOT_EVALUATED], notices=[*report.notices, how])
+    return replace(report, complete=False, status=Status.WORK_REMAINS), how
 
 
-async def list_batches(settings: RunSettings, tell: Callable[[str], None]) -> None:
+async def list_batches(settings: RunSettings) -> None:
     """For --dry-run. It asks no provider."""
-    async with _network(settings, Activity(tell)) as network:
+    async with _network(settings, activity := Activity()) as network:
         pending = network.batches_to_cancel()
     if not pending:
-        tell(f"{settings.out} has no pending batch.")
+        activity.tell(f"{settings.out} has no pending batch.")
     for (provider, name), batches in pending.items():
         for batch in batches:
-            tell(
+            activity.tell(
                 f"Without --dry-run, this cancels a batch of {provider}:{name} with "
                 f"{len(batch.requests):,} requests ({batch.id or 'its id is unknown'})."
             )

@@ -1,6 +1,6 @@
 """--dry-run: the real pipeline, on stand-ins for the models and a throwaway view of the folder."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,14 +26,14 @@ _STORED = ("calls", "results", "revisions", "inputs")
 _GRADED_AGAIN = 16
 
 
-async def forecast_run(settings: RunSettings, tell: Callable[[str], None]) -> Forecast:
-    async with dry_run_session(settings, tell) as session:
+async def forecast_run(settings: RunSettings) -> Forecast:
+    async with dry_run_session(settings) as session:
         outcome = await session.evaluate()
     return _forecast(session, outcome)
 
 
-async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> GateForecast:
-    async with dry_run_session(settings, tell) as session:
+async def forecast_gate(settings: GateSettings) -> GateForecast:
+    async with dry_run_session(settings) as session:
         games = await play(session)
     return GateForecast(
         **asdict(_forecast(session, games.outcome)),
@@ -46,14 +46,12 @@ async def forecast_gate(settings: GateSettings, tell: Callable[[str], None]) -> 
 
 
 @asynccontextmanager
-async def dry_run_session(
-    settings: RunSettings, tell: Callable[[str], None]
-) -> AsyncIterator[Session]:
+async def dry_run_session(settings: RunSettings) -> AsyncIterator[Session]:
     refuse_file(Path(settings.out))
     with TemporaryDirectory(prefix="mtbench-dry-run-") as scratch:
         for part in _STORED:
             _link(Path(settings.out, part).absolute(), Path(scratch, part))
-        session = Session(open_run(settings, Path(scratch), Activity(tell), dry_run=True))
+        session = Session(open_run(settings, Path(scratch), Activity(), dry_run=True))
         async with session.opened():
             yield session
 
@@ -62,7 +60,7 @@ def _forecast(session: Session, outcome: Outcome) -> Forecast:
     fewest: dict[LabelledModel, int | None] = {
         each.judge: each.fewest_calls for each in outcome.judged
     }
-    models = sorted(session.factory.all_models, key=lambda each: isinstance(each, Judge))
+    models = sorted(session.all_models, key=lambda each: isinstance(each, Judge))
     return Forecast(
         [_remaining(model, fewest.get(model)) for model in models],
         described(outcome.problems),

@@ -188,7 +188,10 @@ def record_wrong_usage(kind: type[RunSettings], options: Mapping[str, Any], caus
         return value if isinstance(value, list | tuple) else [value]
 
     out, benchmarks = options.get("out", kind.out), listed(options.get("benchmark") or MT_BENCH)
-    with suppress(Error, OSError, TypeError, ValueError), RunFolder(Path(out)) as folder:
+    with (
+        suppress(Error, OSError, TypeError, ValueError),
+        RunFolder(Path(out)) as folder,
+    ):
         named, within = labels_named(folder, _under_test(kind, listed(options.get("models", ()))))
         mark_failed(folder, targets_of(folder, named + within, benchmarks), cause)
 

@@ -79,7 +79,7 @@ async def run_gate(session: Session) -> Decision:
             by_benchmark = games.rule.results(games.outcome.plans, games.gradings)
             sides = {b.plan.benchmark: ((run.folder, a), (run.folder, b)) for a, b in by_benchmark}
             decision = with_reasons(decision, sides)
-    return replace(decision, notices=run.activity.notices, spending=session.spending())
+    return replace(decision, notices=session.notices, spending=session.spending())
 
 
 async def play(session: Session) -> PlayedGames:
@@ -90,16 +90,15 @@ async def play(session: Session) -> PlayedGames:
     pools = await read_pools(run, session.benchmarks, questions_needed(settings, modes[0]))
     if not settings.judge:
         refuse_unchecked(pools)
-        participants = await session.prepare(dict.fromkeys(pools, EXPLAINED), pools)
+        participants = await session.prepare(dict.fromkeys(pools, EXPLAINED), [], pools)
         rule = _begin(session, settings, participants, pools)
         outcome = await session.answer_and_judge(participants, {})
         return PlayedGames(None, rule, outcome)
 
     refuse_small_pool(pools, settings, modes)
     judge, mode = await judge_and_mode(run, session.factory)
-    session.factory.use_judges([judge])
     pools = drawn_for(pools, settings, mode)
-    participants = await session.prepare(dict.fromkeys(pools, mode), pools)
+    participants = await session.prepare(dict.fromkeys(pools, mode), [judge], pools)
     rule = _begin(session, settings, participants, pools, judge)
 
     async def games_of(players: Participants, mode: Mode) -> PlayedGames:
@@ -138,7 +137,7 @@ def _begin(
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     answering = session.factory.answering
     record_begun(session.run, session.benchmarks, labels[1])
-    record_start(session.run, settings, session.factory.all_models)
+    record_start(session.run, settings, session.all_models)
     slow_judge = bool(judge and judge.model.deferred)
     # A judge that we serve may have to wait for the candidate's GPUs.
     shares_gpus = judge and judge.path and any(m.path for m in answering if m.label != labels[0])
@@ -173,7 +172,7 @@ def _set_up(participants: Participants, mode: Mode, rule: GateRule) -> Participa
 
 
 def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
-    return for_grading(benchmark, EXPLAINED, run.settings, run.activity.tell)
+    return for_grading(benchmark, EXPLAINED, run.settings, run.activity)
 
 
 def _decision_on(games: PlayedGames) -> Decision:

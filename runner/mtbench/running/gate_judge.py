@@ -27,7 +27,7 @@ def possible_modes(settings: RunSettings) -> list[Mode]:
 
 async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
-    named, tell = run.settings.mode, run.activity.tell
+    named, activity = run.settings.mode, run.activity
     (argument,) = run.settings.judges
     if ONE_TOKEN not in (modes := possible_modes(run.settings)):
         return await factory.judge(argument, modes), modes[0]
@@ -42,11 +42,13 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
         with suppress(UsageError, Refused):  # It cannot do without reasoning.
             terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
             if await _gives_one_token_verdicts(terse):
-                tell(f"{judge.label} is asked for no reasoning, since it then gives logprobs.")
+                activity.tell(
+                    f"{judge.label} is asked for no reasoning, since it then gives logprobs."
+                )
                 return terse, ONE_TOKEN
     if named:
         raise judge.no_logprobs(ONE_TOKEN)
-    tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
+    activity.tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
     return judge.for_modes([EXPLAINED]), EXPLAINED
 
 

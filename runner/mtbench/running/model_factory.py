@@ -17,7 +17,7 @@ from mtbench.running.context import Run
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
-from mtbench.running.models import Candidate, Judge, LabelledModel
+from mtbench.running.models import Candidate, Judge
 from mtbench.running.origin import source_of
 from mtbench.running.verdict_reader import AnyMode
 from mtbench.settings import ModelArgument, ModelTable, Role
@@ -67,14 +67,9 @@ class ModelFactory:
             candidates=self.answering,
         )
         self._run, self._settings, self._stack = run, run.settings, stack
-        self._judges: tuple[Judge, ...] = ()
-        self._revisions = Revisions(run.folder.path / "revisions", run.activity.tell)
+        self._revisions = Revisions(run.folder.path / "revisions", run.activity)
         self._registry = ModelRegistry()
         stack.callback(self._revisions.close)
-
-    @property
-    def all_models(self) -> list[LabelledModel]:
-        return [*self._judges, *self.answering]
 
     def parse(self, argument: ModelArgument) -> ModelName | Function:
         if inspect.iscoroutinefunction(argument):
@@ -91,7 +86,7 @@ class ModelFactory:
         return checkpoint and not self.tables.of(name, "candidate").small
 
     async def judges(self, modes: list[Mode]) -> list[Judge]:
-        """Make the judges that the settings name, and use them for this run."""
+        """Those that the settings name."""
         judges: list[Judge] = []
         for argument in self._settings.judges:
             judge = await self.judge(argument, modes)
@@ -100,33 +95,32 @@ class ModelFactory:
                     f"two judges are labelled {judge.label}; write each as LABEL=MODEL"
                 )
             judges.append(judge)
-        self.use_judges(judges)
         return judges
 
     async def judge(
         self, argument: ModelArgument, modes: list[Mode], effort: str | None = None
     ) -> Judge:
-        """A judge to try out before `use_judges`. `effort` holds where the user has set none."""
+        """`effort` holds where the user has set none."""
         found = await self._resolve(argument, "judge", modes, effort)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError("the judge must be one model that can be called")
         model = self._real_or_dry(one, judge=True)
         return Judge(self._run.folder.journal, model, one.label, one.table, modes, one.path)
 
-    def use_judges(self, judges: Sequence[Judge]) -> None:
-        """Comes before any other model is made, since each is given these judges' start checks."""
-        assert not self.all_models
-        self._judges = tuple(judges)
-
-    async def candidates(self, argument: ModelArgument) -> list[Candidate | AnswersFile]:
-        found = await self._resolve(argument, "candidate")
+    async def candidates(
+        self, argument: ModelArgument, judges: Sequence[Judge]
+    ) -> list[Candidate | AnswersFile]:
+        """No answer of theirs is paid for until the `judges` are known to work."""
+        found = await self._resolve(argument, "candidate", judges=judges)
         return [
-            each if isinstance(each, AnswersFile) else self._add_candidate(each) for each in found
+            each if isinstance(each, AnswersFile) else self._add_candidate(each, judges)
+            for each in found
         ]
 
     async def helper(
         self,
         argument: ModelArgument,
+        judges: Sequence[Judge],
         purpose: str,
         thinking: int | None = None,
         freshness: Freshness | None = None,
@@ -137,16 +131,18 @@ class ModelFactory:
             raise UsageError(f"{purpose} must be one model that can be called")
         if one.table.max_thinking_tokens is None:
             one = one._replace(table=replace(one.table, max_thinking_tokens=thinking))
-        return self._add_candidate(one)
+        return self._add_candidate(one, judges)
 
-    async def watch(self, names: list[ModelName]) -> AsyncIterator[Candidate]:
+    async def watch(
+        self, names: list[ModelName], judges: Sequence[Judge]
+    ) -> AsyncIterator[Candidate]:
         from mtbench_backends.serving.watch import watch
 
         if len(names) > 1 and any(name.label or name.revision for name in names):
             raise UsageError("when --watch follows several folders, they take no LABEL= or #REV")
         pool, by_source = await self._open_pool(), {name.name: name for name in names}
         tables = [(self.label_of(name), self.tables.of(name, "candidate")) for name in names]
-        for label, table in (*tables, *((judge.label, judge.table) for judge in self._judges)):
+        for label, table in (*tables, *((judge.label, judge.table) for judge in judges)):
             if table.serving_keys():  # Checked now, since the first save may be hours away.
                 await pool.check(table, label)
 
@@ -159,7 +155,7 @@ class ModelFactory:
         async for found in watch(by_source, settings, activity, settings.watch_idle, with_template):
             name = by_source[found.source]
             served = await self._served(name, found.checkpoint, "candidate", alone=False)
-            yield self._add_candidate(served)
+            yield self._add_candidate(served, judges)
 
     async def _resolve(
         self,
@@ -168,6 +164,7 @@ class ModelFactory:
         modes: Sequence[Mode] = (),
         effort: str | None = None,
         freshness: Freshness | None = None,
+        judges: Sequence[Judge] = (),
     ) -> list[_Resolved | AnswersFile]:
         name = self.parse(argument)
         label, table = self.label_of(name), self.tables.of(name, role)
@@ -184,7 +181,7 @@ class ModelFactory:
         if role == "candidate":
             freshness = freshness_of(self._run, argument)
         if table.small or table.large:
-            cascade = await self._cascade(label, table, role, freshness)
+            cascade = await self._cascade(label, table, role, freshness, judges)
             return [_Resolved(label, cascade, table, "a cascade")]
         if name.kind != "checkpoint":
             hosted = self._hosted(name, label, table, role, modes, freshness)
@@ -237,13 +234,18 @@ class ModelFactory:
         )
 
     async def _cascade(
-        self, label: str, table: ModelTable, role: Role, freshness: Freshness | None
+        self,
+        label: str,
+        table: ModelTable,
+        role: Role,
+        freshness: Freshness | None,
+        judges: Sequence[Judge],
     ) -> Model:
         if role != "candidate" or not (table.small and table.large):
             raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
         thinking = table.max_thinking_tokens
-        small = await self.helper(table.small, f"{label}'s small", thinking, freshness)
-        large = await self.helper(table.large, f"{label}'s large", thinking, freshness)
+        small = await self.helper(table.small, judges, f"{label}'s small", thinking, freshness)
+        large = await self.helper(table.large, judges, f"{label}'s large", thinking, freshness)
         return Cascade(small, large, table.thresholds)
 
     async def _served(
@@ -291,11 +293,11 @@ class ModelFactory:
             return DryRunModel(found.model, self._run.folder, found.table, judge=judge)
         return found.model
 
-    def _add_candidate(self, found: _Resolved) -> Candidate:
+    def _add_candidate(self, found: _Resolved, judges: Sequence[Judge]) -> Candidate:
         journal, model = self._run.folder.journal, self._real_or_dry(found, judge=False)
         label, _, table, source, step, path = found
         candidate = Candidate(
-            journal, model, label, table, self._judges, source=source, step=step, path=path
+            journal, model, label, table, judges, source=source, step=step, path=path
         )
         self.answering.add(candidate)
         return candidate

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from difflib import get_close_matches
 from os.path import expanduser, lexists
 from pathlib import Path
@@ -13,6 +13,7 @@ from msgspec import Struct
 from mtbench.config import model_table, setting_name
 from mtbench.questions.logged import LOGGED
 from mtbench.settings import CANDIDATES_OWN, ModelTable, Role, RunSettings
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.function import Function
 
@@ -112,13 +113,13 @@ class ModelTables:
             )
         return model_table(values | options, f"{names[0]}: ")
 
-    def refuse_misspelt(self, tell: Callable[[str], None]) -> None:
+    def refuse_misspelt(self, activity: Activity) -> None:
         """Call when every model is known. A config file may serve several commands."""
         for unused in self._settings.model.keys() - self._used:
             problem = f"[model.{_without_url(unused)}] matches no model in this command"
             if nearest := get_close_matches(unused, sorted(self._without_table), n=1, cutoff=0.85):
                 raise UsageError(f"{problem}; did you mean {_without_url(nearest[0])}?")
-            tell(problem)
+            activity.tell(problem)
 
     def _refuse_shared_key(self, table: str, name: ModelName) -> None:
         """A server and a provider may use one name, but must not see each other's key."""

@@ -1,56 +1,19 @@
 """The models of a run, each with its cache and the label that results give it."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mtbench.grading.mode import Mode
-from mtbench.settings import SUGGESTED_JUDGES, ModelTable
+from mtbench.settings import ModelTable
 from mtbench_backends.calls import Request, Usage
 from mtbench_backends.cascade import Cascade
-from mtbench_backends.errors import Error, Refused, Status, Transient, Unavailable, UsageError
+from mtbench_backends.errors import UsageError
 from mtbench_backends.model.cache import Cache
 from mtbench_backends.model.caller import Caller
 from mtbench_backends.model.contract import Model
+from mtbench_backends.model.judge_check import JudgeCheck, WrongJudge, cannot_judge, no_logprobs
 from mtbench_backends.store.journal import Journal
-
-
-class WrongJudge(Error):
-    """Unlike a failed call it ends the whole run, before more is spent."""
-
-    status = Status.WRONG_USAGE
-
-
-class JudgeCheck:
-    """Finds out once whether a judge works, and gives logprobs if a mode reads them."""
-
-    def __init__(self, model: Model, label: str, modes: Sequence[Mode]) -> None:
-        self._model, self._label = model, label
-        self._needs_logprobs = next((mode for mode in modes if mode.logprobs), None)
-        self._checking, self._checked = asyncio.Lock(), False
-        self._problem: WrongJudge | None = None
-
-    async def require(self) -> None:
-        if not self._checked:
-            async with self._checking:
-                if not self._checked:
-                    self._problem = await self._find_problem()
-                    self._checked = True
-        if self._problem:
-            raise self._problem
-
-    async def _find_problem(self) -> WrongJudge | None:
-        try:
-            # An outage or an empty account shows again at the first judgment.
-            with suppress(Transient, Unavailable, Refused):
-                await self._model.check()
-                if self._needs_logprobs and not await _gives_logprobs(self._model):
-                    return _no_logprobs(self._label, self._needs_logprobs)
-        except UsageError as error:
-            return _cannot_judge(self._label, error)
-        return None
 
 
 class LabelledModel(Caller):
@@ -96,7 +59,8 @@ class Judge(LabelledModel):
         modes: Sequence[Mode],
         path: Path | None,
     ) -> None:
-        self.start_check = JudgeCheck(model, label, modes)
+        needs_logprobs = next((mode.name for mode in modes if mode.logprobs), "")
+        self.start_check = JudgeCheck(model, label, needs_logprobs)
         self.path = path  # Of a checkpoint that we serve.
         # A judge's thinking budget is added to each attempt by its backend, and not here.
         super().__init__(journal, model, label, table, thinking_budget=0, checks=[self.start_check])
@@ -109,10 +73,10 @@ class Judge(LabelledModel):
         return self.cache.has(request)
 
     def wrong(self, error: UsageError) -> WrongJudge:
-        return _cannot_judge(self.label, error)
+        return cannot_judge(self.label, error)
 
     def no_logprobs(self, mode: Mode) -> WrongJudge:
-        return _no_logprobs(self.label, mode)
+        return no_logprobs(self.label, mode.name)
 
 
 class Candidate(LabelledModel):
@@ -139,24 +103,3 @@ class Candidate(LabelledModel):
     def runs_on_own_gpus(self) -> bool:
         """As against a provider's model, or a cascade or function that may call one."""
         return bool(self.path or (self.model.free and not isinstance(self.model, Cascade)))
-
-
-async def _gives_logprobs(model: Model) -> bool:
-    request = Request([{"role": "user", "content": "Reply with A or B."}], 0.0, 1, logprobs=5)
-    reply = await model.try_logprobs(request)
-    if isinstance(reply, bool):
-        return reply
-    # A model that begins by thinking has no verdict in its first token.
-    return bool(reply.tokens) and reply.text.lstrip()[:1] not in ("", "<")
-
-
-def _cannot_judge(label: str, error: UsageError) -> WrongJudge:
-    return WrongJudge(f"cannot judge with {label}: {error}\n{SUGGESTED_JUDGES}")
-
-
-def _no_logprobs(label: str, mode: Mode) -> WrongJudge:
-    return WrongJudge(
-        f"{label} gives no logprobs for its first token, and the {mode.name} mode reads "
-        "nothing else. Add --judge-effort none if it reasons first, or choose another judge "
-        "or --mode"
-    )

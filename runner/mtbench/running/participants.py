@@ -23,7 +23,7 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.context import JudgingSetup, Run, Tally
 from mtbench.running.model_factory import AnswersFile, ModelFactory
 from mtbench.running.model_names import ModelName
-from mtbench.running.models import Candidate
+from mtbench.running.models import Candidate, Judge
 from mtbench.running.origin import command_of
 from mtbench.running.pools import names_the_log, read_pools
 from mtbench.running.stored_baseline import MISREAD, NAME_THE_MODEL, stored_baseline
@@ -43,15 +43,16 @@ async def find_participants(
     run: Run,
     tally: Tally,
     factory: ModelFactory,
+    judges: list[Judge],
     modes: dict[str, Mode],
     pools: dict[str, QuestionPool] | None,
 ) -> Participants:
     """`modes` has the mode of each of the run's benchmarks, and `pools` any that are read."""
-    return await _ParticipantFinder(run, tally, factory, modes).run(pools)
+    return await _ParticipantFinder(run, tally, factory, judges, modes).run(pools)
 
 
 async def as_they_arrive(
-    participants: Participants, factory: ModelFactory, tally: Tally
+    participants: Participants, factory: ModelFactory, judges: list[Judge], tally: Tally
 ) -> AsyncIterator[Candidate | Plan]:
     """The known ones, and then with --watch each checkpoint that is saved."""
     for each in participants.models:
@@ -61,7 +62,7 @@ async def as_they_arrive(
     # A checkpoint that is saved again keeps its label; another cannot take it.
     paths = {e.label: e.path if isinstance(e, Candidate) else None for e in participants.models}
     entered = set(paths.values())
-    async for candidate in factory.watch(participants.watched):
+    async for candidate in factory.watch(participants.watched, judges):
         if candidate.path in entered:  # As the baseline.
             continue
         if paths.setdefault(candidate.label, candidate.path) == candidate.path:
@@ -73,10 +74,16 @@ async def as_they_arrive(
 
 class _ParticipantFinder:
     def __init__(
-        self, run: Run, tally: Tally, factory: ModelFactory, modes: dict[str, Mode]
+        self,
+        run: Run,
+        tally: Tally,
+        factory: ModelFactory,
+        judges: list[Judge],
+        modes: dict[str, Mode],
     ) -> None:
         self._run, self._tally, self._factory, self._modes = run, tally, factory, modes
-        self._settings, self._folder, self._tell = run.settings, run.folder, run.activity.tell
+        self._settings, self._folder, self._activity = run.settings, run.folder, run.activity
+        self._judges = judges
         self._known: list[Candidate | AnswersFile | Plan] = []
         self._watched: list[ModelName] = []
         self._own_baseline: Candidate | AnswersFile | None = None
@@ -88,7 +95,7 @@ class _ParticipantFinder:
             if settings.watch and isinstance(name, ModelName) and factory.is_checkpoint(name):
                 self._watched.append(name)
             else:
-                self._known += await factory.candidates(argument)
+                self._known += await factory.candidates(argument, self._judges)
         if settings.watch and not self._watched:
             raise UsageError("--watch needs a folder that a trainer saves checkpoints in")
         asked, setups = list[Benchmark](), dict[str, JudgingSetup]()
@@ -102,7 +109,7 @@ class _ParticipantFinder:
                     BENCHMARKS[benchmark],
                     judged,
                     settings,
-                    self._tell,
+                    self._activity,
                     pools[benchmark],
                     abandon_on_cancel=True,
                 )
@@ -139,7 +146,7 @@ class _ParticipantFinder:
             partly = len(self._folder.answers[plan.id]) < plan.expected
             if partly and result_of(self._folder, plan, EVERY_GRADING).stopped_answering:
                 plans.remove(plan)
-                self._tell(
+                self._activity.tell(
                     f"{plan.label} is left out, because the gate decided before it had answered "
                     "every question. Pass the model to `mtbench run` to answer the rest."
                 )
@@ -177,13 +184,13 @@ class _ParticipantFinder:
             if isinstance(plan, Plan) and plan.inputs not in benchmarks:
                 stored = self._folder.benchmark(plan.inputs)
                 benchmarks[plan.inputs] = await to_thread.run_sync(
-                    for_grading, stored, mode, settings, self._tell, abandon_on_cancel=True
+                    for_grading, stored, mode, settings, self._activity, abandon_on_cancel=True
                 )
         # A stored baseline is judged as the models that meet it are.
         for benchmark in [asked] if asked else benchmarks.values():
             refuse_ungradable(benchmark, mode)
             if not mode.by_criteria and any(q.criteria for q in benchmark.questions):
-                self._tell(
+                self._activity.tell(
                     f"The criteria of {benchmark.names['questions']} are not used in the "
                     f"{mode.name} mode. --mode pass-fail grades by them."
                 )
@@ -201,7 +208,7 @@ class _ParticipantFinder:
             return namesake
         ours = asked.questions if asked else []
         path = await to_thread.run_sync(
-            baseline_file, spec, self._settings, self._tell, ours, abandon_on_cancel=True
+            baseline_file, spec, self._settings, self._activity, ours, abandon_on_cancel=True
         )
         if path is None:
             return None
@@ -244,7 +251,7 @@ class _ParticipantFinder:
             return stored_baseline(self._folder, text, name, self._settings.held_out, asked)
         if not self._settings.models:
             raise UsageError("with no MODEL, --baseline must be a label in the run folder")
-        found = await factory.candidates(argument)
+        found = await factory.candidates(argument, self._judges)
         if len(found) != 1:
             raise UsageError(f"--baseline must be one model, and {argument} holds {len(found)}")
         self._own_baseline = found[0]
@@ -297,7 +304,7 @@ class _ParticipantFinder:
             revision=file.revision,
             questions_named=stock or bool(self._settings.questions),
             command="" if stock else command_of(self._settings),
-            tell=self._tell,
+            activity=self._activity,
         )
 
 

@@ -22,15 +22,15 @@ async def read_pools(
     run: Run, benchmarks: Iterable[str], most: int | None
 ) -> dict[str, QuestionPool]:
     """`most` is as in `read_pool`."""
-    settings, tell, pools = run.settings, run.activity.tell, {}
+    settings, activity, pools = run.settings, run.activity, {}
     logged = _plays_logged_replies(settings)
     for name in benchmarks:
         spec = BENCHMARKS[name]
         if spec.notice and name not in benchmarks_in(run.folder):
-            tell(spec.notice)
+            activity.tell(spec.notice)
         # Loading may download, and Ctrl-C must not wait for that.
         pools[name] = await to_thread.run_sync(
-            load_pool, spec, settings, tell, most, logged, abandon_on_cancel=True
+            load_pool, spec, settings, activity, most, logged, abandon_on_cancel=True
         )
     return pools
 

@@ -1,7 +1,7 @@
 """Setting a run up and closing it down, around its passes of the two loops."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from mtbench.running.early_stop import EarlyStop, early_stop_for
 from mtbench.running.failed_runs import begin_run, end_run, mark_new_labels, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
 from mtbench.running.model_factory import ModelFactory
-from mtbench.running.models import Judge, WrongJudge
+from mtbench.running.models import Judge, LabelledModel
 from mtbench.running.new_judge import judged_by_previous_judge
 from mtbench.running.origin import how_to_resume, revisions_to_add
 from mtbench.running.participants import (
@@ -38,22 +38,23 @@ from mtbench.running.participants import (
 from mtbench.running.rounds import BestRule, JudgePass, Rule
 from mtbench.running.schedule import Pairs, Schedule
 from mtbench.running.stored_baseline import with_gate_baseline
-from mtbench.settings import SUGGESTED_JUDGES, GateSettings, RunSettings
+from mtbench.settings import GateSettings, RunSettings
 from mtbench.statistics.history import gate_entry
 from mtbench.statistics.summary import overview
 from mtbench.statistics.types import Report, Spending
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import NOTHING
 from mtbench_backends.errors import CALL_ERRORS, Changed, Error, UsageError
+from mtbench_backends.model.judge_check import WrongJudge
+from mtbench_backends.settings import SUGGESTED_JUDGES
 
-PROGRESS_SECONDS = 0.25
 _CONFIRM_SECONDS = 0.6  # After Ctrl-C.
 _MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
 
 
 def open_run(settings: RunSettings, out: Path, activity: Activity, *, dry_run: bool = False) -> Run:
     refuse_file(out)
-    folder = RunFolder(out, activity.tell)
+    folder = RunFolder(out, activity)
     if isinstance(settings, GateSettings):
         settings = with_gate_baseline(settings, folder)
     return Run(settings, folder, activity, dry_run)
@@ -67,15 +68,27 @@ def refuse_file(out: Path) -> None:
 class Session:
     """Use it within `opened()`."""
 
-    def __init__(self, run: Run, on_progress: Callable[[Progress], None] | None = None) -> None:
+    def __init__(self, run: Run) -> None:
         self.run, settings = run, run.settings
         stored = () if settings.models else _stored_benchmarks(run.folder, settings)
         self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
-        self._on_progress, self._stack = on_progress, AsyncExitStack()
+        self.how_to_resume = ""  # Once it has ended, if the same command would not do.
+        self._stack, self._judges = AsyncExitStack(), list[Judge]()
         self.factory = ModelFactory(run, self._stack)
         # These two are for progress, and for recording a run that ends with an exception.
         self._tally = Tally(run.activity)
         self._passes: list[Evaluation] = []
+
+    @property
+    def all_models(self) -> list[LabelledModel]:
+        return [*self._judges, *self.factory.answering]
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self.run.activity.notices, *filter(None, [self.how_to_resume])]
+
+    def progress(self) -> Progress:
+        return self._tally.progress(cached=sum(each.cached.calls for each in self.all_models))
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -83,7 +96,7 @@ class Session:
             with collecting_seldom(), self.run.folder:
                 async with self._recording_failure(), self._stack as stack:
                     await stack.enter_async_context(self.factory.network)
-                    await stack.enter_async_context(self._reporting())
+                    await stack.enter_async_context(self._noting_how_to_resume())
                     try:
                         yield
                     except asyncio.CancelledError:
@@ -108,7 +121,7 @@ class Session:
         run, best = self.run, self.run.settings.best
         modes = {name: _mode_for(name, run.settings) for name in self.benchmarks}
         judges = await self.factory.judges(list(modes.values()))
-        participants = await self.prepare(modes)
+        participants = await self.prepare(modes, judges)
         if not judges and not any(
             q.checks for each in participants.benchmarks for q in each.questions
         ):
@@ -119,18 +132,22 @@ class Session:
         }
 
     async def prepare(
-        self, modes: dict[str, Mode], pools: dict[str, QuestionPool] | None = None
+        self,
+        modes: dict[str, Mode],
+        judges: list[Judge],
+        pools: dict[str, QuestionPool] | None = None,
     ) -> Participants:
         """The models under test, with all that their judges will need.
 
         `pools` has the questions, if they have been read already.
         """
-        run, factory = self.run, self.factory
-        found = await find_participants(run, self._tally, factory, modes, pools)
+        run, factory, self._judges = self.run, self.factory, judges
+        found = await find_participants(run, self._tally, factory, judges, modes, pools)
         argument = reference_model(run.settings) if run.settings.judge else None
-        writer = await factory.helper(argument, "--references") if argument else None
-        factory.tables.refuse_misspelt(run.activity.tell)
-        keep_submitted_answers(run.folder, self.factory.network.batches, self.factory.answering)
+        writer = await factory.helper(argument, judges, "--references") if argument else None
+        factory.tables.refuse_misspelt(run.activity)
+        if batches := factory.network.batches:  # Only with --batch, now or in an earlier run.
+            keep_submitted_answers(run.folder, batches, factory.answering)
         if not isinstance(run.settings, GateSettings):  # A gate run records its own failures.
             labels = [each.label for each in found.models if not isinstance(each, Plan)]
             mark_new_labels(run, labels, list(modes))
@@ -193,7 +210,7 @@ class Session:
             pairs,
             all_at_once=all_at_once,
             early_stop=early_stop,
-            later_judge=judge is not self.factory.all_models[0],
+            later_judge=judge is not self._judges[0],
         )
 
     async def _one_pass(
@@ -201,12 +218,13 @@ class Session:
     ) -> Outcome:
         evaluation = Evaluation(self.run, self._tally, participants.benchmarks, schedules, stop)
         self._passes.append(evaluation)
-        return await evaluation.run(as_they_arrive(participants, self.factory, self._tally))
+        arriving = as_they_arrive(participants, self.factory, self._judges, self._tally)
+        return await evaluation.run(arriving)
 
     def report(self, outcome: Outcome) -> Report:
         """Only what this command asked for, and the gate's failures that stand against it."""
         run, problems = self.run, outcome.problems
-        order = {each.label: place for place, each in enumerate(self.factory.all_models)}
+        order = {each.label: place for place, each in enumerate(self.all_models)}
         latest = {(plan.benchmark, plan.label): plan for plan in outcome.plans}
         plans = sorted(
             latest.values(),
@@ -217,9 +235,7 @@ class Session:
         results = standing.with_outcomes([result_of(run.folder, plan, ours) for plan in plans])
         judged = by_judge(run.folder, results, ours)
         judged = {
-            each.label: judged[each.label]
-            for each in self.factory.all_models
-            if each.label in judged
+            each.label: judged[each.label] for each in self.all_models if each.label in judged
         }
         planless = {each.label for each in self.factory.answering} - {p.label for p in plans}
         failed = {label: str(error) for label, error in problems.items() if label in planless}
@@ -235,14 +251,14 @@ class Session:
             complete=report.complete and not problems,
             status=min((error.status for error in problems.values()), default=report.status),
             problems=described(problems),
-            notices=run.activity.notices,
+            notices=self.notices,
             spending=self.spending(),
         )
 
     def spending(self) -> dict[str, Spending]:
         """By label, which a candidate and the judge may share."""
         spending: dict[str, Spending] = {}
-        for each in self.factory.all_models:
+        for each in self.all_models:
             was = spending.get(each.label, Spending(NOTHING, NOTHING))
             overhead = replace(each.model.overhead, calls=0, seconds=0.0)
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
@@ -263,43 +279,26 @@ class Session:
         end_run(self.run, targets, plans(), self._tally.problems)
 
     @asynccontextmanager
-    async def _reporting(self) -> AsyncIterator[None]:
-        """Progress while the run lasts, and how to resume it if it leaves work undone."""
-        showing, ended = asyncio.create_task(self._keep_showing_progress()), False
+    async def _noting_how_to_resume(self) -> AsyncIterator[None]:
+        """A server that cannot show its weights would otherwise be asked everything again."""
+        ended = False
         try:
             yield
             ended = True
         finally:
-            showing.cancel()
-            if not ended or self._tally.problems or self._tally.progress().failed:
-                self._keep_how_to_resume()
-            self._show_progress()
+            unfinished = not ended or self._tally.problems or self.progress().failed
+            revisions = revisions_to_add(
+                [(c.label, c.source, c.model.resume_revision) for c in self.factory.answering]
+            )
+            if unfinished and revisions and not self.run.dry_run:
+                self.how_to_resume = how_to_resume(self.run.settings, revisions)
 
     async def _confirm_before_stopping(self) -> None:
         """On Ctrl-C. Replies that no probe has followed would have to be checked on resuming."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFIRM_SECONDS):
-                confirming = (each.model.confirm() for each in self.factory.all_models)
+                confirming = (each.model.confirm() for each in self.all_models)
                 await asyncio.gather(*confirming, return_exceptions=True)
-
-    def _keep_how_to_resume(self) -> None:
-        """A server that cannot show its weights would otherwise be asked everything again."""
-        answering = self.factory.answering
-        revisions = revisions_to_add(
-            [(c.label, c.source, c.model.resume_revision) for c in answering]
-        )
-        if revisions and not self.run.dry_run:
-            self.run.activity.keep_how_to_resume(how_to_resume(self.run.settings, revisions))
-
-    async def _keep_showing_progress(self) -> None:
-        while self._on_progress:
-            await asyncio.sleep(PROGRESS_SECONDS)
-            self._show_progress()
-
-    def _show_progress(self) -> None:
-        if self._on_progress:
-            cached = sum(each.cached.calls for each in self.factory.all_models)
-            self._on_progress(self._tally.progress(cached))
 
 
 def _stored_benchmarks(folder: RunFolder, settings: RunSettings) -> list[str]:

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from transformers import EarlyStoppingCallback, Trainer
 from transformers.trainer_utils import rotate_checkpoints
 
-from mtbench.api.shared import log
 from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.checks import check_answer
 from mtbench.questions.types import MT_BENCH, Benchmark
 from mtbench.settings import RunSettings
 from mtbench.trainer.scoring import PROTOCOL, prefix_of
+from mtbench_backends.activity import log
 from mtbench_backends.errors import UsageError
 
 # With the underscore, `push_to_hub` leaves them out.

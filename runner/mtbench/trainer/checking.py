@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from mtbench.api.shared import log, tell
 from mtbench.grading.modes import MODES
 from mtbench.questions.load import reference_model
 from mtbench.questions.types import Benchmark
@@ -18,7 +17,7 @@ from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.session import Session, open_run
 from mtbench.settings import ModelTable, RunSettings
-from mtbench_backends.activity import Activity
+from mtbench_backends.activity import Activity, log
 from mtbench_backends.calls import Request
 from mtbench_backends.errors import Error, UsageError
 from mtbench_backends.model.function import Function
@@ -60,7 +59,7 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
         await _check_judges(settings)
     async with (
         _warning_of_outage("the options", seconds),
-        dry_run_session(settings, tell) as session,
+        dry_run_session(settings) as session,
     ):
         participants, rules = await session.set_up()
         asked = participants.benchmarks
@@ -68,7 +67,7 @@ async def check_before_training(settings: RunSettings, seconds: float | None) ->
         raise_worst((await session.answer_and_judge(participants, rules)).problems)
     async with (
         _warning_of_outage("the options", seconds),
-        Network(activity := Activity(tell)) as network,
+        Network(activity := Activity()) as network,
         Pool(settings, network, activity, Path(settings.out, "logs")) as pool,
     ):
         for label, table in tables.items():
@@ -91,7 +90,7 @@ async def _warning_of_outage(checked: str, seconds: float) -> AsyncIterator[None
 
 async def _check_judges(settings: RunSettings) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        session = Session(open_run(settings, Path(folder), Activity(tell)))
+        session = Session(open_run(settings, Path(folder), Activity()))
         async with session.opened():
             factory = session.factory
             judges = await factory.judges([MODES["single"]])
@@ -105,7 +104,7 @@ async def _check_judges(settings: RunSettings) -> None:
 
 async def _others_at_providers(factory: ModelFactory, settings: RunSettings) -> list[Candidate]:
     return [
-        await factory.helper(written, "a baseline or a model that writes references")
+        await factory.helper(written, [], "a baseline or a model that writes references")
         for written in filter(None, (settings.baseline, reference_model(settings)))
         if isinstance(name := factory.parse(written), ModelName) and name.kind == "provider"
     ]

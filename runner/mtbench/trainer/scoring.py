@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from mtbench.api.running import run_async
-from mtbench.api.shared import log
 from mtbench.reports.sentences import causes_of
 from mtbench.reports.trackers import metrics_of
 from mtbench.reports.view import reports_in
 from mtbench.running.model_names import largest_tensor_parallel
 from mtbench.settings import RunSettings
 from mtbench.statistics.types import Report
+from mtbench_backends.activity import log
 from mtbench_backends.errors import Error, Status
 from mtbench_backends.serving.gpus import gpus_to_share, waiting_for_memory_release
 from mtbench_backends.store.jsonl import digest

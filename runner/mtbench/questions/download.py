@@ -16,6 +16,7 @@ from mtbench.questions.benchmarks import (
     downloaded_with,
     identify,
 )
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.store.files import read_at_most, write_whole
 
@@ -26,7 +27,6 @@ _EARLIER_RELEASE = (
     "release, add --questions CLONE/data/benchmark_questions.jsonl"
 )
 
-Tell = Callable[[str], None]
 _Contents = Iterator[tuple[DataFile, bytes]]
 # Its name for messages, the function that downloads from it, and the files that it has.
 _Source = tuple[str, Callable[[list[DataFile]], _Contents], list[DataFile]]
@@ -37,8 +37,21 @@ def data_folder(data_dir: str | None) -> Path:
     return Path(named).expanduser() if named else _cache_folder()
 
 
-def fetch(data_dir: str | None, tell: Tell, file: DataFile) -> Path:
-    """The path of a verified copy of the file, after downloading it if need be."""
+class DataFolder:
+    """The benchmarks' own files, in `data_dir` or else in the default place."""
+
+    def __init__(self, data_dir: str | None, activity: Activity) -> None:
+        self._data_dir, self._activity = data_dir, activity
+        self._verified: dict[DataFile, Path] = {}
+
+    def fetch(self, file: DataFile) -> Path:
+        """The path of a verified copy of the file, after downloading it if need be."""
+        if file not in self._verified:
+            self._verified[file] = _fetch(self._data_dir, self._activity, file)
+        return self._verified[file]
+
+
+def _fetch(data_dir: str | None, activity: Activity, file: DataFile) -> Path:
     folder = data_folder(data_dir)
     try:
         if found := _find(folder, file):
@@ -46,7 +59,7 @@ def fetch(data_dir: str | None, tell: Tell, file: DataFile) -> Path:
         if folder != _cache_folder():
             _refuse_edited(folder, file)
             if _is_read_only(folder):  # Such as a team's shared copy, which may lack a file.
-                return fetch(str(_cache_folder()), tell, file)
+                return _fetch(str(_cache_folder()), activity, file)
         # Related files are downloaded too, unless that would overwrite something.
         wanted = [
             each
@@ -54,7 +67,7 @@ def fetch(data_dir: str | None, tell: Tell, file: DataFile) -> Path:
             if each == file or not ((folder / each.name).exists() or _find(folder, each))
         ]
         folder.mkdir(parents=True, exist_ok=True)
-        tell(f"Downloading {', '.join(each.name for each in wanted)} to {folder}")
+        activity.tell(f"Downloading {', '.join(each.name for each in wanted)} to {folder}")
         for each, content in _download(file, wanted).items():
             write_whole(folder / each.name, [content])
     except OSError as error:
