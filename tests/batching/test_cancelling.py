@@ -112,7 +112,7 @@ def given_up(lab):
     left_running(lab)
     with Simulator(provider=lab.judge.provider, key=KEY).running() as other:
         done = lab.run(lab.model(), "--cancel-batches", env=other.environment)
-        assert done.status == 3 and "given up" in done.err
+        assert done.status == 3 and "was abandoned" in done.err
         again = cancel(lab, env=other.environment)
         assert again.status == 0 and "does not know the batch" in again.err
     assert states(lab.judge) == ["in_progress"]

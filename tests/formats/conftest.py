@@ -7,6 +7,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.formats.importing import import_files
 from mtbench.formats.reading import ImportOptions
 from mtbench.questions import benchmarks, download
+from mtbench_backends.activity import Activity
 from tests.formats.files import ASKED, arena_answers, outputs
 from tests.questions.conftest import (  # noqa: F401
     ALPACA,
@@ -32,7 +33,7 @@ def imported(tmp_path, request):
             settings["data_dir"] = request.getfixturevalue("standard")
         chosen = settings_of(**{"limit": 4} | settings)
         with RunFolder(tmp_path / out) as folder:
-            summary = import_files(folder, paths, chosen, options, print)
+            summary = import_files(folder, paths, chosen, options, Activity())
         results = select(RunFolder(tmp_path / out), benchmark=options.benchmark)
         return summary, {result.label: result for result in results}
 

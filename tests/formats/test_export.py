@@ -6,6 +6,7 @@ from mtbench.folder.records import add_mark
 from mtbench.folder.select import select
 from mtbench.folder.store import RunFolder
 from mtbench.formats.exporting import export
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from tests.formats.files import answers, pairs, score, singles, winners
 
@@ -14,7 +15,7 @@ from tests.formats.files import answers, pairs, score, singles, winners
 def exported(tmp_path):
     def exported(to=tmp_path / "export"):
         folder = RunFolder(tmp_path / "run")
-        return export(folder, select(folder), to, print)
+        return export(folder, select(folder), to, Activity())
 
     return exported
 

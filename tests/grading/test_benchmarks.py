@@ -16,6 +16,7 @@ from benchmarks.simulator import Simulator
 from mtbench.grading.loading import baseline_file
 from mtbench.questions import benchmarks, download
 from mtbench.questions.benchmarks import BENCHMARKS
+from mtbench_backends.activity import Activity
 from tests.lab import Lab, reply
 from tests.questions.conftest import ARENA_2, load, settings_of
 
@@ -262,4 +263,4 @@ def test_the_stock_baseline_serves_only_official_questions(real_files, write):
         rows[0]["prompt"] += ending
         settings = settings_of(questions=write("some.jsonl", rows), data_dir=real_files)
         asked = load(settings.questions, rules.name, data_dir=real_files).questions
-        assert bool(baseline_file(rules, settings, pytest.fail, asked)) == served
+        assert bool(baseline_file(rules, settings, Activity(), asked)) == served

@@ -89,17 +89,18 @@ def mt_bench_files(standard):
 def test_jobs_download_side_by_side_and_only_once(standard, tmp_path, monkeypatch):
     monkeypatch.setenv("MTBENCH_DATA_DIR", str(tmp_path / "data"))
     with ThreadPoolExecutor() as jobs:
-        (folder,) = set(jobs.map(fetch, [None] * 2, [print] * 2))
+        (folder,) = set(jobs.map(fetch, [None] * 2, [Activity()] * 2))
     assert contents(folder) == mt_bench_files(standard)
-    assert fetch(None, pytest.fail) == tmp_path / "data"
+    assert fetch(None, activity := Activity()) == tmp_path / "data"
+    assert not activity.notices
 
 
 def test_no_wheel_is_asked_for_while_the_official_source_serves(wheel, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_LOG", str(log := tmp_path / "pip.log"))
-    fetch(str(tmp_path / "first"), print)
+    fetch(str(tmp_path / "first"), Activity())
     assert not log.exists()
     shutil.rmtree(tmp_path / "github")
-    fetch(str(tmp_path / "second"), print)
+    fetch(str(tmp_path / "second"), Activity())
     assert wheel.name in log.read_text()
     assert contents(tmp_path / "second") == contents(tmp_path / "first")
 
@@ -109,13 +110,13 @@ def test_a_wheel_that_is_not_the_known_one_is_refused(wheel, tmp_path):
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.writestr("more.py", "")
     with pytest.raises(Unavailable, match=r"GitHub \(.*404.*the wheel has the wrong SHA-256"):
-        fetch(str(tmp_path / "data"), print)
+        fetch(str(tmp_path / "data"), Activity())
 
 
 def test_one_download_from_github_brings_all_of_arena_hard(tmp_path):
-    told = []
-    folder = fetch_benchmark(BENCHMARKS["arena-hard-v0.1"], str(tmp_path / "data"), told.append)
-    assert (contents(folder).keys(), len(told)) == ({file.name for file in ARENA}, 1)
+    activity = Activity()
+    folder = fetch_benchmark(BENCHMARKS["arena-hard-v0.1"], str(tmp_path / "data"), activity)
+    assert (contents(folder).keys(), len(activity.notices)) == ({file.name for file in ARENA}, 1)
     prompt = load(benchmark="arena-hard-v0.1", data_dir=folder).prompts["five-way"]
     assert prompt.system == SYSTEM
     assert prompt.template == "{question}\n{answer_a}\n{answer_b}"
@@ -134,7 +135,8 @@ def test_one_download_from_github_brings_all_of_arena_hard(tmp_path):
 )
 def test_a_clone_serves_as_it_is(clones, benchmark, repository, inside):
     folder = clones[repository] / inside
-    assert fetch_benchmark(BENCHMARKS[benchmark], str(folder), pytest.fail) == folder
+    assert fetch_benchmark(BENCHMARKS[benchmark], str(folder), activity := Activity()) == folder
+    assert not activity.notices
 
 
 def test_what_a_read_only_folder_lacks_goes_to_the_cache(standard, tmp_path):
@@ -155,13 +157,13 @@ def test_nothing_unverified_is_kept(clones, tmp_path):
     served = clones["lm-sys/FastChat"] / "fastchat/llm_judge/data" / QUESTIONS
     served.write_text("<html>Sign in to this network</html>")
     with pytest.raises(Unavailable, match=r"wrong SHA-256.*mtbench fetch --data-dir"):
-        fetch(str(tmp_path / "data"), print)
+        fetch(str(tmp_path / "data"), Activity())
     assert contents(tmp_path / "data") == {}
 
 
 def test_a_damaged_file_in_the_cache_is_downloaded_again(standard, write):
     damaged = write(f"cache/{PROMPTS}", "half")
-    fetch(None, print)
+    fetch(None, Activity())
     assert damaged.read_bytes() == (standard / PROMPTS).read_bytes()
 
 
@@ -169,7 +171,7 @@ def test_a_users_edited_file_is_neither_used_nor_replaced(standard):
     (standard / QUESTIONS).write_text("mine")
     for folder in (standard, standard / "mt_bench"):
         with pytest.raises(UsageError, match="differs from the benchmark's own file"):
-            fetch(str(folder), print)
+            fetch(str(folder), Activity())
     assert (standard / QUESTIONS).read_text() == "mine"
 
 

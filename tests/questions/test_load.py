@@ -10,12 +10,13 @@ from mtbench.questions.load import (
     reference_model,
     with_references,
 )
+from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
 from tests.questions.conftest import load, settings_of
 
 
 def regrade(stored, mode="single", **settings):
-    return for_grading(stored, MODES[mode], settings_of(**settings), pytest.fail)
+    return for_grading(stored, MODES[mode], settings_of(**settings), Activity())
 
 
 def references(benchmark):
