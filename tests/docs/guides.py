@@ -13,6 +13,7 @@ after one is its output. A comment before the command may set these, as in
 """
 
 import argparse
+import math
 import os
 import re
 import shlex
@@ -38,12 +39,14 @@ STEP = re.compile(
 )
 # Without a terminal, a slow run prints this line now and then. Only the last is always there.
 EARLIER_PROGRESS = re.compile(r"^answered \d+/.*\n(?=(?s:.*)^answered \d+/)", re.MULTILINE)
-# Dates, timings, and the last digits of a dry run's estimate of millions of tokens.
-VARIES = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d)?|\d+% of GPU time|(?<=\d,\d)\d\d,\d{3}")
+TIMES = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d)?|\d+% of GPU time")
+# Dollars and tokens move a little with the order in which replies arrive, which decides the items
+# that are graded again to check the judge, and those that a dry run estimates from.
+AMOUNT = re.compile(r"((?<=\$)\d+\.\d+|\d[\d,]+,\d{3})")
 
 
 def replayed(name, folder):
-    """The page, with today's output in each block that differs by more than dates and timings."""
+    """The page, with today's output in each block that differs by more than chance."""
     with scene_of(name, folder) as scene:
         return STEP.sub(lambda step: _replayed(step, scene), PAGES[name].read_text())
 
@@ -59,7 +62,7 @@ def _replayed(step, scene):
     if step["output"] is None:
         return step[0]
     output = excerpt(output, settings["show"]) if "show" in settings else output
-    if _stable(output) == _stable(step["output"]):
+    if _alike(output, step["output"]):
         return step[0]
     return f"{step.string[step.start() : step.start('output')]}{output}```\n"
 
@@ -114,8 +117,12 @@ def excerpt(output, parts):
     return "\n".join([*kept, *["..."] * any(rest)]) + "\n"
 
 
-def _stable(output):
-    return VARIES.sub("", output)
+def _alike(*outputs):
+    first, second = (AMOUNT.split(TIMES.sub("", output)) for output in outputs)
+    return first[::2] == second[::2] and all(
+        math.isclose(*(float(text.replace(",", "")) for text in pair), rel_tol=0.02, abs_tol=0.011)
+        for pair in zip(first[1::2], second[1::2], strict=True)
+    )
 
 
 def hold(name, folder, port):

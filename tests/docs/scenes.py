@@ -140,6 +140,6 @@ SCENES = {
 @contextmanager
 def scene_of(name, folder, port=0):
     with ExitStack() as stack:
-        scene = Scene(folder.absolute(), stack, port)
+        scene = Scene(folder.resolve(), stack, port)
         SCENES[name](scene)
         yield scene

@@ -1,5 +1,7 @@
 """The commands of the guides and the README exit and print as their pages say."""
 
+from difflib import unified_diff
+
 import pytest
 
 from tests.docs.guides import PAGES, replayed
@@ -13,4 +15,7 @@ def test_a_page_shows_what_its_commands_print(name, tmp_path):
         today = replayed(name, tmp_path)
     except MissingData as error:
         pytest.skip(str(error))
-    assert PAGES[name].read_text() == today, "run `python -m tests.docs.guides`"
+    changes = "".join(
+        unified_diff(PAGES[name].read_text().splitlines(True), today.splitlines(True))
+    )
+    assert not changes, f"run `python -m tests.docs.guides`, and reread the page:\n{changes}"
