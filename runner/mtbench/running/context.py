@@ -1,6 +1,7 @@
 """What both loops of a run share."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -44,10 +45,11 @@ class Tally:
     """One pass's counts, and the models that it has given up."""
 
     def __init__(
-        self, activity: Activity, problems: Problems | None = None, counts: Progress | None = None
+        self, activity: Activity, problems: Problems | None = None, start: Progress | None = None
     ) -> None:
         self._activity, self._problems = activity, dict(problems or {})
-        self._counts = counts or Progress()
+        self._start = start or Progress()
+        self._added = Counter[str]()  # By the fields of `Progress`.
 
     @property
     def problems(self) -> Problems:
@@ -60,12 +62,13 @@ class Tally:
             for label, error in self._problems.items()
             if not (label in judges and isinstance(error, Changed))
         }
-        counts = replace(self._counts, failed=0, judged=0, judgments_expected=0)
-        return Tally(self._activity, problems, counts)
+        start = replace(self.progress(), failed=0, judged=0, judgments_expected=0)
+        return Tally(self._activity, problems, start)
 
     def progress(self, cached: int = 0) -> Progress:
         retrying, waiting = self._activity.retrying, self._activity.longest_wait()
-        return replace(self._counts, cached=cached, retrying=retrying, waiting=waiting)
+        counts = {name: getattr(self._start, name) + n for name, n in self._added.items()}
+        return replace(self._start, **counts, cached=cached, retrying=retrying, waiting=waiting)
 
     def expect(self, *, answers: int = 0, judgments: int = 0) -> None:
         self._add(answers_expected=answers, judgments_expected=judgments)
@@ -74,8 +77,8 @@ class Tally:
         self._add(answered=answered, judged=judged, failed=failed)
 
     def _add(self, **more: int) -> None:
-        sums = {name: getattr(self._counts, name) + n for name, n in more.items() if n}
-        self._counts = replace(self._counts, **sums)
+        for name, n in more.items():
+            self._added[name] += n
 
     def count_failed_call(
         self, label: str, error: Error, items: int = 1

@@ -25,6 +25,9 @@ from mtbench.running.schedule import Schedule
 
 # A plan goes ahead of all answers, so that its judge knows early how much is to come.
 _AT_ONCE = -1
+# Each loop lets its new tasks run after so many. Against a fast server they then end before
+# the next ones begin, so that a few connections serve in place of a thousand.
+_TASKS_AT_A_TIME = 4
 Questions = AsyncIterator[tuple[Plan, Question]]
 
 
@@ -64,7 +67,7 @@ class Evaluation:
         self.plans: list[Plan] = []  # Those that have begun so far.
         self._run, self._tally, self._asked, self._early_stop = run, tally, asked, early_stop
         self._queues = {schedule: asyncio.PriorityQueue[Queued]() for schedule in schedules}
-        self._arrivals = count()
+        self._arrivals, self._items_begun = count(), count(1)
         self._answering: list[asyncio.Task[None]] = []  # A task for each model so far.
         # Models that share a server enter it one after another, so they also finish in order.
         self._entry_locks: dict[asyncio.Semaphore, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -103,7 +106,7 @@ class Evaluation:
         self, model: Candidate, questions: Questions, priority: int, stop: EarlyStop | None = None
     ) -> None:
         """The first loop: all questions at once, and each one's turns in order."""
-        folder, tally, slots = self._run.folder, self._tally, model.model.slots
+        folder, tally, slots, begun = self._run.folder, self._tally, model.model.slots, count(1)
 
         async def converse(plan: Plan, question: Question, sample: int) -> None:
             try:
@@ -119,6 +122,7 @@ class Evaluation:
                 for sample in range(plan.samples):
                     await slots.acquire()
                     conversations.create_task(converse(plan, question, sample))
+                    await _let_tasks_run(next(begun))
 
     async def _ask_until_decided(
         self, model: Candidate, plans: list[Plan], priority: int, stop: EarlyStop
@@ -198,6 +202,7 @@ class Evaluation:
         for item in items:
             await judge.model.slots.acquire()
             tasks.create_task(grade(item))
+            await _let_tasks_run(next(self._items_begun), 2)
 
     def _put_stored(self, plan: Plan, priority: int) -> None:
         self.plans.append(plan)
@@ -208,3 +213,9 @@ class Evaluation:
     def _put(self, priority: float, plan: Plan | None = None, answer: Answer | None = None) -> None:
         for queue in self._queues.values():
             queue.put_nowait(Queued(priority, next(self._arrivals), plan, answer))
+
+
+async def _let_tasks_run(begun: int, turns: int = 1) -> None:
+    """The judge gets an item for each turn of a conversation, so it must begin more at a time."""
+    if not begun % (_TASKS_AT_A_TIME * turns):
+        await asyncio.sleep(0)
