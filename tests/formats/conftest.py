@@ -23,8 +23,9 @@ from tests.questions.conftest import (  # noqa: F401
 
 
 @pytest.fixture
-def imported(tmp_path, request):
+def imported(tmp_path, request, caplog):
     """Import as one command would, and return its summary and the folder's results by label."""
+    caplog.set_level("INFO", "mtbench")
 
     def imported(*paths, out="run", **settings):
         names = settings.keys() & ImportOptions.__struct_fields__

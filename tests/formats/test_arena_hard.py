@@ -127,10 +127,10 @@ def test_other_text_in_the_prompts_is_not_the_opponents(others, write, imported,
     assert opponent(imported(*files, benchmark=V1)[1]["m"]).startswith("unknown-")
 
 
-def test_the_prompts_outweigh_a_wrong_name(others, write, imported, capsys):
+def test_the_prompts_outweigh_a_wrong_name(others, write, imported, caplog):
     _, results = imported(write("j.jsonl", judgments(2024)), benchmark=V1, baseline="mine")
     assert opponent(results["m"]) == BASELINE
-    assert f"shows the answers of {BASELINE}, not of mine" in capsys.readouterr().out
+    assert f"shows the answers of {BASELINE}, not of mine" in caplog.text
 
 
 def test_each_folder_has_an_unknown_opponent_of_its_own(others, write, imported, tmp_path):
@@ -222,9 +222,9 @@ def test_a_lone_game_may_be_of_either_order(others, write, imported):
     assert opponent(imported(write("j.jsonl", rows), benchmark=V1)[1]["m"]) == BASELINE
 
 
-def test_whoever_gave_a_baseline_is_not_told_to_give_one(others, write, imported, capsys):
+def test_whoever_gave_a_baseline_is_not_told_to_give_one(others, write, imported, caplog):
     imported(write("j.jsonl", marked("m", "mine")), benchmark=V1, baseline=BASELINE)
-    said = capsys.readouterr().out
+    said = caplog.text
     assert f"other answers than those of {BASELINE}" in said
     assert "--baseline" not in said
 
@@ -265,10 +265,10 @@ def test_games_never_count_again_under_another_name(others, write, imported):
     assert len(results["m"].pairs) == 2
 
 
-def test_a_name_never_replaces_the_rows_own(others, write, imported, capsys):
+def test_a_name_never_replaces_the_rows_own(others, write, imported, caplog):
     _, results = imported(write("j.jsonl", judgments(2025)), benchmark=V1, baseline="mine")
     assert opponent(results["m"]) == BASELINE
-    assert "--baseline is not used" in capsys.readouterr().out
+    assert "--baseline is not used" in caplog.text
 
 
 def test_its_files_are_not_taken_for_mt_benchs(write, imported):

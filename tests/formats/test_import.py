@@ -58,7 +58,7 @@ def test_an_error_or_a_gap_is_never_an_answer(benchmark, write, imported):
         (lambda row: row | {"question_id": row["question_id"] + 500}, "only 0 of the 4"),
         (lambda row: row | {"choices": [{"turns": ["one"]}]}, "only 0 of the 4"),
         (lambda row: row | {"choices": [{"turns": ["x"] * 3}]}, ":1: this row answers 3 turns"),
-        (lambda row: row | {"messages": [{"role": "user", "content": "?"}]}, ":1: .* another"),
+        (lambda row: row | {"messages": [{"role": "user", "content": "?"}]}, ":1: .* other text"),
         (lambda row: row | {"choices": "text"}, ":1: Expected `array`"),
     ],
 )
@@ -90,7 +90,7 @@ def test_among_translations_the_named_questions_win(translated, imported, tmp_pa
 def test_a_run_of_translated_answers_asks_too(benchmark, loaded, translated, tmp_path):
     finnish = loaded(tmp_path / "fork/question_fi.jsonl")
     with RunFolder(tmp_path / "run") as folder:
-        with pytest.raises(UsageError, match=r"in question_fi\.jsonl question 81 is worded"):
+        with pytest.raises(UsageError, match=r"question_fi\.jsonl words question 81 diff"):
             import_answers(folder, benchmark, translated, "a", activity=Activity())
         plan = import_answers(
             folder, finnish, translated, "a", questions_named=True, activity=Activity()

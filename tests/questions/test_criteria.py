@@ -67,7 +67,7 @@ def test_each_turn_has_its_own(write, more, expected):
         ({"criteria_1": "A?\nB?", "expected": "no"}, "exactly one criterion"),
         ({"criteria_1": "It must not:\n- promise a refund"}, "no lead-in"),
         ({"criteria_1": "1. Has it one of\n   - refund\n   - voucher"}, "no indented"),
-        ({"criteria_1": [{"criterion": "A?", "points": 5}]}, 'has "points"'),
+        ({"criteria_1": [{"criterion": "A?", "points": 5}]}, 'unknown key "points"'),
         ({"criteria_1": [7]}, "in words"),
         ({"criteria": "['A?', 'B?']"}, "not a valid JSON list"),
         ({"criteria_1": [{"criterion": "A?", "expected": "maybe"}]}, "yes or no"),

@@ -222,8 +222,9 @@ def test_duplicates_missing_ids_and_ignored_columns_are_reported(log):
     rows = [conversation(n) | {"Ideal response": "", "user_id": 4} for n in (1, 2, 1, 1)]
     rows[1] |= {"id": "b", "messages": [each | {"weight": 0} for each in rows[1]["messages"]]}
     assert read_pool(log(rows)).notices == [
-        "log.jsonl: 2 conversations in 4 rows. Left out: 2 duplicates. 3 rows had no id, and got "
-        'a hash as one. These columns are ignored: "Ideal response", "user_id", "messages.weight".'
+        "log.jsonl: 2 conversations in 4 rows. Left out: 2 duplicates. 3 rows had no id, so a hash "
+        "of the content is used instead. "
+        'These columns are ignored: "Ideal response", "user_id", "messages.weight".'
     ]
 
 
@@ -391,7 +392,7 @@ def test_any_damage_to_a_row_is_an_unusable_row_or_a_conversation(log, seed):
 
 def test_a_prompt_that_names_a_template_is_not_asked_in_place_of_the_conversations(log):
     rows = [conversation(n) | {"id": n, "prompt": "support-v3"} for n in range(3)]
-    with pytest.raises(UsageError, match=r"log.jsonl:2: several conversations .* 'support-v3'"):
+    with pytest.raises(UsageError, match=r"log.jsonl:2: several rows have .* 'support-v3'"):
         read_pool(log(rows))
 
 
@@ -412,7 +413,7 @@ def test_duplicates_keep_what_any_of_them_states(log, order):
     (question,) = read_pool(log([conversation(1) | each for each in more[::order]])).questions
     assert question.checks == [Check(exact="1", pattern="1")]
     assert (question.rubric, question.category, question.temperature) == ("Brief?", "math", 0)
-    with pytest.raises(UsageError, match='"exact" differs'):
+    with pytest.raises(UsageError, match='"exact" has two different values'):
         read_pool(log([conversation(1) | {"exact": each} for each in "12"]))
 
 

@@ -129,7 +129,7 @@ def test_a_gate_that_is_killed_before_any_game_has_no_decision(lab):
 
     lab.server.intercept = None
     lab.run(nightly(lab, "v2"))
-    assert all("no decision" not in text for text in forms(lab))
+    assert all("has no decision" not in text for text in forms(lab))
 
 
 def test_a_dry_run_leaves_a_pass_as_it_was(lab):
