@@ -176,10 +176,9 @@ def _judging_in_words(decision: Decision) -> str:
         )
     words += " The other tests' intervals are wider, to keep false alarms rare."
     if (change := decision.length_change) is not None:
-        words += (
-            f" The answers of {decision.b} are {abs(change):.0%} "
-            f"{'shorter' if change < 0 else 'longer'} than the baseline's."
-        )
+        by, how = f"{abs(change):.0%}", "shorter" if change < 0 else "longer"
+        length = "as long as" if by == "0%" else f"{by} {how} than"
+        words += f" The answers of {decision.b} are {length} the baseline's."
     if main.tolerance:
         words += f" The tolerance is {points(main, main.tolerance)} points."
     if controls:
