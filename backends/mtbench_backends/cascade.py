@@ -36,8 +36,8 @@ class Cascade(Model):
 
             if any(isinstance(model, Served) for model in parts):
                 raise UsageError(
-                    "a cascade would hold its GPUs for hours while its other model waits for a "
-                    "batch; leave out --half-price and --batch"
+                    "one model of this cascade would keep its GPUs idle for hours while the other "
+                    "waits for a batch; leave out --half-price and --batch"
                 )
         # Each of the two models has its own limits, cost and thinking, so the cascade has none.
         self.slots = asyncio.Semaphore(DEFAULT_CONCURRENCY)
@@ -54,7 +54,7 @@ class Cascade(Model):
             part.model.count_reused(at)
 
     def trusts(self, ref: CallRef, at: float) -> bool:
-        """A part's reply is voided if its server's weights turn out to have changed."""
+        """A part's reply is discarded if its server's weights turn out to have changed."""
         return all(
             part.model.trusts(its_ref, row.at)
             for its_ref, row in self._small.cache.journal.parts_of(ref)
@@ -92,7 +92,7 @@ def perplexity(reply: Reply) -> float:
     if not reply.answer.strip() or (reply.tool_calls and not reply.tokens):
         return math.inf
     if not reply.tokens:
-        raise UsageError("a cascade's small model must give logprobs; serve it with vLLM")
+        raise UsageError("a cascade's small model must return logprobs; serve it with vLLM")
     return math.exp(min(-sum(token.logprob for token in reply.tokens) / len(reply.tokens), 700))
 
 

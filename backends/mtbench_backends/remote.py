@@ -459,8 +459,8 @@ class Remote:
             and self._exchange.prices.full_price_in_a_row >= _FULL_PRICE_IN_A_ROW
         ):
             raise UsageError(
-                f"{self.name} is billed at full price, although we ask for the flex tier; "
-                "try --batch, or leave out --half-price"
+                f"{self.name} is billed at full price, although the flex tier was requested; try "
+                "--batch, or leave out --half-price"
             )
         return not self._is_held_back(state)
 

@@ -79,7 +79,7 @@ def assert_a_new_checkpoint_is_seen(lab, noisy, *more):
     noisy.steps, lab.server.quality, lab.batches.seconds = 10, {"a": 2}, 0
     lab.forget_requests()
     done = lab.run(lab.model(), "--batch", *more)
-    assert done.models["a"]["score"] < 4 and "does not ask them again" not in done.err
+    assert done.models["a"]["score"] < 4 and "without generating the answers again" not in done.err
 
 
 @pytest.mark.parametrize(

@@ -355,7 +355,10 @@ def test_a_provider_at_another_address_is_probed_as_a_candidate(lab, monkeypatch
 
 def test_the_gate_sees_the_same_weights_under_two_names(lab):
     lab.server.weights = {"base": "w", "nightly": "w"}
-    assert "base and nightly are one model" in lab.run(lab.model("base"), lab.model("nightly")).err
+    assert (
+        "base and nightly are the same model"
+        in lab.run(lab.model("base"), lab.model("nightly")).err
+    )
     done = lab.command("compare", lab.out, "base", "nightly")
     assert done.status == 2
     assert "same weights" in done.err
@@ -379,9 +382,9 @@ def test_a_server_that_ignores_the_name_is_found_out(lab, server, logprobs):
     server.before = lambda body: body.update(model="judge")
     lab.judge = lab.server
     done = lab.run(lab.model("base"), lab.model("tuned"))
-    assert "tuned is answered by qwen3-8b" in done.err
-    assert "base and tuned are one model" in done.err
-    assert "The judge judge and tuned are one model" in done.err
+    assert "tuned replies as qwen3-8b" in done.err
+    assert "base and tuned are the same model" in done.err
+    assert "The judge judge and tuned are the same model" in done.err
 
 
 def test_the_gate_does_not_pass_on_the_previous_runs_result(lab):

@@ -50,7 +50,7 @@ def test_a_judge_that_turns_lenient_cannot_pass_a_worse_model(lab, judging):
     judge.leniency = 0.9
     done = run(lab.model("nightly"))
     assert done.status == 0
-    assert "no longer grades the stored items as it did" in done.err
+    assert "now gives different verdicts" in done.err
     assert lab.report().models["base"]["score"] > before + 0.6
     assert lab.command("compare", lab.out, "base", "nightly").status == 1
 
@@ -87,7 +87,7 @@ def test_replies_that_name_a_new_model_have_both_sides_judged_again(lab, judge, 
     lab.forget_requests()
     done = lab.run(lab.model("nightly"), written)
     assert done.status == 0
-    assert "now name judge-2027" in done.err
+    assert "as judge-2027" in done.err
     assert len(work(lab.judge)) == 32 + when  # The reply that told us is not paid for again.
     assert lab.command("compare", lab.out, "base", "nightly", "--tolerance=9").status == 0
     lab.forget_requests()

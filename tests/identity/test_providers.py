@@ -45,7 +45,7 @@ def test_a_new_model_behind_the_name_is_seen_although_every_answer_is_stored(
     assert gate(lab, f"openai:a{revision}").status == 0
     provider.named, provider.simulator.weights["a"] = "a-2027-02", "worse"
     done = gate(lab, f"openai:a{revision}")
-    assert (done.status, "now name a-2027-02" in done.err) == (1, True)
+    assert (done.status, "as a-2027-02 instead of" in done.err) == (1, True)
     assert gate(lab, f"openai:a{revision}").status == 1
     assert len(work(provider.simulator)) == 2 * ANSWERS
 
@@ -86,7 +86,7 @@ def test_a_gate_that_resumes_keeps_its_answers_once_and_says_so(lab, provider, h
     hours_pass(30)
     done = gate(lab)
     assert (done.status, len(work(provider.simulator))) == (0, ANSWERS)
-    assert "30 hours old. They are kept" in done.err
+    assert "30 hours old. They are reused" in done.err
     assert (gate(lab).status, len(work(provider.simulator))) == (0, 2 * ANSWERS)
 
 

@@ -132,7 +132,7 @@ async def test_an_attempt_whose_bill_we_never_saw_counts_in_full(serve, activity
         sim, judge = await serve("openai", settings=PRICED, on=capped)
         await judge.check()
         sim.intercept = works_then_drops
-        with pytest.raises(Unavailable, match="spending cap"):
+        with pytest.raises(Unavailable, match="spending limit"):
             await judge(ask())
     assert len(sim.requests) == 1 + 3
 

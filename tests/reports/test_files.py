@@ -67,7 +67,7 @@ def test_a_folder_without_its_calls_leaves_the_old_page_whole(run):
     before = page.read_bytes()
     for path in (run.folder.path / "calls").iterdir():
         path.write_bytes(b"")
-    with pytest.raises(UsageError, match="copy all of it"):
+    with pytest.raises(UsageError, match="copy the whole run folder"):
         run.page()
     assert page.read_bytes() == before
 

@@ -18,7 +18,7 @@ def test_a_judge_with_no_logprobs_is_refused_before_it_is_paid(lab):
     lab.judge.logprobs = False
     done = lab.run(lab.model("a"), "--baseline", lab.model("b"), "--mode=one-token")
     assert (done.status, work(lab.judge)) == (2, [])
-    assert "gives no logprobs" in done.err
+    assert "returns no logprobs" in done.err
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_torn_and_repeated_lines_spoil_nothing(lab):
     lab.forget_requests()
     again = lab.run(lab.model())
     assert (again.status, again.models["a"]["score"]) == (0, first.models["a"]["score"])
-    assert "torn or unreadable" in again.err
+    assert "incomplete or unreadable" in again.err
     assert lab.calls() == (0, 1)
 
 

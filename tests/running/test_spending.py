@@ -140,7 +140,7 @@ def test_half_price_is_refused_before_any_call_where_there_is_none(hosted, monke
     monkeypatch.setenv("DEEPSEEK_BASE_URL", hosted.judge.url)
     done = hosted.run(hosted.model(), "--judge=deepseek:judge-x", "--half-price")
     assert (done.status, hosted.judge.requests, hosted.server.requests) == (2, [], [])
-    assert "judge-x has no half price" in done.err
+    assert "judge-x cannot be called at half price" in done.err
 
 
 def test_a_judges_concurrency_holds_for_both_orders_of_a_game(hosted):

@@ -207,7 +207,7 @@ async def test_a_verdict_of_one_token_is_never_sent_without_logprobs(serve):
         sim, judge = await serve(provider, rejects=["logprobs"])
         await judge.check()
         outcomes = await run(judge, [ask(max_tokens=1, logprobs=5)] * 3, every=1)
-        assert all("gives no logprobs" in str(outcome) for outcome in outcomes)
+        assert all("returns no logprobs" in str(outcome) for outcome in outcomes)
         assert all(seen.body["logprobs"] for seen in sim.requests[1:])
         assert not judge.may_give_logprobs
 

@@ -45,7 +45,7 @@ async def test_the_payment_mode_is_chosen_and_said(serve, halved, activity, prov
     [("deepseek", "deepseek-flash", {}), ("openrouter", "qwen/big", {}), ("vllm", "judge", PRICED)],
 )
 async def test_where_there_is_no_way_nothing_is_spent(serve, halved, provider, name, settings):
-    with pytest.raises(UsageError, match="has no half price"):
+    with pytest.raises(UsageError, match="cannot be called at half price"):
         await serve(provider, name=name, settings=settings, on=halved)
 
 

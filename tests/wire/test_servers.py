@@ -154,7 +154,7 @@ async def test_a_prompt_that_the_server_cut_gets_no_reply(serve):
     sizes = [1000, 8200, 16_000, 17_000, 28_000, 16_500]
     outcomes = await run(judge, [ask("x" * size) for size in sizes], every=1)
     assert [type(each) for each in outcomes] == [Reply] * 3 + [Refused] * 3
-    assert "cut the prompt to 2,050 tokens" in str(outcomes[-1])
+    assert "truncated the prompt to 2,050 tokens" in str(outcomes[-1])
     assert "OLLAMA_CONTEXT_LENGTH" in str(outcomes[-1])
     assert outcomes[-1].paid.input_tokens == 2050
     assert len(sim.requests) == len(sizes) + 1

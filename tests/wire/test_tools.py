@@ -58,7 +58,7 @@ async def test_anthropic_gets_blocks_and_ids_that_it_takes(serve):
     assert (results[1]["tool_use_id"], results[1]["content"]) == (calls[0]["id"], "first")
 
     broken = [messages[0], calling("a", arguments="{"), said("tool", "?", tool_call_id="a")]
-    with pytest.raises(Refused, match="no JSON object"):
+    with pytest.raises(Refused, match="not a JSON object"):
         await remote(Request(broken, 0.0, 99))
 
 
@@ -123,8 +123,8 @@ async def test_a_reply_that_claims_a_call_and_has_none_is_asked_again(serve):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tool_parser": "required"}, "takes no tools.*--enable-auto-tool-choice"),
-        ({"rejects": ["tools"]}, "takes no tools"),
+        ({"tool_parser": "required"}, "does not support tools.*--enable-auto-tool-choice"),
+        ({"rejects": ["tools"]}, "does not support tools"),
         ({"template_ignores": ["tools"]}, "template of candidate ignores tools,"),
         ({"template_ignores": ["tool_calls"]}, "ignores tool calls"),
         ({"template_ignores": ["tool"]}, "ignores tool results"),

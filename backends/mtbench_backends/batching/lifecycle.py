@@ -128,8 +128,8 @@ class BatchLifecycle:
         except NotFound:
             self._statuses[batch.name] = _RUNNING
             raise NotFound(
-                f"the provider no longer has the batch {batch.id or 'that we sent'}, or this API "
-                "key cannot see it. Use the key that submitted it, or the copy of this run "
+                f"the provider no longer has the batch {batch.id or 'that was submitted'}, or this "
+                "API key cannot see it. Use the key that submitted it, or the copy of this run "
                 "folder that collected it. To abandon it and pay again, add --cancel-batches to "
                 "the command that submitted it"
             ) from None

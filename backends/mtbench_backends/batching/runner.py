@@ -81,10 +81,9 @@ class BatchRunner:
                 async with self.ledger.locked():
                     self.ledger.record(batch, given_up=True, cancelled=True)
                 self._activity.tell(
-                    f"The provider does not know the batch {batch.id or 'that we sent'} of "
+                    f"The provider does not know the batch {batch.id or 'that was submitted'} of "
                     f"{self._name}, so it was abandoned. If it was submitted with another API key "
-                    "or base URL, it may still be running and billed: cancel again with that "
-                    "one."
+                    "or base URL, it may still be running and billed: cancel again with that one."
                 )
             else:
                 failure = failure or end

@@ -33,12 +33,12 @@ class UnprobedRevisionLog:
     """The `RevisionLog` of a model that is not probed during the run."""
 
     def __init__(self, history: ModelHistory, name_when_probed: str = "") -> None:
-        """`name_when_probed` is given if earlier runs may have probed it, and voided replies."""
+        """`name_when_probed` is given if earlier runs may have probed it, and discarded replies."""
         self._history, self._name_when_probed = history, name_when_probed
 
     def trusts(self, identity: str, ref: CallRef, at: float) -> bool:
         name = self._name_when_probed
-        return not (name and self._history.is_void(name, identity, ref, at))
+        return not (name and self._history.is_discarded(name, identity, ref, at))
 
     def count_reused(self, revision: Revision, at: float) -> None:
         pass
@@ -155,13 +155,13 @@ class ProviderCandidate:
                 raise
             # Stored answers, and batches, must not need a provider that is down or out of credit.
             if any(history.stored(row.identity)):
-                history.tell(f"Cannot see whether {history.label} has changed: {error}")
+                history.tell(f"Could not check whether {history.label} has changed: {error}")
             return Identified(row)
         now, then = remote.served_as, row.served_as or history.served_as(row.identity)
         if now and then and now != then:
             history.tell(
-                f"The replies of {history.label} now name {now}, and no longer {then}, so it "
-                "answers afresh."
+                f"The provider now reports {history.label} as {now} instead of {then}, so its "
+                "stored replies are not reused."
             )
             row = history.new_revision(row.name)
         if now and now != row.served_as:
@@ -198,11 +198,12 @@ class ProviderCandidate:
         age = f"The stored answers of {history.label} are {hours:,.0f} hours old"
         if fresh.began - oldest < FRESH_HOURS * 3600:
             if hours >= FRESH_HOURS:
-                history.tell(f"{age}. They are kept, to finish the gate that began then.")
+                history.tell(f"{age}. They are reused to finish the gate run that generated them.")
             return row
         history.tell(
-            f"{age}, and a provider can change a model behind its name, so it answers afresh. "
-            "With a #REV after its name, the gate keeps one set of answers."
+            f"{age}, and a provider can change a model behind its name, so they are generated "
+            "again. To keep using one set of answers, add a revision such as #v1 after the "
+            "model's name."
         )
         renewed = replace(history.new_revision(scoped), at=fresh.began)
         history.add(renewed)

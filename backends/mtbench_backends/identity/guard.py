@@ -29,8 +29,8 @@ class SeveralModels(UsageError):
 def several_models(names: list[str]) -> SeveralModels:
     named = f" ({' and '.join(names[:3])})" if len(names) > 1 else ""
     return SeveralModels(
-        f"several models answer at this address{named}, so a score would blend them. Give the "
-        "address of one replica, or wait until all have the same weights"
+        f"several models answer at this address{named}, so a score would mix their results. Give "
+        "the address of one replica, or wait until all have the same weights"
     )
 
 
@@ -117,7 +117,7 @@ class Guard:
     def raise_shared_doubt(self) -> None:
         """Another label may have seen a change that was undone before this one's probe."""
         if self._has_reused and (other := self.change_seen_by()):
-            self.model_changed(f"{other}, whose replies it shares, saw other weights")
+            self.model_changed(f"it shares stored replies with {other}, whose weights changed")
             self.raise_doubt()
 
     def change_seen_by(self) -> str:
@@ -138,7 +138,7 @@ class Guard:
             if now in self._former_names and not self.doubt:
                 self.stop(several_models([before, now]))
             self._former_names.add(before)
-            self.model_changed(f"its replies now name {now}, and no longer {before}")
+            self.model_changed(f"the server now reports it as {now} instead of {before}")
             self.unstored.keep(request, reply)  # The new revision can use it.
             self.raise_doubt()
         self._served_as = before or now
@@ -149,11 +149,11 @@ class Guard:
             return
         self.unstored.discard_all()  # They are of the model that has left.
         if self._history.judge:
-            self.doubt = Changed(f"another judge now answers under this name: {cause}")
+            self.doubt = Changed(f"the model behind the judge's name has changed: {cause}")
         else:
             self.doubt = Doubt(
-                f"the model changed ({cause}), so its answers give no score. Run the same command "
-                "again to evaluate the one that answers now"
+                f"the model changed ({cause}), so its answers are not scored. Run the same command "
+                "again to evaluate the current model"
             )
         self._log.retire(self.revision)
 

@@ -108,7 +108,7 @@ class ModelHistory(Struct, frozen=True, eq=False):
         latest = next(self.stored(identity), None)
         return latest[1].reply.model if latest and latest[1].reply else ""
 
-    def is_void(self, name: str, identity: str, ref: CallRef, at: float) -> bool:
+    def is_discarded(self, name: str, identity: str, ref: CallRef, at: float) -> bool:
         """Whether a stored reply came after the last good probe of a run whose weights changed."""
         row = self.revisions.of_run(name, ref.file).get(identity)
-        return bool(row and row.voids(at))
+        return bool(row and row.discards(at))

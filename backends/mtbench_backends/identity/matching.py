@@ -124,16 +124,19 @@ def alias_notices(model: ProbedModel, aliases: list[ProbedModel]) -> list[str]:
     notices, served = [], "".join(model.result.models)
     # A server may add a date or a branch to the name, and a gateway may drop its provider.
     if served and not _last_part(served).startswith(_last_part(model.name)):
-        notices.append(f"{model.label} is answered by {served}, though {model.name} was asked for.")
+        notices.append(
+            f"The server of {model.label} replies as {served}, although {model.name} was requested."
+        )
     for other in aliases:
         if other.judge != model.judge:
             judge, candidate = (other, model) if other.judge else (model, other)
             notices.append(
-                f"The judge {judge.label} and {candidate.label} are one model, which grades itself."
+                f"The judge {judge.label} and {candidate.label} are the same model, so it is "
+                "grading its own answers."
             )
     if alias := _first_in_same_role(model, aliases):
         labels = " and ".join(sorted([alias.label, model.label]))
-        notices.append(f"{labels} are one model under two names.")
+        notices.append(f"{labels} are the same model under two names.")
     return notices
 
 

@@ -87,7 +87,7 @@ class ProbedRevisionLog:
         if self.is_open:
             self._write(revision, until=self._probed_at, doubt=True)
 
-    def void_run(self, revision: Revision) -> None:
+    def discard_run(self, revision: Revision) -> None:
         self._write(revision, until=0.0, doubt=True)
 
     def _write(self, revision: Revision, *, until: float | None, doubt: bool = False) -> None:
@@ -169,7 +169,7 @@ class Monitor:
             drift = await self._detector.measure(thorough=thorough)
         except SeveralModels as error:
             guard.stop(error)
-            log.void_run(guard.revision)
+            log.discard_run(guard.revision)
             return
         if drift is Drift.NEAR:
             log.distrust_noisy_probes()

@@ -125,7 +125,7 @@ async def run_probe(target: ProbeTarget) -> ProbeResult:
     taken = await _repeated(target, requests, _REPEATS)
     result = _result_of([[*taken[0], first], *taken[1:]])
     if len(result.models) > 1 or any(map(_disagree, result.repeats)):
-        # Afresh, since the weights may only have been swapped during the probe.
+        # Start over, since the weights may only have been swapped during the probe.
         return _result_of(await _repeated(target, requests, _REPEATS_IF_UNSURE))
     return result
 
@@ -229,7 +229,7 @@ def _mean_difference(one: Sample, other: Sample) -> float:
             a = mine[text] if text in mine else min(my_last, theirs[text])
             b = theirs[text] if text in theirs else min(their_last, mine[text])
             differences.append(abs(a - b))
-        # After a near tie has fallen the other way, the next token has another context.
+        # After a near tie has gone the other way, the next token has another context.
         if one.text != other.text:
             break
     return fmean(differences) if differences else 0.0

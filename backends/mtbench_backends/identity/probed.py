@@ -106,7 +106,7 @@ class Recogniser:
             latest = self._matcher.last_used()
             if not latest or latest.doubt or not latest.id:
                 raise
-            hint = f"To use its stored replies without it, add #{latest.id} to the model"
+            hint = f"To use the stored replies without the server, add #{latest.id} to the model"
             raise Unavailable(f"{str(error).rstrip('.')}. {hint}") from error
 
     def claim_revision(self, match: Revision | None, first: FirstProbe) -> Revision:
@@ -151,7 +151,7 @@ class Recogniser:
 
     async def last_repeated(self, stopped: StoppedRun, first: FirstProbe) -> CallRow | None:
         """Ask its last replies again, and give the latest one up to which they repeat."""
-        # Sampled replies may never repeat. Those that follow the last greedy one are then void.
+        # Sampled replies may never repeat. Those after the last greedy one are then discarded.
         greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
         for calls in (stopped.unconfirmed, greedy):
             repeats = (self._replayer.repeats(call, first) for call in calls[:_LAST_REPLIES])
@@ -160,7 +160,7 @@ class Recogniser:
         return None
 
     def settle(self, stopped: StoppedRun, *, confirmed_to: CallRow | None) -> None:
-        """Record that its unconfirmed replies stand up to this one, and that the rest are void."""
+        """Record that its unconfirmed replies are kept up to this one, and discard the rest."""
         until = confirmed_to.at + 1e-6 if confirmed_to else stopped.row.until
         doubt = not confirmed_to or confirmed_to.at < stopped.unconfirmed[0].at
         self._history.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
@@ -203,7 +203,7 @@ class ProbedJudge:
 
     async def guess(self) -> Identified:
         found = await self._recogniser.guess()
-        self._guard.start(found.revision)  # So that an estimate leaves out its void replies.
+        self._guard.start(found.revision)  # So that an estimate leaves out its discarded replies.
         return found
 
     async def __call__(self, request: Request) -> Reply:
@@ -277,8 +277,9 @@ class ProbedCandidate:
         if not match and (likely := matcher.likeliest(result)):
             if self._awaits_verdicts(likely, result):
                 history.tell(
-                    f"This run collects the verdicts on the answers that {history.label} gave for "
-                    "its batches, and does not ask them again. For new weights, use another label."
+                    f"The stored answers of {history.label} were submitted for batch judging, so "
+                    "this run collects those verdicts without generating the answers again. If "
+                    "the weights have changed, use another label."
                 )
                 match = likely
             elif await self._answers_repeat(likely, first):
@@ -298,7 +299,7 @@ class ProbedCandidate:
 
     async def guess(self) -> Identified:
         found = await self._recogniser.guess()
-        self._guard.start(found.revision)  # So that an estimate leaves out its void replies.
+        self._guard.start(found.revision)  # So that an estimate leaves out its discarded replies.
         return found
 
     async def __call__(self, request: Request) -> Reply:
@@ -340,9 +341,10 @@ class ProbedCandidate:
         if not calls:
             return False
         history.tell(
-            f"The server cannot show that {history.label} has the weights that gave its stored "
-            f"answers, so up to {len(calls)} are asked again. If any differs, it is answered and "
-            f"judged afresh. To reuse everything instead, add #{row.id} after its URL."
+            f"Could not verify that {history.label} has the same weights as before, so up to "
+            f"{len(calls)} stored answers are generated again as a check. If any differs, all are "
+            f"generated and judged again. To skip the check and reuse them, add #{row.id} after "
+            "its URL."
         )
         all_repeat = True
 
@@ -369,8 +371,8 @@ class ProbedCandidate:
     def _stored_answers(self, identity: str, *, greedy: bool) -> list[CallRow]:
         calls, size = [], 0
         for ref, call in self._history.stored(identity):
-            void = self._history.is_void(self._matcher.name, identity, ref, call.at)
-            if (call.request.temperature == 0) == greedy and not void:
+            discarded = self._history.is_discarded(self._matcher.name, identity, ref, call.at)
+            if (call.request.temperature == 0) == greedy and not discarded:
                 calls.append(call)
                 if (size := size + len(_text(call.reply))) >= _MOST_TEXT:
                     break

@@ -111,7 +111,7 @@ class Regrader:
         return await self.grades_like(
             call
             for ref, call in history.stored(identity, oldest_first=True)
-            if not history.is_void(revision.name, identity, ref, call.at)
+            if not history.is_discarded(revision.name, identity, ref, call.at)
         )
 
     async def grades_like(self, stored: Iterable[CallRow]) -> bool:
@@ -133,7 +133,7 @@ class Regrader:
             self._same_at = began
             return
         if not alike:
-            guard.model_changed("it no longer grades the stored items as it did")
+            guard.model_changed("it now gives different verdicts on items that it graded before")
             return
         self.mark_unchanged(began)
         self._judged_since_regrading = False
@@ -148,8 +148,8 @@ class Regrader:
     async def _ask_again(self, request: Request) -> Reply:
         if self._remote.deferred:
             self._history.tell(
-                f"To see that {self._history.label} is the same judge, a few stored items are "
-                "graded again outside the batch, at full price."
+                f"To check that the judge {self._history.label} has not changed, a few stored "
+                "items are graded again outside the batch, at full price."
             )
         reply = await self._remote(request)  # A stored request has no key, so it joins no batch.
         self._guard.unstored.discard(reply)

@@ -30,7 +30,7 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     probe: Probe | None = None  # Only on a run's first line.
     process: str = ""  # As in `ServerInfo`.
     served_as: str = ""  # The model that a provider named in its reply to the check.
-    # The run's replies from this time on were not confirmed. With `doubt`, they are void.
+    # The run's replies from this time on were not confirmed. With `doubt`, they are discarded.
     until: float | None = None
     doubt: bool = False
     stated: bool = False  # Only in format 1.
@@ -39,7 +39,7 @@ class Revision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def of(cls, name: str, id: str, label: str) -> "Revision":
         return cls(v=FORMAT, name=name, id=id, at=time.time(), label=label)
 
-    def voids(self, at: float) -> bool:
+    def discards(self, at: float) -> bool:
         return self.doubt and self.until is not None and at >= self.until
 
     @property

@@ -167,7 +167,7 @@ class Caller:
                 await model.check()  # A paid model's first call would make this check anyway.
             if model.thinks and not self._detector.is_known:
                 await self._ask_test_question(request)
-            # A provider's model may think only on harder questions, where a second try is dear.
+            # A provider's model may think only on hard questions, where a retry is expensive.
             if model.thinks and not model.free and model.opens_thinking is None:
                 self._detector.assume_thinking()
             self._has_detected = True

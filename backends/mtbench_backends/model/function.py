@@ -20,7 +20,7 @@ class Function:
     """`call` is given each request, and returns the reply or just its text.
 
     We cannot see its weights. Stored replies are reused only under the same `label` and
-    `revision`, so with no revision every run asks afresh.
+    `revision`, so with no revision no stored reply is reused.
     """
 
     call: Callable[[Request], Awaitable[str | Reply]]

@@ -59,7 +59,6 @@ def cannot_judge(label: str, error: UsageError) -> WrongJudge:
 
 def no_logprobs(label: str, mode: str) -> WrongJudge:
     return WrongJudge(
-        f"{label} gives no logprobs for its first token, and the {mode} mode reads "
-        "nothing else. Add --judge-effort none if it reasons first, or choose another judge "
-        "or --mode"
+        f"{label} returns no logprobs for its first token, and the {mode} mode needs them. Add "
+        "--judge-effort none if it reasons first, or choose another judge or --mode"
     )

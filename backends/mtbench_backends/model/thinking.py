@@ -130,8 +130,8 @@ class ThinkingSigns:
         if not self.judge_thinks and reply.thought:
             self.judge_thinks = True
             self._activity.tell(
-                f"{self._name} thinks before it answers, "
-                f"so it gets {JUDGE_THINKING_BUDGET:,} more tokens."
+                f"{self._name} thinks before it answers, so it gets a thinking budget of "
+                f"{JUDGE_THINKING_BUDGET:,} extra tokens."
             )
 
     def judge_budget(self, request: Request) -> int:

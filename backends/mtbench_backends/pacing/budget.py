@@ -40,12 +40,12 @@ class Budget:
         """The error for a call that may cost this much, which is more than is left."""
         if dollars > self._dollars:  # Another run would stop at the same call.
             return UsageError(
-                f"one call could cost ${dollars:.3g}, which is more than the whole spending cap "
+                f"one call could cost ${dollars:.3g}, which is more than the whole spending limit "
                 f"of ${self._dollars:g}; raise --max-cost"
             )
         return Unavailable(
-            f"the next call could pass the spending cap of ${self._dollars:g} "
-            "(--max-cost); each run may spend that much again"
+            f"the next call could exceed the spending limit of ${self._dollars:g} (--max-cost); "
+            "the limit applies to each run, so run the command again to continue"
         )
 
     async def reserve(self, dollars: float, margin: float) -> float | None:

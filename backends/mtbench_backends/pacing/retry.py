@@ -116,5 +116,5 @@ class RetryPolicy(Struct, frozen=True):
             self.activity.tell(
                 f"Waiting up to {self.wait:g} s for {self.where}, which is not ready."
             )
-        with self.activity.waiting_for(f"another try ({failure})", is_retry=True):
+        with self.activity.waiting_for(f"a retry ({failure})", is_retry=True):
             await stop.sleep(max(backoff, failure.after or 0))

@@ -176,7 +176,10 @@ class Journal:
         if row is None and (moved := [call.ref for call in self.find_all(ref.key)]):
             row = self._row_at(min(moved, key=lambda each: abs(each.size - ref.size)))
         if row is None or row.reply is None:
-            raise UsageError(f"{self._folder} lacks a reply that a result needs: copy all of it")
+            raise UsageError(
+                f"{self._folder} is missing a stored reply that a result needs; copy the whole run "
+                "folder"
+            )
         return row.request, row.reply
 
     def open(self) -> None:

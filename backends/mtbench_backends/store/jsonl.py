@@ -105,7 +105,7 @@ class RowFile(Generic[Row]):
                     yield row, name, offset, len(line)
                 offset += len(line)
         if unreadable:
-            skipped = f"skipped {len(unreadable)} torn or unreadable line(s)"
+            skipped = f"skipped {len(unreadable)} incomplete or unreadable line(s)"
             self.damage = f"{path}:{unreadable[0]}: {skipped}"
 
 

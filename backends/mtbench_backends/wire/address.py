@@ -94,9 +94,12 @@ class Address:
             # Some keys look like names, and the user may have given one by mistake.
             like_a_name = re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", self.key_env)
             name = self.key_env if like_a_name else "that you named"
-            raise UsageError(f"no key for {self.shown}: set the environment variable {name}")
+            raise UsageError(f"no API key for {self.shown}: set the environment variable {name}")
         if not re.fullmatch(r"[!-~]+", self._key):
-            raise UsageError(f"{self.key_env} holds a space or other character that no key has")
+            raise UsageError(
+                f"{self.key_env} contains a space or another character that is not valid in an API "
+                "key"
+            )
         if self._login:
             raise UsageError(f"{self.shown} has both a login in its URL and a key; keep one")
         name, form = self._provider.key_header
@@ -141,12 +144,15 @@ def _filled(name: str, value: str) -> str:
     if not re.fullmatch(r"[\w-]+", name, re.ASCII) or name.lower() in _NOT_THE_USERS:
         # It is not quoted, as it may be a whole header with its secret.
         raise UsageError(
-            "a header's name holds only letters, digits, - and _, and is none of "
+            "a header's name may contain only letters, digits, - and _, and cannot be any of "
             + ", ".join(_NOT_THE_USERS)
         )
     value = (os.environ.get(value[1:]) or value if value.startswith("$") else value).strip()
     if not re.fullmatch(r"[ -~]*", value):
-        raise UsageError(f"the header {name} holds a line break or other character that none may")
+        raise UsageError(
+            f"the header {name} contains a line break or another character that is not valid in a "
+            "header"
+        )
     return value
 
 

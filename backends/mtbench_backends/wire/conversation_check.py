@@ -45,7 +45,7 @@ class ConversationCheck:
             # Any other refusal is not silent, so each request will get an error of its own.
             case Refused() if part[0] == TOOLS and re.search(ABOUT_TOOLS, str(counts)):
                 fault = UsageError(
-                    f"{self._name} takes no tools, and questions have them: {counts}"
+                    f"{self._name} does not support tools, which some questions use: {counts}"
                 )
             case Transient():  # Kept, or every call that waits would try again in turn.
                 fault = counts

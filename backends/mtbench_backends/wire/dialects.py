@@ -293,7 +293,7 @@ def _write_anthropic(messages: list[Message], tools: list[Body]) -> Body:
 
 def _anthropic_tool(tool: Body) -> Body:
     if not isinstance(function := tool.get("function"), dict):
-        raise Refused(f"Anthropic's API takes no tool of the type {tool.get('type')}")
+        raise Refused(f"Anthropic's API does not support tools of the type {tool.get('type')}")
     schema = {"type": "object"} | (function.get("parameters") or {})
     named = {key: function[key] for key in ("name", "description") if function.get(key)}
     return named | {"input_schema": schema}
@@ -329,8 +329,8 @@ def _tool_use(id: str, call: FunctionCall) -> Body:
     arguments = decode(call["arguments"].encode(errors="replace") or b"{}")
     if not isinstance(arguments, dict):
         raise Refused(
-            f"the arguments of an earlier call of {call['name']} are no JSON object, "
-            "which Anthropic's API requires"
+            f"the arguments of an earlier call of {call['name']} are not a JSON object, which "
+            "Anthropic's API requires"
         )
     return {"type": "tool_use", "id": id, "name": call["name"], "input": arguments}
 

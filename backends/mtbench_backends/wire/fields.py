@@ -120,8 +120,8 @@ class RequestWriter:
                 fields["top_logprobs"] = min(request.logprobs, self._max_top_logprobs)
         elif is_one_token_verdict(request):
             raise Refused(
-                f"{self._name} gives no logprobs, which a verdict of one token needs; "
-                "choose another judge, or --mode pairwise"
+                f"{self._name} returns no logprobs, which the one-token mode needs; choose another "
+                "judge, or --mode pairwise"
             )
         if request.schema and self._provider.takes_schema:
             fields["response_format"] = {"type": "json_schema", "json_schema": request.schema}
@@ -136,7 +136,9 @@ class RequestWriter:
         for field in self._dropped:
             fields.pop(field, None)
         if request.temperature is not None and "temperature" in self._provider.omits:
-            self._activity.tell(f"{self._name} takes no temperature, so it samples in its own way.")
+            self._activity.tell(
+                f"{self._name} does not accept a temperature, so it uses its default sampling."
+            )
         fields |= self._user_fields
 
         messages = (without_system(request) if self._takes_system is False else request).messages
@@ -186,7 +188,10 @@ class RequestWriter:
     def move_system(self) -> None:
         if not self._takes_system:
             self._takes_system = False
-            self._tell("rejects the system role, so that text now opens the first user message")
+            self._tell(
+                "rejects the system role, so the system prompt is put at the start of the first "
+                "user message"
+            )
 
     def _change(self, prepared: PreparedRequest, rejected: Rejected) -> None:
         words, body = rejected.words, prepared.body
@@ -197,7 +202,7 @@ class RequestWriter:
 
         if (most := _stated_max_tokens(words)) and most < prepared.max_tokens:
             self.highest_max_tokens = most
-            self._tell(f"writes at most {most:,} tokens, so that is its cap")
+            self._tell(f"generates at most {most:,} tokens, so max_tokens is lowered to that")
         elif (least := _stated_min_tokens(words)) and least > prepared.max_tokens:
             self._lowest_max_tokens = least
         elif (most := _stated_max_top_logprobs(words)) and most < body.get("top_logprobs", 0):
@@ -209,21 +214,22 @@ class RequestWriter:
                 fields = fields - {"top_logprobs"} | {"logprobs"}
             self._dropped |= fields
             if fields - {"logprobs", *_DROPPED_SILENTLY}:
-                self._tell(f"rejects {', '.join(sorted(fields))}, which we now leave out")
+                self._tell(f"rejects {', '.join(sorted(fields))}, which later requests leave out")
         elif unsupported and self._provider.max_tokens_field in mentioned:
             self._max_tokens_field = _OTHER_LIMIT_FIELD[self._provider.max_tokens_field]
             self._tell(
-                f"rejects {self._provider.max_tokens_field}, so we send {self._max_tokens_field}"
+                f"rejects {self._provider.max_tokens_field}, so {self._max_tokens_field} is sent "
+                "instead"
             )
         elif unsupported and "temperature" in mentioned - self._user_fields.keys():
             self._dropped.add("temperature")
-            self._tell("rejects temperature, so it samples in its own way")
+            self._tell("rejects temperature, so it uses its default sampling")
         elif _rejects_system_role(rejected) and prepared.request.messages[0]["role"] == "system":
             self.move_system()
         elif self.tier == "flex" and re.search(
             r"(?i)service.tier|\bflex\b", rejected.param + words
         ):
-            advice = "--batch is the other way to half price"
+            advice = "try --batch for half price"
             raise UsageError(f"{self._name} has no flex tier ({advice}): {rejected}")
         elif chosen := sorted(mentioned & self._user_fields.keys()):
             raise UsageError(f"{rejected} (change or remove your setting of {chosen[0]})")

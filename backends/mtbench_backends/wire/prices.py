@@ -146,7 +146,10 @@ def choose_payment_mode(
         rates = prices.rates()
         if not (any(rates) if rates else paid and judge):
             if paid or judge:
-                activity.tell(f"{name} is at no provider, so it is called as usual.")
+                activity.tell(
+                    f"{name} is not at a known provider, so --half-price and --batch do not apply "
+                    "to it."
+                )
             return "full price"
     flex = _has_flex(name, provider, prices)
     if flex and not cost.wants_batches:
@@ -156,11 +159,14 @@ def choose_payment_mode(
         activity.tell(f"{name} is called at half price, in batches.")
         return "batch"
     if flex:
-        raise UsageError(f"{name} takes no batches from us; --half-price uses its flex tier")
+        raise UsageError(f"--batch is not supported for {name}; use --half-price for its flex tier")
     advice = "leave out --half-price and --batch to pay in full"
     if not provider.url_env:
         advice += ", or give it a price of 0 0 if it costs nothing"
-    raise UsageError(f"{name} has no half price, as it has no flex tier and no batches; {advice}")
+    raise UsageError(
+        f"{name} cannot be called at half price, since it has no flex tier and no batch API; "
+        f"{advice}"
+    )
 
 
 def takes_only_batches(provider: Provider, mode: PaymentMode) -> bool:

@@ -13,7 +13,7 @@ from mtbench_backends.wire.transport import Transport
 
 _CACHE_CONFIG = re.compile(rb"^vllm:cache_config_info\{(.*)\}", re.MULTILINE)
 _FIXED_IN = (0, 36)
-NO_SEED = "vLLM's CPU engine gets no seed, since one can crash it."
+NO_SEED = "No seed is sent to vLLM's CPU engine, since a seed can crash it."
 
 _SMALLEST_CONTEXT = 500
 # Characters for each token. Prose has four or five.
@@ -100,7 +100,7 @@ class TruncationCheck:
 
 def cut_prompt(name: str, tokens: int) -> Refused:
     return Refused(
-        f"the server of {name} cut the prompt to {tokens:,} tokens; give the model a longer "
+        f"the server of {name} truncated the prompt to {tokens:,} tokens; give the model a longer "
         "context window (in Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768)"
     )
 

@@ -176,7 +176,7 @@ def _explain(error: Exception, address: Address, seconds: float) -> Exception:
                 "set SSL_CERT_FILE to your company's CA bundle"
             )
         case aiohttp.ClientConnectorSSLError() if "WRONG_VERSION" in str(error.os_error):
-            return UsageError(f"{where} does not speak TLS; try http://")
+            return UsageError(f"{where} does not support TLS; try http://")
         case aiohttp.ClientHttpProxyError():
             kind = Down if error.status >= 500 else UsageError
             return kind(f"the proxy answered {error.status} when asked for {where}")

@@ -71,7 +71,7 @@ def describe_history(history: History) -> Document:
 
 
 def history_table(history: History, links: list[str] | None = None) -> Table | None:
-    """The page gives `links`, one for each gate run from the newest on, and has room for causes."""
+    """The page gives `links`, one for each gate run from the newest on, and also shows causes."""
     found, causes, remaining = history.nights[::-1], links is not None, iter(links or ())
 
     def words(title: str, texts: list[str]) -> Column:

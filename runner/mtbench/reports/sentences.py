@@ -65,6 +65,7 @@ def protocol_of(view: View) -> str:
     elif group.departures and not group.gated:
         named = [f"{part}: {name}" for part, name in group.names.items()]
         others = "; ".join(way for way in group.departures if way not in named)
+        others = others.replace(" capped at ", " limited to ")  # The stored wording cannot change.
         unofficial = f"Not the official {view.benchmark.title} protocol"
         parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
     parts[1:1] = [caveat] * caveat.startswith("Published")
@@ -138,7 +139,9 @@ def trouble_of(model: ModelSummary) -> str:
     """What is wrong with its whole result, if anything."""
     if model.failed:
         return f"its last run failed: {model.failed}"
-    return f"no score, since its answers are in doubt: {model.doubt}" if model.doubt else ""
+    return (
+        f"no score, since its results could not be verified: {model.doubt}" if model.doubt else ""
+    )
 
 
 def causes_of(model: ModelSummary) -> list[str]:

@@ -10,7 +10,7 @@ from mtbench.statistics.types import Cost, ModelSummary, Record, Report, Share
 from mtbench.words import check_title, shortened, unique_names
 
 BREAKDOWN = "turns and categories"
-_STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "in doubt"}
+_STATES = {"unfinished": "unfinished", "dropped": "partly judged", "doubt": "unverified"}
 _SHADES = 4  # page.css has this many on each side of the middle.
 # The other figure that stands beside the one that ranks a group.
 _BESIDE = {

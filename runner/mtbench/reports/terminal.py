@@ -134,7 +134,10 @@ def print_evidence(sides: Sequence[Evidence], console: Console, *, full: bool = 
     draw([Line(f"Question {question.id} ({question.category})", "strong")], console)
     for side in sides:
         if side.doubt:
-            draw([Line(f"{side.label} is in doubt: {side.doubt}", "warn")], console)
+            draw(
+                [Line(f"The results of {side.label} could not be verified: {side.doubt}", "warn")],
+                console,
+            )
         if side.failed:
             earlier = f"The last run of {side.label} failed, so this is from an earlier run"
             draw([Line(f"{earlier}: {side.failed}", "warn")], console)

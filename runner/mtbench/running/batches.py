@@ -74,7 +74,7 @@ def keep_submitted_answers(
     """Call before they are identified.
 
     Those that were sent together are kept together. If one whose verdicts are all in answered
-    afresh, the command would have a new batch to wait for each time that it collected the last.
+    again, the command would have a new batch to wait for each time that it collected the last.
     """
     awaited = [
         batch

@@ -57,7 +57,7 @@ _MOST_RELATIVES = 3
 
 _FILLER = "~"
 _FILLER_SHARE = Spread(0.6, 1, 1.8)  # How long the answers that it stands for may turn out.
-# Never confident, so that a cascade is costed at its dearest.
+# Never confident, so that a cascade is priced at its most expensive.
 _LETTERS = Token(-100.0, dict.fromkeys("ABmM", math.log(1 / 4)))
 
 

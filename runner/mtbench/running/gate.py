@@ -114,7 +114,8 @@ async def play(session: Session) -> PlayedGames:
     if games.outcome.problems or not games.rule.needs_explained_games(games.last_pass):
         return games
     run.activity.tell(
-        f"{judge.label} does not always answer with a letter, so it explains each game."
+        f"{judge.label} does not always reply with just A or B, so the gate uses written verdicts "
+        "(--mode pairwise)."
     )
     setups = {
         inputs: replace(setup, benchmark=_for_explaining(run, setup.benchmark))
@@ -231,7 +232,7 @@ def _record(session: Session, games: PlayedGames | None, outcome: Decision | Err
 
 async def _with_explanations(run: Run, games: PlayedGames, decision: Decision) -> Decision:
     """The judge explains the worst games. Those that it has explained come from the journal."""
-    if not (games.last_pass and any(fall.test == "win_rate" for fall in decision.falls)):
+    if not (games.last_pass and any(each.test == "win_rate" for each in decision.falls)):
         return decision
     judge, folder = games.last_pass.judge, run.folder
     gradings = {folder.benchmark(grading.inputs).name: grading for grading in games.gradings}

@@ -43,12 +43,16 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
             terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
             if await _gives_one_token_verdicts(terse):
                 activity.tell(
-                    f"{judge.label} is asked for no reasoning, since it then gives logprobs."
+                    f"Reasoning is turned off for {judge.label}, since it returns logprobs only "
+                    "without it."
                 )
                 return terse, ONE_TOKEN
     if named:
         raise judge.no_logprobs(ONE_TOKEN)
-    activity.tell(f"{judge.label} gives no letter with logprobs, so it explains each game.")
+    activity.tell(
+        f"{judge.label} does not return A or B with logprobs, so the gate uses written verdicts "
+        "(--mode pairwise)."
+    )
     return judge.for_modes([EXPLAINED]), EXPLAINED
 
 

@@ -92,9 +92,9 @@ async def verdict_on(folder: RunFolder, tally: Tally, judge: Judge, item: Item) 
         which = _shown_first(item, prompt) if len(unread) < len(prompts) else ""
         which = " on a criterion" if which and mode.by_criteria else which
         if each.calls[0].reply.finish == "length" and not mode.logprobs:
-            cause = f"the judge hit its cap before a verdict{which}; raise --judge-max-tokens"
+            cause = f"the judge ran out of tokens before a verdict{which}; raise --judge-max-tokens"
             return replace(verdict, state="truncated", error=cause)
-        alone = ", even when asked for that alone" if mode.follow_up else ""
+        alone = ", even when asked again for only the verdict" if mode.follow_up else ""
         return replace(verdict, state="unparsed", error=f"the judge gave no verdict{which}{alone}")
     tally.count(judged=1)
     scores = [each.score for each in judgments if each.score] or mode.without_judge(turn)

@@ -75,7 +75,9 @@ class ModelFactory:
         if inspect.iscoroutinefunction(argument):
             return Function(argument, getattr(argument, "__name__", "function"))
         if not isinstance(argument, str | Function):
-            raise UsageError(f"a model is text, a path or an async function, not {argument!r}")
+            raise UsageError(
+                f"a model must be a string, a path or an async function, not {argument!r}"
+            )
         return parse_name(argument, PROVIDERS) if isinstance(argument, str) else argument
 
     def label_of(self, name: ModelName | Function) -> str:
@@ -242,7 +244,10 @@ class ModelFactory:
         judges: Sequence[Judge],
     ) -> Model:
         if role != "candidate" or not (table.small and table.large):
-            raise UsageError(f"{label}: a cascade is a candidate, and names both small and large")
+            raise UsageError(
+                f"{label}: a cascade must set both `small` and `large`, and can only be a model "
+                "that is being evaluated"
+            )
         thinking = table.max_thinking_tokens
         small = await self.helper(table.small, judges, f"{label}'s small", thinking, freshness)
         large = await self.helper(table.large, judges, f"{label}'s large", thinking, freshness)
@@ -252,7 +257,10 @@ class ModelFactory:
         self, name: ModelName, checkpoint: "Checkpoint", role: Role, *, alone: bool
     ) -> _Resolved:
         if name.revision and not alone:
-            raise UsageError(f"#{name.revision} cannot stand for every checkpoint in {name.name}")
+            raise UsageError(
+                f"#{name.revision} identifies one set of weights, but {name.name} holds several "
+                "checkpoints; leave it out"
+            )
         label, table = self._label_and_table(name, checkpoint, role, alone=alone)
         pool = await self._open_pool()
         model = pool.model(

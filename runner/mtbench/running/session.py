@@ -125,7 +125,9 @@ class Session:
         if not judges and not any(
             q.checks for each in participants.benchmarks for q in each.questions
         ):
-            run.activity.tell(f"With no --judge, this run only answers. {SUGGESTED_JUDGES}")
+            run.activity.tell(
+                f"With no --judge, this run only generates answers. {SUGGESTED_JUDGES}"
+            )
         return participants, {
             judge: BestRule(run.folder, best, judge.model.deferred) if best else None
             for judge in judges

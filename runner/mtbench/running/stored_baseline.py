@@ -45,7 +45,7 @@ def stored_baseline(
     refuse_failed(result)
     refuse_replaced(folder, result)
     if result.doubt or len(result.answers) < result.plan.expected:
-        state = "in doubt" if result.doubt else "unfinished"
+        state = "unverified" if result.doubt else "unfinished"
         raise UsageError(f"the stored answers of {label} are {state}; {NAME_THE_MODEL}")
     if has_misread_answers(folder, result.plan.id):
         raise UsageError(f"{label}: {MISREAD}")

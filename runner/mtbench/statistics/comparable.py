@@ -31,7 +31,9 @@ def check_baseline(a: Result, b: Result) -> None:
     for side in (a, b):
         refuse_failed(side)
         if side.doubt:
-            raise UsageError(f"{side.label} is in doubt, and has no score: {side.doubt}")
+            raise UsageError(
+                f"{side.label} has no score, since its results could not be verified: {side.doubt}"
+            )
     # Two that played each other may have different numbers of samples: see `sample_in_game`.
     direct = any(pair.grading.opponent == a.plan.id for pair in b.pairs)
     _check_protocols(a, b, a.plan, b.plan, "samples" if direct else "")
@@ -88,7 +90,9 @@ def check_verdicts(a: Result, b: Result, of_a: list[Graded], of_b: list[Graded])
     """The gradings that one test rests on. A has none, if the two played each other."""
     for side, gradings in ((a, of_a), (b, of_b)):
         if doubt := next((graded.doubt for graded in gradings if graded.doubt), ""):
-            raise UsageError(f"{side.label} is in doubt, and has no score: {doubt}")
+            raise UsageError(
+                f"{side.label} has no score, since its results could not be verified: {doubt}"
+            )
     if of_a:
         _check_protocols(a, b, of_a[0].grading, of_b[0].grading)
     if len(names := judge_models([*of_a, *of_b])) > 1:

@@ -100,7 +100,7 @@ def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
     if model.out_of_room:
         return "most of its answers are empty, because thinking used up the token limit"
     if model.state == "doubt" and not done:
-        return "in doubt"
+        return "its results could not be verified"
     return "" if done and done >= RANKED_FROM * expected else "only partly judged"
 
 

@@ -178,9 +178,9 @@ def _keep_copy(args: Any, checkpoint: Path, folder: str) -> bool:
             rotate_checkpoints(str(copy.parent), limit, use_mtime=True)
     except OSError as error:
         shutil.rmtree(copy, ignore_errors=True)
-        log.warning("Cannot keep its weights in %s: %s", copy, error)
+        log.warning("Cannot copy the checkpoint's weights to %s: %s", copy, error)
         return False
-    log.warning("Its weights are kept in %s.", copy)
+    log.warning("The checkpoint's weights are kept in %s.", copy)
     return True
 
 

@@ -72,7 +72,7 @@ def _games_of(folder: RunFolder, gate: PastGate, whole: bool) -> GateGames | Non
     if not sides:
         return None
     if not whole:
-        worst = {fall.question for fall in decision.falls} if (decision := decision_of(run)) else ()
+        worst = {each.question for each in decision.falls} if (decision := decision_of(run)) else ()
         ids = {row.question for row in sides[1].answers}
         questions = frozenset(
             q for q in ids if q in worst or pooled_name(run.benchmark, q) in worst

@@ -48,7 +48,7 @@ function drawList(pair, total, { matches, asked, notices }, { address, ignored }
     ...aboutAddress,
     ...both.filter((model) => model?.failed).map((model) =>
       banner("The last run of ", name(model), " failed, so these are from an earlier one: ", model.failed)),
-    ...both.filter((model) => model?.doubt).map((model) => banner(name(model), " is in doubt, and gets no score: ", model.doubt)),
+    ...both.filter((model) => model?.doubt).map((model) => banner(name(model), " has no score, since its results could not be verified: ", model.doubt)),
     matches.length ? "" : make("p.card.hint", "No conversation matches."),
   );
   // The address's question moves up, to stand by the notices or to be on the first page.
