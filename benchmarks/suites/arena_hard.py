@@ -36,9 +36,8 @@ def arena_hard_limited(options: Options) -> Table:
 
     def row(name: str) -> list[str]:
         each = trials[name]
-        took = seconds(each.timing.seconds) if each.judged else f"stopped at {stop_after} s"
+        took = ("" if each.judged else "stopped at ") + seconds(each.timing.seconds)
         done = f"{each.judge['judgments'] - each.judge['cut_off']:,} of {2 * each.expected:,}"
         return [NAMES[name], took, f"{each.judge['refused']:,}", done]
 
-    stop_after = UNDER_THE_LIMIT.stop_after
     return ["Contender", "Time", "Refused", "Judgments"], map(row, options.contenders)

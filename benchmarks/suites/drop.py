@@ -31,9 +31,11 @@ from mtbench.statistics.sequential import questions_to_catch
 DROP = 0.05
 RULES = BENCHMARKS["arena-hard-v0.1"]
 BASELINE = RULES.baseline  # The official scripts take no other name. Its answers are simulated.
-# Arena-Hard's own size, and that on which its score can catch the drop as often as the gate does.
-PUBLISHED_SIZE, MATCHED_SIZE = 500, 800
-REPLAYS = 1000
+# What each mode must be told to catch the drop, which ties make smaller with written verdicts.
+DETECT = {"one-token": DROP, "pairwise": 0.04}
+# Arena-Hard's own size, and the gate's, on which its score catches the drop about as often.
+PUBLISHED_SIZE, MATCHED_SIZE = 500, questions_to_catch(DROP, "one-token")
+GATE_REPLAYS, OFFICIAL_REPLAYS = 1000, 10_000
 # Where a gate stops varies from run to run, so its rows are means.
 GATE_RUNS, SECONDS_APART = 10, 3
 GATE, WRITTEN = "`mtbench gate`", "`mtbench gate --mode pairwise`"
@@ -49,20 +51,25 @@ class Run(NamedTuple):
 def error_rates(options: Options) -> Table:
     pool = pool_of(DATA)
 
-    def replays(test: Callable, questions: int, drop: float) -> list:
+    def replays(test: Callable, questions: int, drop: float, count: int) -> list:
         random = Random(f"{questions} {drop}")
-        return [test(pool.deal(questions, drop, random), random=random) for _ in range(REPLAYS)]
+        return [test(pool.deal(questions, drop, random), random=random) for _ in range(count)]
 
     def rows() -> Iterator[list[str]]:
         false_alarms = {}
         for mode, name in (("one-token", GATE), ("pairwise", WRITTEN)):
-            size = questions_to_catch(DROP, mode)
-            worse, equal = (replays(partial(gate, mode=mode), size, drop) for drop in (DROP, 0))
+            size = questions_to_catch(DETECT[mode], mode)
+            worse, equal = (
+                replays(partial(gate, mode=mode), size, drop, GATE_REPLAYS) for drop in (DROP, 0)
+            )
             false_alarms[mode] = fails(equal)
             judged = f"{calls(worse) * size:.0f} / {calls(equal) * size:.0f}"
             yield [name, str(size), f"{fails(worse):.1%}", f"{fails(equal):.1%}", judged]
         for size in (PUBLISHED_SIZE, MATCHED_SIZE):
-            worse, equal = (np.array(replays(official_result, size, drop)) for drop in (DROP, 0))
+            worse, equal = (
+                np.array(replays(official_result, size, drop, OFFICIAL_REPLAYS))
+                for drop in (DROP, 0)
+            )
             threshold = np.quantile(equal[:, 0], false_alarms["one-token"])
             for name, column, below in (
                 ("Official scripts: the interval is below 50%", 1, 0.5),
@@ -106,7 +113,9 @@ def time_and_cost(options: Options) -> Table:
 
 def _gates(trials: "Trials") -> dict[tuple[str, str], Run]:
     kinds = {  # The slowest first.
-        (WRITTEN, "worse"): partial(trials.gate, drop=DROP, mode="pairwise"),
+        (WRITTEN, "worse"): partial(
+            trials.gate, drop=DROP, mode="pairwise", detect=DETECT["pairwise"]
+        ),
         (GATE, "equal"): partial(trials.gate, drop=0),
         (GATE, "worse"): partial(trials.gate, drop=DROP),
     }
@@ -117,10 +126,10 @@ def _gates(trials: "Trials") -> dict[tuple[str, str], Run]:
 
 
 def _questions() -> list[dict]:
-    """Both versions' hard prompts, shuffled so that the first few hundred are like the rest."""
+    """A random sample of both versions' hard prompts."""
     versions = (work_of(f"arena-hard-{version}").questions for version in ("v0.1", "v2.0"))
     prompts = list(dict.fromkeys(row["prompt"] for path in versions for row in read_rows(path)))
-    Random(0).shuffle(prompts)
+    prompts = Random(0).sample(prompts, MATCHED_SIZE)
     return [{"uid": f"q{n}", "category": RULES.name, "prompt": p} for n, p in enumerate(prompts)]
 
 
@@ -151,7 +160,7 @@ class Trials:
             rows.append({"uid": row["uid"], "model": BASELINE, "messages": messages})
         _write_rows(self.folder / f"{BASELINE}.jsonl", rows)
 
-    def gate(self, number: int, drop: float, **more: str) -> Run:
+    def gate(self, number: int, drop: float, **more: object) -> Run:
         """The first gate against this baseline, so it plays the control games too."""
         out = shutil.copytree(self.folder / "stored", mkdtemp(dir=self.folder), dirs_exist_ok=True)
         options = self._shared | {"judge": f"openai:{JUDGE}", "detect": DROP, "out": out} | more
