@@ -15,7 +15,7 @@ from benchmarks.tables import table
 from mtbench.folder.results import Result
 from mtbench.questions.types import Criterion
 from mtbench.statistics.decision import Decision
-from mtbench.statistics.gate_criteria import with_meeting
+from mtbench.statistics.gate_criteria import with_paired_grading
 from mtbench.statistics.gate_rounds import gate_rounds
 from mtbench.statistics.sequential import catchable_drop
 
@@ -61,7 +61,7 @@ def run(name: str, drop: float, seed: int) -> Decision:
     baseline, candidate = result("baseline", rate), result("candidate", rate - drop)
     shared = {each.name: frozenset(category) for each in listed if count > 1}
     rounds = gate_rounds(list(category.items()), str(seed), few=False, criteria=shared)
-    return decided((baseline, with_meeting(baseline, candidate)), rounds)
+    return decided((baseline, with_paired_grading(baseline, candidate)), rounds)
 
 
 def row(name: str, runs: int) -> list[str]:

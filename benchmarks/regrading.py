@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 from benchmarks.tables import table
 from mtbench_backends.calls import Reply, Request
-from mtbench_backends.identity.regrading import grades_alike
+from mtbench_backends.identity.history import UnstoredReplies
+from mtbench_backends.identity.regrading import grades_alike, oldest_graded
 from mtbench_backends.store.journal import CallRow
 
 # How often GPT-4 gave each rating from 1 to 10, in 960 published MT-Bench judgments.
@@ -61,7 +62,9 @@ async def night(
     reader = SimpleNamespace(
         share_of_scale=lambda reply, stored: float(reply.text), pass_or_fail=pass_or_fail
     )
-    return await grades_alike(stored, ask, reader), len(asked)
+    return await grades_alike(oldest_graded(stored, reader), ask, reader, UnstoredReplies()), len(
+        asked
+    )
 
 
 async def rates(

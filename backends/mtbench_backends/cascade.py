@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request
 from mtbench_backends.errors import UsageError
-from mtbench_backends.model.caller import Caller
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.cached import CachedModel
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.settings import DEFAULT_CONCURRENCY
 from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import digest
@@ -28,7 +28,9 @@ _PLAN_TOKENS = 256
 class Cascade(Model):
     """The calls of its two models are cached, so another threshold reuses them."""
 
-    def __init__(self, small: Caller, large: Caller, thresholds: tuple[float, float]) -> None:
+    def __init__(
+        self, small: CachedModel, large: CachedModel, thresholds: tuple[float, float]
+    ) -> None:
         self._small, self._large, self._thresholds = small, large, thresholds
         parts = small.model, large.model
         if any(model.deferred for model in parts):
@@ -43,7 +45,7 @@ class Cascade(Model):
         self.slots = asyncio.Semaphore(DEFAULT_CONCURRENCY)
         self.free, self.opens_thinking = True, False
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         parts = self._small, self._large
         models = [[await part.identify(), part.cache.settings] for part in parts]
         prompts = [_GOAL, _GUIDELINE, _WITH_PLAN, _PLAN_TOKENS]
@@ -82,7 +84,7 @@ class Cascade(Model):
             self.gpu_seconds = self._small.model.gpu_seconds + self._large.model.gpu_seconds
 
 
-async def _ask(part: Caller, request: Request) -> Call:
+async def _ask(part: CachedModel, request: Request) -> Call:
     async with part.model.slots:
         return await part(request)
 

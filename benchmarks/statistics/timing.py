@@ -25,7 +25,9 @@ def write_folder(path: Path, real, categories: dict[str, str], count: int) -> No
     ]
     place = CallRef("0" * 32, "20270101T000000000000-00000000.jsonl", 10**8, 3000)
     with RunFolder(path) as folder:
-        inputs = folder.keep(Benchmark(questions=questions, prompts={}, names={}, departures=[]))
+        inputs = folder.store_benchmark(
+            Benchmark(questions=questions, prompts={}, names={}, departures=[])
+        )
         for step, scores in checkpoints(real, "gentle", count, Random(0)).items():
             result = result_of(f"run/checkpoint-{step}", scores, lambda *_: {"call": place})
             folder.add(replace(result.plan, inputs=inputs, step=int(step)))

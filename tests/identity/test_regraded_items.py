@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from mtbench.folder.store import RunFolder
 from mtbench.grading.modes import MODES
 from mtbench.running.verdict_reader import AnyMode
 from mtbench_backends.calls import Reply, Request
-from mtbench_backends.identity.regrading import grades_alike
+from mtbench_backends.identity.history import UnstoredReplies
+from mtbench_backends.identity.regrading import grades_alike, oldest_graded
 from mtbench_backends.store.journal import CallRow
 
 MODE = MODES["pass-fail"]
@@ -36,7 +36,8 @@ async def journal(ask, controls):
 @pytest.mark.parametrize("wording", WORDINGS)
 @pytest.mark.parametrize("controls", [0, 40])
 @pytest.mark.parametrize(("now", "alike"), [(5, True), (8, False), (2, False)])
-async def test_follow_ups_and_controls_hide_no_change(tmp_path, wording, controls, now, alike):
+async def test_follow_ups_and_controls_hide_no_change(wording, controls, now, alike):
     stored = await journal(judge(wording, lambda n: n % 10 < 5), controls)
-    reader = AnyMode([MODE], RunFolder(tmp_path))
-    assert await grades_alike(stored, judge(wording, lambda n: n % 10 < now), reader) is alike
+    reader, later = AnyMode((MODE,)), judge(wording, lambda n: n % 10 < now)
+    items = oldest_graded(stored, reader)
+    assert await grades_alike(items, later, reader, UnstoredReplies()) is alike

@@ -13,7 +13,7 @@ from mtbench.folder.store import RunFolder
 from mtbench_backends.calls import Reply, Request, Usage
 from mtbench_backends.errors import CannotWrite, Refused
 from mtbench_backends.model.cache import Cache
-from mtbench_backends.model.caller import Caller
+from mtbench_backends.model.cached import CachedModel
 from mtbench_backends.model.contract import Model
 from mtbench_backends.store.files import write_whole
 from mtbench_backends.store.journal import Journal, key_of
@@ -23,7 +23,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=6
 
 
 class NeverCalled(Model):
-    async def identify(self):
+    async def identify(self, reader=None):
         return "m"
 
     async def __call__(self, request):
@@ -31,7 +31,7 @@ class NeverCalled(Model):
 
 
 def cached(journal, model, settings):
-    return Caller(model, Cache(journal, model, settings))
+    return CachedModel(model, Cache(journal, model, settings))
 
 
 def request(text, **more):

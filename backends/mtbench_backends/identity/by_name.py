@@ -1,4 +1,4 @@
-"""Trackers that rest on a name: a provider's candidate, a provider's judge and a user's #REV."""
+"""Trackers that rest on a name: a provider's candidate or judge, a user's #REV and a function."""
 
 import time
 from itertools import islice
@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mtbench_backends.calls import CallRef, Reply, Request
+from mtbench_backends.calls import Backend, CallRef
 from mtbench_backends.errors import CALL_ERRORS
-from mtbench_backends.identity.guard import Guard, Identified
+from mtbench_backends.identity.guard import Guard, GuardedCalls, Identified
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.probe import within_rounding
-from mtbench_backends.identity.regrading import Regrader
+from mtbench_backends.identity.regrading import RegradedCalls, Regrader
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import probe_server
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.migrations import FORMAT_1_RUN, is_format_1, is_recognisable
 
@@ -47,6 +48,13 @@ class UnprobedRevisionLog:
         self._history.add(self._history.new_revision(revision.name))
 
 
+def unprobed_calls(
+    history: ModelHistory, backend: Backend, revision: Revision, name_when_probed: str = ""
+) -> GuardedCalls:
+    log = UnprobedRevisionLog(history, name_when_probed)
+    return GuardedCalls(Guard(history, log, revision), backend)
+
+
 def latest_by_name(history: ModelHistory, name: str) -> Revision:
     """The revision in use since the model behind this name was last seen to change."""
     rows = (row for _, row in history.revisions.of_name(name) if _is_by_name(row))
@@ -66,86 +74,74 @@ def _first_revision(history: ModelHistory, name: str) -> Revision:
     return replace(Revision.of(name, "", history.label), at=0.0)
 
 
+class OwnName:
+    """A model that says itself which it is, as a user's function does."""
+
+    def __init__(self, model: Model, history: ModelHistory) -> None:
+        self._model, self._history = model, history
+        self._name = ""  # Asked once, since a function without a revision gives a random one.
+
+    async def identify(self, reader: VerdictReader | None) -> Identified:
+        return await self.guess()
+
+    async def guess(self) -> Identified:
+        self._name = self._name or await self._model.identify()
+        revision = latest_by_name(self._history, self._name)
+        return Identified(unprobed_calls(self._history, self._model, revision))
+
+
 class PinnedRevision:
     """A model with the user's #REV, which stands in for every probe."""
 
-    def __init__(
-        self, name: str, id: str, history: ModelHistory, remote: Remote, guard: Guard
-    ) -> None:
-        self._name, self._id = name, id
-        self._history, self._remote, self._guard = history, remote, guard
+    def __init__(self, name: str, id: str, history: ModelHistory, remote: Remote) -> None:
+        self._name, self._id, self._history, self._remote = name, id, history, remote
 
-    async def identify(self) -> Identified:
+    async def identify(self, reader: VerdictReader | None) -> Identified:
         # Only the last run's doubt is cleared: a later run has replaced an earlier one's replies.
         revisions = self._history.revisions
         if latest := revisions.latest(self._name, self._id):
             run, row = latest
             if row.doubt and run not in (FORMAT_1_RUN, self._history.run):
                 revisions.amend(row, run, until=None, doubt=False)
-        return await self.guess()
+        return Identified(unprobed_calls(self._history, self._remote, self._claim(), self._name))
 
     async def guess(self) -> Identified:
+        """It counts every stored reply, since `identify` would clear the last run's doubt."""
+        return Identified(unprobed_calls(self._history, self._remote, self._claim()))
+
+    def _claim(self) -> Revision:
         row = latest_by_name(self._history, f"{self._name}#{self._id}")
         self._history.registry.claim(row.identity, self._history)
-        return Identified(row)
-
-    async def __call__(self, request: Request) -> Reply:
-        reply = self._guard.before_call(request) or await self._remote(request)
-        return self._guard.accept(request, reply)
-
-    async def confirm(self) -> None:
-        self._guard.raise_doubt()
-
-    async def finish(self) -> None:
-        self._guard.raise_doubt()
+        return row
 
 
 class ProviderJudge:
     """It is not probed, so it grades a few stored items again before it grades a new one."""
 
-    def __init__(
-        self, name: str, history: ModelHistory, remote: Remote, guard: Guard, regrader: Regrader
-    ) -> None:
+    def __init__(self, name: str, history: ModelHistory, remote: Remote) -> None:
         self._name, self._history, self._remote = name, history, remote
-        self._guard, self._regrader = guard, regrader
 
-    async def identify(self) -> Identified:
-        self._regrader.make_due()
-        return await self.guess()
+    async def identify(self, reader: VerdictReader | None) -> Identified:
+        assert reader
+        calls = (await self.guess()).calls
+        regrader = Regrader(self._history, self._remote, calls.guard, reader)
+        return Identified(RegradedCalls(calls, regrader))
 
     async def guess(self) -> Identified:
-        return Identified(latest_by_name(self._history, self._name))
-
-    async def __call__(self, request: Request) -> Reply:
-        await self._regrader.regrade_if_due()
-        reply = self._guard.before_call(request) or await self._remote(request)
-        self._guard.accept(request, reply)
-        self._regrader.count_verdict()
-        return reply
-
-    async def confirm(self) -> None:
-        self._guard.raise_doubt()
-        await self._regrader.confirm()
-
-    async def finish(self) -> None:
-        self._guard.raise_doubt()
+        revision = latest_by_name(self._history, self._name)
+        return Identified(unprobed_calls(self._history, self._remote, revision))
 
 
 class ProviderCandidate:
     """It is not probed during a run, and its answers cannot be expected to repeat."""
 
     def __init__(
-        self,
-        name: str,
-        history: ModelHistory,
-        remote: Remote,
-        guard: Guard,
-        freshness: Freshness | None,
+        self, name: str, history: ModelHistory, remote: Remote, freshness: Freshness | None
     ) -> None:
         self._name, self._history, self._remote = name, history, remote
-        self._guard, self._freshness = guard, freshness
+        self._freshness = freshness
 
-    async def identify(self) -> Identified:
+    async def identify(self, reader: VerdictReader | None) -> Identified:
         history, remote = self._history, self._remote
         row = await self._by_age(may_probe=True)
         try:
@@ -156,7 +152,7 @@ class ProviderCandidate:
             # Stored answers, and batches, must not need a provider that is down or out of credit.
             if any(history.stored(row.identity)):
                 history.tell(f"Could not check whether {history.label} has changed: {error}")
-            return Identified(row)
+            return self._identified(row)
         now, then = remote.served_as, row.served_as or history.served_as(row.identity)
         if now and then and now != then:
             history.tell(
@@ -167,20 +163,14 @@ class ProviderCandidate:
         if now and now != row.served_as:
             row = replace(row, served_as=now, until=None, doubt=False)
             history.add(row)
-        return Identified(row, thinks=remote.thinks)
+        return self._identified(row, thinks=remote.thinks)
 
     async def guess(self) -> Identified:
-        return Identified(await self._by_age(may_probe=False))
+        return self._identified(await self._by_age(may_probe=False))
 
-    async def __call__(self, request: Request) -> Reply:
-        reply = self._guard.before_call(request) or await self._remote(request)
-        return self._guard.accept(request, reply)
-
-    async def confirm(self) -> None:
-        self._guard.raise_doubt()
-
-    async def finish(self) -> None:
-        self._guard.raise_doubt()
+    def _identified(self, row: Revision, *, thinks: bool = False) -> Identified:
+        calls = unprobed_calls(self._history, self._remote, row, self._name)
+        return Identified(calls, thinks=thinks)
 
     async def _by_age(self, *, may_probe: bool) -> Revision:
         """The latest revision; or for the gate a new one, if that one's answers are too old."""

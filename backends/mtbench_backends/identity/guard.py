@@ -4,20 +4,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
+from mtbench_backends.calls import Backend, CallRef, Reply, Request
 from mtbench_backends.errors import Changed, Doubt, Error, UsageError
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.revisions import Revision
-from mtbench_backends.store.journal import key_of
-
-
-class Identified(Struct, frozen=True):
-    """The answer to "which revision is this?". The other fields are those of `Model`."""
-
-    revision: Revision
-    weights: str = ""
-    engine: str = ""
-    thinks: bool = False
 
 
 class SeveralModels(UsageError):
@@ -47,35 +37,6 @@ class RevisionLog(Protocol):
         """Record that another model has taken this one's place, so that it is identified anew."""
 
 
-class UnstoredReplies:
-    """Replies that are paid for and not in the journal, as they may be another revision's."""
-
-    def __init__(self) -> None:
-        self._replies: dict[str, Reply] = {}
-        self._discarded = NOTHING
-
-    @property
-    def usage(self) -> Usage:
-        return sum((reply.usage for reply in self._replies.values()), self._discarded)
-
-    def keep(self, request: Request, reply: Reply) -> None:
-        self._replies[_key(request)] = reply
-
-    def get(self, request: Request) -> Reply | None:
-        return self._replies.get(_key(request))
-
-    def take(self, request: Request) -> Reply | None:
-        return self._replies.pop(_key(request), None) if self._replies else None
-
-    def discard(self, reply: Reply) -> None:
-        """Count the cost of a reply that will never be stored."""
-        self._discarded += reply.usage
-
-    def discard_all(self) -> None:
-        while self._replies:
-            self.discard(self._replies.popitem()[1])
-
-
 class Guard:
     """Lets replies through for as long as nothing says that they are another model's.
 
@@ -83,28 +44,21 @@ class Guard:
     `guard.accept(request, reply)`.
     """
 
-    revision: Revision  # From `start` on.
-
     def __init__(
-        self, history: ModelHistory, log: RevisionLog, *, check_name_across_runs: bool = True
+        self,
+        history: ModelHistory,
+        log: RevisionLog,
+        revision: Revision,
+        *,
+        check_name_across_runs: bool = True,
     ) -> None:
         """With `check_name_across_runs`, replies must name the model that stored ones do."""
-        self.identity = ""
+        self.revision, self.identity = revision, revision.identity
         self.doubt: Error | None = None  # Once it is set, no further call is made.
-        self.unstored = UnstoredReplies()
         self._history, self._log = history, log
         self._check_name_across_runs = check_name_across_runs
         self._served_as: str | None = None  # The model that replies name. None before any call.
-        self._former_names: set[str] = set()
         self._has_reused = False  # A reply of this run.
-
-    def start(self, revision: Revision) -> None:
-        self.revision, self.identity = revision, revision.identity
-
-    def forget_changed_judge(self) -> None:
-        """A judge that has changed can be identified again, and go on. No other doubt ends."""
-        if isinstance(self.doubt, Changed):
-            self.identity, self.doubt, self._served_as = "", None, None
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         return self._log.trusts(self.identity, ref, at)
@@ -129,17 +83,17 @@ class Guard:
         if self._served_as is None:  # Now, since storing a paid reply must not wait for a file.
             stored = self._check_name_across_runs
             self._served_as = self._history.served_as(self.identity) if stored else ""
-        return self.unstored.take(request)
+        return self._history.unstored.take(request)
 
     def accept(self, request: Request, reply: Reply) -> Reply:
         """Raises if it names another model than the replies before it did."""
         before, now = self._served_as, reply.model
         if before and now and now != before:
-            if now in self._former_names and not self.doubt:
+            if self._history.registry.is_former_name(now, self._history) and not self.doubt:
                 self.stop(several_models([before, now]))
-            self._former_names.add(before)
+            self._history.registry.record_former_name(before, self._history)
             self.model_changed(f"the server now reports it as {now} instead of {before}")
-            self.unstored.keep(request, reply)  # The new revision can use it.
+            self._history.unstored.keep(request, reply)  # The new revision can use it.
             self.raise_doubt()
         self._served_as = before or now
         return reply
@@ -147,7 +101,7 @@ class Guard:
     def model_changed(self, cause: str) -> None:
         if self.doubt:
             return
-        self.unstored.discard_all()  # They are of the model that has left.
+        self._history.unstored.discard_all()  # They are of the model that has left.
         if self._history.judge:
             self.doubt = Changed(f"the model behind the judge's name has changed: {cause}")
         else:
@@ -166,6 +120,42 @@ class Guard:
             raise type(self.doubt)(str(self.doubt))
 
 
-def _key(request: Request) -> str:
-    """Unlike the journal's key, it tells requests with different thinking budgets apart."""
-    return key_of(f"max_tokens {request.max_tokens}", {}, request)
+class Calls(Protocol):
+    """The way to call one identified revision, with whatever checks are due between calls."""
+
+    @property
+    def guard(self) -> Guard: ...
+
+    async def __call__(self, request: Request) -> Reply: ...
+
+    async def confirm(self) -> None:
+        """Raise if the replies so far may not be the identified weights'."""
+
+    async def finish(self) -> None:
+        """The same, after the last call."""
+
+
+class GuardedCalls(Struct, frozen=True):
+    """`Calls` whose only check is the model that each reply names."""
+
+    guard: Guard
+    backend: Backend
+
+    async def __call__(self, request: Request) -> Reply:
+        reply = self.guard.before_call(request) or await self.backend(request)
+        return self.guard.accept(request, reply)
+
+    async def confirm(self) -> None:
+        self.guard.raise_doubt()
+
+    async def finish(self) -> None:
+        self.guard.raise_doubt()
+
+
+class Identified(Struct, frozen=True):
+    """The answer to "which revision is this?". The other fields are those of `Model`."""
+
+    calls: Calls
+    weights: str = ""
+    engine: str = ""
+    thinks: bool = False

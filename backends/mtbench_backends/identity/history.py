@@ -4,14 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
-from mtbench_backends.calls import CallRef
+from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.identity.probe import ProbeResult
 from mtbench_backends.identity.revisions import Revision, Revisions
-from mtbench_backends.store.journal import CallRow, Journal
+from mtbench_backends.store.journal import CallRow, Journal, key_of
 
 
 class ProbedModel(Struct, frozen=True):
@@ -35,6 +35,7 @@ class ModelRegistry:
         # The last good probe at each address, which counts for every label there.
         self._probed_at: dict[str, dict[str, float]] = defaultdict(dict)
         self._addresses: dict[tuple[str, bool], str] = {}  # Apart for judges and candidates.
+        self._former_names: dict[ModelHistory, set[str]] = defaultdict(set)
 
     def register(self, model: ProbedModel) -> list[ProbedModel]:
         """Add a probed model, and give the ones that came before it."""
@@ -62,10 +63,51 @@ class ModelRegistry:
         doubt = any(each.doubt for each in rows.values())
         return replace(row, until=min(ends, default=None), doubt=doubt)
 
+    def record_former_name(self, name: str, model: "ModelHistory") -> None:
+        """Its replies gave this name, and now give another."""
+        self._former_names[model].add(name)
+
+    def is_former_name(self, name: str, model: "ModelHistory") -> bool:
+        return name in self._former_names[model]
+
     def change_seen_by(self, identity: str, model: "ModelHistory") -> str:
         """The label of another model at this address, if it has put this identity in doubt."""
         doubting = (other for other, row in self._rows[identity].items() if row.doubt)
         return next((o.label for o in doubting if o is not model and o.where == model.where), "")
+
+
+class UnstoredReplies:
+    """Replies that are paid for and not in the journal, as they may be another revision's."""
+
+    def __init__(self) -> None:
+        self._replies: dict[str, Reply] = {}
+        self._discarded = NOTHING
+
+    @property
+    def usage(self) -> Usage:
+        return sum((reply.usage for reply in self._replies.values()), self._discarded)
+
+    def keep(self, request: Request, reply: Reply) -> None:
+        self._replies[_key(request)] = reply
+
+    def get(self, request: Request) -> Reply | None:
+        return self._replies.get(_key(request))
+
+    def take(self, request: Request) -> Reply | None:
+        return self._replies.pop(_key(request), None) if self._replies else None
+
+    def discard(self, reply: Reply) -> None:
+        """Count the cost of a reply that will never be stored."""
+        self._discarded += reply.usage
+
+    def discard_all(self) -> None:
+        while self._replies:
+            self.discard(self._replies.popitem()[1])
+
+
+def _key(request: Request) -> str:
+    """Unlike the journal's key, it tells requests with different thinking budgets apart."""
+    return key_of(f"max_tokens {request.max_tokens}", {}, request)
 
 
 class ModelHistory(Struct, frozen=True, eq=False):
@@ -80,6 +122,7 @@ class ModelHistory(Struct, frozen=True, eq=False):
     activity: Activity
     where: str = ""  # Its address.
     last_identity: str = ""  # Of a candidate's latest result.
+    unstored: UnstoredReplies = field(default_factory=UnstoredReplies)
 
     @property
     def run(self) -> str:

@@ -13,7 +13,7 @@ from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.matching import RevisionMatcher
 from mtbench_backends.identity.regrading import Regrader
 from mtbench_backends.identity.revisions import Revision
-from mtbench_backends.identity.server import Drift, DriftDetector, FirstProbe, take_first_probe
+from mtbench_backends.identity.server import Drift, DriftDetector
 from mtbench_backends.remote import CallState, Remote
 
 # A probe is due after this many replies, or after a few of them once some seconds have passed.
@@ -23,13 +23,11 @@ _REPLIES, _FEW_REPLIES, _SECONDS = 32, 8, 5.0
 class ProbedRevisionLog:
     """The `RevisionLog` of a probed model: up to when probes have confirmed this run's replies."""
 
-    def __init__(self, history: ModelHistory, matcher: RevisionMatcher) -> None:
+    def __init__(self, history: ModelHistory, matcher: RevisionMatcher, began: float) -> None:
+        """The first probe `began` at this time."""
         self._history, self._matcher = history, matcher
-        self.restart()
-
-    def restart(self) -> None:
         # When the last probe began that showed no change, and the last that ruled one out.
-        self._probed_at = self._conclusive_at = time.time()
+        self._probed_at = self._conclusive_at = began
         self.is_open = False  # Whether calls have been made since the last `close`.
         self.unprobed = 0  # Replies since the last probe began.
 
@@ -95,33 +93,24 @@ class ProbedRevisionLog:
 
 
 class Monitor:
-    """Sends a probed model's calls, and probes between them and before a score."""
-
-    _detector: DriftDetector  # From `start` on.
+    """The `Calls` of a probed model. It probes between them, and before a score."""
 
     def __init__(
-        self, remote: Remote, guard: Guard, log: ProbedRevisionLog, regrader: Regrader | None = None
+        self,
+        remote: Remote,
+        guard: Guard,
+        log: ProbedRevisionLog,
+        detector: DriftDetector,
+        regrader: Regrader | None = None,
     ) -> None:
         """Only a judge has a `regrader`, which settles what a probe leaves in doubt."""
-        self._remote, self._guard, self._log, self._regrader = remote, guard, log, regrader
-        self._probing = asyncio.Lock()
-        self._lost_at_probe = 0  # The remote's `lost_connections` when the last good probe began.
-
-    async def start(self) -> FirstProbe:
-        """Take the probe that all later ones are compared with."""
-        self._log.restart()
-        # Noise from our own calls would cost a candidate its stored answers, and a judge little.
-        first = await take_first_probe(self._remote, retake_if_noisy=not self._regrader)
-        self._detector = DriftDetector(self._remote, first)
-        self._lost_at_probe = first.lost_connections
-        return first
-
-    async def is_unchanged(self) -> bool:
-        """Since `start`. It records nothing, and so can be asked before the identity is settled."""
-        return await self._detector.measure(thorough=True) in (Drift.NONE, Drift.NOISE)
+        self._remote, self.guard, self._log, self._regrader = remote, guard, log, regrader
+        self._detector, self._probing = detector, asyncio.Lock()
+        # The remote's `lost_connections` when the last good probe began.
+        self._lost_at_probe = detector.first.lost_connections
 
     async def __call__(self, request: Request) -> Reply:
-        guard = self._guard
+        guard = self.guard
         if not guard.doubt:
             self._log.open(guard.revision)
         reply = guard.before_call(request) or await self._ask(request)
@@ -133,15 +122,15 @@ class Monitor:
         async with self._probing:
             if self._log.is_open and self._log.unprobed:
                 await self._probe(for_a_score=True)
-        self._guard.raise_doubt()
+        self.guard.raise_doubt()
 
     async def finish(self) -> None:
         async with self._probing:
             if self._log.is_open and not self._log.all_replies_confirmed:
                 await self._probe(thorough=True, for_a_score=True)
-        self._guard.raise_doubt()
+        self.guard.raise_doubt()
         if self._log.is_open:
-            self._log.close(self._guard.revision)
+            self._log.close(self.guard.revision)
 
     async def _ask(self, request: Request) -> Reply:
         remote = self._remote
@@ -149,19 +138,19 @@ class Monitor:
             with suppress(Transient):  # The probe is then still due.
                 async with self._probing:
                     await self._probe()
-        self._guard.raise_doubt()
+        self.guard.raise_doubt()
         outcome = await remote.call_unless_disconnected(request, self._lost_at_probe)
         while isinstance(outcome, CallState):  # The server may have restarted with other weights.
             async with self._probing:
                 if remote.lost_connections != self._lost_at_probe:
                     await self._probe(thorough=True)
-            self._guard.raise_doubt()
+            self.guard.raise_doubt()
             outcome = await remote.call_unless_disconnected(request, self._lost_at_probe, outcome)
         return outcome
 
     async def _probe(self, *, thorough: bool = False, for_a_score: bool = False) -> None:
         """Record up to when the replies stand, or that they no longer do."""
-        guard, log = self._guard, self._log
+        guard, log = self.guard, self._log
         if guard.doubt:
             return
         began, lost, replies = time.time(), self._remote.lost_connections, log.unprobed

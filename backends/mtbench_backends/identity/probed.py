@@ -13,24 +13,25 @@ from msgspec import Struct
 
 from mtbench_backends.calls import Reply, Request, with_calls
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Guard, Identified, UnstoredReplies
-from mtbench_backends.identity.history import ModelHistory, ProbedModel
+from mtbench_backends.identity.guard import Calls, Guard, GuardedCalls, Identified
+from mtbench_backends.identity.history import ModelHistory, ProbedModel, UnstoredReplies
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
     alias_notices,
     find_aliases,
     weights_of,
 )
-from mtbench_backends.identity.monitor import Monitor
+from mtbench_backends.identity.monitor import Monitor, ProbedRevisionLog
 from mtbench_backends.identity.probe import (
     ProbeResult,
     conversations_differ,
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import Regrader, VerdictReader
+from mtbench_backends.identity.regrading import RegradedCalls, Regrader, regrades_alike
 from mtbench_backends.identity.revisions import Revision
-from mtbench_backends.identity.server import FirstProbe
+from mtbench_backends.identity.server import DriftDetector, FirstProbe, take_first_probe
+from mtbench_backends.model.contract import VerdictReader
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
 
@@ -40,6 +41,17 @@ _LEAST_TEXT, _MOST_TEXT = 2_000, 150_000
 _LAST_REPLIES = 3  # Of a stopped run, asked again to confirm the rest.
 _LATER_TURNS = 5
 _ONE_POINT = 0.12  # Of a judge's scale.
+
+
+class StoppedRun(Struct, frozen=True):
+    """An earlier run with replies that no probe followed.
+
+    The weights may have been swapped before it stopped, and swapped back since.
+    """
+
+    run: str
+    row: Revision
+    unconfirmed: list[CallRow]  # The latest first.
 
 
 class Replayer:
@@ -73,35 +85,27 @@ class Replayer:
         then, now = (self._reader.share_of_scale(each, stored) for each in (stored, fresh))
         return then is not None and now is not None and abs(now - then) < _ONE_POINT
 
-
-class StoppedRun(Struct, frozen=True):
-    """An earlier run with replies that no probe followed.
-
-    The weights may have been swapped before it stopped, and swapped back since.
-    """
-
-    run: str
-    row: Revision
-    unconfirmed: list[CallRow]  # The latest first.
+    async def last_repeated(self, stopped: StoppedRun, first: FirstProbe) -> CallRow | None:
+        """Ask its last replies again, and give the latest one up to which they repeat."""
+        # Sampled replies may never repeat. Those after the last greedy one are then discarded.
+        greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
+        for calls in (stopped.unconfirmed, greedy):
+            repeats = (self.repeats(call, first) for call in calls[:_LAST_REPLIES])
+            if calls and all(await gather_or_cancel(repeats)):
+                return calls[0]
+        return None
 
 
 class Recogniser:
     """The steps of identifying a probed model that a candidate and a judge share."""
 
-    def __init__(
-        self,
-        history: ModelHistory,
-        remote: Remote,
-        monitor: Monitor,
-        matcher: RevisionMatcher,
-        replayer: Replayer,
-    ) -> None:
-        self._history, self._remote = history, remote
-        self._monitor, self._matcher, self._replayer = monitor, matcher, replayer
+    def __init__(self, history: ModelHistory, remote: Remote, matcher: RevisionMatcher) -> None:
+        self._history, self._remote, self._matcher = history, remote, matcher
 
     async def first_probe(self) -> FirstProbe:
+        """The one that all later probes are compared with."""
         try:
-            return await self._monitor.start()
+            return await self._take_probe()
         except (Transient, Unavailable) as error:
             latest = self._matcher.last_used()
             if not latest or latest.doubt or not latest.id:
@@ -115,16 +119,21 @@ class Recogniser:
         self._history.registry.claim(row.identity, self._history)
         return row
 
-    def register(self, row: Revision, first: FirstProbe) -> Identified:
+    def register(self, calls: Calls, first: FirstProbe) -> Identified:
         """Add it to the run's probed models, and tell the user if it equals one of those."""
         history, remote = self._history, self._remote
         model = ProbedModel(
-            history.label, remote.name, remote.where, row.identity, history.judge, first.result
+            history.label,
+            remote.name,
+            remote.where,
+            calls.guard.identity,
+            history.judge,
+            first.result,
         )
         aliases = find_aliases(model, history.registry.register(model))
         for notice in alias_notices(model, aliases):
             history.tell(notice)
-        return Identified(row, weights_of(model, aliases), first.server.engine, first.thinks)
+        return Identified(calls, weights_of(model, aliases), first.server.engine, first.thinks)
 
     async def guess(self) -> Identified:
         """Only a probe that costs nothing is taken, and no stored request is asked again."""
@@ -132,13 +141,15 @@ class Recogniser:
         if self._remote.paid:
             match = matcher.latest()
         else:
-            first = await self._monitor.start()
+            first = await self._take_probe()
             match, thinks = matcher.proved(first.result, first.server.process), first.thinks
             if not match and self._history.judge:
                 match = matcher.likeliest(first.result)
         row = match or self._history.new_revision(matcher.name)
         self._history.registry.claim(row.identity, self._history)
-        return Identified(row, thinks=thinks)
+        # With this log, an estimate leaves out the replies that were discarded.
+        guard = Guard(self._history, ProbedRevisionLog(self._history, matcher, time.time()), row)
+        return Identified(GuardedCalls(guard, self._remote), thinks=thinks)
 
     def stopped_runs(self, identity: str) -> Iterator[StoppedRun]:
         for run, row in self._matcher.recent_runs():
@@ -149,21 +160,15 @@ class Recogniser:
             if unconfirmed := self._unconfirmed(identity, run, row.until):
                 yield StoppedRun(run, row, unconfirmed)
 
-    async def last_repeated(self, stopped: StoppedRun, first: FirstProbe) -> CallRow | None:
-        """Ask its last replies again, and give the latest one up to which they repeat."""
-        # Sampled replies may never repeat. Those after the last greedy one are then discarded.
-        greedy = [call for call in stopped.unconfirmed if call.request.temperature == 0]
-        for calls in (stopped.unconfirmed, greedy):
-            repeats = (self._replayer.repeats(call, first) for call in calls[:_LAST_REPLIES])
-            if calls and all(await gather_or_cancel(repeats)):
-                return calls[0]
-        return None
-
     def settle(self, stopped: StoppedRun, *, confirmed_to: CallRow | None) -> None:
         """Record that its unconfirmed replies are kept up to this one, and discard the rest."""
         until = confirmed_to.at + 1e-6 if confirmed_to else stopped.row.until
         doubt = not confirmed_to or confirmed_to.at < stopped.unconfirmed[0].at
         self._history.revisions.amend(stopped.row, stopped.run, until=until, doubt=doubt)
+
+    async def _take_probe(self) -> FirstProbe:
+        # Noise from our own calls would cost a candidate its stored answers, and a judge little.
+        return await take_first_probe(self._remote, retake_if_noisy=not self._history.judge)
 
     def _unconfirmed(self, identity: str, run: str, since: float) -> list[CallRow]:
         """The latest first."""
@@ -177,95 +182,77 @@ class Recogniser:
 
 
 class ProbedJudge:
-    def __init__(
-        self,
-        guard: Guard,
-        monitor: Monitor,
-        matcher: RevisionMatcher,
-        recogniser: Recogniser,
-        regrader: Regrader,
-    ) -> None:
-        self._guard, self._monitor, self._matcher = guard, monitor, matcher
-        self._recogniser, self._regrader = recogniser, regrader
+    def __init__(self, name: str, history: ModelHistory, remote: Remote) -> None:
+        self._history, self._remote = history, remote
+        self._matcher = RevisionMatcher(name, history)
+        self._recogniser = Recogniser(history, remote, self._matcher)
 
-    async def identify(self) -> Identified:
-        self._regrader.make_due()
-        began = time.time()
+    async def identify(self, reader: VerdictReader | None) -> Identified:
+        assert reader
+        history, remote, matcher, began = self._history, self._remote, self._matcher, time.time()
         first = await self._recogniser.first_probe()
-        proved = self._matcher.proved(first.result, first.server.process)
-        unproved = None if proved else self._matcher.likeliest(first.result)
+        detector = DriftDetector(remote, first)
+        proved = matcher.proved(first.result, first.server.process)
+        unproved = None if proved else matcher.likeliest(first.result)
         row = self._recogniser.claim_revision(proved or unproved, first)
         for stopped in self._recogniser.stopped_runs(row.identity):
-            await self._confirm_stopped_run(stopped, first)
-        if not unproved:  # Otherwise it regrades, but only if the run needs a new verdict.
-            self._regrader.mark_unchanged(began)
-        return self._recogniser.register(row, first)
+            last = await Replayer(remote, history.unstored, reader).last_repeated(stopped, first)
+            stands = last and await self._is_judge_of(stopped, detector, reader)
+            self._recogniser.settle(stopped, confirmed_to=last if stands else None)
+        log = ProbedRevisionLog(history, matcher, began)
+        guard = Guard(history, log, row)
+        # An unproved judge regrades, but only if the run needs a new verdict.
+        regrader = Regrader(history, remote, guard, reader, same_at=0.0 if unproved else began)
+        monitor = Monitor(remote, guard, log, detector, regrader)
+        return self._recogniser.register(RegradedCalls(monitor, regrader), first)
 
     async def guess(self) -> Identified:
-        found = await self._recogniser.guess()
-        self._guard.start(found.revision)  # So that an estimate leaves out its discarded replies.
-        return found
+        return await self._recogniser.guess()
 
-    async def __call__(self, request: Request) -> Reply:
-        await self._regrader.regrade_if_due()
-        reply = await self._monitor(request)
-        self._regrader.count_verdict()
-        return reply
-
-    async def confirm(self) -> None:
-        await self._monitor.confirm()
-        await self._regrader.confirm()
-
-    async def finish(self) -> None:
-        await self._monitor.finish()
-
-    async def _confirm_stopped_run(self, stopped: StoppedRun, first: FirstProbe) -> None:
-        last = await self._recogniser.last_repeated(stopped, first)
-        stands = last and await self._is_judge_of(stopped, first.result)
-        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
-
-    async def _is_judge_of(self, stopped: StoppedRun, result: ProbeResult) -> bool:
+    async def _is_judge_of(
+        self, stopped: StoppedRun, detector: DriftDetector, reader: VerdictReader
+    ) -> bool:
         """A judge that was swapped into a stopped run would repeat its last replies too."""
-        row, regrader = stopped.row, self._regrader
+        history, remote, row, result = (
+            self._history,
+            self._remote,
+            stopped.row,
+            detector.first.result,
+        )
         if not result.proves_weights_of(row.probe):
             if result.steady and result.probe != row.probe:
                 return False
-            if not await regrader.grades_like_revision(row):
+            kept = (
+                call
+                for ref, call in history.stored(row.identity, oldest_first=True)
+                if not history.is_discarded(row.name, row.identity, ref, call.at)
+            )
+            if not await regrades_alike(history, remote, reader, kept):
                 return False
         # A noisy judge's last replies need only come close, and so would a more lenient one's.
-        if not (result.steady or await regrader.grades_like(reversed(stopped.unconfirmed))):
+        unconfirmed = reversed(stopped.unconfirmed)
+        if not (result.steady or await regrades_alike(history, remote, reader, unconfirmed)):
             return False
-        return await self._monitor.is_unchanged()
+        return await detector.is_unchanged()
 
 
 class ProbedCandidate:
-    def __init__(
-        self,
-        history: ModelHistory,
-        remote: Remote,
-        guard: Guard,
-        monitor: Monitor,
-        matcher: RevisionMatcher,
-        recogniser: Recogniser,
-        replayer: Replayer,
-    ) -> None:
-        self._history, self._remote, self._guard = history, remote, guard
-        self._monitor, self._matcher = monitor, matcher
-        self._recogniser, self._replayer = recogniser, replayer
-        self._resume_revision = ""
-
-    @property
-    def resume_revision(self) -> str:
-        """The #REV that resumes an unfinished run for free, where the server itself cannot say."""
-        return "" if self._guard.doubt else self._resume_revision
+    def __init__(self, name: str, history: ModelHistory, remote: Remote) -> None:
+        # The #REV that resumes an unfinished run for free, where the server itself cannot say.
+        self.resume_revision = ""
+        self._history, self._remote = history, remote
+        self._matcher = RevisionMatcher(name, history)
+        self._recogniser = Recogniser(history, remote, self._matcher)
+        self._replayer = Replayer(remote, history.unstored)
 
     def keep_submitted(self, id: str) -> None:
         """Verdicts on this revision's answers wait in a batch, so `identify` does not test it."""
-        self._resume_revision = id
+        self.resume_revision = id
 
-    async def identify(self) -> Identified:
-        history, matcher = self._history, self._matcher
+    async def identify(self, reader: VerdictReader | None) -> Identified:
+        history, matcher, began = self._history, self._matcher, time.time()
         first = await self._recogniser.first_probe()
+        detector = DriftDetector(self._remote, first)
         result, process = first.result, first.server.process
 
         match = matcher.proved(result, process)
@@ -287,34 +274,23 @@ class ProbedCandidate:
 
         row = self._recogniser.claim_revision(match, first)
         for stopped in self._recogniser.stopped_runs(row.identity):
-            await self._confirm_stopped_run(stopped, first)
-        found = self._recogniser.register(row, first)
+            last = await self._replayer.last_repeated(stopped, first)
+            stands = last and await detector.is_unchanged()
+            self._recogniser.settle(stopped, confirmed_to=last if stands else None)
+        log = ProbedRevisionLog(history, matcher, began)
+        # Its weights are known by better evidence, so a new name since the last run is no change.
+        guard = Guard(history, log, row, check_name_across_runs=False)
+        found = self._recogniser.register(Monitor(self._remote, guard, log, detector), first)
         provable = process or result.fingerprint
-        self._resume_revision = "" if provable else found.revision.id
+        self.resume_revision = "" if provable else row.id
         if lacks_conversation:  # From now on its stored probe has the conversation too.
-            history.add(found.revision)
+            history.add(row)
         if repeated and provable:  # So that the next run knows it by its probe alone.
-            history.add(found.revision)
+            history.add(row)
         return found
 
     async def guess(self) -> Identified:
-        found = await self._recogniser.guess()
-        self._guard.start(found.revision)  # So that an estimate leaves out its discarded replies.
-        return found
-
-    async def __call__(self, request: Request) -> Reply:
-        return await self._monitor(request)
-
-    async def confirm(self) -> None:
-        await self._monitor.confirm()
-
-    async def finish(self) -> None:
-        await self._monitor.finish()
-
-    async def _confirm_stopped_run(self, stopped: StoppedRun, first: FirstProbe) -> None:
-        last = await self._recogniser.last_repeated(stopped, first)
-        stands = last and await self._monitor.is_unchanged()
-        self._recogniser.settle(stopped, confirmed_to=last if stands else None)
+        return await self._recogniser.guess()
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""
@@ -334,7 +310,7 @@ class ProbedCandidate:
     def _awaits_verdicts(self, row: Revision, result: ProbeResult) -> bool:
         # Steady replies that differ from the stored probe's are no noise.
         may_be_noise = not result.steady or result.probe == row.probe
-        return row.id == self._resume_revision and may_be_noise and not row.doubt
+        return row.id == self.resume_revision and may_be_noise and not row.doubt
 
     async def _answers_repeat(self, row: Revision, first: FirstProbe) -> bool:
         history, calls = self._history, self._to_ask_again(row, first.result)

@@ -10,16 +10,17 @@ import time
 from collections.abc import Iterable
 from itertools import pairwise
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Guard
-from mtbench_backends.identity.history import ModelHistory
+from mtbench_backends.identity.guard import Calls, Guard
+from mtbench_backends.identity.history import ModelHistory, UnstoredReplies
 from mtbench_backends.identity.probe import gather_or_cancel
-from mtbench_backends.identity.revisions import Revision
+from mtbench_backends.model.contract import VerdictReader
 from mtbench_backends.remote import Remote
 from mtbench_backends.store.journal import CallRow
 from mtbench_backends.store.jsonl import digest
@@ -39,21 +40,7 @@ _SCATTERED = 0.4  # A mean difference that no judge has from itself, whatever it
 _LONG = 200  # Characters that only the same weights would write again.
 
 
-class VerdictReader(Protocol):
-    """The grading modes lie above this package, so the runner supplies it."""
-
-    @property
-    def pass_or_fail(self) -> bool:
-        """Whether its verdicts are only those two, so that a lenient judge changes just a few."""
-
-    def share_of_scale(self, reply: Reply, stored: Reply) -> float | None:
-        """A judge's verdict from 0 to 1, read as `stored` is; or None if the reply holds none."""
-
-    def follow_up(self, request: Request, reply: Reply, stored: Reply) -> Request | None:
-        """What asks for the verdict alone after that reply, if the mode of `stored` does so."""
-
-
-class _Graded(NamedTuple):
+class GradedItem(NamedTuple):
     """A stored item."""
 
     place: int
@@ -67,12 +54,17 @@ class Regrader:
     """Decides when a judge must regrade, has it do so, and tells the guard if it has changed."""
 
     def __init__(
-        self, history: ModelHistory, remote: Remote, guard: Guard, reader: VerdictReader
+        self,
+        history: ModelHistory,
+        remote: Remote,
+        guard: Guard,
+        reader: VerdictReader,
+        same_at: float = 0.0,
     ) -> None:
         self._history, self._remote, self._guard = history, remote, guard
         self._reader = reader
         self._regrading = asyncio.Lock()
-        self._same_at = 0.0  # When it was last known to be the judge of its stored replies.
+        self._same_at = same_at  # When it was last known to be the judge of its stored replies.
         self._judged_since_regrading = False
 
     @property
@@ -82,9 +74,6 @@ class Regrader:
             last = max(self._same_at, self._guard.revision.at)
             return time.time() - last > _SECONDS_WITH_BATCHES and not remote.only_batches
         return time.time() - self._same_at > _SECONDS
-
-    def make_due(self) -> None:
-        self._same_at = 0.0
 
     def mark_unchanged(self, at: float) -> None:
         """It was the judge of its stored replies at this time."""
@@ -104,18 +93,6 @@ class Regrader:
             async with self._regrading:
                 if self.is_due:
                     await self.regrade()
-
-    async def grades_like_revision(self, revision: Revision) -> bool:
-        """Before the identity is settled. It stands for no later regrading, and records nothing."""
-        history, identity = self._history, revision.identity
-        return await self.grades_like(
-            call
-            for ref, call in history.stored(identity, oldest_first=True)
-            if not history.is_discarded(revision.name, identity, ref, call.at)
-        )
-
-    async def grades_like(self, stored: Iterable[CallRow]) -> bool:
-        return await grades_alike(stored, self._ask_again, self._reader)
 
     async def regrade(self) -> None:
         guard, deferred = self._guard, self._remote.deferred
@@ -143,29 +120,62 @@ class Regrader:
     async def _grades_like_trusted_replies(self) -> bool:
         guard = self._guard
         stored = self._history.stored(guard.identity, oldest_first=True)
-        return await self.grades_like(call for ref, call in stored if guard.trusts(ref, call.at))
+        trusted = (call for ref, call in stored if guard.trusts(ref, call.at))
+        return await regrades_alike(self._history, self._remote, self._reader, trusted)
 
-    async def _ask_again(self, request: Request) -> Reply:
-        if self._remote.deferred:
-            self._history.tell(
-                f"To check that the judge {self._history.label} has not changed, a few stored "
-                "items are graded again outside the batch, at full price."
-            )
-        reply = await self._remote(request)  # A stored request has no key, so it joins no batch.
-        self._guard.unstored.discard(reply)
+
+class RegradedCalls(Struct, frozen=True):
+    """The `Calls` of a judge that grades stored items again whenever that is due."""
+
+    calls: Calls
+    regrader: Regrader
+
+    @property
+    def guard(self) -> Guard:
+        return self.calls.guard
+
+    async def __call__(self, request: Request) -> Reply:
+        await self.regrader.regrade_if_due()
+        reply = await self.calls(request)
+        self.regrader.count_verdict()
         return reply
 
+    async def confirm(self) -> None:
+        await self.calls.confirm()
+        await self.regrader.confirm()
 
-async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictReader) -> bool:
+    async def finish(self) -> None:
+        await self.calls.finish()
+
+
+async def regrades_alike(
+    history: ModelHistory, remote: Remote, reader: VerdictReader, stored: Iterable[CallRow]
+) -> bool:
     """`stored` begins with the oldest, so that a slow drift adds up until it shows."""
-    items = _oldest_graded(stored, reader)
+    if (items := oldest_graded(stored, reader)) and remote.deferred:
+        history.tell(
+            f"To check that the judge {history.label} has not changed, a few stored "
+            "items are graded again outside the batch, at full price."
+        )
+    # A stored request has no key, so it joins no batch.
+    return await grades_alike(items, remote, reader, history.unstored)
+
+
+async def grades_alike(
+    items: list[GradedItem], judge: Backend, reader: VerdictReader, unstored: UnstoredReplies
+) -> bool:
+    """The cost of the new replies is counted in `unstored`."""
     shift = _SHIFT_IN_PASSES if reader.pass_or_fail else None
     if _shift_in([item.share for item in items]) < _SHIFT_IN_GAMES:
         items.sort(key=lambda item: item.share in (0, 1))  # These can move only one way.
     # Further samples tell little: they are repeats, or the gate's controls, which any judge passes.
     items.sort(key=lambda item: item.request.sample > 0)
 
-    async def again(item: _Graded) -> tuple[Reply, float | None]:
+    async def ask(request: Request) -> Reply:
+        unstored.discard(reply := await judge(request))
+        return reply
+
+    async def again(item: GradedItem) -> tuple[Reply, float | None]:
         try:
             reply = await ask(item.request)
             share = reader.share_of_scale(reply, item.verdict)
@@ -191,9 +201,9 @@ async def grades_alike(stored: Iterable[CallRow], ask: Backend, reader: VerdictR
     raise AssertionError("the last round always decides")
 
 
-def _oldest_graded(stored: Iterable[CallRow], reader: VerdictReader) -> list[_Graded]:
+def oldest_graded(stored: Iterable[CallRow], reader: VerdictReader) -> list[GradedItem]:
     """Those that needed a follow-up keep their place, since they may all have one verdict."""
-    items: list[_Graded] = []
+    items: list[GradedItem] = []
     unread: dict[tuple[str, int | None], int] = {}  # The places of judgments with no verdict.
     end = math.inf
     for place, call in enumerate(stored):
@@ -211,13 +221,13 @@ def _oldest_graded(stored: Iterable[CallRow], reader: VerdictReader) -> list[_Gr
             if (share := reader.share_of_scale(reply, reply)) is None:
                 unread[digest(messages), request.seed] = place
             else:
-                items.append(_Graded(place, request, reply.text, reply, share))
+                items.append(GradedItem(place, request, reply.text, reply, share))
         elif messages[-2:-1] and messages[-2]["role"] == "assistant":
             # A follow-up holds the judgment, so any judge would repeat it. Begin from the prompt.
             began = unread.pop((digest(messages[:-2]), request.seed), None)
             if began is not None and (share := reader.share_of_scale(reply, reply)) is not None:
                 first = replace(request, messages=messages[:-2], frame=None)
-                items.append(_Graded(began, first, messages[-2]["content"], reply, share))
+                items.append(GradedItem(began, first, messages[-2]["content"], reply, share))
     return sorted(items, key=lambda item: item.place)[:_READ]
 
 

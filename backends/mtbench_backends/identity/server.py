@@ -101,6 +101,9 @@ class DriftDetector:
             return Drift.NOISE
         return Drift.NONE if now.probe == first.probe else Drift.NEAR
 
+    async def is_unchanged(self) -> bool:
+        return await self.measure(thorough=True) in (Drift.NONE, Drift.NOISE)
+
     async def _has_another_weight_version(self) -> bool:
         version = (await _server_info(self._remote)).process.partition(" ")[2]
         return version not in ("", self.first.server.process.partition(" ")[2])

@@ -5,7 +5,7 @@ from typing import Any
 
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.store.journal import Call, CallRow, Journal, hash_of, key_of
 
 
@@ -21,9 +21,9 @@ class Cache:
         self._settings_hash = hash_of(settings)
         self._former_settings: list[dict[str, Any]] = []
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         """Keys are made with the identity, so this comes first, and again if the model changes."""
-        self.identity = await self._model.identify()
+        self.identity = await self._model.identify(reader)
         self._former_settings = self.journal.former_settings(self.identity, self.settings)
         return self.identity
 

@@ -3,9 +3,24 @@
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import Protocol
 
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Usage
 from mtbench_backends.errors import Refused
+
+
+class VerdictReader(Protocol):
+    """How a judge's replies are read. It is a frozen value, made of the run's grading modes."""
+
+    @property
+    def pass_or_fail(self) -> bool:
+        """Whether its verdicts are only those two, so that a lenient judge changes just a few."""
+
+    def share_of_scale(self, reply: Reply, stored: Reply) -> float | None:
+        """A judge's verdict from 0 to 1, read as `stored` is; or None if the reply holds none."""
+
+    def follow_up(self, request: Request, reply: Reply, stored: Reply) -> Request | None:
+        """What asks for the verdict alone after that reply, if the mode of `stored` does so."""
 
 
 class Model(ABC):
@@ -21,8 +36,11 @@ class Model(ABC):
     opens_thinking: bool | None = None  # Its chat template does so. None if we cannot see it.
 
     @abstractmethod
-    async def identify(self) -> str:
-        """A string that changes whenever the weights may have. Awaited before any call."""
+    async def identify(self, reader: VerdictReader | None = None) -> str:
+        """A string that changes whenever the weights may have. Awaited before any call.
+
+        A judge gets a `reader`, since its grades may be the only sign that it has changed.
+        """
 
     @abstractmethod
     async def __call__(self, request: Request) -> Reply: ...
@@ -34,7 +52,7 @@ class Model(ABC):
         """Raise if the replies so far may not be the identified weights'. More calls may come."""
 
     async def finish(self) -> None:  # noqa: B027
-        """No more calls will come. Raises if the replies may not be the identified weights'."""
+        """Like `confirm`, but thorough, and it frees the model's GPUs until any later call."""
 
     def trusts(self, ref: CallRef, at: float) -> bool:
         """Whether a reply that was stored under this identity, at this time, may be used."""

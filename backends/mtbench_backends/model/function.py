@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import NOTHING, Reply, Request, Usage
 from mtbench_backends.errors import Error, Transient
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.settings import DEFAULT_CONCURRENCY, ModelSettings
 
 
@@ -36,7 +36,7 @@ class FunctionModel(Model):
         # The holder of one slot may make several calls, as a game's two orders do.
         self._calling = asyncio.Semaphore(settings.concurrency or DEFAULT_CONCURRENCY)
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         return f"function:{self._function.label}#{self._function.revision or os.urandom(6).hex()}"
 
     async def __call__(self, request: Request) -> Reply:

@@ -244,7 +244,7 @@ class GpuScheduler:
     def _place_waiting(self) -> set[int]:
         """Grant leases in order, and set GPUs aside for the rest. Gives the sizes to acquire."""
         capacity = Counter(self._hosts.capacity) | _gpus_by_node(self._held_hosts)
-        room = capacity - _gpus_by_node({lease.host for lease in self._leases.values()})
+        free_gpus = capacity - _gpus_by_node({lease.host for lease in self._leases.values()})
         judge_last = not self._judges_fit_beside_candidates()
         sizes, blocked_size = set[int](), 0
         for client in sorted(self._waiting, key=lambda c: (c.judge == judge_last, c.order)):
@@ -255,23 +255,23 @@ class GpuScheduler:
                 self._grant(client, lease)
             elif blocked_size:
                 continue
-            elif free := [h for h in self._free_hosts() if h.size == size <= room[h.node]]:
+            elif free := [h for h in self._free_hosts() if h.size == size <= free_gpus[h.node]]:
                 host = max(free, key=lambda host: _reuse_score(host.spec, spec))
                 server = host.load(spec, client.label, client.start_seconds)
                 self._grant(client, Lease(host, server, client))
-                room[host.node] -= size
+                free_gpus[host.node] -= size
             else:
                 sizes.add(size)
-                if nodes := [node for node in room if room[node] >= size]:
-                    unused = room - _gpus_by_node(self._free_hosts())
-                    room[max(nodes, key=unused.__getitem__)] -= size
+                if nodes := [node for node in free_gpus if free_gpus[node] >= size]:
+                    unused = free_gpus - _gpus_by_node(self._free_hosts())
+                    free_gpus[max(nodes, key=unused.__getitem__)] -= size
                 elif size <= max(capacity.values(), default=0):  # It fits once others are done.
                     blocked_size = size
         for host in self._free_hosts():  # Stop the servers on GPUs that were set aside.
-            if host.size > room[host.node]:
+            if host.size > free_gpus[host.node]:
                 self._retire(host)
             else:
-                room[host.node] -= host.size
+                free_gpus[host.node] -= host.size
         return sizes
 
     def _judges_fit_beside_candidates(self) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Message, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Error, Refused, Transient, Unavailable, UsageError
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.network import Network
 from mtbench_backends.remote import Remote
 from mtbench_backends.serving.checkpoints import Checkpoint
@@ -157,7 +157,7 @@ class Served(Model):
         self._lost_leases: set[Lease] = set()
         self._failure: Error | None = None
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         spec = await self._prepare()
         self.thinks, self.opens_thinking = spec.thinking.possible, spec.thinking.opened
         if self._own_sampling:

@@ -51,7 +51,7 @@ class Job:
             if settings.cancel_batches:
                 await self._cancel_batches(settings)
                 raise Unavailable(NOT_EVALUATED)
-            return files.written(await run_gate(self._open(settings)))
+            return files.write(await run_gate(self._open(settings)))
 
     async def dry_run(self, settings: RunSettings) -> Forecast:
         from mtbench.running.batches import list_batches

@@ -133,7 +133,7 @@ def compare(
         found = compare_results(
             first[1], second[1], tolerance=tolerance, allow_missing=allow_missing
         )
-        return files.written(with_reasons(found, {found.benchmark: (first, second)}))
+        return files.write(with_reasons(found, {found.benchmark: (first, second)}))
 
 
 def show(

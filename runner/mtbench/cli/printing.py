@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
-from mtbench.reports.outcomes import described
+from mtbench.reports.outcomes import document_for
 from mtbench.reports.terminal import draw, print_evidence
 from mtbench.reports.text import plain
 
@@ -14,7 +14,7 @@ def printed(outcome: Any, full: bool) -> bytes:
     with console.capture() as capture:
         if isinstance(outcome, list):
             print_evidence(outcome, console, full=full)
-        elif (document := described(outcome, in_terminal=True)) is not None:
+        elif (document := document_for(outcome, in_terminal=True)) is not None:
             draw(document, console)
         else:  # Paths, which must not be wrapped.
             for line in outcome.values() if isinstance(outcome, dict) else outcome.lines():

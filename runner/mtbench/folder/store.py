@@ -244,7 +244,7 @@ class RunFolder:
         marks = self.marks.get(target)
         return marks[-1] if marks else None
 
-    def keep(self, benchmark: Benchmark) -> str:
+    def store_benchmark(self, benchmark: Benchmark) -> str:
         """Store a benchmark under `inputs/`, and return its name there."""
         for name, kept in self._benchmarks.items():
             if kept is benchmark:

@@ -41,7 +41,7 @@ class GateFiles:
         if isinstance(error, Error):
             self.fail(str(error))
 
-    def written(self, comparison: Returned) -> Returned:
+    def write(self, comparison: Returned) -> Returned:
         if self._markdown:
             save(self._markdown, markdown(describe_comparison(comparison)))
         if self._junit:

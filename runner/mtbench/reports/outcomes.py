@@ -14,7 +14,7 @@ from mtbench.statistics.history import History
 from mtbench.statistics.types import Report
 
 
-def described(outcome: object, *, in_terminal: bool) -> Document | None:
+def document_for(outcome: object, *, in_terminal: bool) -> Document | None:
     match outcome:
         case Report():
             return describe_report(outcome) or [
@@ -34,7 +34,7 @@ def described(outcome: object, *, in_terminal: bool) -> Document | None:
 def as_html(outcome: object) -> str:
     from markdown_it import MarkdownIt
 
-    text = markdown(described(outcome, in_terminal=False) or [])
+    text = markdown(document_for(outcome, in_terminal=False) or [])
     drawn = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
     # A notebook would otherwise set whatever stands between two dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{drawn}</div>'

@@ -42,7 +42,7 @@ class Run:
 
 
 class Tally:
-    """One pass's counts, and the models that it has given up."""
+    """One pass's counts, and the models that can do no more work."""
 
     def __init__(
         self, activity: Activity, problems: Problems | None = None, start: Progress | None = None
@@ -101,7 +101,7 @@ class Tally:
                 self._activity.tell(f"{label}: {error}")
 
 
-def described(problems: Problems) -> list[str]:
+def problem_lines(problems: Problems) -> list[str]:
     return [f"{label}: {error}" for label, error in problems.items()]
 
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict
 
-from mtbench.running.context import described
+from mtbench.running.context import problem_lines
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.running.gate import play
@@ -63,7 +63,7 @@ def _forecast(session: Session, outcome: Outcome) -> Forecast:
     models = sorted(session.all_models, key=lambda each: isinstance(each, Judge))
     return Forecast(
         [_remaining(model, fewest.get(model)) for model in models],
-        described(outcome.problems),
+        problem_lines(outcome.problems),
         min((error.status for error in outcome.problems.values()), default=0),
     )
 

@@ -16,7 +16,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.settings import ModelTable
 from mtbench_backends.calls import NOTHING, CallRef, Reply, Request, Token, Usage
 from mtbench_backends.identity.models import Hosted
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.store.journal import CallRow
 
 
@@ -70,7 +70,7 @@ class DryRunModel(Model):
         self._typical_tokens = _JUDGMENT_TOKENS if judge else _ANSWER_TOKENS
         self._rows: list[CallRow] = []
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         """Identifying a hosted model in earnest could cost money, so its likely identity serves."""
         model = self._model
         identity = await (

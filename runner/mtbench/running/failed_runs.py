@@ -18,7 +18,7 @@ from mtbench.folder.rows import (
 from mtbench.folder.select import absent_rivals, has_whole_result, never_answered
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
-from mtbench.running.context import Problems, Run, described, first_of
+from mtbench.running.context import Problems, Run, first_of, problem_lines
 from mtbench.running.model_names import parse_name
 from mtbench.running.origin import source_of
 from mtbench.settings import GateSettings, RunSettings
@@ -178,7 +178,7 @@ def end_run(run: Run, targets: Targets, plans: list[Plan], problems: Problems) -
     for target in set(targets.checkpoints) - {*targets_of(folder, problems, targets.benchmarks)}:
         add_mark(folder, target, "clear")
     if problems:
-        _mark_unjudged(run, plans, "; ".join(described(problems)))
+        _mark_unjudged(run, plans, "; ".join(problem_lines(problems)))
 
 
 def record_wrong_usage(kind: type[RunSettings], options: Mapping[str, Any], cause: str) -> None:

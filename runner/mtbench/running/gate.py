@@ -15,13 +15,13 @@ from mtbench.running.failed_runs import likely_label
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, possible_modes
 from mtbench.running.gate_questions import (
-    checked_alike,
+    all_have_same_checks,
     drawn_for,
-    on_undrawn,
     questions_needed,
     refuse_small_pool,
     refuse_unchecked,
     shared_criteria,
+    undersampled_warnings,
 )
 from mtbench.running.gate_record import GateAttempt, record, record_begun
 from mtbench.running.judging import Item, ask_judge, turn_to_grade
@@ -107,7 +107,7 @@ async def play(session: Session) -> PlayedGames:
         own = replace(rule, may_explain_instead=may_explain_instead, criteria=criteria)
         outcome = await session.answer_and_judge(_set_up(players, mode, own), {judge: own})
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
-        return PlayedGames(mode, own, outcome, met[-1], on_undrawn(pools, mode))
+        return PlayedGames(mode, own, outcome, met[-1], undersampled_warnings(pools, mode))
 
     games = await games_of(participants, mode)
     assert games.last_pass
@@ -149,7 +149,7 @@ def _begin(
         labels,
         participants.benchmarks,
         slow_judge=slow_judge,
-        may_stop_answering=checked_alike(pools) and not (shares_gpus or in_batches),
+        may_stop_answering=all_have_same_checks(pools) and not (shares_gpus or in_batches),
         from_log=any(pool.is_log for pool in pools.values()),
     )
 

@@ -53,7 +53,7 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
         f"{judge.label} does not return A or B with logprobs, so the gate uses written verdicts "
         "(--mode pairwise)."
     )
-    return judge.for_modes([EXPLAINED]), EXPLAINED
+    return judge.without_logprobs(), EXPLAINED
 
 
 async def _gives_one_token_verdicts(judge: Judge) -> bool:

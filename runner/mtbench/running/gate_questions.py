@@ -52,7 +52,7 @@ def drawn_for(
     return drawn(pools, needed) if needed else pools
 
 
-def on_undrawn(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
+def undersampled_warnings(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
     """The groups that are large enough for a test, but that the rule will not hear of."""
     names = []
     for pool in pools.values():
@@ -68,7 +68,7 @@ def on_undrawn(pools: dict[str, QuestionPool], mode: Mode) -> list[str]:
     return [advice] if names else []
 
 
-def checked_alike(pools: dict[str, QuestionPool]) -> bool:
+def all_have_same_checks(pools: dict[str, QuestionPool]) -> bool:
     """Whether all questions have the same checks, or none. A rarer one needs all its answers."""
     questions = [question for pool in pools.values() for question in pool.questions]
     kinds = {

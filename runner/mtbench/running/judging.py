@@ -19,6 +19,7 @@ from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.models import Judge
 from mtbench_backends.calls import NOTHING, Request, Usage
 from mtbench_backends.errors import CALL_ERRORS, Refused, Transient, UsageError
+from mtbench_backends.model.contract import VerdictReader
 from mtbench_backends.store.journal import Call
 from mtbench_backends.store.jsonl import FORMAT
 
@@ -47,9 +48,9 @@ class Judgment(Struct, frozen=True):
     usage: Usage  # Of every attempt.
 
 
-async def begin_judging(tally: Tally, judge: Judge) -> bool:
+async def begin_judging(tally: Tally, judge: Judge, reader: VerdictReader) -> bool:
     try:
-        await judge.identify()
+        await judge.identify(reader)
     except UsageError as error:
         raise judge.wrong(error) from error
     except CALL_ERRORS as error:

@@ -22,6 +22,7 @@ from mtbench.running.judging import Item, begin_judging, confirm_judge, finish_j
 from mtbench.running.models import Candidate
 from mtbench.running.rounds import JudgePass
 from mtbench.running.schedule import Schedule
+from mtbench.running.verdict_reader import reader_for
 
 # A plan goes ahead of all answers, so that its judge knows early how much is to come.
 _AT_ONCE = -1
@@ -152,7 +153,8 @@ class Evaluation:
     async def _judge(self, schedule: Schedule, queue: asyncio.PriorityQueue[Queued]) -> None:
         """The second loop: each answer as fast as the judge allows, then any later rounds."""
         folder, tally, judge = self._run.folder, self._tally, schedule.judge
-        if not await begin_judging(tally, judge):
+        reader = reader_for(judge.modes, schedule.setups.values(), folder)
+        if not await begin_judging(tally, judge, reader):
             schedule.end_early_stop()
             return
         ready: list[Item] = []

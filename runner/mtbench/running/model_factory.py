@@ -19,13 +19,12 @@ from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
 from mtbench.running.models import Candidate, Judge
 from mtbench.running.origin import source_of
-from mtbench.running.verdict_reader import AnyMode
 from mtbench.settings import ModelArgument, ModelTable, Role
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.identity.by_name import Freshness
 from mtbench_backends.identity.history import ModelHistory, ModelRegistry
-from mtbench_backends.identity.models import hosted_model, unprobed_model
+from mtbench_backends.identity.models import UnprobedModel, hosted_model
 from mtbench_backends.identity.revisions import Revisions
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.function import Function, FunctionModel
@@ -57,6 +56,7 @@ class AnswersFile:
 class ModelFactory:
     def __init__(self, run: Run, stack: AsyncExitStack) -> None:
         self.answering = AnsweringModels()  # With cascades' parts, and the writer of references.
+        self.judges_made: list[Judge] = []  # With any that the gate tried and did not use.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
         self.network = Network(
@@ -103,11 +103,13 @@ class ModelFactory:
         self, argument: ModelArgument, modes: list[Mode], effort: str | None = None
     ) -> Judge:
         """`effort` holds where the user has set none."""
-        found = await self._resolve(argument, "judge", modes, effort)
+        found = await self._resolve(argument, "judge", effort)
         if len(found) != 1 or isinstance(one := found[0], AnswersFile):
             raise UsageError("the judge must be one model that can be called")
         model = self._real_or_dry(one, judge=True)
-        return Judge(self._run.folder.journal, model, one.label, one.table, modes, one.path)
+        judge = Judge(self._run.folder.journal, model, one.label, one.table, modes, one.path)
+        self.judges_made.append(judge)
+        return judge
 
     async def candidates(
         self, argument: ModelArgument, judges: Sequence[Judge]
@@ -163,7 +165,6 @@ class ModelFactory:
         self,
         argument: ModelArgument,
         role: Role,
-        modes: Sequence[Mode] = (),
         effort: str | None = None,
         freshness: Freshness | None = None,
         judges: Sequence[Judge] = (),
@@ -176,7 +177,7 @@ class ModelFactory:
         if table.serving_keys() and not served:
             raise _not_served(label, table, role)
         if isinstance(name, Function):
-            model = unprobed_model(FunctionModel(name, table), self._history(label, table, role))
+            model = UnprobedModel(FunctionModel(name, table), self._history(label, table, role))
             return [_Resolved(label, model, table, "a Python function")]
         if name.kind == "answers":
             return [AnswersFile(label, Path(name.name), name.revision)]
@@ -186,7 +187,7 @@ class ModelFactory:
             cascade = await self._cascade(label, table, role, freshness, judges)
             return [_Resolved(label, cascade, table, "a cascade")]
         if name.kind != "checkpoint":
-            hosted = self._hosted(name, label, table, role, modes, freshness)
+            hosted = self._hosted(name, label, table, role, freshness)
             return [_Resolved(label, hosted, table, source_of(name))]
 
         from mtbench_backends.serving.checkpoints import find_checkpoints
@@ -203,7 +204,6 @@ class ModelFactory:
         label: str,
         table: ModelTable,
         role: Role,
-        modes: Sequence[Mode],
         freshness: Freshness | None,
     ) -> Model:
         judge = role == "judge"
@@ -216,7 +216,6 @@ class ModelFactory:
             f"server:{name.name}" if name.kind == "server" else name.bare,
             self._history(label, table, role, remote.where),
             pinned=name.revision,
-            reader=AnyMode(modes, self._run.folder) if judge else None,
             freshness=freshness,
         )
 

@@ -10,13 +10,13 @@ from mtbench_backends.calls import Request, Usage
 from mtbench_backends.cascade import Cascade
 from mtbench_backends.errors import UsageError
 from mtbench_backends.model.cache import Cache
-from mtbench_backends.model.caller import Caller
+from mtbench_backends.model.cached import CachedModel
 from mtbench_backends.model.contract import Model
 from mtbench_backends.model.judge_check import JudgeCheck, WrongJudge, cannot_judge, no_logprobs
 from mtbench_backends.store.journal import Journal
 
 
-class LabelledModel(Caller):
+class LabelledModel(CachedModel):
     def __init__(
         self,
         journal: Journal,
@@ -58,16 +58,22 @@ class Judge(LabelledModel):
         table: ModelTable,
         modes: Sequence[Mode],
         path: Path | None,
+        *,
+        asks_logprobs: bool = True,
     ) -> None:
-        needs_logprobs = next((mode.name for mode in modes if mode.logprobs), "")
+        needs_logprobs = next((mode.name for mode in modes if mode.logprobs and asks_logprobs), "")
         self.start_check = JudgeCheck(model, label, needs_logprobs)
+        self.modes = modes
         self.path = path  # Of a checkpoint that we serve.
         # A judge's thinking budget is added to each attempt by its backend, and not here.
         super().__init__(journal, model, label, table, thinking_budget=0, checks=[self.start_check])
 
-    def for_modes(self, modes: Sequence[Mode]) -> "Judge":
-        """The same model, checked only for what these modes need."""
-        return Judge(self.cache.journal, self.model, self.label, self.table, modes, self.path)
+    def without_logprobs(self) -> "Judge":
+        """The same model, for a run that will use none of its modes that read logprobs."""
+        journal, modes = self.cache.journal, self.modes
+        return Judge(
+            journal, self.model, self.label, self.table, modes, self.path, asks_logprobs=False
+        )
 
     def has_stored(self, request: Request) -> bool:
         return self.cache.has(request)

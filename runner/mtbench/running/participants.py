@@ -179,7 +179,7 @@ class _ParticipantFinder:
             self._refuse_unequal_terms(name, asked)
         if not settings.judge:
             return {}
-        benchmarks = {self._folder.keep(asked): asked} if asked else {}
+        benchmarks = {self._folder.store_benchmark(asked): asked} if asked else {}
         for plan in self._on(name):
             if isinstance(plan, Plan) and plan.inputs not in benchmarks:
                 stored = self._folder.benchmark(plan.inputs)

@@ -22,7 +22,7 @@ from mtbench.settings import GateSettings
 from mtbench.statistics import race
 from mtbench.statistics.controls import Controls
 from mtbench.statistics.decision import is_decided, needs_another_round
-from mtbench.statistics.gate_criteria import with_meeting
+from mtbench.statistics.gate_criteria import with_paired_grading
 from mtbench.statistics.gate_rounds import GateRounds, gate_rounds
 from mtbench.statistics.missing import has_refusals
 from mtbench.statistics.pooling import pooled_name, pooled_sides, split_pooled_name
@@ -155,7 +155,7 @@ class GateRule(Struct, frozen=True):
             [result_of(self.folder, by_name[label, each.name], ours) for each in self.benchmarks]
             for label in self.labels
         )
-        return [(a, with_meeting(a, b)) for a, b in zip(baseline, candidate, strict=True)]
+        return [(a, with_paired_grading(a, b)) for a, b in zip(baseline, candidate, strict=True)]
 
     def _can_decide(self, so_far: JudgePass, problems: Problems) -> bool:
         """A run that cannot be decided is not worth more verdicts."""

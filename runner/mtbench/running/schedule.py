@@ -60,7 +60,7 @@ class Schedule:
         self.dropped: set[str] = set()  # Ids of gradings.
         self._early_stop, self._later_judge = early_stop, later_judge
         self._run, self._tally = run, tally
-        self._setups, self._rule, self._pairs = setups, rule, pairs
+        self.setups, self._rule, self._pairs = setups, rule, pairs
         self._plans: list[Plan] = []
         # These three are by a plan's id. An item is settled once it is answered or has failed.
         self._open: dict[str, list[_OpenGrading]] = defaultdict(list)
@@ -106,7 +106,7 @@ class Schedule:
 
     def _pairs_for(self, plan: Plan) -> list[tuple[Plan, Plan | None]]:
         """What a newcomer adds to the judge's work: itself alone, or its games."""
-        setup, all_pairs = self._setups[plan.inputs], self._run.settings.all_pairs
+        setup, all_pairs = self.setups[plan.inputs], self._run.settings.all_pairs
         earlier = [other for other in self._plans if other.benchmark == plan.benchmark]
         if self._pairs is not None:
             every: list[tuple[Plan, Plan | None]] = [(plan, None)]
@@ -235,7 +235,7 @@ class Schedule:
 
     def _open_gradings(self, plan: Plan, opponent: Plan | None) -> Iterator[_OpenGrading]:
         """The new ones. In the gate's pass-fail mode both are graded alone, on the same terms."""
-        run, judge, setup = self._run, self.judge, self._setups[plan.inputs]
+        run, judge, setup = self._run, self.judge, self.setups[plan.inputs]
         mode = as_prompted(setup.mode, setup.benchmark)
         rounds = self._rule.rounds(plan) if self._rule else []
         alone = [(opponent, None), (plan, None)] if opponent and mode.players == 1 else []
@@ -289,7 +289,7 @@ class Schedule:
         ):
             return
         number = self._round_of[grading.id].get(id, 0)
-        question, setup = self._questions[inputs][id], self._setups[inputs]
+        question, setup = self._questions[inputs][id], self.setups[inputs]
         if setup.mode.by_criteria and not question.criteria_of(turn):
             return
         for repeat in range(self._run.settings.judge_samples):

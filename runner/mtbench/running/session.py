@@ -21,7 +21,7 @@ from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
-from mtbench.running.context import JudgingSetup, Run, Tally, described, first_of
+from mtbench.running.context import JudgingSetup, Run, Tally, first_of, problem_lines
 from mtbench.running.early_stop import EarlyStop, early_stop_for
 from mtbench.running.failed_runs import begin_run, end_run, mark_new_labels, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
@@ -252,7 +252,7 @@ class Session:
             report,
             complete=report.complete and not problems,
             status=min((error.status for error in problems.values()), default=report.status),
-            problems=described(problems),
+            problems=problem_lines(problems),
             notices=self.notices,
             spending=self.spending(),
         )
@@ -264,6 +264,11 @@ class Session:
             was = spending.get(each.label, Spending(NOTHING, NOTHING))
             overhead = replace(each.model.overhead, calls=0, seconds=0.0)
             spending[each.label] = Spending(was.new + each.new + overhead, was.cached + each.cached)
+        used = [each.model for each in self.all_models]
+        for tried in self.factory.judges_made:
+            if tried.model not in used and (was_spent := spending.get(tried.label)):
+                overhead = replace(tried.model.overhead, calls=0, seconds=0.0)
+                spending[tried.label] = replace(was_spent, new=was_spent.new + overhead)
         return spending
 
     @asynccontextmanager

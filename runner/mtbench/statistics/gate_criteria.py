@@ -20,7 +20,7 @@ from mtbench_backends.errors import UsageError
 PairedVerdicts = tuple[Graded, Graded]  # The baseline's and the candidate's, item for item.
 
 
-def with_meeting(baseline: Result, candidate: Result) -> Result:
+def with_paired_grading(baseline: Result, candidate: Result) -> Result:
     """The candidate with one grading against the baseline, which says what both have.
 
     An item has a verdict there if both models have one, so it is counted as a game would be.
@@ -30,7 +30,7 @@ def with_meeting(baseline: Result, candidate: Result) -> Result:
     ours, theirs = candidate.single, _like(baseline, candidate.single)
     others = {row.item: row for row in theirs.verdicts}
     grading = replace(ours.grading, opponent=baseline.plan.id, opponent_label=baseline.label)
-    meeting = replace(
+    paired = replace(
         ours,
         grading=grading,
         verdicts=[_of_both(row, others[row.item]) for row in ours.verdicts if row.item in others],
@@ -38,12 +38,12 @@ def with_meeting(baseline: Result, candidate: Result) -> Result:
         opponent=baseline.plan,
         opponent_answers={row.item: row for row in baseline.answers},
     )
-    return replace(candidate, pairs=[meeting])
+    return replace(candidate, pairs=[paired])
 
 
-def paired_verdicts(baseline: Result, candidate: Result, meeting: Graded) -> PairedVerdicts:
+def paired_verdicts(baseline: Result, candidate: Result, paired: Graded) -> PairedVerdicts:
     assert candidate.single
-    scored = {row.item for row in meeting.verdicts if row.state == "scored"}
+    scored = {row.item for row in paired.verdicts if row.state == "scored"}
     theirs, ours = (
         replace(each, verdicts=[row for row in each.verdicts if row.item in scored])
         for each in (_like(baseline, candidate.single), candidate.single)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mtbench_backends.calls import NOTHING, Reply, Request
 from mtbench_backends.errors import CALL_ERRORS, Refused
 from mtbench_backends.model.cache import Cache
-from mtbench_backends.model.contract import Model
+from mtbench_backends.model.contract import Model, VerdictReader
 from mtbench_backends.model.judge_check import JudgeCheck
 from mtbench_backends.model.thinking import ThinkingDetector, detection_requests, truncated
 from mtbench_backends.store.journal import Call
@@ -24,7 +24,7 @@ _LEAST_BUDGET = 256
 _MOST_STORED_REPLIES = 500  # That are read in search of some that show whether the model thinks.
 
 
-class Caller:
+class CachedModel:
     def __init__(
         self,
         model: Model,
@@ -39,9 +39,9 @@ class Caller:
         self._has_detected = self._has_seen_stored = False
         self._in_flight, self._call_ended = 0, asyncio.Event()
 
-    async def identify(self) -> str:
+    async def identify(self, reader: VerdictReader | None = None) -> str:
         """The weights may be new, so what was known of their thinking is forgotten."""
-        identity = await self.cache.identify()
+        identity = await self.cache.identify(reader)
         self._detector = ThinkingDetector(self.model.opens_thinking)
         self._has_detected = self._has_seen_stored = False
         return identity
