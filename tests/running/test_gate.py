@@ -74,6 +74,8 @@ def test_a_judge_that_reasons_is_asked_not_to(lab, gate, monkeypatch):
         done = gate(lab.model("good"), "--judge=openai:thinker")
     assert (done.status, done.json["mode"]) == (0, "one-token")
     assert {body["reasoning_effort"] for body in work(lab.judge)} == {"none"}
+    # With the check that it was sent before it was asked not to reason.
+    assert done.json["spending"]["thinker"]["new"]["input_tokens"] == lab.judge.stats.input_tokens
 
 
 def test_the_same_weights_cannot_be_compared(lab, gate):
