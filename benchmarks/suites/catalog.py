@@ -41,8 +41,7 @@ SUITES = {
         "peers:real_lengths",
         "Real lengths by question",
         "8 checkpoints on MT-Bench, each question with its published answers' lengths",
-        ["bare", "mtbench", "api"],
-        ["data"],
+        needs=["data"],
     ),
     "gateway": Suite(
         "gateway:gateway", "Behind one gateway", "The judge and the checkpoints at one address"

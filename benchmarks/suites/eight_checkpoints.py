@@ -1,7 +1,6 @@
 """Checkpoints on one engine, at the speed of real servers, by each contender."""
 
 from functools import partial
-from pathlib import Path
 
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.processes import Timing
@@ -10,14 +9,10 @@ from benchmarks.tables import Table, seconds
 
 
 def time_each(
-    contenders: list[str],
-    count: int,
-    benchmark: str,
-    tunings: dict[str, Tuning],
-    published: Path | None = None,
+    contenders: list[str], count: int, benchmark: str, tunings: dict[str, Tuning]
 ) -> dict[str, Timing]:
     def timing(name: str) -> Timing:
-        with arena("engine", "hosted", benchmark=benchmark, published=published) as servers:
+        with arena("engine", "hosted", benchmark=benchmark) as servers:
             return servers.run(name, checkpoints(count), tunings.get(name, Tuning())).checked()
 
     # A peer can use both cores, so it runs alone. The rest mostly wait.
@@ -26,10 +21,8 @@ def time_each(
     return timings | {name: timing(name) for name in contenders if name in PEERS}
 
 
-def eight_checkpoints(
-    benchmark: str, tunings: dict[str, Tuning], options: Options, published: Path | None = None
-) -> Table:
-    timings = time_each(options.contenders, 8, benchmark, tunings, published)
+def eight_checkpoints(benchmark: str, tunings: dict[str, Tuning], options: Options) -> Table:
+    timings = time_each(options.contenders, 8, benchmark, tunings)
 
     def compared(name: str) -> str:
         if name in ("mtbench", "api") or "mtbench" not in timings:

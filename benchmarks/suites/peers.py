@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.contenders import NAMES, PEERS, Tuning, arena, checkpoints
 from benchmarks.drivers.job import MT_BENCH, read_rows
 from benchmarks.processes import Timing
 from benchmarks.simulator.published import published_lengths
-from benchmarks.suites import Options
-from benchmarks.suites.eight_checkpoints import eight_checkpoints, time_each
+from benchmarks.suites import Options, side_by_side
+from benchmarks.suites.eight_checkpoints import time_each
 from benchmarks.tables import Table, seconds
 from benchmarks.work import DATA, work_of
 
@@ -27,6 +28,7 @@ INSTANT_REPLIES = {
     "evalscope": Tuning(concurrency=8, processes=2),
     "fastchat": Tuning(concurrency=40, processes=2),
 }
+TRAINING_RUNS = 8
 RERUN = {"inspect": Tuning(), "evalscope": INSTANT_REPLIES["evalscope"]}  # FastChat has no cache
 
 
@@ -45,8 +47,29 @@ def latency(options: Options) -> Table:
 
 
 def real_lengths(options: Options) -> Table:
-    tunings = {"bare": Tuning(concurrency=640, question_order=_longest_first(DATA))}
-    return eight_checkpoints(MT_BENCH, tunings, options, DATA)
+    """A few long replies decide one run's time, so each contender gets several training runs."""
+    contenders = {
+        "mtbench": ("mtbench", Tuning()),
+        "Bare client": ("bare", MANY_CHECKPOINTS["bare"]),
+        "Bare client, longest first": ("bare", Tuning(640, question_order=_longest_first(DATA))),
+    }
+    every = checkpoints(8 * TRAINING_RUNS)  # A checkpoint's name decides its answers' lengths.
+
+    def once(name: str, tuning: Tuning, number: int) -> float:
+        with arena("engine", "hosted", published=DATA) as servers:
+            return servers.run(name, every[8 * number : 8 * number + 8], tuning).checked().seconds
+
+    runs = [partial(once, *each, n) for n in range(TRAINING_RUNS) for each in contenders.values()]
+    times = side_by_side(runs, seconds_apart=3)
+    by_name = {name: times[place :: len(contenders)] for place, name in enumerate(contenders)}
+
+    def row(name: str) -> list[str]:
+        ours, own = by_name["mtbench"], by_name[name]
+        ratios = [mine / theirs for mine, theirs in zip(ours, own, strict=True)]
+        compared = [f"{sum(ours) / sum(own):.2f}x", f"{min(ratios):.2f}x to {max(ratios):.2f}x"]
+        return [name, seconds(fmean(own)), *(["", ""] if own is ours else compared)]
+
+    return ["Contender", "Mean time", "mtbench is", "In single runs"], map(row, contenders)
 
 
 def overhead(options: Options) -> Table:
