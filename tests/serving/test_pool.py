@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import struct
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from benchmarks.serving.machine import save_adapter, save_checkpoint, save_weights
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving import scheduler
+from mtbench_backends.serving.host import SharedGpu
 from tests.serving.using import (
     answer_of,
     ask,
@@ -219,6 +221,22 @@ async def test_of_a_busy_gpu_only_what_is_needed_is_taken(tmp_path, machine, use
     async with using(tmp_path, gpus="0", vllm_args=given) as pool:
         assert await pool.evaluate(model) == [answer_of("a")]
     assert flags(machine).get("--gpu-memory-utilization") == share
+
+
+async def test_transformers_also_takes_only_what_it_needs_of_a_busy_gpu(tmp_path):
+    async with using(tmp_path, engine="transformers") as pool:
+        model = pool.model(save_checkpoint(tmp_path / "model", "a", num_key_value_heads=8))
+        spec = await model._prepare()
+
+    def percent(free_gib):
+        shared = free_gib and SharedGpu("0", 80 << 30, free_gib << 30)
+        return dict(pairwise(spec.launch(1, shared).arguments)).get("--cb-max-memory-percent")
+
+    assert percent(None) is None
+    assert percent(56) == "0.200"  # 12 GiB in all, of which CUDA's context has taken one by then.
+    assert percent(17) == "0.500"  # All but a tenth of the GPU.
+    with pytest.raises(Unavailable, match="GPU 0 is busy: this model needs 5 GiB"):
+        percent(12)
 
 
 async def test_a_gpu_with_too_little_to_spare_is_left_to_the_trainer(tmp_path, machine):

@@ -15,7 +15,12 @@ from mtbench_backends.serving.template import (
     has_response_template,
     tokenizer_with_visible_markers,
 )
-from mtbench_backends.serving.vllm_args import VllmArgs, call_arguments, memory_arguments
+from mtbench_backends.serving.vllm_args import (
+    VllmArgs,
+    call_arguments,
+    memory_arguments,
+    transformers_memory_arguments,
+)
 from mtbench_backends.store.jsonl import digest
 
 SERVED_NAME = "checkpoint"
@@ -148,7 +153,7 @@ class ServerSpec:
             weights.texts | tokenizer_with_visible_markers(contents.support_files),
         )
         if self.engine == "transformers":
-            return self._transformers_launch(model, gpus)
+            return self._transformers_launch(model, gpus, shared)
         arguments = [
             *("--served-model-name", SERVED_NAME),
             *("--generation-config", "vllm"),
@@ -194,7 +199,9 @@ class ServerSpec:
         texts = {"adapter_config.json": json.dumps(self.contents.adapter_config)}
         return EngineFolder(name, self.contents.adapter_weights, texts)
 
-    def _transformers_launch(self, weights: EngineFolder, gpus: int) -> Launch:
+    def _transformers_launch(
+        self, weights: EngineFolder, gpus: int, shared: SharedGpu | None
+    ) -> Launch:
         contents = self.contents
         sampling = contents.token_ids | _NEUTRAL_SAMPLING | {"eos_token_id": _end_tokens(contents)}
         # The server cannot continue a reply, but a template can begin one. Jinja drops a last
@@ -210,6 +217,8 @@ class ServerSpec:
             weights.name, weights.links + contents.adapter_weights, weights.texts | texts
         )
         arguments = ["--continuous-batching", *(() if gpus else _WITHOUT_GPU)]
+        if shared:
+            arguments += transformers_memory_arguments(contents, shared)
         # Offline mode keeps the server from asking a package index for updates.
         return Launch("transformers", model, arguments, {"HF_HUB_OFFLINE": "1"})
 

@@ -1,4 +1,4 @@
-"""Arguments for `vllm serve`: the user's own, and those for sharing a GPU with another job."""
+"""Arguments for `vllm serve`: the user's own, and each engine's for sharing a busy GPU."""
 
 import contextlib
 import hashlib
@@ -43,6 +43,8 @@ _RISKY_FOR_SWAPS = re.compile(
 _GIB = 1 << 30
 _WORKING_BYTES = 4 * _GIB  # CUDA's context, activations and graphs, with `_MAX_SEQUENCES`.
 _MAX_SEQUENCES = 128
+_CONTEXT_BYTES = _GIB  # CUDA's context alone.
+_MAX_BATCH_TOKENS = 512  # Each token of a batch has a row of the mask over the whole cache.
 # Tokens of cache: enough for one long conversation, and for a batch that keeps the GPU busy.
 _MIN_TOKENS, _ENOUGH_TOKENS = 8_192, 65_536
 _LEFT_FREE = 0.1  # Of the whole GPU, since the other job's peaks are higher than what we saw.
@@ -110,21 +112,41 @@ def call_arguments(parser: str) -> list[str]:
 
 def memory_arguments(contents: Contents, gpu: SharedGpu, gpus: int) -> list[str]:
     """Left alone, vLLM takes all that is free. Raises Unavailable if too little can be spared."""
-    fixed = contents.weight_bytes / gpus + _WORKING_BYTES
-    per_token = _cache_bytes_per_token(contents) / gpus
-    spare = gpu.free_bytes - _LEFT_FREE * gpu.total_bytes
-    if (least := fixed + _MIN_TOKENS * per_token) > spare:
-        raise Unavailable(
-            f"GPU {gpu.number} is busy: this model needs {least / _GIB:.0f} GiB, and only "
-            f"{max(0, spare) / _GIB:.0f} can be spared. Wait for the other job to end, name "
-            "another GPU with --gpus, or set vLLM's share of the memory yourself with "
-            '--vllm-args="--gpu-memory-utilization 0.3"'
-        )
-    share = min(spare, fixed + _ENOUGH_TOKENS * per_token) / gpu.total_bytes
+    advice = (
+        "Wait for the other job to end, name another GPU with --gpus, or set vLLM's share of the "
+        'memory yourself with --vllm-args="--gpu-memory-utilization 0.3"'
+    )
+    weights, per_token = contents.weight_bytes / gpus, _cache_bytes_per_token(contents) / gpus
+    share = _bytes_to_take(gpu, weights, per_token, advice) / gpu.total_bytes
     return [
         *("--gpu-memory-utilization", str(math.floor(share * 1000) / 1000)),
         *("--max-num-seqs", str(_MAX_SEQUENCES)),
     ]
+
+
+def transformers_memory_arguments(contents: Contents, gpu: SharedGpu) -> list[str]:
+    """The same for `transformers serve`, which would take 90% of what the weights leave free."""
+    advice = "Wait for the other job to end, or name another GPU with --gpus."
+    # Unlike vLLM, it keeps 32-bit weights as they are, and its cache in their precision.
+    weights = sum(stamp.size for file in contents.weights if (stamp := contents.stamps[file]))
+    per_token = _cache_bytes_per_token(contents) * weights / contents.weight_bytes
+    taken = _bytes_to_take(gpu, weights, per_token, advice)
+    loaded = weights + _CONTEXT_BYTES
+    return [
+        *("--cb-max-memory-percent", f"{(taken - loaded) / (gpu.free_bytes - loaded):.3f}"),
+        *("--cb-max-batch-tokens", str(_MAX_BATCH_TOKENS)),
+    ]
+
+
+def _bytes_to_take(gpu: SharedGpu, weights: float, per_token: float, advice: str) -> float:
+    fixed = weights + _WORKING_BYTES
+    spare = gpu.free_bytes - _LEFT_FREE * gpu.total_bytes
+    if (least := fixed + _MIN_TOKENS * per_token) > spare:
+        raise Unavailable(
+            f"GPU {gpu.number} is busy: this model needs {least / _GIB:.0f} GiB, and only "
+            f"{max(0, spare) / _GIB:.0f} can be spared. {advice}"
+        )
+    return min(spare, fixed + _ENOUGH_TOKENS * per_token)
 
 
 def _cache_bytes_per_token(contents: Contents) -> int:
