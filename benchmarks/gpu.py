@@ -1,12 +1,14 @@
 """Check on this machine's real vLLM what simulated GPUs cannot show. It takes one GPU, or none.
 
 It compares swaps with fresh starts, times a sweep against restarts, and measures how far the
-logprobs of unchanged weights move. The status is 1 if a check fails.
+logprobs of unchanged weights move. With --without-vllm it measures only those, in Transformers,
+beside the effect of a few training steps. The status is 1 if a check fails.
 """
 
 import argparse
 import asyncio
 import contextlib
+import copy
 import os
 import shutil
 import sys
@@ -16,7 +18,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.serving.real_models import KINDS, save_perturbed, save_random
+from benchmarks.serving.real_models import (
+    KINDS,
+    BatchingModel,
+    save_perturbed,
+    save_random,
+    train,
+    train_from_scratch,
+)
 from benchmarks.tables import seconds, table
 from mtbench_backends.activity import Activity
 from mtbench_backends.calls import Reply, Request, Token
@@ -173,6 +182,55 @@ async def check(options: argparse.Namespace, home: Path) -> bool:
     return passed
 
 
+async def check_rounding(source: str | None) -> bool:
+    """Whether a probe tells bf16 rounding from training. `source` is a model's folder or id."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if source:
+        model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).to(device)
+        tokenizer = AutoTokenizer.from_pretrained(source)
+    else:
+        model, tokenizer = train_from_scratch(device, layers=30, steps=600)
+    prompts = (f"Describe {n + 2} ways to sort a tensor." for n in range(80))
+    questions = [_request(prompt, 64) for prompt in prompts]
+
+    async def answers(target: BatchingModel) -> list[Reply]:
+        return await asyncio.gather(*map(target.probe, questions))
+
+    idle = BatchingModel(model, tokenizer)
+    first, stored = await probe.run_probe(idle), await answers(idle)
+
+    async def compare(case: str, target: BatchingModel, same: bool) -> tuple[list[str], bool]:
+        probes = [await probe.run_probe(target) for _ in range(PROBES)]
+        largest = max(probe.distance(first.probe, each.probe) for each in probes)
+        identical = sum(each.proves_weights_of(first.probe) for each in probes)
+        repeated = sum(a == b for a, b in zip(stored, await answers(target), strict=True))
+        alarm = any(
+            each.of_several_models or probe.conversations_differ(first.probe, each.probe)
+            for each in probes
+        )
+        if same:
+            passed = largest <= probe.ROUNDING and not alarm
+        else:
+            passed = not identical and repeated < len(stored)
+        counts = [f"{identical} of {PROBES}", f"{repeated} of {len(stored)}"]
+        return [case, f"{largest:.4f}", *counts, "yes" if passed else "**no**"], passed
+
+    results = [await compare("Same weights, idle", idle, True)]
+    for crowd in (8, 64, 256):
+        busy = BatchingModel(model, tokenizer, crowd)
+        results.append(await compare(f"Same weights, up to {crowd} other prompts", busy, True))
+    for steps in (1, 10, 100):
+        train(later := copy.deepcopy(model), tokenizer, steps, 5e-6)
+        case = f"AdamW steps at a learning rate of 5e-6: {steps}"
+        results.append(await compare(case, BatchingModel(later, tokenizer), False))
+    header = ["Case", "Largest distance", "Identical probes", "Repeated answers", "As expected"]
+    table(f"Probes in bf16 on {device}", header, [row for row, _ in results])
+    return all(passed for _, passed in results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--run", type=Path, help="a training run of your own, in place of ours")
@@ -182,7 +240,14 @@ def main() -> None:
     parser.add_argument("--tensor-parallel", type=int, default=1)
     parser.add_argument("--vllm-args", default="")
     parser.add_argument("--logs", type=Path, help="default: a new temporary folder")
+    parser.add_argument(
+        "--without-vllm",
+        action="store_true",
+        help="measure only the probes, on the model in --run or on one that is trained here",
+    )
     options = parser.parse_args()
+    if options.without_vllm:
+        sys.exit(not asyncio.run(check_rounding(options.run and str(options.run))))
     if not shutil.which("vllm"):
         sys.exit("`vllm` is not on PATH")
     options.logs = options.logs or Path(tempfile.mkdtemp(prefix="mtbench-gpu-logs-"))
