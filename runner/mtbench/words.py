@@ -44,6 +44,15 @@ def shortened(text: str, limit: int) -> str:
     return f"{head} [...] {tail}"
 
 
+def set_title(stored: str) -> str:
+    """A question set's title for a reader. Of a sample, the stored one ends in ", 871 of 1200"."""
+    return re.sub(
+        r", (\d+) of (\d+)\b",
+        lambda found: f" ({int(found[1]):,} of its {int(found[2]):,} questions)",
+        stored,
+    )
+
+
 def check_title(name: str) -> str:
     titles = {"all": "all checks", "valid_json": "valid JSON", "exact": "exact answer"}
     return titles.get(name, name.replace(":", " ", 1))

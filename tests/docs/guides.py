@@ -40,6 +40,9 @@ STEP = re.compile(
 # Without a terminal, a slow run prints this line now and then. Only the last is always there.
 EARLIER_PROGRESS = re.compile(r"^answered \d+/.*\n(?=(?s:.*)^answered \d+/)", re.MULTILINE)
 TIMES = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d)?|\d+% of GPU time")
+# The gate tests for empty answers in every round that was answered before the judge decided. How
+# many those are depends on timing, and so does the width of that test's interval.
+EMPTY_INTERVAL = re.compile(r"^(empty .* to )\+0\.\d", re.MULTILINE)
 # Dollars and tokens move a little with the order in which replies arrive, which decides the items
 # that are graded again to check the judge, and those that a dry run estimates from.
 AMOUNT = re.compile(r"((?<=\$)\d+\.\d+|\d[\d,]+,\d{3})")
@@ -118,7 +121,8 @@ def excerpt(output, parts):
 
 
 def _alike(*outputs):
-    first, second = (AMOUNT.split(TIMES.sub("", output)) for output in outputs)
+    steady = (EMPTY_INTERVAL.sub(r"\1", TIMES.sub("", output)) for output in outputs)
+    first, second = map(AMOUNT.split, steady)
     return first[::2] == second[::2] and all(
         math.isclose(*(float(text.replace(",", "")) for text in pair), rel_tol=0.02, abs_tol=0.011)
         for pair in zip(first[1::2], second[1::2], strict=True)

@@ -1,4 +1,5 @@
 import io
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +10,11 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
+from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.reports.comparison import describe_comparison
 from mtbench.reports.gate_files import junit, junit_error
 from mtbench.reports.markdown import markdown
+from mtbench.reports.sentences import spending_of
 from mtbench.reports.summary import describe_report
 from mtbench.reports.terminal import draw
 from mtbench.reports.text import plain
@@ -19,6 +22,7 @@ from mtbench.statistics.compare import Reason, compare
 from mtbench.statistics.summary import summarise
 from mtbench.statistics.types import Spending
 from mtbench_backends.calls import Usage
+from tests.reports.runs import training
 from tests.statistics.results import answers, noisy, played, scored
 
 ODD = "[red]x[/] \x1b[2J <b>|*y* [z](http://example.test) ```"
@@ -129,3 +133,41 @@ def test_plain_text_is_one_line_that_xml_can_hold(text):
     assert len(plain(text).splitlines()) <= 1
     ((case,),) = JUnitXml.fromstring(junit_error(text).encode())
     assert (case.result[0].message or "") == plain(text)
+
+
+def test_our_own_code_spans_survive_in_markdown_and_no_others():
+    one = summarise([scored("`mtbench run`", [1, 2])])
+    report = replace(one, benchmarks={"mt-bench": one}, problems=["a: `b`"])
+    html = MarkdownIt().render(markdown(describe_report(report)))
+    assert re.findall("<code>(.*?)</code>", html) == ["mtbench report DIR --benchmark NAME"]
+    assert "`mtbench run`" in html and "a: `b`" in html
+
+
+@pytest.mark.parametrize("count", [4, 5])
+def test_a_benchmarks_own_baseline_is_not_counted_among_the_models(count):
+    name = "arena-hard-v2.0"
+    baseline, labels = BENCHMARKS[name].baseline, "abcde"[:count]
+    players = [answers(label, 8, benchmark=name) for label in (baseline, *labels)]
+    games = {(label, baseline): "w" * n + "l" * (8 - n) for n, label in enumerate(labels, 1)}
+    text = words(replace(summarise(played(players, games, baseline=baseline)), benchmark=name))
+    assert re.findall(r"top score among (\d+) models", text) == ["5"] * (count == 5)
+    assert f"Of {8 * count} answers" in text
+
+
+def test_best_value_is_explained_wherever_it_is_marked(run):
+    text = words(training(run).report())
+    assert "checkpoint-500 (best value)" in text  # The weakest, and the cheapest.
+    assert "no other beats on both quality and cost in dollars" in text
+    assert "est value" not in words(summarise([scored("a", [1, 2])]))
+
+
+def test_a_total_says_what_it_leaves_out():
+    costs = {"a": Usage(2, 5, 5, None), "idle": Usage(0, 0, 0, None), "j": Usage(1, 1, 1, 0.0549)}
+    spending = {label: Spending(usage, Usage()) for label, usage in costs.items()}
+    assert "and $0.05, plus the unknown cost of 1 model)" in spending_of(spending)
+
+
+def test_a_sample_of_questions_is_named_as_one():
+    comparison = compare(scored("a", noisy(8, 1)), scored("b", noisy(8, 2)))
+    text = printed(print_comparison, replace(comparison, question_set="log, 871 of 1200"))
+    assert "on log (871 of its 1,200 questions)" in text

@@ -5,9 +5,11 @@ import re
 import pytest
 
 import mtbench
+from benchmarks.serving.machine import save_checkpoint
 from benchmarks.simulator import Simulator
 from tests.grading.conftest import real_files  # noqa: F401
 from tests.lab import write_benchmark
+from tests.serving.conftest import machine  # noqa: F401
 
 
 @pytest.fixture
@@ -113,3 +115,25 @@ def test_a_file_in_place_of_the_folder_is_refused_as_the_real_run_would(lab):
         mtbench.dry_run(lab.model(), **lab.options)
     with pytest.raises(mtbench.UsageError, match="--out must be a folder"):
         mtbench.dry_gate("base", lab.model(), **lab.options)
+
+
+def test_calls_that_the_spending_limit_holds_back_are_not_just_called_failed(lab, paid):
+    write_benchmark(lab.home / "bench", 80)
+    done = lab.run(lab.model(), f"--judge={paid['judge']}", "--max-cost=0.05")
+    assert done.status == 3 and re.search(r"judged \d+/160, .* \d+ failed or not sent", done.err)
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("stored", [0, 1])
+def test_a_dry_run_learns_from_stored_replies_and_never_from_its_own(lab, stored):
+    def save(step):
+        save_checkpoint(lab.home / "sft" / f"checkpoint-{step}", f"weights {step}")
+
+    options = lab.options | {"judge": None}
+    if stored:
+        save(0)
+        mtbench.run(lab.home / "sft", **options)
+    for step in range(1, 7):
+        save(step)
+    forecast = mtbench.dry_run(lab.home / "sft", **options)
+    assert [model.learned_from for model in forecast.models if model.calls] == [16 * stored] * 6

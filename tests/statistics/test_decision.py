@@ -1,10 +1,11 @@
 import math
+import re
 from random import Random
 
 import pytest
 from msgspec.structs import replace
 
-from mtbench.reports.comparison import outcome_of
+from mtbench.reports.comparison import notes_of, outcome_of
 from mtbench.statistics.controls import Controls
 from mtbench.statistics.decision import decide, needs_another_round
 from mtbench.statistics.gate_rounds import gate_rounds
@@ -245,3 +246,10 @@ def test_a_broken_baseline_is_named_before_the_control_games_that_it_lost():
 def test_more_questions_catch_a_smaller_drop():
     drops = [catchable_drop(count, "pairwise") for count in (3, 80, 320)]
     assert drops[0] == 0.5 and drops[1] == pytest.approx(2 * drops[2], rel=0.03)
+
+
+@pytest.mark.parametrize(("quality", "longer"), [(0, 0.65), (-3, 0.8), (-1.5, 1.6), (0.3, 1.6)])
+def test_the_change_in_length_is_said_once(quality, longer):
+    decision = gate(simulated(quality, longer))
+    said = re.findall(r"(\d+%) (?:shorter|longer|less|more)", " ".join(notes_of(decision)))
+    assert said == [f"{abs(decision.length_change):.0%}"]

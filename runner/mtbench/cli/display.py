@@ -92,7 +92,7 @@ def _counts(progress: Progress) -> list[str]:
     if progress.pending:
         counts.append(f"{progress.pending} in a batch")
     if progress.failed:
-        counts.append(f"{progress.failed} failed")
+        counts.append(f"{progress.failed} failed or not sent")  # As under --max-cost.
     return counts
 
 

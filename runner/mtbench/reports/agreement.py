@@ -20,7 +20,11 @@ def describe_agreement(agreement: Agreement) -> Document:
                 document += [Line(title, "heading"), _ratings(closeness)]
     if agreement.disagreements:
         document += [Line("Where they disagree most", "heading"), _disagreements(agreement)]
-    return [*document, Line(" ".join(_notes(agreement)))]
+    document.append(Line(" ".join(_notes(agreement))))
+    if agreement.disagreements:
+        how = "`mtbench show DIR QUESTION LABEL` gives the judge's reasons."
+        document.append(Line(how, has_code=True))
+    return document
 
 
 def _tallies(tallies: list[Tally], yes_or_no: bool) -> Table:
@@ -94,6 +98,4 @@ def _notes(agreement: Agreement) -> list[str]:
         notes.append(
             f"Left out {agreement.authors_left_out:,} more votes, by voters named author_*."
         )
-    if agreement.disagreements:
-        notes.append("`mtbench show DIR QUESTION LABEL` gives the judge's reasons.")
     return notes

@@ -18,7 +18,7 @@ from mtbench.reports.text import plain, span
 from mtbench.statistics.compare import Comparison, Reason, Test, WorseQuestion
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.outcome import cause_of, level, points, title_of
-from mtbench.words import check_title, counted, shortened
+from mtbench.words import check_title, counted, set_title, shortened
 
 _MOST_ROWS = 30  # Of a table. A pull request's comment holds 65,536 characters.
 _LONGEST_NAME, _LONGEST_NOTE = 100, 1500
@@ -36,7 +36,7 @@ _IN_A_TERMINAL, _IN_A_FILE = _Lengths(120, 280, 400), _Lengths(400, 800, 900)
 def describe_comparison(comparison: Comparison, *, brief: bool = False) -> Document:
     """`brief` is for a terminal: shorter quotes, and the outcome last, next to the prompt."""
     judge = f", judged by {comparison.judge}" if comparison.judge else ""
-    on = f"on {comparison.question_set or comparison.benchmark}"
+    on = f"on {set_title(comparison.question_set) or comparison.benchmark}"
     document: Document = [Line(f"{comparison.b} against {comparison.a}, {on}{judge}.", "strong")]
     document += evidence_of(comparison, brief=brief)
     if isinstance(comparison, Decision) and (spending := spending_of(comparison.spending)):
@@ -155,7 +155,10 @@ def notes_of(comparison: Comparison) -> list[str]:
 
 def _judging_in_words(decision: Decision) -> str:
     main, controls = decision.tests[0], decision.controls
-    played = f"on {decision.questions_judged:,} of {counted(decision.questions, 'question')}."
+    played = f"on {decision.questions_judged:,} of {counted(decision.questions, 'question')}"
+    control = "games" if decision.win_rate else "criteria"
+    # The progress line counts these among what was judged.
+    played += f", and also judged {controls.games} control {control}." if controls else "."
     if rate := decision.win_rate:
         kind = "one-token verdicts" if decision.mode == "one-token" else "written verdicts"
         words = (
@@ -182,11 +185,9 @@ def _judging_in_words(decision: Decision) -> str:
     if main.tolerance:
         words += f" The tolerance is {points(main, main.tolerance)} points."
     if controls:
-        right = f"{controls.won:g} of {controls.games} control"
         words += (
-            f" The judge was right in {right} games, whose correct verdict is known."
-            if rate
-            else f" The judge was right on {right} criteria, whose correct verdict is known."
+            f" The judge was right {'in' if rate else 'on'} {controls.won:g} of {controls.games} "
+            f"control {control}, whose correct verdict is known."
         )
     if (caught := main.a - decision.detectable) <= 0:
         return f"{words} There are too few questions to detect any drop reliably."
@@ -216,12 +217,10 @@ def question_in_words(comparison: Comparison, worse: WorseQuestion) -> str:
     where = shortened(f"Question {worse.question} ({worse.category})", 2 * _LONGEST_NAME)
     where += f", turn {worse.turn}"
     if _is_game(comparison, worse):
-        sure = (
-            f" (the judge's probability that its answer is better: {worse.b:.1%})"
-            if worse.b
-            else ""
-        )
-        return f"{where}: {comparison.b} lost{sure}"
+        lost = f"{where}: {comparison.b} lost"
+        sure = f"{1 - worse.b:.1%}" if worse.b >= 0.001 else "over 99.9%"
+        # A written verdict has no probability.
+        return f"{lost} (the judge was {sure} sure)" if worse.b else lost
     if worse.test in ("empty", "truncated"):
         return f"{where}: the answer of {comparison.b} is {worse.test}"
     form = ".2f" if worse.test == "score" else ".0%"
@@ -241,10 +240,10 @@ def _quotes(comparison: Comparison, worse: WorseQuestion, brief: bool) -> list[Q
     def title_of_reason(reason: Reason) -> str:
         if not reason.call:
             return f"The judge on {labels[reason.side]} ({reason.verdict})"
-        return (
-            f"The judge's explanation (Assistant A is {comparison.a}, Assistant B is "
-            f"{comparison.b}; in this explanation {comparison.b} {reason.verdict})"
-        )
+        about = f"Assistant A is {comparison.a}, Assistant B is {comparison.b}"
+        if reason.verdict != "lost":  # The explanation is another call, which may disagree.
+            about += f"; when the judge was asked again, {comparison.b} {reason.verdict}"
+        return f"The judge's explanation ({about})"
 
     quotes = [quote("Asked", worse.text, lengths.asked)] if worse.text else []
     checked: dict[str, str] = {

@@ -46,6 +46,7 @@ class Line(NamedTuple):
     text: str = ""
     tone: Tone = ""
     prefix: str = ""  # Such as "Note: ".
+    has_code: bool = False  # Its backticks mark code. Only for a line with none but our own words.
 
 
 class Quote(NamedTuple):

@@ -8,6 +8,7 @@ from mtbench.reports.text import dollars
 from mtbench.running.forecast import Forecast, GateForecast, Remaining
 from mtbench.words import some_of
 
+_BATCH_SECONDS = timedelta(days=1).total_seconds()
 _TITLES = [
     "Model",
     "Cached",
@@ -23,6 +24,14 @@ _TITLES = [
 def describe_forecast(forecast: Forecast) -> Document:
     models = [model for model in forecast.models if model.calls]
     lines = ["This was a dry run: nothing was spent."]
+    times = {model.seconds for model in models if model.seconds}
+    if times - {_BATCH_SECONDS}:
+        lines.append(
+            "Times are minimums: they assume that many calls run at once, and rate limits can "
+            "make a run much slower."
+        )
+    if _BATCH_SECONDS in times:
+        lines.append("A batch is shown as one day, which is how long its provider may take.")
     if learned := [model.label for model in models if model.learned_from]:
         lines.append(
             f"Token counts for {some_of(learned)} are estimated from replies in the run folder."

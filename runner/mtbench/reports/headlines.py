@@ -49,9 +49,11 @@ def headline_of(view: View, report: Report) -> Headline:
         for m in view.models
         if m.ambiguous and view.ranks.get(m.label) == 1
     ]
-    if group.lead and len(group.labels) >= MANY_CANDIDATES and not group.held_out:
+    # Those that --best dropped could have had the top score, but an unranked baseline could not.
+    candidates = [label for label in group.labels if label != group.baseline or label in view.ranks]
+    if group.lead and len(candidates) >= MANY_CANDIDATES and not group.held_out:
         more.append(
-            f"The top score among {len(group.labels)} models is partly luck, so it tends to be a "
+            f"The top score among {len(candidates)} models is partly luck, so it tends to be a "
             "little too high."
         )
     headline = _before_the_gate(_before_other_judges(headline, view, report), view)

@@ -6,7 +6,7 @@ from mtbench.reports.text import short_weights
 from mtbench.reports.view import MEASURES
 from mtbench.statistics.history import History
 from mtbench.statistics.types import HistoryEntry
-from mtbench.words import shortened, some_of
+from mtbench.words import set_title, shortened, some_of
 
 _LONGEST_CAUSE = 300
 
@@ -65,6 +65,7 @@ def describe_history(history: History) -> Document:
                 "`mtbench show DIR QUESTION RESULT` shows a run's answers and verdicts. Take "
                 "RESULT from the Result column.",
                 "quiet",
+                has_code=True,
             )
         )
     return document + causes
@@ -120,4 +121,4 @@ def _against(run: HistoryEntry) -> str:
 
 
 def _questions(run: HistoryEntry) -> str:
-    return run.questions + ", held out" * (run.held_out and "held" not in run.questions)
+    return set_title(run.questions) + ", held out" * (run.held_out and "held" not in run.questions)

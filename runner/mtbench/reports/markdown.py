@@ -24,7 +24,9 @@ def markdown(document: Document) -> str:
 
 
 def _line(line: Line) -> str:
-    text = _text((line.prefix + line.text).strip())
+    text = (line.prefix + line.text).strip()
+    parts = text.split("`") if line.has_code else [text]
+    text = "`".join(plain(part) if at % 2 else _text(part) for at, part in enumerate(parts))
     if line.tone in ("heading", "good", "bad") and not line.prefix:
         return f"## {text}"
     return f"**{text}**" if line.tone in ("strong", "bad") else text

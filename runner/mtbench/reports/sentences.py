@@ -12,6 +12,8 @@ from mtbench.words import counted, natural_sort_key, some_of
 from mtbench_backends.calls import Usage
 
 _MT_BENCH_JUDGES = ("gpt-4", "gpt-4-0314", "gpt-4-0613")
+# Departures from a protocol are stored as words, which cannot change.
+_REWORDED = {" capped at ": " limited to ", "another judge than ": "a judge other than "}
 ITEMS_NAMED = 20
 REVERSALS_NAMED = 5
 
@@ -47,7 +49,8 @@ def caveat_of(view: View) -> str:
 
 def protocol_of(view: View) -> str:
     group = view.group
-    parts = [f"{part.capitalize()}: {name}." for part, name in group.names.items() if name]
+    names = group.names | {"questions": view.questions}
+    parts = [f"{part.capitalize()}: {name}." for part, name in names.items() if name]
     repeats = {"samples": "answers for each turn", "judge_samples": "verdicts for each answer"}
     max_tokens = group.protocol.get("max_tokens")
     settings = [f"answers of up to {max_tokens} tokens"] if max_tokens else []
@@ -65,7 +68,8 @@ def protocol_of(view: View) -> str:
     elif group.departures and not group.gated:
         named = [f"{part}: {name}" for part, name in group.names.items()]
         others = "; ".join(way for way in group.departures if way not in named)
-        others = others.replace(" capped at ", " limited to ")  # The stored wording cannot change.
+        for stored, shown in _REWORDED.items():
+            others = others.replace(stored, shown)
         unofficial = f"Not the official {view.benchmark.title} protocol"
         parts.insert(0, f"{unofficial}: {others}." if others else f"{unofficial}.")
     parts[1:1] = [caveat] * caveat.startswith("Published")
@@ -78,7 +82,9 @@ def protocol_of(view: View) -> str:
 
 
 def counts_of(view: View) -> str:
-    group, models, sentences = view.group, view.models, []
+    group, sentences = view.group, []
+    # The answers of a benchmark's own baseline are published ones, and say nothing of this run.
+    models = [model for model in view.models if model.label != view.benchmark.baseline]
     if group.mode != "answers" and (answered := sum(model.answered for model in models)):
         empty, truncated = sum(m.empty for m in models), sum(m.truncated for m in models)
         # Imported answers do not say whether they were truncated.
@@ -183,5 +189,7 @@ def _amount(usages: list[Usage]) -> str:
     known = sum(usage.dollars or 0.0 for usage in usages)
     if not known:
         return tokens
-    unpriced = any(usage.dollars is None for usage in usages)
-    return f"{tokens} and {dollars(known)}{' where the price is known' if unpriced else ''}"
+    amount = f"{tokens} and {dollars(known)}"
+    if unpriced := sum(usage.dollars is None for usage in usages if usage.calls):
+        amount += f", plus the unknown cost of {counted(unpriced, 'model')}"
+    return amount

@@ -92,7 +92,9 @@ def describe_report(report: Report) -> Document:
         closing.insert(
             0,
             Line(
-                "For one benchmark's details, run `mtbench report DIR --benchmark NAME`.", "quiet"
+                "For one benchmark's details, run `mtbench report DIR --benchmark NAME`.",
+                "quiet",
+                has_code=True,
             ),
         )
     if spending := sentences.spending_of(report.spending):
@@ -146,7 +148,10 @@ def _details(section: Section, *, origins: bool) -> Document:
             <= MOST_COLUMNS
         ):
             document.append(detail)
-    document += filter(None, [section.costs])
+    if section.costs:
+        document.append(section.costs)
+        if meaning := tables.best_value_in_words(view):
+            document.append(Line(meaning, "quiet"))
     if origins:
         document += filter(None, [section.origins])
         document += [q._replace(text=shortened(q.text, 400)) for q in section.quotes[:4]]

@@ -175,6 +175,16 @@ def has_best_value(view: View) -> bool:
     return bool(by and any(getattr(model.cost, by) is not None for model in beaten))
 
 
+def best_value_in_words(view: View) -> str:
+    if not has_best_value(view):
+        return ""
+    cost = (view.group.frontier_by or "").replace("_", " ")
+    return (
+        f'"Best value" marks each model that no other beats on both quality and cost in {cost}, so '
+        "a weak model can have the mark just for being cheap."
+    )
+
+
 def costs(view: View) -> Table | None:
     if view.group.gated or not any(model.cost.calls for model in view.models):
         return None
@@ -186,15 +196,12 @@ def costs(view: View) -> Table | None:
         for name in names.cells
     ]
     quality = _measured(view, view.measure)
-    cost = (group.frontier_by or "").replace("_", " ") * has_best_value(view)
     return table(
         names._replace(cells=marked),
         quality._replace(cells=[cell._replace(note="") for cell in quality.cells]),
         *_costs([(model.cost, view.link(model.label)) for model in view.models]),
         title=f"{view.name}: quality against cost",
-        hint="What each model's answers cost."
-        + f" Best value means that no other model beats it on both quality and {cost}."
-        * bool(cost),
+        hint=f"What each model's answers cost. {best_value_in_words(view)}".strip(),
     )
 
 

@@ -33,11 +33,12 @@ def span(interval: Interval | None, form: str = ".2f") -> str:
 
 
 def dollars(amount: float | None) -> str:
+    """To the cent, unless it is less than a cent, as one call often is."""
     if amount is None:
         return "unknown"
     if 0 < amount < 0.0001:
         return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
 def save(path: Path, text: str | Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import MT_BENCH
 from mtbench.statistics.types import Estimate, Group, Interval, ModelSummary, RankedBy, Report
-from mtbench.words import in_points
+from mtbench.words import in_points, set_title
 
 
 class Measure(NamedTuple):
@@ -58,7 +58,8 @@ class View:
         self.measure = MEASURES[group.measure or _BY_DEFAULT[group.mode]]
         # Of its benchmark, or of the user's own questions.
         questions, title = group.names.get("questions", ""), self.benchmark.title
-        self.name = title if f"{questions or title},".startswith(f"{title},") else questions
+        self.questions = set_title(questions)
+        self.name = title if f"{questions or title},".startswith(f"{title},") else self.questions
         self.ranks = {label: rank for rank, label in enumerate(group.ranking, 1)}
         members = report.members(group)
         self.models = sorted(members, key=self._place)[:most]

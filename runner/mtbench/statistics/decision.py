@@ -416,6 +416,7 @@ def _on_categories(rounds: GateRounds, judged: list[WinRateTest]) -> Iterator[st
 
 
 def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
+    """What follows from `length_change`, which every report of a decision has already given."""
     change, controlled = lengths.change or 0.0, decision.controlled_win_rate
     if lengths.steady:
         side = "longer" if lengths.longer > lengths.shorter else "shorter"
@@ -423,21 +424,20 @@ def _on_length(decision: Decision, lengths: Lengths) -> Iterator[str]:
             f"The answer of {decision.b} is {side} in {max(lengths.longer, lengths.shorter):.0%} "
             "of games, so its win rate at equal length cannot be estimated."
         )
-    elif controlled and (decision.length_explains or abs(change) >= _NOTABLE_LENGTH):
-        fact = f"{decision.b} writes {abs(change):.0%} {'more' if change > 0 else 'less'}"
-        if decision.passed or decision.length_explains:
-            fact += f", and at equal length and formatting it would win {controlled.value:.0%}"
-        if decision.passed and change > 0 and controlled.interval:
-            low, _ = controlled.interval
-            yield f"{fact}. That estimate is less certain, and may be as low as {low:.0%}."
-        elif not decision.length_explains:
-            yield f"{fact}."
-        elif change > 0:
+    elif controlled and decision.length_explains:
+        fact = f"At equal length and formatting, {decision.b} would win {controlled.value:.0%}."
+        if change > 0:
             yield (
-                f"{fact}. Judges favour longer answers, which hid this drop in the plain win rate."
+                f"{fact} Judges favour longer answers, which hid this drop in the plain win rate."
             )
         else:
             yield (
-                f"{fact}. Judges favour longer answers, so it may have failed only because its "
+                f"{fact} Judges favour longer answers, so it may have failed only because its "
                 "answers are shorter."
             )
+    elif controlled and controlled.interval and decision.passed and change >= _NOTABLE_LENGTH:
+        low, _ = controlled.interval
+        yield (
+            f"At equal length and formatting, the win rate of {decision.b} is less certain, and "
+            f"may be as low as {low:.0%}."
+        )
