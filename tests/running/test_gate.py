@@ -35,7 +35,10 @@ def test_a_worse_model_fails_with_the_judges_reasons_for_five_games(lab, gate):
     done = gate(lab.model("bad"), "--markdown=gate.md", "--junit=gate.xml", json=False)
     assert done.status == 1
     assert done.out.rstrip().splitlines()[-1].startswith("FAILED: bad is worse than base")
-    assert "with one-token verdicts" in done.out and done.out.count(": bad lost") == 5
+    assert (
+        "with one-token verdicts" in " ".join(done.out.split())
+        and done.out.count(": bad lost") == 5
+    )
     assert len(explained(lab.judge)) == 5
     assert (lab.home / "gate.md").read_text().startswith("## FAILED")
     assert 'failures="0"' not in (lab.home / "gate.xml").read_text()
