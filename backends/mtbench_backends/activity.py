@@ -2,8 +2,18 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("mtbench")
+
+
+class Wait:
+    def __init__(self, what: str, is_retry: bool) -> None:
+        self.what, self.is_retry = what, is_retry
+
+    def describe(self, what: str) -> None:
+        self.what = what
 
 
 class Activity:
@@ -25,26 +35,16 @@ class Activity:
     def retrying(self) -> int:
         return sum(wait.is_retry for wait in self._waits)
 
-    def waiting_for(self, what: str, *, is_retry: bool = False) -> "Wait":
+    @contextmanager
+    def waiting_for(self, what: str, *, is_retry: bool = False) -> Iterator[Wait]:
         """Wrap a wait, such as `with activity.waiting_for("vLLM to start"):`."""
-        return Wait(what, is_retry, self._waits)
+        self._waits[wait := Wait(what, is_retry)] = time.monotonic()
+        try:
+            yield wait
+        finally:
+            del self._waits[wait]
 
     def longest_wait(self) -> tuple[str, float] | None:
         for wait, since in self._waits.items():  # In order of arrival.
             return wait.what, time.monotonic() - since
         return None
-
-
-class Wait:
-    def __init__(self, what: str, is_retry: bool, waits: dict["Wait", float]) -> None:
-        self.what, self.is_retry = what, is_retry
-        self._waits = waits
-
-    def describe(self, what: str) -> None:
-        self.what = what
-
-    def __enter__(self) -> None:
-        self._waits[self] = time.monotonic()
-
-    def __exit__(self, *exception: object) -> None:
-        del self._waits[self]

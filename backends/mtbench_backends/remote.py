@@ -138,7 +138,7 @@ class Remote:
         by_name = exchange.provider.thinks(self.name)
         self._thinking = ThinkingSigns(self.name, activity, by_effort=thinks, by_name=by_name)
         self._max_tokens = (
-            JudgeMaxTokens(exchange.fields, endpoint.limits, self._thinking) if judge else None
+            JudgeMaxTokens(exchange.writer, endpoint.limits, self._thinking) if judge else None
         )
         # Providers, and the servers that we launch, reject a prompt that does not fit.
         self._truncation_check = None if official or launched else TruncationCheck(self.name)
@@ -263,7 +263,7 @@ class Remote:
     @property
     def may_give_logprobs(self) -> bool:
         """As far as is known without a call."""
-        return self._exchange.fields.gives_logprobs
+        return self._exchange.writer.gives_logprobs
 
     def expect(self, calls: int) -> None:
         """Add to the number of calls that are probably still to come."""
@@ -276,7 +276,7 @@ class Remote:
             return NOTHING
         prompt, output = usage.input_tokens / usage.calls, usage.output_tokens / usage.calls
         exchange = self._exchange
-        tier = "batch" if self.deferred else exchange.fields.tier
+        tier = "batch" if self.deferred else exchange.writer.tier
         if half_price is not None:
             tier = "batch" if half_price else ""
         rates = exchange.prices.rates(round(prompt), tier)
@@ -314,16 +314,16 @@ class Remote:
                 earlier = state.paid
                 bill = outcome.usage if isinstance(outcome, Reply) else outcome.paid
                 state = replace(state, paid=earlier + bill if earlier.calls else bill)
+                if isinstance(outcome, Reply) and purpose is Purpose.WORK:
+                    self._record_judge_reply(prepared, outcome)
                 match outcome:
-                    case Reply() if (
-                        purpose is Purpose.WORK
-                        and (more := self._more_tokens_for(prepared, outcome))
-                        and state.fits_max_tokens
+                    case Reply() if state.fits_max_tokens and (
+                        more := self._more_tokens_for(prepared, outcome)
                     ):
                         state = replace(state, max_tokens=more, fits_max_tokens=False)
                     case Reply():
                         if state.without_system:
-                            self._exchange.fields.move_system()
+                            self._exchange.writer.move_system()
                         cut = self._truncation_check if purpose is Purpose.WORK else None
                         if cut and cut.suspects(request, bill.input_tokens):
                             await self._refuse_if_cut(cut, request, bill.input_tokens)
@@ -370,16 +370,16 @@ class Remote:
                 await endpoint.sockets.enter(state.rank)
                 sent_at = time.monotonic()
                 # Written only now, so that it has the latest adaptations.
-                prepared = exchange.fields.write(request, max_tokens, salt)
+                prepared = exchange.writer.write(request, max_tokens, salt)
                 if endpoint.seeds and await endpoint.seeds.would_crash(prepared):
-                    exchange.fields.drop("seed", NO_SEED)
-                    prepared = exchange.fields.write(request, max_tokens, salt)
+                    exchange.writer.drop("seed", NO_SEED)
+                    prepared = exchange.writer.write(request, max_tokens, salt)
                 if account:
                     held = await account.set_aside(prepared, state.rank, self._stop)
                 if self._may_send(state):
                     response = await exchange.send(prepared)
                     headers = response.headers
-                    outcome = exchange.read(prepared, response)
+                    outcome = exchange.receive(prepared, response)
                     endpoint.health.succeeded()
                 else:
                     outcome = _NotSent("the server may have restarted")
@@ -411,20 +411,25 @@ class Remote:
                 check.learn(tokens, longer)
         check.refuse_if_cut(tokens)
 
-    def _more_tokens_for(self, prepared: PreparedRequest, reply: Reply) -> int | None:
-        """Learn from a judge's reply. If we gave it too few tokens, returns all it may have."""
+    def _record_judge_reply(self, prepared: PreparedRequest, reply: Reply) -> None:
         if not self._max_tokens:
-            return None
+            return
         # Only these are quick to see, and a finished reply with inline thinking had enough tokens.
         if reply.finish == "length" or reply.reasoning_tokens or reply.reasoning:
             self._thinking.see_judge_reply(reply)
-        cut = self._max_tokens.cut_short(prepared, reply)
-        return self._max_tokens.full(prepared.request) if cut else None
+        self._max_tokens.record_length(prepared, reply)
+
+    def _more_tokens_for(self, prepared: PreparedRequest, reply: Reply) -> int | None:
+        """All that a judge may have, if we gave it too few."""
+        fitter = self._max_tokens
+        return (
+            fitter.full(prepared.request) if fitter and fitter.cut_short(prepared, reply) else None
+        )
 
     def _adapted(
         self, state: CallState, prepared: PreparedRequest, rejected: Rejected
     ) -> CallState:
-        fields = self._exchange.fields
+        fields = self._exchange.writer
         try:
             max_tokens = fields.adapt(prepared, rejected)
         except Refused:

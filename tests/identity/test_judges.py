@@ -16,7 +16,7 @@ from mtbench_backends.model.function import FunctionModel
 from mtbench_backends.network import Network
 from mtbench_backends.settings import ModelSettings
 from tests.identity.quirks import BF16, Quirks
-from tests.lab import is_work, rows, work, write_benchmark
+from tests.lab import failing_work, is_work, rows, work, write_benchmark
 
 KINDS = ["noisy", "no logprobs", "openai", "anthropic"]
 
@@ -139,6 +139,21 @@ def test_a_judge_that_changes_in_mid_run_judges_everything_again(
     lab.out = lab.home / "fresh"
     assert done.status == 0
     assert done.models["a"]["score"] == lab.run(lab.model()).models["a"]["score"]
+
+
+def test_a_failed_answer_still_counts_once_a_changed_judge_has_begun_again(lab, judge):
+    judge.after(8, weights={"judge": "stand-in"}, leniency=3)
+    fail, first, seen = failing_work(lab.server), [], []
+
+    async def one_question_fails(request, body):
+        if is_work(body) and not first:
+            first.append(body["messages"])
+        return await fail(request, body) if [body["messages"]] == first else None
+
+    lab.server.intercept = one_question_fails
+    report = mtbench.run(lab.model(), **lab.options, concurrency=1, on_progress=seen.append)
+    assert "another judge" in str(report.notices)
+    assert (report.complete, seen[-1].failed) == (False, 2)
 
 
 def test_a_judge_that_comes_back_does_not_inherit_its_stand_ins_verdicts(lab, judge):

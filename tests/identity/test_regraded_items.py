@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from mtbench.grading.modes import MODES
-from mtbench.running.verdict_reader import AnyMode
+from mtbench.running.verdict_reader import ModesReader
 from mtbench_backends.calls import Reply, Request
 from mtbench_backends.identity.history import UnstoredReplies
 from mtbench_backends.identity.regrading import grades_alike, oldest_graded
@@ -38,6 +38,6 @@ async def journal(ask, controls):
 @pytest.mark.parametrize(("now", "alike"), [(5, True), (8, False), (2, False)])
 async def test_follow_ups_and_controls_hide_no_change(wording, controls, now, alike):
     stored = await journal(judge(wording, lambda n: n % 10 < 5), controls)
-    reader, later = AnyMode((MODE,)), judge(wording, lambda n: n % 10 < now)
+    reader, later = ModesReader((MODE,)), judge(wording, lambda n: n % 10 < now)
     items = oldest_graded(stored, reader)
     assert await grades_alike(items, later, reader, UnstoredReplies()) is alike

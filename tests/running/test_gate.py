@@ -95,6 +95,21 @@ def test_no_earlier_gate_run_stands_in_for_a_broken_one(lab, gate):
     assert lab.report().models["nightly"]["state"] == "failed"
 
 
+def test_a_killed_gate_leaves_no_pass_behind_a_link(lab, gate):
+    (lab.home / "gate.md").symlink_to(kept := lab.home / "kept.md")
+    assert gate(lab.model("good"), "--markdown=gate.md").status == 0
+    assert "PASSED" in kept.read_text()
+
+    async def kill(request, body):
+        process.kill()
+
+    models = lab.model("base"), lab.model("good")
+    lab.server.intercept = kill
+    process = lab.start("gate", *models, *lab.arguments()[1:], "--markdown=gate.md")
+    lab.finish(process)
+    assert kept.read_text().startswith("## NOT COMPARED")
+
+
 def test_an_outage_asks_for_another_run_which_then_decides(lab, gate):
     async def outage(request, body):
         if is_work(body) and len(work(lab.judge)) > 10:

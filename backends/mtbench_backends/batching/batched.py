@@ -96,7 +96,7 @@ class Batched(Remote):
 
     def _adapt_and_write(self, request: Request) -> PreparedRequest:
         """Leave out what earlier batches had rejected, or each run would spend a batch on it."""
-        fields = self._exchange.fields
+        fields = self._exchange.writer
         max_tokens = self._max_tokens.full(request) if self._max_tokens else request.max_tokens
         for param, words in self._ledger.rejections(self._batch_runner.settings):
             if (param, words) not in self._applied_rejections:
@@ -118,7 +118,7 @@ class Batched(Remote):
         if not (outcome := self._ledger.outcome(batch, key)):
             return self._why_unanswered(batch)
         try:
-            reply = self._exchange.read(
+            reply = self._exchange.receive(
                 PreparedRequest(request, sent.max_tokens, sent.fields, {}),
                 outcome.response,
                 "batch",
@@ -143,7 +143,7 @@ class Batched(Remote):
         if digest(prepared.body) != body_sent:
             return _Resubmit(str(rejected))
         try:
-            self._exchange.fields.adapt(prepared, rejected)
+            self._exchange.writer.adapt(prepared, rejected)
         except Error as error:
             return error
         changed = self._adapt_and_write(prepared.request).body != prepared.body

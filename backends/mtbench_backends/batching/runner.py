@@ -120,7 +120,7 @@ class BatchRunner:
 
     async def _keep_polling(self) -> None:
         failing_since = math.inf
-        with (wait := self._activity.waiting_for(f"batches of {self._name}")):
+        with self._activity.waiting_for(f"batches of {self._name}") as wait:
             while self._queued or self._waiting:
                 await self._gather()
                 least_pause, gathered = 0.0, set(self._queued)

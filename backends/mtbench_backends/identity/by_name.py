@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, CallRef
 from mtbench_backends.errors import CALL_ERRORS
-from mtbench_backends.identity.guard import Guard, GuardedCalls, Identified
+from mtbench_backends.identity.guard import Guard, GuardedBackend, Identified
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.probe import within_rounding
-from mtbench_backends.identity.regrading import RegradedCalls, Regrader
+from mtbench_backends.identity.regrading import RegradedBackend, Regrader
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import probe_server
 from mtbench_backends.model.contract import Model, VerdictReader
@@ -48,11 +48,11 @@ class UnprobedRevisionLog:
         self._history.add(self._history.new_revision(revision.name))
 
 
-def unprobed_calls(
+def unprobed_backend(
     history: ModelHistory, backend: Backend, revision: Revision, name_when_probed: str = ""
-) -> GuardedCalls:
+) -> GuardedBackend:
     log = UnprobedRevisionLog(history, name_when_probed)
-    return GuardedCalls(Guard(history, log, revision), backend)
+    return GuardedBackend(Guard(history, log, revision), backend)
 
 
 def latest_by_name(history: ModelHistory, name: str) -> Revision:
@@ -82,12 +82,12 @@ class OwnName:
         self._name = ""  # Asked once, since a function without a revision gives a random one.
 
     async def identify(self, reader: VerdictReader | None) -> Identified:
-        return await self.guess()
-
-    async def guess(self) -> Identified:
         self._name = self._name or await self._model.identify()
         revision = latest_by_name(self._history, self._name)
-        return Identified(unprobed_calls(self._history, self._model, revision))
+        return Identified(unprobed_backend(self._history, self._model, revision))
+
+    async def identify_for_dry_run(self) -> Identified:
+        return await self.identify(None)
 
 
 class PinnedRevision:
@@ -103,11 +103,11 @@ class PinnedRevision:
             run, row = latest
             if row.doubt and run not in (FORMAT_1_RUN, self._history.run):
                 revisions.amend(row, run, until=None, doubt=False)
-        return Identified(unprobed_calls(self._history, self._remote, self._claim(), self._name))
+        return Identified(unprobed_backend(self._history, self._remote, self._claim(), self._name))
 
-    async def guess(self) -> Identified:
+    async def identify_for_dry_run(self) -> Identified:
         """It counts every stored reply, since `identify` would clear the last run's doubt."""
-        return Identified(unprobed_calls(self._history, self._remote, self._claim()))
+        return Identified(unprobed_backend(self._history, self._remote, self._claim()))
 
     def _claim(self) -> Revision:
         row = latest_by_name(self._history, f"{self._name}#{self._id}")
@@ -123,13 +123,16 @@ class ProviderJudge:
 
     async def identify(self, reader: VerdictReader | None) -> Identified:
         assert reader
-        calls = (await self.guess()).calls
-        regrader = Regrader(self._history, self._remote, calls.guard, reader)
-        return Identified(RegradedCalls(calls, regrader))
+        backend = self._latest()
+        regrader = Regrader(self._history, self._remote, backend.guard, reader)
+        return Identified(RegradedBackend(backend, regrader))
 
-    async def guess(self) -> Identified:
+    async def identify_for_dry_run(self) -> Identified:
+        return Identified(self._latest())
+
+    def _latest(self) -> GuardedBackend:
         revision = latest_by_name(self._history, self._name)
-        return Identified(unprobed_calls(self._history, self._remote, revision))
+        return unprobed_backend(self._history, self._remote, revision)
 
 
 class ProviderCandidate:
@@ -165,12 +168,12 @@ class ProviderCandidate:
             history.add(row)
         return self._identified(row, thinks=remote.thinks)
 
-    async def guess(self) -> Identified:
+    async def identify_for_dry_run(self) -> Identified:
         return self._identified(await self._by_age(may_probe=False))
 
     def _identified(self, row: Revision, *, thinks: bool = False) -> Identified:
-        calls = unprobed_calls(self._history, self._remote, row, self._name)
-        return Identified(calls, thinks=thinks)
+        backend = unprobed_backend(self._history, self._remote, row, self._name)
+        return Identified(backend, thinks=thinks)
 
     async def _by_age(self, *, may_probe: bool) -> Revision:
         """The latest revision; or for the gate a new one, if that one's answers are too old."""

@@ -120,7 +120,7 @@ class Guard:
             raise type(self.doubt)(str(self.doubt))
 
 
-class Calls(Protocol):
+class CheckedBackend(Protocol):
     """The way to call one identified revision, with whatever checks are due between calls."""
 
     @property
@@ -135,8 +135,8 @@ class Calls(Protocol):
         """The same, after the last call."""
 
 
-class GuardedCalls(Struct, frozen=True):
-    """`Calls` whose only check is the model that each reply names."""
+class GuardedBackend(Struct, frozen=True):
+    """A `CheckedBackend` whose only check is the model that each reply names."""
 
     guard: Guard
     backend: Backend
@@ -155,7 +155,7 @@ class GuardedCalls(Struct, frozen=True):
 class Identified(Struct, frozen=True):
     """The answer to "which revision is this?". The other fields are those of `Model`."""
 
-    calls: Calls
+    backend: CheckedBackend
     weights: str = ""
     engine: str = ""
     thinks: bool = False

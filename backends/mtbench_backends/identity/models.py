@@ -12,7 +12,7 @@ from mtbench_backends.identity.by_name import (
     ProviderCandidate,
     ProviderJudge,
 )
-from mtbench_backends.identity.guard import Calls, Guard, Identified
+from mtbench_backends.identity.guard import CheckedBackend, Guard, Identified
 from mtbench_backends.identity.history import ModelHistory
 from mtbench_backends.identity.probed import ProbedCandidate, ProbedJudge
 from mtbench_backends.model.contract import Model, VerdictReader
@@ -25,7 +25,7 @@ class WeightsTracker(Protocol):
     async def identify(self, reader: VerdictReader | None) -> Identified:
         """Awaited once before any call, and again after a judge has changed."""
 
-    async def guess(self) -> Identified:
+    async def identify_for_dry_run(self) -> Identified:
         """For estimates, which must ask nothing again and pay for nothing."""
 
 
@@ -34,50 +34,50 @@ class TrackedModel(Model):
 
     def __init__(self, tracker: WeightsTracker, history: ModelHistory) -> None:
         self.tracker, self._history = tracker, history
-        self._calls: Calls | None = None  # Once it is identified.
+        self._backend: CheckedBackend | None = None  # Once it is identified.
         self._reader: VerdictReader | None = None
         self._identifying = asyncio.Lock()
 
     async def identify(self, reader: VerdictReader | None = None) -> str:
         async with self._identifying:
-            if not self._calls or self._is_outdated(self._calls.guard, reader):
-                self._calls = None
+            if not self._backend or self._is_outdated(self._backend.guard, reader):
+                self._backend = None
                 found = await self.tracker.identify(reader)
-                self._calls, self._reader = found.calls, reader
+                self._backend, self._reader = found.backend, reader
                 self.weights, self.engine = found.weights, found.engine
                 self.thinks = self.thinks or found.thinks
-            return self._calls.guard.identity
+            return self._backend.guard.identity
 
     def _is_outdated(self, guard: Guard, reader: VerdictReader | None) -> bool:
         """A judge that has changed can be identified again, and go on. No other doubt ends."""
         return isinstance(guard.doubt, Changed) if guard.doubt else reader != self._reader
 
     async def likely_identity(self) -> str:
-        found = await self.tracker.guess()
-        self._calls, self.thinks = found.calls, self.thinks or found.thinks
-        return found.calls.guard.identity
+        found = await self.tracker.identify_for_dry_run()
+        self._backend, self.thinks = found.backend, self.thinks or found.thinks
+        return found.backend.guard.identity
 
     async def __call__(self, request: Request) -> Reply:
-        assert self._calls
-        return await self._calls(request)
+        assert self._backend
+        return await self._backend(request)
 
     async def confirm(self) -> None:
-        if calls := self._calls:
-            await calls.confirm()
-            calls.guard.raise_shared_doubt()
+        if backend := self._backend:
+            await backend.confirm()
+            backend.guard.raise_shared_doubt()
 
     async def finish(self) -> None:
-        if calls := self._calls:
-            await calls.finish()
-            calls.guard.raise_shared_doubt()
+        if backend := self._backend:
+            await backend.finish()
+            backend.guard.raise_shared_doubt()
 
     def count_reused(self, at: float) -> None:
-        assert self._calls
-        self._calls.guard.count_reused(at)
+        assert self._backend
+        self._backend.guard.count_reused(at)
 
     def trusts(self, ref: CallRef, at: float) -> bool:
-        assert self._calls
-        return self._calls.guard.trusts(ref, at)
+        assert self._backend
+        return self._backend.guard.trusts(ref, at)
 
 
 class Hosted(TrackedModel):
@@ -91,7 +91,7 @@ class Hosted(TrackedModel):
 
     @property
     def resume_revision(self) -> str:
-        if self._calls and (self._calls.guard.doubt or self._calls.guard.change_seen_by()):
+        if self._backend and (self._backend.guard.doubt or self._backend.guard.change_seen_by()):
             return ""
         return self.tracker.resume_revision if isinstance(self.tracker, ProbedCandidate) else ""
 

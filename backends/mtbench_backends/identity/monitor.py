@@ -93,7 +93,7 @@ class ProbedRevisionLog:
 
 
 class Monitor:
-    """The `Calls` of a probed model. It probes between them, and before a score."""
+    """The `CheckedBackend` of a probed model. It probes between them, and before a score."""
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mtbench_backends.calls import Reply, Request, with_calls
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Calls, Guard, GuardedCalls, Identified
+from mtbench_backends.identity.guard import CheckedBackend, Guard, GuardedBackend, Identified
 from mtbench_backends.identity.history import ModelHistory, ProbedModel, UnstoredReplies
 from mtbench_backends.identity.matching import (
     RevisionMatcher,
@@ -28,7 +28,7 @@ from mtbench_backends.identity.probe import (
     gather_or_cancel,
     has_conversation,
 )
-from mtbench_backends.identity.regrading import RegradedCalls, Regrader, regrades_alike
+from mtbench_backends.identity.regrading import RegradedBackend, Regrader, regrades_alike
 from mtbench_backends.identity.revisions import Revision
 from mtbench_backends.identity.server import DriftDetector, FirstProbe, take_first_probe
 from mtbench_backends.model.contract import VerdictReader
@@ -119,23 +119,23 @@ class Recogniser:
         self._history.registry.claim(row.identity, self._history)
         return row
 
-    def register(self, calls: Calls, first: FirstProbe) -> Identified:
+    def register(self, backend: CheckedBackend, first: FirstProbe) -> Identified:
         """Add it to the run's probed models, and tell the user if it equals one of those."""
         history, remote = self._history, self._remote
         model = ProbedModel(
             history.label,
             remote.name,
             remote.where,
-            calls.guard.identity,
+            backend.guard.identity,
             history.judge,
             first.result,
         )
         aliases = find_aliases(model, history.registry.register(model))
         for notice in alias_notices(model, aliases):
             history.tell(notice)
-        return Identified(calls, weights_of(model, aliases), first.server.engine, first.thinks)
+        return Identified(backend, weights_of(model, aliases), first.server.engine, first.thinks)
 
-    async def guess(self) -> Identified:
+    async def identify_for_dry_run(self) -> Identified:
         """Only a probe that costs nothing is taken, and no stored request is asked again."""
         matcher, thinks = self._matcher, False
         if self._remote.paid:
@@ -149,7 +149,7 @@ class Recogniser:
         self._history.registry.claim(row.identity, self._history)
         # With this log, an estimate leaves out the replies that were discarded.
         guard = Guard(self._history, ProbedRevisionLog(self._history, matcher, time.time()), row)
-        return Identified(GuardedCalls(guard, self._remote), thinks=thinks)
+        return Identified(GuardedBackend(guard, self._remote), thinks=thinks)
 
     def stopped_runs(self, identity: str) -> Iterator[StoppedRun]:
         for run, row in self._matcher.recent_runs():
@@ -204,10 +204,10 @@ class ProbedJudge:
         # An unproved judge regrades, but only if the run needs a new verdict.
         regrader = Regrader(history, remote, guard, reader, same_at=0.0 if unproved else began)
         monitor = Monitor(remote, guard, log, detector, regrader)
-        return self._recogniser.register(RegradedCalls(monitor, regrader), first)
+        return self._recogniser.register(RegradedBackend(monitor, regrader), first)
 
-    async def guess(self) -> Identified:
-        return await self._recogniser.guess()
+    async def identify_for_dry_run(self) -> Identified:
+        return await self._recogniser.identify_for_dry_run()
 
     async def _is_judge_of(
         self, stopped: StoppedRun, detector: DriftDetector, reader: VerdictReader
@@ -289,8 +289,8 @@ class ProbedCandidate:
             history.add(row)
         return found
 
-    async def guess(self) -> Identified:
-        return await self._recogniser.guess()
+    async def identify_for_dry_run(self) -> Identified:
+        return await self._recogniser.identify_for_dry_run()
 
     async def _later_turns_begin_alike(self, row: Revision) -> bool:
         """For a stored probe with no conversation. Rounding seldom changes a reply's opening."""

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from mtbench_backends.calls import Backend, Reply, Request
 from mtbench_backends.errors import Refused, Transient, Unavailable
-from mtbench_backends.identity.guard import Calls, Guard
+from mtbench_backends.identity.guard import CheckedBackend, Guard
 from mtbench_backends.identity.history import ModelHistory, UnstoredReplies
 from mtbench_backends.identity.probe import gather_or_cancel
 from mtbench_backends.model.contract import VerdictReader
@@ -124,28 +124,28 @@ class Regrader:
         return await regrades_alike(self._history, self._remote, self._reader, trusted)
 
 
-class RegradedCalls(Struct, frozen=True):
-    """The `Calls` of a judge that grades stored items again whenever that is due."""
+class RegradedBackend(Struct, frozen=True):
+    """The `CheckedBackend` of a judge that grades stored items again whenever that is due."""
 
-    calls: Calls
+    backend: CheckedBackend
     regrader: Regrader
 
     @property
     def guard(self) -> Guard:
-        return self.calls.guard
+        return self.backend.guard
 
     async def __call__(self, request: Request) -> Reply:
         await self.regrader.regrade_if_due()
-        reply = await self.calls(request)
+        reply = await self.backend(request)
         self.regrader.count_verdict()
         return reply
 
     async def confirm(self) -> None:
-        await self.calls.confirm()
+        await self.backend.confirm()
         await self.regrader.confirm()
 
     async def finish(self) -> None:
-        await self.calls.finish()
+        await self.backend.finish()
 
 
 async def regrades_alike(

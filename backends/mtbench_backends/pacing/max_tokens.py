@@ -57,10 +57,12 @@ class JudgeMaxTokens:
         return min(full, tokens)
 
     def cut_short(self, prepared: PreparedRequest, reply: Reply) -> bool:
-        """Learn a reply's length, and say whether the full value would give more of it."""
-        cut = reply.finish == "length" and prepared.max_tokens < self.full(prepared.request)
+        """Whether the full value would give more of this reply."""
+        return reply.finish == "length" and prepared.max_tokens < self.full(prepared.request)
+
+    def record_length(self, prepared: PreparedRequest, reply: Reply) -> None:
         if self._limits.active and self._limits.charges_max_tokens:
+            cut = self.cut_short(prepared, reply)
             # A cut reply's length is guessed, so that the next calls need not wait to know it.
             length = prepared.max_tokens * 3 // 2 if cut else reply.usage.output_tokens
             insort(self._lengths[prepared.request.max_tokens], length)
-        return cut

@@ -40,7 +40,7 @@ class Exchange(Struct, frozen=True):
     name: str  # For messages.
     address: Address
     provider: Provider
-    fields: RequestWriter
+    writer: RequestWriter
     prices: Prices
     timeout: float | None  # From --timeout.
     transport: Transport
@@ -51,19 +51,19 @@ class Exchange(Struct, frozen=True):
             encoded = orjson.dumps(prepared.body)
         except TypeError as error:
             raise Refused(f"the request to {self.name} cannot be sent: {error}") from None
-        usual = FLEX_SECONDS if self.fields.tier == "flex" else _SECONDS
+        usual = FLEX_SECONDS if self.writer.tier == "flex" else _SECONDS
         seconds = self.timeout or max(usual, prepared.max_tokens / _SLOWEST_TOKENS_PER_SECOND)
         with self.activity.waiting_for(f"a reply from {self.name}"):
             return await self.transport.send(
                 "POST", self.address, encoded, seconds, _max_reply_bytes(prepared)
             )
 
-    def read(self, prepared: PreparedRequest, response: Response, tier: str = "") -> Reply:
+    def receive(self, prepared: PreparedRequest, response: Response, tier: str = "") -> Reply:
         """Raises what a failure means, with its bill. `tier` overrides the one that a reply names.
 
-        It also tells `prices` the tier, and `fields` that the request was accepted.
+        It also tells `prices` the tier, and `writer` that the request was accepted.
         """
-        request, fields, asked = prepared.request, prepared.fields, self.fields.tier
+        request, fields, asked = prepared.request, prepared.fields, self.writer.tier
         try:
             ok = response.status == 200
             completion = self.provider.dialect.read(decode(response.body)) if ok else None
@@ -74,7 +74,7 @@ class Exchange(Struct, frozen=True):
 
         tier = tier or completion.tier or response.headers.get("x-gemini-service-tier", "")
         self.prices.record_tier(tier or asked)
-        self.fields.record_reply(request)
+        self.writer.record_reply(request)
         unknown_tier = not tier and asked in TIERS_WITH_OWN_PRICE
         dollars = self.prices.of(completion, None if unknown_tier else tier)
         if unknown_tier and dollars is None:

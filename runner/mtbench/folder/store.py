@@ -155,12 +155,12 @@ class RunFolder:
         if self._file.has_written:
             self._rows.update_index()
 
-    def add(self, row: AnyRow, *, withdraw: bool = False) -> None:
+    def add(self, row: AnyRow, *, replaces_success: bool = False) -> None:
         """Record a row, unless the folder already says the same: a resume writes nothing new.
 
-        A failure replaces a success only with `withdraw`, which says that its call is gone.
+        A failure replaces a success only with `replaces_success`, which says that its call is gone.
         """
-        if update := self._as_update(row, withdraw):
+        if update := self._as_update(row, replaces_success):
             self._file.append(_encode(update))
             self._merge(update)
 
@@ -183,15 +183,15 @@ class RunFolder:
         theirs = self.answer_in(grading.opponent, *item[:3]) if grading.opponent else None
         return (ours.text if ours else "") + (theirs.text if theirs else "")
 
-    def _as_update(self, row: AnyRow, withdraw: bool) -> AnyRow | None:
+    def _as_update(self, row: AnyRow, replaces_success: bool) -> AnyRow | None:
         """`row` in a form that outranks what it replaces, or None if it would change nothing."""
         if isinstance(row, Answer):
             old = self.answers[row.plan].get(row.item)
-            return _next_edition(old, in_stored_format(row, old), withdraw)
+            return _next_edition(old, in_stored_format(row, old), replaces_success)
         if isinstance(row, Verdict):
             row = replace(row, text=self._text_of(self.grading_by_id[row.grading], row.item))
             return _next_edition(
-                self._verdicts[row.grading].get((row.item, row.text)), row, withdraw
+                self._verdicts[row.grading].get((row.item, row.text)), row, replaces_success
             )
         if isinstance(row, Plan):
             plans = [
@@ -295,7 +295,7 @@ def _rank(row: Answer | Verdict) -> tuple[int, bool, int]:
     return row.generation, row.state in ("answered", "scored"), row.edition
 
 
-def _next_edition(old: ItemRow | None, row: ItemRow, withdraw: bool) -> ItemRow | None:
+def _next_edition(old: ItemRow | None, row: ItemRow, replaces_success: bool) -> ItemRow | None:
     """`row` as the successor of `old`, or None if it is the same or ranks lower."""
     if old is None:
         return row
@@ -304,7 +304,7 @@ def _next_edition(old: ItemRow | None, row: ItemRow, withdraw: bool) -> ItemRow 
     row = replace(row, generation=old.generation, edition=old.edition + 1)
     if _rank(row) > _rank(old):
         return row
-    return replace(row, generation=old.generation + 1) if withdraw else None
+    return replace(row, generation=old.generation + 1) if replaces_success else None
 
 
 def _latest(history: list[Restated], row: Restated) -> Restated | None:

@@ -33,7 +33,9 @@ class GateFiles:
 
     def __enter__(self) -> Self:
         for path in filter(None, (self._markdown, self._junit)):
-            if path.is_file() and not path.is_symlink() and path.stat().st_size:
+            # /dev/stdout is a link too, and may lead to the file that holds the job's log.
+            is_stream = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+            if path.is_file() and not is_stream and path.stat().st_size:
                 self.fail("the command was stopped before it decided")  # In case it is killed.
         return self
 

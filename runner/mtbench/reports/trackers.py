@@ -111,4 +111,4 @@ def _require(package: str, extra: str) -> None:
     try:
         version(package)
     except PackageNotFoundError:
-        raise UsageError(f"--{extra} needs: pip install 'mtbench-runner[{extra}]'") from None
+        raise UsageError(f"--{extra} needs: pip install {package}") from None

@@ -86,7 +86,7 @@ async def answers_to(
     except CALL_ERRORS as error:
         state = tally.count_failed_call(model.label, error, len(question.turns) - len(answers))
         for row in failed_answer_rows(plan, question, sample, state, error, len(answers) + 1):
-            folder.add(row, withdraw=True)
+            folder.add(row, replaces_success=True)
             yield row
 
 

@@ -50,6 +50,7 @@ class Tally:
         self._activity, self._problems = activity, dict(problems or {})
         self._start = start or Progress()
         self._added = Counter[str]()  # By the fields of `Progress`.
+        self._failed_answers = self._start.failed
 
     @property
     def problems(self) -> Problems:
@@ -62,7 +63,9 @@ class Tally:
             for label, error in self._problems.items()
             if not (label in judges and isinstance(error, Changed))
         }
-        start = replace(self.progress(), failed=0, judged=0, judgments_expected=0)
+        start = replace(
+            self.progress(), failed=self._failed_answers, judged=0, judgments_expected=0
+        )
         return Tally(self._activity, problems, start)
 
     def progress(self, cached: int = 0) -> Progress:
@@ -81,13 +84,14 @@ class Tally:
             self._added[name] += n
 
     def count_failed_call(
-        self, label: str, error: Error, items: int = 1
+        self, label: str, error: Error, answers: int = 0
     ) -> Literal["failed", "refused"]:
-        """Returns the state of the items that needed the call."""
+        """It was needed for so many `answers`, or else for one verdict. Returns their state."""
         if isinstance(error, Pending):
-            self._add(pending=items)
+            self._add(pending=answers or 1)
         else:
-            self._add(failed=items)
+            self._add(failed=answers or 1)
+            self._failed_answers += answers
         if not isinstance(error, Refused | Transient):
             self.give_up(label, error)
         return "refused" if isinstance(error, Refused) else "failed"

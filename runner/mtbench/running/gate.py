@@ -13,7 +13,7 @@ from mtbench.questions.types import Benchmark
 from mtbench.running.context import Run, all_of, first_of, raise_worst
 from mtbench.running.failed_runs import likely_label
 from mtbench.running.freshness import record_end, record_start
-from mtbench.running.gate_judge import EXPLAINED, ONE_TOKEN, judge_and_mode, possible_modes
+from mtbench.running.gate_judge import ONE_TOKEN, PAIRWISE, judge_and_mode, possible_modes
 from mtbench.running.gate_questions import (
     all_have_same_checks,
     drawn_for,
@@ -90,7 +90,7 @@ async def play(session: Session) -> PlayedGames:
     pools = await read_pools(run, session.benchmarks, questions_needed(settings, modes[0]))
     if not settings.judge:
         refuse_unchecked(pools)
-        participants = await session.prepare(dict.fromkeys(pools, EXPLAINED), [], pools)
+        participants = await session.prepare(dict.fromkeys(pools, PAIRWISE), [], pools)
         rule = _begin(session, settings, participants, pools)
         outcome = await session.answer_and_judge(participants, {})
         return PlayedGames(None, rule, outcome)
@@ -105,7 +105,9 @@ async def play(session: Session) -> PlayedGames:
         may_explain_instead = mode is ONE_TOKEN and not settings.mode
         criteria = shared_criteria(rule.benchmarks[0]) if mode.by_criteria else {}
         own = replace(rule, may_explain_instead=may_explain_instead, criteria=criteria)
-        outcome = await session.answer_and_judge(_set_up(players, mode, own), {judge: own})
+        outcome = await session.answer_and_judge(
+            _with_gate_setups(players, mode, own), {judge: own}
+        )
         met = [each for each in outcome.judged if each.gradings] or [JudgePass(judge, [], [])]
         return PlayedGames(mode, own, outcome, met[-1], undersampled_warnings(pools, mode))
 
@@ -121,7 +123,7 @@ async def play(session: Session) -> PlayedGames:
         inputs: replace(setup, benchmark=_for_explaining(run, setup.benchmark))
         for inputs, setup in participants.setups.items()
     }
-    return await games_of(Participants(games.outcome.plans, setups), EXPLAINED)
+    return await games_of(Participants(games.outcome.plans, setups), PAIRWISE)
 
 
 def _begin(
@@ -154,7 +156,7 @@ def _begin(
     )
 
 
-def _set_up(participants: Participants, mode: Mode, rule: GateRule) -> Participants:
+def _with_gate_setups(participants: Participants, mode: Mode, rule: GateRule) -> Participants:
     # New attempts in batches would hold up each later round by a day, and a judge that gives no
     # letter is better asked for explained games than asked again.
     one_attempt = rule.slow_judge or rule.may_explain_instead
@@ -173,7 +175,7 @@ def _set_up(participants: Participants, mode: Mode, rule: GateRule) -> Participa
 
 
 def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
-    return for_grading(benchmark, EXPLAINED, run.settings, run.activity)
+    return for_grading(benchmark, PAIRWISE, run.settings, run.activity)
 
 
 def _decision_on(games: PlayedGames) -> Decision:
@@ -236,17 +238,17 @@ async def _with_explanations(run: Run, games: PlayedGames, decision: Decision) -
         return decision
     judge, folder = games.last_pass.judge, run.folder
     gradings = {folder.benchmark(grading.inputs).name: grading for grading in games.gradings}
-    max_tokens = run.settings.judge_max_tokens or EXPLAINED.max_tokens
+    max_tokens = run.settings.judge_max_tokens or PAIRWISE.max_tokens
 
     async def explained(worse: WorseQuestion) -> WorseQuestion:
         name, id = benchmark_and_id(worse.question, gradings)
         question = next(q for q in folder.benchmark(gradings[name].inputs).questions if q.id == id)
         item = Item(gradings[name], question, worse.turn, worse.sample)
         turn = replace(turn_to_grade(folder, item), benchmark=benchmarks[name])
-        if worse.test != "win_rate" or not (prompts := EXPLAINED.judge_prompts(turn)):
+        if worse.test != "win_rate" or not (prompts := PAIRWISE.judge_prompts(turn)):
             return worse
         # With the baseline as Assistant A and the candidate as B.
-        mode = as_prompted(EXPLAINED, turn.benchmark)
+        mode = as_prompted(PAIRWISE, turn.benchmark)
         judgment = await ask_judge(judge, mode, prompts[1], item, max_tokens)
         outcomes = {0.0: "lost", 0.5: "tied", 1.0: "won", None: "got no verdict"}
         outcome = outcomes[judgment.score.value if judgment.score else None]
@@ -258,7 +260,7 @@ async def _with_explanations(run: Run, games: PlayedGames, decision: Decision) -
             for name, grading in gradings.items()
         }
         for benchmark in benchmarks.values():
-            refuse_ungradable(benchmark, EXPLAINED)
+            refuse_ungradable(benchmark, PAIRWISE)
         falls = await all_of(map(explained, decision.falls))
         await judge.model.finish()
     except CALL_ERRORS as error:  # The decision stands without them.

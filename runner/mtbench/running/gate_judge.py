@@ -12,7 +12,7 @@ from mtbench.running.models import Judge
 from mtbench.settings import RunSettings
 from mtbench_backends.errors import Refused, UsageError
 
-ONE_TOKEN, EXPLAINED = MODES["one-token"], MODES["pairwise"]
+ONE_TOKEN, PAIRWISE = MODES["one-token"], MODES["pairwise"]
 
 
 def possible_modes(settings: RunSettings) -> list[Mode]:
@@ -22,7 +22,7 @@ def possible_modes(settings: RunSettings) -> list[Mode]:
     own = [MODES[BENCHMARKS[name].mode] for name in set(settings.benchmark)]
     if len(own) == 1 and own[0].by_criteria:
         return own
-    return [EXPLAINED] if settings.judge_prompts else [ONE_TOKEN, EXPLAINED]
+    return [PAIRWISE] if settings.judge_prompts else [ONE_TOKEN, PAIRWISE]
 
 
 async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
@@ -31,16 +31,16 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
     (argument,) = run.settings.judges
     if ONE_TOKEN not in (modes := possible_modes(run.settings)):
         return await factory.judge(argument, modes), modes[0]
-    judge = await factory.judge(argument, [ONE_TOKEN, EXPLAINED])
+    judge = await factory.judge(argument, [ONE_TOKEN, PAIRWISE])
     try:
         await judge.model.check()
         if await _gives_one_token_verdicts(judge):
             return judge, ONE_TOKEN
     except UsageError as error:
-        raise judge.wrong(error) from error
+        raise judge.cannot_judge(error) from error
     if not judge.table.effort and not judge.path:
         with suppress(UsageError, Refused):  # It cannot do without reasoning.
-            terse = await factory.judge(argument, [ONE_TOKEN, EXPLAINED], effort="none")
+            terse = await factory.judge(argument, [ONE_TOKEN, PAIRWISE], effort="none")
             if await _gives_one_token_verdicts(terse):
                 activity.tell(
                     f"Reasoning is turned off for {judge.label}, since it returns logprobs only "
@@ -53,7 +53,7 @@ async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
         f"{judge.label} does not return A or B with logprobs, so the gate uses written verdicts "
         "(--mode pairwise)."
     )
-    return judge.without_logprobs(), EXPLAINED
+    return judge.without_logprobs(), PAIRWISE
 
 
 async def _gives_one_token_verdicts(judge: Judge) -> bool:

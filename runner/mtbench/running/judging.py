@@ -52,7 +52,7 @@ async def begin_judging(tally: Tally, judge: Judge, reader: VerdictReader) -> bo
     try:
         await judge.identify(reader)
     except UsageError as error:
-        raise judge.wrong(error) from error
+        raise judge.cannot_judge(error) from error
     except CALL_ERRORS as error:
         tally.give_up(judge.label, error)
         return False

@@ -199,7 +199,7 @@ class Evaluation:
                 schedule.count_control(verdict)
             # A score must not look whole before its judge is known to have stayed the same.
             elif not schedule.count_judged(item, verdict) or await confirm_judge(tally, judge):
-                folder.add(verdict, withdraw=True)
+                folder.add(verdict, replaces_success=True)
 
         for item in items:
             await judge.model.slots.acquire()

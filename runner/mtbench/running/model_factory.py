@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -59,17 +59,18 @@ class ModelFactory:
         self.judges_made: list[Judge] = []  # With any that the gate tried and did not use.
         self.tables = ModelTables(run.settings)
         self.pool: Pool | None = None
+        may_send_batches = run.settings.half_price or run.settings.wants_batches
         self.network = Network(
             run.activity,
             run.settings,
             run.folder.path,
             dry_run=run.dry_run,
-            candidates=self.answering,
+            candidates=self.answering if may_send_batches else None,
         )
         self._run, self._settings, self._stack = run, run.settings, stack
-        self._revisions = Revisions(run.folder.path / "revisions", run.activity)
+        revisions = Revisions(run.folder.path / "revisions", run.activity)
+        self._revisions = stack.enter_context(closing(revisions))
         self._registry = ModelRegistry()
-        stack.callback(self._revisions.close)
 
     def parse(self, argument: ModelArgument) -> ModelName | Function:
         if inspect.iscoroutinefunction(argument):

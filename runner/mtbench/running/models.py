@@ -78,7 +78,7 @@ class Judge(LabelledModel):
     def has_stored(self, request: Request) -> bool:
         return self.cache.has(request)
 
-    def wrong(self, error: UsageError) -> WrongJudge:
+    def cannot_judge(self, error: UsageError) -> WrongJudge:
         return cannot_judge(self.label, error)
 
     def no_logprobs(self, mode: Mode) -> WrongJudge:

@@ -13,7 +13,7 @@ from mtbench_backends.calls import Reply, Request
 
 
 @dataclass(frozen=True)
-class AnyMode:
+class ModesReader:
     """A `VerdictReader`: the first of these modes that can read the stored reply reads both."""
 
     modes: tuple[Mode, ...] = field(compare=False)
@@ -43,13 +43,15 @@ class AnyMode:
         return next(reading, None)
 
 
-def reader_for(modes: Sequence[Mode], setups: Iterable[JudgingSetup], folder: RunFolder) -> AnyMode:
+def reader_for(
+    modes: Sequence[Mode], setups: Iterable[JudgingSetup], folder: RunFolder
+) -> ModesReader:
     """A judge's `modes`: as this pass prompts them, as earlier runs did, and as usual."""
     prompted = [as_prompted(setup.mode, setup.benchmark) for setup in setups]
     names = {mode.name for mode in modes}
     stored = [g.mode for g in folder.latest_of_each_form if g.protocol["mode"] in names]
     every = (*reversed(prompted), *stored, *modes)
-    return AnyMode(every, frozenset((mode.name, mode.form) for mode in every))
+    return ModesReader(every, frozenset((mode.name, mode.form) for mode in every))
 
 
 def _read_alone(mode: Mode, reply: Reply) -> Score | None:

@@ -115,7 +115,7 @@ async def _check(judge: Judge) -> str | None:
     try:
         await judge.model.check()
     except UsageError as error:
-        raise judge.wrong(error) from error
+        raise judge.cannot_judge(error) from error
     except Error as error:
         return f"{judge.label}: {error}"
     return None
