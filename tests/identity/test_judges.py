@@ -152,7 +152,7 @@ def test_a_failed_answer_still_counts_once_a_changed_judge_has_begun_again(lab, 
 
     lab.server.intercept = one_question_fails
     report = mtbench.run(lab.model(), **lab.options, concurrency=1, on_progress=seen.append)
-    assert "another judge" in str(report.notices)
+    assert "has changed" in str(report.notices)
     assert (report.complete, seen[-1].failed) == (False, 2)
 
 
