@@ -115,5 +115,5 @@ def test_a_missing_extra_says_what_to_install(run, tmp_path, monkeypatch):
     monkeypatch.setattr(trackers, "version", absent)
     with pytest.raises(UsageError, match="pip install wandb"):
         trackers.to_wandb("project", run.report())
-    with pytest.raises(UsageError, match=r"pip install 'mtbench-runner\[tensorboard\]'"):
+    with pytest.raises(UsageError, match="pip install tensorboardX"):
         trackers.to_tensorboard(tmp_path, run.report())

@@ -225,6 +225,16 @@ async def test_each_watched_folder_has_its_own_settings(lab, machine):
     assert sizes(machine).count(("judge", 4)) == 1
 
 
+def test_a_watched_checkpoint_takes_a_template_under_its_folders_label(lab, machine):
+    (lab.home / "same.jinja").write_text(TEMPLATE)
+    (save_run(lab.home / "sft", "a", "b") / "checkpoint-1/chat_template.jinja").unlink()
+    tables = (f'[model."L/checkpoint-{n}"]\nchat_template = "same.jinja"\n' for n in (1, 2))
+    (lab.home / "own.toml").write_text("".join(tables))
+    done = lab.run("L=sft", "--watch", "--watch-idle=1", "--config=own.toml")
+    assert (done.status, len(done.models)) == (0, 2), done.err
+    assert "Waiting for" not in done.err and "replaces" not in done.err
+
+
 def test_a_judge_that_needs_more_gpus_than_there_are_is_refused_at_once(lab, machine):
     machine.set_memory_used([0] * 3)
     save_checkpoint(lab.home / "large", "judge")

@@ -42,7 +42,9 @@ async def test_a_run_is_swapped_through_one_server_in_order(tmp_path, machine):
 
 
 async def test_the_server_is_private_and_sees_only_what_was_hashed(tmp_path, machine, monkeypatch):
-    for name in ("OPENAI_API_KEY", "VLLM_API_KEY", "HF_TOKEN", "TOKENIZERS_PARALLELISM"):
+    secret = {"OPENAI_API_KEY", "VLLM_API_KEY", "HF_TOKEN", "hf_token_2"}
+    needed = {"TOKENIZERS_PARALLELISM", "NCCL_IB_PKEY", "XAUTHORITY"}
+    for name in secret | needed:
         monkeypatch.setenv(name, "set")
     model = save_checkpoint(tmp_path / "my model $(x)", "a")
     (model / "optimizer.pt").touch()
@@ -56,8 +58,7 @@ async def test_the_server_is_private_and_sees_only_what_was_hashed(tmp_path, mac
     assert "--generation-config vllm" in arguments
     assert arguments.endswith("--dtype half --enforce-eager")
     assert "optimizer.pt" not in start["files"]
-    assert not {"OPENAI_API_KEY", "VLLM_API_KEY", "HF_TOKEN"} & set(start["variables"])
-    assert "TOKENIZERS_PARALLELISM" in start["variables"]
+    assert (secret | needed) & set(start["variables"]) == needed
 
 
 async def test_a_tokenizer_and_a_template_can_be_supplied(tmp_path, machine):

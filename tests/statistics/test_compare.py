@@ -150,8 +150,8 @@ def test_token_limits_that_cut_nothing_are_accepted_and_every_difference_is_name
 
 def test_a_model_out_of_tokens_fails_and_lets_no_other_pass():
     thinker = scored("thinker", [1] * 160, row=lambda n: {"empty": True, "truncated": True})
-    assert "thinking used up the token limit" in compare(GOOD, thinker).advice[0]
-    with pytest.raises(UsageError, match="thinking used up the token limit"):
+    assert "still empty at the token limit" in compare(GOOD, thinker).advice[0]
+    with pytest.raises(UsageError, match="still empty at the token limit"):
         compare(thinker, GOOD)
 
 

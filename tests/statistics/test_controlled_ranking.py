@@ -57,7 +57,7 @@ def test_the_headline_ranks_and_races(name, measure, best):
     (group,), wordy = report.groups, report.models["wordy"]
     assert (group.measure, group.lead.best, group.lead.beyond_noise) == (measure, best, True)
     assert wordy.controlled_win_rate_interval[1] < wordy.benchmark_win_rate_interval[0]
-    assert not group.official and "fitted on wordy, good" in group.departures[0]
+    assert not group.official and "fitted on these models (wordy, good)" in group.departures[0]
     assert summarise(results[:2]).models["wordy"] == wordy  # As under --only.
     assert plans_to_continue(
         results[:2], split_into_rounds([(str(n), "") for n in range(500)]), 6, 1

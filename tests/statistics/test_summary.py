@@ -129,7 +129,7 @@ def test_a_model_out_of_tokens_makes_no_rival_best():
     (group,) = report.groups
     assert (
         report.models["thinker"].out_of_room
-        and "thinking used up the token limit" in group.unranked["thinker"]
+        and "still empty at the token limit" in group.unranked["thinker"]
     )
     assert (group.lead.beyond_noise, group.lead.unmeasured) == (False, ["thinker"])
 
@@ -297,3 +297,12 @@ def test_the_same_lead_on_every_question_keeps_some_noise():
     low, high = lead(160).difference.interval
     assert 8.5 < low < high == 9 and lead(160).beyond_noise
     assert lead(4).difference.interval[0] < 0 and not lead(4).beyond_noise
+
+
+@pytest.mark.parametrize("items", [6, 10, 20, 160])
+def test_a_tied_question_never_makes_a_lead_clearer(items):
+    def low(scores):
+        results = [scored("a", scores), scored("b", [6] * items)]
+        return summarise(results).groups[0].lead.difference.interval[0]
+
+    assert low([7] * (items - 2) + [6, 6]) < low([7] * items) < 1

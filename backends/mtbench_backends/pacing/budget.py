@@ -41,11 +41,11 @@ class Budget:
         if dollars > self._dollars:  # Another run would stop at the same call.
             return UsageError(
                 f"one call could cost ${dollars:.3g}, which is more than the whole spending limit "
-                f"of ${self._dollars:g}; raise --max-cost"
+                f"of {_as_given(self._dollars)}; raise --max-cost"
             )
         return Unavailable(
-            f"the next call could exceed the spending limit of ${self._dollars:g} (--max-cost); "
-            "the limit applies to each run, so run the command again to continue"
+            f"the next call could exceed the spending limit of {_as_given(self._dollars)} "
+            "(--max-cost); the limit applies to each run, so run the command again to continue"
         )
 
     async def reserve(self, dollars: float, margin: float) -> float | None:
@@ -123,3 +123,7 @@ def _may_be_billed(outcome: object) -> bool:
     """The provider may have done the work, though we never saw its bill."""
     unseen = isinstance(outcome, Lost | TimedOut | Garbled | asyncio.CancelledError)
     return unseen and not isinstance(outcome, Down)
+
+
+def _as_given(limit: float) -> str:
+    return f"${limit:,.2f}" if limit == round(limit, 2) else f"${limit:g}"

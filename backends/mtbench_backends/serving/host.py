@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 
 from mtbench_backends.errors import Unavailable, UsageError
 from mtbench_backends.serving import shared_memory
-from mtbench_backends.serving.secret_names import SECRET_NAME
+from mtbench_backends.serving.secret_names import SECRET_NAME, SECRET_VARIABLE
 
 Engine = Literal["vllm", "transformers"]
 
@@ -130,7 +130,7 @@ class LocalHost:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not (SECRET_NAME.search(name) or _TRAINER_VARIABLE.fullmatch(name))
+            if not (SECRET_VARIABLE.search(name) or _TRAINER_VARIABLE.fullmatch(name))
         }
         try:
             self._folder = private_folder()

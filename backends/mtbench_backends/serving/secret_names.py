@@ -2,5 +2,9 @@
 
 import re
 
-# `max_tokens`, `stop_token_ids` and TOKENIZERS_PARALLELISM hold none, but HF_TOKEN_2 does.
-SECRET_NAME = re.compile(r"(?i:key|token\b|secret|password|credential|auth|bearer)|TOKEN_")
+# What is kept out of messages and rows. `max_tokens` and `stop_token_ids` hold none.
+SECRET_NAME = re.compile(r"key|token\b|secret|password|credential|auth|bearer", re.IGNORECASE)
+# What a server does not inherit. It takes whole words, since NCCL_IB_PKEY must reach vLLM.
+SECRET_VARIABLE = re.compile(
+    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE
+)

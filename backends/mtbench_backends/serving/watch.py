@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anyio import to_thread
-from msgspec.structs import replace
 
 from mtbench_backends.activity import Activity
 from mtbench_backends.errors import UsageError
@@ -43,7 +42,7 @@ async def watch(
     """Yields each checkpoint once for each time it is saved, until `idle_seconds` pass with none.
 
     Those that never became usable come last, so that they are reported like any other.
-    `with_template` names the sources, paths and labels whose tables give a chat template.
+    `with_template` names the sources, paths, labels and SOURCE/NAME whose tables give a template.
     """
     watcher = await to_thread.run_sync(
         _Watcher, list(sources), settings, activity, with_template, abandon_on_cancel=True
@@ -125,12 +124,13 @@ class _Watcher:
 
     def _try_reading(self, found: Found) -> bool:
         source, checkpoint = found
-        if self._with_template & {source, checkpoint.source, checkpoint.label}:
-            # It need not wait for a template. The pool reads the real one when it serves it.
-            checkpoint = replace(checkpoint, template="from its table")
+        in_source = f"{source}/{checkpoint.label.rpartition('/')[2]}"
+        names = {source, in_source, checkpoint.source, checkpoint.label}
         try:
             # No wait would make it chat, so the pool is left to refuse one that cannot.
-            self._reader.read(checkpoint, must_chat=False)
+            self._reader.read(
+                checkpoint, must_chat=False, template_follows=bool(names & self._with_template)
+            )
         except UsageError as error:
             reason = str(error).partition(" If the trainer")[0]
             self._activity.tell(f"Waiting for {checkpoint.label}: {reason}")

@@ -177,7 +177,10 @@ def _judging_in_words(decision: Decision) -> str:
             f"The judge checked both models against the same criteria, {played} The first test has "
             "a 95% interval."
         )
-    words += " The other tests' intervals are wider, to keep false alarms rare."
+    words += (
+        " The other rows of the table use a higher confidence level, so that many tests rarely "
+        "give a false alarm."
+    )
     if (change := decision.length_change) is not None:
         by, how = f"{abs(change):.0%}", "shorter" if change < 0 else "longer"
         length = "as long as" if by == "0%" else f"{by} {how} than"

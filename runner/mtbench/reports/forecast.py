@@ -39,8 +39,8 @@ def describe_forecast(forecast: Forecast) -> Document:
     if unseen := [model.label for model in models if not model.learned_from]:
         lines.append(
             f"Token counts for {some_of(unseen)} assume replies of typical length, and the cost "
-            "range allows for any thinking tokens. Run with --limit 10 first for a closer "
-            "estimate."
+            "range allows for any thinking tokens. After a small real run, such as mtbench run "
+            "with --limit 10, the estimate is closer."
         )
     if any(model.fewest_calls < model.calls for model in models):
         lines.append(

@@ -60,10 +60,7 @@ def headline_of(view: View, report: Report) -> Headline:
     headline = headline._replace(detail=" ".join([headline.detail, *more]).strip())
     if out_of_tokens := [model.label for model in view.models if model.out_of_room]:
         advice = "Raise --max-thinking-tokens or --max-tokens."
-        claim = (
-            f"Most answers of {some_of(out_of_tokens)} are empty, because thinking used up the "
-            "token limit"
-        )
+        claim = f"Most answers of {some_of(out_of_tokens)} were still empty at the token limit"
         return Headline(claim, f"{advice} {headline.claim}. {headline.detail}".strip(), "warn")
     if failed := [model.label for model in view.models if model.failed]:
         claim, detail = (

@@ -152,10 +152,19 @@ class ModelFactory:
                 await pool.check(table, label)
 
         settings, activity = self._settings, self._run.activity
-        keys = {name: set(map(setting_name, table)) for name, table in settings.model.items()}
+        tables_with_template = [
+            key for key, own in settings.model.items() if "chat_template" in map(setting_name, own)
+        ]
         with_template = [
             *(name.name for name in names if self.tables.of(name, "candidate").chat_template),
-            *(name for name in keys if "chat_template" in keys[name]),
+            *tables_with_template,
+            # With LABEL=FOLDER, a checkpoint's table is named LABEL/NAME.
+            *(
+                name.name + key.removeprefix(name.label)
+                for name in names
+                for key in tables_with_template
+                if name.label and key.startswith(f"{name.label}/")
+            ),
         ]
         async for found in watch(by_source, settings, activity, settings.watch_idle, with_template):
             name = by_source[found.source]

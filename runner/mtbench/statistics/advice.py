@@ -42,8 +42,8 @@ def _labels(models: Iterable[ModelSummary]) -> str:
 def _on_answers(models: list[ModelSummary]) -> Iterator[str]:
     if whose := _labels(m for m in models if m.out_of_room):
         yield (
-            f"Most answers from {whose} are empty, because thinking used up the token limit, so no "
-            "model can be called best. Raise --max-thinking-tokens."
+            f"Most answers from {whose} were still empty at the token limit, so no model can be "
+            "called best. If the model thinks, raise --max-thinking-tokens."
         )
     if whose := _labels(m for m in models if m.empty and not m.out_of_room):
         cause = (
@@ -88,7 +88,7 @@ def _on_judging(models: list[ModelSummary]) -> Iterator[str]:
         yield f"Saturated: {whose} won nearly every game. Use a stronger opponent."
     if dropped := len({model.label for model in models if model.state == "dropped"}):
         yield (
-            f"--best stopped judging {counted(dropped, 'model')} once the result was clear. A "
+            f"--best stopped judging {counted(dropped, 'model')} that fell behind. A "
             "partial score cannot be compared with a complete one; to judge every question, run "
             "again without --best."
         )

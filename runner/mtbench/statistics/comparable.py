@@ -42,8 +42,8 @@ def check_baseline(a: Result, b: Result) -> None:
         raise same_model_error(a, b)
     if ran_out_of_tokens(a):
         raise UsageError(
-            f"most answers from {a.label} are empty, because thinking used up the token limit, so "
-            "any model would pass against it. Run it again with a higher --max-thinking-tokens"
+            f"most answers from {a.label} were still empty at the token limit, so any model would "
+            "pass against it. If it thinks, run it again with a higher --max-thinking-tokens"
         )
     rows = answered(a)
     if 2 * (empty := sum(row.empty for row in rows)) >= len(rows) > 0:

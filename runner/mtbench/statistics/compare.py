@@ -199,8 +199,8 @@ def question_set_of(result: Result) -> str:
 
 def token_limit_advice(result: Result) -> list[str]:
     advice = (
-        f"Most answers from {result.label} are empty, because thinking used up the token limit, so "
-        "this result says little about the model. Raise --max-thinking-tokens."
+        f"Most answers from {result.label} were still empty at the token limit, so this result "
+        "says little about the model. If it thinks, raise --max-thinking-tokens."
     )
     return [advice] if ran_out_of_tokens(result) else []
 

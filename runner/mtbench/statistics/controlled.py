@@ -68,8 +68,12 @@ def controlled_departures(benchmark: Benchmark, labels: Collection[str]) -> list
                 f"style control was fitted on {first} alone, so it does not remove that model's "
                 "own style"
             ]
-        named = ", ".join(labels) if len(labels) <= 4 else f"these {len(labels)} models"
-        return [f"style control fitted on {named}, not on the leaderboard's models"]
+        named = (
+            f"these models ({', '.join(labels)})"
+            if len(labels) <= 4
+            else f"these {len(labels)} models"
+        )
+        return [f"style control was fitted on {named}, not the leaderboard's"]
     if control == "length" and not table:
         return [NO_LENGTH_CONTROL]
     if table and labels and not table.is_official:

@@ -58,7 +58,7 @@ def answer_pairs(a: Result, b: Result) -> list[tuple[Answer, Answer]]:
 
 
 def ran_out_of_tokens(result: Result) -> bool:
-    """Whether most answers are empty because thinking used up the token limit."""
+    """Whether most answers were still empty at the token limit, as when thinking uses it up."""
     answers = answered(result)
     return 2 * sum(row.empty and row.truncated for row in answers) > len(answers)
 

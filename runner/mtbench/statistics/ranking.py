@@ -77,8 +77,10 @@ class GroupScores(Struct, frozen=True):
         if lead.error > 1e-9:
             return lead
         # The same lead on every question does not show that other questions would give it too.
+        # This noise is a little below that of one tied question, so a tie never helps the leader.
         bottom, top = self.group.scale
-        return replace(lead, error=least_noise(lead.questions) * (top - bottom))
+        size = abs(lead.value) if abs(lead.value) > 1e-9 else top - bottom
+        return replace(lead, error=least_noise(lead.questions) * size)
 
     def estimate(self, lead: Mean) -> Estimate:
         """No lead can be wider than its scale. Ratings have none."""
@@ -98,7 +100,7 @@ def why_unranked(model: ModelSummary, done: int, expected: int) -> str:
     if model.state == "failed":
         return "its last run failed"
     if model.out_of_room:
-        return "most of its answers are empty, because thinking used up the token limit"
+        return "most of its answers were still empty at the token limit"
     if model.state == "doubt" and not done:
         return "its results could not be verified"
     return "" if done and done >= RANKED_FROM * expected else "only partly judged"

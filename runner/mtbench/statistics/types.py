@@ -119,7 +119,7 @@ class ModelSummary(Struct, frozen=True, kw_only=True):
     doubt: str
     failed: str = ""  # Why the label's last run gave no result.
     same_as: list[str] = []  # Other labels of the same weights and settings: one player.
-    # Most of its answers are empty because thinking used up the token limit. It is not ranked.
+    # Most of its answers were still empty at the token limit. It is not ranked.
     out_of_room: bool = False
     trial: bool = False  # --limit left some questions out.
     provenance: Provenance = Provenance()
