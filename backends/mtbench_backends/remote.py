@@ -395,6 +395,7 @@ class Remote:
             if not isinstance(outcome, Reply) and not (prepared and isinstance(outcome, Error)):
                 raise outcome
             assert prepared and sent_at is not None
+            # This never suspends, so no cancellation can lose the reply here.
             await endpoint.limits.learn(permit, request, headers, bill)
             return None if isinstance(outcome, _NotSent) else (prepared, sent_at, outcome)
         finally:

@@ -51,7 +51,7 @@ class CachedModel:
         await self.cache.claim(key)
         try:
             if stored := self._find(key, request):
-                if not stored.old:
+                if not stored.from_earlier_run:
                     self.model.count_reused(stored.at)
                 self._detector.see(request, stored.reply)
                 call = stored = await self._separate_thinking(key, request, stored)
@@ -131,7 +131,7 @@ class CachedModel:
         reply = call.reply
         if reply.has_ambiguous_marker and not (request.frame or request.logprobs):
             if not (reply.reasoning or self.model.opens_thinking):
-                await self._see_other_questions(request, may_ask=not call.old)
+                await self._see_other_questions(request, may_ask=not call.from_earlier_run)
             reply = self._detector.resolve_marker(request, reply)
         # An answer escaped its limit if part of it was taken for thinking when it was stored.
         if call.thinking_tokens and reply.kept is None and not reply.parts:

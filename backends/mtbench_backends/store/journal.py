@@ -60,7 +60,7 @@ class Call(Struct, frozen=True):
     # The reply's usage, and that of billed failures of the same request.
     usage: Usage
     # Written by an earlier run, or by another job.
-    old: bool
+    from_earlier_run: bool
     thinking_tokens: int = 0  # The thinking budget that it was asked with.
 
 

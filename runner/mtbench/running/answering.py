@@ -13,7 +13,7 @@ from mtbench.folder.store import RunFolder
 from mtbench.questions.load import needing_references, with_references
 from mtbench.questions.requests import answer_request
 from mtbench.questions.types import JUDGE_MAX_TOKENS, Benchmark, Question
-from mtbench.running.context import Run, Tally, all_of
+from mtbench.running.context import RunContext, Tally, all_of
 from mtbench.running.failed_runs import mark_present, mark_unidentified
 from mtbench.running.models import Candidate
 from mtbench.running.origin import command_of
@@ -23,7 +23,7 @@ from mtbench_backends.store.jsonl import FORMAT
 
 
 async def begin_answering(
-    run: Run, tally: Tally, model: Candidate, asked: list[Benchmark]
+    run: RunContext, tally: Tally, model: Candidate, asked: list[Benchmark]
 ) -> list[Plan]:
     """Record which weights its label now means, on each benchmark. Nothing, if we cannot tell."""
     try:
@@ -90,7 +90,9 @@ async def answers_to(
             yield row
 
 
-async def finish_answering(run: Run, tally: Tally, candidate: Candidate, plans: list[Plan]) -> None:
+async def finish_answering(
+    run: RunContext, tally: Tally, candidate: Candidate, plans: list[Plan]
+) -> None:
     """Let the model go, and record whether its answers were surely its own."""
     folder, model = run.folder, candidate.model
     try:

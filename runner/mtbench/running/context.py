@@ -34,7 +34,7 @@ class JudgingSetup(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Run:
+class RunContext:
     settings: RunSettings
     folder: RunFolder
     activity: Activity

@@ -6,7 +6,7 @@ The candidate goes on with later rounds meanwhile, unless those are unlikely to 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
 from mtbench.folder.rows import POINTS, AnswerItem, Plan, Verdict
 from mtbench.folder.store import RunFolder
@@ -29,9 +29,10 @@ class EarlyStop:
         self._folder = folder
         self._plans: dict[tuple[str, str], Plan] = {}  # By label and benchmark.
         self._round = 0  # The one that is being judged.
-        # Its answers that have not come yet, each after its plan's id.
-        self._awaited: list[tuple[str, AnswerItem]] | None = None
-        self._rounds: list[list[tuple[Plan, Question]]] = []
+        self._rounds: list[list[tuple[Plan, Question]]] = []  # Once all plans have begun.
+        # With their plans' ids: the items that are answered or have failed, and this round's rest.
+        self._settled: set[tuple[str, AnswerItem]] = set()
+        self._awaited: set[tuple[str, AnswerItem]] = set()
         self._first_games: list[float] = []  # The candidate's points.
         self._under_way = 0  # Conversations.
         self._ended = False
@@ -41,36 +42,42 @@ class EarlyStop:
 
     def add_plan(self, plan: Plan, *, meets_opponent: bool) -> None:
         self._plans[plan.label, plan.benchmark] = plan
-        if self._has_all_plans and not meets_opponent:  # Both are the same weights.
+        if len(self._plans) < 2 * len(self.rule.benchmarks):
+            return
+        if not meets_opponent:  # Both are the same weights.
             self.end()
+            return
+        candidate = self.rule.labels[-1]
+        self._rounds = self._rounds_of([p for p in self._plans.values() if p.label == candidate])
+        self._awaited = self._unsettled_in_round()
+
+    def add_answer(self, plan: Plan, item: AnswerItem) -> None:
+        self._settled.add((plan.id, item))
+        self._awaited.discard((plan.id, item))
 
     def add_verdict(self, verdict: Verdict) -> None:
         if verdict.winner and not self._round:
             self._first_games.append(POINTS[verdict.winner])
             self._moved.set()
 
-    def is_round_answered(self, settled: Mapping[str, set[AnswerItem]]) -> bool:
+    @property
+    def is_round_answered(self) -> bool:
         """By both models. It is never true of the last round, after which nothing can stop."""
-        if self._ended or not self._has_all_plans:
-            return False
-        baseline, candidate = self.rule.labels
-        rounds = self._rounds_of([p for p in self._plans.values() if p.label == candidate])
-        if self._round == len(rounds) - 1:
-            return False
-        if self._awaited is None:
-            self._awaited = [
-                (side.id, item)
-                for plan, question in rounds[self._round]
-                for side in (plan, self._plans[baseline, plan.benchmark])
-                for item in _items(side, question)
-            ]
-        while self._awaited and self._awaited[-1][1] in settled[self._awaited[-1][0]]:
-            self._awaited.pop()
-        return not self._awaited
+        return not self._ended and self._round < len(self._rounds) - 1 and not self._awaited
 
     def begin_next_round(self) -> None:
-        self._round, self._awaited = self._round + 1, None
+        self._round += 1
+        self._awaited = self._unsettled_in_round()
         self._moved.set()
+
+    def _unsettled_in_round(self) -> set[tuple[str, AnswerItem]]:
+        baseline = self.rule.labels[0]
+        return {
+            (side.id, item)
+            for plan, question in self._rounds[self._round]
+            for side in (plan, self._plans[baseline, plan.benchmark])
+            for item in _items(side, question)
+        } - self._settled
 
     def end(self, *, decided: bool = False) -> None:
         """If nothing is decided, the candidate answers all questions."""
@@ -136,24 +143,18 @@ class EarlyStop:
             return self._under_way >= _AT_FIRST
         return sum(games) < _LOOKS_BROKEN * len(games)
 
-    @property
-    def _has_all_plans(self) -> bool:
-        return len(self._plans) == 2 * len(self.rule.benchmarks)
-
     def _is_stored(self, plan: Plan, question: Question) -> bool:
         rows = [self._folder.answers[plan.id].get(item) for item in _items(plan, question)]
         return all(row and row.state != "failed" for row in rows)
 
     def _rounds_of(self, plans: list[Plan]) -> list[list[tuple[Plan, Question]]]:
         """Each round's questions, with the candidate's plan for each."""
-        if not self._rounds:
-            by_round: dict[int, list[tuple[Plan, Question]]] = defaultdict(list)
-            for plan in plans:
-                by_id = {q.id: q for q in self._folder.benchmark(plan.inputs).questions}
-                for number, ids in enumerate(self.rule.rounds(plan)):
-                    by_round[number] += [(plan, by_id[id]) for id in ids]
-            self._rounds = list(by_round.values())
-        return self._rounds
+        by_round: dict[int, list[tuple[Plan, Question]]] = defaultdict(list)
+        for plan in plans:
+            by_id = {q.id: q for q in self._folder.benchmark(plan.inputs).questions}
+            for number, ids in enumerate(self.rule.rounds(plan)):
+                by_round[number] += [(plan, by_id[id]) for id in ids]
+        return list(by_round.values())
 
 
 def early_stop_for(folder: RunFolder, rules: list[Rule | None]) -> EarlyStop | None:

@@ -18,7 +18,7 @@ from mtbench.folder.rows import (
 from mtbench.folder.select import absent_rivals, has_whole_result, never_answered
 from mtbench.folder.store import RunFolder
 from mtbench.questions.types import MT_BENCH
-from mtbench.running.context import Problems, Run, first_of, problem_lines
+from mtbench.running.context import Problems, RunContext, first_of, problem_lines
 from mtbench.running.model_names import parse_name
 from mtbench.running.origin import source_of
 from mtbench.settings import GateSettings, RunSettings
@@ -66,7 +66,7 @@ def targets_of(folder: RunFolder, labels: Iterable[str], benchmarks: Collection[
     ]
 
 
-def mark_new_labels(run: Run, labels: list[str], benchmarks: Collection[str]) -> None:
+def mark_new_labels(run: RunContext, labels: list[str], benchmarks: Collection[str]) -> None:
     """Until its first plan, a label reads as failed, so that no report crowns another without it.
 
     It stays a rival of the others until a whole run of it on these questions begins.
@@ -85,7 +85,7 @@ def mark_new_labels(run: Run, labels: list[str], benchmarks: Collection[str]) ->
                 add_mark(folder, target, "failed", NOT_BEGUN, beside)
 
 
-def mark_present(run: Run, plans: list[Plan]) -> None:
+def mark_present(run: RunContext, plans: list[Plan]) -> None:
     """From here on, a rival's own result says how far it has got."""
     for plan in () if isinstance(run.settings, GateSettings) else plans:
         if not plan.trial:
@@ -147,7 +147,7 @@ class Targets(NamedTuple):
     checkpoints: list[str]  # Those that its training runs held.
 
 
-def begin_run(run: Run, benchmarks: list[str]) -> Targets:
+def begin_run(run: RunContext, benchmarks: list[str]) -> Targets:
     """Until a new plan clears it, each named label reads as unfinished, even after a kill."""
     folder, models = run.folder, _under_test(type(run.settings), run.settings.models)
     named, within = (targets_of(folder, each, benchmarks) for each in labels_named(folder, models))
@@ -157,7 +157,7 @@ def begin_run(run: Run, benchmarks: list[str]) -> Targets:
 
 
 def record_failed_run(
-    run: Run, targets: Targets, plans: list[Plan], labels: list[str], error: BaseException
+    run: RunContext, targets: Targets, plans: list[Plan], labels: list[str], error: BaseException
 ) -> None:
     """For a run that ends with an exception. `plans` are those that its `labels` had begun."""
     folder, cause = run.folder, str(first_of(error)).partition("\n")[0]
@@ -170,7 +170,7 @@ def record_failed_run(
                 _mark_never_answered(folder, label, targets.benchmarks, first)
 
 
-def end_run(run: Run, targets: Targets, plans: list[Plan], problems: Problems) -> None:
+def end_run(run: RunContext, targets: Targets, plans: list[Plan], problems: Problems) -> None:
     folder = run.folder
     for target in targets.named:  # Any that is left meant other labels, as a training run's does.
         folder.in_progress.discard(target)
@@ -201,7 +201,7 @@ def _under_test(kind: type[RunSettings], models: Sequence[object]) -> Sequence[o
     return models[-1:] if issubclass(kind, GateSettings) else models
 
 
-def _mark_unjudged(run: Run, plans: list[Plan], cause: str) -> None:
+def _mark_unjudged(run: RunContext, plans: list[Plan], cause: str) -> None:
     for plan in plans if run.settings.judge else ():
         if not run.folder.gradings[plan.id]:
             add_mark(run.folder, unjudged_target(plan.id), "failed", cause)

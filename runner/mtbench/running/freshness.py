@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from mtbench.folder.records import add_mark
 from mtbench.questions.sources import name_of
 from mtbench.questions.types import MT_BENCH
-from mtbench.running.context import Run
+from mtbench.running.context import RunContext
 from mtbench.running.models import LabelledModel
 from mtbench.settings import GateSettings, ModelArgument
 from mtbench_backends.identity.by_name import Freshness
@@ -21,7 +21,7 @@ from mtbench_backends.store.jsonl import digest
 _LONGEST = 7 * 86_400
 
 
-def freshness_of(run: Run, argument: ModelArgument) -> Freshness | None:
+def freshness_of(run: RunContext, argument: ModelArgument) -> Freshness | None:
     settings = run.settings
     if not isinstance(settings, GateSettings) or argument != settings.models[-1]:
         return None
@@ -32,14 +32,14 @@ def freshness_of(run: Run, argument: ModelArgument) -> Freshness | None:
     return Freshness(scope, time.time(), resuming=False)
 
 
-def record_start(run: Run, settings: GateSettings, models: Iterable[LabelledModel]) -> None:
+def record_start(run: RunContext, settings: GateSettings, models: Iterable[LabelledModel]) -> None:
     freshness = freshness_of(run, settings.models[-1])
     provided = any(is_provider_candidate(each.model) for each in models)
     if provided and freshness and not freshness.resuming:
         add_mark(run.folder, _target(settings), "doubt", f"undecided since {freshness.began:.0f}")
 
 
-def record_end(run: Run, settings: GateSettings) -> None:
+def record_end(run: RunContext, settings: GateSettings) -> None:
     add_mark(run.folder, _target(settings), "clear")
 
 

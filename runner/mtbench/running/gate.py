@@ -10,7 +10,7 @@ from mtbench.grading.mode import Mode
 from mtbench.grading.modes import as_prompted
 from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
-from mtbench.running.context import Run, all_of, first_of, raise_worst
+from mtbench.running.context import RunContext, all_of, first_of, raise_worst
 from mtbench.running.failed_runs import likely_label
 from mtbench.running.freshness import record_end, record_start
 from mtbench.running.gate_judge import ONE_TOKEN, PAIRWISE, judge_and_mode, possible_modes
@@ -91,7 +91,7 @@ async def play(session: Session) -> PlayedGames:
     if not settings.judge:
         refuse_unchecked(pools)
         participants = await session.prepare(dict.fromkeys(pools, PAIRWISE), [], pools)
-        rule = _begin(session, settings, participants, pools)
+        rule = _begin_with_rule(session, settings, participants, pools)
         outcome = await session.answer_and_judge(participants, {})
         return PlayedGames(None, rule, outcome)
 
@@ -99,12 +99,12 @@ async def play(session: Session) -> PlayedGames:
     judge, mode = await judge_and_mode(run, session.factory)
     pools = drawn_for(pools, settings, mode)
     participants = await session.prepare(dict.fromkeys(pools, mode), [judge], pools)
-    rule = _begin(session, settings, participants, pools, judge)
+    rule = _begin_with_rule(session, settings, participants, pools, judge)
 
     async def games_of(players: Participants, mode: Mode) -> PlayedGames:
-        may_explain_instead = mode is ONE_TOKEN and not settings.mode
+        may_fall_back_to_pairwise = mode is ONE_TOKEN and not settings.mode
         criteria = shared_criteria(rule.benchmarks[0]) if mode.by_criteria else {}
-        own = replace(rule, may_explain_instead=may_explain_instead, criteria=criteria)
+        own = replace(rule, may_fall_back_to_pairwise=may_fall_back_to_pairwise, criteria=criteria)
         outcome = await session.answer_and_judge(
             _with_gate_setups(players, mode, own), {judge: own}
         )
@@ -126,7 +126,7 @@ async def play(session: Session) -> PlayedGames:
     return await games_of(Participants(games.outcome.plans, setups), PAIRWISE)
 
 
-def _begin(
+def _begin_with_rule(
     session: Session,
     settings: GateSettings,
     participants: Participants,
@@ -140,7 +140,7 @@ def _begin(
         raise UsageError(f"the gate takes two models, not {some_of(labels, 4)}")
     answering = session.factory.answering
     record_begun(session.run, session.benchmarks, labels[1])
-    record_start(session.run, settings, session.all_models)
+    record_start(session.run, settings, [*filter(None, [judge]), *answering])
     slow_judge = bool(judge and judge.model.deferred)
     # A judge that we serve may have to wait for the candidate's GPUs.
     shares_gpus = judge and judge.path and any(m.path for m in answering if m.label != labels[0])
@@ -159,7 +159,7 @@ def _begin(
 def _with_gate_setups(participants: Participants, mode: Mode, rule: GateRule) -> Participants:
     # New attempts in batches would hold up each later round by a day, and a judge that gives no
     # letter is better asked for explained games than asked again.
-    one_attempt = rule.slow_judge or rule.may_explain_instead
+    one_attempt = rule.slow_judge or rule.may_fall_back_to_pairwise
     largest = max(rule.benchmarks, key=lambda benchmark: len(benchmark.questions)).name
     setups = {
         inputs: replace(
@@ -174,7 +174,7 @@ def _with_gate_setups(participants: Participants, mode: Mode, rule: GateRule) ->
     return replace(participants, setups=setups)
 
 
-def _for_explaining(run: Run, benchmark: Benchmark) -> Benchmark:
+def _for_explaining(run: RunContext, benchmark: Benchmark) -> Benchmark:
     return for_grading(benchmark, PAIRWISE, run.settings, run.activity)
 
 
@@ -232,7 +232,7 @@ def _record(session: Session, games: PlayedGames | None, outcome: Decision | Err
     record(run, attempt, outcome)
 
 
-async def _with_explanations(run: Run, games: PlayedGames, decision: Decision) -> Decision:
+async def _with_explanations(run: RunContext, games: PlayedGames, decision: Decision) -> Decision:
     """The judge explains the worst games. Those that it has explained come from the journal."""
     if not (games.last_pass and any(each.test == "win_rate" for each in decision.falls)):
         return decision

@@ -6,7 +6,7 @@ from mtbench.grading.mode import Mode, TurnToGrade
 from mtbench.grading.modes import MODES
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.types import Benchmark, Question
-from mtbench.running.context import Run
+from mtbench.running.context import RunContext
 from mtbench.running.model_factory import ModelFactory
 from mtbench.running.models import Judge
 from mtbench.settings import RunSettings
@@ -25,7 +25,7 @@ def possible_modes(settings: RunSettings) -> list[Mode]:
     return [PAIRWISE] if settings.judge_prompts else [ONE_TOKEN, PAIRWISE]
 
 
-async def judge_and_mode(run: Run, factory: ModelFactory) -> tuple[Judge, Mode]:
+async def judge_and_mode(run: RunContext, factory: ModelFactory) -> tuple[Judge, Mode]:
     """One-token verdicts wherever the judge can give them, if need be with no reasoning."""
     named, activity = run.settings.mode, run.activity
     (argument,) = run.settings.judges

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mtbench.folder.records import add_mark
 from mtbench.folder.rows import NOT_DECIDED, GateRun, Grading, Plan, gate_target, label_target
-from mtbench.running.context import Run
+from mtbench.running.context import RunContext
 from mtbench.running.failed_runs import likely_label
 from mtbench.statistics.decision import Decision
 from mtbench.statistics.outcome import cause_of
@@ -29,7 +29,7 @@ class GateAttempt(Struct, frozen=True):
     judge: str = ""
 
 
-def record_begun(run: Run, benchmarks: list[str], candidate: str = "") -> None:
+def record_begun(run: RunContext, benchmarks: list[str], candidate: str = "") -> None:
     """A gate run that is killed can write nothing afterwards.
 
     Until the `candidate`'s label is known, the one that its text suggests stands in.
@@ -45,7 +45,7 @@ def record_begun(run: Run, benchmarks: list[str], candidate: str = "") -> None:
             add_mark(folder, target, "doubt", NOT_DECIDED)  # That file does not hold the label.
 
 
-def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
+def record(run: RunContext, attempt: GateAttempt, outcome: Decision | Error) -> None:
     """Alike on each benchmark. The same again on one day adds no run, but may add reasons."""
     folder, now = run.folder, time.time()
     for benchmark in attempt.benchmarks:
@@ -63,7 +63,7 @@ def record(run: Run, attempt: GateAttempt, outcome: Decision | Error) -> None:
 
 
 def _row(
-    run: Run, attempt: GateAttempt, benchmark: str, outcome: Decision | Error, now: float
+    run: RunContext, attempt: GateAttempt, benchmark: str, outcome: Decision | Error, now: float
 ) -> GateRun:
     plans = {plan.label: plan for plan in attempt.plans if plan.benchmark == benchmark}
     plan, baseline = plans.get(attempt.candidate), plans.get(attempt.baseline)

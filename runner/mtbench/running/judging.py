@@ -158,12 +158,14 @@ async def ask_judge(
         calls = [await ask(request)]
         reply = calls[0].reply
         score = mode.read(reply)
-        if isinstance(judge.model, DryRunModel) and not calls[0].old:  # Its replies are made up.
+        if (
+            isinstance(judge.model, DryRunModel) and not calls[0].from_earlier_run
+        ):  # Its replies are made up.
             score = Score(sum(mode.scale) / 2)
         if score is None and mode.follow_up and (again := mode.request_again(request, reply)):
             calls.append(await ask(again))
             score = mode.follow_up.read(calls[1].reply)
-        if score is not None or not calls[-1].old:
+        if score is not None or not calls[-1].from_earlier_run:
             break
         if item.one_attempt and not judge.has_stored(request_of(attempt + 1)):
             break

@@ -16,7 +16,7 @@ from msgspec import Struct
 from mtbench.folder.rows import Answer, Grading, Plan
 from mtbench.questions.types import Benchmark, Question
 from mtbench.running.answering import answers_to, begin_answering, finish_answering
-from mtbench.running.context import Problems, Run, Tally
+from mtbench.running.context import Problems, RunContext, Tally
 from mtbench.running.early_stop import EarlyStop
 from mtbench.running.judging import Item, begin_judging, confirm_judge, finish_judging, verdict_on
 from mtbench.running.models import Candidate
@@ -58,7 +58,7 @@ class Evaluation:
 
     def __init__(
         self,
-        run: Run,
+        run: RunContext,
         tally: Tally,
         asked: list[Benchmark],
         schedules: list[Schedule],
@@ -160,7 +160,7 @@ class Evaluation:
         ready: list[Item] = []
         while await self._judge_answers(schedule, queue, ready):
             ready = schedule.take_next_round()
-        for ready in schedule.later_rounds():
+        for ready in schedule.take_later_rounds():
             await self._play_round(schedule, ready)
         await finish_judging(folder, tally, judge, schedule.gradings, schedule.dropped)
 
@@ -174,7 +174,7 @@ class Evaluation:
                 if not (queued := await queue.get()).plan:
                     return False
                 if queued.answer:
-                    ready = schedule.ready_after(queued.plan, queued.answer)
+                    ready = schedule.add_answer(queued.plan, queued.answer)
                 else:
                     ready = schedule.add_plan(queued.plan)
                 if (controls := schedule.take_ready_controls()) is not None:

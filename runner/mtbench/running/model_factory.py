@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mtbench.config import setting_name
 from mtbench.grading.mode import Mode
 from mtbench.running.batches import AnsweringModels
-from mtbench.running.context import Run
+from mtbench.running.context import RunContext
 from mtbench.running.dry_run_model import DryRunModel
 from mtbench.running.freshness import freshness_of
 from mtbench.running.model_names import ModelName, ModelTables, parse_name
@@ -54,7 +54,7 @@ class AnswersFile:
 
 
 class ModelFactory:
-    def __init__(self, run: Run, stack: AsyncExitStack) -> None:
+    def __init__(self, run: RunContext, stack: AsyncExitStack) -> None:
         self.answering = AnsweringModels()  # With cascades' parts, and the writer of references.
         self.judges_made: list[Judge] = []  # With any that the gate tried and did not use.
         self.tables = ModelTables(run.settings)
@@ -122,7 +122,7 @@ class ModelFactory:
             for each in found
         ]
 
-    async def helper(
+    async def unscored_model(
         self,
         argument: ModelArgument,
         judges: Sequence[Judge],
@@ -258,8 +258,12 @@ class ModelFactory:
                 "that is being evaluated"
             )
         thinking = table.max_thinking_tokens
-        small = await self.helper(table.small, judges, f"{label}'s small", thinking, freshness)
-        large = await self.helper(table.large, judges, f"{label}'s large", thinking, freshness)
+        small = await self.unscored_model(
+            table.small, judges, f"{label}'s small", thinking, freshness
+        )
+        large = await self.unscored_model(
+            table.large, judges, f"{label}'s large", thinking, freshness
+        )
         return Cascade(small, large, table.thresholds)
 
     async def _served(

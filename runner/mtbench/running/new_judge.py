@@ -7,7 +7,7 @@ from mtbench.folder.rows import EvalProtocol, Grading, Plan
 from mtbench.folder.select import doubt_about, history
 from mtbench.folder.store import RunFolder
 from mtbench.grading.modes import MODES
-from mtbench.running.context import JudgingSetup, Run
+from mtbench.running.context import JudgingSetup, RunContext
 from mtbench.running.loops import Outcome
 from mtbench.running.models import Judge
 from mtbench.running.schedule import Pairs
@@ -29,7 +29,9 @@ class ToJudgeAgain(NamedTuple):
     setups: dict[str, JudgingSetup]
 
 
-def judged_by_previous_judge(run: Run, judge: Judge, outcome: Outcome) -> ToJudgeAgain | None:
+def judged_by_previous_judge(
+    run: RunContext, judge: Judge, outcome: Outcome
+) -> ToJudgeAgain | None:
     """The result before each of this run's, and each other label's latest."""
     folder = run.folder
     protocols = [g.protocol for g in outcome.gradings if g.protocol["judge"] == judge.identity]

@@ -20,7 +20,7 @@ from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.logged import LOGGED
 from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import Benchmark
-from mtbench.running.context import JudgingSetup, Run, Tally
+from mtbench.running.context import JudgingSetup, RunContext, Tally
 from mtbench.running.model_factory import AnswersFile, ModelFactory
 from mtbench.running.model_names import ModelName
 from mtbench.running.models import Candidate, Judge
@@ -40,7 +40,7 @@ class Participants(Struct, frozen=True):
 
 
 async def find_participants(
-    run: Run,
+    run: RunContext,
     tally: Tally,
     factory: ModelFactory,
     judges: list[Judge],
@@ -75,7 +75,7 @@ async def as_they_arrive(
 class _ParticipantFinder:
     def __init__(
         self,
-        run: Run,
+        run: RunContext,
         tally: Tally,
         factory: ModelFactory,
         judges: list[Judge],

@@ -11,7 +11,7 @@ from mtbench.grading.loading import load_pool
 from mtbench.questions.benchmarks import BENCHMARKS
 from mtbench.questions.logged import LOGGED
 from mtbench.questions.pool import QuestionPool
-from mtbench.running.context import Run
+from mtbench.running.context import RunContext
 from mtbench.running.model_names import parse_name
 from mtbench.settings import RunSettings
 from mtbench_backends.errors import UsageError
@@ -19,7 +19,7 @@ from mtbench_backends.wire.providers import PROVIDERS
 
 
 async def read_pools(
-    run: Run, benchmarks: Iterable[str], most: int | None
+    run: RunContext, benchmarks: Iterable[str], most: int | None
 ) -> dict[str, QuestionPool]:
     """`most` is as in `read_pool`."""
     settings, activity, pools = run.settings, run.activity, {}

@@ -92,7 +92,9 @@ class GateRule(Struct, frozen=True):
     may_stop_answering: bool
     from_log: bool
     criteria: dict[str, frozenset[str]] = {}  # As for `gate_rounds`.
-    may_explain_instead: bool = False  # The games are one-token ones, which the user did not ask.
+    may_fall_back_to_pairwise: bool = (
+        False  # The games are one-token ones, which the user did not ask.
+    )
 
     @property
     def stops_answering(self) -> bool:
@@ -139,7 +141,7 @@ class GateRule(Struct, frozen=True):
 
     def needs_explained_games(self, so_far: JudgePass) -> bool:
         """Whether games show what the start check could not: that one token will not decide."""
-        if not (so_far.gradings and self.may_explain_instead):
+        if not (so_far.gradings and self.may_fall_back_to_pairwise):
             return False
         if (controls := so_far.controls) and not controls.passed:
             return controls.unreadable > max(0, controls.games - controls.needed)

@@ -16,7 +16,7 @@ from mtbench.folder.rows import (
 )
 from mtbench.grading.modes import as_prompted
 from mtbench.questions.types import Question
-from mtbench.running.context import JudgingSetup, Run, Tally
+from mtbench.running.context import JudgingSetup, RunContext, Tally
 from mtbench.running.controls import control_items, control_questions, control_seed
 from mtbench.running.early_stop import EarlyStop
 from mtbench.running.judging import Item, baseline_of
@@ -39,7 +39,7 @@ class _OpenGrading(NamedTuple):
 class Schedule:
     def __init__(
         self,
-        run: Run,
+        run: RunContext,
         tally: Tally,
         judge: Judge,
         setups: Mapping[str, JudgingSetup],
@@ -125,10 +125,12 @@ class Schedule:
         ]
         return [(first, second) for first, second in games]
 
-    def ready_after(self, plan: Plan, answer: Answer) -> list[Item]:
-        """The items that lacked only this answer, except those of later rounds."""
+    def add_answer(self, plan: Plan, answer: Answer) -> list[Item]:
+        """Returns the items that lacked only this answer, except those of later rounds."""
         question, turn, sample = item = answer.item
         self._settled[plan.id].add(item)
+        if self._early_stop:
+            self._early_stop.add_answer(plan, item)
         # The same weights may have answered it under another name.
         if not answer.call or item in self._answered[plan.id]:
             return []
@@ -171,7 +173,7 @@ class Schedule:
     def is_round_answered(self) -> bool:
         """Whether the rule may be asked once this round is judged, though answering goes on."""
         early = self._early_stop
-        return bool(early and self._round >= 0 and early.is_round_answered(self._settled))
+        return bool(early and self._round >= 0 and early.is_round_answered)
 
     def take_next_round(self) -> list[Item]:
         """Call when a round that `is_round_answered` is judged. It is empty if the rule stops."""
@@ -181,7 +183,7 @@ class Schedule:
             self._round = done
             self._early_stop.begin_next_round()
             return self._held.pop(done, [])
-        # After a fault, `later_rounds` asks the rule again when every answer is in.
+        # After a fault, `take_later_rounds` asks the rule again when every answer is in.
         decided = self._early_stop.rule.is_decided(done, self.so_far(), problems)
         self._early_stop.end(decided=decided)
         if decided:
@@ -196,7 +198,7 @@ class Schedule:
         if self._early_stop:
             self._early_stop.end()
 
-    def later_rounds(self) -> Iterator[list[Item]]:
+    def take_later_rounds(self) -> Iterator[list[Item]]:
         """Call when every answer is in, and judge each round before taking the next."""
         if self._stopped_after is not None:
             return

@@ -21,7 +21,7 @@ from mtbench.questions.pool import QuestionPool
 from mtbench.questions.types import MT_BENCH
 from mtbench.running.answering import with_written_references
 from mtbench.running.batches import keep_submitted_answers
-from mtbench.running.context import JudgingSetup, Run, Tally, first_of, problem_lines
+from mtbench.running.context import JudgingSetup, RunContext, Tally, first_of, problem_lines
 from mtbench.running.early_stop import EarlyStop, early_stop_for
 from mtbench.running.failed_runs import begin_run, end_run, mark_new_labels, record_failed_run
 from mtbench.running.loops import Evaluation, Outcome
@@ -52,12 +52,14 @@ _CONFIRM_SECONDS = 0.6  # After Ctrl-C.
 _MOST_CHANGES = 2  # Of one judge in one run. More would pay for every judgment yet again.
 
 
-def open_run(settings: RunSettings, out: Path, activity: Activity, *, dry_run: bool = False) -> Run:
+def open_run(
+    settings: RunSettings, out: Path, activity: Activity, *, dry_run: bool = False
+) -> RunContext:
     refuse_file(out)
     folder = RunFolder(out, activity)
     if isinstance(settings, GateSettings):
         settings = with_gate_baseline(settings, folder)
-    return Run(settings, folder, activity, dry_run)
+    return RunContext(settings, folder, activity, dry_run)
 
 
 def refuse_file(out: Path) -> None:
@@ -68,7 +70,7 @@ def refuse_file(out: Path) -> None:
 class Session:
     """Use it within `opened()`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         self.run, settings = run, run.settings
         stored = () if settings.models else _stored_benchmarks(run.folder, settings)
         self.benchmarks = list(dict.fromkeys(settings.benchmark or stored or [MT_BENCH]))
@@ -143,10 +145,12 @@ class Session:
 
         `pools` has the questions, if they have been read already.
         """
-        run, factory, self._judges = self.run, self.factory, judges
+        run, factory = self.run, self.factory
         found = await find_participants(run, self._tally, factory, judges, modes, pools)
         argument = reference_model(run.settings) if run.settings.judge else None
-        writer = await factory.helper(argument, judges, "--references") if argument else None
+        writer = (
+            await factory.unscored_model(argument, judges, "--references") if argument else None
+        )
         factory.tables.refuse_misspelt(run.activity)
         if batches := factory.network.batches:  # Only with --batch, now or in an earlier run.
             keep_submitted_answers(run.folder, batches, factory.answering)
@@ -169,7 +173,8 @@ class Session:
     ) -> Outcome:
         """A judge that turns out to have changed starts again, so that two never share a score."""
         setups, judged = participants.setups, list[JudgePass]()
-        judges = list(rules) if setups else []
+        self._judges = list(rules)
+        judges = self._judges if setups else []
         for _ in range(1 + _MOST_CHANGES):
             self._tally = self._tally.for_next_pass([judge.label for judge in judges])
             stop = early_stop_for(self.run.folder, [rules[judge] for judge in judges])

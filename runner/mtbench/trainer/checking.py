@@ -104,7 +104,7 @@ async def _check_judges(settings: RunSettings) -> None:
 
 async def _others_at_providers(factory: ModelFactory, settings: RunSettings) -> list[Candidate]:
     return [
-        await factory.helper(written, [], "a baseline or a model that writes references")
+        await factory.unscored_model(written, [], "a baseline or a model that writes references")
         for written in filter(None, (settings.baseline, reference_model(settings)))
         if isinstance(name := factory.parse(written), ModelName) and name.kind == "provider"
     ]
