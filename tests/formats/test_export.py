@@ -105,7 +105,7 @@ def test_an_export_that_fails_leaves_the_last_one_whole(
     imported(write("a.jsonl", answers(benchmark, "new")))
     imported(write("single.jsonl", singles(benchmark, "b", 7)))
     max((tmp_path / "run/calls").glob("*.jsonl")).unlink()
-    with pytest.raises(UsageError, match="calls lacks"):
+    with pytest.raises(UsageError, match="calls is missing a stored reply"):
         exported()
     assert files() == before
 
