@@ -263,4 +263,5 @@ def test_the_stock_baseline_serves_only_official_questions(real_files, write):
         rows[0]["prompt"] += ending
         settings = settings_of(questions=write("some.jsonl", rows), data_dir=real_files)
         asked = load(settings.questions, rules.name, data_dir=real_files).questions
-        assert bool(baseline_file(rules, settings, Activity(), asked)) == served
+        assert bool(baseline_file(rules, settings, activity := Activity(), asked)) == served
+        assert not activity.notices

@@ -16,7 +16,9 @@ from tests.questions.conftest import load, settings_of
 
 
 def regrade(stored, mode="single", **settings):
-    return for_grading(stored, MODES[mode], settings_of(**settings), Activity())
+    graded = for_grading(stored, MODES[mode], settings_of(**settings), activity := Activity())
+    assert not activity.notices
+    return graded
 
 
 def references(benchmark):
